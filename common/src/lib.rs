@@ -1,0 +1,1 @@
+//! What otela's data plane and control plane share.

@@ -1,0 +1,1 @@
+//! The control plane of otela: mesh, node table, service health and API.

@@ -1,0 +1,1 @@
+//! Runs and reconciles otela workers on SLURM clusters.

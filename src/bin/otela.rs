@@ -1,0 +1,3 @@
+//! The `otela` command.
+
+fn main() {}
