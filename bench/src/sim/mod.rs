@@ -1,0 +1,142 @@
+//! An OpenAI-compatible engine with no model behind it. It spends time as a real one does: a request waits for a
+//! slot, prefills what the prefix cache lacks, then decodes at a steady rate.
+
+mod api;
+mod cache;
+mod engine;
+mod reply;
+mod request;
+#[cfg(test)]
+mod tests;
+mod tokens;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use axum::serve::ListenerExt;
+use clap::Parser;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinHandle;
+
+use crate::error::{Context, Result};
+
+/// Serve a simulated OpenAI-compatible engine, for trials and benchmarks without a GPU.
+#[derive(Debug, Clone, Parser)]
+pub struct SimEngineArgs {
+    /// Address to listen on
+    #[arg(long, value_name = "ADDR", default_value_t = Ipv4Addr::LOCALHOST.into())]
+    bind: IpAddr,
+    /// Port to listen on; 0 picks a free one
+    #[arg(long, default_value_t = 8000)]
+    port: u16,
+    /// Model name to serve (repeatable)
+    #[arg(long = "model", value_name = "NAME", default_value = "sim")]
+    models: Vec<String>,
+    /// Prompt tokens a second, shared by all requests, which prefill one at a time; 0 for no delay
+    #[arg(long, value_name = "RATE", default_value = "7000", value_parser = rate)]
+    prefill_rate: f64,
+    /// Generated tokens a second for each request; 0 for no delay
+    #[arg(long, value_name = "RATE", default_value = "40", value_parser = rate)]
+    decode_rate: f64,
+    /// Requests served at once; the others wait in order
+    #[arg(long, default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    slots: u32,
+    /// Size of the LRU prefix cache; 0 turns it off
+    #[arg(long, value_name = "TOKENS", default_value_t = 1_024_000)]
+    cache_tokens: usize,
+    /// Longest prompt plus reply
+    #[arg(long, value_name = "TOKENS", default_value_t = 262_144)]
+    context_tokens: usize,
+    /// When a streamed reply's headers leave
+    #[arg(long, value_enum, default_value_t = Headers::Early)]
+    headers: Headers,
+    /// Require this bearer token on /v1 routes
+    #[arg(long, value_name = "KEY")]
+    api_key: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Headers {
+    /// At once, before prefill
+    Early,
+    /// Together with the first token
+    FirstToken,
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    match text.parse::<f64>() {
+        Ok(rate) if rate == 0.0 || (0.001..=1e12).contains(&rate) => Ok(rate),
+        _ => Err("expected tokens a second (at least 0.001), or 0 for no delay"),
+    }
+}
+
+/// A simulated engine running on the current tokio runtime. It stops accepting connections when dropped.
+#[derive(Debug)]
+pub struct SimEngine {
+    addr: SocketAddr,
+    server: JoinHandle<()>,
+}
+
+impl SimEngine {
+    /// Serves `model` on a free loopback port, with the default rates of `otela sim-engine`.
+    pub async fn start(model: &str) -> Result<Self> {
+        let args = ["sim-engine", "--port=0", &format!("--model={model}")];
+        Self::serve(SimEngineArgs::try_parse_from(args).context("bad model name")?)
+    }
+
+    /// Where the engine listens.
+    pub fn addr(&self) -> SocketAddr {
+        self.addr
+    }
+
+    fn serve(args: SimEngineArgs) -> Result<Self> {
+        let wanted = SocketAddr::new(args.bind, args.port);
+        let listener = listen(wanted).context(format_args!("cannot listen on {wanted}"))?;
+        let addr = listener
+            .local_addr()
+            .context("cannot read the bound port")?;
+        // Nagle's algorithm would hold small events back. Failure only means that the client has gone.
+        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+        let server = tokio::spawn(async move {
+            // axum retries accept errors, so this never returns.
+            let _ = axum::serve(listener, api::router(args)).await;
+        });
+        Ok(Self { addr, server })
+    }
+}
+
+impl Drop for SimEngine {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
+
+fn listen(addr: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if addr.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(addr)?;
+    socket.listen(4096)
+}
+
+/// Runs `otela sim-engine` until SIGINT or SIGTERM. It builds its own runtime, so call it outside any other.
+pub fn sim_engine(args: SimEngineArgs) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    runtime.block_on(async {
+        let mut terminate = signal(SignalKind::terminate()).context("cannot watch for SIGTERM")?;
+        let models = args.models.join(", ");
+        let engine = SimEngine::serve(args)?;
+        println!(
+            "Simulated engine (no real model) serving {models}, listening on http://{}",
+            engine.addr
+        );
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
+        Ok(())
+    })
+}

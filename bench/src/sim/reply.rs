@@ -1,0 +1,159 @@
+//! The simulated answer, in the shapes of the OpenAI API.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+
+use super::engine::Decoding;
+
+/// One token a word. A request with a token limit gets exactly that many, by repeating this.
+const ANSWER: [&str; 16] = [
+    "This",
+    "answer",
+    "is",
+    "simulated:",
+    "no",
+    "model",
+    "is",
+    "running,",
+    "and",
+    "every",
+    "prompt",
+    "gets",
+    "the",
+    "very",
+    "same",
+    "words.",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Api {
+    Chat,
+    Text,
+}
+
+pub(super) struct Reply {
+    api: Api,
+    id: String,
+    model: String,
+    created: u64,
+    prompt_tokens: usize,
+    finish_reason: &'static str,
+    pub(super) tokens: usize,
+}
+
+impl Reply {
+    pub(super) fn new(
+        api: Api,
+        model: String,
+        prompt_tokens: usize,
+        token_limit: Option<usize>,
+    ) -> Self {
+        let prefix = if api == Api::Chat { "chatcmpl" } else { "cmpl" };
+        Self {
+            api,
+            id: format!("{prefix}-simulated-{:016x}", fastrand::u64(..)),
+            model,
+            created: unix_time(),
+            prompt_tokens,
+            finish_reason: if token_limit.is_some() {
+                "length"
+            } else {
+                "stop"
+            },
+            tokens: token_limit.unwrap_or(ANSWER.len()),
+        }
+    }
+
+    pub(super) fn whole(&self, done: &Decoding) -> Value {
+        let text: String = (0..done.generated_tokens).map(word).collect();
+        let (object, mut choice) = match self.api {
+            Api::Chat => (
+                "chat.completion",
+                json!({"message": {"role": "assistant", "content": text}}),
+            ),
+            Api::Text => ("text_completion", json!({"text": text})),
+        };
+        choice["index"] = 0.into();
+        choice["finish_reason"] = self.finish_reason.into();
+        let mut reply = self.envelope(object, json!([choice]));
+        reply["usage"] = self.usage(done);
+        reply
+    }
+
+    /// Like real engines, a chat stream opens with an event that has a role and no content.
+    pub(super) fn token_events(&self, position: usize) -> String {
+        let token = self.choice_event(json!({"content": word(position)}), None);
+        if position > 0 || self.api == Api::Text {
+            return token;
+        }
+        self.choice_event(json!({"role": "assistant", "content": ""}), None) + &token
+    }
+
+    pub(super) fn closing_events(&self, done: &Decoding, with_usage: bool) -> String {
+        let mut events = self.choice_event(json!({}), Some(self.finish_reason));
+        if with_usage {
+            let mut chunk = self.chunk(json!([]));
+            chunk["usage"] = self.usage(done);
+            events += &format!("data: {chunk}\n\n");
+        }
+        events + "data: [DONE]\n\n"
+    }
+
+    fn choice_event(&self, delta: Value, finish_reason: Option<&str>) -> String {
+        let mut choice = json!({"index": 0, "finish_reason": finish_reason});
+        match self.api {
+            Api::Chat => choice["delta"] = delta,
+            Api::Text => choice["text"] = delta["content"].as_str().unwrap_or_default().into(),
+        }
+        format!("data: {}\n\n", self.chunk(json!([choice])))
+    }
+
+    fn chunk(&self, choices: Value) -> Value {
+        self.envelope(
+            if self.api == Api::Chat {
+                "chat.completion.chunk"
+            } else {
+                "text_completion"
+            },
+            choices,
+        )
+    }
+
+    fn envelope(&self, object: &str, choices: Value) -> Value {
+        json!({"id": self.id, "object": object, "created": self.created, "model": self.model, "choices": choices})
+    }
+
+    fn usage(&self, done: &Decoding) -> Value {
+        json!({
+            "prompt_tokens": self.prompt_tokens,
+            "completion_tokens": done.generated_tokens,
+            "total_tokens": self.prompt_tokens + done.generated_tokens,
+            "prompt_tokens_details": {"cached_tokens": done.cached_tokens},
+        })
+    }
+}
+
+fn word(position: usize) -> String {
+    let space = if position == 0 { "" } else { " " };
+    format!("{space}{}", ANSWER[position % ANSWER.len()])
+}
+
+/// A unit vector that depends only on the tokens.
+pub(super) fn embedding(tokens: &[u64], dimensions: usize) -> Vec<f32> {
+    let mut random = fastrand::Rng::with_seed(super::tokens::fingerprint(tokens));
+    let vector: Vec<f32> = (0..dimensions).map(|_| random.f32() - 0.5).collect();
+    let length = vector
+        .iter()
+        .map(|x| x * x)
+        .sum::<f32>()
+        .sqrt()
+        .max(f32::MIN_POSITIVE);
+    vector.into_iter().map(|x| x / length).collect()
+}
+
+pub(super) fn unix_time() -> u64 {
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |elapsed| elapsed.as_secs())
+}
