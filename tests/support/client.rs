@@ -1,0 +1,215 @@
+//! An HTTP client that sends exactly what it is told and hides nothing that comes back.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpStream};
+use std::ops::Deref;
+
+use super::PATIENCE;
+use super::wire::{Framing, Message, Wire};
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    head: String,
+    body: Option<Vec<u8>>,
+}
+
+impl Request {
+    pub(crate) fn new(method: &str, target: &str) -> Self {
+        Self {
+            head: format!("{method} {target} HTTP/1.1\r\nHost: otela.test\r\n"),
+            body: None,
+        }
+    }
+
+    pub(crate) fn get(target: &str) -> Self {
+        Self::new("GET", target)
+    }
+
+    /// A POST that calls itself JSON.
+    pub(crate) fn post(target: &str, body: impl Into<Vec<u8>>) -> Self {
+        Self::new("POST", target)
+            .header("Content-Type", "application/json")
+            .body(body)
+    }
+
+    /// A chat completion for `model`, on the `/v1/service` route.
+    pub(crate) fn chat(model: &str) -> Self {
+        Self::chat_at("/v1/service/llm/v1/chat/completions", model)
+    }
+
+    pub(crate) fn chat_at(target: &str, model: &str) -> Self {
+        let body = serde_json::json!({
+            "model": model,
+            "messages": [{"role": "user", "content": "Hello"}],
+        });
+        Self::post(target, body.to_string())
+    }
+
+    pub(crate) fn header(mut self, name: &str, value: &str) -> Self {
+        self.head += &format!("{name}: {value}\r\n");
+        self
+    }
+
+    /// Sets the body, and with it `Content-Length`.
+    pub(crate) fn body(mut self, body: impl Into<Vec<u8>>) -> Self {
+        self.body = Some(body.into());
+        self
+    }
+
+    pub(crate) fn bytes(&self) -> Vec<u8> {
+        let Some(body) = &self.body else {
+            return format!("{}\r\n", self.head).into_bytes();
+        };
+        let head = format!("{}Content-Length: {}\r\n\r\n", self.head, body.len());
+        [head.as_bytes(), body].concat()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Response {
+    pub(crate) status: u16,
+    message: Message,
+}
+
+impl Response {
+    /// Checks the status, showing the whole response if it differs.
+    #[track_caller]
+    pub(crate) fn expect(self, status: u16) -> Self {
+        assert_eq!(self.status, status, "{:?}", self.message);
+        self
+    }
+
+    /// The peer ID of the worker that answered, which it must have done with 200.
+    #[track_caller]
+    pub(crate) fn worker(&self) -> String {
+        assert_eq!(self.status, 200, "{:?}", self.message);
+        let id = self.header("x-computing-node");
+        id.expect("a routed reply names its worker").to_owned()
+    }
+}
+
+impl Deref for Response {
+    type Target = Message;
+
+    fn deref(&self) -> &Message {
+        &self.message
+    }
+}
+
+/// One connection to a server. Dropping it is a client that leaves.
+pub(crate) struct Connection {
+    wire: Wire,
+    /// The response being read, once its head has come.
+    open: Option<Response>,
+}
+
+impl Connection {
+    pub(crate) fn try_open(addr: SocketAddr) -> io::Result<Self> {
+        let wire = Wire::new(TcpStream::connect_timeout(&addr, PATIENCE)?)?;
+        Ok(Self { wire, open: None })
+    }
+
+    #[track_caller]
+    pub(crate) fn open(addr: SocketAddr) -> Self {
+        Self::try_open(addr).expect("the server takes a connection")
+    }
+
+    pub(crate) fn socket(&self) -> &TcpStream {
+        self.wire.socket()
+    }
+
+    #[track_caller]
+    pub(crate) fn write(&self, bytes: impl AsRef<[u8]>) {
+        self.wire.write(bytes.as_ref()).unwrap();
+    }
+
+    /// Sends a request and reads its whole response.
+    #[track_caller]
+    pub(crate) fn send(&mut self, request: &Request) -> Response {
+        self.write(request.bytes());
+        self.response()
+    }
+
+    pub(crate) fn try_send(&mut self, request: &Request) -> io::Result<Response> {
+        self.wire.write(&request.bytes())?;
+        self.try_response()
+    }
+
+    /// The head of the response being read, waiting for it if need be.
+    pub(crate) fn try_head(&mut self) -> io::Result<Response> {
+        if self.open.is_none() {
+            let message = self.wire.read_head()?;
+            let status = message.second_word().parse().map_err(io::Error::other)?;
+            self.wire.framing = match status {
+                100..=199 | 204 | 304 => Framing::Length(0),
+                _ => message.framing().unwrap_or(Framing::UntilClose),
+            };
+            self.open = Some(Response { status, message });
+        }
+        Ok(self.open.clone().unwrap())
+    }
+
+    #[track_caller]
+    pub(crate) fn head(&mut self) -> Response {
+        self.try_head().expect("a response head arrives")
+    }
+
+    /// Reads the answer to a HEAD request, which has no body whatever its headers say.
+    #[track_caller]
+    pub(crate) fn bodiless_response(&mut self) -> Response {
+        self.head();
+        self.open.take().unwrap()
+    }
+
+    /// Reads on until the body holds `text`.
+    #[track_caller]
+    pub(crate) fn wait_for_text(&mut self, text: &str) {
+        self.head();
+        let message = &mut self.open.as_mut().unwrap().message;
+        while !message.text().contains(text) {
+            match self.wire.read_piece(&mut message.body) {
+                Ok(true) => {}
+                end => panic!("{text:?} never came ({end:?}): {message:?}"),
+            }
+        }
+    }
+
+    /// Reads the response to its clean end.
+    pub(crate) fn try_response(&mut self) -> io::Result<Response> {
+        self.try_head()?;
+        let body = &mut self.open.as_mut().unwrap().message.body;
+        self.wire.read_body(body)?;
+        Ok(self.open.take().unwrap())
+    }
+
+    #[track_caller]
+    pub(crate) fn response(&mut self) -> Response {
+        self.try_response().expect("a whole response arrives")
+    }
+
+    /// Reads a response that must break off, and returns the part that came.
+    #[track_caller]
+    pub(crate) fn broken_response(&mut self) -> Response {
+        self.head();
+        match self.try_response() {
+            Ok(response) => panic!("the response ended cleanly: {response:?}"),
+            Err(error) => assert!(
+                [ErrorKind::UnexpectedEof, ErrorKind::ConnectionReset].contains(&error.kind()),
+                "the response did not break off: {error}"
+            ),
+        }
+        self.open.take().unwrap()
+    }
+
+    /// Reads bytes outside HTTP, as after an upgrade.
+    #[track_caller]
+    pub(crate) fn read_exactly(&mut self, len: usize) -> Vec<u8> {
+        self.wire.read_exactly(len).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn expect_close(&mut self) {
+        let closed = self.wire.closes_within(PATIENCE);
+        assert!(closed, "the server kept the connection open");
+    }
+}

@@ -1,0 +1,69 @@
+//! What the end-to-end tests share: real `otela` processes, a mock engine and a raw HTTP client.
+//!
+//! A helper that cannot do its job panics, and each process prints its log when a test fails.
+
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "each test binary uses a part of this module"
+)]
+#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
+
+mod client;
+mod engine;
+mod load;
+mod node;
+mod process;
+mod wire;
+
+use std::net::TcpListener;
+use std::time::{Duration, Instant};
+
+pub(crate) use client::{Connection, Request, Response};
+pub(crate) use engine::{Call, Engine};
+pub(crate) use load::Load;
+pub(crate) use node::{Node, Setup, otela};
+pub(crate) use process::Process;
+pub(crate) use wire::Message;
+
+/// How long anything may take before it counts as never happening. Long, for busy machines.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `probe` gives a value.
+#[track_caller]
+pub(crate) fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting: {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Polls until `condition` holds.
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
+/// A loopback port that was free a moment ago, for programs that cannot pick their own.
+///
+/// It lies below the kernel's ephemeral range, so no `--port 0` or outgoing connection takes it.
+pub(crate) fn free_port() -> u16 {
+    wait_for("a free port", || {
+        let port = fastrand::u16(10_000..30_000);
+        TcpListener::bind(("127.0.0.1", port)).ok().map(|_| port)
+    })
+}
+
+/// `len` bytes that do not compress, the same on every call.
+pub(crate) fn noise(len: usize) -> Vec<u8> {
+    // A prime period, so that a lost or repeated buffer of any usual size shows.
+    let mut block = vec![0; 65_521];
+    fastrand::Rng::with_seed(1).fill(&mut block);
+    let mut bytes = block.repeat(len.div_ceil(block.len()));
+    bytes.truncate(len);
+    bytes
+}

@@ -1,0 +1,234 @@
+//! Starting `otela` and looking at it from outside.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Connection, Process, Request, Response, wait_until};
+
+/// The binary under test, with `home` as its home and none of the caller's settings.
+pub(crate) fn otela(home: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_otela"));
+    command.env("HOME", home).env_remove("XDG_CONFIG_HOME");
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"OF_") {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// A node that is yet to start. By default it takes free ports on loopback and dials nobody.
+#[derive(Clone)]
+pub(crate) struct Setup {
+    name: String,
+    flags: Vec<(String, String)>,
+    env: Vec<(String, String)>,
+    config: String,
+}
+
+impl Setup {
+    /// `name` labels its log.
+    pub(crate) fn new(name: &str) -> Self {
+        let setup = Self {
+            name: name.to_owned(),
+            flags: Vec::new(),
+            env: Vec::new(),
+            config: String::new(),
+        };
+        setup
+            .flag("bind", "127.0.0.1")
+            .flag("port", 0)
+            .flag("tcpport", 0)
+            .flag("udpport", 0)
+    }
+
+    pub(crate) fn head() -> Self {
+        Self::new("head")
+            .flag("role", "head")
+            .flag("public-addr", "127.0.0.1")
+    }
+
+    /// Offers the engine on `port` as service `llm`.
+    pub(crate) fn worker(port: u16) -> Self {
+        Self::new("worker")
+            .flag("service.name", "llm")
+            .flag("service.port", port)
+    }
+
+    pub(crate) fn joining(self, node: &Node) -> Self {
+        self.flag("bootstrap.addr", &node.join_addr)
+    }
+
+    /// Gives `--name=value`, in place of any earlier one.
+    pub(crate) fn flag(mut self, name: &str, value: impl ToString) -> Self {
+        self.flags.retain(|(earlier, _)| earlier != name);
+        self.repeated_flag(name, value)
+    }
+
+    pub(crate) fn repeated_flag(mut self, name: &str, value: impl ToString) -> Self {
+        self.flags.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Gives `--set key=value`.
+    pub(crate) fn set(self, key: &str, value: impl std::fmt::Display) -> Self {
+        self.repeated_flag("set", format!("{key}={value}"))
+    }
+
+    pub(crate) fn env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// The text of its `cfg.yaml`.
+    pub(crate) fn config(mut self, yaml: &str) -> Self {
+        yaml.clone_into(&mut self.config);
+        self
+    }
+
+    /// Starts the process without waiting for it to serve. `dir` is its home and config folder.
+    pub(crate) fn spawn(&self, dir: &Path) -> Process {
+        if !self.config.is_empty() {
+            std::fs::write(dir.join("cfg.yaml"), &self.config).unwrap();
+        }
+        let flags = (self.flags.iter()).map(|(name, value)| format!("--{name}={value}"));
+        let mut command = otela(dir);
+        command.arg("start").arg("--config-dir").arg(dir);
+        Process::spawn(&self.name, command.args(flags).envs(self.env.clone()))
+    }
+
+    /// Starts the node and waits until it serves.
+    #[track_caller]
+    pub(crate) fn start(&self) -> Node {
+        let dir = TempDir::new().unwrap();
+        let mut process = self.spawn(dir.path());
+        let id = first_word(&process.wait_for_log("Server started: id="));
+        let addr = first_word(&process.wait_for_log("HTTP listening on "));
+        let log = process.log();
+        let join_line = log.split_once("Workers join with: otela start --bootstrap.addr ");
+        Node {
+            id,
+            addr: addr.parse().unwrap(),
+            join_addr: first_word(join_line.unwrap_or_default().1),
+            process,
+            dir,
+        }
+    }
+
+    /// Starts a worker that joins `head`, and waits until `head` lists its service.
+    #[track_caller]
+    pub(crate) fn serve(self, head: &Node) -> Node {
+        let worker = self.joining(head).start();
+        head.wait_for_worker(&worker);
+        worker
+    }
+}
+
+fn first_word(text: &str) -> String {
+    text.split_whitespace().take(1).collect()
+}
+
+/// A running node.
+pub(crate) struct Node {
+    pub(crate) id: String,
+    /// Its HTTP address.
+    pub(crate) addr: SocketAddr,
+    /// The multiaddr in the line that it logs for workers.
+    pub(crate) join_addr: String,
+    pub(crate) process: Process,
+    /// Its home and config folder.
+    pub(crate) dir: TempDir,
+}
+
+impl Node {
+    #[track_caller]
+    pub(crate) fn connect(&self) -> Connection {
+        Connection::open(self.addr)
+    }
+
+    /// Sends a request on a new connection, and leaves the response unread.
+    #[track_caller]
+    pub(crate) fn begin(&self, request: &Request) -> Connection {
+        let connection = self.connect();
+        connection.write(request.bytes());
+        connection
+    }
+
+    #[track_caller]
+    pub(crate) fn send(&self, request: &Request) -> Response {
+        self.begin(request).response()
+    }
+
+    #[track_caller]
+    pub(crate) fn get(&self, target: &str) -> Response {
+        self.send(&Request::get(target))
+    }
+
+    #[track_caller]
+    pub(crate) fn chat(&self, model: &str) -> Response {
+        self.send(&Request::chat(model))
+    }
+
+    /// The sorted names in `/v1/models`.
+    #[track_caller]
+    pub(crate) fn models(&self) -> Vec<String> {
+        let list = self.get("/v1/models").expect(200).json();
+        let mut names: Vec<_> = (list["data"].as_array().unwrap().iter())
+            .map(|model| model["id"].as_str().unwrap().to_owned())
+            .collect();
+        names.sort();
+        names
+    }
+
+    /// This node's record of `peer`, or null.
+    #[track_caller]
+    pub(crate) fn record(&self, peer: &Node) -> Value {
+        self.get("/v1/dnt/table").expect(200).json()[format!("/{}", peer.id)].take()
+    }
+
+    /// Whether this node lists `worker` as connected and offering a service.
+    #[track_caller]
+    pub(crate) fn lists(&self, worker: &Node) -> bool {
+        let record = self.record(worker);
+        record["connected"] == true && !record["service"][0].is_null()
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_worker(&self, worker: &Node) {
+        wait_until("the worker is listed", || self.lists(worker));
+    }
+
+    /// The sum of the series of `name` that carry all of `labels`.
+    #[track_caller]
+    pub(crate) fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        let page = self.get("/metrics").expect(200).text();
+        page.lines()
+            .filter(|line| line.split(['{', ' ']).next() == Some(name))
+            .filter(|line| {
+                (labels.iter()).all(|(key, value)| line.contains(&format!("{key}=\"{value}\"")))
+            })
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    }
+
+    /// Waits until this node has `count` routed requests open.
+    #[track_caller]
+    pub(crate) fn wait_for_in_flight(&self, count: usize) {
+        wait_until(&format!("{count} requests are in flight"), || {
+            self.metric("otela_routing_in_flight", &[]) == count as f64
+        });
+    }
+
+    /// Waits until this node has counted `count` routed requests as ending with `status`.
+    #[track_caller]
+    pub(crate) fn wait_for_counted(&self, status: u16, count: usize) {
+        let status = status.to_string();
+        wait_until(&format!("{count} requests count as {status}"), || {
+            self.metric("otela_routing_requests_total", &[("status", &status)]) == count as f64
+        });
+    }
+}

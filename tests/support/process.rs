@@ -1,0 +1,120 @@
+//! A child process whose output is kept, and which ends with the test.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use super::wait_for;
+
+/// Killed on drop. If the test is failing, the end of its output is printed.
+pub(crate) struct Process {
+    name: String,
+    child: Child,
+    output: File,
+}
+
+impl Process {
+    pub(crate) fn spawn(name: &str, command: &mut Command) -> Self {
+        let output = tempfile::tempfile().unwrap();
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(output.try_clone().unwrap())
+            .stderr(output.try_clone().unwrap())
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+        Self {
+            name: name.to_owned(),
+            child,
+            output,
+        }
+    }
+
+    /// Runs a command that must succeed, and returns its output.
+    #[track_caller]
+    pub(crate) fn run(command: &mut Command) -> String {
+        let name = format!("{command:?}");
+        let mut process = Self::spawn(&name, command);
+        assert!(process.wait().success(), "{name} failed");
+        process.log()
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Standard output and standard error so far.
+    pub(crate) fn log(&self) -> String {
+        let mut bytes = vec![0; self.output.metadata().unwrap().len() as usize];
+        self.output.read_exact_at(&mut bytes, 0).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// Waits for a whole line that holds `marker`, and returns what follows the marker.
+    #[track_caller]
+    pub(crate) fn wait_for_log(&mut self, marker: &str) -> String {
+        wait_for(&format!("{} logs {marker:?}", self.name), || {
+            let exit = self.child.try_wait().unwrap();
+            let log = self.log();
+            let found = log
+                .split_once(marker)
+                .and_then(|(_, rest)| rest.split_once('\n'));
+            assert!(
+                found.is_some() || exit.is_none(),
+                "{} ended ({exit:?}) without logging {marker:?}",
+                self.name
+            );
+            found.map(|(line, _)| line.to_owned())
+        })
+    }
+
+    pub(crate) fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    #[allow(unsafe_code)]
+    pub(crate) fn signal(&mut self, signal: libc::c_int) {
+        assert!(self.is_running(), "{} has already ended", self.name);
+        // SAFETY: kill takes no pointer. The child is not yet reaped, so the ID is still its own.
+        assert_eq!(unsafe { libc::kill(self.pid() as libc::pid_t, signal) }, 0);
+    }
+
+    /// Sends SIGTERM and returns at once.
+    pub(crate) fn terminate(&mut self) {
+        self.signal(libc::SIGTERM);
+    }
+
+    /// Sends SIGKILL and waits for the end.
+    pub(crate) fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    #[track_caller]
+    pub(crate) fn wait(&mut self) -> ExitStatus {
+        wait_for(&format!("{} ends", self.name), || {
+            self.child.try_wait().unwrap()
+        })
+    }
+
+    /// The most memory that the process has held, in bytes.
+    pub(crate) fn peak_memory(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let (_, rest) = status.split_once("VmHWM:").unwrap();
+        let kibibytes: usize = rest.split_whitespace().next().unwrap().parse().unwrap();
+        kibibytes * 1024
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let exit = self.child.try_wait().ok().flatten();
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            let tail = lines[lines.len().saturating_sub(40)..].join("\n");
+            let state = exit.map_or("running".to_owned(), |status| status.to_string());
+            eprintln!("--- {} ({state}) ---\n{tail}", self.name);
+        }
+    }
+}
