@@ -1,1 +1,25 @@
-//! What otela's data plane and control plane share.
+//! What otela's two planes share. It depends on no async runtime.
+//!
+//! The control plane describes the mesh as a [`View`]. [`ControlSide::publish`] indexes it into a
+//! [`Snapshot`] and swaps that in; the data plane reads it through [`DataSide`] without a lock.
+//! Counters ([`PeerLoad`], [`ServiceStats`]) and sockets ([`Call`], [`Handover`]) travel back.
+
+mod admission;
+mod bridge;
+mod group;
+mod index;
+mod load;
+mod snapshot;
+mod stats;
+mod text;
+mod view;
+
+pub use admission::Admission;
+pub use bridge::{Call, ControlSide, DataSide, Handover, Inbox, Origin, Ticket, bridge};
+pub use group::{IdentityGroup, MAX_GROUP_BYTES, Tier, is_service_name};
+pub use libp2p_identity::{Keypair, PeerId};
+pub use load::{InFlight, PeerLoad};
+pub use snapshot::{Candidate, KeyPools, Peer, Pool, Service, Snapshot};
+pub use stats::{DURATION_BUCKETS, RetryOutcome, ServiceStats, ServiceTotals, StatsShard};
+pub use text::{TextError, decode_text};
+pub use view::{LocalService, Offer, PeerView, Reach, Routing, View};

@@ -1,0 +1,199 @@
+//! Turns a view into a snapshot, off the request path, and carries the counters across.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use crossbeam_utils::CachePadded;
+use foldhash::HashMap;
+
+use crate::{
+    Candidate, IdentityGroup, KeyPools, Peer, PeerId, PeerLoad, Pool, Reach, Service, ServiceStats,
+    Snapshot, View,
+};
+
+/// Services whose counters are kept although nobody offers them now, so that a restart of the only
+/// worker does not reset a series.
+const MAX_IDLE_STATS: usize = 64;
+
+type Turns = HashMap<(String, String), Arc<CachePadded<AtomicUsize>>>;
+type PoolsByGroup<'a> = BTreeMap<&'a str, Pool>;
+
+#[derive(Debug)]
+pub(crate) struct Indexer {
+    own_id: PeerId,
+    cores: usize,
+    generation: u64,
+    pub(crate) loads: HashMap<PeerId, Arc<PeerLoad>>,
+    pub(crate) stats: BTreeMap<String, Arc<ServiceStats>>,
+    turns: Turns,
+}
+
+impl Indexer {
+    pub(crate) fn new(own_id: PeerId, cores: usize) -> Self {
+        Self {
+            own_id,
+            cores,
+            generation: 0,
+            loads: HashMap::default(),
+            stats: BTreeMap::new(),
+            turns: Turns::default(),
+        }
+    }
+
+    pub(crate) fn index(&mut self, mut view: View) -> Snapshot {
+        // A stable order is what lets round-robin rotate across publications.
+        view.peers.sort_by_key(|peer| peer.id);
+        view.peers.dedup_by_key(|peer| peer.id);
+
+        let mut peers = HashMap::default();
+        let mut offered: BTreeMap<&str, PoolsByGroup<'_>> = BTreeMap::new();
+        for seen in &view.peers {
+            let peer = Arc::new(Peer {
+                id: seen.id,
+                name: seen.id.to_base58(),
+                is_self: seen.id == self.own_id,
+                reach: seen.reach,
+                direct: seen.direct.clone(),
+                trust: seen.trust,
+                load: Arc::clone(self.loads.entry(seen.id).or_default()),
+            });
+            for offer in &seen.offers {
+                let pools = offered.entry(&offer.service).or_default();
+                for group in &offer.groups {
+                    join(pools.entry(group).or_default(), &peer, offer.weight);
+                }
+            }
+            peers.insert(seen.id, peer);
+        }
+
+        let earlier_turns = std::mem::take(&mut self.turns);
+        let services: HashMap<_, _> = offered
+            .into_iter()
+            .map(|(name, pools)| (name.to_owned(), self.service(name, pools, &earlier_turns)))
+            .collect();
+
+        // A peer that drops out for a moment must find its open requests still counted.
+        self.loads
+            .retain(|id, load| peers.contains_key(id) || load.in_flight() > 0);
+        if self.stats.len() > services.len() + MAX_IDLE_STATS {
+            self.stats.retain(|name, _| services.contains_key(name));
+        }
+        self.generation += 1;
+        Snapshot {
+            generation: self.generation,
+            peers,
+            services,
+            local: view.local.into_iter().map(Arc::new).collect(),
+            routing: view.routing,
+            draining: view.draining,
+        }
+    }
+
+    fn service(&mut self, name: &str, pools: PoolsByGroup<'_>, earlier_turns: &Turns) -> Service {
+        let mut by_key: BTreeMap<String, KeyPools> = BTreeMap::new();
+        let mut catch_all = None;
+        for (group, mut pool) in pools {
+            let id = (name.to_owned(), group.to_owned());
+            pool.group = group.to_owned();
+            pool.turn = earlier_turns.get(&id).cloned().unwrap_or_default();
+            self.turns.insert(id, Arc::clone(&pool.turn));
+            match IdentityGroup::parse(group) {
+                Some(IdentityGroup::Exact(key, value)) => {
+                    let pools = by_key.entry(key.to_owned()).or_default();
+                    pools.exact.insert(value.to_owned(), pool);
+                }
+                Some(IdentityGroup::Wildcard(key)) => {
+                    by_key.entry(key.to_owned()).or_default().wildcard = Some(pool);
+                }
+                Some(IdentityGroup::All) => catch_all = Some(pool),
+                None => {}
+            }
+        }
+        let stats = self.stats.entry(name.to_owned());
+        Service {
+            keys: by_key.keys().cloned().collect(),
+            by_key: by_key.into_values().collect(),
+            catch_all,
+            stats: Arc::clone(stats.or_insert_with(|| ServiceStats::new(self.cores).into())),
+        }
+    }
+}
+
+/// Adds `peer` once, however many of its engines are in the group; their weights add up.
+fn join(pool: &mut Pool, peer: &Arc<Peer>, weight: u32) {
+    let list = match peer.reach {
+        Reach::Connected => &mut pool.connected,
+        Reach::Connecting => &mut pool.connecting,
+    };
+    match list.last_mut() {
+        Some(last) if last.peer.id == peer.id => last.weight = last.weight.saturating_add(weight),
+        _ => list.push(Candidate {
+            peer: Arc::clone(peer),
+            weight,
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+    use crate::{Offer, PeerView};
+
+    fn view(peers: &[(PeerId, &[&str])]) -> View {
+        let peers = peers.iter().map(|(id, groups)| PeerView {
+            id: *id,
+            reach: Reach::Connected,
+            direct: Vec::new(),
+            trust: 0,
+            offers: vec![Offer {
+                service: "llm".into(),
+                groups: groups.iter().map(ToString::to_string).collect(),
+                weight: 1,
+            }],
+        });
+        View {
+            peers: peers.collect(),
+            ..View::default()
+        }
+    }
+
+    #[test]
+    fn workers_are_indexed_by_group_once_each() {
+        let (a, b) = (PeerId::random(), PeerId::random());
+        let snapshot = Indexer::new(a, 1).index(view(&[
+            (a, &["model=m", "model=m", "all", "nonsense"]),
+            (b, &["model=m", "gpu=*"]),
+        ]));
+        let llm = &snapshot.services["llm"];
+        assert_eq!(*llm.keys, ["gpu", "model"]);
+        assert_eq!(llm.by_key[1].exact["m"].connected.len(), 2);
+        let wildcard = llm.by_key[0].wildcard.as_ref().unwrap();
+        assert_eq!(wildcard.connected[0].peer.id, b);
+        assert!(llm.catch_all.as_ref().unwrap().connected[0].peer.is_self);
+    }
+
+    #[test]
+    fn counters_outlive_swaps_and_go_with_an_idle_departed_peer() {
+        let id = PeerId::random();
+        let mut indexer = Indexer::new(PeerId::random(), 1);
+        let present = || view(&[(id, &["all"])]);
+        let turn = |snapshot: &Snapshot| {
+            let pool = snapshot.services["llm"].catch_all.as_ref().unwrap();
+            pool.turn.fetch_add(1, Relaxed)
+        };
+
+        let first = indexer.index(present());
+        let request = first.peers[&id].load.begin(1);
+        assert_eq!((turn(&first), turn(&indexer.index(present()))), (0, 1));
+
+        indexer.index(View::default());
+        assert_eq!(indexer.index(present()).peers[&id].load.in_flight(), 1);
+
+        drop(request);
+        indexer.index(View::default());
+        assert!(indexer.loads.is_empty());
+    }
+}

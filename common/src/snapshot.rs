@@ -1,0 +1,90 @@
+//! The data plane's read-only picture of the mesh, indexed so that a request scans no table.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use crossbeam_utils::CachePadded;
+use foldhash::HashMap;
+
+use crate::{LocalService, PeerId, PeerLoad, Reach, Routing, ServiceStats};
+
+/// One published [`View`](crate::View), indexed.
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    /// Rises with each publication.
+    pub generation: u64,
+    /// Every node that can be addressed.
+    pub peers: HashMap<PeerId, Arc<Peer>>,
+    /// Every service that some peer offers.
+    pub services: HashMap<String, Service>,
+    /// This node's healthy engines.
+    pub local: Vec<Arc<LocalService>>,
+    /// How requests are routed.
+    pub routing: Routing,
+    /// This node takes no new work for its own engines.
+    pub draining: bool,
+}
+
+/// A node that requests can be sent to.
+#[derive(Debug)]
+pub struct Peer {
+    /// Its identity.
+    pub id: PeerId,
+    /// The same in base58, which is too slow to encode for each reply.
+    pub name: String,
+    /// It is this node.
+    pub is_self: bool,
+    /// Whether it answers.
+    pub reach: Reach,
+    /// Where its HTTP port may be dialled.
+    pub direct: Vec<SocketAddr>,
+    /// Its trust level.
+    pub trust: u8,
+    /// What this node has asked of it.
+    pub load: Arc<PeerLoad>,
+}
+
+/// The workers of one service, by identity group.
+#[derive(Debug)]
+pub struct Service {
+    /// The request keys that any group names, sorted.
+    pub keys: Arc<[String]>,
+    /// The pools for each of `keys`, in the same order.
+    pub by_key: Vec<KeyPools>,
+    /// The workers in group `all`.
+    pub catch_all: Option<Pool>,
+    /// The service's counters.
+    pub stats: Arc<ServiceStats>,
+}
+
+/// The groups that name one request key.
+#[derive(Debug, Default)]
+pub struct KeyPools {
+    /// The workers in `key=value`, by value.
+    pub exact: HashMap<String, Pool>,
+    /// The workers in `key=*`.
+    pub wildcard: Option<Pool>,
+}
+
+/// The workers in one identity group of one service. Lists are sorted by peer ID.
+#[derive(Debug, Default)]
+pub struct Pool {
+    /// The group, as text.
+    pub group: String,
+    /// Those that answer.
+    pub connected: Vec<Candidate>,
+    /// Those that are still being dialled.
+    pub connecting: Vec<Candidate>,
+    /// A counter for policies that take turns. It outlives the snapshot.
+    pub turn: Arc<CachePadded<AtomicUsize>>,
+}
+
+/// A worker, as a policy sees it.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    /// The node.
+    pub peer: Arc<Peer>,
+    /// Its share under weighted routing.
+    pub weight: u32,
+}

@@ -1,0 +1,184 @@
+//! Routing counters for each service, in one shard a core so that counting shares no cache line.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+use crate::Tier;
+
+/// Upper bounds of the request duration histogram, in seconds. Generations take minutes.
+pub const DURATION_BUCKETS: [f64; 17] = [
+    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0,
+    1800.0,
+];
+
+const STATUSES: std::ops::Range<u16> = 100..600;
+/// Failures of later attempts are counted with this one's.
+const LAST_COUNTED_ATTEMPT: usize = 16;
+
+/// What the retry loop reports.
+#[derive(Clone, Copy, Debug)]
+pub enum RetryOutcome {
+    /// The attempt with this number, from 1, failed.
+    Failed(u32),
+    /// A request was answered by an attempt other than its first.
+    Succeeded,
+    /// A request ran out of attempts or candidates.
+    Exhausted,
+}
+
+/// One service's counters.
+#[derive(Debug)]
+pub struct ServiceStats(Box<[CachePadded<StatsShard>]>);
+
+/// The counters that one core writes.
+#[derive(Debug)]
+pub struct StatsShard {
+    statuses: [Counter; (STATUSES.end - STATUSES.start) as usize],
+    durations: [Counter; DURATION_BUCKETS.len() + 1],
+    duration_micros: Counter,
+    fallbacks: [Counter; 3],
+    failed_attempts: [Counter; LAST_COUNTED_ATTEMPT],
+    succeeded_after_retry: Counter,
+    exhausted: Counter,
+}
+
+/// A service's counters, summed over the cores. Maps hold no zeros.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ServiceTotals {
+    /// Finished requests by HTTP status. A reply that was cut counts as 502, a client that left as 499.
+    pub requests: BTreeMap<u16, u64>,
+    /// Requests that took at most each of [`DURATION_BUCKETS`]; cumulative.
+    pub duration_buckets: [u64; DURATION_BUCKETS.len()],
+    /// Requests timed.
+    pub duration_count: u64,
+    /// Their total duration, in seconds.
+    pub duration_sum: f64,
+    /// Requests by the fallback level that they asked for.
+    pub fallbacks: BTreeMap<u8, u64>,
+    /// By outcome: a failed attempt's number, `succeeded_after_retry` or `exhausted`.
+    pub retries: BTreeMap<String, u64>,
+}
+
+#[derive(Debug, Default)]
+struct Counter(AtomicU64);
+
+impl Counter {
+    /// Only the owning core writes, so no locked instruction is needed.
+    fn add(&self, amount: u64) {
+        self.0.store(self.get().wrapping_add(amount), Relaxed);
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+impl ServiceStats {
+    pub(crate) fn new(cores: usize) -> Self {
+        let shard = || StatsShard {
+            statuses: std::array::from_fn(|_| Counter::default()),
+            durations: Default::default(),
+            duration_micros: Counter::default(),
+            fallbacks: Default::default(),
+            failed_attempts: Default::default(),
+            succeeded_after_retry: Counter::default(),
+            exhausted: Counter::default(),
+        };
+        Self((0..cores.max(1)).map(|_| shard().into()).collect())
+    }
+
+    /// The shard that `core`, and no other, may write.
+    pub fn shard(&self, core: usize) -> &StatsShard {
+        &self.0[core % self.0.len()]
+    }
+
+    /// Sums the shards.
+    pub fn totals(&self) -> ServiceTotals {
+        fn add<K: Ord>(map: &mut BTreeMap<K, u64>, key: K, counter: &Counter) {
+            if counter.get() > 0 {
+                *map.entry(key).or_default() += counter.get();
+            }
+        }
+        let mut totals = ServiceTotals::default();
+        for shard in &self.0 {
+            for (status, counter) in STATUSES.zip(&shard.statuses) {
+                add(&mut totals.requests, status, counter);
+            }
+            let mut so_far = 0;
+            for (total, counter) in totals.duration_buckets.iter_mut().zip(&shard.durations) {
+                so_far += counter.get();
+                *total += so_far;
+            }
+            totals.duration_count += so_far + shard.durations[DURATION_BUCKETS.len()].get();
+            totals.duration_sum += shard.duration_micros.get() as f64 / 1e6;
+            for (level, counter) in (0..).zip(&shard.fallbacks) {
+                add(&mut totals.fallbacks, level, counter);
+            }
+            for (attempt, counter) in (1..).zip(&shard.failed_attempts) {
+                add(&mut totals.retries, u32::to_string(&attempt), counter);
+            }
+            let recovered = &shard.succeeded_after_retry;
+            add(
+                &mut totals.retries,
+                "succeeded_after_retry".into(),
+                recovered,
+            );
+            add(&mut totals.retries, "exhausted".into(), &shard.exhausted);
+        }
+        totals
+    }
+}
+
+impl StatsShard {
+    /// Counts a dispatched request that has ended.
+    pub fn record_request(&self, status: u16, fallback: Tier, took: Duration) {
+        let status = status.clamp(STATUSES.start, STATUSES.end - 1);
+        self.statuses[usize::from(status - STATUSES.start)].add(1);
+        let seconds = took.as_secs_f64();
+        let bucket = DURATION_BUCKETS.iter().position(|bound| seconds <= *bound);
+        self.durations[bucket.unwrap_or(DURATION_BUCKETS.len())].add(1);
+        self.duration_micros.add(took.as_micros() as u64);
+        self.fallbacks[fallback as usize].add(1);
+    }
+
+    /// Counts a step of the retry loop.
+    pub fn record_retry(&self, outcome: RetryOutcome) {
+        match outcome {
+            RetryOutcome::Failed(attempt) => {
+                &self.failed_attempts[(attempt as usize).clamp(1, LAST_COUNTED_ATTEMPT) - 1]
+            }
+            RetryOutcome::Succeeded => &self.succeeded_after_retry,
+            RetryOutcome::Exhausted => &self.exhausted,
+        }
+        .add(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn totals_sum_the_cores_and_buckets_are_cumulative() {
+        let stats = ServiceStats::new(2);
+        let (first, second) = (stats.shard(0), stats.shard(1));
+        first.record_request(200, Tier::Exact, Duration::from_millis(5));
+        second.record_request(200, Tier::CatchAll, Duration::from_millis(20));
+        second.record_request(502, Tier::Exact, Duration::from_secs(3600));
+        first.record_retry(RetryOutcome::Failed(1));
+        second.record_retry(RetryOutcome::Exhausted);
+
+        let totals = stats.totals();
+        assert_eq!(totals.requests, [(200, 2), (502, 1)].into());
+        assert_eq!(totals.duration_buckets[..3], [1, 1, 2]);
+        assert_eq!(totals.duration_buckets.last(), Some(&2));
+        assert_eq!(totals.duration_count, 3);
+        assert!((totals.duration_sum - 3600.025).abs() < 1e-6);
+        assert_eq!(totals.fallbacks, [(0, 2), (2, 1)].into());
+        let retries = [("1".to_owned(), 1), ("exhausted".to_owned(), 1)];
+        assert_eq!(totals.retries, retries.into());
+    }
+}

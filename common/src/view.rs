@@ -1,0 +1,98 @@
+//! What the control plane knows, as plain data.
+
+use std::net::SocketAddr;
+
+use crate::{Admission, PeerId};
+
+/// Everything the data plane needs to know. Each publication replaces the last one whole.
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    /// Every node that can be addressed. This node is among them if it offers a service.
+    pub peers: Vec<PeerView>,
+    /// This node's engines that are healthy now.
+    pub local: Vec<LocalService>,
+    /// How requests are routed.
+    pub routing: Routing,
+    /// This node is leaving: it takes no new work for its own engines.
+    pub draining: bool,
+}
+
+/// One node, as this node sees it.
+#[derive(Clone, Debug)]
+pub struct PeerView {
+    /// Its identity.
+    pub id: PeerId,
+    /// Whether it answers on our own connection.
+    pub reach: Reach,
+    /// Where its HTTP port may be dialled, most promising first.
+    pub direct: Vec<SocketAddr>,
+    /// The trust level that this node computed for it.
+    pub trust: u8,
+    /// What it serves. Empty for a node that is leaving or drained: its open streams go on.
+    pub offers: Vec<Offer>,
+}
+
+/// Whether a peer can take a request now. A peer that was lost is left out of the view.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Listed, and being dialled for the first time. Requests with no other candidate wait for it.
+    Connecting,
+    /// It answers.
+    Connected,
+}
+
+/// A service that a peer offers.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    /// The service's name, such as `llm`.
+    pub service: String,
+    /// Its identity groups, such as `model=Qwen/Qwen3-8B`.
+    pub groups: Vec<String>,
+    /// Its share under weighted routing.
+    pub weight: u32,
+}
+
+/// An engine beside this node. Several may share a name; their groups then tell them apart.
+#[derive(Clone, Debug)]
+pub struct LocalService {
+    /// The service's name.
+    pub name: String,
+    /// Its identity groups.
+    pub groups: Vec<String>,
+    /// Where it listens, the address that last answered first.
+    pub addrs: Vec<SocketAddr>,
+    /// The `Host` header that it is sent.
+    pub authority: String,
+    /// Sent to it as a bearer token.
+    pub api_key: Option<String>,
+}
+
+/// The routing parameters that can change while the node runs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Routing {
+    /// The name of the load-balancing policy.
+    pub policy: String,
+    /// Pick in proportion to weight, instead of by `policy`.
+    pub weighted: bool,
+    /// Whether a failed attempt is followed by another.
+    pub retry_enabled: bool,
+    /// Attempts after the first.
+    pub max_retries: u32,
+    /// Also retry a request that an engine may have begun.
+    pub retry_after_send: bool,
+    /// When to shed load.
+    pub admission: Admission,
+}
+
+impl Default for Routing {
+    fn default() -> Self {
+        Self {
+            policy: "random".to_owned(),
+            weighted: false,
+            retry_enabled: true,
+            max_retries: 3,
+            retry_after_send: true,
+            admission: Admission::default(),
+        }
+    }
+}
