@@ -13,6 +13,7 @@ mod snapshot;
 mod stats;
 mod text;
 mod view;
+pub mod yaml;
 
 pub use admission::Admission;
 pub use bridge::{Call, ControlSide, DataSide, Handover, Inbox, Origin, Ticket, bridge};
