@@ -79,6 +79,17 @@ impl Response {
         self
     }
 
+    /// Checks that this is the node's own refusal, and returns its `error` text.
+    #[track_caller]
+    pub(crate) fn refusal(self, status: u16) -> String {
+        let response = self.expect(status);
+        assert_eq!(response.header("content-type"), Some("application/json"));
+        match response.json()["error"].as_str() {
+            Some(text) => text.to_owned(),
+            None => panic!("no error text in {response:?}"),
+        }
+    }
+
     /// The peer ID of the worker that answered, which it must have done with 200.
     #[track_caller]
     pub(crate) fn worker(&self) -> String {

@@ -21,6 +21,7 @@ struct State {
     models: Option<Vec<String>>,
     calls: Vec<Message>,
     probes: Vec<Message>,
+    body_limit: usize,
     stopped: bool,
 }
 
@@ -46,6 +47,7 @@ impl Engine {
             models: Some(vec![model.to_owned()]),
             calls: Vec::new(),
             probes: Vec::new(),
+            body_limit: usize::MAX,
             stopped: false,
         }));
         let acceptor = thread::spawn({
@@ -127,6 +129,11 @@ impl Engine {
         self.state().models = models.map(|names| names.iter().map(|&name| name.into()).collect());
     }
 
+    /// A longer body gets 413 and a closed connection before it is read.
+    pub(crate) fn refuse_bodies_over(&self, len: usize) {
+        self.state().body_limit = len;
+    }
+
     /// From now on new connections are refused, and open ones are reset when they are next used.
     pub(crate) fn stop(&mut self) {
         self.state().stopped = true;
@@ -153,6 +160,9 @@ fn serve(socket: TcpStream, shared: &Mutex<State>) -> io::Result<()> {
     loop {
         let mut request = wire.read_head()?;
         wire.framing = request.framing().unwrap_or(Framing::Length(0));
+        if matches!(wire.framing, Framing::Length(len) if len > shared.lock().unwrap().body_limit) {
+            return wire.write(b"HTTP/1.1 413 Mock\r\nContent-Length: 9\r\n\r\ntoo large");
+        }
         wire.read_body(&mut request.body)?;
         let (done, answered) = mpsc::channel();
         let call = Call {

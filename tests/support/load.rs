@@ -36,9 +36,12 @@ impl Load {
     pub(crate) fn wait_for_answers(&self, count: usize) {
         let goal = self.progress.answered.load(Relaxed) + count;
         wait_until("the load makes progress", || {
-            self.progress.answered.load(Relaxed) >= goal
-                || self.clients.iter().any(JoinHandle::is_finished)
+            self.progress.answered.load(Relaxed) >= goal || self.has_failed()
         });
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.clients.iter().any(JoinHandle::is_finished)
     }
 
     /// Stops, and checks that every request got a whole 200.

@@ -9,12 +9,15 @@
 )]
 #![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
 
+pub(crate) mod checks;
 mod client;
 mod engine;
 mod load;
 mod node;
 mod process;
+mod proxies;
 mod wire;
+mod worker;
 
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
@@ -24,15 +27,22 @@ pub(crate) use engine::{Call, Engine};
 pub(crate) use load::Load;
 pub(crate) use node::{Node, Setup, otela};
 pub(crate) use process::Process;
+pub(crate) use proxies::{Proxy, haproxy, nginx};
 pub(crate) use wire::Message;
+pub(crate) use worker::{Stream, Worker, next_call};
 
 /// How long anything may take before it counts as never happening. Long, for busy machines.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Polls until `probe` gives a value.
 #[track_caller]
-pub(crate) fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+pub(crate) fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    poll(PATIENCE, what, probe)
+}
+
+#[track_caller]
+fn poll<T>(time: Duration, what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + time;
     loop {
         if let Some(value) = probe() {
             return value;
@@ -44,8 +54,13 @@ pub(crate) fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T
 
 /// Polls until `condition` holds.
 #[track_caller]
-pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    wait_for(what, || condition().then_some(()));
+pub(crate) fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+    wait_until_within(PATIENCE, what, condition);
+}
+
+#[track_caller]
+pub(crate) fn wait_until_within(time: Duration, what: &str, mut condition: impl FnMut() -> bool) {
+    poll(time, what, || condition().then_some(()));
 }
 
 /// A loopback port that was free a moment ago, for programs that cannot pick their own.

@@ -22,6 +22,8 @@ pub(crate) fn otela(home: &Path) -> Command {
 }
 
 /// A node that is yet to start. By default it takes free ports on loopback and dials nobody.
+///
+/// `OTELA_TEST_SET=key=value` gives every node that setting, to run a suite in another variant.
 #[derive(Clone)]
 pub(crate) struct Setup {
     name: String,
@@ -38,6 +40,11 @@ impl Setup {
             flags: Vec::new(),
             env: Vec::new(),
             config: String::new(),
+        };
+        let variant = std::env::var("OTELA_TEST_SET").ok();
+        let setup = match variant.as_deref().and_then(|pair| pair.split_once('=')) {
+            Some((key, value)) => setup.set(key, value),
+            None => setup,
         };
         setup
             .flag("bind", "127.0.0.1")
@@ -74,9 +81,12 @@ impl Setup {
         self
     }
 
-    /// Gives `--set key=value`.
-    pub(crate) fn set(self, key: &str, value: impl std::fmt::Display) -> Self {
-        self.repeated_flag("set", format!("{key}={value}"))
+    /// Gives `--set key=value`, in place of any earlier one for that key.
+    pub(crate) fn set(mut self, key: &str, value: impl std::fmt::Display) -> Self {
+        let prefix = format!("{key}=");
+        self.flags
+            .retain(|(name, pair)| name != "set" || !pair.starts_with(&prefix));
+        self.repeated_flag("set", format!("{prefix}{value}"))
     }
 
     pub(crate) fn env(mut self, name: &str, value: &str) -> Self {

@@ -96,12 +96,14 @@ impl Process {
         })
     }
 
-    /// The most memory that the process has held, in bytes.
-    pub(crate) fn peak_memory(&self) -> usize {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let (_, rest) = status.split_once("VmHWM:").unwrap();
-        let kibibytes: usize = rest.split_whitespace().next().unwrap().parse().unwrap();
-        kibibytes * 1024
+    /// The processor time used so far, in the kernel's ticks of 10 ms.
+    pub(crate) fn cpu_ticks(&self) -> u64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        let (_, after_name) = stat.rsplit_once(") ").unwrap();
+        let user_and_system = after_name.split(' ').skip(11).take(2);
+        user_and_system
+            .map(|ticks| ticks.parse::<u64>().unwrap())
+            .sum()
     }
 }
 

@@ -1,0 +1,68 @@
+//! Behaviour that must hold on every path from a head to a worker for the model `m`.
+
+use super::{Call, Engine, Node, Request, Stream, noise};
+
+/// A client that leaves, at any stage, closes the engine's connection and releases its load.
+pub(crate) fn leaving_cancels_the_call(head: &Node, engine: &Engine) {
+    let stages: [fn(&Call); 3] = [
+        |_| {},
+        Call::begin_stream,
+        |call| assert!(call.write("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n")),
+    ];
+    engine.hold_calls();
+    for stage in stages {
+        let client = head.begin(&Request::chat("m"));
+        let mut call = engine.next_call();
+        stage(&call);
+        drop(client);
+        call.expect_close();
+    }
+    let mut silent = Stream::open(head.connect(), engine);
+    drop(silent.client);
+    silent.call.expect_close();
+    head.wait_for_in_flight(0);
+}
+
+/// Two thousand streams are open at the same moment, and all finish.
+pub(crate) fn thousands_of_streams_run_at_once(head: &Node, engine: &Engine) {
+    const STREAMS: usize = 2000;
+    raise_open_file_limit(2 * STREAMS + 500);
+    engine.hold_calls();
+    let streams: Vec<_> = (0..STREAMS)
+        .map(|_| Stream::open(head.connect(), engine))
+        .collect();
+    head.wait_for_in_flight(STREAMS);
+    for stream in streams {
+        stream.finish();
+    }
+    head.wait_for_in_flight(0);
+}
+
+/// A body of `len` bytes reaches the engine unchanged.
+pub(crate) fn an_upload_arrives_intact(head: &Node, engine: &Engine, len: usize) {
+    let body = noise(len);
+    let request = Request::new("POST", "/v1/service/llm/upload")
+        .header("X-Otela-Identity-Group", "model=m")
+        .body(body.clone());
+    engine.script(Call::ok);
+    head.send(&request).expect(200);
+    assert!(engine.last_call().body == body, "the upload was changed");
+}
+
+#[allow(unsafe_code)]
+fn raise_open_file_limit(needed: usize) {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: both calls use `limit` only while they run.
+    unsafe {
+        assert_eq!(libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit), 0);
+        limit.rlim_cur = limit.rlim_max;
+        assert_eq!(libc::setrlimit(libc::RLIMIT_NOFILE, &limit), 0);
+    }
+    assert!(
+        limit.rlim_max as usize >= needed,
+        "this test needs {needed} open files; raise `ulimit -Hn`"
+    );
+}
