@@ -43,6 +43,8 @@ pub enum Call {
     AskDialBack(PeerId, Ticket),
     /// A local engine of this service refused a connection: check its health now.
     CheckService(String),
+    /// This node routes requests, so it needs the table. Sent at most once a second by each core.
+    Dispatching,
 }
 
 /// What a data-plane core is given.

@@ -87,6 +87,7 @@ impl Indexer {
             local: view.local.into_iter().map(Arc::new).collect(),
             routing: view.routing,
             draining: view.draining,
+            catching_up: view.catching_up,
         }
     }
 

@@ -24,6 +24,8 @@ pub struct Snapshot {
     pub routing: Routing,
     /// This node takes no new work for its own engines.
     pub draining: bool,
+    /// This node does not hold the whole table yet.
+    pub catching_up: bool,
 }
 
 /// A node that requests can be sent to.

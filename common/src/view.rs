@@ -15,6 +15,8 @@ pub struct View {
     pub routing: Routing,
     /// This node is leaving: it takes no new work for its own engines.
     pub draining: bool,
+    /// This node does not hold the whole table yet. A request with no candidate waits for it.
+    pub catching_up: bool,
 }
 
 /// One node, as this node sees it.
