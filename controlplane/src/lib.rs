@@ -1,1 +1,12 @@
-//! The control plane of otela: mesh, node table, service health and API.
+//! The control plane of otela: the libp2p mesh, the node table, service health and the API.
+//!
+//! [`start`] runs it on the caller's tokio runtime. It tells the data plane what it learns through
+//! a [`ControlSide`](otela_common::ControlSide), and binds no HTTP port of its own.
+
+mod bootstrap;
+mod config;
+mod plane;
+
+pub use bootstrap::{BootstrapError, BootstrapSource};
+pub use config::{Config, Mode, Reachability, Role, ServiceConfig};
+pub use plane::{ControlPlane, StartError, start};

@@ -1,0 +1,5 @@
+//! Finding the first peers.
+
+mod source;
+
+pub use source::{BootstrapError, BootstrapSource};

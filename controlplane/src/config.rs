@@ -1,0 +1,168 @@
+//! The settings of the control plane, already parsed.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use otela_common::{Keypair, Routing};
+use serde::{Deserialize, Serialize};
+
+use crate::BootstrapSource;
+
+/// Everything [`start`](crate::start) needs. Begin with [`Config::new`], then set fields.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// The node's identity.
+    pub keypair: Keypair,
+    /// The address that the mesh listens on. `0.0.0.0` and `::` both mean IPv4 and IPv6.
+    pub bind: IpAddr,
+    /// The port that the data plane really listens on.
+    pub http_port: u16,
+    /// The mesh's TCP port. Zero picks a free one.
+    pub tcp_port: u16,
+    /// The mesh's QUIC port. Zero picks a free one.
+    pub udp_port: u16,
+    /// The mesh's WebSocket port, if it has one. Zero picks a free one.
+    pub ws_port: Option<u16>,
+    /// `HOST` or `HOST:PORT` of a proxy that ends TLS in front of `ws_port`.
+    pub ws_domain: Option<String>,
+    /// The role that the operator asked for.
+    pub role: Role,
+    /// Whom the node dials.
+    pub mode: Mode,
+    /// An IP address or DNS name at which others can dial this node.
+    pub public_addr: Option<String>,
+    /// Whether others can dial this node.
+    pub reachability: Reachability,
+    /// Where the first peers are found.
+    pub bootstraps: Vec<BootstrapSource>,
+    /// Free text for this node's record.
+    pub labels: BTreeMap<String, String>,
+    /// The engines beside this node.
+    pub services: Vec<ServiceConfig>,
+    /// The routing parameters at start-up.
+    pub routing: Routing,
+    /// The names that `routing.policy` may be changed to.
+    pub policies: Vec<String>,
+    /// What a write to the API must carry. Without one, only direct loopback callers may write.
+    pub admin_token: Option<String>,
+    /// The release, for this node's record.
+    pub version: String,
+    /// The commit that was built, for this node's record.
+    pub commit: String,
+}
+
+impl Config {
+    /// The defaults: no bootstrap, no service, and the usual ports on every interface.
+    pub fn new(keypair: Keypair) -> Self {
+        Self {
+            keypair,
+            bind: Ipv4Addr::UNSPECIFIED.into(),
+            http_port: 8092,
+            tcp_port: 43905,
+            udp_port: 59820,
+            ws_port: None,
+            ws_domain: None,
+            role: Role::Worker,
+            mode: Mode::Node,
+            public_addr: None,
+            reachability: Reachability::Auto,
+            bootstraps: Vec::new(),
+            labels: BTreeMap::new(),
+            services: Vec::new(),
+            routing: Routing::default(),
+            policies: vec![Routing::default().policy],
+            admin_token: None,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            commit: String::new(),
+        }
+    }
+
+    /// The role that the node plays: one with a public address and no service is a head unasked.
+    pub fn effective_role(&self) -> Role {
+        match self.role {
+            Role::Worker if self.services.is_empty() && self.public_addr.is_some() => Role::Head,
+            role => role,
+        }
+    }
+}
+
+/// A node's part in the mesh. Any of them can dispatch a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// Takes clients' requests. Every worker connects to it.
+    Head,
+    /// Connects a cluster's workers to the heads.
+    Relay,
+    /// Offers services, or only dispatches. A role from a later release reads as this one.
+    #[default]
+    #[serde(other)]
+    Worker,
+}
+
+/// Whom a node dials at start-up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Its bootstrap sources.
+    #[default]
+    Node,
+    /// Only the node at `127.0.0.1:43905`, whatever its peer ID.
+    Local,
+    /// Nobody. Others can still dial it.
+    Standalone,
+}
+
+/// Whether other nodes can dial this one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reachability {
+    /// Public for heads, relays and nodes with a public address; private otherwise.
+    #[default]
+    Auto,
+    /// They can, so it needs no relay.
+    Public,
+    /// They may not, so it keeps a reservation on a relay.
+    Private,
+}
+
+/// One engine beside this node. Begin with [`ServiceConfig::new`], then set fields.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ServiceConfig {
+    /// The service's name. The models of `llm` are discovered.
+    pub name: String,
+    /// The engine's host name or IP address.
+    pub host: String,
+    /// The engine's port.
+    pub port: u16,
+    /// Any 2xx reply to this path means healthy. A missing leading slash is added.
+    pub health_path: String,
+    /// The time between checks of a healthy engine.
+    pub health_interval: Duration,
+    /// Failed checks in a row that withdraw the service. A refused connection does so at once.
+    pub health_failures: u32,
+    /// Its identity groups; for `llm`, in addition to the discovered models.
+    pub identity_groups: Vec<String>,
+    /// Sent to the engine as a bearer token.
+    pub api_key: Option<String>,
+    /// Its share under weighted routing.
+    pub weight: u32,
+}
+
+impl ServiceConfig {
+    /// An engine on `localhost`, with the default health check.
+    pub fn new(name: impl Into<String>, port: u16) -> Self {
+        Self {
+            name: name.into(),
+            host: "localhost".to_owned(),
+            port,
+            health_path: "/health".to_owned(),
+            health_interval: Duration::from_secs(30),
+            health_failures: 3,
+            identity_groups: Vec::new(),
+            api_key: None,
+            weight: 1,
+        }
+    }
+}
