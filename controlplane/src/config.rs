@@ -1,6 +1,7 @@
 //! The settings of the control plane, already parsed.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
@@ -86,6 +87,17 @@ impl Config {
             role => role,
         }
     }
+
+    pub(crate) fn needs_relay(&self) -> bool {
+        match self.reachability {
+            Reachability::Auto => self.role == Role::Worker && self.public_addr.is_none(),
+            chosen => chosen == Reachability::Private,
+        }
+    }
+
+    pub(crate) fn relays_circuits(&self) -> bool {
+        self.role == Role::Relay || !self.needs_relay()
+    }
 }
 
 /// A node's part in the mesh. Any of them can dispatch a request.
@@ -100,6 +112,16 @@ pub enum Role {
     #[default]
     #[serde(other)]
     Worker,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Head => "head",
+            Self::Relay => "relay",
+            Self::Worker => "worker",
+        })
+    }
 }
 
 /// Whom a node dials at start-up.

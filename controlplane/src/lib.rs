@@ -3,9 +3,15 @@
 //! [`start`] runs it on the caller's tokio runtime. It tells the data plane what it learns through
 //! a [`ControlSide`](otela_common::ControlSide), and binds no HTTP port of its own.
 
+mod api;
 mod bootstrap;
 mod config;
+mod engine;
+mod fetch;
+mod mesh;
+mod node;
 mod plane;
+mod table;
 
 pub use bootstrap::{BootstrapError, BootstrapSource};
 pub use config::{Config, Mode, Reachability, Role, ServiceConfig};

@@ -4,16 +4,23 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use otela_common::{ControlSide, View};
+use libp2p::Multiaddr;
+use otela_common::{Call, ControlSide};
+use tokio::sync::broadcast;
+use tokio::task::JoinSet;
 
-use crate::Config;
+use crate::mesh::{Command, Driver, Host, Permits};
+use crate::node::Node;
+use crate::{Config, api, bootstrap, engine};
+
+const MAX_API_CALLS: usize = 1024;
 
 /// Why the control plane did not start.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StartError {
     /// A mesh port is taken, or its address is not this machine's.
-    #[error("cannot listen on {addr} ({setting}): {cause}; choose another with --{setting}")]
+    #[error("cannot listen on {addr}: {cause}; set {setting} to a free port")]
     Listen {
         /// `tcpport`, `udpport` or `wsport`.
         setting: &'static str,
@@ -22,45 +29,107 @@ pub enum StartError {
         /// What the system said.
         cause: io::Error,
     },
+    /// The key cannot be used, or the settings do not fit in a record.
+    #[error("{0}")]
+    Unusable(String),
 }
 
 /// A running control plane. Dropping it stops it without a word to the mesh, like a crash.
 pub struct ControlPlane {
-    join_addr: String,
+    node: Node,
+    driver: JoinSet<()>,
+    _helpers: JoinSet<()>,
 }
 
 /// Returns once the mesh listens and the data plane has its first view. Joining goes on behind.
 pub async fn start(config: Config, side: ControlSide) -> Result<ControlPlane, StartError> {
-    side.publish(View {
-        routing: config.routing,
-        ..View::default()
-    });
-    let id = config.keypair.public().to_peer_id();
-    let join_addr = format!("/ip4/{}/tcp/{}/p2p/{id}", config.bind, config.tcp_port);
-    Ok(ControlPlane { join_addr })
+    let permits = Permits::default();
+    let public_ip = config.public_addr.as_deref().map(Host::parse);
+    for host in [Some(Host::Ip(config.bind)), public_ip] {
+        match host {
+            Some(Host::Ip(ip)) if !ip.is_unspecified() => permits.grant(ip),
+            _ => {}
+        }
+    }
+    let (mesh, node) = Driver::new(config, side, &permits)?;
+    let (mut driver, mut helpers) = (JoinSet::new(), JoinSet::new());
+    driver.spawn(mesh.run());
+    for (number, source) in node.config.sources().into_iter().enumerate() {
+        helpers.spawn(bootstrap::follow(
+            node.clone(),
+            number,
+            source,
+            permits.clone(),
+        ));
+    }
+    let doubts = broadcast::Sender::new(16);
+    helpers.spawn(engine::monitor_all(node.clone(), doubts.clone()));
+    helpers.spawn(serve_calls(node.clone(), doubts));
+    Ok(ControlPlane {
+        node,
+        driver,
+        _helpers: helpers,
+    })
+}
+
+async fn serve_calls(node: Node, doubts: broadcast::Sender<String>) {
+    let (router, mut api_calls) = (api::router(node.clone()), JoinSet::new());
+    while let Some(call) = node.side.next_call().await {
+        match call {
+            Call::Api(origin, socket) => {
+                while api_calls.try_join_next().is_some() {}
+                if api_calls.len() < MAX_API_CALLS {
+                    api_calls.spawn(api::serve(router.clone(), origin, socket));
+                }
+            }
+            Call::OpenMeshLink(peer, socket) => {
+                node.command(Command::Dispatching);
+                node.command(Command::OpenLink(peer, socket));
+            }
+            Call::AskDialBack(peer, ticket) => node.command(Command::AskDialBack(peer, ticket)),
+            Call::CheckService(name) => drop(doubts.send(name)),
+        }
+    }
 }
 
 impl ControlPlane {
     /// Every multiaddr that the mesh listens on, each ending in this node's peer ID.
     pub fn listen_addrs(&self) -> Vec<String> {
-        vec![self.join_addr()]
+        let addrs = self.node.listening.local.iter();
+        addrs.map(|addr| self.with_id(addr)).collect()
     }
 
     /// The multiaddr that a worker should be given as `--bootstrap.addr`.
     pub fn join_addr(&self) -> String {
-        self.join_addr.clone()
+        self.with_id(&self.node.listening.advertised[0])
     }
 
     /// Whether a bootstrap is connected. It waits, `patience` at most, for the first dials to end.
-    pub async fn bootstrap_connected(&self, _patience: Duration) -> bool {
-        false
+    pub async fn bootstrap_connected(&self, patience: Duration) -> bool {
+        let settled = self
+            .node
+            .wait_for(patience, |it| it.bootstrap_connected || !it.joining);
+        settled.await.bootstrap_connected
     }
 
     /// Tells the mesh that this node has left, and returns once its peers know or a second has
     /// passed. From then on `/v1/ready` says 503 and the node's engines get no new work, but open
     /// streams go on and the node still dispatches. Repeatable.
-    pub async fn leave(&self) {}
+    pub async fn leave(&self) {
+        self.node.leave().await;
+    }
 
-    /// Closes the mesh. Call it after the data plane has drained, since links may run over the mesh.
-    pub async fn stop(self) {}
+    /// Leaves and closes the mesh. Call it after the data plane has drained: links may use the mesh.
+    pub async fn stop(mut self) {
+        if !self.node.status().own.left {
+            self.leave().await;
+        }
+        if self.node.commands.send(Command::Stop).await.is_ok() {
+            self.driver.join_next().await;
+        }
+    }
+
+    fn with_id(&self, addr: &Multiaddr) -> String {
+        format!("{addr}/p2p/{}", self.node.id)
+    }
 }

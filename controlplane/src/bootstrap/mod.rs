@@ -1,5 +1,75 @@
 //! Finding the first peers.
 
+mod resolve;
 mod source;
 
+use std::time::Duration;
+
+use libp2p::Multiaddr;
+use libp2p::multiaddr::Protocol;
 pub use source::{BootstrapError, BootstrapSource};
+
+use self::source::Source;
+use crate::mesh::{Command, Permits};
+use crate::node::Node;
+use crate::{Config, Mode};
+
+const LOCAL_PORT: u16 = 43905;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How often a source is read while all is well, so that a head finds one that was added to it.
+const ROUTINE_PAUSE: Duration = Duration::from_secs(300);
+
+impl Config {
+    /// The sources that the mode leaves in force, without any that name only this node.
+    pub(crate) fn sources(&self) -> Vec<BootstrapSource> {
+        let own_id = Protocol::P2p(self.keypair.public().to_peer_id());
+        let is_own = |source: &BootstrapSource| match &source.0 {
+            Source::Addr(addr) => addr.iter().last().as_ref() == Some(&own_id),
+            _ => false,
+        };
+        let sources = self.bootstraps.iter().filter(|source| !is_own(source));
+        match self.mode {
+            Mode::Node => sources.cloned().collect(),
+            Mode::Local if self.tcp_port != LOCAL_PORT => {
+                let host = Multiaddr::from(std::net::Ipv4Addr::LOCALHOST);
+                let addr = host.with(Protocol::Tcp(LOCAL_PORT));
+                vec![BootstrapSource(Source::Addr(addr))]
+            }
+            Mode::Local | Mode::Standalone => Vec::new(),
+        }
+    }
+}
+
+/// Keeps the driver told of what one source resolves to. A failure leaves the last answer in force.
+pub(crate) async fn follow(node: Node, number: usize, source: BootstrapSource, permits: Permits) {
+    let (mut addrs, mut pause, mut last_failure) = (Vec::new(), FIRST_PAUSE, String::new());
+    loop {
+        match resolve::resolve(&source.0, &permits).await {
+            Ok(found) => {
+                addrs = found;
+                last_failure.clear();
+            }
+            Err(error) if error.to_string() == last_failure => {}
+            Err(error) => {
+                tracing::warn!("Cannot read bootstraps from {source}: {error}. Trying again");
+                last_failure = error.to_string();
+            }
+        }
+        // A worker tries only the first few.
+        fastrand::shuffle(&mut addrs);
+        let resolved = Command::Bootstraps(number, addrs.clone());
+        if node.commands.send(resolved).await.is_err() {
+            return;
+        }
+        tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        let status = node.status();
+        if status.bootstraps_missing || !status.bootstrap_connected || addrs.is_empty() {
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        } else {
+            node.wait_for(ROUTINE_PAUSE, |it| it.bootstraps_missing)
+                .await;
+            pause = FIRST_PAUSE;
+        }
+    }
+}

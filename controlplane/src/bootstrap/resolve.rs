@@ -1,0 +1,177 @@
+//! Turns a bootstrap source into multiaddrs.
+
+use std::io::{self, Error};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::http::{Response, Uri, header};
+use hickory_resolver::TokioResolver;
+use hickory_resolver::proto::rr::RData;
+use libp2p::Multiaddr;
+use libp2p::futures::{FutureExt, future};
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, RootCertStore};
+use serde::Deserialize;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::source::{Source, parse_multiaddr};
+use crate::fetch::{self, SYSTEM_ROOTS};
+use crate::mesh::{Host, Permits};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_ADDRS: usize = 256;
+const MAX_REDIRECTS: usize = 3;
+const MAX_TXT_LOOKUPS: usize = 16;
+
+static TLS: LazyLock<TlsConnector> = LazyLock::new(|| {
+    let mut roots = RootCertStore::from_iter(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
+    roots.add_parsable_certificates(SYSTEM_ROOTS.iter().cloned());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .expect("the provider supports the default versions")
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    Arc::new(config).into()
+});
+
+pub(super) async fn resolve(source: &Source, permits: &Permits) -> io::Result<Vec<Multiaddr>> {
+    let read = async {
+        match source {
+            Source::Addr(addr) => Ok((vec![addr.clone()], true)),
+            Source::DnsAddr(host) => Ok((read_dnsaddr(host).await?, true)),
+            Source::List(url) => read_list(url).await,
+        }
+    };
+    let read = tokio::time::timeout(TIMEOUT, read).await;
+    let (mut addrs, operators_own) = read.map_err(|_| Error::other("no answer in 5s"))??;
+    addrs.truncate(MAX_ADDRS);
+    if addrs.is_empty() {
+        return Err(Error::other("it lists no node"));
+    }
+    if operators_own {
+        let hosts: Vec<_> = addrs.iter().filter_map(Host::of).collect();
+        // A name that does not resolve is reported when it is dialled.
+        let ips = future::join_all(hosts.iter().map(Host::lookup)).await;
+        ips.into_iter()
+            .flatten()
+            .flatten()
+            .for_each(|ip| permits.grant(ip));
+    }
+    Ok(addrs)
+}
+
+/// Also says whether the list came from this machine. Any other repeats what strangers claim.
+async fn read_list(url: &str) -> io::Result<(Vec<Multiaddr>, bool)> {
+    #[derive(Deserialize)]
+    struct List {
+        bootstraps: Option<Vec<String>>,
+    }
+
+    let mut url: Uri = url.parse().map_err(Error::other)?;
+    for _ in 0..=MAX_REDIRECTS {
+        let (reply, from) = get(&url).await?;
+        if let Some(next) = redirect(&url, &reply) {
+            url = next;
+            continue;
+        }
+        if !reply.status().is_success() {
+            return Err(Error::other(format!("it answered {}", reply.status())));
+        }
+        let text = otela_common::decode_text(reply.body()).map_err(Error::other)?;
+        let list: List = serde_json::from_str(&text).map_err(|cause| {
+            Error::other(format!(
+                "its reply is not {{\"bootstraps\":[...]}}: {cause}"
+            ))
+        })?;
+        let entries = list.bootstraps.into_iter().flatten();
+        let addrs = entries.filter_map(|entry| match parse_multiaddr(entry.trim()) {
+            Ok(Source::Addr(addr)) => Some(addr),
+            _ => None,
+        });
+        return Ok((addrs.collect(), from.is_loopback()));
+    }
+    Err(Error::other("it redirects too often"))
+}
+
+/// Follows a redirect only on the host that the operator named, and never from HTTPS to HTTP.
+fn redirect(from: &Uri, reply: &Response<Bytes>) -> Option<Uri> {
+    let location = reply.headers().get(header::LOCATION);
+    let location = location.filter(|_| reply.status().is_redirection())?;
+    let mut to = Uri::try_from(location.as_bytes()).ok()?.into_parts();
+    to.scheme = to.scheme.or_else(|| from.scheme().cloned());
+    to.authority = to.authority.or_else(|| from.authority().cloned());
+    let to = Uri::from_parts(to).ok()?;
+    (to.host() == from.host() && (is_https(&to) || !is_https(from))).then_some(to)
+}
+
+fn is_https(url: &Uri) -> bool {
+    let scheme = url.scheme_str();
+    scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case("https"))
+}
+
+async fn get(url: &Uri) -> io::Result<(Response<Bytes>, IpAddr)> {
+    let host = Host::parse(url.host().unwrap_or_default());
+    let port = url
+        .port_u16()
+        .unwrap_or(if is_https(url) { 443 } else { 80 });
+    let connect = |ip| TcpStream::connect(SocketAddr::new(ip, port)).boxed();
+    let connects: Vec<_> = host.lookup().await?.into_iter().map(connect).collect();
+    if connects.is_empty() {
+        return Err(Error::other("its host has no address"));
+    }
+    let (socket, _) = future::select_ok(connects).await?;
+    let from = socket.peer_addr()?.ip();
+    let authority = url.authority().map_or("", |authority| authority.as_str());
+    let path = url.path_and_query().map_or("/", |path| path.as_str());
+    let reply = if is_https(url) {
+        let name = match host {
+            Host::Ip(ip) => ServerName::from(ip),
+            Host::Name(name) => ServerName::try_from(name).map_err(Error::other)?,
+        };
+        fetch::get(TLS.connect(name, socket).await?, authority, path, None).await
+    } else {
+        fetch::get(socket, authority, path, None).await
+    };
+    Ok((reply?, from))
+}
+
+async fn read_dnsaddr(host: &str) -> io::Result<Vec<Multiaddr>> {
+    // A new resolver has no cache, so a repointed name is seen at once.
+    let resolver = TokioResolver::builder_tokio().and_then(|builder| builder.build());
+    dnsaddr_with(&resolver.map_err(Error::other)?, host).await
+}
+
+async fn dnsaddr_with(resolver: &TokioResolver, host: &str) -> io::Result<Vec<Multiaddr>> {
+    let (mut hosts, mut addrs, mut failure) = (vec![host.to_owned()], Vec::new(), None);
+    for _ in 0..MAX_TXT_LOOKUPS {
+        let Some(host) = hosts.pop() else { break };
+        let found = match resolver.txt_lookup(format!("_dnsaddr.{host}")).await {
+            Ok(found) => found,
+            Err(cause) => {
+                failure = Some(format!("no TXT record of _dnsaddr.{host}: {cause}"));
+                continue;
+            }
+        };
+        for record in found.answers() {
+            let RData::TXT(txt) = &record.data else {
+                continue;
+            };
+            // A value of more than 255 bytes comes in pieces.
+            let text = txt.txt_data.concat();
+            let text = String::from_utf8_lossy(&text);
+            match text.strip_prefix("dnsaddr=").map(parse_multiaddr) {
+                Some(Ok(Source::Addr(addr))) => addrs.push(addr),
+                Some(Ok(Source::DnsAddr(host))) => hosts.push(host),
+                _ => {}
+            }
+        }
+    }
+    match failure {
+        Some(failure) if addrs.is_empty() => Err(Error::other(failure)),
+        _ => Ok(addrs),
+    }
+}

@@ -1,0 +1,61 @@
+//! The libp2p protocols that a node speaks.
+
+use std::time::Duration;
+
+use libp2p::connection_limits::{self, ConnectionLimits};
+use libp2p::swarm::NetworkBehaviour;
+use libp2p::swarm::behaviour::toggle::Toggle;
+use libp2p::{Swarm, dcutr, noise, relay, swarm};
+
+use super::hosts::Permits;
+use super::streams::Streams;
+use super::transport;
+use crate::Config;
+
+const MAX_PEERS: u32 = 16_384;
+
+#[derive(NetworkBehaviour)]
+pub(super) struct Behaviour {
+    // First, so that the others never hear of a connection that it refuses.
+    limits: connection_limits::Behaviour,
+    pub(super) streams: Streams,
+    relay_client: relay::client::Behaviour,
+    relay_server: Toggle<relay::Behaviour>,
+    hole_punching: dcutr::Behaviour,
+}
+
+pub(super) fn swarm(config: &Config, permits: &Permits) -> Result<Swarm<Behaviour>, noise::Error> {
+    let id = config.keypair.public().to_peer_id();
+    let (circuits, relay_client) = relay::client::new(id);
+    let limits = ConnectionLimits::default()
+        .with_max_pending_incoming(Some(4096))
+        .with_max_established_incoming(Some(MAX_PEERS))
+        .with_max_established_per_peer(Some(32));
+    let relay_server = || relay::Behaviour::new(id, relay_limits());
+    let behaviour = Behaviour {
+        limits: connection_limits::Behaviour::new(limits),
+        streams: Streams::default(),
+        relay_client,
+        relay_server: config.relays_circuits().then(relay_server).into(),
+        hole_punching: dcutr::Behaviour::new(id),
+    };
+    let transport = transport::build(&config.keypair, circuits, permits)?;
+    let settings = swarm::Config::with_tokio_executor();
+    Ok(Swarm::new(transport, behaviour, id, settings))
+}
+
+/// libp2p's defaults suit a brief introduction before hole punching. Ours carry the traffic.
+fn relay_limits() -> relay::Config {
+    relay::Config {
+        max_reservations: MAX_PEERS as usize,
+        max_circuits: 4 * MAX_PEERS as usize,
+        max_circuits_per_peer: MAX_PEERS as usize,
+        // There is no value for "unlimited", and zero would close a circuit at once.
+        max_circuit_duration: Duration::from_secs(10 * 365 * 24 * 3600),
+        max_circuit_bytes: 0,
+        // These count by IP address, and a whole cluster can share one.
+        reservation_rate_limiters: Vec::new(),
+        circuit_src_rate_limiters: Vec::new(),
+        ..relay::Config::default()
+    }
+}

@@ -1,0 +1,171 @@
+//! The open connections, and the tasks that run on them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use libp2p::core::ConnectedPoint;
+use libp2p::multiaddr::Protocol;
+use libp2p::swarm::ConnectionId;
+use libp2p::{Multiaddr, PeerId};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::explain::without_peer;
+use super::session::Pulse;
+use crate::table::{Frame, SessionId};
+
+/// How a connection travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Path {
+    Tcp,
+    Quic,
+    WebSocket,
+    /// A circuit through this relay.
+    Relay(PeerId),
+}
+
+impl Path {
+    pub(super) fn of(addr: &Multiaddr) -> Self {
+        let (mut path, mut last_peer) = (Self::Tcp, None);
+        for part in addr {
+            match (part, last_peer) {
+                (Protocol::QuicV1, _) => path = Self::Quic,
+                (Protocol::Ws(_) | Protocol::Wss(_), _) => path = Self::WebSocket,
+                (Protocol::P2p(peer), _) => last_peer = Some(peer),
+                (Protocol::P2pCircuit, Some(relay)) => return Self::Relay(relay),
+                _ => {}
+            }
+        }
+        path
+    }
+
+    pub(crate) fn is_direct(self) -> bool {
+        !matches!(self, Self::Relay(_))
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp => f.write_str("TCP"),
+            Self::Quic => f.write_str("QUIC"),
+            Self::WebSocket => f.write_str("WebSocket"),
+            Self::Relay(relay) => write!(f, "relay {relay}"),
+        }
+    }
+}
+
+/// What decisions need to know about a connection.
+#[derive(Clone, Debug)]
+pub(super) struct Route {
+    pub(super) session: SessionId,
+    pub(super) path: Path,
+    /// The far end, without its peer ID.
+    pub(super) remote: Multiaddr,
+    pub(super) dialled: bool,
+    /// It leads to a node that the operator named.
+    pub(super) bootstrap: bool,
+    pub(super) opened: Instant,
+}
+
+/// Dropping it ends its tasks, and so closes the data plane's sockets.
+pub(super) struct Connection {
+    pub(super) id: ConnectionId,
+    pub(super) peer: PeerId,
+    pub(super) route: Route,
+    pub(super) pulse: Arc<Pulse>,
+    /// Set once the session's stream is open.
+    pub(super) frames: Option<mpsc::Sender<Frame>>,
+    /// A frame is being written. One at a time keeps the backlog in the table, where it coalesces.
+    pub(super) writing: bool,
+    /// The peer has said who it is, and that has been logged.
+    pub(super) greeted: bool,
+    pub(super) session_task: JoinSet<()>,
+    pub(super) link_tasks: JoinSet<()>,
+}
+
+impl Connection {
+    pub(super) fn open_links(&mut self) -> usize {
+        while self.link_tasks.try_join_next().is_some() {}
+        self.link_tasks.len()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Connections {
+    by_session: BTreeMap<SessionId, Connection>,
+    sessions: HashMap<ConnectionId, SessionId>,
+    count: u64,
+}
+
+impl Connections {
+    pub(super) fn insert(
+        &mut self,
+        id: ConnectionId,
+        peer: PeerId,
+        endpoint: &ConnectedPoint,
+        bootstrap: bool,
+        now: Instant,
+    ) {
+        self.count += 1;
+        let session = SessionId(self.count);
+        // A listener's own address tells the path, and for a circuit it is all that there is.
+        let (path, remote) = match endpoint {
+            ConnectedPoint::Listener { local_addr, .. } if endpoint.is_relayed() => {
+                (Path::of(local_addr), local_addr)
+            }
+            ConnectedPoint::Listener {
+                local_addr,
+                send_back_addr,
+            } => (Path::of(local_addr), send_back_addr),
+            ConnectedPoint::Dialer { address, .. } => (Path::of(address), address),
+        };
+        let route = Route {
+            session,
+            path,
+            remote: without_peer(remote),
+            dialled: endpoint.is_dialer(),
+            bootstrap,
+            opened: now,
+        };
+        let connection = Connection {
+            id,
+            peer,
+            route,
+            pulse: Pulse::new(),
+            frames: None,
+            writing: false,
+            greeted: false,
+            session_task: JoinSet::new(),
+            link_tasks: JoinSet::new(),
+        };
+        self.sessions.insert(id, session);
+        self.by_session.insert(session, connection);
+    }
+
+    pub(super) fn session_of(&self, id: ConnectionId) -> Option<SessionId> {
+        self.sessions.get(&id).copied()
+    }
+
+    pub(super) fn get_mut(&mut self, session: SessionId) -> Option<&mut Connection> {
+        self.by_session.get_mut(&session)
+    }
+
+    pub(super) fn remove(&mut self, session: SessionId) -> Option<Connection> {
+        let connection = self.by_session.remove(&session)?;
+        self.sessions.remove(&connection.id);
+        Some(connection)
+    }
+
+    /// Oldest first.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Connection> {
+        self.by_session.values()
+    }
+
+    pub(super) fn open_links(&mut self) -> usize {
+        let connections = self.by_session.values_mut();
+        connections.map(Connection::open_links).sum()
+    }
+}

@@ -1,0 +1,148 @@
+//! Binds the mesh's ports, and works out the addresses to tell others.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
+
+use libp2p::multiaddr::Protocol;
+use libp2p::{Multiaddr, Swarm};
+
+use super::behaviour::Behaviour;
+use super::explain;
+use super::hosts::{Host, is_ordinary};
+use crate::{Config, StartError};
+
+const MAX_ADVERTISED_IPS: usize = 6;
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Tcp,
+    Quic,
+    WebSocket,
+}
+
+impl Kind {
+    fn addr(self, host: Multiaddr, port: u16) -> Multiaddr {
+        match self {
+            Self::Tcp => host.with(Protocol::Tcp(port)),
+            Self::Quic => host.with(Protocol::Udp(port)).with(Protocol::QuicV1),
+            Self::WebSocket => Self::Tcp.addr(host, port).with(Protocol::Ws("/".into())),
+        }
+    }
+
+    /// Binds without SO_REUSEPORT, which libp2p sets and which would share a taken port.
+    fn probe(self, addr: SocketAddr) -> io::Result<u16> {
+        let bound = match self {
+            Self::Tcp | Self::WebSocket => TcpListener::bind(addr)?.local_addr(),
+            Self::Quic => UdpSocket::bind(addr)?.local_addr(),
+        };
+        Ok(bound?.port())
+    }
+
+    fn setting(self) -> &'static str {
+        match self {
+            Self::Tcp => "tcpport",
+            Self::Quic => "udpport",
+            Self::WebSocket => "wsport",
+        }
+    }
+}
+
+/// Addresses have no peer ID here.
+#[derive(Clone, Debug)]
+pub(crate) struct Listening {
+    pub(crate) tcp_port: u16,
+    /// On each of this machine's addresses.
+    pub(crate) local: Vec<Multiaddr>,
+    /// What others should dial. It is never empty, and the first is for TCP.
+    pub(crate) advertised: Vec<Multiaddr>,
+}
+
+pub(super) fn listen(
+    swarm: &mut Swarm<Behaviour>,
+    config: &Config,
+) -> Result<Listening, StartError> {
+    let everywhere = config.bind.is_unspecified();
+    let first_ip = if everywhere {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        config.bind
+    };
+    let mut wanted = vec![(Kind::Tcp, config.tcp_port), (Kind::Quic, config.udp_port)];
+    wanted.extend(config.ws_port.map(|port| (Kind::WebSocket, port)));
+    let mut ports = Vec::new();
+    for (kind, port) in wanted {
+        let addr = SocketAddr::new(first_ip, port);
+        let port = bind(swarm, kind, addr).map_err(|cause| StartError::Listen {
+            setting: kind.setting(),
+            addr,
+            cause,
+        })?;
+        if everywhere {
+            // Many machines have no IPv6.
+            let _ = swarm.listen_on(kind.addr(Ipv6Addr::UNSPECIFIED.into(), port));
+        }
+        ports.push((kind, port));
+    }
+
+    let on = |hosts: &[Host]| -> Vec<Multiaddr> {
+        let each = |&(kind, port): &(Kind, u16)| {
+            let addrs = hosts
+                .iter()
+                .map(|host| kind.addr(host.to_multiaddr(), port));
+            addrs.collect::<Vec<_>>()
+        };
+        ports.iter().flat_map(each).collect()
+    };
+    let (outward, loopback) = own_hosts(config.bind);
+    let mut advertised = match &config.public_addr {
+        Some(public) => on(&[Host::parse(public)]),
+        None if outward.is_empty() => on(&loopback),
+        None => on(&outward),
+    };
+    advertised.extend(config.ws_domain.as_deref().map(wss_addr));
+    Ok(Listening {
+        tcp_port: ports[0].1,
+        local: on(&[outward, loopback].concat()),
+        advertised,
+    })
+}
+
+fn bind(swarm: &mut Swarm<Behaviour>, kind: Kind, addr: SocketAddr) -> io::Result<u16> {
+    // Another process can take a free port between the probe and the real bind.
+    let mut tries_left = if addr.port() == 0 { 3 } else { 0 };
+    loop {
+        let port = kind.probe(addr)?;
+        match swarm.listen_on(kind.addr(addr.ip().into(), port)) {
+            Ok(_) => return Ok(port),
+            Err(error) if tries_left == 0 => return Err(io::Error::other(explain::cause(&error))),
+            Err(_) => tries_left -= 1,
+        }
+    }
+}
+
+/// The addresses that `bind` covers: those that other machines can dial, IPv4 first, and loopback.
+fn own_hosts(bind: IpAddr) -> (Vec<Host>, Vec<Host>) {
+    if !bind.is_unspecified() {
+        return (vec![Host::Ip(bind)], Vec::new());
+    }
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    let mut ips: Vec<_> = interfaces.iter().map(if_addrs::Interface::ip).collect();
+    ips.retain(|ip| is_ordinary(*ip));
+    ips.sort_by_key(IpAddr::is_ipv6);
+    let outward = ips.into_iter().take(MAX_ADVERTISED_IPS).map(Host::Ip);
+    (
+        outward.collect(),
+        vec![Host::Ip(Ipv4Addr::LOCALHOST.into())],
+    )
+}
+
+fn wss_addr(domain: &str) -> Multiaddr {
+    let with_port = domain.rsplit_once(':');
+    let with_port = with_port.and_then(|(host, port)| Some((host, port.parse().ok()?)));
+    let (host, port) = with_port.unwrap_or((domain, 443));
+    let host = match Host::parse(host) {
+        Host::Name(name) => Protocol::Dns4(name.into()).into(),
+        ip => ip.to_multiaddr(),
+    };
+    Kind::Tcp.addr(host, port).with(Protocol::Wss("/".into()))
+}

@@ -1,0 +1,29 @@
+//! The libp2p mesh: whom this node connects to, by which path, and what the data plane is told.
+//!
+//! One task, the [`Driver`], owns the swarm and all state. Each connection carries one session,
+//! for heartbeats and the table, and any number of link streams.
+
+mod behaviour;
+mod connections;
+mod dialer;
+mod driver;
+mod events;
+mod explain;
+mod hosts;
+mod link;
+mod listen;
+mod readiness;
+mod refresh;
+mod reservations;
+mod resolve;
+mod session;
+mod streams;
+mod survey;
+mod targets;
+mod transport;
+mod view;
+
+pub(crate) use connections::Path;
+pub(crate) use driver::{Command, Driver};
+pub(crate) use hosts::{Host, Permits};
+pub(crate) use listen::Listening;

@@ -1,0 +1,252 @@
+//! Brings everything that follows from the state up to date: record, dials, view and status.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use libp2p::PeerId;
+use libp2p::swarm::dial_opts::{DialOpts, PeerCondition};
+use otela_common::{Reach, View};
+
+use super::connections::Path;
+use super::dialer::{Lane, Target};
+use super::driver::Driver;
+use super::hosts::Host;
+use super::readiness::Progress;
+use super::survey::{Peer, survey};
+use super::{explain, view};
+use crate::Role;
+use crate::node::{Local, Row, Status};
+use crate::table::LEASE;
+
+const SHORTEST_GAP: Duration = Duration::from_millis(5);
+const LONGEST_GAP: Duration = Duration::from_millis(200);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What the dials that are wanted say about the mesh.
+#[derive(Default)]
+struct Outlook {
+    /// Listed peers that some first dial may yet reach.
+    connecting: HashSet<PeerId>,
+    /// Some bootstrap is not connected.
+    bootstraps_missing: bool,
+    /// Some bootstrap has been neither reached nor failed on.
+    bootstraps_pending: bool,
+}
+
+impl Driver {
+    pub(super) fn refresh(&mut self, now: Instant) {
+        let local = self.local.borrow_and_update().clone();
+        let dispatching = self.always_dispatches() || now < self.dispatching_until;
+        let following = dispatching || self.base_record.is_hub() || now < self.polled_until;
+        self.replica.follow(following);
+        self.describe_self(&local, now);
+        // Whatever has changed so far is covered below.
+        self.replica.take_changed();
+
+        let routes = self.connections.iter().filter_map(|connection| {
+            let route = &connection.route;
+            Some((route.clone(), self.replica.firsthand(route.session)?))
+        });
+        self.peers = survey(self.replica.listings(now), routes);
+        let outlook = self.dial(dispatching, now);
+        if self.config.needs_relay() && !local.leaving {
+            self.reserve(now);
+        }
+
+        let caught_up = self.replica.is_caught_up();
+        let sources_pending = self.targets.sources_heard() < self.source_count;
+        let joining = sources_pending || outlook.bootstraps_pending;
+        let has_table = following && (caught_up || !joining && !self.replica.has_source());
+        let progress = Progress {
+            is_head: self.base_record.role == Role::Head,
+            needs_table: self.always_dispatches() || self.base_record.is_hub(),
+            has_bootstraps: self.source_count > 0,
+            has_peer: self.peers.values().any(|peer| peer.route().is_some()),
+            caught_up,
+            connecting: !outlook.connecting.is_empty(),
+        };
+        self.readiness.update(progress, now);
+
+        // The view goes first: whatever the API shows as connected is already routable.
+        let view = self.view(&local, &outlook, dispatching && has_table, now);
+        self.side.publish(view);
+        let routes = self.peers.values().filter_map(Peer::route);
+        self.status.send_replace(Arc::new(Status {
+            revision: local.revision,
+            own: self.replica.own(),
+            rows: self
+                .peers
+                .values()
+                .map(|peer| self.row(peer, now))
+                .collect(),
+            has_table,
+            ready: self.readiness.is_ready() && !local.leaving,
+            joining,
+            bootstrap_connected: routes.into_iter().any(|route| route.bootstrap),
+            bootstraps_missing: outlook.bootstraps_missing,
+            said_goodbye: self.replica.has_said_goodbye(),
+        }));
+
+        while let Some(name) = self.names.poll_lookup() {
+            self.lookups.spawn(async move {
+                let ips = Host::Name(name.clone()).lookup().await;
+                (name, ips.unwrap_or_default())
+            });
+        }
+        self.earliest_refresh = now + (now.elapsed() * 10).clamp(SHORTEST_GAP, LONGEST_GAP);
+        self.prune(dispatching, now);
+    }
+
+    fn describe_self(&mut self, local: &Local, now: Instant) {
+        let mut record = local.describe(self.base_record.clone());
+        record.relays = self.reservations.granted().map(PeerId::to_base58).collect();
+        if local.leaving {
+            self.replica.leave(now);
+        } else if let Err(error) = self.replica.set_record(record, now) {
+            self.complain(format!("Not published: {error}"), now);
+        }
+    }
+
+    fn dial(&mut self, dispatching: bool, now: Instant) -> Outlook {
+        let targets = self
+            .targets
+            .list(&self.replica.own(), &self.peers, dispatching);
+        let keys: Vec<_> = targets.iter().map(|target| target.key).collect();
+        let (dials, next) = self.dialer.plan(targets, now);
+        if let Some(next) = next {
+            self.next_refresh = self.next_refresh.min(next.max(self.earliest_refresh));
+        }
+        for (target, earlier) in dials {
+            self.start_dial(target, earlier, now);
+        }
+
+        let mut outlook = Outlook::default();
+        for key in keys {
+            let hopeful = !self.dialer.has_failed(key);
+            if key.lane == Lane::Bootstrap {
+                outlook.bootstraps_missing = true;
+                outlook.bootstraps_pending |= hopeful;
+            } else if let Some(peer) = key.peer.and_then(|id| self.peers.get(&id)) {
+                let lost = peer.listing.as_ref().is_some_and(|listing| listing.lost);
+                if hopeful && !lost && peer.route().is_none() {
+                    outlook.connecting.insert(peer.node.id);
+                }
+            }
+        }
+        outlook
+    }
+
+    fn start_dial(&mut self, mut target: Target, earlier: u32, now: Instant) {
+        // Racing every transport costs several handshakes, so the first try uses the proven one.
+        let is_proven = |addr: &_| Path::of(addr) == self.proven_path;
+        if earlier == 0 && target.key.lane != Lane::Bootstrap && target.addrs.iter().any(is_proven)
+        {
+            target.addrs.retain(is_proven);
+        }
+        let opts = match (target.key.peer, target.addrs.first()) {
+            (Some(peer), _) => {
+                let opts = DialOpts::peer_id(peer).condition(PeerCondition::Always);
+                let opts = opts.addresses(target.addrs);
+                // Hole punching needs a NAT mapping for the listening port. But a dial from there
+                // fails while an earlier connection lingers, or if the peer dials back just then.
+                if self.config.needs_relay() && earlier.is_multiple_of(2) {
+                    opts.build()
+                } else {
+                    opts.allocate_new_port().build()
+                }
+            }
+            (None, Some(addr)) => addr.clone().into(),
+            (None, None) => return,
+        };
+        let id = opts.connection_id();
+        self.dials.insert(id, target.key);
+        if let Err(error) = self.swarm.dial(opts) {
+            self.end_dial(id, Some(&explain::dial_failure(&error)), now);
+        }
+    }
+
+    fn reserve(&mut self, now: Instant) {
+        if let Some((relay, addr)) = self.reservations.choose(&self.peers, now)
+            && let Ok(listener) = self.swarm.listen_on(addr)
+        {
+            self.reservations.handle_asked(relay, listener);
+        }
+    }
+
+    fn view(&mut self, local: &Local, outlook: &Outlook, complete: bool, now: Instant) -> View {
+        let mut own = self.replica.own();
+        // Our own engines are used at once, whether or not the mesh has been told.
+        own.record = Arc::new(local.describe(self.base_record.clone()));
+        let mut peers = vec![view::peer_view(&own, Reach::Connected, Vec::new(), local)];
+        for peer in self.peers.values() {
+            let node = &peer.node;
+            if let Some(route) = peer.route() {
+                let direct = view::http_addrs(&node.record, route, &mut self.names, now);
+                peers.push(view::peer_view(node, Reach::Connected, direct, local));
+            } else if outlook.connecting.contains(&node.id) {
+                peers.push(view::peer_view(node, Reach::Connecting, Vec::new(), local));
+            }
+        }
+        let _ = complete;
+        View {
+            peers,
+            local: local.engines.iter().filter_map(|it| it.serving()).collect(),
+            routing: local.routing.clone(),
+            draining: local.leaving,
+        }
+    }
+
+    fn row(&self, peer: &Peer, now: Instant) -> Row {
+        let hearsay = peer.listing.as_ref().filter(|_| peer.route().is_none());
+        // A head dials every node, so it has no need to take the table's word for one.
+        let believed = |lost: bool| !lost && self.base_record.role != Role::Head;
+        let silent_for =
+            hearsay.map(|listing| (now + LEASE).saturating_duration_since(listing.expires));
+        Row {
+            node: peer.node.clone(),
+            connection: peer.route().map(|route| (route.path, route.remote.clone())),
+            alive: !peer.node.left && hearsay.is_none_or(|listing| believed(listing.lost)),
+            last_seen: SystemTime::now() - silent_for.unwrap_or_default(),
+        }
+    }
+
+    /// Closes connections that never spoke, duplicates, and those dialled for dispatching that is over.
+    fn prune(&mut self, dispatching: bool, now: Instant) {
+        let connections = self.connections.iter();
+        let mute =
+            connections.filter(|it| !it.greeted && now >= it.route.opened + GREETING_TIMEOUT);
+        for id in mute.map(|it| it.route.session).collect::<Vec<_>>() {
+            self.close(id, Some("it connected but never said who it is"), now);
+        }
+
+        let own_id = *self.swarm.local_peer_id();
+        let mut needless = Vec::new();
+        for peer in self.peers.values() {
+            needless.extend(peer.spare_routes(own_id, now));
+            let unused = |route: &&super::connections::Route| route.dialled && !route.bootstrap;
+            let is_ours = |relay| relay == peer.node.id;
+            let is_kept =
+                peer.node.record.role == Role::Head || self.reservations.granted().any(is_ours);
+            if let Some(route) = peer
+                .route()
+                .filter(unused)
+                .filter(|_| !dispatching && !is_kept)
+            {
+                let is_busy = |(id, count): &(PeerId, u32)| *id == peer.node.id && *count > 0;
+                if !self.side.in_flight().iter().any(is_busy) {
+                    needless.push(route.session);
+                }
+            }
+        }
+        for id in needless {
+            if self
+                .connections
+                .get_mut(id)
+                .is_some_and(|it| it.open_links() == 0)
+            {
+                self.close(id, None, now);
+            }
+        }
+    }
+}

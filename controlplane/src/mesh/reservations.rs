@@ -1,0 +1,68 @@
+//! Keeps a reservation on a relay for a node that others may not be able to dial. Pure.
+//!
+//! libp2p renews a reservation. One ends with its connection, and is then asked for again.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use libp2p::core::transport::ListenerId;
+use libp2p::multiaddr::Protocol;
+use libp2p::{Multiaddr, PeerId};
+
+use super::survey::{Peer, Survey};
+use crate::Role;
+
+const RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default)]
+pub(super) struct Reservations {
+    /// By relay, with whether it has been granted.
+    asked: BTreeMap<PeerId, (ListenerId, bool)>,
+    ended: HashMap<PeerId, Instant>,
+}
+
+impl Reservations {
+    /// The relay to ask now, and the address to listen on. A cluster's own relay comes before a head.
+    pub(super) fn choose(&mut self, peers: &Survey, now: Instant) -> Option<(PeerId, Multiaddr)> {
+        self.ended.retain(|_, at| now < *at + RETRY);
+        let usable = |peer: &&Peer| {
+            let is_direct = peer.serving_route().is_some_and(|it| it.path.is_direct());
+            peer.node.record.relaying && is_direct && !self.ended.contains_key(&peer.node.id)
+        };
+        let merit = |peer: &&Peer| {
+            let is_relay = peer.node.record.role == Role::Relay;
+            let is_ours = is_relay && peer.route().is_some_and(|route| route.bootstrap);
+            (is_ours, is_relay, self.asked.contains_key(&peer.node.id))
+        };
+        let best = peers.values().filter(usable).max_by_key(merit)?;
+        let (relay, route) = (best.node.id, best.route()?);
+        let addr = route.remote.clone().with(Protocol::P2p(relay));
+        (!self.asked.contains_key(&relay)).then(|| (relay, addr.with(Protocol::P2pCircuit)))
+    }
+
+    pub(super) fn handle_asked(&mut self, relay: PeerId, listener: ListenerId) {
+        self.asked.insert(relay, (listener, false));
+    }
+
+    pub(super) fn handle_granted(&mut self, relay: PeerId) {
+        self.asked.entry(relay).and_modify(|asked| asked.1 = true);
+    }
+
+    /// Returns the relay, if the listener was a reservation.
+    pub(super) fn handle_ended(&mut self, listener: ListenerId, now: Instant) -> Option<PeerId> {
+        let (&relay, _) = self.asked.iter().find(|(_, (id, _))| *id == listener)?;
+        self.asked.remove(&relay);
+        self.ended.insert(relay, now);
+        Some(relay)
+    }
+
+    pub(super) fn granted(&self) -> impl Iterator<Item = PeerId> {
+        let granted = self.asked.iter().filter(|(_, (_, granted))| *granted);
+        granted.map(|(relay, _)| *relay)
+    }
+
+    /// Whether a relay that ended a reservation is about to be asked again.
+    pub(super) fn is_retrying(&self) -> bool {
+        !self.ended.is_empty()
+    }
+}

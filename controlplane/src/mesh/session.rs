@@ -1,0 +1,146 @@
+//! Carries one connection's frames, and notices when its peer falls silent.
+//!
+//! A frame is a 32-bit big-endian length and that many bytes. The end that opened the session sends
+//! at least a heartbeat every two seconds. The other answers, so that its TCP acknowledgement
+//! travels for free, and beats by itself only when nothing comes. Heartbeats never wake the driver.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use libp2p::futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use prost::Message as _;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::table::{Frame, MAX_FRAME_BYTES, SessionId};
+
+const HEARTBEAT: Duration = Duration::from_secs(2);
+const UNPROMPTED_HEARTBEAT: Duration = Duration::from_millis(2500);
+const SILENCE_LIMIT: Duration = Duration::from_millis(5500);
+/// A timer this late means that this process was stalled, and may have answers waiting unread.
+const STALL: Duration = Duration::from_millis(250);
+
+#[derive(Debug)]
+pub(super) enum Event {
+    Frame(Frame),
+    /// The last frame is written, and another may follow.
+    Writable,
+    Ended(io::Error),
+}
+
+/// When a connection last brought anything. Link streams count: a heartbeat can queue behind them.
+#[derive(Debug)]
+pub(super) struct Pulse {
+    origin: Instant,
+    heard_ms: AtomicU64,
+}
+
+impl Pulse {
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self {
+            origin: Instant::now(),
+            heard_ms: AtomicU64::new(0),
+        })
+    }
+
+    pub(super) fn hear(&self) {
+        let elapsed = self.origin.elapsed();
+        self.heard_ms.store(elapsed.as_millis() as u64, Relaxed);
+    }
+
+    fn deadline(&self) -> Instant {
+        self.origin + Duration::from_millis(self.heard_ms.load(Relaxed)) + SILENCE_LIMIT
+    }
+
+    async fn stopped(&self) -> io::Error {
+        loop {
+            let deadline = self.deadline();
+            sleep_until(deadline).await;
+            if self.deadline() == deadline && deadline.elapsed() > STALL {
+                sleep(HEARTBEAT).await;
+            }
+            if self.deadline() == deadline {
+                return io::Error::other(format!("it has been silent for {SILENCE_LIMIT:?}"));
+            }
+        }
+    }
+}
+
+pub(super) struct Session {
+    pub(super) id: SessionId,
+    pub(super) opened_by_us: bool,
+    pub(super) pulse: Arc<Pulse>,
+    pub(super) events: mpsc::Sender<(SessionId, Event)>,
+}
+
+impl Session {
+    pub(super) async fn run(
+        self,
+        stream: impl AsyncRead + AsyncWrite,
+        frames: mpsc::Receiver<Frame>,
+    ) {
+        let (reader, writer) = stream.split();
+        let prompt = Notify::new();
+        self.pulse.hear();
+        let cause = tokio::select! {
+            biased;
+            Err(cause) = self.read(reader, &prompt) => cause,
+            Err(cause) = self.write(writer, frames, &prompt) => cause,
+            cause = self.pulse.stopped() => cause,
+        };
+        self.report(Event::Ended(cause)).await;
+    }
+
+    async fn read(&self, mut reader: impl AsyncRead + Unpin, prompt: &Notify) -> io::Result<()> {
+        loop {
+            let mut length = [0; 4];
+            reader.read_exact(&mut length).await?;
+            self.pulse.hear();
+            let length = u32::from_be_bytes(length) as usize;
+            if length > MAX_FRAME_BYTES {
+                return Err(io::Error::other("it sent an oversized frame"));
+            } else if length > 0 {
+                let mut bytes = vec![0; length];
+                reader.read_exact(&mut bytes).await?;
+                let frame = Frame::decode(&*bytes).map_err(io::Error::other)?;
+                self.report(Event::Frame(frame)).await;
+            } else if !self.opened_by_us {
+                prompt.notify_one();
+            }
+        }
+    }
+
+    async fn write(
+        &self,
+        mut writer: impl AsyncWrite + Unpin,
+        mut frames: mpsc::Receiver<Frame>,
+        prompt: &Notify,
+    ) -> io::Result<()> {
+        let longest_pause = if self.opened_by_us {
+            HEARTBEAT
+        } else {
+            UNPROMPTED_HEARTBEAT
+        };
+        loop {
+            let frame = tokio::select! {
+                Some(frame) = frames.recv() => frame,
+                () = prompt.notified() => Frame::default(),
+                () = sleep(longest_pause) => Frame::default(),
+            };
+            let mut bytes = (frame.encoded_len() as u32).to_be_bytes().to_vec();
+            frame.encode(&mut bytes)?;
+            writer.write_all(&bytes).await?;
+            writer.flush().await?;
+            if !frame.is_empty() {
+                self.report(Event::Writable).await;
+            }
+        }
+    }
+
+    async fn report(&self, event: Event) {
+        // Without a driver this task is about to be aborted.
+        let _ = self.events.send((self.id, event)).await;
+    }
+}

@@ -1,0 +1,208 @@
+//! Opens and accepts our streams on a chosen connection.
+//!
+//! libp2p's own protocols address a peer ID and pick any of its connections. That is wrong when two
+//! processes share a key, as a draining head and its replacement do.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::os::unix::net::UnixStream;
+use std::task::{Context, Poll};
+
+use libp2p::core::transport::PortUse;
+use libp2p::core::{Endpoint, InboundUpgrade, OutboundUpgrade, UpgradeInfo};
+use libp2p::futures::future::{Ready, ready};
+use libp2p::swarm::handler::ConnectionEvent;
+use libp2p::swarm::{
+    ConnectionDenied, ConnectionHandler, ConnectionHandlerEvent, ConnectionId, FromSwarm,
+    NetworkBehaviour, NotifyHandler, SubstreamProtocol, ToSwarm,
+};
+use libp2p::{Multiaddr, PeerId, Stream, StreamProtocol};
+
+use super::explain;
+
+const SESSION: StreamProtocol = StreamProtocol::new("/otela/mesh/1");
+const LINK: StreamProtocol = StreamProtocol::new("/otela/link/1");
+
+/// A stream to open.
+#[derive(Debug)]
+pub(super) enum Open {
+    Session,
+    /// With the data plane's socket, which closes if the stream cannot be opened.
+    Link(UnixStream),
+}
+
+#[derive(Debug)]
+pub(super) enum Opened {
+    Session {
+        stream: Stream,
+        by_us: bool,
+    },
+    /// With the data plane's socket if we opened it.
+    Link(Stream, Option<UnixStream>),
+    NoSession(String),
+}
+
+/// The swarm polls this after each call from the driver, so it needs no waker.
+#[derive(Default)]
+pub(super) struct Streams {
+    actions: VecDeque<ToSwarm<(ConnectionId, Opened), Open>>,
+}
+
+impl Streams {
+    pub(super) fn open(&mut self, peer_id: PeerId, connection: ConnectionId, event: Open) {
+        self.actions.push_back(ToSwarm::NotifyHandler {
+            peer_id,
+            handler: NotifyHandler::One(connection),
+            event,
+        });
+    }
+
+    /// Offers an address of ours for hole punching.
+    pub(super) fn suggest_addr(&mut self, addr: Multiaddr) {
+        let candidate = ToSwarm::NewExternalAddrCandidate(addr);
+        self.actions.push_back(candidate);
+    }
+}
+
+impl NetworkBehaviour for Streams {
+    type ConnectionHandler = Handler;
+    type ToSwarm = (ConnectionId, Opened);
+
+    fn handle_established_inbound_connection(
+        &mut self,
+        _: ConnectionId,
+        _: PeerId,
+        _: &Multiaddr,
+        _: &Multiaddr,
+    ) -> Result<Handler, ConnectionDenied> {
+        Ok(Handler::default())
+    }
+
+    fn handle_established_outbound_connection(
+        &mut self,
+        _: ConnectionId,
+        _: PeerId,
+        _: &Multiaddr,
+        role: Endpoint,
+        _: PortUse,
+    ) -> Result<Handler, ConnectionDenied> {
+        // In a hole punch both ends dial, and one of them plays the listener.
+        let session = role.is_dialer().then_some(Open::Session);
+        Ok(Handler {
+            to_open: session.into_iter().collect(),
+            opened: VecDeque::new(),
+        })
+    }
+
+    fn on_swarm_event(&mut self, _: FromSwarm<'_>) {}
+
+    fn on_connection_handler_event(&mut self, _: PeerId, connection: ConnectionId, event: Opened) {
+        let event = ToSwarm::GenerateEvent((connection, event));
+        self.actions.push_back(event);
+    }
+
+    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Self::ToSwarm, Open>> {
+        self.actions.pop_front().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Handler {
+    to_open: VecDeque<Open>,
+    opened: VecDeque<Opened>,
+}
+
+impl ConnectionHandler for Handler {
+    type FromBehaviour = Open;
+    type ToBehaviour = Opened;
+    type InboundProtocol = Protocols;
+    type OutboundProtocol = Protocols;
+    type InboundOpenInfo = ();
+    type OutboundOpenInfo = Open;
+
+    fn listen_protocol(&self) -> SubstreamProtocol<Protocols> {
+        SubstreamProtocol::new(Protocols(vec![SESSION, LINK]), ())
+    }
+
+    /// The driver closes connections itself.
+    fn connection_keep_alive(&self) -> bool {
+        true
+    }
+
+    fn poll(
+        &mut self,
+        _: &mut Context<'_>,
+    ) -> Poll<ConnectionHandlerEvent<Protocols, Open, Opened>> {
+        if let Some(opened) = self.opened.pop_front() {
+            return Poll::Ready(ConnectionHandlerEvent::NotifyBehaviour(opened));
+        }
+        let Some(open) = self.to_open.pop_front() else {
+            return Poll::Pending;
+        };
+        let protocols = match open {
+            Open::Session => Protocols(vec![SESSION]),
+            Open::Link(_) => Protocols(vec![LINK]),
+        };
+        let protocol = SubstreamProtocol::new(protocols, open);
+        Poll::Ready(ConnectionHandlerEvent::OutboundSubstreamRequest { protocol })
+    }
+
+    fn on_behaviour_event(&mut self, open: Open) {
+        self.to_open.push_back(open);
+    }
+
+    fn on_connection_event(&mut self, event: ConnectionEvent<'_, Protocols, Protocols, (), Open>) {
+        let session = |stream, by_us| Opened::Session { stream, by_us };
+        self.opened.push_back(match event {
+            ConnectionEvent::FullyNegotiatedInbound(inbound) => match inbound.protocol {
+                (stream, name) if name == SESSION => session(stream, false),
+                (stream, _) => Opened::Link(stream, None),
+            },
+            ConnectionEvent::FullyNegotiatedOutbound(outbound) => match outbound.info {
+                Open::Session => session(outbound.protocol.0, true),
+                Open::Link(socket) => Opened::Link(outbound.protocol.0, Some(socket)),
+            },
+            ConnectionEvent::DialUpgradeError(failed) if matches!(failed.info, Open::Session) => {
+                Opened::NoSession(format!(
+                    "it does not speak {SESSION} ({}); is it an otela node?",
+                    explain::cause(&failed.error)
+                ))
+            }
+            _ => return,
+        });
+    }
+}
+
+/// Agrees on one of these names, and yields the bare stream.
+pub(super) struct Protocols(Vec<StreamProtocol>);
+
+type Agreed = (Stream, StreamProtocol);
+
+impl UpgradeInfo for Protocols {
+    type Info = StreamProtocol;
+    type InfoIter = Vec<StreamProtocol>;
+
+    fn protocol_info(&self) -> Self::InfoIter {
+        self.0.clone()
+    }
+}
+
+impl InboundUpgrade<Stream> for Protocols {
+    type Output = Agreed;
+    type Error = Infallible;
+    type Future = Ready<Result<Agreed, Infallible>>;
+
+    fn upgrade_inbound(self, stream: Stream, name: StreamProtocol) -> Self::Future {
+        ready(Ok((stream, name)))
+    }
+}
+
+impl OutboundUpgrade<Stream> for Protocols {
+    type Output = Agreed;
+    type Error = Infallible;
+    type Future = Ready<Result<Agreed, Infallible>>;
+
+    fn upgrade_outbound(self, stream: Stream, name: StreamProtocol) -> Self::Future {
+        ready(Ok((stream, name)))
+    }
+}

@@ -1,0 +1,144 @@
+//! TCP, QUIC, WebSocket and relay circuits, as one libp2p transport.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::LazyLock;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use libp2p::core::muxing::{
+    StreamMuxer, StreamMuxerBox, StreamMuxerEvent, StreamMuxerExt, SubstreamBox,
+};
+use libp2p::core::transport::Boxed;
+use libp2p::core::upgrade::Version;
+use libp2p::futures::{AsyncRead, AsyncWrite};
+use libp2p::identity::Keypair;
+use libp2p::multiaddr::Protocol;
+use libp2p::{PeerId, Transport, noise, quic, relay, tcp, websocket, yamux};
+use tokio::time::Sleep;
+
+use super::hosts::Permits;
+use super::resolve::{CONNECT_TIMEOUT, Resolving};
+use crate::fetch::SYSTEM_ROOTS;
+
+const HANDSHAKE_TIMEOUT: Duration = CONNECT_TIMEOUT.saturating_add(Duration::from_secs(4));
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// Noise messages are at most 64 KiB.
+const MAX_WEBSOCKET_MESSAGE: usize = 1024 * 1024;
+/// A relay's connection to a head has a stream for each worker behind it.
+const MAX_STREAMS: u32 = 4096;
+
+type Mesh = Boxed<(PeerId, StreamMuxerBox)>;
+
+static WSS_TRUST: LazyLock<websocket::tls::Config> = LazyLock::new(|| {
+    let mut trust = websocket::tls::Config::builder();
+    for root in SYSTEM_ROOTS.iter() {
+        // A system store can hold certificates that rustls does not read. The others still count.
+        let _ = trust.add_trust(&websocket::tls::Certificate::new(root.to_vec()));
+    }
+    trust.finish()
+});
+
+pub(super) fn build(
+    keypair: &Keypair,
+    circuits: relay::client::Transport,
+    permits: &Permits,
+) -> Result<Mesh, noise::Error> {
+    let noise = noise::Config::new(keypair)?;
+    let tcp = || {
+        let config = tcp::Config::new().nodelay(true).listen_backlog(4096);
+        let is_tcp = |part: &Protocol<'_>| matches!(part, Protocol::Tcp(_));
+        Resolving::new(tcp::tokio::Transport::new(config), is_tcp, permits)
+    };
+
+    let mut websocket = websocket::Config::new(tcp());
+    websocket.set_max_data_size(MAX_WEBSOCKET_MESSAGE);
+    websocket.set_tls_config(WSS_TRUST.clone());
+
+    let mut quic = quic::Config::new(keypair);
+    quic.max_concurrent_stream_limit = MAX_STREAMS;
+    quic.handshake_timeout = HANDSHAKE_TIMEOUT;
+    let is_quic = |part: &Protocol<'_>| *part == Protocol::QuicV1;
+    let quic = Resolving::new(quic::tokio::Transport::new(quic), is_quic, permits)
+        .map(|(peer, muxer), _| (peer, PromptClose::boxed(muxer)))
+        .boxed();
+
+    // The first that recognises an address takes it, so those that build on TCP come before it.
+    let in_order = [
+        secure(circuits, &noise),
+        secure(websocket, &noise),
+        secure(tcp(), &noise),
+    ];
+    Ok(in_order.into_iter().rfold(quic, |rest, first| {
+        let either = first.or_transport(rest);
+        either.map(|output, _| output.into_inner()).boxed()
+    }))
+}
+
+fn secure<T>(transport: T, noise: &noise::Config) -> Mesh
+where
+    T: Transport + Send + Unpin + 'static,
+    T::Output: AsyncRead + AsyncWrite + Send + Unpin,
+    T::Error: Send + Sync,
+    T::Dial: Send,
+    T::ListenerUpgrade: Send,
+{
+    let mut yamux = yamux::Config::default();
+    yamux.set_max_num_streams(MAX_STREAMS as usize);
+    transport
+        .upgrade(Version::V1)
+        .authenticate(noise.clone())
+        .multiplex(yamux)
+        .timeout(HANDSHAKE_TIMEOUT)
+        .map(|(peer, muxer), _| (peer, PromptClose::boxed(muxer)))
+        .boxed()
+}
+
+/// Bounds a close. libp2p would wait for a dead peer to take what is buffered, and until then
+/// its relay client would go on using that connection instead of a new one.
+struct PromptClose {
+    muxer: StreamMuxerBox,
+    deadline: Option<Pin<Box<Sleep>>>,
+}
+
+impl PromptClose {
+    fn boxed<M>(muxer: M) -> StreamMuxerBox
+    where
+        M: StreamMuxer + Send + 'static,
+        M::Substream: Send,
+        M::Error: Send + Sync,
+    {
+        StreamMuxerBox::new(Self {
+            muxer: StreamMuxerBox::new(muxer),
+            deadline: None,
+        })
+    }
+}
+
+type Polled<T> = Poll<io::Result<T>>;
+
+impl StreamMuxer for PromptClose {
+    type Substream = SubstreamBox;
+    type Error = io::Error;
+
+    fn poll_inbound(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<SubstreamBox> {
+        self.muxer.poll_inbound_unpin(cx)
+    }
+
+    fn poll_outbound(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<SubstreamBox> {
+        self.muxer.poll_outbound_unpin(cx)
+    }
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<StreamMuxerEvent> {
+        self.muxer.poll_unpin(cx)
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<()> {
+        if let Poll::Ready(closed) = self.muxer.poll_close_unpin(cx) {
+            return Poll::Ready(closed);
+        }
+        let start = || Box::pin(tokio::time::sleep(CLOSE_TIMEOUT));
+        let deadline = self.deadline.get_or_insert_with(start);
+        deadline.as_mut().poll(cx).map(Ok)
+    }
+}

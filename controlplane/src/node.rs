@@ -1,0 +1,180 @@
+//! The handle through which the API and the engine monitors read and change a running node.
+//!
+//! Changes go into [`Local`]. The mesh's driver turns that and the table into the data plane's view
+//! and then into a [`Status`], so whatever a status shows is already in force.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use libp2p::{Multiaddr, PeerId};
+use otela_common::{ControlSide, Routing};
+use tokio::sync::{mpsc, watch};
+
+use crate::Config;
+use crate::engine::Engine;
+use crate::mesh::{Command, Listening, Path};
+use crate::table::{Known, Profile, Record, RecordTooLarge};
+
+const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
+const EDIT_WAIT: Duration = Duration::from_secs(2);
+const FAREWELL_WAIT: Duration = Duration::from_secs(1);
+
+/// What this node decides for itself.
+#[derive(Clone)]
+pub(crate) struct Local {
+    /// Counts edits.
+    pub(crate) revision: u64,
+    /// Only ever appended to. Each gets a monitor, and is offered while it is healthy.
+    pub(crate) engines: Vec<Engine>,
+    pub(crate) profile: Profile,
+    pub(crate) routing: Routing,
+    /// Peers that this node gives no new request.
+    pub(crate) drained: BTreeSet<PeerId>,
+    /// Replaces the weights in those peers' records, on this node.
+    pub(crate) weights: BTreeMap<PeerId, u32>,
+    pub(crate) leaving: bool,
+}
+
+/// The mesh as this node sees it.
+#[derive(Debug)]
+pub(crate) struct Status {
+    /// The last edit that is in force.
+    pub(crate) revision: u64,
+    pub(crate) own: Known,
+    /// Every other node that is listed or connected, by peer ID.
+    pub(crate) rows: Vec<Row>,
+    /// The rows are the whole table, and follow its changes.
+    pub(crate) has_table: bool,
+    /// The node has caught up, and is not leaving.
+    #[allow(dead_code, reason = "for the operator's API")]
+    pub(crate) ready: bool,
+    /// Some bootstrap has not been tried to the end yet.
+    pub(crate) joining: bool,
+    pub(crate) bootstrap_connected: bool,
+    pub(crate) bootstraps_missing: bool,
+    /// The node has left, and all its peers know.
+    pub(crate) said_goodbye: bool,
+}
+
+/// Another node.
+#[derive(Debug)]
+pub(crate) struct Row {
+    pub(crate) node: Known,
+    /// The path and far address of our own connection to it.
+    #[allow(dead_code, reason = "for the operator's API")]
+    pub(crate) connection: Option<(Path, Multiaddr)>,
+    /// It has not left, and it answers us or, except on a head, holds a lease and was not lost.
+    pub(crate) alive: bool,
+    pub(crate) last_seen: SystemTime,
+}
+
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub(crate) id: PeerId,
+    pub(crate) config: Arc<Config>,
+    pub(crate) listening: Arc<Listening>,
+    /// For the routing counters. Only the driver publishes.
+    pub(crate) side: ControlSide,
+    pub(crate) local: watch::Sender<Local>,
+    /// A clone of this is a change feed. It also fires every few seconds with no change.
+    pub(crate) status: watch::Receiver<Arc<Status>>,
+    pub(crate) commands: mpsc::Sender<Command>,
+}
+
+impl Local {
+    pub(crate) fn new(config: &Config) -> Self {
+        Self {
+            revision: 0,
+            engines: config.services.iter().cloned().map(Engine::new).collect(),
+            profile: Profile {
+                version: config.version.clone(),
+                commit: config.commit.clone(),
+                labels: config.labels.clone(),
+            },
+            routing: config.routing.clone(),
+            drained: BTreeSet::new(),
+            weights: BTreeMap::new(),
+            leaving: false,
+        }
+    }
+
+    /// Fills in the parts of a record that are decided here.
+    pub(crate) fn describe(&self, record: Record) -> Record {
+        Record {
+            services: self.engines.iter().filter_map(Engine::offer).collect(),
+            profile: self.profile.clone(),
+            ..record
+        }
+    }
+}
+
+impl Status {
+    pub(crate) fn new(own: Known) -> Self {
+        Self {
+            revision: 0,
+            own,
+            rows: Vec::new(),
+            has_table: false,
+            ready: false,
+            joining: true,
+            bootstrap_connected: false,
+            bootstraps_missing: false,
+            said_goodbye: false,
+        }
+    }
+}
+
+impl Node {
+    pub(crate) fn status(&self) -> Arc<Status> {
+        Arc::clone(&self.status.borrow())
+    }
+
+    /// The status with the whole table. A worker fetches that first, and follows it for some minutes.
+    pub(crate) async fn table(&self) -> Arc<Status> {
+        self.command(Command::Polled);
+        self.wait_for(CATCH_UP_WAIT, |it| it.has_table).await
+    }
+
+    /// Makes a change in one swap, and returns once it is in force. On an error nothing changes.
+    #[allow(dead_code, reason = "for the operator's API")]
+    pub(crate) async fn edit(&self, change: impl FnOnce(&mut Local)) -> Result<(), RecordTooLarge> {
+        let record = Record::clone(&self.status().own.record);
+        let mut outcome = Ok(0);
+        self.local.send_if_modified(|local| {
+            let mut edited = local.clone();
+            change(&mut edited);
+            edited.revision += 1;
+            outcome = edited.describe(record).encode().map(|_| edited.revision);
+            if outcome.is_ok() {
+                *local = edited;
+            }
+            outcome.is_ok()
+        });
+        let revision = outcome?;
+        self.wait_for(EDIT_WAIT, |it| it.revision >= revision).await;
+        Ok(())
+    }
+
+    /// Leaves the mesh for the rest of this process's life.
+    pub(crate) async fn leave(&self) {
+        self.local.send_modify(|local| local.leaving = true);
+        self.wait_for(FAREWELL_WAIT, |it| it.said_goodbye).await;
+    }
+
+    /// The first status that passes the test, or the latest when patience runs out.
+    pub(crate) async fn wait_for(
+        &self,
+        patience: Duration,
+        test: impl Fn(&Status) -> bool,
+    ) -> Arc<Status> {
+        let mut feed = self.status.clone();
+        let _ = tokio::time::timeout(patience, feed.wait_for(|status| test(status))).await;
+        self.status()
+    }
+
+    /// Dropped if the driver is too far behind. A socket in it then closes, which tells its owner.
+    pub(crate) fn command(&self, command: Command) {
+        let _ = self.commands.try_send(command);
+    }
+}

@@ -1,0 +1,27 @@
+//! The node table: a map from peer ID to the highest version of that peer's signed record.
+//!
+//! Everything here is pure. [`Replica`] takes messages and the time, and yields messages.
+
+mod budget;
+mod lease;
+mod own;
+mod profile;
+mod record;
+mod replica;
+mod rows;
+mod session;
+mod store;
+mod wire;
+
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use lease::LEASE;
+pub(crate) use profile::Profile;
+pub(crate) use record::{Record, RecordTooLarge, ServiceRecord};
+pub(crate) use replica::Replica;
+pub(crate) use rows::{Known, Listing};
+pub(crate) use session::SessionId;
+pub(crate) use wire::{Frame, MAX_FRAME_BYTES, Message};

@@ -1,0 +1,112 @@
+//! What a node says about itself.
+
+use std::sync::Arc;
+
+use libp2p::identity::PublicKey;
+use libp2p::{Multiaddr, PeerId};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+use super::Profile;
+use crate::Role;
+
+/// Room for several hundred model names.
+pub(super) const MAX_RECORD_BYTES: usize = 32 * 1024;
+const MAX_KEY_BYTES: usize = 2048;
+
+pub(super) type Digest = [u8; 32];
+
+/// Stored and signed as JSON. Unknown fields are ignored, and passed on with the signed bytes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Record {
+    pub(crate) role: Role,
+    pub(crate) services: Vec<ServiceRecord>,
+    /// Where the mesh can be dialled, as multiaddrs without the peer ID.
+    pub(crate) addrs: Vec<String>,
+    /// The peer IDs of the relays that hold a reservation for this node.
+    pub(crate) relays: Vec<String>,
+    /// Whether it relays circuits for others.
+    pub(crate) relaying: bool,
+    pub(crate) public_addr: Option<String>,
+    pub(crate) tcp_port: u16,
+    pub(crate) http_port: u16,
+    pub(crate) profile: Profile,
+}
+
+/// One healthy engine. Its host and port are for people: no other node dials them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ServiceRecord {
+    pub(crate) name: String,
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    pub(crate) groups: Vec<String>,
+    pub(crate) weight: u32,
+}
+
+impl Record {
+    /// Heads and relays replicate the whole table.
+    pub(crate) fn is_hub(&self) -> bool {
+        self.role != Role::Worker
+    }
+
+    /// The addresses that this release can read.
+    pub(crate) fn multiaddrs(&self) -> impl Iterator<Item = Multiaddr> {
+        self.addrs.iter().filter_map(|addr| addr.parse().ok())
+    }
+
+    pub(crate) fn relay_ids(&self) -> impl Iterator<Item = PeerId> {
+        self.relays.iter().filter_map(|id| id.parse().ok())
+    }
+
+    /// The signed form, unless other nodes would refuse it.
+    pub(crate) fn encode(&self) -> Result<Vec<u8>, RecordTooLarge> {
+        let json = serde_json::to_vec(self).expect("a record has only text keys");
+        match json.len() {
+            0..=MAX_RECORD_BYTES => Ok(json),
+            bytes => Err(RecordTooLarge(bytes)),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "this node's record would take {0} bytes, and the limit is {MAX_RECORD_BYTES}; \
+     use fewer or shorter labels, models or identity groups"
+)]
+pub(crate) struct RecordTooLarge(usize);
+
+/// A record with its exact bytes and its author's key. A lease names it by its digest.
+#[derive(Debug)]
+pub(super) struct Content {
+    pub(super) key: PublicKey,
+    pub(super) json: Vec<u8>,
+    pub(super) digest: Digest,
+    pub(super) record: Arc<Record>,
+}
+
+impl Content {
+    pub(super) fn of(key: PublicKey, record: Record) -> Result<Arc<Self>, RecordTooLarge> {
+        Ok(Self::new(key, record.encode()?, record))
+    }
+
+    /// `None` if either part is oversized or malformed, or the key is not `author`'s.
+    pub(super) fn decode(author: &PeerId, key: &[u8], json: Vec<u8>) -> Option<Arc<Self>> {
+        if key.len() > MAX_KEY_BYTES || json.len() > MAX_RECORD_BYTES {
+            return None;
+        }
+        let key = PublicKey::try_decode_protobuf(key).ok()?;
+        let record = serde_json::from_slice(&json).ok()?;
+        (key.to_peer_id() == *author).then(|| Self::new(key, json, record))
+    }
+
+    fn new(key: PublicKey, json: Vec<u8>, record: Record) -> Arc<Self> {
+        Arc::new(Self {
+            key,
+            digest: Sha256::digest(&json).into(),
+            json,
+            record: Arc::new(record),
+        })
+    }
+}

@@ -1,0 +1,9 @@
+//! Real control planes on loopback, seen as the data plane sees them.
+
+#![allow(clippy::unwrap_used, reason = "helpers of tests")]
+
+mod engine;
+mod harness;
+mod joining;
+mod links;
+mod services;
