@@ -82,10 +82,8 @@ async fn serve_calls(node: Node, doubts: broadcast::Sender<String>) {
                     api_calls.spawn(api::serve(router.clone(), origin, socket));
                 }
             }
-            Call::OpenMeshLink(peer, socket) => {
-                node.command(Command::Dispatching);
-                node.command(Command::OpenLink(peer, socket));
-            }
+            Call::Dispatching => node.command(Command::Dispatching),
+            Call::OpenMeshLink(peer, socket) => node.command(Command::OpenLink(peer, socket)),
             Call::AskDialBack(peer, ticket) => node.command(Command::AskDialBack(peer, ticket)),
             Call::CheckService(name) => drop(doubts.send(name)),
         }

@@ -188,12 +188,12 @@ impl Driver {
                 peers.push(view::peer_view(node, Reach::Connecting, Vec::new(), local));
             }
         }
-        let _ = complete;
         View {
             peers,
             local: local.engines.iter().filter_map(|it| it.serving()).collect(),
             routing: local.routing.clone(),
             draining: local.leaving,
+            catching_up: !complete,
         }
     }
 
