@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use crate::Error;
+use crate::overhead::{OverheadArgs, overhead};
 
 /// Measure an endpoint, or this router against others.
 #[derive(Debug, clap::Args)]
@@ -12,9 +13,14 @@ pub struct BenchArgs {
 }
 
 #[derive(Debug, clap::Subcommand)]
-enum Command {}
+enum Command {
+    /// Measure what a head costs beside nginx, HAProxy and other LLM routers, on this machine
+    Overhead(OverheadArgs),
+}
 
 /// Runs `otela bench`. It blocks and builds its own runtimes, so call it outside any other.
 pub fn bench(args: BenchArgs) -> Result<ExitCode, Error> {
-    match args.command {}
+    match args.command {
+        Command::Overhead(args) => overhead(&args),
+    }
 }

@@ -2,7 +2,11 @@
 
 mod command;
 mod error;
+mod overhead;
 mod sim;
+mod svg;
+mod system;
+mod table;
 
 pub use command::{BenchArgs, bench};
 pub use error::Error;

@@ -14,11 +14,11 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use axum::serve::ListenerExt;
 use clap::Parser;
-use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 
 use crate::error::{Context, Result};
+use crate::system::{allow_many_files, listen};
 
 /// Serve a simulated OpenAI-compatible engine, for trials and benchmarks without a GPU.
 #[derive(Debug, Clone, Parser)]
@@ -111,19 +111,9 @@ impl Drop for SimEngine {
     }
 }
 
-fn listen(addr: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if addr.is_ipv4() {
-        TcpSocket::new_v4()
-    } else {
-        TcpSocket::new_v6()
-    }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(addr)?;
-    socket.listen(4096)
-}
-
 /// Runs `otela sim-engine` until SIGINT or SIGTERM. It builds its own runtime, so call it outside any other.
 pub fn sim_engine(args: SimEngineArgs) -> Result<()> {
+    allow_many_files();
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate()).context("cannot watch for SIGTERM")?;

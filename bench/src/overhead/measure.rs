@@ -1,0 +1,201 @@
+//! One measurement of one contender in one scenario.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::plan::{Focus, Scenario, Work};
+use super::results::{Metric, Sample};
+use super::rig::{Counter, Deployment, Process};
+use super::traffic::{Driver, Load, Timings};
+use crate::error::{Error, Result};
+
+/// Reading a process's memory holds up its page faults, so it is done seldom.
+const MEMORY_READINGS: u32 = 4;
+
+#[derive(Clone, Copy)]
+pub(super) struct Schedule {
+    pub(super) duration: Duration,
+    /// How long memory has to come back after a burst.
+    pub(super) settle: Duration,
+}
+
+/// What the process under test did while the load was steady.
+struct Window {
+    seconds: f64,
+    proxy_seconds: f64,
+    worker_seconds: f64,
+    peak_kib: f64,
+    timings: Timings,
+}
+
+pub(super) async fn measure(
+    driver: Driver,
+    running: &Deployment,
+    scenario: &Scenario,
+    schedule: Schedule,
+) -> Result<Sample> {
+    let idle_kib = resident_kib(running)?;
+    let mut load = Load::start(driver, running.addr, scenario.work).await?;
+    load.run_for(schedule.duration / 4).await?;
+
+    let mut sample = Sample::new();
+    if let (Focus::Counts, Some(proxy)) = (scenario.focus, &running.proxy) {
+        // One after the other: probing the allocator slows a process, which then batches more.
+        let calls = count(
+            Counter::system_calls(proxy.id()),
+            &mut load,
+            schedule.duration / 2,
+        )
+        .await?;
+        sample.extend(calls.map(|calls| (Metric::SystemCalls, calls)));
+        let allocations = count(
+            Counter::allocations(proxy.id()),
+            &mut load,
+            schedule.duration / 2,
+        )
+        .await?;
+        sample.extend(allocations.map(|allocations| (Metric::Allocations, allocations)));
+    } else {
+        let window = watch(running, &mut load, schedule.duration).await?;
+        sample.extend(figures(
+            scenario,
+            &window,
+            idle_kib,
+            !running.workers.is_empty(),
+        ));
+    }
+    running.backend.end_streams();
+    load.finish().await?;
+
+    if let (Focus::Recovery, Some(&growth_mib)) =
+        (scenario.focus, sample.get(&Metric::MemoryGrowth))
+    {
+        tokio::time::sleep(schedule.settle).await;
+        let kept_mib = (resident_kib(running)? - idle_kib).max(0.0) / 1024.0;
+        sample.insert(
+            Metric::MemoryKept,
+            100.0 * kept_mib / growth_mib.max(kept_mib).max(f64::MIN_POSITIVE),
+        );
+    }
+    Ok(sample)
+}
+
+async fn watch(running: &Deployment, load: &mut Load, duration: Duration) -> Result<Window> {
+    let before = (cpu_seconds(&running.workers)?, cpu_seconds(&running.proxy)?);
+    let start = Instant::now();
+    load.take_timings();
+    let mut peak_kib = 0.0_f64;
+    for _ in 0..MEMORY_READINGS {
+        peak_kib = peak_kib.max(resident_kib(running)?);
+        load.run_for(duration / MEMORY_READINGS).await?;
+    }
+    wait_for_one(load).await?;
+    Ok(Window {
+        seconds: start.elapsed().as_secs_f64(),
+        proxy_seconds: cpu_seconds(&running.proxy)? - before.1,
+        worker_seconds: cpu_seconds(&running.workers)? - before.0,
+        timings: load.take_timings(),
+        peak_kib: peak_kib.max(resident_kib(running)?),
+    })
+}
+
+/// A very short window on a busy machine may hold no reply at all, and nothing can be divided by none.
+async fn wait_for_one(load: &mut Load) -> Result<()> {
+    for _ in 0..3000 {
+        if load.completed() > 0 {
+            return Ok(());
+        }
+        load.run_for(Duration::from_millis(10)).await?;
+    }
+    Err(Error::new("replies stopped coming"))
+}
+
+/// Events for each request or streamed event; `None` where the system does not allow counting.
+async fn count(
+    counter: io::Result<Counter>,
+    load: &mut Load,
+    duration: Duration,
+) -> Result<Option<f64>> {
+    let Ok((Ok(before), counter)) = counter.map(|counter| (counter.count(), counter)) else {
+        return Ok(None);
+    };
+    load.take_timings();
+    load.run_for(duration).await?;
+    wait_for_one(load).await?;
+    Ok(counter
+        .count()
+        .ok()
+        .map(|after| (after - before) as f64 / load.completed() as f64))
+}
+
+fn figures(
+    scenario: &Scenario,
+    window: &Window,
+    idle_kib: f64,
+    has_workers: bool,
+) -> Vec<(Metric, f64)> {
+    let Work {
+        connections,
+        event_interval,
+        ..
+    } = scenario.work;
+    let Timings { delay, gap } = &window.timings;
+    let completed = delay.len() as f64;
+    let growth_kib = (window.peak_kib - idle_kib).max(0.0);
+    let growth = (Metric::MemoryGrowth, growth_kib / 1024.0);
+    let idle = (Metric::IdleMemory, idle_kib / 1024.0);
+    match scenario.focus {
+        Focus::Latency => vec![
+            (
+                Metric::MedianLatency,
+                delay.value_at_quantile(0.5) as f64 / 1e3,
+            ),
+            (
+                Metric::TailLatency,
+                delay.value_at_quantile(0.99) as f64 / 1e3,
+            ),
+        ],
+        Focus::Memory => vec![
+            (Metric::MemoryPerStream, growth_kib / connections as f64),
+            growth,
+            idle,
+        ],
+        Focus::Recovery => vec![growth, idle],
+        Focus::Cpu | Focus::Counts => {
+            let mut figures = vec![
+                (Metric::Cpu, 1e6 * window.proxy_seconds / completed),
+                (Metric::Rate, completed / window.seconds),
+                (Metric::Busy, 100.0 * window.proxy_seconds / window.seconds),
+                growth,
+            ];
+            if has_workers {
+                figures.push((
+                    Metric::CpuWithWorkers,
+                    1e6 * (window.proxy_seconds + window.worker_seconds) / completed,
+                ));
+            }
+            if event_interval.is_some() {
+                figures.push((
+                    Metric::EventDelay,
+                    delay.value_at_quantile(0.5) as f64 / 1e6,
+                ));
+                figures.push((Metric::EventGap, gap.value_at_quantile(0.99) as f64 / 1e6));
+            }
+            figures
+        }
+    }
+}
+
+fn cpu_seconds<'a>(processes: impl IntoIterator<Item = &'a Process>) -> Result<f64> {
+    processes
+        .into_iter()
+        .map(|process| Ok(process.cpu_time()?.as_secs_f64()))
+        .sum()
+}
+
+fn resident_kib(running: &Deployment) -> Result<f64> {
+    running
+        .proxy
+        .as_ref()
+        .map_or(Ok(0.0), Process::resident_kib)
+}

@@ -1,0 +1,149 @@
+//! `otela bench overhead`: what our head costs beside other routers, each in turn on one pinned core.
+
+mod measure;
+mod plan;
+mod report;
+mod results;
+mod rig;
+mod session;
+mod targets;
+mod traffic;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::builder::{PossibleValue, PossibleValuesParser};
+
+use crate::error::{Context, Error, Result};
+use crate::system::{self, Output};
+use plan::{Contender, SCENARIOS};
+use results::Row;
+use session::Session;
+use traffic::Driver;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct OverheadArgs {
+    /// Scenarios to run, separated by commas [default: all]
+    #[arg(long = "scenario", value_name = "NAME", value_delimiter = ',', value_parser = scenario_names())]
+    scenarios: Vec<String>,
+    /// Contenders to run, separated by commas [default: all that are installed]
+    #[arg(
+        long = "contender",
+        value_name = "NAME",
+        value_delimiter = ',',
+        value_enum
+    )]
+    contenders: Vec<Contender>,
+    /// Measurements of each contender in each scenario, interleaved
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Length of one measurement; a quarter as much warm-up comes first
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = system::duration)]
+    duration: Duration,
+    /// How long memory has to come back after a burst
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = system::duration)]
+    settle: Duration,
+    /// The otela binary to measure [default: this one]
+    #[arg(long, value_name = "FILE")]
+    otela: Option<PathBuf>,
+    /// A setting for the head and the workers (repeatable)
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    settings: Vec<String>,
+    /// Where install-peers.sh put the other routers [default: ~/.cache/otela/peers]
+    #[arg(long, value_name = "DIR", env = "OTELA_BENCH_PEERS")]
+    peers: Option<PathBuf>,
+    /// Write every round's figures here
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write a plot here
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+}
+
+fn scenario_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(
+        SCENARIOS
+            .iter()
+            .map(|scenario| PossibleValue::new(scenario.name).help(scenario.title)),
+    )
+}
+
+impl OverheadArgs {
+    /// The rows to measure, grouped by scenario.
+    fn rows(&self) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for scenario in SCENARIOS {
+            let named = self.scenarios.iter().any(|name| name == scenario.name);
+            let wanted = |contender: &Contender| {
+                self.contenders.is_empty() || self.contenders.contains(contender)
+            };
+            if named && !scenario.contenders.iter().any(wanted) {
+                let known: Vec<String> = scenario
+                    .contenders
+                    .iter()
+                    .map(Contender::to_string)
+                    .collect();
+                return Err(Error::new(format!(
+                    "{} runs only these contenders: {}",
+                    scenario.name,
+                    known.join(", ")
+                )));
+            }
+            if (named || self.scenarios.is_empty()) && scenario.contenders.iter().any(wanted) {
+                let contenders = scenario
+                    .contenders
+                    .iter()
+                    .filter(|&who| wanted(who) || *who == Contender::Direct);
+                rows.extend(contenders.map(|&contender| Row {
+                    scenario,
+                    contender,
+                    rounds: Vec::new(),
+                    failure: None,
+                }));
+            }
+        }
+        Ok(rows)
+    }
+
+    fn peers_folder(&self) -> PathBuf {
+        let cache = env::var_os("XDG_CACHE_HOME")
+            .filter(|dir| !dir.is_empty())
+            .map(PathBuf::from);
+        let cache =
+            cache.unwrap_or_else(|| env::home_dir().unwrap_or_else(|| "/".into()).join(".cache"));
+        self.peers
+            .clone()
+            .unwrap_or_else(|| cache.join("otela/peers"))
+    }
+}
+
+/// Fails if a contender crashed or gave a wrong reply. A missed target is a result, not a failure.
+pub(crate) fn overhead(args: &OverheadArgs) -> Result<ExitCode> {
+    let (json, svg) = (
+        Output::prepare(args.json.as_deref())?,
+        Output::prepare(args.svg.as_deref())?,
+    );
+    let rows = args.rows()?;
+    let session = Driver::block_on(async |driver| {
+        let mut session = Session::prepare(args, driver, rows)?;
+        tokio::select! {
+            () = session.run(args.rounds.into()) => {}
+            _ = tokio::signal::ctrl_c() => session.note("interrupted: some rounds are missing"),
+        }
+        Ok::<_, Error>(session)
+    });
+    let (conditions, rows) = session.context("cannot start the runtime")??.finish();
+
+    system::print(&report::text(&conditions, &rows));
+    json.map_or(Ok(()), |file| {
+        file.write_json(&report::json(&conditions, &rows))
+    })?;
+    svg.map_or(Ok(()), |file| file.write(&report::plot(&rows)))?;
+    Ok(if rows.iter().any(|row| row.failure.is_some()) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
+}

@@ -1,0 +1,210 @@
+//! Starts a contender's processes afresh, on the right cores, in front of a backend.
+
+mod cores;
+mod counters;
+mod peers;
+mod process;
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+pub(super) use cores::{Cores, pin, set_of};
+pub(super) use counters::Counter;
+pub(super) use peers::{Peer, Product};
+pub(super) use process::Process;
+use process::{START_TIME, word_after};
+use tempfile::TempDir;
+
+use super::plan::{Contender, Scenario};
+use super::traffic::{Backend, Driver, probe};
+use crate::error::{Context, Error, Result};
+
+pub(super) struct Rig {
+    pub(super) driver: Driver,
+    pub(super) cores: Cores,
+    pub(super) otela: PathBuf,
+    /// Each is given to every otela node as `--set`.
+    pub(super) settings: Vec<String>,
+    pub(super) peers: Vec<Peer>,
+}
+
+/// A contender that is ready for load. Dropping it ends its processes.
+pub(super) struct Deployment {
+    pub(super) addr: SocketAddr,
+    /// The process under test, unless the load goes straight to the backend.
+    pub(super) proxy: Option<Process>,
+    pub(super) workers: Vec<Process>,
+    worker_ids: Vec<String>,
+    pub(super) backend: Backend,
+    dir: TempDir,
+}
+
+impl Rig {
+    pub(super) fn peer(&self, product: Product) -> Option<&Peer> {
+        self.peers.iter().find(|peer| peer.product == product)
+    }
+
+    pub(super) async fn deploy(
+        &self,
+        scenario: &Scenario,
+        contender: Contender,
+    ) -> Result<Deployment> {
+        // Our workers are told apart by their own ports. The others need a backend port for each.
+        let ports = if contender.is_ours() {
+            1
+        } else {
+            scenario.workers
+        };
+        let backend = Backend::start(
+            ports,
+            matches!(contender, Contender::NginxTls | Contender::HaproxyTls),
+        )?;
+        let dir = TempDir::with_prefix("otela-bench-").context("cannot make a temporary folder")?;
+        let mut deployment = Deployment {
+            addr: backend.addrs[0],
+            proxy: None,
+            workers: Vec::new(),
+            worker_ids: Vec::new(),
+            backend,
+            dir,
+        };
+        if let Some(product) = Product::behind(contender) {
+            let peer = self
+                .peer(product)
+                .ok_or_else(|| Error::new("not installed"))?;
+            let dir = deployment.dir.path();
+            deployment.addr = free_port()?;
+            let command =
+                peer.command(deployment.addr, &deployment.backend, &scenario.work, dir)?;
+            deployment.proxy = Some(Process::spawn(
+                command,
+                self.cores.proxy(1),
+                dir.join("proxy.log"),
+            )?);
+        } else if contender.is_ours() {
+            self.start_mesh(&mut deployment, scenario.workers, contender)
+                .await?;
+        }
+        deployment.wait_until_serving(self.driver).await?;
+        Ok(deployment)
+    }
+
+    async fn start_mesh(
+        &self,
+        deployment: &mut Deployment,
+        workers: usize,
+        contender: Contender,
+    ) -> Result<()> {
+        let dir = deployment.dir.path();
+        let threads = if contender == Contender::OtelaTwoThreads {
+            2
+        } else {
+            1
+        };
+        let mut command = self.node(&dir.join("head"), contender);
+        command.args([
+            "--role",
+            "head",
+            "--set",
+            &format!("dataplane.threads={threads}"),
+        ]);
+        let mut head = Process::spawn(command, self.cores.proxy(threads), dir.join("head.log"))?;
+        deployment.addr = head
+            .logged("HTTP listening on")
+            .await?
+            .parse()
+            .context("cannot read the head's address")?;
+        let join_addr = head
+            .logged("Workers join with: otela start --bootstrap.addr")
+            .await?;
+        deployment.proxy = Some(head);
+
+        let engine_port = deployment.backend.addrs[0].port().to_string();
+        for index in 0..workers {
+            let mut command = self.node(&dir.join(format!("worker{index}")), contender);
+            command.args(["--bootstrap.addr", &join_addr, "--service.name", "llm"]);
+            command.args([
+                "--service.host",
+                "127.0.0.1",
+                "--service.port",
+                &engine_port,
+            ]);
+            deployment.workers.push(Process::spawn(
+                command,
+                self.cores.others(),
+                dir.join(format!("worker{index}.log")),
+            )?);
+        }
+        for worker in &mut deployment.workers {
+            deployment
+                .worker_ids
+                .push(worker.logged("Server started: id=").await?);
+        }
+        Ok(())
+    }
+
+    fn node(&self, config_dir: &Path, contender: Contender) -> Command {
+        let mut command = Command::new(&self.otela);
+        command.args([
+            "start",
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            "0",
+            "--tcpport",
+            "0",
+            "--udpport",
+            "0",
+        ]);
+        command.arg("--config-dir").arg(config_dir);
+        // The user's own settings could join these nodes to a real mesh, or hide the lines that are read here.
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"OF_") || name == "RUST_LOG" {
+                command.env_remove(name);
+            }
+        }
+        command.args(self.settings.iter().flat_map(|setting| ["--set", setting]));
+        if contender == Contender::OtelaEpoll {
+            command.args(["--set", "dataplane.driver=epoll"]);
+        }
+        command
+    }
+}
+
+impl Deployment {
+    /// The I/O driver that our head chose.
+    pub(super) fn driver(&self) -> Option<String> {
+        word_after(&self.proxy.as_ref()?.log(), "I/O driver:").map(str::to_owned)
+    }
+
+    /// An error that quotes the log of a process that has died, if one has.
+    pub(super) fn check_alive(&mut self) -> Result<()> {
+        self.proxy
+            .iter_mut()
+            .chain(&mut self.workers)
+            .try_for_each(Process::check_alive)
+    }
+
+    /// Gets one right answer from each worker, which also opens every link.
+    async fn wait_until_serving(&mut self, driver: Driver) -> Result<()> {
+        let start = Instant::now();
+        for worker in self.worker_ids.clone().into_iter().map(Some).chain([None]) {
+            while let Err(cause) = probe(driver, self.addr, worker.as_deref()).await {
+                self.check_alive()?;
+                if start.elapsed() > START_TIME {
+                    return Err(cause).context("it never began to serve");
+                }
+                tokio::time::sleep(Duration::from_millis(25)).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn free_port() -> Result<SocketAddr> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+        .and_then(|taken| taken.local_addr())
+        .context("no free port")
+}

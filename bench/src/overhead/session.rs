@@ -1,0 +1,221 @@
+//! Takes the measurements in interleaved rounds, and records the conditions that they were taken in.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use super::OverheadArgs;
+use super::measure::{Schedule, measure};
+use super::plan::{Contender, Focus, POLICIES, Scenario};
+use super::report::Conditions;
+use super::results::{Metric, Row, Sample, subtract_direct_latency};
+use super::rig::{Cores, Peer, Product, Rig, pin, set_of};
+use super::traffic::Driver;
+use crate::error::{Context, Error, Result};
+use crate::system;
+use crate::table::figure;
+
+pub(super) struct Session {
+    rig: Rig,
+    schedule: Schedule,
+    open_files: u64,
+    conditions: Conditions,
+    rows: Vec<Row>,
+}
+
+impl Session {
+    /// Finds the peers, drops the rows of those that are missing, and moves this thread off the proxy's core.
+    pub(super) fn prepare(args: &OverheadArgs, driver: Driver, mut rows: Vec<Row>) -> Result<Self> {
+        let otela = args
+            .otela
+            .clone()
+            .map_or_else(std::env::current_exe, Ok)
+            .context("cannot find this program")?;
+        let mut conditions = Conditions {
+            machine: machine(),
+            ..Conditions::default()
+        };
+        conditions
+            .versions
+            .insert("otela".to_owned(), version(&otela)?);
+        let mut rig = Rig {
+            driver,
+            cores: Cores::allowed()?,
+            otela,
+            settings: args.settings.clone(),
+            peers: Vec::new(),
+        };
+        for product in rows.iter().filter_map(|row| Product::behind(row.contender)) {
+            if rig.peer(product).is_some() || conditions.missing_peers.contains(&product.name()) {
+                continue;
+            }
+            if let Some(peer) = Peer::find(product, &args.peers_folder()) {
+                conditions
+                    .versions
+                    .insert(product.name(), peer.version.clone());
+                rig.peers.push(peer);
+            } else {
+                conditions.missing_peers.insert(product.name());
+            }
+        }
+        rows.retain(|row| {
+            Product::behind(row.contender).is_none_or(|product| rig.peer(product).is_some())
+        });
+
+        set_of(rig.cores.others())
+            .and_then(|cores| pin(&cores))
+            .context("cannot pin the load")?;
+        conditions.method = format!(
+            "Proxy on core {}; load ({}), backend and workers on {:?}. Medians of {} x {:?}, for one request or event.",
+            rig.cores.proxy(1)[0],
+            if driver == Driver::Uring {
+                "tokio-uring"
+            } else {
+                "epoll, as io_uring is not allowed here"
+            },
+            rig.cores.others(),
+            args.rounds,
+            args.duration,
+        );
+        let schedule = Schedule {
+            duration: args.duration,
+            settle: args.settle,
+        };
+        Ok(Self {
+            rig,
+            schedule,
+            open_files: system::allow_many_files(),
+            conditions,
+            rows,
+        })
+    }
+
+    pub(super) fn note(&mut self, note: impl Into<String>) {
+        self.conditions.notes.insert(note.into());
+    }
+
+    pub(super) async fn run(&mut self, rounds: usize) {
+        for round in 0..rounds {
+            for step in 0..self.rows.len() {
+                // Every other round goes backwards, so that a drifting machine favours nobody.
+                let index = if round % 2 == 0 {
+                    step
+                } else {
+                    self.rows.len() - 1 - step
+                };
+                let Row {
+                    scenario,
+                    contender,
+                    failure: None,
+                    ..
+                } = self.rows[index]
+                else {
+                    continue;
+                };
+                let outcome = self.measure(scenario, contender).await;
+                let summary = match outcome.as_ref().map(Sample::first_key_value) {
+                    Ok(Some((metric, &value))) => format!("{} {}", figure(value), metric.heading()),
+                    Ok(None) => "not counted".to_owned(),
+                    Err(failure) => format!("FAILED: {failure}"),
+                };
+                eprintln!(
+                    "round {}/{rounds}  {:<16} {contender:<18} {summary}",
+                    round + 1,
+                    scenario.name
+                );
+                match outcome {
+                    Ok(sample) => self.rows[index].rounds.push(sample),
+                    Err(failure) => self.rows[index].failure = Some(failure.to_string()),
+                }
+            }
+        }
+    }
+
+    async fn measure(&mut self, scenario: &Scenario, contender: Contender) -> Result<Sample> {
+        let files = 2 * scenario.work.connections + 12 * scenario.workers + 200;
+        if files as u64 > self.open_files {
+            return Err(Error::new(format!(
+                "this needs {files} open files; raise the hard limit (ulimit -Hn)"
+            )));
+        }
+        let mut running = self.rig.deploy(scenario, contender).await?;
+        if let (Contender::Otela, Some(driver)) = (contender, running.driver()) {
+            self.note(format!("otela chose the {driver} driver"));
+        }
+        let sample = measure(self.rig.driver, &running, scenario, self.schedule).await;
+        running.check_alive().and(sample)
+    }
+
+    pub(super) fn finish(mut self) -> (Conditions, Vec<Row>) {
+        let ran = |contender| self.rows.iter().any(|row| row.contender == contender);
+        let counts = || {
+            self.rows
+                .iter()
+                .filter(|row| row.scenario.focus == Focus::Counts)
+                .flat_map(|row| &row.rounds)
+        };
+        let notes = [
+            (
+                cfg!(debug_assertions),
+                "this is a debug build, so its times mean little; build with --release",
+            ),
+            (
+                !self.rig.cores.suffice_for(1),
+                "there is one core, which the proxy shares with the load",
+            ),
+            (
+                ran(Contender::OtelaTwoThreads) && !self.rig.cores.suffice_for(2),
+                "the second thread shares its core with the load, so two threads cannot serve more here",
+            ),
+            (
+                POLICIES.iter().copied().any(ran),
+                "candidates are real workers' data planes with a link each, all in one process; the head is a \
+                 data plane that is handed their list, so no mesh runs",
+            ),
+            (
+                counts().any(|round| round.contains_key(&Metric::Allocations)),
+                "allocations are calls to the C library's allocator; a program's own pools are not seen",
+            ),
+            (
+                counts().any(|round| round.len() < 2),
+                "counting system calls and allocations needs root, with tracefs at /sys/kernel/tracing",
+            ),
+        ];
+        for (_, note) in notes.into_iter().filter(|(applies, _)| *applies) {
+            self.note(note);
+        }
+        if !self.rig.settings.is_empty() {
+            self.note(format!("otela ran with {}", self.rig.settings.join(" ")));
+        }
+        self.rows
+            .retain(|row| !row.rounds.is_empty() || row.failure.is_some());
+        subtract_direct_latency(&mut self.rows);
+        (self.conditions, self.rows)
+    }
+}
+
+fn version(otela: &Path) -> Result<String> {
+    let answer = Command::new(otela)
+        .arg("version")
+        .output()
+        .context(format_args!("cannot run {}", otela.display()))?;
+    let text = String::from_utf8_lossy(&answer.stdout);
+    let words = text
+        .split_whitespace()
+        .skip_while(|word| !word.contains(|c: char| c.is_ascii_digit()));
+    Ok(words.collect::<Vec<_>>().join(" "))
+}
+
+fn machine() -> String {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let processors = read("/proc/cpuinfo");
+    let model = processors
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    let model = model.map_or(std::env::consts::ARCH, |(_, name)| name.trim());
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    format!(
+        "{model}, {cores} cores, Linux {}",
+        read("/proc/sys/kernel/osrelease").trim()
+    )
+}

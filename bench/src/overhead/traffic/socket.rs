@@ -1,0 +1,74 @@
+//! The load's sockets: tokio-uring, or tokio's epoll where the kernel or a container forbids io_uring.
+
+use std::io;
+use std::net::SocketAddr;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_uring::buf::BoundedBuf;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Driver {
+    Uring,
+    Epoll,
+}
+
+impl Driver {
+    /// Runs `work` on this thread, with the best driver that the system allows.
+    pub(crate) fn block_on<T>(work: impl AsyncFnOnce(Self) -> T) -> io::Result<T> {
+        // The completion queue, twice this size, then has room for a read on every connection.
+        match tokio_uring::Runtime::new(tokio_uring::builder().entries(4096)) {
+            Ok(runtime) => Ok(runtime.block_on(work(Self::Uring))),
+            Err(_) => Self::block_on_epoll(work),
+        }
+    }
+
+    pub(super) fn block_on_epoll<T>(work: impl AsyncFnOnce(Self) -> T) -> io::Result<T> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        Ok(tokio::task::LocalSet::new().block_on(&runtime, work(Self::Epoll)))
+    }
+}
+
+pub(super) enum Socket {
+    Uring(tokio_uring::net::TcpStream),
+    Epoll(tokio::net::TcpStream),
+}
+
+impl Socket {
+    pub(super) async fn connect(driver: Driver, addr: SocketAddr) -> io::Result<Self> {
+        let stream = tokio::net::TcpStream::connect(addr).await?;
+        stream.set_nodelay(true)?;
+        if driver == Driver::Epoll {
+            return Ok(Self::Epoll(stream));
+        }
+        let stream = stream.into_std()?;
+        stream.set_nonblocking(false)?;
+        Ok(Self::Uring(tokio_uring::net::TcpStream::from_std(stream)))
+    }
+
+    /// Appends to `buffer`, which the kernel owns meanwhile, and returns the number of new bytes.
+    pub(super) async fn read(&mut self, buffer: &mut Vec<u8>) -> io::Result<usize> {
+        buffer.reserve(2048);
+        match self {
+            Self::Epoll(stream) => stream.read_buf(buffer).await,
+            Self::Uring(stream) => {
+                let filled = buffer.len();
+                let (result, slice) = stream.read(std::mem::take(buffer).slice(filled..)).await;
+                *buffer = slice.into_inner();
+                result
+            }
+        }
+    }
+
+    pub(super) async fn write_all(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
+        match self {
+            Self::Epoll(stream) => stream.write_all(bytes).await,
+            Self::Uring(stream) => {
+                let result;
+                (result, *bytes) = stream.write_all(std::mem::take(bytes)).await;
+                result
+            }
+        }
+    }
+}

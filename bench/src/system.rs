@@ -1,0 +1,79 @@
+//! What every benchmark command needs from the operating system.
+
+use std::fs::{self, OpenOptions};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::error::{Context, Result};
+
+/// Raises the soft limit on open files, for this process and its children, and returns the limit now in force.
+pub(crate) fn allow_many_files() -> u64 {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else {
+        return u64::MAX;
+    };
+    // Some programs size tables by this limit, and containers may allow a billion.
+    let wanted = hard.min(1 << 20).max(soft);
+    setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted)
+}
+
+/// Listens with a backlog that a burst of new connections fits in.
+pub(crate) fn listen(addr: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if addr.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(addr)?;
+    socket.listen(4096)
+}
+
+/// A file for results. It is tried before the run, so that a bad path costs no measurement, and an earlier
+/// result in it survives a run that fails.
+pub(crate) struct Output(PathBuf);
+
+impl Output {
+    pub(crate) fn prepare(path: Option<&Path>) -> Result<Option<Self>> {
+        let Some(path) = path else { return Ok(None) };
+        let existed = path.symlink_metadata().is_ok();
+        let opened = OpenOptions::new().append(true).create(true).open(path);
+        opened.context(format_args!("cannot write {}", path.display()))?;
+        if !existed {
+            let _ = fs::remove_file(path);
+        }
+        Ok(Some(Self(path.to_owned())))
+    }
+
+    pub(crate) fn write(&self, text: &str) -> Result<()> {
+        fs::write(&self.0, text).context(format_args!("cannot write {}", self.0.display()))
+    }
+
+    pub(crate) fn write_json(&self, value: &impl serde::Serialize) -> Result<()> {
+        self.write(
+            &(serde_json::to_string_pretty(value).context("cannot encode the results")? + "\n"),
+        )
+    }
+}
+
+/// Prints a report. A reader that has gone, such as `head`, must not keep the result files from being written.
+pub(crate) fn print(report: &str) {
+    use std::io::Write;
+    let _ = std::io::stdout().write_all(report.as_bytes());
+}
+
+/// Reads `500ms` or `2m` on the command line. A bare number is seconds.
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    const YEAR: Duration = Duration::from_secs(365 * 86_400);
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let parsed = seconds.or_else(|| humantime::parse_duration(text).ok());
+    parsed
+        .filter(|time| !time.is_zero() && *time <= YEAR)
+        .ok_or("expected a time above zero, such as 500ms, 30s or 5m")
+}
