@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use crate::Error;
 use crate::overhead::{OverheadArgs, overhead};
+use crate::run::{CompareArgs, RunArgs, compare, run};
 
 /// Measure an endpoint, or this router against others.
 #[derive(Debug, clap::Args)]
@@ -14,6 +15,10 @@ pub struct BenchArgs {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    /// Load an OpenAI-compatible endpoint, and report its throughput and latency
+    Run(Box<RunArgs>),
+    /// Set the results of two runs side by side
+    Compare(CompareArgs),
     /// Measure what a head costs beside nginx, HAProxy and other LLM routers, on this machine
     Overhead(OverheadArgs),
 }
@@ -21,6 +26,8 @@ enum Command {
 /// Runs `otela bench`. It blocks and builds its own runtimes, so call it outside any other.
 pub fn bench(args: BenchArgs) -> Result<ExitCode, Error> {
     match args.command {
+        Command::Run(args) => run(&args),
+        Command::Compare(args) => compare(&args),
         Command::Overhead(args) => overhead(&args),
     }
 }

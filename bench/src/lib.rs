@@ -3,6 +3,7 @@
 mod command;
 mod error;
 mod overhead;
+mod run;
 mod sim;
 mod svg;
 mod system;

@@ -2,9 +2,9 @@
 
 use crate::table::figure;
 
-pub(crate) const WIDTH: f64 = 460.0;
+const WIDTH: f64 = 460.0;
 /// Told apart with the common kinds of colour blindness.
-pub(crate) const COLOURS: [&str; 4] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7"];
+const COLOURS: [&str; 4] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7"];
 const GREY: &str = "#a8b0b9";
 
 /// Makes any text safe inside an HTML or SVG element or quoted attribute.
@@ -78,6 +78,64 @@ impl Chart {
         chart
     }
 
+    /// Named lines on axes that start at zero; `None` if there is no point to draw.
+    pub(crate) fn lines(
+        title: &str,
+        x_name: &str,
+        series: &[(&str, Vec<(f64, f64)>)],
+    ) -> Option<Self> {
+        let (left, right, top, bottom) = (58.0, WIDTH - 24.0, 52.0, 220.0);
+        let points = || series.iter().flat_map(|(_, points)| points);
+        let x_ticks = ticks(points().map(|point| point.0).reduce(f64::max)?);
+        let y_ticks = ticks(points().map(|point| point.1).reduce(f64::max)?);
+        let (x_end, y_end) = (*x_ticks.last()?, *y_ticks.last()?);
+        let place = |(x, y): (f64, f64)| {
+            (
+                left + x / x_end * (right - left),
+                bottom - y / y_end * (bottom - top),
+            )
+        };
+
+        let mut chart = Self::new(title, bottom + 48.0);
+        for tick in y_ticks {
+            chart.line([place((0.0, tick)), place((x_end, tick))], "#ddd", 1.0);
+            chart.text(
+                (left - 6.0, place((0.0, tick)).1 + 4.0),
+                "end",
+                &(tick as f32).to_string(),
+            );
+        }
+        for tick in x_ticks {
+            chart.text(
+                (place((tick, 0.0)).0, bottom + 16.0),
+                "middle",
+                &(tick as f32).to_string(),
+            );
+        }
+        chart.text(
+            (f64::midpoint(left, right), bottom + 33.0),
+            "middle",
+            x_name,
+        );
+        let drawn = series.iter().filter(|(_, points)| !points.is_empty());
+        for (((name, points), colour), column) in drawn.zip(COLOURS).zip(0..) {
+            let legend = left + 125.0 * f64::from(column);
+            chart.line([(legend, 35.0), (legend + 14.0, 35.0)], colour, 3.0);
+            chart.text((legend + 19.0, 39.0), "start", name);
+            chart.line(points.iter().copied().map(place), colour, 2.0);
+            for (x, y) in points
+                .iter()
+                .copied()
+                .map(place)
+                .filter(|_| points.len() <= 20)
+            {
+                chart.body +=
+                    &format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="3" fill="{colour}"/>"#);
+            }
+        }
+        Some(chart)
+    }
+
     /// One picture of the charts, `columns` across.
     pub(crate) fn grid(charts: &[Self], columns: usize) -> String {
         let (mut body, mut top) = (String::new(), 0.0);
@@ -97,5 +155,31 @@ impl Chart {
              font-family=\"sans-serif\" font-size=\"12\" fill=\"#222\">\n\
              <rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n{body}</svg>\n"
         )
+    }
+}
+
+/// Round numbers from zero to at least `max`.
+fn ticks(max: f64) -> Vec<f64> {
+    let max = if max > 0.0 { max } else { 1.0 };
+    let magnitude = 10_f64.powf((max / 5.0).log10().floor());
+    let step = [1.0, 2.0, 5.0]
+        .into_iter()
+        .find(|factor| factor * magnitude * 5.0 >= max)
+        .unwrap_or(10.0)
+        * magnitude;
+    (0..=(max / step).ceil() as u32)
+        .map(|index| f64::from(index) * step)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn axes_end_on_round_numbers() {
+        assert_eq!(ticks(100.0), [0.0, 20.0, 40.0, 60.0, 80.0, 100.0]);
+        assert_eq!(ticks(1234.0), [0.0, 500.0, 1000.0, 1500.0]);
+        assert_eq!(ticks(0.0).last(), Some(&1.0));
     }
 }

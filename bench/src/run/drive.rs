@@ -1,0 +1,174 @@
+//! Applies one load: sends each request when it is due, and tallies what comes back.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use nix::time::ClockId;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinSet;
+
+use super::endpoint::Endpoint;
+use super::exchange::exchange;
+use super::results::{Step, Target};
+use super::tally::Tally;
+use super::workload::{Pace, Workload};
+use crate::error::{Context, Result};
+use crate::table::figure;
+
+/// When to stop sending. At least one is set.
+#[derive(Clone, Copy)]
+pub(super) struct Bound {
+    pub(super) requests: Option<u64>,
+    pub(super) duration: Option<Duration>,
+}
+
+/// SIGINT and SIGTERM, either of which ends a run with a report.
+pub(super) struct Interrupt {
+    signals: [Signal; 2],
+    pub(super) happened: bool,
+}
+
+impl Interrupt {
+    pub(super) fn watch() -> Result<Self> {
+        let watch = |kind| signal(kind).context("cannot watch for signals");
+        Ok(Self {
+            signals: [
+                watch(SignalKind::interrupt())?,
+                watch(SignalKind::terminate())?,
+            ],
+            happened: false,
+        })
+    }
+
+    async fn wait(&mut self) {
+        let [interrupt, terminate] = &mut self.signals;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        self.happened = true;
+    }
+}
+
+pub(super) struct Generator {
+    pub(super) endpoint: Arc<Endpoint>,
+    pub(super) workload: Workload,
+    pub(super) bound: Bound,
+    /// The most requests that an open loop may have open.
+    pub(super) max_open: usize,
+    pub(super) timeout: Duration,
+    pub(super) target: Target,
+    pub(super) interrupt: Interrupt,
+}
+
+impl Generator {
+    pub(super) async fn drive(&mut self, pace: Pace, seed: u64) -> Step {
+        let (load, max_open, offered_rate) = match pace {
+            Pace::Closed(open) => (format!("concurrency {open}"), open, None),
+            Pace::Poisson(rate) => (
+                format!("{} requests/s", figure(rate)),
+                self.max_open,
+                Some(rate),
+            ),
+            Pace::Recorded(speed) => (format!("recorded times x {speed}"), self.max_open, None),
+        };
+        let sending_time = self.bound.duration.unwrap_or(Duration::MAX);
+        let mut requests = (self.workload.requests(pace, seed, self.endpoint.is_chat()))
+            .take(
+                self.bound
+                    .requests
+                    .map_or(usize::MAX, |count| count as usize),
+            )
+            .take_while(|(due, _)| due.is_none_or(|due| due < sending_time));
+        let mut next = requests.next();
+        let (mut open, mut tally, mut held_back) = (JoinSet::new(), Tally::new(self.target), false);
+        let (bar, mut redraw) = (
+            progress_bar(&load),
+            tokio::time::interval(Duration::from_millis(100)),
+        );
+        let (start, cpu_before) = (Instant::now(), cpu_time());
+
+        while next.is_some() || !open.is_empty() {
+            let due = next.as_ref().and_then(|(due, _)| Some(start + (*due)?));
+            let has_room = open.len() < max_open;
+            held_back |= !has_room && due.is_some_and(|due| due < Instant::now());
+            tokio::select! {
+                () = self.interrupt.wait() => break,
+                Some(Ok(outcome)) = open.join_next() => tally.add(&outcome, start.elapsed()),
+                () = wait_until(due), if next.is_some() && has_room => {
+                    if let Some((_, request)) = next.take().filter(|_| start.elapsed() < sending_time) {
+                        let (endpoint, timeout, due) = (self.endpoint.clone(), self.timeout, due.unwrap_or_else(Instant::now));
+                        open.spawn(async move { exchange(&endpoint, request, due, timeout).await });
+                        next = requests.next();
+                    }
+                }
+                _ = redraw.tick() => show_progress(&bar, self.bound, &tally, open.len()),
+            }
+            if tally.is_hopeless() {
+                break;
+            }
+        }
+        bar.finish_and_clear();
+
+        let (elapsed, hopeless) = (start.elapsed(), tally.is_hopeless());
+        let mut step = Step {
+            load,
+            offered_rate,
+            unfinished: open.len() as u64,
+            ..tally.finish(elapsed)
+        };
+        if hopeless {
+            step.warnings.push(
+                "stopped early, as every request was refused: check --url, --model and --api-key"
+                    .to_owned(),
+            );
+        }
+        if held_back {
+            step.warnings.push(format!("requests waited because {max_open} were open, the most allowed (--concurrency, ulimit -n)"));
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
+        let busy = (cpu_time().saturating_sub(cpu_before)).as_secs_f64() / elapsed.as_secs_f64();
+        if busy > 0.8 * cores {
+            step.warnings.push(format!(
+                "the generator was the limit: it kept {busy:.1} of {cores} cores busy"
+            ));
+        }
+        step
+    }
+}
+
+async fn wait_until(due: Option<Instant>) {
+    // A timer rounds up to the next millisecond, even for a time that has passed.
+    if let Some(due) = due.filter(|due| *due > Instant::now()) {
+        tokio::time::sleep_until(due.into()).await;
+    }
+}
+
+fn cpu_time() -> Duration {
+    ClockId::CLOCK_PROCESS_CPUTIME_ID
+        .now()
+        .map(Duration::from)
+        .unwrap_or_default()
+}
+
+/// It is drawn only on a terminal.
+fn progress_bar(load: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{prefix} [{bar:30}] {elapsed} {msg}")
+        .expect("the template is valid");
+    ProgressBar::new(1000)
+        .with_style(style.progress_chars("=> "))
+        .with_prefix(load.to_owned())
+}
+
+fn show_progress(bar: &ProgressBar, bound: Bound, tally: &Tally, open: usize) {
+    let (succeeded, failed) = tally.counts();
+    let by_count = bound
+        .requests
+        .map_or(0.0, |all| (succeeded + failed) as f64 / all as f64);
+    let by_time = bound
+        .duration
+        .map_or(0.0, |all| bar.elapsed().div_duration_f64(all));
+    bar.set_position((1000.0 * by_count.max(by_time).min(1.0)) as u64);
+    bar.set_message(format!("{succeeded} done, {failed} failed, {open} open"));
+}

@@ -1,0 +1,105 @@
+//! What became of one request.
+
+use std::fmt;
+use std::time::Duration;
+
+#[derive(Debug, Default)]
+pub(super) struct Outcome {
+    /// The reply's `X-Computing-Node`.
+    pub(super) worker: Option<String>,
+    /// How long after its time the generator got round to sending it.
+    pub(super) lateness: Duration,
+    pub(super) resent: bool,
+    pub(super) max_tokens: u32,
+    /// When each event with content arrived. All times count from when the request was due.
+    pub(super) token_times: Vec<Duration>,
+    pub(super) total: Duration,
+    pub(super) usage: Usage,
+    pub(super) failure: Option<Failure>,
+}
+
+/// The engine's own counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Usage {
+    pub(super) prompt: Option<u32>,
+    pub(super) cached: Option<u32>,
+    pub(super) output: Option<u32>,
+}
+
+impl Outcome {
+    pub(super) fn first_token(&self) -> Option<Duration> {
+        self.token_times.first().copied()
+    }
+
+    pub(super) fn output_tokens(&self) -> u32 {
+        self.usage.output.unwrap_or(self.token_times.len() as u32)
+    }
+
+    /// The mean time of a token after the first. It is right even when an event holds several.
+    pub(super) fn per_token(&self) -> Option<Duration> {
+        let [first, .., last] = self.token_times[..] else {
+            return None;
+        };
+        (last - first).checked_div(self.output_tokens().saturating_sub(1))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Cause {
+    Status(u16),
+    Connect,
+    OutOfSockets,
+    NoReply,
+    Cut,
+    ErrorEvent,
+    Malformed,
+    Timeout,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Status(code) => return write!(f, "status {code}"),
+            Self::Connect => "cannot connect",
+            Self::OutOfSockets => "out of sockets",
+            Self::NoReply => "no reply",
+            Self::Cut => "cut reply",
+            Self::ErrorEvent => "error in reply",
+            Self::Malformed => "malformed reply",
+            Self::Timeout => "timeout",
+        })
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Failure {
+    pub(super) cause: Cause,
+    pub(super) detail: String,
+}
+
+impl Failure {
+    pub(super) fn new(cause: Cause, detail: impl AsRef<[u8]>) -> Self {
+        Self {
+            cause,
+            detail: printable(detail.as_ref()),
+        }
+    }
+
+    /// Keeps the innermost error, which is the one that says what happened.
+    pub(super) fn caused_by(cause: Cause, error: &dyn std::error::Error) -> Self {
+        match error.source() {
+            Some(inner) => Self::caused_by(cause, inner),
+            None => Self::new(cause, error.to_string()),
+        }
+    }
+}
+
+/// A server's text as one short line that cannot command a terminal.
+pub(super) fn printable(text: &[u8]) -> String {
+    let text = String::from_utf8_lossy(text);
+    text.trim()
+        .chars()
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .take(300)
+        .collect()
+}

@@ -1,0 +1,125 @@
+//! Two saved runs, side by side.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde_json::Value;
+
+use super::{figures, latencies, row, warnings};
+use crate::error::{Context, Error, Result};
+use crate::run::outcome::printable;
+use crate::run::results::{Distribution, FORMAT, Run, Step};
+use crate::table::table;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct CompareArgs {
+    /// The baseline, from `otela bench run --json`
+    #[arg(value_name = "A.json")]
+    a: PathBuf,
+    /// The run to compare with it
+    #[arg(value_name = "B.json")]
+    b: PathBuf,
+}
+
+pub(crate) fn compare(args: &CompareArgs) -> Result<ExitCode> {
+    let read = |path: &Path| load(path).context(path.display());
+    let (a, b) = (read(&args.a)?, read(&args.b)?);
+    let (Some(step_a), Some(step_b)) = (a.main_step(), b.main_step()) else {
+        return Err(Error::new("one of the files holds no results"));
+    };
+    let mut lines = Vec::new();
+    for (name, path, run, step) in [("A", &args.a, &a, step_a), ("B", &args.b, &b, step_b)] {
+        lines.push(format!(
+            "{name}: {}: {} at {}",
+            path.display(),
+            run.model,
+            run.url
+        ));
+        lines.push(format!("{}; {}", run.workload, step.load));
+    }
+    let mut out = lines
+        .iter()
+        .map(|line| printable(line.as_bytes()) + "\n")
+        .collect::<String>();
+
+    let mut rows = vec![["", "A", "B", "change"].map(String::from).to_vec()];
+    for ((name, before), (_, after)) in comparable(&a, step_a)
+        .into_iter()
+        .zip(comparable(&b, step_b))
+    {
+        let change = before.zip(after).filter(|&(before, _)| before > 0.0);
+        let change =
+            change.map(|(before, after)| format!("{:+.1}%", 100.0 * (after / before - 1.0)));
+        if before.or(after).is_some() {
+            rows.push(
+                row(&name, [before, after])
+                    .into_iter()
+                    .chain(change)
+                    .collect(),
+            );
+        }
+    }
+    out += &format!("\n{}", table(&rows, 1));
+
+    let differences = [
+        ("model", a.model != b.model),
+        ("workload", a.workload != b.workload),
+        (
+            "load",
+            step_a.load != step_b.load && a.knee.and(b.knee).is_none(),
+        ),
+        ("goodput target", a.target != b.target),
+    ];
+    let differences = differences
+        .iter()
+        .filter(|(_, differs)| *differs)
+        .map(|(what, _)| format!("the runs differ in {what}"));
+    let own = [("A", &a), ("B", &b)].into_iter().flat_map(|(name, run)| {
+        let interrupted = run.interrupted.then(|| "interrupted".to_owned());
+        warnings(run)
+            .chain(interrupted)
+            .map(move |warning| format!("{name}: {}", printable(warning.as_bytes())))
+    });
+    out.extend(
+        differences
+            .chain(own)
+            .map(|warning| format!("Warning: {warning}\n")),
+    );
+    crate::system::print(&out);
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The same names in the same order for any run.
+fn comparable(run: &Run, step: &Step) -> Vec<(String, Option<f64>)> {
+    let singles = [("knee, requests/s", run.knee)]
+        .into_iter()
+        .chain(figures(step));
+    let mut all: Vec<_> = singles
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect();
+    for (name, times) in latencies(step) {
+        let statistics = Distribution::NAMES.iter().enumerate();
+        all.extend(statistics.map(|(index, statistic)| {
+            (
+                format!("{name} {statistic}, ms"),
+                times.map(|times| times.values()[index]),
+            )
+        }));
+    }
+    all
+}
+
+fn load(path: &Path) -> Result<Run> {
+    const NOT_OURS: &str = "not a file from `otela bench run --json`";
+    let text =
+        otela_common::decode_text(&fs::read(path).context("cannot read")?).context(NOT_OURS)?;
+    let value: Value = serde_json::from_str(&text).context(NOT_OURS)?;
+    match value["format"].as_str() {
+        Some(FORMAT) => serde_json::from_str(&text).context("damaged"),
+        Some(other) => Err(Error::new(format!(
+            "its format is {other:?}, and this release compares {FORMAT:?}"
+        ))),
+        None => Err(Error::new(NOT_OURS)),
+    }
+}

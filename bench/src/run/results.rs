@@ -1,0 +1,167 @@
+//! The results of a run, which are also its JSON file. Times are in milliseconds.
+
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+use super::outcome::Outcome;
+
+pub(super) const FORMAT: &str = "otela-bench-run/1";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Run {
+    pub(super) format: String,
+    pub(super) started: String,
+    pub(super) url: String,
+    pub(super) model: String,
+    pub(super) workload: String,
+    pub(super) seed: u32,
+    pub(super) target: Target,
+    pub(super) interrupted: bool,
+    /// One, or those of a sweep in the order that they ran.
+    pub(super) steps: Vec<Step>,
+    /// The highest rate of a sweep that was served well, if a higher one was not.
+    pub(super) knee: Option<f64>,
+}
+
+impl Run {
+    /// The step that stands for the run: in a sweep, the fastest that was served well.
+    pub(super) fn main_step(&self) -> Option<&Step> {
+        self.steps
+            .iter()
+            .rfind(|step| step.served_well == Some(true))
+            .or(self.steps.first())
+    }
+}
+
+/// What a request must achieve to count towards goodput.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Target {
+    pub(super) first_token_ms: Option<f64>,
+    pub(super) per_token_ms: Option<f64>,
+    pub(super) total_ms: Option<f64>,
+}
+
+impl Target {
+    pub(super) fn is_set(&self) -> bool {
+        *self != Self::default()
+    }
+
+    pub(super) fn is_met_by(&self, outcome: &Outcome) -> bool {
+        let within = |limit: Option<f64>, time| limit.is_none_or(|limit| millis(time) <= limit);
+        within(
+            self.first_token_ms,
+            outcome.first_token().unwrap_or(outcome.total),
+        ) && within(self.per_token_ms, outcome.per_token().unwrap_or_default())
+            && within(self.total_ms, outcome.total)
+    }
+}
+
+pub(super) fn millis(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
+}
+
+/// One load, from its first request to its last reply. Rates, tokens and times cover successful requests only.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Step {
+    pub(super) load: String,
+    pub(super) offered_rate: Option<f64>,
+    /// A sweep's verdict.
+    pub(super) served_well: Option<bool>,
+    pub(super) seconds: f64,
+    #[serde(flatten)]
+    pub(super) all: Group,
+    /// Still open when the run was interrupted.
+    pub(super) unfinished: u64,
+    /// Sent again on a new connection, because the server had closed a pooled one.
+    pub(super) resent: u64,
+    pub(super) requests_per_second: f64,
+    pub(super) prompt_tokens_per_second: f64,
+    pub(super) output_tokens_per_second: f64,
+    pub(super) within_target: Option<u64>,
+    pub(super) goodput_per_second: Option<f64>,
+    /// Between events with content.
+    pub(super) inter_token_ms: Option<Distribution>,
+    /// Each request's mean for a token after its first.
+    pub(super) per_token_ms: Option<Distribution>,
+    pub(super) errors: Vec<ErrorCount>,
+    pub(super) workers: Vec<Worker>,
+    pub(super) timeline: Vec<Period>,
+    pub(super) warnings: Vec<String>,
+}
+
+/// Figures for all requests, or for one worker's.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Group {
+    pub(super) succeeded: u64,
+    pub(super) failed: u64,
+    pub(super) prompt_tokens: u64,
+    pub(super) output_tokens: u64,
+    /// Of the prompt tokens; absent if the engine never said.
+    pub(super) cached_share: Option<f64>,
+    pub(super) first_token_ms: Option<Distribution>,
+    pub(super) total_ms: Option<Distribution>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Worker {
+    pub(super) name: String,
+    #[serde(flatten)]
+    pub(super) group: Group,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct ErrorCount {
+    pub(super) cause: String,
+    pub(super) count: u64,
+    pub(super) example: String,
+}
+
+/// The requests that ended in one stretch of a step.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Period {
+    pub(super) end_seconds: f64,
+    pub(super) requests_per_second: f64,
+    pub(super) errors_per_second: f64,
+    pub(super) mean_total_ms: Option<f64>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Distribution {
+    pub(super) mean: f64,
+    pub(super) p50: f64,
+    pub(super) p90: f64,
+    pub(super) p99: f64,
+    pub(super) p99_9: f64,
+    pub(super) max: f64,
+    /// Every whole percentile, for plots.
+    #[serde(skip)]
+    pub(super) curve: Vec<(f64, f64)>,
+}
+
+impl Distribution {
+    pub(super) const NAMES: [&str; 6] = ["mean", "p50", "p90", "p99", "p99.9", "max"];
+
+    pub(super) fn of(micros: &Histogram<u64>) -> Option<Self> {
+        let at = |percentile| micros.value_at_percentile(percentile) as f64 / 1e3;
+        (!micros.is_empty()).then(|| Self {
+            mean: micros.mean() / 1e3,
+            p50: at(50.0),
+            p90: at(90.0),
+            p99: at(99.0),
+            p99_9: at(99.9),
+            max: at(100.0),
+            curve: (0..=100)
+                .map(f64::from)
+                .map(|percentile| (percentile, at(percentile)))
+                .collect(),
+        })
+    }
+
+    pub(super) fn values(&self) -> [f64; 6] {
+        [
+            self.mean, self.p50, self.p90, self.p99, self.p99_9, self.max,
+        ]
+    }
+}

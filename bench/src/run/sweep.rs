@@ -1,0 +1,128 @@
+//! The search for the knee: double the rate until it is served badly, then close in.
+
+use super::results::Step;
+
+const MAX_STEPS: usize = 16;
+/// With no good rate after this many halvings, the load is not what is wrong.
+const MAX_HALVINGS: usize = 4;
+const CLOSE_ENOUGH: f64 = 1.2;
+/// Keeps scheduling noise from condemning an endpoint that answers in a millisecond.
+const SLACK_MS: f64 = 5.0;
+
+pub(super) struct Sweep {
+    unloaded_ms: f64,
+    first_rate: f64,
+    steps: usize,
+    good: Option<f64>,
+    bad: Option<f64>,
+}
+
+impl Sweep {
+    /// `unloaded` sent one request at a time. There is no sweep if none of them succeeded.
+    pub(super) fn new(unloaded: &Step, first_rate: Option<f64>) -> Option<Self> {
+        let unloaded_ms = unloaded.all.total_ms.as_ref()?.p50;
+        let first_rate = first_rate.unwrap_or(unloaded.requests_per_second);
+        Some(Self {
+            unloaded_ms,
+            first_rate,
+            steps: 0,
+            good: None,
+            bad: None,
+        })
+    }
+
+    pub(super) fn next_rate(&self) -> Option<f64> {
+        let rate = match (self.good, self.bad) {
+            (None, None) => Some(self.first_rate),
+            (Some(good), None) => Some(good * 2.0),
+            (None, Some(bad)) => (self.steps <= MAX_HALVINGS).then_some(bad / 2.0),
+            (Some(good), Some(bad)) => (bad / good > CLOSE_ENOUGH).then_some((good * bad).sqrt()),
+        };
+        rate.filter(|_| self.steps < MAX_STEPS)
+    }
+
+    /// A rate is served well if at most 1% of requests fail, and 90% meet the target or,
+    /// without a target, the median takes at most twice as long as with no load.
+    pub(super) fn handle_step(&mut self, rate: f64, step: &Step) -> bool {
+        let ended = step.all.succeeded + step.all.failed;
+        let fast = match step.within_target {
+            Some(within) => 10 * within >= 9 * ended,
+            None => step
+                .all
+                .total_ms
+                .as_ref()
+                .is_some_and(|total| total.p50 <= 2.0 * self.unloaded_ms + SLACK_MS),
+        };
+        let served_well = fast && 100 * step.all.failed <= ended;
+        *(if served_well {
+            &mut self.good
+        } else {
+            &mut self.bad
+        }) = Some(rate);
+        self.steps += 1;
+        served_well
+    }
+
+    pub(super) fn knee(&self) -> Option<f64> {
+        self.bad.and(self.good)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::results::{Distribution, Group};
+    use super::*;
+
+    fn step(median_ms: f64, failed: u64, within_target: Option<u64>) -> Step {
+        let total_ms = Some(Distribution {
+            p50: median_ms,
+            ..Distribution::default()
+        });
+        Step {
+            all: Group {
+                succeeded: 100,
+                failed,
+                total_ms,
+                ..Group::default()
+            },
+            within_target,
+            ..Step::default()
+        }
+    }
+
+    fn knee(first_rate: f64, server: impl Fn(f64) -> Step) -> Option<f64> {
+        let mut sweep = Sweep::new(&step(100.0, 0, None), Some(first_rate)).unwrap();
+        while let Some(rate) = sweep.next_rate() {
+            sweep.handle_step(rate, &server(rate));
+        }
+        sweep.knee()
+    }
+
+    #[test]
+    fn the_knee_is_found_from_below_and_from_above() {
+        let overloads = [
+            || step(900.0, 0, None),
+            || step(100.0, 5, None),
+            || step(100.0, 0, Some(80)),
+        ];
+        for (first_rate, overloaded) in [1.0, 300.0, 37.0].into_iter().zip(overloads) {
+            let found = knee(first_rate, |rate| {
+                if rate > 37.0 {
+                    overloaded()
+                } else {
+                    step(150.0, 0, None)
+                }
+            });
+            assert!(
+                (37.0 / CLOSE_ENOUGH..=37.0).contains(&found.unwrap()),
+                "{found:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_sweep_ends_even_if_there_is_no_knee() {
+        assert_eq!(knee(1.0, |_| step(100.0, 0, None)), None);
+        assert_eq!(knee(1.0, |_| step(900.0, 0, None)), None);
+    }
+}

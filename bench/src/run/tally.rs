@@ -1,0 +1,362 @@
+//! Adds outcomes up, in memory that does not grow with the length of a run.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+use super::outcome::{Cause, Outcome};
+use super::results::{Distribution, ErrorCount, Group, Period, Step, Target, Worker, millis};
+use crate::table::figure;
+
+const MAX_WORKERS: usize = 4096;
+const MAX_PERIODS: usize = 60;
+/// Well above a timer's own coarseness.
+const LATE_MS: f64 = 20.0;
+
+struct Times(Histogram<u64>);
+
+impl Default for Times {
+    fn default() -> Self {
+        Self(Histogram::new(3).expect("three digits are a valid precision"))
+    }
+}
+
+impl Times {
+    fn add(&mut self, times: impl IntoIterator<Item = Duration>) {
+        for time in times {
+            // The histogram grows as needed, so no time within a timeout is refused.
+            let _ = self.0.record(time.as_micros() as u64);
+        }
+    }
+
+    fn distribution(&self) -> Option<Distribution> {
+        Distribution::of(&self.0)
+    }
+}
+
+#[derive(Default)]
+struct GroupTally {
+    counts: Group,
+    cached_tokens: Option<u64>,
+    first_token: Times,
+    total: Times,
+}
+
+impl GroupTally {
+    fn add(&mut self, outcome: &Outcome) {
+        if outcome.failure.is_some() {
+            self.counts.failed += 1;
+            return;
+        }
+        self.counts.succeeded += 1;
+        self.counts.prompt_tokens += u64::from(outcome.usage.prompt.unwrap_or(0));
+        self.counts.output_tokens += u64::from(outcome.output_tokens());
+        if let Some(cached) = outcome.usage.cached {
+            *self.cached_tokens.get_or_insert(0) += u64::from(cached);
+        }
+        self.first_token.add(outcome.first_token());
+        self.total.add([outcome.total]);
+    }
+
+    fn finish(self) -> Group {
+        let cached_share = self
+            .cached_tokens
+            .map(|cached| cached as f64 / self.counts.prompt_tokens.max(1) as f64);
+        Group {
+            cached_share,
+            first_token_ms: self.first_token.distribution(),
+            total_ms: self.total.distribution(),
+            ..self.counts
+        }
+    }
+}
+
+/// Successes, failures and the successes' total milliseconds, in periods that double when there are too many.
+#[derive(Default)]
+struct Timeline {
+    doublings: u32,
+    periods: Vec<[f64; 3]>,
+}
+
+impl Timeline {
+    fn period_seconds(&self) -> f64 {
+        0.125 * f64::from(self.doublings).exp2()
+    }
+
+    fn add(&mut self, outcome: &Outcome, now: Duration) {
+        let sum = |a: [f64; 3], b: [f64; 3]| std::array::from_fn(|index| a[index] + b[index]);
+        while now.as_secs_f64() >= self.period_seconds() * MAX_PERIODS as f64 {
+            self.periods = self
+                .periods
+                .chunks(2)
+                .map(|pair| pair.iter().copied().fold([0.0; 3], sum))
+                .collect();
+            self.doublings += 1;
+        }
+        let index = (now.as_secs_f64() / self.period_seconds()) as usize;
+        self.periods
+            .resize(self.periods.len().max(index + 1), [0.0; 3]);
+        let counts = if outcome.failure.is_none() {
+            [1.0, 0.0, millis(outcome.total)]
+        } else {
+            [0.0, 1.0, 0.0]
+        };
+        self.periods[index] = sum(self.periods[index], counts);
+    }
+
+    fn finish(&self) -> Vec<Period> {
+        let seconds = self.period_seconds();
+        let period = |(&[succeeded, failed, total_ms], number): (&[f64; 3], u32)| Period {
+            end_seconds: f64::from(number) * seconds,
+            requests_per_second: succeeded / seconds,
+            errors_per_second: failed / seconds,
+            mean_total_ms: (succeeded > 0.0).then(|| total_ms / succeeded),
+        };
+        self.periods.iter().zip(1..).map(period).collect()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    target: Target,
+    all: GroupTally,
+    workers: BTreeMap<String, GroupTally>,
+    errors: BTreeMap<Cause, ErrorCount>,
+    timeline: Timeline,
+    inter_token: Times,
+    per_token: Times,
+    lateness: Times,
+    within_target: u64,
+    resent: u64,
+    without_usage: u64,
+    tokens_asked_for: u64,
+}
+
+impl Tally {
+    pub(super) fn new(target: Target) -> Self {
+        Self {
+            target,
+            ..Self::default()
+        }
+    }
+
+    /// Successes and failures so far.
+    pub(super) fn counts(&self) -> (u64, u64) {
+        (self.all.counts.succeeded, self.all.counts.failed)
+    }
+
+    /// Whether every reply so far says that the key, the URL or the model is wrong.
+    pub(super) fn is_hopeless(&self) -> bool {
+        let misdirected = |cause: &Cause| {
+            matches!(
+                cause,
+                Cause::Status(301 | 302 | 307 | 308 | 401 | 403..=405)
+            )
+        };
+        matches!(self.counts(), (0, 10..)) && self.errors.keys().all(misdirected)
+    }
+
+    pub(super) fn add(&mut self, outcome: &Outcome, now: Duration) {
+        self.all.add(outcome);
+        self.timeline.add(outcome, now);
+        self.lateness.add([outcome.lateness]);
+        self.resent += u64::from(outcome.resent);
+        if let Some(name) = &outcome.worker {
+            let listed = self.workers.len() < MAX_WORKERS || self.workers.contains_key(name);
+            self.workers
+                .entry(if listed { name } else { "(others)" }.to_owned())
+                .or_default()
+                .add(outcome);
+        }
+        if let Some(failure) = &outcome.failure {
+            let first = || ErrorCount {
+                cause: failure.cause.to_string(),
+                count: 0,
+                example: failure.detail.clone(),
+            };
+            self.errors.entry(failure.cause).or_insert_with(first).count += 1;
+            return;
+        }
+        self.inter_token
+            .add(outcome.token_times.windows(2).map(|pair| pair[1] - pair[0]));
+        self.per_token.add(outcome.per_token());
+        self.within_target += u64::from(self.target.is_met_by(outcome));
+        self.without_usage += u64::from(outcome.usage.output.is_none());
+        self.tokens_asked_for += u64::from(outcome.max_tokens);
+    }
+
+    pub(super) fn finish(self, elapsed: Duration) -> Step {
+        let rate = |count: u64| count as f64 / elapsed.as_secs_f64().max(1e-9);
+        let within_target = self.target.is_set().then_some(self.within_target);
+        Step {
+            seconds: elapsed.as_secs_f64(),
+            warnings: self.warnings(),
+            resent: self.resent,
+            requests_per_second: rate(self.all.counts.succeeded),
+            prompt_tokens_per_second: rate(self.all.counts.prompt_tokens),
+            output_tokens_per_second: rate(self.all.counts.output_tokens),
+            within_target,
+            goodput_per_second: within_target.map(rate),
+            inter_token_ms: self.inter_token.distribution(),
+            per_token_ms: self.per_token.distribution(),
+            timeline: self.timeline.finish(),
+            errors: self.errors.into_values().collect(),
+            workers: self
+                .workers
+                .into_iter()
+                .map(|(name, tally)| Worker {
+                    name,
+                    group: tally.finish(),
+                })
+                .collect(),
+            all: self.all.finish(),
+            ..Step::default()
+        }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if let Some(late) = self
+            .lateness
+            .distribution()
+            .filter(|late| late.p99 > LATE_MS)
+        {
+            warnings.push(format!(
+                "the generator was the limit: it sent requests {} ms late (p99)",
+                figure(late.p99)
+            ));
+        }
+        if self.errors.contains_key(&Cause::OutOfSockets) {
+            warnings.push("the generator was the limit: it ran out of files or ports".to_owned());
+        }
+        if self.without_usage > 0 {
+            warnings.push(format!(
+                "{} replies gave no usage, so their events were counted as tokens",
+                self.without_usage
+            ));
+        } else if self.all.counts.output_tokens < self.tokens_asked_for / 10 * 9 {
+            let percent = 100 * self.all.counts.output_tokens / self.tokens_asked_for;
+            warnings.push(format!(
+                "replies held {percent}% of the tokens asked for; try --ignore-eos"
+            ));
+        }
+        warnings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::outcome::{Failure, Usage};
+    use super::*;
+
+    /// Three tokens, 10 ms apart, of a half-cached prompt.
+    fn success(worker: &str, first_token_ms: u64) -> Outcome {
+        Outcome {
+            worker: Some(worker.to_owned()),
+            max_tokens: 3,
+            token_times: [0, 10, 20]
+                .map(|later| Duration::from_millis(first_token_ms + later))
+                .to_vec(),
+            total: Duration::from_millis(first_token_ms + 20),
+            usage: Usage {
+                prompt: Some(100),
+                cached: Some(50),
+                output: Some(3),
+            },
+            ..Outcome::default()
+        }
+    }
+
+    #[test]
+    fn failures_are_counted_and_kept_out_of_every_other_figure() {
+        let mut tally = Tally::new(Target {
+            first_token_ms: Some(250.0),
+            ..Target::default()
+        });
+        for ms in 1..=1000 {
+            tally.add(
+                &success(["a", "b"][ms as usize % 2], ms),
+                Duration::from_millis(ms * 99),
+            );
+        }
+        tally.add(
+            &Outcome {
+                failure: Some(Failure::new(Cause::Cut, "gone")),
+                ..success("a", 1)
+            },
+            Duration::ZERO,
+        );
+        let step = tally.finish(Duration::from_secs(100));
+
+        assert_eq!(
+            (step.requests_per_second, step.output_tokens_per_second),
+            (10.0, 30.0)
+        );
+        assert_eq!(
+            (step.goodput_per_second, step.all.cached_share),
+            (Some(2.5), Some(0.5))
+        );
+        let first_token = step.all.first_token_ms.unwrap().values();
+        for (measured, exact) in first_token
+            .into_iter()
+            .zip([500.5, 500.0, 900.0, 990.0, 999.0, 1000.0])
+        {
+            assert!(
+                (measured / exact - 1.0_f64).abs() < 0.002,
+                "{measured} for {exact}"
+            );
+        }
+        assert_eq!(step.inter_token_ms.unwrap().max.round(), 10.0);
+        assert_eq!(
+            (step.errors[0].cause.as_str(), step.errors[0].count),
+            ("cut reply", 1)
+        );
+        let workers: Vec<_> = step
+            .workers
+            .iter()
+            .map(|worker| (worker.group.succeeded, worker.group.failed))
+            .collect();
+        assert_eq!(workers, [(500, 1), (500, 0)]);
+        assert_eq!(step.timeline.len(), 50);
+        assert_eq!(
+            step.timeline
+                .iter()
+                .map(|period| 2.0 * period.requests_per_second)
+                .sum::<f64>(),
+            1000.0
+        );
+        assert_eq!(step.warnings, [""; 0]);
+    }
+
+    #[test]
+    fn doubtful_figures_come_with_a_warning() {
+        for (outcome, warning) in [
+            (
+                Outcome {
+                    lateness: Duration::from_millis(80),
+                    ..success("a", 100)
+                },
+                "the generator was the limit",
+            ),
+            (
+                Outcome {
+                    max_tokens: 30,
+                    ..success("a", 1)
+                },
+                "10% of the tokens",
+            ),
+            (
+                Outcome {
+                    usage: Usage::default(),
+                    ..success("a", 1)
+                },
+                "no usage",
+            ),
+        ] {
+            let mut tally = Tally::default();
+            tally.add(&outcome, Duration::ZERO);
+            assert!(tally.warnings().concat().contains(warning), "{warning}");
+        }
+    }
+}

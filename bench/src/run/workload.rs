@@ -1,0 +1,300 @@
+//! The requests of a run: their sizes, their text and when they are due. All follow from the seed.
+
+use std::iter;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde_json::{Map, Value, json};
+
+use super::args::RunArgs;
+use super::trace;
+use crate::error::{Error, Result};
+
+pub(super) const MAX_TOKENS: u32 = 10_000_000;
+
+/// With a space in front, each of these is one token in common tokenizers.
+static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    "air area art back bank bed book box boy car case child city class cold day dog door early end eye face fact \
+     family field fire fish food form friend game girl good great green ground group hand head heart high home \
+     hour house idea job king land large law letter life light line long man map money month moon morning music \
+     name new night number old open page paper part people place plan plant point power rain red river road rock \
+     room school sea ship short side small snow song sound star state stone story street sun table team thing time \
+     town tree voice wall warm water way week white wind window woman wood word work world year young"
+        .split(' ')
+        .collect()
+});
+
+/// The size of one request.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Shape {
+    /// When a trace recorded it, counted from the trace's first request.
+    pub(super) at: Duration,
+    pub(super) prompt_tokens: u32,
+    pub(super) output_tokens: u32,
+    /// The prompt's leading blocks. Equal ids become equal text, and the rest of the prompt is like no other.
+    pub(super) blocks: Vec<u64>,
+}
+
+pub(super) struct Prepared {
+    pub(super) body: String,
+    pub(super) max_tokens: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Pace {
+    /// A request is sent whenever fewer than this many are open.
+    Closed(usize),
+    /// Requests a second.
+    Poisson(f64),
+    /// A trace's own times, this many times faster.
+    Recorded(f64),
+}
+
+enum Source {
+    Uniform { shape: Shape, prefixes: u64 },
+    Trace(Vec<Shape>),
+}
+
+pub(super) struct Workload {
+    source: Source,
+    block_tokens: u32,
+    /// Every field of a request but its prompt and token limit.
+    fields: Map<String, Value>,
+    limit_field: Option<&'static str>,
+    pub(super) description: String,
+}
+
+impl Workload {
+    pub(super) fn new(args: &RunArgs) -> Result<Self> {
+        let (source, description) = match &args.trace {
+            Some(path) => {
+                let mut shapes = trace::load(path, args.block_tokens)?;
+                for shape in &mut shapes {
+                    shape.prompt_tokens = shape
+                        .prompt_tokens
+                        .min(args.prompt_tokens.unwrap_or(MAX_TOKENS));
+                    shape.output_tokens = shape
+                        .output_tokens
+                        .min(args.output_tokens.unwrap_or(MAX_TOKENS));
+                }
+                let description = trace::describe(&shapes);
+                (Source::Trace(shapes), description)
+            }
+            None => uniform(args)?,
+        };
+        let mut fields = Map::from_iter([
+            ("model".into(), json!(args.model)),
+            ("stream".into(), json!(!args.no_stream)),
+        ]);
+        fields.extend(
+            (!args.no_stream).then(|| ("stream_options".into(), json!({"include_usage": true}))),
+        );
+        fields.extend(args.ignore_eos.then(|| ("ignore_eos".into(), json!(true))));
+        fields.extend(args.extra_body.clone().unwrap_or_default());
+        // Some servers know only the older name and some only the newer, so removing one brings in the other.
+        let limit_field = match fields.get("max_tokens") {
+            None => Some("max_tokens"),
+            Some(Value::Null) if !fields.contains_key("max_completion_tokens") => {
+                Some("max_completion_tokens")
+            }
+            Some(_) => None,
+        };
+        fields.retain(|_, value| !value.is_null());
+        let block_tokens = args.prefix_tokens.unwrap_or(args.block_tokens);
+        Ok(Self {
+            source,
+            block_tokens,
+            fields,
+            limit_field,
+            description,
+        })
+    }
+
+    /// The number of requests in a trace. Other workloads never end.
+    pub(super) fn len(&self) -> Option<u64> {
+        if let Source::Trace(shapes) = &self.source {
+            Some(shapes.len() as u64)
+        } else {
+            None
+        }
+    }
+
+    /// Each request, and in an open loop the time when it is due.
+    pub(super) fn requests(
+        &self,
+        pace: Pace,
+        seed: u64,
+        chat: bool,
+    ) -> impl Iterator<Item = (Option<Duration>, Prepared)> {
+        let (mut random, mut clock) = (Rng::with_seed(seed), 0.0_f64);
+        let salt = random.u64(..);
+        (0..).map_while(move |index| {
+            let shape = match &self.source {
+                Source::Trace(shapes) => shapes.get(index)?.clone(),
+                Source::Uniform { shape, prefixes: 0 } => shape.clone(),
+                Source::Uniform { shape, prefixes } => Shape {
+                    blocks: vec![random.u64(..*prefixes)],
+                    ..shape.clone()
+                },
+            };
+            let due = match pace {
+                Pace::Closed(_) => None,
+                Pace::Poisson(rate) => Some(clock / rate),
+                Pace::Recorded(speed) => Some(shape.at.as_secs_f64() / speed),
+            };
+            // Exponential pauses with a mean of one, which the rate then scales.
+            clock -= (1.0 - random.f64()).ln();
+            let body = self.body(
+                self.prompt(&shape, salt, random.u64(..)),
+                shape.output_tokens,
+                chat,
+            );
+            Some((
+                due.map(Duration::from_secs_f64),
+                Prepared {
+                    body,
+                    max_tokens: shape.output_tokens,
+                },
+            ))
+        })
+    }
+
+    fn prompt(&self, shape: &Shape, salt: u64, own_seed: u64) -> String {
+        let words = |seed| {
+            let mut random = Rng::with_seed(seed);
+            iter::repeat_with(move || WORDS[random.usize(..WORDS.len())])
+        };
+        let shared = shape.blocks.iter().flat_map(|id| {
+            words(Rng::with_seed(salt ^ id).u64(..)).take(self.block_tokens as usize)
+        });
+        shared
+            .chain(words(own_seed))
+            .take(shape.prompt_tokens as usize)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    fn body(&self, prompt: String, max_tokens: u32, chat: bool) -> String {
+        let mut fields = self.fields.clone();
+        fields.extend(
+            self.limit_field
+                .map(|name| (name.to_owned(), max_tokens.into())),
+        );
+        if chat {
+            fields.insert(
+                "messages".to_owned(),
+                json!([{"role": "user", "content": prompt}]),
+            );
+        } else {
+            fields.insert("prompt".to_owned(), prompt.into());
+        }
+        Value::Object(fields).to_string()
+    }
+}
+
+fn uniform(args: &RunArgs) -> Result<(Source, String)> {
+    let (prompt_tokens, output_tokens) = (
+        args.prompt_tokens.unwrap_or(256),
+        args.output_tokens.unwrap_or(64),
+    );
+    let mut description = format!("{prompt_tokens} tokens in, {output_tokens} out");
+    if let Some(shared) = args.prefix_tokens {
+        if shared > prompt_tokens {
+            return Err(Error::new(format!(
+                "the prefix is part of the prompt: raise --prompt-tokens to {shared} or more"
+            )));
+        }
+        description += &format!(
+            ", the first {shared} from {} shared prefixes",
+            args.prefixes
+        );
+    }
+    let shape = Shape {
+        at: Duration::ZERO,
+        prompt_tokens,
+        output_tokens,
+        blocks: Vec::new(),
+    };
+    Ok((
+        Source::Uniform {
+            shape,
+            prefixes: args.prefix_tokens.map_or(0, |_| args.prefixes.into()),
+        },
+        description,
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn workload(flags: &str) -> Workload {
+        #[derive(clap::Parser)]
+        struct Command {
+            #[command(flatten)]
+            args: RunArgs,
+        }
+        let line = format!("run --url u --model m {flags}");
+        Workload::new(&<Command as clap::Parser>::parse_from(line.split_whitespace()).args).unwrap()
+    }
+
+    #[test]
+    fn equal_block_ids_become_equal_text() {
+        let workload = workload("");
+        let words = |blocks: &[u64], own_seed| {
+            let shape = Shape {
+                at: Duration::ZERO,
+                prompt_tokens: 1100,
+                output_tokens: 1,
+                blocks: blocks.to_vec(),
+            };
+            workload
+                .prompt(&shape, 7, own_seed)
+                .split(' ')
+                .map(str::to_owned)
+                .collect::<Vec<_>>()
+        };
+        let (a, b, c) = (words(&[0, 1], 1), words(&[0, 2], 2), words(&[0, 1], 3));
+        assert_eq!(a.len(), 1100);
+        assert_eq!(a[..512], b[..512]);
+        assert_ne!(a[512..520], b[512..520]);
+        assert_eq!(a[..1024], c[..1024]);
+        assert_ne!(a[1024..], c[1024..]);
+    }
+
+    #[test]
+    fn poisson_pauses_are_exponential_and_follow_the_seed() {
+        let workload = workload("--prompt-tokens 1");
+        let times = |seed| -> Vec<f64> {
+            let requests = workload
+                .requests(Pace::Poisson(50.0), seed, true)
+                .take(5000);
+            requests
+                .map(|(due, _)| due.unwrap().as_secs_f64())
+                .collect()
+        };
+        let due = times(1);
+        assert!((95.0..105.0).contains(&due[4999]), "{}", due[4999]);
+        // 1/e of exponential pauses are longer than their mean.
+        let long = due
+            .windows(2)
+            .filter(|pair| pair[1] - pair[0] > 0.02)
+            .count();
+        assert!((1740..1940).contains(&long), "{long}");
+        assert_eq!(due, times(1));
+        assert_ne!(due, times(2));
+    }
+
+    #[test]
+    fn extra_fields_are_merged_and_null_removes_one() {
+        let workload = workload(
+            r#"--output-tokens 5 --extra-body {"max_tokens":null,"stream_options":null,"top_p":1}"#,
+        );
+        let body: Value = serde_json::from_str(&workload.body("hi".into(), 5, false)).unwrap();
+        assert_eq!(
+            body,
+            json!({"model": "m", "prompt": "hi", "stream": true, "max_completion_tokens": 5, "top_p": 1})
+        );
+    }
+}
