@@ -8,6 +8,7 @@ mod sim;
 mod svg;
 mod system;
 mod table;
+mod tls;
 
 pub use command::{BenchArgs, bench};
 pub use error::Error;

@@ -15,6 +15,8 @@ pub(super) enum Contender {
     Otela,
     /// The same on the epoll driver
     OtelaEpoll,
+    /// The same with links over the mesh, as when neither end can dial the other
+    OtelaMesh,
     /// The same with two threads in the head
     OtelaTwoThreads,
     /// A head's data plane with this policy
@@ -41,10 +43,7 @@ pub(super) enum Contender {
 
 impl Contender {
     pub(super) fn is_ours(self) -> bool {
-        matches!(
-            self,
-            Otela | OtelaEpoll | OtelaTwoThreads | Random | RoundRobin | ShortestQueue
-        )
+        matches!(self, Otela | OtelaEpoll | OtelaMesh | OtelaTwoThreads) || POLICIES.contains(&self)
     }
 }
 
@@ -103,6 +102,7 @@ const fn streams(connections: usize, events_a_second: u64) -> Work {
 const ALL: &[Contender] = &[
     Otela,
     OtelaEpoll,
+    OtelaMesh,
     Nginx,
     NginxTls,
     Haproxy,
@@ -113,6 +113,7 @@ const ALL: &[Contender] = &[
 const WITH_DIRECT: &[Contender] = &[
     Otela,
     OtelaEpoll,
+    OtelaMesh,
     Nginx,
     NginxTls,
     Haproxy,

@@ -31,6 +31,8 @@ fn targets() -> Vec<Target> {
         Target("request-1k",      Otela, Cpu,             BestOf(&[NginxTls, HaproxyTls]), 0.55),
         Target("request-1k",      Otela, Cpu,             BestOf(&[Nginx]),                1.0),
         Target("request-1k",      Otela, Cpu,             BestOf(ROUTERS),                 0.25),
+        Target("request-1k",  OtelaMesh, Cpu,             BestOf(&[Otela]),                3.0),
+        Target("request-1k",  OtelaMesh, Cpu,             BestOf(ROUTERS),                 1.0),
         Target("request-64k",     Otela, Cpu,             BestOf(&[NginxTls]),             0.85),
         Target("events",          Otela, Cpu,             BestOf(&[NginxTls]),             0.65),
         Target("memory",          Otela, MemoryPerStream, Nothing,                         8.0),

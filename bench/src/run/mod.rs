@@ -10,6 +10,8 @@ mod report;
 mod results;
 mod sweep;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod workload;
 

@@ -227,16 +227,11 @@ fn uniform(args: &RunArgs) -> Result<(Source, String)> {
 
 #[cfg(test)]
 mod tests {
+    use super::super::tests::args;
     use super::*;
 
     fn workload(flags: &str) -> Workload {
-        #[derive(clap::Parser)]
-        struct Command {
-            #[command(flatten)]
-            args: RunArgs,
-        }
-        let line = format!("run --url u --model m {flags}");
-        Workload::new(&<Command as clap::Parser>::parse_from(line.split_whitespace()).args).unwrap()
+        Workload::new(&args(&format!("--url u --model m {flags}"))).unwrap()
     }
 
     #[test]

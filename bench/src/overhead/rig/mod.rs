@@ -166,9 +166,11 @@ impl Rig {
             }
         }
         command.args(self.settings.iter().flat_map(|setting| ["--set", setting]));
-        if contender == Contender::OtelaEpoll {
-            command.args(["--set", "dataplane.driver=epoll"]);
-        }
+        match contender {
+            Contender::OtelaEpoll => command.args(["--set", "dataplane.driver=epoll"]),
+            Contender::OtelaMesh => command.args(["--set", "link.transport=mesh"]),
+            _ => &mut command,
+        };
         command
     }
 }

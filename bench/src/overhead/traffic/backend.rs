@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use rustls::crypto::aws_lc_rs;
-use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
@@ -16,6 +14,7 @@ use tokio_rustls::TlsAcceptor;
 use super::client::content_length;
 use super::payload::{DONE, Event, MODEL, Order, REPLY, now_micros, write_reply};
 use crate::error::{Context, Result};
+use crate::tls::self_signed;
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 
@@ -30,7 +29,7 @@ pub(crate) struct Backend {
 
 impl Backend {
     pub(crate) fn start(ports: usize, tls: bool) -> Result<Self> {
-        let (acceptor, certificate) = tls.then(tls_identity).transpose()?.unzip();
+        let (acceptor, certificate) = tls.then(self_signed).transpose()?.unzip();
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
@@ -68,24 +67,6 @@ impl Drop for Backend {
             runtime.shutdown_background();
         }
     }
-}
-
-/// TLS 1.3 with AES-128-GCM, the cheapest suite on CPUs with AES instructions.
-fn tls_identity() -> Result<(TlsAcceptor, String)> {
-    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])
-        .context("cannot make a certificate")?;
-    let key = PrivatePkcs8KeyDer::from(identity.key_pair.serialize_der());
-    let mut provider = aws_lc_rs::default_provider();
-    provider.cipher_suites = vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256];
-    let config = rustls::ServerConfig::builder_with_provider(provider.into())
-        .with_protocol_versions(&[&rustls::version::TLS13])
-        .and_then(|builder| {
-            builder
-                .with_no_client_auth()
-                .with_single_cert(vec![identity.cert.der().clone()], key.into())
-        })
-        .context("cannot set up TLS")?;
-    Ok((Arc::new(config).into(), identity.cert.pem()))
 }
 
 async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, ending: Arc<AtomicBool>) {
