@@ -26,4 +26,3 @@ pub(crate) fn self_signed() -> Result<(TlsAcceptor, String)> {
         .context("cannot set up TLS")?;
     Ok((Arc::new(config).into(), identity.cert.pem()))
 }
-

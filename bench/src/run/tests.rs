@@ -30,7 +30,8 @@ async fn terminator(engine: &SimEngine) -> (u16, String) {
         while let Ok((socket, _)) = listener.accept().await {
             let handshake = acceptor.accept(socket);
             tokio::spawn(async move {
-                let (mut client, mut engine) = (handshake.await?, TcpStream::connect(engine).await?);
+                let (mut client, mut engine) =
+                    (handshake.await?, TcpStream::connect(engine).await?);
                 tokio::io::copy_bidirectional(&mut client, &mut engine).await
             });
         }
@@ -41,7 +42,9 @@ async fn terminator(engine: &SimEngine) -> (u16, String) {
 async fn run_trusting(certificate: &str, url: &str) -> Result<Run> {
     let mut file = NamedTempFile::new().unwrap();
     file.write_all(certificate.as_bytes()).unwrap();
-    let mut args = args(&format!("--url {url} --model m --requests 4 --output-tokens 2"));
+    let mut args = args(&format!(
+        "--url {url} --model m --requests 4 --output-tokens 2"
+    ));
     args.ca_file = Some(file.path().to_owned());
     measure(&args, Workload::new(&args)?).await
 }

@@ -17,9 +17,12 @@ pub(super) use process::Process;
 use process::{START_TIME, word_after};
 use tempfile::TempDir;
 
-use super::plan::{Contender, Scenario};
+use super::plan::{Contender, POLICIES, Scenario};
 use super::traffic::{Backend, Driver, probe};
 use crate::error::{Context, Error, Result};
+
+pub(super) const WORKER_LINE: &str = "Worker: ";
+pub(super) const READY_LINE: &str = "Ready: ";
 
 pub(super) struct Rig {
     pub(super) driver: Driver,
@@ -83,6 +86,9 @@ impl Rig {
                 self.cores.proxy(1),
                 dir.join("proxy.log"),
             )?);
+        } else if POLICIES.contains(&contender) {
+            self.start_planes(&mut deployment, scenario.workers, contender)
+                .await?;
         } else if contender.is_ours() {
             self.start_mesh(&mut deployment, scenario.workers, contender)
                 .await?;
@@ -142,6 +148,37 @@ impl Rig {
                 .worker_ids
                 .push(worker.logged("Server started: id=").await?);
         }
+        Ok(())
+    }
+
+    async fn start_planes(
+        &self,
+        deployment: &mut Deployment,
+        count: usize,
+        policy: Contender,
+    ) -> Result<()> {
+        let spawn = |role: &str, args: &[String], cores| {
+            let mut command = Command::new(&self.otela);
+            command.args(["bench", "planes", role]).args(args);
+            Process::spawn(command, cores, deployment.dir.path().join(role))
+        };
+        let args = [count.to_string(), deployment.backend.addrs[0].to_string()];
+        let mut workers = spawn("workers", &args, self.cores.others())?;
+        workers.logged(READY_LINE).await?;
+
+        let mut args = vec![policy.to_string()];
+        for line in workers.log().lines() {
+            if let Some(worker) = line.strip_prefix(WORKER_LINE) {
+                let id = worker.split('@').next().map(str::to_owned);
+                deployment.worker_ids.extend(id);
+                args.push(worker.to_owned());
+            }
+        }
+        let mut head = spawn("head", &args, self.cores.proxy(1))?;
+        let addr = head.logged(READY_LINE).await?;
+        deployment.addr = addr.parse().context("cannot read the head's address")?;
+        deployment.proxy = Some(head);
+        deployment.workers.push(workers);
         Ok(())
     }
 
