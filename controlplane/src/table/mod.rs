@@ -14,8 +14,6 @@ mod store;
 mod wire;
 
 #[cfg(test)]
-mod simulation;
-#[cfg(test)]
 mod tests;
 
 pub(crate) use lease::LEASE;

@@ -146,6 +146,9 @@ impl Replica {
             Message::CaughtUp(all) => {
                 session.sent_all = all && session.asked_all == Some(true);
                 self.changed |= all;
+                if all && !self.own.content.record.is_hub() {
+                    self.ready.extend(self.sessions.keys());
+                }
             }
             Message::Farewell(_) => {
                 session.said_farewell = true;
@@ -170,8 +173,10 @@ impl Replica {
     }
 
     pub(crate) fn poll_frame(&mut self, id: SessionId, now: Instant) -> Option<Frame> {
+        let whole = self.holds_all_for(id);
         let session = self.sessions.get_mut(&id)?;
-        Some(session.next_frame(&self.own, &self.store, now)).filter(|frame| !frame.is_empty())
+        let frame = session.next_frame(&self.own, &self.store, whole, now);
+        Some(frame).filter(|frame| !frame.is_empty())
     }
 
     /// Whether anything but a renewal has happened since the last call.
@@ -182,6 +187,14 @@ impl Replica {
     /// Whether another process has kept publishing with our key since the last call.
     pub(crate) fn take_rival_seen(&mut self) -> bool {
         std::mem::take(&mut self.rival_seen)
+    }
+
+    /// Whether this copy is as whole as it can get, not counting what that session could add.
+    /// A worker that is somebody's bootstrap must not pass off its few heads as the table.
+    fn holds_all_for(&self, id: SessionId) -> bool {
+        let others = self.sessions.iter().filter(|(other, _)| **other != id);
+        let mut hubs = others.filter(|(_, it)| it.is_hub()).peekable();
+        self.own.content.record.is_hub() || hubs.peek().is_none() || hubs.any(|(_, it)| it.sent_all)
     }
 
     fn handle_update(

@@ -127,10 +127,11 @@ impl Session {
         self.owed.retain(|author, _| store.get(author).is_some());
     }
 
-    pub(super) fn next_frame(&mut self, own: &Own, store: &Store, now: Instant) -> Frame {
+    /// Unless the store is `whole`, a peer that wants everything is not told that it has it.
+    pub(super) fn next_frame(&mut self, own: &Own, store: &Store, whole: bool, now: Instant) -> Frame {
         let mut bytes = 0;
         std::iter::from_fn(|| {
-            let message = (bytes < FULL_FRAME_BYTES).then(|| self.next(own, store, now))??;
+            let message = (bytes < FULL_FRAME_BYTES).then(|| self.next(own, store, whole, now))??;
             // A message's slot in the frame has a tag and a length.
             bytes += message.encoded_len() + 4;
             Some(message)
@@ -138,7 +139,7 @@ impl Session {
         .collect()
     }
 
-    fn next(&mut self, own: &Own, store: &Store, now: Instant) -> Option<Message> {
+    fn next(&mut self, own: &Own, store: &Store, whole: bool, now: Instant) -> Option<Message> {
         if std::mem::take(&mut self.owes_own) {
             let digest = own.content.digest;
             let changed = self.own_digest.replace(digest) != Some(digest);
@@ -154,7 +155,7 @@ impl Session {
                 return Some(Message::update(&entry.lease, entry.expires - now, content));
             }
         }
-        let caught_up = Message::CaughtUp(self.wants_all == Some(true));
-        std::mem::take(&mut self.owes_caught_up).then_some(caught_up)
+        let all = self.wants_all == Some(true);
+        ((whole || !all) && std::mem::take(&mut self.owes_caught_up)).then_some(Message::CaughtUp(all))
     }
 }
