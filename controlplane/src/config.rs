@@ -90,13 +90,19 @@ impl Config {
 
     pub(crate) fn needs_relay(&self) -> bool {
         match self.reachability {
-            Reachability::Auto => self.role == Role::Worker && self.public_addr.is_none(),
+            Reachability::Auto => match self.role {
+                Role::Head => false,
+                // Its address may mean nothing outside its cluster.
+                Role::Relay => true,
+                Role::Worker => self.public_addr.is_none(),
+            },
             chosen => chosen == Reachability::Private,
         }
     }
 
+    /// A node with no engine relays unasked, since OpenTela's relay configurations name no role.
     pub(crate) fn relays_circuits(&self) -> bool {
-        self.role == Role::Relay || !self.needs_relay()
+        self.role == Role::Relay || self.services.is_empty() || !self.needs_relay()
     }
 }
 
@@ -139,7 +145,7 @@ pub enum Mode {
 /// Whether other nodes can dial this one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Reachability {
-    /// Public for heads, relays and nodes with a public address; private otherwise.
+    /// Public for heads and for workers with a public address; private otherwise.
     #[default]
     Auto,
     /// They can, so it needs no relay.

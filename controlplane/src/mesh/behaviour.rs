@@ -8,6 +8,7 @@ use libp2p::swarm::behaviour::toggle::Toggle;
 use libp2p::{Swarm, dcutr, noise, relay, swarm};
 
 use super::hosts::Permits;
+use super::nested::Nested;
 use super::streams::Streams;
 use super::transport;
 use crate::Config;
@@ -19,8 +20,8 @@ pub(super) struct Behaviour {
     // First, so that the others never hear of a connection that it refuses.
     limits: connection_limits::Behaviour,
     pub(super) streams: Streams,
-    relay_client: relay::client::Behaviour,
-    relay_server: Toggle<relay::Behaviour>,
+    relay_client: Nested<relay::client::Behaviour>,
+    relay_server: Toggle<Nested<relay::Behaviour>>,
     hole_punching: dcutr::Behaviour,
 }
 
@@ -31,11 +32,11 @@ pub(super) fn swarm(config: &Config, permits: &Permits) -> Result<Swarm<Behaviou
         .with_max_pending_incoming(Some(4096))
         .with_max_established_incoming(Some(MAX_PEERS))
         .with_max_established_per_peer(Some(32));
-    let relay_server = || relay::Behaviour::new(id, relay_limits());
+    let relay_server = || Nested(relay::Behaviour::new(id, relay_limits()));
     let behaviour = Behaviour {
         limits: connection_limits::Behaviour::new(limits),
         streams: Streams::default(),
-        relay_client,
+        relay_client: Nested(relay_client),
         relay_server: config.relays_circuits().then(relay_server).into(),
         hole_punching: dcutr::Behaviour::new(id),
     };
@@ -48,6 +49,8 @@ pub(super) fn swarm(config: &Config, permits: &Permits) -> Result<Swarm<Behaviou
 fn relay_limits() -> relay::Config {
     relay::Config {
         max_reservations: MAX_PEERS as usize,
+        // Short enough that renewing is routine, and not first tried after an hour in service.
+        reservation_duration: Duration::from_secs(120),
         max_circuits: 4 * MAX_PEERS as usize,
         max_circuits_per_peer: MAX_PEERS as usize,
         // There is no value for "unlimited", and zero would close a circuit at once.

@@ -164,6 +164,21 @@ impl Connections {
         self.by_session.values()
     }
 
+    /// Whether a link is open on this connection, or on a circuit that may run inside it.
+    pub(super) fn carries_links(&mut self, session: SessionId) -> bool {
+        let mut relays = Vec::new();
+        // A circuit is younger than the connection that it runs in.
+        for (id, connection) in self.by_session.range_mut(session..) {
+            if *id == session || relays.contains(&connection.route.path) {
+                if connection.open_links() > 0 {
+                    return true;
+                }
+                relays.push(Path::Relay(connection.peer));
+            }
+        }
+        false
+    }
+
     pub(super) fn open_links(&mut self) -> usize {
         let connections = self.by_session.values_mut();
         connections.map(Connection::open_links).sum()

@@ -19,6 +19,7 @@ use super::connections::{Connections, Path};
 use super::dialer::{Dialer, Key};
 use super::hosts::{Names, Permits};
 use super::listen::{Listening, listen};
+use super::prune::Relayed;
 use super::readiness::Readiness;
 use super::reservations::Reservations;
 use super::session;
@@ -66,6 +67,7 @@ pub(crate) struct Driver {
     /// The transport of the last dial that worked.
     pub(super) proven_path: Path,
     pub(super) reservations: Reservations,
+    pub(super) relayed: Relayed,
     pub(super) readiness: Readiness,
     pub(super) names: Names,
     pub(super) lookups: JoinSet<(String, Vec<IpAddr>)>,
@@ -131,6 +133,7 @@ impl Driver {
             dials: HashMap::new(),
             proven_path: Path::Tcp,
             reservations: Reservations::default(),
+            relayed: Relayed::default(),
             readiness: Readiness::new(now),
             names: Names::default(),
             lookups: JoinSet::new(),

@@ -92,6 +92,7 @@ impl Driver {
                 self.reservations.handle_granted(relay_peer_id);
                 self.refresh_soon();
             }
+            BehaviourEvent::RelayServer(event) => self.relayed.handle_event(&event),
             BehaviourEvent::HolePunching(event) => {
                 if let Err(error) = event.result {
                     debug!("Staying on the relay to {}: {error}", event.remote_peer_id);
@@ -235,6 +236,9 @@ impl Driver {
                 Some(cause) => warn!("Lost {} {}: {cause}", peer.record.role, peer.id),
                 None => {}
             }
+        }
+        if last_one {
+            self.relayed.forget(&connection.peer);
         }
         self.replica.handle_close(id, cause.is_some() && last_one);
         self.refresh_soon();

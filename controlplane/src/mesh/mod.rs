@@ -12,6 +12,8 @@ mod explain;
 mod hosts;
 mod link;
 mod listen;
+mod nested;
+mod prune;
 mod readiness;
 mod refresh;
 mod reservations;

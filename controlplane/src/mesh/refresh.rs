@@ -21,7 +21,6 @@ use crate::table::LEASE;
 
 const SHORTEST_GAP: Duration = Duration::from_millis(5);
 const LONGEST_GAP: Duration = Duration::from_millis(200);
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What the dials that are wanted say about the mesh.
 #[derive(Default)]
@@ -167,7 +166,9 @@ impl Driver {
     }
 
     fn reserve(&mut self, now: Instant) {
-        if let Some((relay, addr)) = self.reservations.choose(&self.peers, now)
+        if let Some((relay, addr)) =
+            self.reservations
+                .choose(self.base_record.role, &self.peers, now)
             && let Ok(listener) = self.swarm.listen_on(addr)
         {
             self.reservations.handle_asked(relay, listener);
@@ -208,45 +209,6 @@ impl Driver {
             connection: peer.route().map(|route| (route.path, route.remote.clone())),
             alive: !peer.node.left && hearsay.is_none_or(|listing| believed(listing.lost)),
             last_seen: SystemTime::now() - silent_for.unwrap_or_default(),
-        }
-    }
-
-    /// Closes connections that never spoke, duplicates, and those dialled for dispatching that is over.
-    fn prune(&mut self, dispatching: bool, now: Instant) {
-        let connections = self.connections.iter();
-        let mute =
-            connections.filter(|it| !it.greeted && now >= it.route.opened + GREETING_TIMEOUT);
-        for id in mute.map(|it| it.route.session).collect::<Vec<_>>() {
-            self.close(id, Some("it connected but never said who it is"), now);
-        }
-
-        let own_id = *self.swarm.local_peer_id();
-        let mut needless = Vec::new();
-        for peer in self.peers.values() {
-            needless.extend(peer.spare_routes(own_id, now));
-            let unused = |route: &&super::connections::Route| route.dialled && !route.bootstrap;
-            let is_ours = |relay| relay == peer.node.id;
-            let is_kept =
-                peer.node.record.role == Role::Head || self.reservations.granted().any(is_ours);
-            if let Some(route) = peer
-                .route()
-                .filter(unused)
-                .filter(|_| !dispatching && !is_kept)
-            {
-                let is_busy = |(id, count): &(PeerId, u32)| *id == peer.node.id && *count > 0;
-                if !self.side.in_flight().iter().any(is_busy) {
-                    needless.push(route.session);
-                }
-            }
-        }
-        for id in needless {
-            if self
-                .connections
-                .get_mut(id)
-                .is_some_and(|it| it.open_links() == 0)
-            {
-                self.close(id, None, now);
-            }
         }
     }
 }

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use libp2p::core::transport::ListenerId;
-use libp2p::multiaddr::Protocol;
 use libp2p::{Multiaddr, PeerId};
 
+use super::nested::circuit_through;
 use super::survey::{Peer, Survey};
 use crate::Role;
 
@@ -22,22 +22,36 @@ pub(super) struct Reservations {
 }
 
 impl Reservations {
-    /// The relay to ask now, and the address to listen on. A cluster's own relay comes before a head.
-    pub(super) fn choose(&mut self, peers: &Survey, now: Instant) -> Option<(PeerId, Multiaddr)> {
+    /// The relay to ask now, and the address to listen on. A worker's own relay comes before a head.
+    pub(super) fn choose(
+        &mut self,
+        own_role: Role,
+        peers: &Survey,
+        now: Instant,
+    ) -> Option<(PeerId, Multiaddr)> {
         self.ended.retain(|_, at| now < *at + RETRY);
         let usable = |peer: &&Peer| {
             let is_direct = peer.serving_route().is_some_and(|it| it.path.is_direct());
-            peer.node.record.relaying && is_direct && !self.ended.contains_key(&peer.node.id)
+            // Not one that merely came to dispatch: it may be gone in a moment.
+            let stays =
+                peer.route().is_some_and(|it| it.bootstrap) || peer.node.record.role == Role::Head;
+            peer.node.record.relaying
+                && is_direct
+                && stays
+                && !self.ended.contains_key(&peer.node.id)
         };
         let merit = |peer: &&Peer| {
-            let is_relay = peer.node.record.role == Role::Relay;
-            let is_ours = is_relay && peer.route().is_some_and(|route| route.bootstrap);
-            (is_ours, is_relay, self.asked.contains_key(&peer.node.id))
+            let rank = match peer.node.record.role {
+                // Two relays that reserved on each other could be reached through neither.
+                Role::Relay if own_role != Role::Relay => 3,
+                Role::Head => 2,
+                _ => 1,
+            };
+            (rank, self.asked.contains_key(&peer.node.id))
         };
         let best = peers.values().filter(usable).max_by_key(merit)?;
         let (relay, route) = (best.node.id, best.route()?);
-        let addr = route.remote.clone().with(Protocol::P2p(relay));
-        (!self.asked.contains_key(&relay)).then(|| (relay, addr.with(Protocol::P2pCircuit)))
+        (!self.asked.contains_key(&relay)).then(|| (relay, circuit_through(relay, &route.remote)))
     }
 
     pub(super) fn handle_asked(&mut self, relay: PeerId, listener: ListenerId) {

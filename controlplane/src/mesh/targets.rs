@@ -9,6 +9,7 @@ use libp2p::multiaddr::Protocol;
 use libp2p::{Multiaddr, PeerId};
 
 use super::dialer::{Key, Lane, Target};
+use super::nested::circuit_through;
 use super::survey::{Peer, Survey};
 use crate::Role;
 use crate::table::Known;
@@ -176,17 +177,14 @@ fn reach(own: &Known, listed: &Known, peer: &Peer, peers: &Survey, targets: &mut
         ..direct(listed, lane)
     });
     for relay in listed.record.relay_ids().take(MAX_RELAYS) {
-        let Some(via) = peers.get(&relay) else {
+        let Some((via, route)) = peers.get(&relay).and_then(|via| Some((via, via.route()?))) else {
             continue;
         };
-        let Some(route) = via.route().filter(|route| route.path.is_direct()) else {
-            continue;
-        };
-        // The open connection is used, whoever dialled it. libp2p still wants an address.
-        let addr = route.remote.clone().with(Protocol::P2p(relay));
-        let behind_relay = via.node.record.role == Role::Relay;
+        // A node with a reservation on a head can dial heads, so its circuit is the second choice.
+        let behind_relay = via.node.record.role != Role::Head;
         targets.push(Target {
-            addrs: vec![addr.with(Protocol::P2pCircuit)],
+            // The open connection is used, whoever dialled it. libp2p still wants an address.
+            addrs: vec![circuit_through(relay, &route.remote)],
             delay: if behind_relay {
                 Duration::ZERO
             } else {

@@ -273,12 +273,16 @@ impl Replica {
             lease: lease.clone(),
             content: Arc::clone(new),
         });
+        let greeting = before.is_none();
         self.changed |= lease.left || before.is_none_or(|said| said.lease.digest != lease.digest);
         if ask(session, self.own.content.record.is_hub(), self.following) {
             self.ready.insert(id);
         }
         if lease.left {
             self.send(id, Message::Farewell(true));
+        }
+        if greeting {
+            self.review_following();
         }
     }
 

@@ -128,10 +128,17 @@ impl Session {
     }
 
     /// Unless the store is `whole`, a peer that wants everything is not told that it has it.
-    pub(super) fn next_frame(&mut self, own: &Own, store: &Store, whole: bool, now: Instant) -> Frame {
+    pub(super) fn next_frame(
+        &mut self,
+        own: &Own,
+        store: &Store,
+        whole: bool,
+        now: Instant,
+    ) -> Frame {
         let mut bytes = 0;
         std::iter::from_fn(|| {
-            let message = (bytes < FULL_FRAME_BYTES).then(|| self.next(own, store, whole, now))??;
+            let message =
+                (bytes < FULL_FRAME_BYTES).then(|| self.next(own, store, whole, now))??;
             // A message's slot in the frame has a tag and a length.
             bytes += message.encoded_len() + 4;
             Some(message)
@@ -156,6 +163,7 @@ impl Session {
             }
         }
         let all = self.wants_all == Some(true);
-        ((whole || !all) && std::mem::take(&mut self.owes_caught_up)).then_some(Message::CaughtUp(all))
+        ((whole || !all) && std::mem::take(&mut self.owes_caught_up))
+            .then_some(Message::CaughtUp(all))
     }
 }

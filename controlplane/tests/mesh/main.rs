@@ -4,6 +4,9 @@
 
 mod engine;
 mod harness;
+mod heads;
 mod joining;
 mod links;
+mod lists;
+mod relays;
 mod services;

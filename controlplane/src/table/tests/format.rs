@@ -95,7 +95,11 @@ fn a_record_keeps_its_field_names() {
 #[test]
 fn what_a_later_release_adds_is_skipped_and_passed_on_intact() {
     let unknown_then_follow = Frame::decode(&*bytes("0a0278010a022001")).unwrap();
-    assert!(unknown_then_follow.into_messages().eq([Message::Follow(true)]));
+    assert!(
+        unknown_then_follow
+            .into_messages()
+            .eq([Message::Follow(true)])
+    );
 
     let (lease, content) = signed(r#"{"role":"oracle","novelty":[1]}"#);
     assert_eq!(content.record.role, Role::Worker);

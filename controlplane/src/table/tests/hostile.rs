@@ -82,7 +82,10 @@ impl Head {
         let own = self.replica.own().id.to_bytes();
         let frames = std::iter::from_fn(|| self.replica.poll_frame(FOLLOWER, self.now));
         let is_others = |it: &Message| matches!(it, Message::Update(it) if it.lease.author != own);
-        frames.flat_map(Frame::into_messages).filter(is_others).count()
+        frames
+            .flat_map(Frame::into_messages)
+            .filter(is_others)
+            .count()
     }
 
     fn assert_unchanged(&mut self, case: &str) {
@@ -198,7 +201,8 @@ fn made_up_authors_fill_a_bounded_space_and_displace_nobody() {
     head.hear(signed(VICTIM, 6, false, json("anew"))).unwrap();
     assert!(head.groups().contains(&"model=anew".into()));
     // A node on a connection of its own needs no room in the table to be routed to.
-    head.hear(signed(LIARS_KEY, 1, false, large.clone())).unwrap();
+    head.hear(signed(LIARS_KEY, 1, false, large.clone()))
+        .unwrap();
     assert!(head.replica.firsthand(LIAR).is_some());
 
     head.wait(2 * LEASE);
@@ -221,7 +225,10 @@ fn damaged_frames_never_panic_and_never_list_what_was_not_signed() {
         if random.u8(..8) == 0 {
             bytes.truncate(random.usize(..whole.len()));
         }
-        for message in Frame::decode(&*bytes).into_iter().flat_map(Frame::into_messages) {
+        for message in Frame::decode(&*bytes)
+            .into_iter()
+            .flat_map(Frame::into_messages)
+        {
             let _ = head.replica.handle_message(LIAR, message, head.now);
         }
         let groups = head.groups();

@@ -1,0 +1,63 @@
+//! Heads come and go, and workers follow without being told.
+
+use otela_controlplane::{BootstrapSource, Role};
+
+use crate::engine::Engine;
+use crate::harness::{Node, config, until};
+use crate::links::{exchange, open};
+
+#[tokio::test]
+async fn workers_connect_to_a_head_that_appears_later_and_outlive_their_bootstrap() {
+    let (first, engine) = (Node::head(&[]).await, Engine::start("a").await);
+    let worker = Node::worker(engine.port, &first.addr()).await;
+    let second = Node::head(&[&first.addr()]).await;
+    second.until_routes(&[("a", worker.id)]).await;
+
+    drop(first);
+    let third = Node::head(&[&second.addr()]).await;
+    third.until_routes(&[("a", worker.id)]).await;
+    exchange(open(&third, &worker).await).await;
+}
+
+#[tokio::test]
+async fn a_replacement_with_the_same_key_serves_beside_the_draining_head_and_after_it() {
+    let (mut settings, engine) = (config(Role::Head, &[]), Engine::start("a").await);
+    let old = Node::start(settings.clone()).await;
+    let other = Node::head(&[&old.addr()]).await;
+    let worker = Node::worker(engine.port, &old.addr()).await;
+    for head in [&old, &other] {
+        head.until_routes(&[("a", worker.id)]).await;
+    }
+    let draining = open(&old, &worker).await;
+    old.plane.leave().await;
+
+    settings.bootstraps = BootstrapSource::parse_list(&other.addr()).unwrap();
+    let new = Node::start(settings).await;
+    new.until_routes(&[("a", worker.id)]).await;
+    let fresh = open(&new, &worker).await;
+    exchange(draining).await;
+    old.plane.stop().await;
+    exchange(fresh).await;
+    assert_eq!(other.row(new.id).await.unwrap()["status"], "");
+}
+
+#[tokio::test]
+async fn a_worker_holds_the_table_only_once_it_is_polled_and_dials_others_only_to_dispatch() {
+    let (head, a, b) = (
+        Node::head(&[]).await,
+        Engine::start("a").await,
+        Engine::start("b").await,
+    );
+    let first = Node::worker(a.port, &head.addr()).await;
+    let second = Node::worker(b.port, &head.addr()).await;
+    let both = [("a", first.id), ("b", second.id)];
+    head.until_routes(&both).await;
+    assert!(first.data.snapshot().catching_up);
+
+    until("it lists the other", async || first.row(second.id).await).await;
+    assert_eq!(first.routes(), [("a".to_owned(), first.id)]);
+
+    assert!(first.data.call(otela_common::Call::Dispatching));
+    first.until_routes(&both).await;
+    assert!(!first.data.snapshot().catching_up);
+}
