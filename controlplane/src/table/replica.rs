@@ -369,7 +369,8 @@ impl Replica {
         if self.own.content.record.is_hub() {
             return;
         }
-        let leans_on_us = |session: &Session| session.wants_all == Some(true) && !session.is_hub();
+        let leans_on_us =
+            |it: &Session| it.wants_all == Some(true) && it.said.is_some() && !it.is_hub();
         let following = self.asked_to_follow || self.sessions.values().any(leans_on_us);
         if std::mem::replace(&mut self.following, following) == following {
             return;

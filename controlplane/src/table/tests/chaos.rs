@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use libp2p::PeerId;
 
-use super::network::{DRIFT, Network, Pid};
+use super::network::{DRIFT, Network, Pid, STEP};
 use crate::Role;
 use crate::table::LEASE;
 
@@ -150,7 +150,10 @@ impl History {
                 let lease = &entry.lease;
                 let went_back = earlier_ranks.get(&(pid, lease.author)) > Some(&lease.rank());
                 assert!(!went_back, "seed {seed}: an old version replaced a new one");
-                self.ranks.insert((pid, lease.author), lease.rank());
+                // A key may start again from version 1 in the very step in which it is forgotten.
+                if process.now + 2 * STEP < entry.expires + LEASE {
+                    self.ranks.insert((pid, lease.author), lease.rank());
+                }
                 if lease.left {
                     self.known_left.insert((pid, lease.incarnation));
                 } else if entry.is_listed(process.now) {
