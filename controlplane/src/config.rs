@@ -40,6 +40,8 @@ pub struct Config {
     pub bootstraps: Vec<BootstrapSource>,
     /// Free text for this node's record.
     pub labels: BTreeMap<String, String>,
+    /// Put the machine's GPUs, memory and SLURM job in the record. It runs the GPU vendors' programs.
+    pub describe_machine: bool,
     /// The engines beside this node.
     pub services: Vec<ServiceConfig>,
     /// The routing parameters at start-up.
@@ -71,6 +73,7 @@ impl Config {
             reachability: Reachability::Auto,
             bootstraps: Vec::new(),
             labels: BTreeMap::new(),
+            describe_machine: false,
             services: Vec::new(),
             routing: Routing::default(),
             policies: vec![Routing::default().policy],
@@ -164,7 +167,8 @@ pub struct ServiceConfig {
     pub host: String,
     /// The engine's port.
     pub port: u16,
-    /// Any 2xx reply to this path means healthy. A missing leading slash is added.
+    /// Any 2xx reply to this path means healthy. A missing leading slash is added. If it is
+    /// empty, an open port is enough.
     pub health_path: String,
     /// The time between checks of a healthy engine.
     pub health_interval: Duration,

@@ -8,6 +8,7 @@ mod bootstrap;
 mod config;
 mod engine;
 mod fetch;
+mod machine;
 mod mesh;
 mod node;
 mod plane;

@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, watch};
 
 use crate::Config;
 use crate::engine::Engine;
+use crate::machine::{Hardware, Slurm};
 use crate::mesh::{Command, Listening, Path};
 use crate::table::{Known, Profile, Record, RecordTooLarge};
 
@@ -23,13 +24,14 @@ const FAREWELL_WAIT: Duration = Duration::from_secs(1);
 /// What this node decides for itself.
 #[derive(Clone)]
 pub(crate) struct Local {
+    id: PeerId,
     /// Counts edits.
     pub(crate) revision: u64,
     /// Only ever appended to. Each gets a monitor, and is offered while it is healthy.
     pub(crate) engines: Vec<Engine>,
     pub(crate) profile: Profile,
     pub(crate) routing: Routing,
-    /// Peers that this node gives no new request.
+    /// Peers that this node gives no new request. If it is among them, it withdraws its services.
     pub(crate) drained: BTreeSet<PeerId>,
     /// Replaces the weights in those peers' records, on this node.
     pub(crate) weights: BTreeMap<PeerId, u32>,
@@ -47,7 +49,6 @@ pub(crate) struct Status {
     /// The rows are the whole table, and follow its changes.
     pub(crate) has_table: bool,
     /// The node has caught up, and is not leaving.
-    #[allow(dead_code, reason = "for the operator's API")]
     pub(crate) ready: bool,
     /// Some bootstrap has not been tried to the end yet.
     pub(crate) joining: bool,
@@ -62,7 +63,6 @@ pub(crate) struct Status {
 pub(crate) struct Row {
     pub(crate) node: Known,
     /// The path and far address of our own connection to it.
-    #[allow(dead_code, reason = "for the operator's API")]
     pub(crate) connection: Option<(Path, Multiaddr)>,
     /// It has not left, and it answers us or, except on a head, holds a lease and was not lost.
     pub(crate) alive: bool,
@@ -85,12 +85,15 @@ pub(crate) struct Node {
 impl Local {
     pub(crate) fn new(config: &Config) -> Self {
         Self {
+            id: config.keypair.public().to_peer_id(),
             revision: 0,
             engines: config.services.iter().cloned().map(Engine::new).collect(),
             profile: Profile {
                 version: config.version.clone(),
                 commit: config.commit.clone(),
                 labels: config.labels.clone(),
+                hardware: Hardware::default(),
+                slurm: Slurm::of_this_process().filter(|_| config.describe_machine),
             },
             routing: config.routing.clone(),
             drained: BTreeSet::new(),
@@ -101,8 +104,11 @@ impl Local {
 
     /// Fills in the parts of a record that are decided here.
     pub(crate) fn describe(&self, record: Record) -> Record {
+        let offers = self.engines.iter().filter_map(Engine::offer);
         Record {
-            services: self.engines.iter().filter_map(Engine::offer).collect(),
+            services: offers
+                .filter(|_| !self.drained.contains(&self.id))
+                .collect(),
             profile: self.profile.clone(),
             ..record
         }
@@ -137,23 +143,25 @@ impl Node {
     }
 
     /// Makes a change in one swap, and returns once it is in force. On an error nothing changes.
-    #[allow(dead_code, reason = "for the operator's API")]
-    pub(crate) async fn edit(&self, change: impl FnOnce(&mut Local)) -> Result<(), RecordTooLarge> {
+    pub(crate) async fn edit<T, E: From<RecordTooLarge>>(
+        &self,
+        change: impl FnOnce(&mut Local) -> Result<T, E>,
+    ) -> Result<T, E> {
         let record = Record::clone(&self.status().own.record);
-        let mut outcome = Ok(0);
+        let mut outcome = None;
         self.local.send_if_modified(|local| {
             let mut edited = local.clone();
-            change(&mut edited);
             edited.revision += 1;
-            outcome = edited.describe(record).encode().map(|_| edited.revision);
-            if outcome.is_ok() {
+            let changed = change(&mut edited).and_then(|value| {
+                edited.describe(record).encode()?;
                 *local = edited;
-            }
-            outcome.is_ok()
+                Ok((value, local.revision))
+            });
+            outcome.insert(changed).is_ok()
         });
-        let revision = outcome?;
+        let (value, revision) = outcome.expect("the closure has run")?;
         self.wait_for(EDIT_WAIT, |it| it.revision >= revision).await;
-        Ok(())
+        Ok(value)
     }
 
     /// Leaves the mesh for the rest of this process's life.

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use crate::mesh::{Command, Driver, Host, Permits};
 use crate::node::Node;
-use crate::{Config, api, bootstrap, engine};
+use crate::{Config, api, bootstrap, engine, machine};
 
 const MAX_API_CALLS: usize = 1024;
 
@@ -64,6 +64,9 @@ pub async fn start(config: Config, side: ControlSide) -> Result<ControlPlane, St
     }
     let doubts = broadcast::Sender::new(16);
     helpers.spawn(engine::monitor_all(node.clone(), doubts.clone()));
+    if node.config.describe_machine {
+        helpers.spawn(machine::describe(node.clone()));
+    }
     helpers.spawn(serve_calls(node.clone(), doubts));
     Ok(ControlPlane {
         node,

@@ -1,25 +1,72 @@
 //! The HTTP API. The data plane owns the port, and passes each request on a socket of its own.
+//!
+//! A handler that changes anything takes an [`authority::Admin`].
 
+mod authority;
+mod bootstraps;
+mod drain;
 mod metrics;
+mod own;
+mod peers;
+mod refusal;
+mod register;
+mod registry;
+mod routing;
+mod sign;
 mod table;
+mod watch;
 
 use std::os::unix::net::UnixStream;
 
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
-use axum::routing::get;
-use axum::{Extension, Router};
+use axum::routing::{get, post};
+use axum::{Extension, Json, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use otela_common::Origin;
+use serde_json::{Value, json};
 use tower_layer::Layer;
 
+use self::refusal::Refusal;
+use crate::Role;
 use crate::node::Node;
 
+const MAX_BODY_BYTES: usize = 1 << 20;
+
 pub(crate) fn router(node: Node) -> Router {
-    Router::new()
-        .route("/v1/dnt/table", get(table::table))
+    let mut router = Router::new()
         .route("/metrics", get(metrics::metrics))
+        .route("/v1/ready", get(ready))
+        .route("/v1/self", get(own::show))
+        .route("/v1/sign", post(sign::sign))
+        .route("/v1/dnt/table", get(table::table))
+        .route("/v1/dnt/watch", get(watch::watch))
+        .route("/v1/dnt/peers", get(peers::peers))
+        .route("/v1/dnt/peers_status", get(peers::peers_status))
+        .route("/v1/dnt/stats", get(peers::stats))
+        .route("/v1/dnt/bootstraps", get(bootstraps::bootstraps))
+        .route("/v1/dnt/_node", post(own::update).delete(own::leave))
+        .route(
+            "/v1/admin/routing",
+            get(routing::show).patch(routing::patch),
+        )
+        .route("/v1/admin/peers/{id}/drain", post(drain::drain))
+        .route("/v1/admin/peers/{id}/undrain", post(drain::undrain));
+    if node.config.effective_role() == Role::Head {
+        router = router
+            .route("/v1/dnt/challenge", get(register::challenge))
+            .route("/v1/dnt/register", post(register::register));
+    }
+    router
+        .method_not_allowed_fallback(async || {
+            let hint = "the Allow header lists the methods of this route";
+            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "method not allowed", hint)
+        })
         .fallback((StatusCode::NOT_FOUND, "404 page not found"))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(Extension(register::Desk::default()))
+        .layer(Extension(watch::Seats::default()))
         .with_state(node)
 }
 
@@ -35,4 +82,16 @@ pub(crate) async fn serve(router: Router, origin: Origin, socket: UnixStream) {
         .serve_connection(TokioIo::new(socket), service);
     // An error means that the caller has gone.
     let _ = served.await;
+}
+
+/// `GET /v1/ready`.
+async fn ready(State(node): State<Node>) -> (StatusCode, Json<Value>) {
+    let (status, id) = (node.status(), node.id.to_base58());
+    let (state, hint) = match (status.ready, status.own.left) {
+        (true, _) => return (StatusCode::OK, Json(json!({"status": "ready", "id": id}))),
+        (_, true) => ("draining", "it has left the mesh; use another node"),
+        (_, false) => ("joining", "it has not caught up with the mesh yet"),
+    };
+    let body = json!({"status": state, "id": id, "error": "node not ready", "hint": hint});
+    (StatusCode::SERVICE_UNAVAILABLE, Json(body))
 }

@@ -1,24 +1,45 @@
 //! `GET /v1/dnt/table`, in OpenTela's shape.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::Json;
 use axum::extract::State;
-use serde_json::{Map, Value, json};
+use libp2p::PeerId;
+use serde_json::{Value, json};
 
 use crate::Role;
-use crate::node::Node;
+use crate::machine::Hardware;
+use crate::node::{Node, Status};
 use crate::table::{Known, ServiceRecord};
 
-pub(super) async fn table(State(node): State<Node>) -> Json<Map<String, Value>> {
+/// A node as the API shows it.
+pub(super) struct Entry {
+    node: Known,
+    last_seen: SystemTime,
+    drained: bool,
+}
+
+pub(super) type Entries = BTreeMap<PeerId, Entry>;
+
+pub(super) async fn table(State(node): State<Node>) -> Json<Value> {
     let status = node.table().await;
+    Json(to_json(&entries(&node, &status)))
+}
+
+pub(super) fn entries(node: &Node, status: &Status) -> Entries {
     let alive = status.rows.iter().filter(|row| row.alive);
-    let others = alive.map(|row| (&row.node, row.last_seen));
-    let own = is_worth_listing(&status.own).then(|| (&status.own, SystemTime::now()));
-    let rows = others.chain(own);
-    let rows = rows.map(|(node, seen)| (format!("/{}", node.id), peer(node, seen)));
-    Json(rows.collect())
+    let others = alive.map(|row| Entry::new(node, &row.node, row.last_seen));
+    let own = Entry::own(node, status);
+    let own = (is_worth_listing(&own.node) || own.drained && !own.node.left).then_some(own);
+    others.chain(own).map(|it| (it.node.id, it)).collect()
+}
+
+pub(super) fn to_json(entries: &Entries) -> Value {
+    let rows = entries.iter();
+    rows.map(|(id, it)| (format!("/{id}"), it.to_json()))
+        .collect()
 }
 
 fn is_worth_listing(own: &Known) -> bool {
@@ -27,52 +48,81 @@ fn is_worth_listing(own: &Known) -> bool {
     !own.left && (!record.services.is_empty() || is_reachable || record.role == Role::Relay)
 }
 
-fn peer(node: &Known, last_seen: SystemTime) -> Value {
-    let record = &node.record;
-    let last_seen = last_seen.duration_since(UNIX_EPOCH).unwrap_or_default();
-    let mut peer = json!({
-        "id": node.id.to_base58(),
-        "latency": 0,
-        "privileged": false,
-        "owner": "",
-        "current_offering": null,
-        "role": [record.role],
-        "status": if node.left { "left" } else { "" },
-        "available_offering": null,
-        "service": record.services.iter().map(service).collect::<Value>(),
-        "last_seen": last_seen.as_secs(),
-        "version": record.profile.version,
-        "public_address": record.public_addr.as_deref().unwrap_or_default(),
-        "public_port": record.tcp_port.to_string(),
-        "hardware": no_hardware(),
-        "connected": true,
-        "load": null,
-        "labels": record.profile.labels,
-    });
-    if let Some(relay) = record.relays.first() {
-        peer["relay_peer"] = json!(relay);
+impl Entry {
+    fn new(observer: &Node, node: &Known, last_seen: SystemTime) -> Self {
+        Self {
+            node: node.clone(),
+            last_seen,
+            drained: observer.local.borrow().drained.contains(&node.id),
+        }
     }
-    let mut counts = BTreeMap::<&str, u32>::new();
-    for service in &record.services {
-        *counts.entry(&service.name).or_default() += 1;
+
+    pub(super) fn own(node: &Node, status: &Status) -> Self {
+        Self::new(node, &status.own, SystemTime::now())
     }
-    if !counts.is_empty() {
-        peer["service_name_counts"] = json!(counts);
+
+    /// Whether anything but `last_seen` differs.
+    pub(super) fn differs_from(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.node.record, &other.node.record);
+        self.drained != other.drained || !Arc::ptr_eq(ours, theirs) && ours != theirs
     }
-    peer
+
+    pub(super) fn to_json(&self) -> Value {
+        let (node, record) = (&self.node, &self.node.record);
+        let last_seen = self.last_seen.duration_since(UNIX_EPOCH);
+        let mut peer = json!({
+            "id": node.id.to_base58(),
+            "latency": 0,
+            "privileged": false,
+            "owner": "",
+            "current_offering": null,
+            "role": [record.role],
+            "status": if node.left { "left" } else { "" },
+            "available_offering": null,
+            "service": record.services.iter().map(service).collect::<Value>(),
+            "last_seen": last_seen.unwrap_or_default().as_secs(),
+            "version": record.profile.version,
+            "public_address": record.public_addr.as_deref().unwrap_or_default(),
+            "public_port": record.tcp_port.to_string(),
+            "hardware": hardware(&record.profile.hardware),
+            "connected": !node.left,
+            "load": null,
+            "labels": record.profile.labels,
+        });
+        if let Some(relay) = record.relays.first() {
+            peer["relay_peer"] = json!(relay);
+        }
+        if let Some(job) = &record.profile.slurm {
+            peer["slurm"] = json!(job);
+        }
+        if self.drained {
+            peer["drained"] = json!(true);
+        }
+        let mut counts = BTreeMap::<&str, u32>::new();
+        for service in &record.services {
+            *counts.entry(&service.name).or_default() += 1;
+        }
+        if !counts.is_empty() {
+            peer["service_name_counts"] = json!(counts);
+        }
+        peer
+    }
 }
 
 fn service(service: &ServiceRecord) -> Value {
     json!({
         "name": service.name,
-        "hardware": no_hardware(),
+        "hardware": hardware(&Hardware::default()),
         "status": "connected",
         "host": service.host,
         "port": service.port.to_string(),
         "identity_group": service.groups,
+        "weight": service.weight,
     })
 }
 
-fn no_hardware() -> Value {
-    json!({"gpus": null, "host_memory": 0, "host_memory_bandwidth": 0, "host_memory_used": 0})
+fn hardware(hardware: &Hardware) -> Value {
+    let mut hardware = json!(hardware);
+    hardware["host_memory_bandwidth"] = json!(0);
+    hardware
 }

@@ -65,9 +65,14 @@ pub(super) async fn probe(
     addrs.sort_by_key(|addr| (Some(addr) != known.first(), addr.is_ipv6(), *addr));
     addrs.dedup();
 
-    let path = config.health_path.strip_prefix('/');
-    let path = format!("/{}", path.unwrap_or(&config.health_path));
-    get(config, &mut addrs, &path).await?;
+    if config.health_path.is_empty() {
+        let connected = timeout(TIMEOUT, connect(&mut addrs)).await;
+        connected.map_err(|_| Trouble::Slow)??;
+    } else {
+        let path = config.health_path.strip_prefix('/');
+        let path = format!("/{}", path.unwrap_or(&config.health_path));
+        get(config, &mut addrs, &path).await?;
+    }
     let models = match config.name.as_str() {
         "llm" => models(config, &mut addrs).await?,
         _ => Vec::new(),

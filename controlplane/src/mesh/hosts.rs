@@ -66,7 +66,7 @@ impl Host {
 }
 
 /// Whether a stranger may send us to this address.
-pub(super) fn is_ordinary(ip: IpAddr) -> bool {
+pub(crate) fn is_ordinary(ip: IpAddr) -> bool {
     let special = match ip.to_canonical() {
         IpAddr::V4(ip) => {
             ip.is_loopback() || ip.is_link_local() || ip.is_broadcast() || ip.octets()[0] == 0

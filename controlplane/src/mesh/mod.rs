@@ -27,5 +27,5 @@ mod view;
 
 pub(crate) use connections::Path;
 pub(crate) use driver::{Command, Driver};
-pub(crate) use hosts::{Host, Permits};
+pub(crate) use hosts::{Host, Permits, is_ordinary};
 pub(crate) use listen::Listening;

@@ -1,0 +1,174 @@
+//! `GET` and `PATCH /v1/admin/routing`. A patch is applied whole or not at all.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::State;
+use otela_common::IdentityGroup;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use super::authority::Admin;
+use super::refusal::{self, Object, Refusal};
+use crate::Config;
+use crate::node::{Local, Node};
+
+/// In each map, and among the drained peers.
+pub(super) const MAX_ENTRIES: usize = 4096;
+const SECTIONS: [&str; 2] = ["routing", "scalability"];
+const SWITCH: &str = "true or false";
+const COUNT: &str = "a whole number from 0 to 4294967295";
+
+pub(super) async fn show(State(node): State<Node>) -> Json<Map<String, Value>> {
+    Json(describe(&node.local.borrow()))
+}
+
+pub(super) async fn patch(
+    State(node): State<Node>,
+    _: Admin,
+    Object(patch): Object,
+) -> Result<Json<Map<String, Value>>, Refusal> {
+    let edited = node.edit(|local| {
+        let before = describe(local);
+        for (key, value) in &patch {
+            apply(local, &node.config, key, value)?;
+        }
+        Ok::<_, Refusal>((before, describe(local)))
+    });
+    let (before, after) = edited.await?;
+    for (key, value) in after.iter().filter(|(key, value)| before[*key] != **value) {
+        tracing::info!("Routing changed: {key} is now {value}");
+    }
+    Ok(Json(after))
+}
+
+fn describe(local: &Local) -> Map<String, Value> {
+    let (routing, admission) = (&local.routing, &local.routing.admission);
+    let weights = local.weights.iter().map(|(id, it)| (id.to_base58(), *it));
+    let drained = local.drained.iter().map(|id| id.to_base58());
+    let settings = [
+        ("lb-policy", json!(routing.policy)),
+        ("routing.retry_enabled", json!(routing.retry_enabled)),
+        ("routing.max_retries", json!(routing.max_retries)),
+        ("routing.retry_after_send", json!(routing.retry_after_send)),
+        ("scalability.weighted_routing", json!(routing.weighted)),
+        ("scalability.admission_control", json!(admission.enabled)),
+        (
+            "scalability.expected_workers",
+            json!(admission.expected_workers),
+        ),
+        (
+            "scalability.expected_workers_by_group",
+            json!(admission.expected_by_group),
+        ),
+        ("weights", weights.collect()),
+        ("drained", drained.collect()),
+    ];
+    Map::from_iter(settings.map(|(key, value)| (key.to_owned(), value)))
+}
+
+/// Keys are spelt as freely as in `cfg.yaml`, and their section may be left out.
+fn apply(local: &mut Local, config: &Config, key: &str, value: &Value) -> Result<(), Refusal> {
+    let name = key.to_ascii_lowercase().replace('-', "_");
+    let name = match name.split_once('.') {
+        Some((section, name)) if SECTIONS.contains(&section) => name,
+        _ => &name,
+    };
+    let (routing, initial) = (&mut local.routing, &config.routing);
+    let switch = |initial: bool| scalar(key, value, initial, SWITCH);
+    let count = |initial: u32| scalar(key, value, initial, COUNT);
+    match (name, value) {
+        ("lb_policy", _) => routing.policy = policy(key, value, config)?,
+        ("retry_enabled", _) => routing.retry_enabled = switch(initial.retry_enabled)?,
+        ("max_retries", _) => routing.max_retries = count(initial.max_retries)?,
+        ("retry_after_send", _) => routing.retry_after_send = switch(initial.retry_after_send)?,
+        ("weighted_routing", _) => routing.weighted = switch(initial.weighted)?,
+        ("admission_control", _) => routing.admission.enabled = switch(initial.admission.enabled)?,
+        ("expected_workers", _) => {
+            routing.admission.expected_workers = count(initial.admission.expected_workers)?;
+        }
+        ("expected_workers_by_group", Value::Null) => {
+            routing.admission.expected_by_group = initial.admission.expected_by_group.clone();
+        }
+        ("expected_workers_by_group", _) => {
+            merge(&mut routing.admission.expected_by_group, key, value, group)?;
+        }
+        ("weights", Value::Null) => local.weights.clear(),
+        ("weights", _) => merge(&mut local.weights, key, value, refusal::peer_id)?,
+        ("drained", _) => {
+            let ids: Vec<String> = scalar(key, value, Vec::new(), "a list of peer IDs")?;
+            check_size(key, ids.len())?;
+            let ids = ids.iter().map(|id| refusal::peer_id(id));
+            local.drained = ids.collect::<Result<_, _>>()?;
+        }
+        (_, Value::Object(entries)) if SECTIONS.contains(&name) => {
+            for (inner, value) in entries {
+                apply(local, config, &format!("{key}.{inner}"), value)?;
+            }
+        }
+        _ => {
+            let keys = Vec::from_iter(describe(local).into_iter().map(|(key, _)| key));
+            let hint = format!("a running node can change {}", keys.join(", "));
+            return Err(Refusal::invalid(format!("unknown setting {key:?}"), hint));
+        }
+    }
+    Ok(())
+}
+
+/// `null` stands for the value that the node was started with.
+fn scalar<T: DeserializeOwned>(
+    key: &str,
+    value: &Value,
+    initial: T,
+    expected: &str,
+) -> Result<T, Refusal> {
+    Ok(refusal::field::<Option<T>>(key, value, expected)?.unwrap_or(initial))
+}
+
+fn policy(key: &str, value: &Value, config: &Config) -> Result<String, Refusal> {
+    let expected = format!("one of {}", config.policies.join(", "));
+    let name = scalar(key, value, config.routing.policy.clone(), &expected)?;
+    let spelt = name.to_ascii_lowercase().replace('_', "-");
+    let known = config.policies.iter().find(|known| **known == spelt);
+    let unknown = || {
+        Refusal::invalid(
+            format!("unknown {key} {name:?}"),
+            format!("write {expected}"),
+        )
+    };
+    known.cloned().ok_or_else(unknown)
+}
+
+/// Sets the entries that are given, and removes those given as `null`.
+fn merge<K: Ord>(
+    map: &mut BTreeMap<K, u32>,
+    key: &str,
+    value: &Value,
+    read_key: fn(&str) -> Result<K, Refusal>,
+) -> Result<(), Refusal> {
+    let entries: Map<String, Value> = refusal::field(key, value, "an object of whole numbers")?;
+    for (name, value) in &entries {
+        let entry = read_key(name)?;
+        match refusal::field(&format!("{key}.{name}"), value, COUNT)? {
+            Some(number) => map.insert(entry, number),
+            None => map.remove(&entry),
+        };
+    }
+    check_size(key, map.len())
+}
+
+fn check_size(key: &str, entries: usize) -> Result<(), Refusal> {
+    let hint = format!("keep at most {MAX_ENTRIES}; null removes an entry, or all");
+    match entries {
+        0..=MAX_ENTRIES => Ok(()),
+        _ => Err(Refusal::invalid(format!("too many entries in {key}"), hint)),
+    }
+}
+
+pub(super) fn group(text: &str) -> Result<String, Refusal> {
+    let group = IdentityGroup::parse(text).map(|_| text.to_owned());
+    group.ok_or_else(|| {
+        let error = format!("invalid identity group {text:?}");
+        Refusal::invalid(error, "write KEY=VALUE, KEY=* or all")
+    })
+}

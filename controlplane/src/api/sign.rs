@@ -1,0 +1,40 @@
+//! `POST /v1/sign`: a signature by the node's key that is of no use in the mesh.
+//!
+//! Leases, handshakes and link certificates sign a label of their own and then at least 32 bytes.
+//! So data that is only as long as a nonce is none of those, and other data gets a label here.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use data_encoding::{BASE64, HEXLOWER};
+use serde_json::{Value, json};
+
+use super::authority::Admin;
+use super::refusal::{Object, Refusal};
+use super::register::hex;
+use super::registry::Nonce;
+use crate::node::Node;
+
+const LABEL: &str = "otela-sign/1:";
+
+pub(super) async fn sign(
+    State(node): State<Node>,
+    _: Admin,
+    Object(body): Object,
+) -> Result<Json<Value>, Refusal> {
+    let invalid = || Refusal::invalid("invalid hex data", r#"send {"data":"<hex>"}"#);
+    let data = body.get("data").and_then(hex).ok_or_else(invalid)?;
+    let is_nonce = data.len() == size_of::<Nonce>();
+    let prefix = if is_nonce { "" } else { LABEL };
+    let keypair = &node.config.keypair;
+    let signature = keypair.sign(&[prefix.as_bytes(), &data].concat());
+    let signature = signature.map_err(|cause| {
+        let status = StatusCode::INTERNAL_SERVER_ERROR;
+        Refusal::new(status, "the node's key cannot sign", cause.to_string())
+    })?;
+    Ok(Json(json!({
+        "signature": HEXLOWER.encode(&signature),
+        "public_key": BASE64.encode(&keypair.public().encode_protobuf()),
+        "prefix": prefix,
+    })))
+}

@@ -1,0 +1,109 @@
+//! What a node's record says about its machine: GPUs, memory and the SLURM job.
+
+mod gpus;
+
+use std::env;
+
+use serde::{Deserialize, Serialize};
+
+use self::gpus::Gpu;
+use crate::node::{Local, Node};
+use crate::table::RecordTooLarge;
+
+/// Memory is in MiB, and zero where it is not known.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Hardware {
+    gpus: Option<Vec<Gpu>>,
+    host_memory: u64,
+    host_memory_used: u64,
+}
+
+impl Hardware {
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.host_memory == 0 && self.gpus.as_ref().is_none_or(Vec::is_empty)
+    }
+
+    async fn measure() -> Self {
+        let gpus = gpus::detect().await;
+        let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+        let (host_memory, host_memory_used) = host_memory(&meminfo).unwrap_or_default();
+        Self {
+            gpus: Some(gpus).filter(|gpus| !gpus.is_empty()),
+            host_memory,
+            host_memory_used,
+        }
+    }
+}
+
+/// The job that the node runs in.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Slurm {
+    job_id: String,
+    cluster: String,
+    partition: String,
+    node: String,
+}
+
+impl Slurm {
+    pub(crate) fn of_this_process() -> Option<Self> {
+        let variable = |name| env::var(name).unwrap_or_default();
+        let job = Self {
+            job_id: variable("SLURM_JOB_ID"),
+            cluster: variable("SLURM_CLUSTER_NAME"),
+            partition: variable("SLURM_JOB_PARTITION"),
+            node: variable("SLURMD_NODENAME"),
+        };
+        Some(job).filter(|job| !job.job_id.is_empty())
+    }
+}
+
+/// Measures at start-up, and again when an engine first comes up and so has taken its memory.
+/// Every change is sent to every head, so the figures are not kept current.
+pub(crate) async fn describe(node: Node) {
+    let serving = |local: &Local| local.engines.iter().filter_map(|it| it.offer()).count();
+    let (mut local, mut last) = (node.local.subscribe(), Hardware::default());
+    loop {
+        let before = serving(&local.borrow());
+        let measured = Hardware::measure().await;
+        let edited = node.edit(|local| {
+            // What an operator has put there through the API stays.
+            if local.profile.hardware == last {
+                local.profile.hardware = measured.clone();
+            }
+            Ok::<_, RecordTooLarge>(())
+        });
+        match edited.await {
+            Ok(()) => last = measured,
+            Err(error) => tracing::warn!("The hardware is not published: {error}"),
+        }
+        if local.wait_for(|it| serving(it) > before).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Total and used, in MiB.
+fn host_memory(meminfo: &str) -> Option<(u64, u64)> {
+    let field = |name: &str| {
+        let rest = meminfo.lines().find_map(|line| line.strip_prefix(name))?;
+        let kib: u64 = rest.split_whitespace().next()?.parse().ok()?;
+        Some(kib >> 10)
+    };
+    let total = field("MemTotal:")?;
+    let available = field("MemAvailable:").unwrap_or(total);
+    Some((total, total.saturating_sub(available)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_page_cache_does_not_count_as_used_memory() {
+        let meminfo = "MemTotal:  8388608 kB\nMemFree:  1024 kB\nMemAvailable:  6291456 kB\n";
+        assert_eq!(host_memory(meminfo), Some((8192, 2048)));
+        assert_eq!(host_memory(""), None);
+    }
+}
