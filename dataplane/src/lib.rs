@@ -1,1 +1,27 @@
-//! The data plane of otela: HTTP, routing and links, one thread per core.
+//! The data plane of otela: HTTP, routing and links, on one thread per core.
+//!
+//! A request enters in `client`, is given a worker by `route` and `policy`, crosses a `link`, and
+//! reaches its engine through `engine`. `relay` passes the reply back. Cores share nothing but the
+//! snapshot and a few atomic counters.
+
+mod body;
+mod buf;
+mod client;
+mod config;
+mod engine;
+mod fault;
+mod http;
+mod link;
+mod listen;
+mod plane;
+mod policy;
+mod relay;
+mod route;
+mod rt;
+mod scan;
+mod shard;
+mod upkeep;
+
+pub use config::{Config, Driver, Limits, LinkTransport};
+pub use plane::{DataPlane, StartError};
+pub use policy::policy_names;

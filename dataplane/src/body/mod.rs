@@ -1,0 +1,129 @@
+//! Request bodies, held whole so that they can be sent again, within the node's memory budget.
+
+mod decode;
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+pub(crate) use decode::{Coding, decode};
+
+use crate::buf::Buf;
+
+/// A body this small costs no more than its connection does, and is not worth a shared counter.
+const UNCOUNTED_BYTES: usize = 2 << 10;
+
+/// Why a body was not accepted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum BodyError {
+    TooLarge { limit: usize },
+    OverBudget,
+    UnknownCoding(String),
+    Corrupt(String),
+}
+
+/// The bytes that all cores together may hold.
+#[derive(Debug)]
+pub(crate) struct Budget {
+    limit: usize,
+    used: AtomicUsize,
+}
+
+impl Budget {
+    pub(crate) fn new(limit: usize) -> Arc<Self> {
+        let used = AtomicUsize::new(0);
+        Arc::new(Self { limit, used })
+    }
+}
+
+/// A share of the budget, returned on drop.
+#[derive(Debug, Default)]
+pub(crate) struct Charge(Option<(Arc<Budget>, usize)>);
+
+impl Charge {
+    /// Raises the share to `total`, unless the budget lacks the room.
+    pub(crate) fn raise_to(&mut self, total: usize, budget: &Arc<Budget>) -> bool {
+        let (budget, held) = self.0.get_or_insert_with(|| (Arc::clone(budget), 0));
+        let more = total.saturating_sub(*held);
+        let add = |used: usize| used.checked_add(more).filter(|sum| *sum <= budget.limit);
+        let granted = budget.used.fetch_update(Relaxed, Relaxed, add).is_ok();
+        if granted {
+            *held += more;
+        }
+        granted
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        if let Some((budget, held)) = &self.0 {
+            budget.used.fetch_sub(*held, Relaxed);
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Body {
+    pub(crate) bytes: Buf,
+    charge: Charge,
+}
+
+impl Body {
+    /// Refuses a body before it is sent, if it cannot fit now. Nothing is set aside: a client that
+    /// only announces a body must not take others' room.
+    pub(crate) fn check_announced(
+        length: u64,
+        limit: usize,
+        budget: &Budget,
+    ) -> Result<(), BodyError> {
+        if length > limit as u64 {
+            return Err(BodyError::TooLarge { limit });
+        }
+        let room = || budget.limit.saturating_sub(budget.used.load(Relaxed));
+        if length as usize > UNCOUNTED_BYTES && length as usize > room() {
+            return Err(BodyError::OverBudget);
+        }
+        Ok(())
+    }
+
+    /// Accounts for the bytes added since the last call.
+    pub(crate) fn settle(&mut self, limit: usize, budget: &Arc<Budget>) -> Result<(), BodyError> {
+        if self.len() > limit {
+            Err(BodyError::TooLarge { limit })
+        } else if self.len() <= UNCOUNTED_BYTES || self.charge.raise_to(self.len(), budget) {
+            Ok(())
+        } else {
+            Err(BodyError::OverBudget)
+        }
+    }
+}
+
+impl Deref for Body {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bodies_share_the_budget_and_give_it_back() {
+        let budget = Budget::new(10_000);
+        let hold = |size| {
+            let mut body = Body::default();
+            body.bytes.put(&vec![0; size]);
+            body.settle(8_000, &budget).map(|()| body)
+        };
+        let first = hold(7_000).unwrap();
+        assert_eq!(hold(3_001).unwrap_err(), BodyError::OverBudget);
+        assert!(hold(3_000).is_ok());
+        drop(first);
+        assert!(hold(8_000).is_ok());
+        let too_large = BodyError::TooLarge { limit: 8_000 };
+        assert_eq!(hold(8_001).unwrap_err(), too_large);
+    }
+}

@@ -1,0 +1,232 @@
+//! Byte buffers that return to a per-thread pool, so that the steady state does not allocate them
+//! and an idle stream holds none.
+
+use std::cell::RefCell;
+use std::ops::{Deref, DerefMut};
+use std::{fmt, io, mem};
+
+const CLASSES: [usize; 6] = [512, 2 << 10, 8 << 10, 32 << 10, 128 << 10, 512 << 10];
+const MAX_BYTES_PER_CLASS: usize = 16 << 20;
+const MAX_BUFFERS_PER_CLASS: usize = 1024;
+
+#[derive(Default)]
+struct FreeList {
+    buffers: Vec<Vec<u8>>,
+    /// The fewest that it has held since the last trim: so many were not needed.
+    low_water: usize,
+}
+
+thread_local! {
+    static POOL: RefCell<[FreeList; CLASSES.len()]> = RefCell::default();
+}
+
+/// Frees the buffers that nobody has needed since the last call. Returns their total size.
+pub(crate) fn trim_pool() -> usize {
+    POOL.with_borrow_mut(|lists| {
+        let mut freed = 0;
+        for (list, size) in lists.iter_mut().zip(CLASSES) {
+            freed += list.buffers.drain(..list.low_water).len() * size;
+            list.low_water = list.buffers.len();
+        }
+        freed
+    })
+}
+
+/// A growable buffer. The default one is empty and owns no memory.
+#[derive(Default, PartialEq, Eq)]
+pub(crate) struct Buf(Vec<u8>);
+
+impl Buf {
+    pub(crate) fn with_capacity(wanted: usize) -> Self {
+        let Some(class) = CLASSES.iter().position(|size| wanted <= *size) else {
+            return Self(Vec::with_capacity(wanted));
+        };
+        let pooled = POOL.with_borrow_mut(|lists| {
+            let list = &mut lists[class];
+            let buffer = list.buffers.pop();
+            list.low_water = list.low_water.min(list.buffers.len());
+            buffer
+        });
+        Self(pooled.unwrap_or_else(|| Vec::with_capacity(CLASSES[class])))
+    }
+
+    pub(crate) fn copy_of(bytes: &[u8]) -> Self {
+        let mut buf = Self::default();
+        buf.put(bytes);
+        buf
+    }
+
+    #[inline]
+    pub(crate) fn reserve(&mut self, more: usize) {
+        if self.spare() < more {
+            self.grow(more);
+        }
+    }
+
+    fn grow(&mut self, more: usize) {
+        if self.0.capacity() > CLASSES[CLASSES.len() - 1] {
+            // The allocator moves large blocks without copying them.
+            self.0.reserve(more);
+        } else {
+            let mut larger = Self::with_capacity(self.len() + more);
+            larger.0.extend_from_slice(self);
+            *self = larger;
+        }
+    }
+
+    pub(crate) fn spare(&self) -> usize {
+        self.0.capacity() - self.len()
+    }
+
+    #[inline]
+    pub(crate) fn put(&mut self, bytes: &[u8]) {
+        self.reserve(bytes.len());
+        self.0.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    pub(crate) fn put_all(&mut self, parts: &[&[u8]]) {
+        self.reserve(parts.iter().map(|part| part.len()).sum());
+        for part in parts {
+            self.0.extend_from_slice(part);
+        }
+    }
+
+    /// Lends the memory to the kernel; [`Buf::from_vec`] takes it back.
+    pub(crate) fn into_vec(mut self) -> Vec<u8> {
+        mem::take(&mut self.0)
+    }
+
+    pub(crate) fn from_vec(bytes: Vec<u8>) -> Self {
+        Self(bytes)
+    }
+
+    fn recycle(&mut self) {
+        let capacity = self.0.capacity();
+        let Some(class) = CLASSES.iter().position(|size| capacity == *size) else {
+            return;
+        };
+        // The pool may be gone already when the thread is ending.
+        let _ = POOL.try_with(|lists| {
+            let buffers = &mut lists.borrow_mut()[class].buffers;
+            if buffers.len() < MAX_BUFFERS_PER_CLASS.min(MAX_BYTES_PER_CLASS / capacity) {
+                self.0.clear();
+                buffers.push(mem::take(&mut self.0));
+            }
+        });
+    }
+}
+
+impl Drop for Buf {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.capacity() != 0 {
+            self.recycle();
+        }
+    }
+}
+
+impl Deref for Buf {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl DerefMut for Buf {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
+impl io::Write for Buf {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.put(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Buf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Only the size: a buffer may hold a prompt.
+        write!(f, "Buf({} bytes)", self.len())
+    }
+}
+
+/// Bytes that have been received and not yet used. It owns no memory while it is empty.
+#[derive(Debug, Default)]
+pub(crate) struct Unread {
+    buf: Buf,
+    used: usize,
+}
+
+impl Unread {
+    pub(crate) fn push(&mut self, more: Buf) {
+        if self.is_empty() {
+            *self = Self { buf: more, used: 0 };
+            return;
+        }
+        if self.used > 0 {
+            self.buf = Buf::copy_of(self);
+            self.used = 0;
+        }
+        self.buf.put(&more);
+    }
+
+    pub(crate) fn consume(&mut self, count: usize) {
+        self.used += count;
+        if self.used >= self.buf.len() {
+            *self = Self::default();
+        }
+    }
+
+    /// Removes up to `count` bytes, without copying them where that is possible.
+    pub(crate) fn take(&mut self, count: usize) -> Buf {
+        if self.used == 0 && count >= self.buf.len() {
+            return mem::take(&mut self.buf);
+        }
+        let taken = Buf::copy_of(&self[..count.min(self.len())]);
+        self.consume(taken.len());
+        taken
+    }
+}
+
+impl Deref for Unread {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.buf[self.used..]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_is_reused_and_freed_once_it_has_lain_idle() {
+        let first = Buf::copy_of(b"secret");
+        let address = first.as_ptr();
+        drop(first);
+        let second = Buf::with_capacity(1);
+        assert_eq!((second.as_ptr(), second.len()), (address, 0));
+        drop(second);
+        assert_eq!((trim_pool(), trim_pool(), trim_pool()), (0, CLASSES[0], 0));
+    }
+
+    #[test]
+    fn unread_bytes_keep_their_order() {
+        let mut unread = Unread::default();
+        unread.push(Buf::copy_of(b"abc"));
+        unread.consume(1);
+        unread.push(Buf::copy_of(b"de"));
+        assert_eq!(&*unread.take(3), b"bcd");
+        assert_eq!(&*unread.take(9), b"e");
+        assert!(unread.is_empty());
+    }
+}

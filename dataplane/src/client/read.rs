@@ -1,0 +1,161 @@
+//! Reads a request from a client, within the limits of size and time.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use crate::body::{self, Body, Coding};
+use crate::buf::Buf;
+use crate::config::Limits;
+use crate::fault::Fault;
+use crate::http::{BodyDecoder, Framing, HeadReader, HttpError, Known, RequestHead};
+use crate::route::Refusal;
+use crate::rt::{self, Deadline, Socket};
+use crate::shard::Shard;
+
+/// A body slower than this, beyond the allowance of `body_timeout`, only ties up memory.
+const MIN_BODY_BYTES_PER_SECOND: u64 = 1024;
+
+/// `None` if the client leaves, or stays idle for too long.
+pub(super) async fn head(
+    socket: &mut Socket,
+    limits: &Limits,
+    deadline: &mut Deadline,
+) -> Result<Option<RequestHead>, Refusal> {
+    let mut reader = HeadReader::default();
+    let mut has_begun = false;
+    deadline.set(limits.keep_alive_timeout);
+    loop {
+        // Some clients end a body with a line break of their own.
+        let blank = socket
+            .input
+            .iter()
+            .take_while(|b| matches!(b, b'\r' | b'\n'));
+        socket.input.consume(blank.count());
+        if !socket.input.is_empty() {
+            let read = reader.read(&socket.input, limits.max_header_bytes, RequestHead::parse)?;
+            if let Some((head, length)) = read {
+                socket.input.consume(length);
+                if head.http_11 && !head.has_one_host {
+                    return Err(HttpError::Malformed("there must be one Host header").into());
+                }
+                return Ok(Some(head));
+            }
+            if !std::mem::replace(&mut has_begun, true) {
+                deadline.set(limits.header_timeout);
+            }
+        }
+        match deadline.within(pin!(socket.fill())).await {
+            Some(Ok(())) => {}
+            None if has_begun => {
+                return Err(Refusal::too_slow("headers", "routing.header_timeout"));
+            }
+            _ => return Ok(None),
+        }
+    }
+}
+
+/// The body as its engine is to read it: without framing, and decoded.
+pub(super) async fn body(
+    socket: &mut Socket,
+    head: &RequestHead,
+    shard: &Shard,
+    deadline: &mut Deadline,
+) -> Result<Body, Refusal> {
+    let (limit, budget) = (shard.limits().max_request_bytes, &shard.shared.budget);
+    let mut body = Body::default();
+    let framing = match head.framing {
+        None | Some(Framing::Length(0)) => return Ok(body),
+        Some(framing) => framing,
+    };
+    let coding = head.field(Known::ContentEncoding).map(Coding::parse);
+    let coding = coding.transpose()?.flatten();
+    if let Framing::Length(length) = framing {
+        Body::check_announced(length, limit, budget)?;
+    }
+    match framing {
+        Framing::Length(length) if length <= socket.input.len() as u64 => {
+            body.bytes = socket.input.take(length as usize);
+            body.settle(limit, budget)?;
+        }
+        _ => {
+            if head.expects_continue && socket.input.is_empty() {
+                deadline.set(shard.limits().body_timeout);
+                let go_on = socket.write_all(Buf::copy_of(b"HTTP/1.1 100 Continue\r\n\r\n"));
+                let sent = deadline.within(pin!(go_on)).await;
+                sent.and_then(Result::ok).ok_or(Fault::Cancelled)?;
+            }
+            receive(socket, framing, &mut body, shard, deadline).await?;
+        }
+    }
+    match coding {
+        Some(coding) => Ok(Box::pin(body::decode(coding, &body, limit, budget, rt::pause)).await?),
+        None => Ok(body),
+    }
+}
+
+async fn receive(
+    socket: &mut Socket,
+    framing: Framing,
+    body: &mut Body,
+    shard: &Shard,
+    deadline: &mut Deadline,
+) -> Result<(), Refusal> {
+    let limits = shard.limits();
+    let started = Instant::now();
+    let mut chunks = BodyDecoder::new(framing);
+    loop {
+        let now = Instant::now();
+        deadline.set_from(
+            now,
+            patience(limits.body_timeout, now - started, body.len()),
+        );
+        let is_done = if let Framing::Length(length) = framing {
+            let missing = length as usize - body.len();
+            let read = deadline
+                .within(pin!(socket.read_onto(&mut body.bytes, missing)))
+                .await;
+            match read.ok_or_else(too_slow)? {
+                Ok(count @ 1..) => count == missing,
+                _ => return Err(Fault::Cancelled.into()),
+            }
+        } else {
+            if socket.input.is_empty() {
+                let read = deadline.within(pin!(socket.fill())).await;
+                read.ok_or_else(too_slow)?.map_err(|_| Fault::Cancelled)?;
+            }
+            let used = chunks.decode(&socket.input, &mut body.bytes)?;
+            socket.input.consume(used);
+            chunks.is_done()
+        };
+        body.settle(limits.max_request_bytes, &shard.shared.budget)?;
+        if is_done {
+            return Ok(());
+        }
+    }
+}
+
+fn too_slow() -> Refusal {
+    Refusal::too_slow("body", "routing.body_timeout")
+}
+
+/// How long the next bytes of a body may take.
+fn patience(timeout: Duration, elapsed: Duration, received: usize) -> Duration {
+    let earned = Duration::from_millis(received as u64 * 1000 / MIN_BODY_BYTES_PER_SECOND);
+    timeout.min(timeout.saturating_add(earned).saturating_sub(elapsed))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_steady_upload_never_runs_out_of_time_and_a_trickle_does() {
+        let seconds = Duration::from_secs;
+        assert_eq!(
+            patience(seconds(30), seconds(3600), 3600 << 10),
+            seconds(30)
+        );
+        assert_eq!(patience(seconds(30), seconds(25), 1 << 10), seconds(6));
+        assert_eq!(patience(seconds(30), seconds(40), 1 << 10), seconds(0));
+    }
+}

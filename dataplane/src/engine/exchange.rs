@@ -1,0 +1,175 @@
+//! One request and its reply on one connection.
+
+use std::future::{Future, poll_fn};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use super::Outgoing;
+use crate::body::Body;
+use crate::buf::Buf;
+use crate::fault::Fault;
+use crate::http::{BodyDecoder, Framing, HeadReader, ReplyHead};
+use crate::relay::{Piece, Pipe};
+use crate::rt::Socket;
+use crate::shard::Shard;
+
+/// A large body is copied to the socket this much at a time.
+const UPLOAD_SLICE_BYTES: usize = 120 << 10;
+
+/// Dropping it before the reply's end closes the connection, which is how an engine is cancelled.
+pub(crate) struct Exchange {
+    /// `None` once the reply has ended.
+    socket: Option<Socket>,
+    upload: Upload,
+    decoder: BodyDecoder,
+    is_head_method: bool,
+    /// Where the connection goes when it can be used again.
+    home: Option<(Rc<Shard>, SocketAddr)>,
+    bytes_heard: u64,
+}
+
+/// An engine may reply, and stop reading, before it has the whole body.
+enum Upload {
+    Running { body: Rc<Body>, queued: usize },
+    Done,
+    Failed,
+}
+
+impl Exchange {
+    pub(super) fn start(
+        mut socket: Socket,
+        request: &Outgoing<'_>,
+        home: Option<(Rc<Shard>, SocketAddr)>,
+    ) -> Box<Self> {
+        let queued = request.body.len().min(UPLOAD_SLICE_BYTES);
+        socket.start_write(request.first_write(queued));
+        let body = Rc::clone(request.body);
+        Box::new(Self {
+            socket: Some(socket),
+            upload: Upload::Running { body, queued },
+            decoder: BodyDecoder::new(Framing::UntilClose),
+            is_head_method: request.is_head_method,
+            home,
+            bytes_heard: 0,
+        })
+    }
+
+    pub(super) fn has_heard(&self) -> bool {
+        self.bytes_heard > 0
+    }
+
+    pub(super) fn reply_head(&mut self) -> impl Future<Output = Result<ReplyHead, Fault>> {
+        let mut reader = HeadReader::default();
+        poll_fn(move |cx| {
+            loop {
+                let socket = self.socket.as_mut().ok_or(Fault::Broken)?;
+                let read = reader.read(&socket.input, ReplyHead::MAX_BYTES, ReplyHead::parse);
+                let Some((head, length)) = read.map_err(|_| Fault::Broken)? else {
+                    if ready!(self.poll_fill(cx))? == 0 {
+                        return Poll::Ready(Err(Fault::Broken));
+                    }
+                    continue;
+                };
+                socket.input.consume(length);
+                if head.is_interim() {
+                    continue;
+                }
+                self.decoder = BodyDecoder::new(match head.has_body(self.is_head_method) {
+                    true => head.framing,
+                    false => Framing::Length(0),
+                });
+                if !head.keep_alive {
+                    self.home = None;
+                }
+                return Poll::Ready(Ok(head));
+            }
+        })
+    }
+
+    fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<usize, Fault>> {
+        self.drive_upload(cx);
+        let socket = self.socket.as_mut().ok_or(Fault::Broken)?;
+        let count = ready!(socket.poll_fill(cx)).map_err(|_| Fault::Broken)?;
+        self.bytes_heard += count as u64;
+        Poll::Ready(Ok(count))
+    }
+
+    fn drive_upload(&mut self, cx: &mut Context<'_>) {
+        while let (Upload::Running { body, queued }, Some(socket)) =
+            (&mut self.upload, &mut self.socket)
+        {
+            match socket.poll_flush(cx) {
+                Poll::Pending => return,
+                Poll::Ready(Err(_)) => self.upload = Upload::Failed,
+                Poll::Ready(Ok(())) if *queued == body.len() => self.upload = Upload::Done,
+                Poll::Ready(Ok(())) => {
+                    let until = body.len().min(*queued + UPLOAD_SLICE_BYTES);
+                    socket.start_write(Buf::copy_of(&body[*queued..until]));
+                    *queued = until;
+                }
+            }
+        }
+    }
+
+    fn finish(&mut self, data: Buf) -> Piece {
+        if let (Some(socket), Some((shard, addr)), Upload::Done) =
+            (self.socket.take(), &self.home, &self.upload)
+        {
+            shard.idle_sockets.put(*addr, socket);
+        }
+        Piece { data, end: true }
+    }
+}
+
+impl Pipe for Exchange {
+    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece, Fault>> {
+        loop {
+            let input = &mut self.socket.as_mut().ok_or(Fault::Broken)?.input;
+            let mut data = Buf::default();
+            if self.decoder.ends_at_close() {
+                data = input.take(usize::MAX);
+            } else if !input.is_empty() {
+                data.reserve(input.len());
+                let used = self.decoder.decode(input, &mut data);
+                input.consume(used.map_err(|_| Fault::Broken)?);
+            }
+            if self.decoder.is_done() {
+                return Poll::Ready(Ok(self.finish(data)));
+            }
+            if !data.is_empty() {
+                return Poll::Ready(Ok(Piece { data, end: false }));
+            }
+            if ready!(self.poll_fill(cx))? == 0 {
+                // A write that fails takes the reset for itself, and leaves the read a plain close.
+                if !self.decoder.ends_at_close() || matches!(self.upload, Upload::Failed) {
+                    return Poll::Ready(Err(Fault::Broken));
+                }
+                self.home = None;
+                return Poll::Ready(Ok(self.finish(data)));
+            }
+        }
+    }
+
+    fn send(&mut self, piece: Piece) {
+        if let Some(socket) = &mut self.socket {
+            if piece.end && piece.data.is_empty() {
+                socket.shut_down_writing();
+            }
+            socket.start_write(piece.data);
+        }
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+        self.drive_upload(cx);
+        match (&self.upload, &mut self.socket) {
+            (Upload::Running { .. }, Some(_)) => Poll::Pending,
+            (Upload::Done, Some(socket)) => socket.poll_flush(cx).map_err(|_| Fault::Broken),
+            _ => Poll::Ready(Err(Fault::Broken)),
+        }
+    }
+
+    fn progress(&self) -> u64 {
+        self.bytes_heard + self.socket.as_ref().map_or(0, Socket::bytes_written)
+    }
+}

@@ -1,0 +1,97 @@
+//! HTTP/1.1 to what runs beside the data plane: engines, and the control plane's API.
+
+mod exchange;
+mod idle;
+
+use std::net::SocketAddr;
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::time::Duration;
+
+pub(crate) use exchange::Exchange;
+pub(crate) use idle::IdleSockets;
+use otela_common::{Call, LocalService, Origin};
+
+use crate::body::Body;
+use crate::buf::Buf;
+use crate::fault::Fault;
+use crate::http::ReplyHead;
+use crate::relay::Source;
+use crate::rt::{self, Socket};
+use crate::shard::Shard;
+
+/// Long enough for a SYN to be sent three times to an engine whose backlog is full.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A request, ready to be written.
+pub(crate) struct Outgoing<'a> {
+    pub(crate) head: &'a [u8],
+    pub(crate) body: &'a Rc<Body>,
+    pub(crate) is_head_method: bool,
+}
+
+/// An engine may close an idle socket just as we reuse it, and then the request is sent again. So a
+/// request that must go `at_most_once` takes a fresh socket.
+pub(crate) async fn call(
+    shard: &Rc<Shard>,
+    engine: &LocalService,
+    request: Outgoing<'_>,
+    at_most_once: bool,
+) -> Result<(ReplyHead, Source), Fault> {
+    let idle = |addr: &SocketAddr| Some((shard.idle_sockets.take(*addr)?, *addr));
+    if !at_most_once && let Some((socket, addr)) = engine.addrs.iter().find_map(idle) {
+        let mut exchange = Exchange::start(socket, &request, Some((Rc::clone(shard), addr)));
+        match exchange.reply_head().await {
+            Ok(head) => return Ok((head, Source::Engine(exchange))),
+            Err(fault) if exchange.has_heard() => return Err(fault),
+            Err(_) => {}
+        }
+    }
+    let (socket, addr) = Box::pin(connect(shard, engine)).await?;
+    let home = (!at_most_once).then(|| (Rc::clone(shard), addr));
+    let mut exchange = Exchange::start(socket, &request, home);
+    Ok((exchange.reply_head().await?, Source::Engine(exchange)))
+}
+
+async fn connect(shard: &Shard, engine: &LocalService) -> Result<(Socket, SocketAddr), Fault> {
+    for addr in &engine.addrs {
+        match rt::unless(rt::sleep(CONNECT_TIMEOUT), Socket::connect(*addr)).await {
+            Some(Ok(socket)) => return Ok((socket, *addr)),
+            // Our own shortage says nothing about the engine's health.
+            Some(Err(error))
+                if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) =>
+            {
+                return Err(Fault::Busy);
+            }
+            Some(Err(error)) => tracing::debug!("Cannot connect to the engine at {addr}: {error}"),
+            None => tracing::debug!("Connecting to the engine at {addr} timed out"),
+        }
+    }
+    let check = Call::CheckService(engine.name.clone());
+    shard.shared.control.call(check);
+    Err(Fault::EngineDown)
+}
+
+pub(crate) async fn call_api(
+    shard: &Shard,
+    origin: Origin,
+    request: Outgoing<'_>,
+) -> Result<(ReplyHead, Source), Fault> {
+    let (ours, theirs) = UnixStream::pair().map_err(|_| Fault::Busy)?;
+    theirs.set_nonblocking(true).map_err(|_| Fault::Busy)?;
+    if !shard.shared.control.call(Call::Api(origin, theirs)) {
+        return Err(Fault::Busy);
+    }
+    let socket = Socket::adopt(ours).map_err(|_| Fault::Busy)?;
+    let mut exchange = Exchange::start(socket, &request, None);
+    Ok((exchange.reply_head().await?, Source::Engine(exchange)))
+}
+
+impl Outgoing<'_> {
+    /// The head with the first `count` bytes of the body, for one write.
+    fn first_write(&self, count: usize) -> Buf {
+        let mut out = Buf::default();
+        out.put_all(&[self.head, &self.body[..count]]);
+        out
+    }
+}

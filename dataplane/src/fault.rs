@@ -1,0 +1,43 @@
+//! Why an exchange with a worker or an engine failed.
+
+/// The numbers are the reasons in a link's reset frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("the client left")]
+    Cancelled = 0,
+    #[error("the worker is busy")]
+    Busy = 1,
+    #[error("the worker is shutting down")]
+    Draining = 2,
+    #[error("the worker's engine refused the connection")]
+    EngineDown = 3,
+    #[error("the worker has no such service now")]
+    NoService = 4,
+    #[error("the connection broke, or the reply was malformed")]
+    Broken = 5,
+    #[error("the reply stalled")]
+    Stalled = 6,
+    #[error("no link to the worker could be opened")]
+    Unreachable = 7,
+}
+
+impl Fault {
+    /// A reason from a later version promises nothing about how far the request got.
+    pub(crate) fn from_code(code: u8) -> Self {
+        match code {
+            0 => Self::Cancelled,
+            1 => Self::Busy,
+            2 => Self::Draining,
+            3 => Self::EngineDown,
+            4 => Self::NoService,
+            6 => Self::Stalled,
+            7 => Self::Unreachable,
+            _ => Self::Broken,
+        }
+    }
+
+    /// Whether it is certain that no engine has seen the request.
+    pub(crate) fn is_unsent(self) -> bool {
+        !matches!(self, Self::Cancelled | Self::Broken | Self::Stalled)
+    }
+}

@@ -1,0 +1,160 @@
+//! Opens a link by racing every way to the peer: its addresses, a dial-back and the mesh.
+
+use std::cell::{Cell, RefCell};
+use std::future::Future;
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use otela_common::{Call, Peer, PeerId, Ticket};
+
+use super::pool;
+use crate::config::LinkTransport;
+use crate::rt::{self, Signal, Socket};
+use crate::shard::Shard;
+
+pub(super) const MAX_ADDRESSES: usize = 8;
+/// Time to connect and shake hands. A relay circuit may have to be set up first.
+pub(super) const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+const DIRECT_DIAL_TIMEOUT: Duration = Duration::from_secs(4);
+/// The other ways start after this long, or as soon as every address has failed.
+const DIRECT_HEAD_START: Duration = Duration::from_millis(100);
+const LISTING_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+
+/// A ticket's upper bits name the thread that waits for it. The others cannot be guessed.
+const TICKET_THREAD_SHIFT: u32 = 48;
+
+pub(super) fn thread_of(ticket: Ticket) -> usize {
+    (ticket.0 >> TICKET_THREAD_SHIFT) as usize
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Way {
+    Address(SocketAddr),
+    DialBack,
+    Mesh,
+}
+
+/// One race.
+#[derive(Default)]
+pub(super) struct Dial {
+    /// A link is up, or no way that is worth waiting for is left.
+    pub(super) settled: Signal,
+    has_direct: Signal,
+    addresses_failed: Signal,
+    addresses_left: Cell<usize>,
+    awaited_left: Cell<usize>,
+}
+
+/// A dialled-back connection that is waited for.
+#[derive(Default)]
+pub(super) struct Expected {
+    pub(super) arrived: Signal,
+    pub(super) socket: RefCell<Option<Socket>>,
+}
+
+pub(super) fn start(shard: &Rc<Shard>, peer: &Arc<Peer>, transport: LinkTransport) -> Rc<Dial> {
+    let dial = Rc::new(Dial::default());
+    let enter = |way, is_awaited: bool| {
+        dial.awaited_left.update(|n| n + usize::from(is_awaited));
+        let (shard, dial, peer) = (Rc::clone(shard), Rc::clone(&dial), peer.id);
+        rt::spawn(async move { dial.race(&shard, peer, way, is_awaited).await });
+    };
+    if transport != LinkTransport::Mesh {
+        for addr in peer.direct.iter().take(MAX_ADDRESSES) {
+            dial.addresses_left.update(|n| n + 1);
+            enter(Way::Address(*addr), true);
+        }
+        // A dial-back is asked for over the mesh, so it cannot succeed where a mesh link fails.
+        enter(Way::DialBack, transport == LinkTransport::Direct);
+    }
+    if transport != LinkTransport::Direct {
+        enter(Way::Mesh, true);
+    }
+    dial
+}
+
+impl Dial {
+    async fn race(&self, shard: &Rc<Shard>, peer: PeerId, way: Way, is_awaited: bool) {
+        let attempt = async {
+            if !matches!(way, Way::Address(_)) && self.addresses_left.get() > 0 {
+                rt::unless(self.addresses_failed.wait(), rt::sleep(DIRECT_HEAD_START)).await;
+            }
+            let socket = way.connect(shard, peer).await?;
+            shard.shared.tls.connect(socket, peer).await
+        };
+        let stop = rt::unless(self.has_direct.wait(), hopeless(shard, peer, way));
+        match rt::unless(stop, attempt).await {
+            Some(Ok(wire)) => {
+                let is_direct = !matches!(way, Way::Mesh);
+                pool::install(shard, wire, is_direct);
+                if is_direct {
+                    self.has_direct.fire();
+                }
+                return self.settled.fire();
+            }
+            Some(Err(error)) => tracing::debug!("No link to {peer} by {way:?}: {error}"),
+            None => {}
+        }
+        if matches!(way, Way::Address(_)) {
+            count_down(&self.addresses_left, &self.addresses_failed);
+        }
+        if is_awaited {
+            count_down(&self.awaited_left, &self.settled);
+        }
+    }
+}
+
+fn count_down(left: &Cell<usize>, at_zero: &Signal) {
+    left.update(|n| n - 1);
+    if left.get() == 0 {
+        at_zero.fire();
+    }
+}
+
+/// Ends when time is up, or the control plane has lost the peer.
+fn hopeless(shard: &Shard, peer: PeerId, way: Way) -> impl Future {
+    let patience = match way {
+        Way::Mesh => DIAL_TIMEOUT,
+        _ => DIRECT_DIAL_TIMEOUT,
+    };
+    rt::unless(rt::sleep(patience), async move {
+        while shard.current().snapshot.peers.contains_key(&peer) {
+            rt::sleep(LISTING_CHECK_INTERVAL).await;
+        }
+    })
+}
+
+impl Way {
+    async fn connect(self, shard: &Shard, peer: PeerId) -> io::Result<Socket> {
+        let ask = |call| match shard.shared.control.call(call) {
+            true => Ok(()),
+            false => Err(io::Error::other("the control plane is not keeping up")),
+        };
+        match self {
+            Self::Address(addr) => Socket::connect(addr).await,
+            Self::Mesh => {
+                let (ours, theirs) = UnixStream::pair()?;
+                theirs.set_nonblocking(true)?;
+                ask(Call::OpenMeshLink(peer, theirs))?;
+                Socket::adopt(ours)
+            }
+            Self::DialBack => {
+                let mut random = [0; 8];
+                let source = rustls::crypto::aws_lc_rs::default_provider().secure_random;
+                (source.fill(&mut random[2..])).map_err(|_| io::Error::other("no randomness"))?;
+                let thread = (shard.index as u64) << TICKET_THREAD_SHIFT;
+                let ticket = Ticket(thread | u64::from_be_bytes(random));
+                let expected = Rc::new(Expected::default());
+                (shard.links.expected.borrow_mut()).insert(ticket, Rc::downgrade(&expected));
+                ask(Call::AskDialBack(peer, ticket))?;
+                expected.arrived.wait().await;
+                let socket = expected.socket.take();
+                socket.ok_or_else(|| io::ErrorKind::NotConnected.into())
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Runs a session over its connection. Frames that are ready together leave in one write.
+
+use std::future::poll_fn;
+use std::io::{self, BufRead, Write};
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use super::accept;
+use super::frame::Decoder;
+use super::liveness::{Liveness, TICK, Verdict};
+use super::session::{Role, Session};
+use super::tls::{Wire, put_records};
+use crate::buf::Buf;
+use crate::rt::Deadline;
+use crate::shard::Shard;
+
+/// A worker checks this often that the dispatcher of an idle link is still there.
+const IDLE_PROBE_INTERVAL: Duration = Duration::from_secs(300);
+
+/// Returns when the link has closed, having failed the streams that were left.
+pub(super) async fn run(shard: Rc<Shard>, session: Rc<Session>, wire: Wire) {
+    let mut driver = Driver {
+        shard,
+        session,
+        wire,
+        decoder: Decoder::default(),
+        liveness: Liveness::default(),
+        timer: Deadline::after(TICK),
+        is_idle: false,
+    };
+    let outcome = match driver.receive() {
+        Ok(()) => poll_fn(|cx| driver.poll(cx)).await,
+        failed => failed,
+    };
+    let peer = driver.wire.peer;
+    match outcome {
+        Err(error) if driver.session.has_streams() => {
+            tracing::warn!("The link with {peer} broke with requests open: {error}");
+        }
+        Err(error) => tracing::debug!("The link with {peer} ended: {error}"),
+        Ok(()) => tracing::debug!("Closed the link with {peer}"),
+    }
+    driver.session.close();
+}
+
+struct Driver {
+    shard: Rc<Shard>,
+    session: Rc<Session>,
+    wire: Wire,
+    decoder: Decoder,
+    liveness: Liveness,
+    /// The next tick, or the end of the idle time.
+    timer: Deadline,
+    is_idle: bool,
+}
+
+impl Driver {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        loop {
+            while let Poll::Ready(count) = self.wire.socket.poll_fill(cx) {
+                if count? == 0 {
+                    return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+                }
+                self.liveness.heard();
+                self.receive()?;
+            }
+            let is_flushed = self.poll_send(cx)?.is_ready();
+            let is_spent = !self.session.takes_streams() && !self.session.has_streams();
+            // The dispatcher closes, because only it knows that every reply has arrived.
+            if is_spent && is_flushed && self.session.role == Role::Dispatcher {
+                return Poll::Ready(Ok(()));
+            }
+            if self.is_idle && (is_spent || self.session.has_streams()) {
+                self.stay_awake();
+            }
+            self.session.watch(cx);
+            ready!(self.timer.poll(cx));
+            self.on_timer()?;
+        }
+    }
+
+    /// Decrypts what has arrived, and gives its frames to the session.
+    fn receive(&mut self) -> io::Result<()> {
+        let Wire { socket, tls, peer } = &mut self.wire;
+        loop {
+            let state = tls.process_new_packets().map_err(io::Error::other)?;
+            let mut unread = state.plaintext_bytes_to_read();
+            while unread > 0 {
+                let mut reader = tls.reader();
+                let plain = reader.fill_buf()?;
+                let fed = self.decoder.feed(plain, |id, frame| {
+                    if let Some(opened) = self.session.receive(id, frame)? {
+                        accept::spawn_request(&self.shard, &self.session, *peer, opened);
+                    }
+                    Ok(())
+                });
+                fed.map_err(io::Error::other)?;
+                let count = plain.len();
+                reader.consume(count);
+                unread -= count;
+            }
+            if state.peer_has_closed() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            if socket.input.is_empty() {
+                return Ok(());
+            }
+            let used = tls.read_tls(&mut &socket.input[..])?;
+            socket.input.consume(used);
+        }
+    }
+
+    /// Ready when the kernel has every frame.
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Wire { socket, tls, .. } = &mut self.wire;
+        loop {
+            ready!(socket.poll_flush(cx))?;
+            let frames = self.session.take_output();
+            if frames.is_empty() && !tls.wants_write() {
+                return Poll::Ready(Ok(()));
+            }
+            let mut records = Buf::with_capacity(frames.len() + frames.len() / 512 + 32);
+            tls.writer().write_all(&frames)?;
+            put_records(tls, &mut records)?;
+            socket.start_write(records);
+        }
+    }
+
+    fn stay_awake(&mut self) {
+        self.is_idle = false;
+        self.timer.set(TICK);
+    }
+
+    fn on_timer(&mut self) -> io::Result<()> {
+        let session = Rc::clone(&self.session);
+        session.release_spare_memory();
+        if self.is_idle {
+            self.stay_awake();
+            match session.role {
+                Role::Dispatcher => session.retire(),
+                Role::Worker => {
+                    self.liveness.probe();
+                    session.ping();
+                }
+            }
+        } else if session.has_streams() || !session.takes_streams() || self.liveness.awaits_pong() {
+            self.timer.set(TICK);
+            return self.check_liveness();
+        } else {
+            self.is_idle = true;
+            self.liveness.heard();
+            self.timer.set(match session.role {
+                Role::Dispatcher => self.shard.shared.config.link_idle_timeout,
+                Role::Worker => IDLE_PROBE_INTERVAL,
+            });
+        }
+        Ok(())
+    }
+
+    fn check_liveness(&mut self) -> io::Result<()> {
+        let session = &self.session;
+        // A worker does not follow the table, so it learns nothing from a dispatcher's absence.
+        let is_listed = session.role == Role::Worker
+            || (self.shard.current().snapshot.peers).contains_key(&self.wire.peer);
+        match self.liveness.tick(is_listed) {
+            Verdict::Alive => {}
+            Verdict::Ping => session.ping(),
+            Verdict::Suspect if session.role == Role::Dispatcher => session.abandon_uncommitted(),
+            Verdict::Suspect if session.has_streams() => {}
+            Verdict::Suspect | Verdict::Dead => return Err(io::ErrorKind::TimedOut.into()),
+        }
+        Ok(())
+    }
+}

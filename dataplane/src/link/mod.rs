@@ -1,0 +1,21 @@
+//! Links: many requests between one dispatcher thread and one worker, over one TLS connection.
+//!
+//! `frame`, `session` and `liveness` are the protocol, without I/O. `driver` runs a session over a
+//! socket, `pool` and `dial` open links, and `accept` serves them.
+
+mod accept;
+mod dial;
+mod driver;
+mod frame;
+mod liveness;
+mod pool;
+mod session;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+pub(crate) use accept::{is_link, spawn_accepted, take_handover};
+pub(crate) use pool::{Links, to_peer};
+pub(crate) use stream::Stream;
+pub(crate) use tls::Tls;

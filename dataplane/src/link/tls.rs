@@ -1,0 +1,202 @@
+//! A link's TLS 1.3: each end shows a libp2p certificate, which proves its peer ID.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use libp2p_tls::certificate;
+use otela_common::{Keypair, PeerId};
+use rustls::client::Resumption;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{
+    CertificateError, ClientConfig, ClientConnection, Connection, DigitallySignedStruct,
+    DistinguishedName, Error, ServerConfig, ServerConnection, SignatureScheme,
+};
+
+use crate::buf::Buf;
+use crate::rt::Socket;
+
+const ALPN: &[u8] = b"otela-link/1";
+
+pub(crate) struct Tls {
+    client: Arc<ClientConfig>,
+    server: Arc<ServerConfig>,
+}
+
+/// A connection whose handshake is done.
+pub(super) struct Wire {
+    pub(super) socket: Socket,
+    pub(super) tls: Connection,
+    pub(super) peer: PeerId,
+}
+
+impl Tls {
+    pub(crate) fn new(keypair: &Keypair) -> Result<Self, String> {
+        Self::build(keypair).map_err(|error| error.to_string())
+    }
+
+    fn build(keypair: &Keypair) -> Result<Self, Box<dyn std::error::Error>> {
+        let provider = Arc::new(CryptoProvider {
+            // The cheapest on processors with AES instructions comes first.
+            cipher_suites: vec![
+                aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256,
+                aws_lc_rs::cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
+            ],
+            ..aws_lc_rs::default_provider()
+        });
+        let (certificate, key) = certificate::generate(keypair)?;
+        let key = provider.key_provider.load_private_key(key)?;
+        let identity = CertifiedKey::new(vec![certificate], key);
+        let identity = Arc::new(SingleCertAndKey::from(identity));
+
+        let mut client = ClientConfig::builder_with_provider(Arc::clone(&provider))
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Libp2pCertificates))
+            .with_client_cert_resolver(Arc::clone(&identity) as _);
+        client.alpn_protocols = vec![ALPN.to_vec()];
+        client.resumption = Resumption::disabled();
+
+        let mut server = ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_client_cert_verifier(Arc::new(Libp2pCertificates))
+            .with_cert_resolver(identity);
+        server.alpn_protocols = vec![ALPN.to_vec()];
+        server.send_tls13_tickets = 0;
+        Ok(Self {
+            client: client.into(),
+            server: server.into(),
+        })
+    }
+
+    /// The dispatcher's side, whichever end dialled.
+    pub(super) async fn connect(&self, socket: Socket, peer: PeerId) -> io::Result<Wire> {
+        let no_name = ServerName::from(Ipv4Addr::UNSPECIFIED);
+        let tls = ClientConnection::new(Arc::clone(&self.client), no_name);
+        handshake(socket, tls.map_err(io::Error::other)?.into(), Some(peer)).await
+    }
+
+    /// The worker's side. With `peer`, no other dispatcher is accepted.
+    pub(super) async fn accept(&self, socket: Socket, peer: Option<PeerId>) -> io::Result<Wire> {
+        let tls = ServerConnection::new(Arc::clone(&self.server));
+        handshake(socket, tls.map_err(io::Error::other)?.into(), peer).await
+    }
+}
+
+async fn handshake(
+    mut socket: Socket,
+    mut tls: Connection,
+    expected: Option<PeerId>,
+) -> io::Result<Wire> {
+    tls.set_buffer_limit(None);
+    let mut progress = Ok(());
+    loop {
+        // After an error this sends the alert that explains it.
+        let mut records = Buf::default();
+        put_records(&mut tls, &mut records)?;
+        socket.write_all(records).await?;
+        progress.map_err(io::Error::other)?;
+        if !tls.is_handshaking() {
+            break;
+        }
+        if socket.input.is_empty() {
+            socket.fill().await?;
+        }
+        let used = tls.read_tls(&mut &socket.input[..])?;
+        socket.input.consume(used);
+        progress = tls.process_new_packets().map(drop);
+    }
+    if tls.alpn_protocol() != Some(ALPN) {
+        return Err(io::Error::other(
+            "the other end does not speak otela-link/1",
+        ));
+    }
+    let shown = tls.peer_certificates().and_then(<[_]>::first);
+    let shown = shown.and_then(|der| certificate::parse(der).ok());
+    match shown.map(|certificate| certificate.peer_id()) {
+        Some(peer) if expected.is_none_or(|id| id == peer) => Ok(Wire { socket, tls, peer }),
+        _ => Err(io::Error::other("another node answered")),
+    }
+}
+
+pub(super) fn put_records(tls: &mut Connection, out: &mut Buf) -> io::Result<()> {
+    while tls.wants_write() {
+        tls.write_tls(out)?;
+    }
+    Ok(())
+}
+
+/// Accepts any valid libp2p certificate. Whose it is gets checked after the handshake.
+#[derive(Debug)]
+struct Libp2pCertificates;
+
+fn parse<'a>(der: &'a CertificateDer<'a>) -> Result<certificate::P2pCertificate<'a>, Error> {
+    certificate::parse(der).map_err(|_| CertificateError::BadEncoding.into())
+}
+
+macro_rules! signature_checks {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            _: &[u8],
+            _: &CertificateDer<'_>,
+            _: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            der: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            let checked = parse(der)?.verify_signature(signed.scheme, message, signed.signature());
+            checked.map_err(|_| CertificateError::BadSignature)?;
+            Ok(HandshakeSignatureValid::assertion())
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            vec![
+                SignatureScheme::ECDSA_NISTP256_SHA256,
+                SignatureScheme::ED25519,
+            ]
+        }
+    };
+}
+
+impl ServerCertVerifier for Libp2pCertificates {
+    fn verify_server_cert(
+        &self,
+        der: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        parse(der).map(|_| ServerCertVerified::assertion())
+    }
+
+    signature_checks!();
+}
+
+impl ClientCertVerifier for Libp2pCertificates {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        der: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        parse(der).map(|_| ClientCertVerified::assertion())
+    }
+
+    signature_checks!();
+}

@@ -1,0 +1,244 @@
+//! Passes a reply from where it comes from to whoever asked, one piece at a time.
+//!
+//! A piece is taken only when the one before has been handed on. So nothing is ever held back to
+//! wait for more, and a slow reader holds up its own stream and no other.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use crate::body::Budget;
+use crate::buf::Buf;
+use crate::fault::Fault;
+use crate::http::ReplyHead;
+use crate::rt::Deadline;
+use crate::{engine, link};
+
+/// After a WebSocket client has stopped sending, the engine has this long to finish.
+const TUNNEL_CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Bytes of a body, without framing. It is empty only if it is the end.
+#[derive(Debug, Default)]
+pub(crate) struct Piece {
+    pub(crate) data: Buf,
+    pub(crate) end: bool,
+}
+
+/// One side of an exchange, after the heads.
+pub(crate) trait Pipe {
+    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece, Fault>>;
+    /// May be called only after `poll_flush` was ready.
+    fn send(&mut self, piece: Piece);
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>>;
+    /// Changes whenever the far end takes bytes.
+    fn progress(&self) -> u64;
+}
+
+/// Whoever asked: a client, or a dispatcher on a link.
+pub(crate) trait Caller: Pipe {
+    /// A dispatcher is told of a failure by its reason, so that it can try elsewhere.
+    const IS_DISPATCHER: bool;
+
+    /// Stages the head. It leaves with the first piece, or with the next flush.
+    fn begin(&mut self, head: &ReplyHead, served_by: Option<&str>);
+    /// Ready once the caller has left.
+    fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+    /// Ends the reply so that it cannot be taken for a whole one.
+    fn abort(&mut self, fault: Fault);
+}
+
+/// Where a reply comes from. Dropping it before the reply's end cancels the engine's work.
+pub(crate) enum Source {
+    Worker(link::Stream),
+    Engine(Box<engine::Exchange>),
+}
+
+macro_rules! with_source {
+    ($source:expr, $pipe:ident => $call:expr) => {
+        match $source {
+            Source::Worker($pipe) => $call,
+            Source::Engine($pipe) => $call,
+        }
+    };
+}
+
+impl Pipe for Source {
+    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece, Fault>> {
+        with_source!(self, pipe => pipe.poll_recv(cx))
+    }
+
+    fn send(&mut self, piece: Piece) {
+        with_source!(self, pipe => pipe.send(piece));
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+        with_source!(self, pipe => pipe.poll_flush(cx))
+    }
+
+    fn progress(&self) -> u64 {
+        with_source!(self, pipe => pipe.progress())
+    }
+}
+
+/// A reply that has begun, and that the caller has not seen yet.
+pub(crate) struct Reply {
+    pub(crate) head: ReplyHead,
+    first: Option<Piece>,
+    source: Option<Source>,
+}
+
+impl Reply {
+    /// A whole reply of our own.
+    pub(crate) fn whole(head: ReplyHead, data: Buf) -> Self {
+        Self {
+            head,
+            first: Some(Piece { data, end: true }),
+            source: None,
+        }
+    }
+
+    /// With `hold`, this waits for the body's first byte. Some engines send their headers before
+    /// they have done any work, and until the caller has a byte a failure can still be retried.
+    pub(crate) async fn start(
+        (head, mut source): (ReplyHead, Source),
+        hold: bool,
+    ) -> Result<Self, Fault> {
+        let hold = hold && head.status != 101;
+        let first = poll_fn(|cx| match source.poll_recv(cx) {
+            Poll::Pending if !hold => Poll::Ready(Ok(None)),
+            poll => poll.map_ok(Some),
+        });
+        let first = first.await?;
+        if let Source::Worker(stream) = &source {
+            stream.commit();
+        }
+        Ok(Self {
+            head,
+            first,
+            source: Some(source),
+        })
+    }
+
+    /// Gives the caller the head and the first piece.
+    pub(crate) fn begin(
+        mut self,
+        caller: &mut impl Caller,
+        served_by: Option<&str>,
+        budget: &Arc<Budget>,
+    ) -> Relay {
+        if let (Some(Source::Worker(stream)), false) = (
+            &mut self.source,
+            self.first.as_ref().is_some_and(|piece| piece.end),
+        ) {
+            stream.widen_within(budget);
+        }
+        caller.begin(&self.head, served_by);
+        let down = Pump {
+            has_ended: self.first.as_ref().is_some_and(|piece| piece.end),
+        };
+        if let Some(piece) = self.first {
+            caller.send(piece);
+        }
+        Relay {
+            source: self.source,
+            down,
+            up: (self.head.status == 101).then(Pump::default),
+        }
+    }
+}
+
+/// A reply under way.
+pub(crate) struct Relay {
+    source: Option<Source>,
+    down: Pump,
+    /// After an upgrade, bytes also flow from the caller.
+    up: Option<Pump>,
+}
+
+impl Relay {
+    /// Runs the reply to its end. `Fault::Cancelled` means that the caller left or stalled.
+    pub(crate) async fn finish(
+        &mut self,
+        caller: &mut impl Caller,
+        deadline: &mut Deadline,
+        mut idle_limit: Duration,
+    ) -> Result<(), Fault> {
+        let mut progress = None;
+        let outcome = poll_fn(|cx| {
+            let Some(source) = &mut self.source else {
+                let flushed = caller.poll_flush(cx);
+                if progress.replace(caller.progress()) != Some(caller.progress()) {
+                    deadline.set(idle_limit);
+                }
+                return deadline
+                    .bound(cx, flushed)
+                    .map(|done| done.unwrap_or(Err(Fault::Cancelled)));
+            };
+            let caller_has_ended = self.up.as_ref().is_some_and(|up| up.has_ended);
+            if let Some(up) = &mut self.up {
+                // If the engine has stopped reading, what it has sent must still be passed on.
+                if let Poll::Ready(Err(Side::From(_))) = up.poll(cx, caller, source) {
+                    return Poll::Ready(Err(Fault::Cancelled));
+                }
+                if up.has_ended && !caller_has_ended {
+                    idle_limit = TUNNEL_CLOSE_PATIENCE;
+                    progress = None;
+                }
+            }
+            if let Poll::Ready(outcome) = self.down.poll(cx, source, caller) {
+                return Poll::Ready(outcome.map_err(|side| match side {
+                    Side::From(Fault::Cancelled) => Fault::Broken,
+                    Side::From(fault) => fault,
+                    Side::To(fault) => fault,
+                }));
+            }
+            // A client may close the moment that it has the last byte.
+            if self.up.is_none() && !self.down.has_ended && caller.poll_gone(cx).is_ready() {
+                return Poll::Ready(Err(Fault::Cancelled));
+            }
+            let reached = caller.progress() + source.progress();
+            if progress.replace(reached) != Some(reached) {
+                deadline.set(idle_limit);
+            }
+            ready!(deadline.poll(cx));
+            Poll::Ready(Err(match caller.poll_flush(cx) {
+                Poll::Ready(Ok(())) if !caller_has_ended => Fault::Stalled,
+                _ => Fault::Cancelled,
+            }))
+        });
+        let outcome = outcome.await;
+        self.source = None;
+        outcome.inspect_err(|fault| caller.abort(*fault))
+    }
+}
+
+/// Which end of a pump failed.
+enum Side {
+    From(Fault),
+    To(Fault),
+}
+
+#[derive(Default)]
+struct Pump {
+    has_ended: bool,
+}
+
+impl Pump {
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut impl Pipe,
+        to: &mut impl Pipe,
+    ) -> Poll<Result<(), Side>> {
+        loop {
+            ready!(to.poll_flush(cx)).map_err(Side::To)?;
+            if self.has_ended {
+                return Poll::Ready(Ok(()));
+            }
+            let piece = ready!(from.poll_recv(cx)).map_err(Side::From)?;
+            self.has_ended = piece.end;
+            to.send(piece);
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! Takes a request that has been read whole to wherever it is answered, and brings the reply back.
+
+mod dispatch;
+mod hints;
+mod local;
+mod models;
+mod peer;
+mod refusal;
+mod request;
+mod select;
+mod table;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+use std::future::{Future, poll_fn};
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Instant;
+
+use dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE, Dispatch};
+use otela_common::{InFlight, Origin, Snapshot};
+pub(crate) use refusal::{Refusal, Style};
+pub(crate) use request::{Request, Trace};
+use table::{LLM, Rest, Route};
+use tally::Tally;
+
+use crate::buf::Buf;
+use crate::engine;
+use crate::fault::Fault;
+use crate::http::ReplyHead;
+use crate::relay::{Caller, Reply, Source};
+use crate::rt::{self, Deadline};
+use crate::shard::{Shard, Work};
+
+const JSON: &str = "application/json; charset=utf-8";
+
+/// What is held until a reply has been delivered.
+struct Guards {
+    /// `None` if the node was draining when the request came.
+    work: Option<Work>,
+    tally: Option<Tally>,
+    in_flight: Option<InFlight>,
+}
+
+pub(crate) async fn serve<C: Caller>(
+    shard: &Rc<Shard>,
+    request: Request,
+    work: Option<Work>,
+    caller: &mut C,
+    deadline: &mut Deadline,
+) {
+    let mut guards = Guards {
+        work,
+        tally: None,
+        in_flight: None,
+    };
+    let answered = {
+        let mut answering = pin!(answer(shard, &request, &mut guards, deadline));
+        poll_fn(|cx| match answering.as_mut().poll(cx) {
+            Poll::Ready(answered) => Poll::Ready(answered),
+            Poll::Pending => caller.poll_gone(cx).map(|()| Err(Fault::Cancelled.into())),
+        })
+        .await
+    };
+    let reply =
+        answered.or_else(|refusal| reply_or_fault::<C>(refusal, Style::of(request.head.target())));
+    // From here on there is no retry, so a long reply does not hold its request's body.
+    drop(request);
+    let reply = match reply {
+        Ok(reply) => reply,
+        Err(fault) => return caller.abort(fault),
+    };
+    let status = reply.head.status;
+    let worker = guards.tally.as_ref().and_then(|t| t.worker.as_ref());
+    let mut relay = reply.begin(
+        caller,
+        worker.map(|(peer, _)| &*peer.name),
+        &shard.shared.budget,
+    );
+    let idle_limit = shard.limits().stream_idle_timeout;
+    let outcome = relay.finish(caller, deadline, idle_limit).await;
+    if let Some(tally) = &mut guards.tally {
+        match outcome {
+            Ok(()) => tally.status = status,
+            Err(Fault::Cancelled) => {}
+            Err(_) => tally.status = 502,
+        }
+    }
+}
+
+/// Answers a request that could not be read.
+pub(crate) async fn refuse<C: Caller>(
+    shard: &Shard,
+    (refusal, style): (Refusal, Style),
+    caller: &mut C,
+    deadline: &mut Deadline,
+) {
+    match reply_or_fault::<C>(refusal, style) {
+        Ok(reply) => {
+            let mut relay = reply.begin(caller, None, &shard.shared.budget);
+            let _ = relay
+                .finish(caller, deadline, shard.limits().body_timeout)
+                .await;
+        }
+        Err(fault) => caller.abort(fault),
+    }
+}
+
+fn reply_or_fault<C: Caller>(refusal: Refusal, style: Style) -> Result<Reply, Fault> {
+    match refusal.fault() {
+        Some(fault) if C::IS_DISPATCHER || fault == Fault::Cancelled => Err(fault),
+        _ => Ok(refusal.into_reply(style)),
+    }
+}
+
+async fn answer(
+    shard: &Rc<Shard>,
+    request: &Request,
+    guards: &mut Guards,
+    deadline: &mut Deadline,
+) -> Result<Reply, Refusal> {
+    let (route, origin) = resolve(shard, request)?;
+    if route.is_forwarded() && guards.work.is_none() {
+        return Err(Fault::Draining.into());
+    }
+    if let Route::Service { name, rest } = route {
+        shard.note_dispatching();
+        let mut dispatch = Dispatch::new(shard, request, name, rest)?;
+        return dispatch.run(&mut guards.tally, deadline).await;
+    }
+    deadline.set(shard.limits().first_byte_timeout);
+    let answering = answer_once(shard, request, route, origin, guards);
+    let answered = deadline.within(pin!(answering)).await;
+    answered.unwrap_or_else(|| Err(Fault::Stalled.into()))
+}
+
+/// The route that this node takes, and whom it takes the request to be from.
+fn resolve<'a>(shard: &Shard, request: &'a Request) -> Result<(Route<'a>, Origin), Refusal> {
+    let (method, mut origin) = (request.head.method(), request.origin);
+    let mut route = Route::of(method, request.head.target())?;
+    if let Route::Peer { id, service, rest } = route
+        && id == shard.own_name
+        && matches!(origin, Origin::Http(_))
+    {
+        origin = Origin::Mesh(shard.own_id);
+        route = match service {
+            Some(name) => Route::Local { name, rest },
+            None if rest.0.starts_with('/') => Route::of(method, rest.0)?,
+            None => Route::Api(rest),
+        };
+    }
+    if let Route::Models { rest, .. } = route
+        && request.named_group().is_some()
+    {
+        route = Route::Service { name: LLM, rest };
+    }
+    match (route, origin) {
+        (Route::Service { .. } | Route::Peer { .. } | Route::Models { .. }, Origin::Mesh(_)) => {
+            Err(Refusal::forwarded_twice())
+        }
+        resolved => Ok(resolved),
+    }
+}
+
+/// The routes that make no choice, and so no second attempt. The rare ones are boxed, so that their
+/// size does not count for every connection.
+async fn answer_once(
+    shard: &Rc<Shard>,
+    request: &Request,
+    route: Route<'_>,
+    origin: Origin,
+    guards: &mut Guards,
+) -> Result<Reply, Refusal> {
+    let (begun, service) = match route {
+        Route::Preflight => return Ok(Reply::whole(ReplyHead::new(200, None, 0), Buf::default())),
+        Route::Health => return Ok(json_reply(br#"{"status":"ok"}"#)),
+        Route::Models { id, .. } => return Box::pin(models::answer(shard, id)).await,
+        Route::Local { name, rest } | Route::Service { name, rest } => (
+            local::forward(shard, request, name, rest).await?,
+            Some(name),
+        ),
+        Route::Peer { id, service, rest } => {
+            let (begun, load) = Box::pin(peer::forward(shard, request, id, service, rest)).await?;
+            guards.in_flight = Some(load);
+            (begun, service)
+        }
+        Route::Api(rest) => {
+            // A drain does not wait for the API, some of whose replies never end.
+            guards.work = None;
+            (
+                Box::pin(call_api(shard, request, origin, rest)).await?,
+                None,
+            )
+        }
+    };
+    // Where a dispatcher asks, it does the holding.
+    let hold = service == Some(LLM) && matches!(request.trace, Trace::Entered { .. });
+    Ok(Reply::start(begun, hold).await?)
+}
+
+async fn call_api(
+    shard: &Shard,
+    request: &Request,
+    origin: Origin,
+    rest: Rest<'_>,
+) -> Result<(ReplyHead, Source), Fault> {
+    let head = request.head_for_api(rest);
+    engine::call_api(shard, origin, request.outgoing(&head)).await
+}
+
+/// A node that has not been dispatching must fetch the table first.
+async fn wait_for_table(shard: &Shard, is_enough: impl Fn(&Snapshot) -> bool) {
+    shard.note_dispatching();
+    let give_up = Instant::now() + CANDIDATE_PATIENCE;
+    let must_wait = |snapshot: &Snapshot| snapshot.catching_up && !is_enough(snapshot);
+    while must_wait(&shard.current().snapshot) && Instant::now() < give_up {
+        rt::sleep(CANDIDATE_CHECK_INTERVAL).await;
+    }
+}
+
+fn json_reply(body: &[u8]) -> Reply {
+    Reply::whole(
+        ReplyHead::new(200, Some(JSON), body.len()),
+        Buf::copy_of(body),
+    )
+}

@@ -1,0 +1,60 @@
+//! Sends a request to one given peer.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use otela_common::{InFlight, Peer, PeerId};
+
+use super::refusal::Refusal;
+use super::request::Request;
+use super::table::Rest;
+use super::wait_for_table;
+use crate::buf::Buf;
+use crate::fault::Fault;
+use crate::http::ReplyHead;
+use crate::link;
+use crate::relay::Source;
+use crate::shard::Shard;
+
+pub(super) async fn ask(
+    shard: &Rc<Shard>,
+    peer: &Arc<Peer>,
+    head: Buf,
+    body: &[u8],
+    group: &[u8],
+    at_most_once: bool,
+) -> Result<(ReplyHead, Source), Fault> {
+    let session = link::to_peer(shard, peer).await?;
+    let mut stream = session.open(&head, group, at_most_once)?;
+    drop(head);
+    let reply = stream.ask(body).await?;
+    Ok((reply, Source::Worker(stream)))
+}
+
+/// For `/v1/p2p` and `/v1/p2p-service`: no choice and no retry.
+pub(super) async fn forward(
+    shard: &Rc<Shard>,
+    request: &Request,
+    id: &str,
+    service: Option<&str>,
+    rest: Rest<'_>,
+) -> Result<((ReplyHead, Source), InFlight), Refusal> {
+    let peer_id: PeerId = id.parse().map_err(|_| Refusal::invalid_peer(id))?;
+    wait_for_table(shard, |snapshot| snapshot.peers.contains_key(&peer_id)).await;
+    let (peer, at_most_once) = {
+        let snapshot = &shard.current().snapshot;
+        let peer = snapshot.peers.get(&peer_id).cloned();
+        let peer = peer.ok_or_else(|| Refusal::unknown_peer(id))?;
+        (peer, !snapshot.routing.retry_after_send)
+    };
+    let in_flight = peer.load.begin(shard.ticks(Instant::now()));
+    let head = request.head_for_peer(service, rest);
+    match ask(shard, &peer, head, &request.body, b"", at_most_once).await {
+        Ok(begun) => Ok((begun, in_flight)),
+        Err(fault @ (Fault::Unreachable | Fault::Broken)) => {
+            Err(Refusal::peer_unreachable(id, fault))
+        }
+        Err(fault) => Err(fault.into()),
+    }
+}

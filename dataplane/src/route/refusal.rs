@@ -1,0 +1,300 @@
+//! Every error that the data plane answers with. Where OpenTela has the same error, the status and
+//! the `error` text are those that its clients look for.
+
+use std::fmt::Display;
+
+use serde_json::json;
+
+use crate::body::BodyError;
+use crate::buf::Buf;
+use crate::fault::Fault;
+use crate::http::{HttpError, ReplyHead, put_field};
+use crate::relay::Reply;
+
+/// Boxed, because it is rare and travels in every result of the request path.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Refusal(Box<Details>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct Details {
+    status: u16,
+    code: &'static str,
+    error: String,
+    hint: String,
+    retry_after: Option<&'static str>,
+    fault: Option<Fault>,
+}
+
+/// The shape of an error's body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    Plain,
+    OpenAi,
+}
+
+impl Refusal {
+    fn new(status: u16, code: &'static str, error: impl Display, hint: impl Display) -> Self {
+        Self(Box::new(Details {
+            status,
+            code,
+            error: error.to_string(),
+            hint: hint.to_string(),
+            retry_after: None,
+            fault: None,
+        }))
+    }
+
+    fn retry_after(mut self, seconds: &'static str) -> Self {
+        self.0.retry_after = Some(seconds);
+        self
+    }
+
+    pub(super) fn status(&self) -> u16 {
+        self.0.status
+    }
+
+    /// Set if another worker might do better.
+    pub(super) fn fault(&self) -> Option<Fault> {
+        self.0.fault
+    }
+
+    pub(super) fn into_reply(self, style: Style) -> Reply {
+        let Details {
+            status,
+            code,
+            error,
+            hint,
+            retry_after,
+            ..
+        } = *self.0;
+        let body = match style {
+            Style::Plain => json!({ "error": error, "hint": hint }),
+            Style::OpenAi => json!({ "error": {
+                "message": error,
+                "type": if status < 500 { "invalid_request_error" } else { "server_error" },
+                "param": null,
+                "code": code,
+                "hint": hint,
+            }}),
+        };
+        let body = body.to_string();
+        let mut head = ReplyHead::new(status, Some(super::JSON), body.len());
+        if let Some(seconds) = retry_after {
+            put_field(&mut head.text, "Retry-After", seconds.as_bytes());
+        }
+        Reply::whole(head, Buf::copy_of(body.as_bytes()))
+    }
+
+    pub(crate) fn too_slow(part: &str, setting: &str) -> Self {
+        let error = format!("the request's {part} came too slowly");
+        Self::new(
+            408,
+            "request_timeout",
+            error,
+            format!("the limit is {setting}"),
+        )
+    }
+
+    pub(super) fn method_not_allowed() -> Self {
+        let hint = "CONNECT and TRACE are not forwarded";
+        Self::new(405, "method_not_allowed", "method not allowed", hint)
+    }
+
+    pub(super) fn invalid_path() -> Self {
+        let hint = "a path starts with / and has no .. segment";
+        Self::new(400, "invalid_path", "invalid path", hint)
+    }
+
+    pub(super) fn invalid_service(name: &str) -> Self {
+        let error = format!("invalid service name \"{name}\"");
+        let hint =
+            "a name is 1 to 80 letters, digits, '.', '_' or '-', and starts with a letter or digit";
+        Self::new(400, "invalid_service", error, hint)
+    }
+
+    pub(super) fn invalid_trust() -> Self {
+        let hint = "send a whole number, the lowest trust level that is acceptable";
+        Self::new(400, "invalid_trust", "invalid X-Otela-Trust", hint)
+    }
+
+    pub(super) fn invalid_peer(id: &str) -> Self {
+        let hint = "GET /v1/dnt/table lists the peers";
+        Self::new(
+            400,
+            "invalid_peer",
+            format!("invalid peer id \"{id}\""),
+            hint,
+        )
+    }
+
+    pub(super) fn unknown_peer(id: &str) -> Self {
+        let hint = "this node is not connected to it; GET /v1/dnt/table lists the peers";
+        Self::new(
+            502,
+            "peer_unreachable",
+            format!("peer {id} is unreachable"),
+            hint,
+        )
+    }
+
+    pub(super) fn peer_unreachable(id: &str, fault: Fault) -> Self {
+        Self::new(
+            502,
+            "peer_unreachable",
+            format!("peer {id} is unreachable"),
+            fault,
+        )
+    }
+
+    pub(super) fn forwarded_twice() -> Self {
+        let error = "a request from the mesh is not forwarded again";
+        Self::new(
+            403,
+            "forwarded_twice",
+            error,
+            "send it to a head's HTTP port",
+        )
+    }
+
+    pub(super) fn no_providers(hint: String) -> Self {
+        Self::new(400, "no_providers", "no providers found", hint)
+    }
+
+    pub(super) fn no_match(hint: String) -> Self {
+        let error = "No provider found for the requested service.";
+        Self::new(503, "model_not_found", error, hint)
+    }
+
+    pub(super) fn unknown_model(id: &str, hint: String) -> Self {
+        Self::new(
+            404,
+            "model_not_found",
+            format!("model \"{id}\" is not served"),
+            hint,
+        )
+    }
+
+    pub(super) fn none_allowed() -> Self {
+        let error = "no billing-affordable provider for the requested service.";
+        let hint = "no peer in X-Otela-Allowed-Peers serves this request";
+        Self::new(503, "no_allowed_provider", error, hint)
+    }
+
+    pub(super) fn untrusted(level: impl Display) -> Self {
+        let error = format!("No provider meets the requested trust level ({level}).");
+        Self::new(
+            503,
+            "no_trusted_provider",
+            error,
+            "lower X-Otela-Trust, or leave it out",
+        )
+    }
+
+    pub(super) fn shed() -> Self {
+        let hint = "fewer workers are available than scalability.expected_workers";
+        Self::new(503, "degraded", "Service degraded, try again later", hint).retry_after("5")
+    }
+
+    pub(super) fn ambiguous_service() -> Self {
+        let hint = "several engines have this name, and the request matches none of their groups";
+        Self::new(
+            403,
+            "duplicate_service",
+            "duplicate local service name",
+            hint,
+        )
+    }
+
+    /// Attempts or candidates have run out.
+    pub(super) fn exhausted(service: &str, last: Fault) -> Self {
+        let hint = format!("the last attempt failed because {last}");
+        match last {
+            Fault::Stalled => last.into(),
+            Fault::Busy => {
+                let error = format!("all workers are busy for service {service}");
+                Self::new(503, "busy", error, hint).retry_after("1")
+            }
+            _ => {
+                let error = format!("all workers unreachable for service {service}");
+                Self::new(502, "workers_unreachable", error, hint)
+            }
+        }
+    }
+}
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        let mut refusal = match fault {
+            Fault::Busy => {
+                let hint = "it holds routing.max_buffered_bytes of requests, or is out of sockets";
+                Self::new(503, "busy", "the node is busy, try again later", hint).retry_after("1")
+            }
+            Fault::Draining => {
+                let hint = "send the request again, on a new connection";
+                Self::new(503, "draining", "the node is shutting down", hint).retry_after("1")
+            }
+            Fault::NoService => {
+                let hint = "the node has no healthy engine of this name";
+                Self::new(403, "no_local_service", "local service not found", hint)
+            }
+            Fault::Stalled => {
+                let hint = "the limit is routing.first_byte_timeout";
+                Self::new(504, "timeout", "the reply did not begin in time", hint)
+            }
+            _ => Self::new(
+                502,
+                "engine_unreachable",
+                "the engine did not answer",
+                fault,
+            ),
+        };
+        refusal.0.fault = Some(fault);
+        refusal
+    }
+}
+
+impl From<HttpError> for Refusal {
+    fn from(error: HttpError) -> Self {
+        match error {
+            HttpError::Malformed(cause) => {
+                let error = format!("malformed request: {cause}");
+                Self::new(400, "malformed_request", error, "this port speaks HTTP/1.1")
+            }
+            HttpError::HeadTooLarge => {
+                let hint = "the limits are routing.max_header_bytes and 256 fields";
+                Self::new(
+                    431,
+                    "headers_too_large",
+                    "the request's headers are too large",
+                    hint,
+                )
+            }
+        }
+    }
+}
+
+impl From<BodyError> for Refusal {
+    fn from(error: BodyError) -> Self {
+        match error {
+            BodyError::OverBudget => Fault::Busy.into(),
+            BodyError::TooLarge { limit } => {
+                let error =
+                    format!("the request body exceeds routing.max_request_bytes ({limit} bytes)");
+                Self::new(
+                    413,
+                    "request_too_large",
+                    error,
+                    "the limit also applies after decoding",
+                )
+            }
+            BodyError::UnknownCoding(coding) => {
+                let error = format!("unsupported Content-Encoding \"{coding}\"");
+                Self::new(415, "unsupported_encoding", error, "use gzip, zstd or none")
+            }
+            BodyError::Corrupt(cause) => {
+                let error = format!("the request body cannot be decoded: {cause}");
+                Self::new(400, "invalid_encoding", error, "check Content-Encoding")
+            }
+        }
+    }
+}

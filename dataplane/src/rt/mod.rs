@@ -1,0 +1,121 @@
+//! The event loop. Only this module names monoio, so that it can be replaced.
+
+mod deadline;
+mod listener;
+mod signal;
+mod socket;
+
+use std::cell::Cell;
+use std::future::{Future, poll_fn};
+use std::io;
+use std::pin::pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+pub(crate) use deadline::Deadline;
+pub(crate) use listener::Listener;
+use monoio::time::TimeDriver;
+use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
+pub(crate) use signal::Signal;
+pub(crate) use socket::Socket;
+
+use crate::config::Driver;
+
+const RING_ENTRIES: u32 = 1024;
+/// Each open connection can complete at any time, and an overflowing queue is slow.
+const COMPLETION_ENTRIES: u32 = 8192;
+
+thread_local! {
+    static USES_EPOLL: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) enum Runtime {
+    IoUring(monoio::Runtime<TimeDriver<IoUringDriver>>),
+    Epoll(monoio::Runtime<TimeDriver<LegacyDriver>>),
+}
+
+impl Runtime {
+    pub(crate) fn new(driver: Driver) -> io::Result<Self> {
+        match driver {
+            Driver::Auto => Self::io_uring().or_else(|_| Self::epoll()),
+            Driver::IoUring => Self::io_uring(),
+            Driver::Epoll => Self::epoll(),
+        }
+    }
+
+    fn io_uring() -> io::Result<Self> {
+        let build = |ring| {
+            let builder = RuntimeBuilder::<IoUringDriver>::new().with_entries(RING_ENTRIES);
+            builder.uring_builder(ring).enable_timer().build()
+        };
+        let mut tuned = io_uring::IoUring::builder();
+        tuned.setup_single_issuer().setup_defer_taskrun();
+        tuned.setup_cqsize(COMPLETION_ENTRIES);
+        // The flags need Linux 6.1; older kernels get a plain ring.
+        let runtime = build(tuned).or_else(|_| build(io_uring::IoUring::builder()))?;
+        if !monoio::utils::detect_uring() {
+            return Err(io::Error::other("the kernel lacks operations that we need"));
+        }
+        Ok(Self::IoUring(runtime))
+    }
+
+    fn epoll() -> io::Result<Self> {
+        let builder = RuntimeBuilder::<LegacyDriver>::new().with_entries(RING_ENTRIES);
+        builder.enable_timer().build().map(Self::Epoll)
+    }
+
+    pub(crate) fn driver(&self) -> Driver {
+        match self {
+            Self::IoUring(_) => Driver::IoUring,
+            Self::Epoll(_) => Driver::Epoll,
+        }
+    }
+
+    pub(crate) fn run<T>(&mut self, main: impl Future<Output = T>) -> T {
+        USES_EPOLL.set(matches!(self, Self::Epoll(_)));
+        match self {
+            Self::IoUring(runtime) => runtime.block_on(main),
+            Self::Epoll(runtime) => runtime.block_on(main),
+        }
+    }
+}
+
+pub(crate) fn spawn(task: impl Future<Output = ()> + 'static) {
+    monoio::spawn(task);
+}
+
+pub(crate) async fn sleep(duration: Duration) {
+    monoio::time::sleep(duration).await;
+}
+
+/// Lets sockets be served in the middle of a long computation.
+pub(crate) async fn pause() {
+    sleep(Duration::from_micros(1)).await;
+}
+
+/// Has the task polled again after the others that are ready. A task that wakes itself would go to
+/// the front of monoio's queue, so another task does the waking.
+fn yield_later(cx: &Context<'_>) {
+    let waker = cx.waker().clone();
+    spawn(async move { waker.wake() });
+}
+
+/// Runs `work` until it ends, or gives `None` if `stop` is ready first.
+pub(crate) async fn unless<T>(stop: impl Future, work: impl Future<Output = T>) -> Option<T> {
+    let (mut stop, mut work) = (pin!(stop), pin!(work));
+    poll_fn(|cx| match work.as_mut().poll(cx) {
+        Poll::Ready(output) => Poll::Ready(Some(output)),
+        Poll::Pending => stop.as_mut().poll(cx).map(|_| None),
+    })
+    .await
+}
+
+/// Gives the allocator's free pages back to the kernel.
+#[allow(unsafe_code)]
+pub(crate) fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: malloc_trim has no preconditions and may be called from any thread.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

@@ -1,0 +1,72 @@
+//! Reads the fields of a `multipart/form-data` body (RFC 7578).
+
+use memchr::memmem;
+
+use super::{Found, Value};
+
+/// A part's headers are looked for only this far.
+const MAX_PART_HEAD_BYTES: usize = 16 << 10;
+
+/// The boundary, if this content type is a multipart form.
+pub(super) fn boundary(content_type: &[u8]) -> Option<&[u8]> {
+    let rest = strip_prefix_any_case(content_type, b"multipart/form-data")?;
+    parameter(rest, b"boundary").filter(|boundary| !boundary.is_empty())
+}
+
+pub(super) fn scan(body: &[u8], boundary: &[u8], found: &mut Found<'_>) {
+    let delimiter = [b"\r\n--", boundary].concat();
+    // The first delimiter needs no line break before it.
+    let mut start = body
+        .starts_with(&delimiter[2..])
+        .then(|| delimiter.len() - 2);
+    for at in memmem::find_iter(body, &delimiter) {
+        let after = at + delimiter.len();
+        let is_last = body[after..].starts_with(b"--");
+        if !is_last && !matches!(body.get(after), Some(b'\r' | b' ' | b'\t')) {
+            continue;
+        }
+        if let Some(part) = start.and_then(|start| body.get(start..at)) {
+            read_part(part, found);
+        }
+        if is_last {
+            return;
+        }
+        start = Some(after);
+    }
+}
+
+fn read_part(part: &[u8], found: &mut Found<'_>) -> Option<()> {
+    let searched = &part[..part.len().min(MAX_PART_HEAD_BYTES)];
+    let (head, rest) = part.split_at(memmem::find(searched, b"\r\n\r\n")?);
+    let mut lines = head.split(|byte| *byte == b'\n');
+    let disposition = lines.find_map(|l| strip_prefix_any_case(l, b"content-disposition:"))?;
+    let slot = found.slot(parameter(disposition, b"name")?)?;
+    *slot = match parameter(disposition, b"filename") {
+        Some(_) => Value::Other,
+        None => Value::text(&rest[4..]),
+    };
+    Some(())
+}
+
+/// The value of `; name=value` or `; name="value"` in a header.
+fn parameter<'a>(header: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    let (mut quoted, mut escaped) = (false, false);
+    let mut items = header.split(move |byte| {
+        let is_literal = std::mem::take(&mut escaped);
+        escaped = quoted && !is_literal && *byte == b'\\';
+        quoted ^= !is_literal && *byte == b'"';
+        !quoted && *byte == b';'
+    });
+    items.find_map(|item| {
+        let rest = strip_prefix_any_case(item.trim_ascii(), name)?;
+        Some(match rest.trim_ascii().strip_prefix(b"=")?.trim_ascii() {
+            [b'"', inside @ .., b'"'] => inside,
+            bare => bare,
+        })
+    })
+}
+
+fn strip_prefix_any_case<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
+}
