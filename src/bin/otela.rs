@@ -1,3 +1,5 @@
 //! The `otela` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    otela::main()
+}

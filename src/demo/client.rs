@@ -1,0 +1,91 @@
+//! The demo's OpenAI client.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use hyper::{Request, Response, header};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use serde_json::Value;
+use tokio::time::timeout;
+
+const MAX_REPLY_BYTES: usize = 16 << 20;
+const LIST_PATIENCE: Duration = Duration::from_secs(10);
+/// A real engine may load its model on the first request.
+const TOKEN_PATIENCE: Duration = Duration::from_secs(300);
+
+type Reply = Response<Limited<Incoming>>;
+
+async fn send(request: Request<String>) -> Result<Reply> {
+    let client = Client::builder(TokioExecutor::new()).build_http();
+    let reply = client.request(request).await?;
+    let reply = reply.map(|body| Limited::new(body, MAX_REPLY_BYTES));
+    let status = reply.status();
+    if !status.is_success() {
+        let text: String = text_of(reply).await?.chars().take(500).collect();
+        bail!("it answered {status}: {}", text.trim());
+    }
+    Ok(reply)
+}
+
+async fn text_of(reply: Reply) -> Result<String> {
+    let body = reply.collect().await.map_err(anyhow::Error::from_boxed)?;
+    Ok(String::from_utf8_lossy(&body.to_bytes()).into_owned())
+}
+
+pub(super) async fn get_json(url: &str, api_key: Option<&str>) -> Result<Value> {
+    let mut request = Request::get(url);
+    if let Some(key) = api_key {
+        request = request.header(header::AUTHORIZATION, format!("Bearer {key}"));
+    }
+    let get = async { text_of(send(request.body(String::new())?).await?).await };
+    let text = timeout(LIST_PATIENCE, get).await.context("no answer")??;
+    serde_json::from_str(&text).context("the answer is not JSON")
+}
+
+/// Prints the answer as it arrives, and returns the peer ID of the worker that gave it.
+pub(super) async fn stream_chat(url: &str, body: String) -> Result<String> {
+    let request = Request::post(url).header(header::CONTENT_TYPE, "application/json");
+    let reply = timeout(TOKEN_PATIENCE, send(request.body(body)?)).await;
+    let mut reply = reply.context("no answer")??;
+    let worker = reply.headers().get("x-computing-node");
+    let worker = worker
+        .context("the reply names no worker")?
+        .to_str()?
+        .to_owned();
+
+    let (mut pending, mut finished) = (Vec::new(), false);
+    while let Some(frame) = timeout(TOKEN_PATIENCE, reply.frame()).await? {
+        let frame = frame.map_err(anyhow::Error::from_boxed)?;
+        pending.extend(frame.data_ref().into_iter().flatten());
+        while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
+            let line: Vec<u8> = pending.drain(..=end).collect();
+            if let Some(data) = line.strip_prefix(b"data:") {
+                finished |= print_event(data.trim_ascii())?;
+            }
+        }
+    }
+    ensure!(finished, "the stream ended before the answer did");
+    Ok(worker)
+}
+
+/// `true` if the event ends the answer.
+fn print_event(data: &[u8]) -> Result<bool> {
+    if data == b"[DONE]" {
+        return Ok(true);
+    }
+    let event: Value = serde_json::from_slice(data).context("an event is not JSON")?;
+    ensure!(event["error"].is_null(), "it sent {}", event["error"]);
+    let choice = &event["choices"][0];
+    for field in ["reasoning_content", "reasoning", "content"] {
+        if let Some(text) = choice["delta"][field].as_str().filter(|t| !t.is_empty()) {
+            write!(io::stdout(), "{text}")?;
+            io::stdout().flush()?;
+            break;
+        }
+    }
+    Ok(choice["finish_reason"].is_string())
+}

@@ -1,0 +1,104 @@
+//! The node's key, from a seed or the key file, and its admin token.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use hkdf::Hkdf;
+use otela_common::Keypair;
+use sha2::Sha256;
+
+use crate::home::{self, Home};
+use crate::settings::Settings;
+
+/// Changing this, or anything else in [`derive`], changes the peer ID of every seeded node.
+const DERIVATION: &[u8] = b"otela identity v1";
+
+/// The key that the settings derive, if they have a seed.
+pub(crate) fn seeded_key(settings: &Settings) -> Option<Keypair> {
+    let secret = settings.identity_secret.as_ref().map_or("", |s| &s.0);
+    (settings.seed != "0").then(|| derive(&settings.seed, secret))
+}
+
+fn derive(seed: &str, secret: &str) -> Keypair {
+    let mut bytes = [0; 32];
+    Hkdf::<Sha256>::new(Some(DERIVATION), secret.as_bytes())
+        .expand(seed.as_bytes(), &mut bytes)
+        .expect("HKDF yields 32 bytes");
+    Keypair::ed25519_from_bytes(bytes).expect("any 32 bytes are an Ed25519 key")
+}
+
+/// The key in the file, or `None` if there is no file.
+pub(crate) fn stored_key(path: &Path) -> Result<Option<Keypair>> {
+    let Some(bytes) = home::read(path)? else {
+        return Ok(None);
+    };
+    home::warn_if_exposed(path);
+    Keypair::from_protobuf_encoding(&bytes).map(Some).map_err(|cause| {
+        anyhow!(
+            "{} is not a libp2p key ({cause}), and was left as it is; restore it from a backup, \
+             or move it away to get a new peer ID",
+            path.display()
+        )
+    })
+}
+
+/// The key in the file, which is made first if there is none.
+pub(crate) fn stored_or_new_key(path: &Path) -> Result<Keypair> {
+    home::create_private(path, &Keypair::generate_ed25519().to_protobuf_encoding()?)?;
+    stored_key(path)?.with_context(|| format!("{} has vanished", path.display()))
+}
+
+/// The token that writes need. A proxy on this host makes every client look local, so a node that
+/// is reachable from outside always has one.
+pub(crate) fn admin_token(settings: &Settings, home: &Home) -> Result<Option<String>> {
+    if let Some(token) = &settings.admin_token {
+        return Ok(Some(token.0.clone()));
+    }
+    if settings
+        .public_addr
+        .as_ref()
+        .is_none_or(|h| is_loopback(&h.0))
+    {
+        return Ok(None);
+    }
+    let path = home.admin_token_file()?;
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).map_err(|cause| anyhow!("no random bytes: {cause}"))?;
+    let fresh = data_encoding::HEXLOWER.encode(&random) + "\n";
+    home::create_private(&path, fresh.as_bytes())?;
+    home::warn_if_exposed(&path);
+    let text = home::read_text(&path)?.unwrap_or_default();
+    let token = text.trim();
+    let path = path.display();
+    anyhow::ensure!(
+        !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
+        "{path} must hold one token, without spaces; remove the file to get a new one"
+    );
+    tracing::info!("Writes to the API need the token in {path}");
+    Ok(Some(token.to_owned()))
+}
+
+pub(crate) fn is_loopback(host: &str) -> bool {
+    let ip = host.parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || ip.is_ok_and(|ip| ip.to_canonical().is_loopback())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The IDs were computed with OpenSSL, from the description in the manual.
+    #[test]
+    fn a_seed_gives_the_same_id_in_every_release() {
+        let id = |seed, secret| derive(seed, secret).public().to_peer_id().to_string();
+        assert_eq!(
+            id("1", ""),
+            "12D3KooWA1BvJLMh483zheVb21hNugyo7RxoYWew2j4GkPNTwrfY"
+        );
+        assert_eq!(
+            id("head-é", "s3cret"),
+            "12D3KooWMLCqy82HWi1oteTLibxFF1mDU2j4VNXrWwKJjVzRyiBH"
+        );
+    }
+}

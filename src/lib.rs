@@ -1,0 +1,17 @@
+//! The `otela` command: its command line, its settings, and the wiring of the two planes.
+
+mod cli;
+mod demo;
+mod home;
+mod identity;
+mod logging;
+mod node;
+mod settings;
+mod signals;
+mod start;
+mod subprocess;
+
+pub use cli::main;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const COMMIT: &str = env!("OTELA_COMMIT");

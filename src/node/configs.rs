@@ -1,0 +1,167 @@
+//! Turns the settings into each plane's configuration.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use otela_common::Keypair;
+use otela_controlplane::{self as control, Role};
+use otela_dataplane as data;
+
+use crate::settings::{Loaded, Settings};
+use crate::{COMMIT, VERSION};
+
+/// Long enough for a load balancer's health checks to take a head out of its pool.
+const HEAD_GRACE: Duration = Duration::from_secs(5);
+
+pub(super) fn control(loaded: &Loaded, keypair: Keypair) -> control::Config {
+    let settings = &loaded.settings;
+    let mut config = control::Config::new(keypair);
+    config.bind = settings.bind;
+    config.http_port = settings.port;
+    config.tcp_port = settings.tcp_port;
+    config.udp_port = settings.udp_port;
+    config.ws_port = settings.ws_port;
+    config.ws_domain = settings.ws_domain.clone();
+    config.role = settings.role;
+    config.mode = settings.mode;
+    config.public_addr = settings.public_addr.as_ref().map(|host| host.0.clone());
+    config.reachability = settings.reachability;
+    config.labels = settings.labels.clone();
+    config.services = loaded.services.clone();
+    config.policies = Vec::from_iter(data::policy_names().into_iter().map(str::to_owned));
+    config.version = VERSION.to_owned();
+    config.commit = COMMIT.to_owned();
+
+    let lists = [
+        &settings.bootstrap_sources,
+        &settings.bootstrap_source,
+        &settings.bootstrap_static,
+        &settings.bootstrap_addrs,
+        &settings.bootstrap_addr,
+    ];
+    for source in lists.into_iter().flatten() {
+        if !config.bootstraps.contains(source) {
+            config.bootstraps.push(source.clone());
+        }
+    }
+
+    let routing = &mut config.routing;
+    routing.policy = settings.policy.0.to_owned();
+    routing.weighted = settings.weighted_routing;
+    routing.retry_enabled = settings.retry_enabled;
+    routing.max_retries = settings.max_retries;
+    routing.retry_after_send = settings.retry_after_send;
+    routing.admission.enabled = settings.admission_control;
+    routing.admission.expected_workers = settings.expected_workers;
+    routing.admission.expected_by_group = settings.expected_by_group.clone();
+    config
+}
+
+pub(super) fn data(settings: &Settings, keypair: Keypair) -> data::Config {
+    let mut config = data::Config::new(keypair, SocketAddr::new(settings.bind, settings.port));
+    config.driver = settings.driver;
+    config.link_transport = settings.link_transport;
+    config.link_idle_timeout = settings.link_idle_timeout.0;
+    config.commit = COMMIT.to_owned();
+
+    let limits = &mut config.limits;
+    limits.max_request_bytes = settings.max_request_bytes.0;
+    limits.max_buffered_bytes = settings.max_buffered_bytes.0;
+    limits.max_header_bytes = settings.max_header_bytes.0;
+    limits.header_timeout = settings.header_timeout.0;
+    limits.body_timeout = settings.body_timeout.0;
+    limits.keep_alive_timeout = settings.keep_alive_timeout.0;
+    limits.first_byte_timeout = settings.first_byte_timeout.0;
+    limits.stream_idle_timeout = settings.stream_idle_timeout.0;
+    config
+}
+
+/// A worker's cores belong to its engine, and a relay's to a shared login node.
+pub(super) fn threads(settings: &Settings, config: &control::Config) -> usize {
+    match settings.threads {
+        Some(count) => count.get().into(),
+        None if !config.services.is_empty() || config.role == Role::Relay => 1,
+        None => std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
+    }
+}
+
+pub(super) fn grace(settings: &Settings, config: &control::Config) -> Duration {
+    settings.grace.unwrap_or(match config.effective_role() {
+        Role::Head => HEAD_GRACE,
+        _ => Duration::ZERO,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::{Sources, load};
+
+    fn loaded(yaml: &str) -> Loaded {
+        let file = Some(("cfg.yaml".to_owned(), yaml.to_owned()));
+        load(&Sources {
+            file,
+            ..Sources::default()
+        })
+        .unwrap()
+    }
+
+    #[test]
+    fn the_table_has_the_same_defaults_as_the_planes() {
+        let (loaded, key) = (loaded(""), Keypair::generate_ed25519());
+        let ours = data(&loaded.settings, key.clone());
+        let mut theirs = data::Config::new(key.clone(), ours.listen);
+        theirs.commit = COMMIT.to_owned();
+        assert_eq!(format!("{ours:?}"), format!("{theirs:?}"));
+
+        let summary = |c: control::Config| {
+            let ports = (c.bind, c.http_port, c.tcp_port, c.udp_port, c.ws_port);
+            (
+                ports,
+                c.role,
+                c.mode,
+                c.reachability,
+                c.bootstraps,
+                c.routing,
+            )
+        };
+        let theirs = control::Config::new(key.clone());
+        assert_eq!(summary(control(&loaded, key)), summary(theirs));
+    }
+
+    #[test]
+    fn threads_and_grace_follow_the_kind_of_node() {
+        let cores = std::thread::available_parallelism().unwrap().get();
+        for (yaml, expected) in [
+            ("role: head", (cores, 5)),
+            ("public-addr: example.org", (cores, 5)),
+            ("", (cores, 0)),
+            ("{role: relay, public-addr: example.org}", (1, 0)),
+            ("service: {name: llm, port: 1}", (1, 0)),
+            (
+                "{role: relay, dataplane.threads: 3, shutdown.grace: 2s}",
+                (3, 2),
+            ),
+        ] {
+            let loaded = loaded(yaml);
+            let config = control(&loaded, Keypair::generate_ed25519());
+            let grace = grace(&loaded.settings, &config).as_secs();
+            assert_eq!(
+                (threads(&loaded.settings, &config), grace),
+                expected,
+                "{yaml}"
+            );
+        }
+    }
+
+    #[test]
+    fn bootstrap_keys_add_up_without_duplicates() {
+        let yaml = "bootstrap:\n addr: dnsaddr://a.example.org,dnsaddr://b.example.org\n \
+                    sources: [dnsaddr://b.example.org]\n static: https://example.org/list";
+        let config = control(&loaded(yaml), Keypair::generate_ed25519());
+        let sources: Vec<_> = config.bootstraps.iter().map(ToString::to_string).collect();
+        let [a, b] = ["dnsaddr://a.example.org", "dnsaddr://b.example.org"];
+        assert_eq!(sources, [b, "https://example.org/list", a]);
+    }
+}

@@ -1,0 +1,124 @@
+//! One node: the two planes, joined by a bridge.
+
+mod configs;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use otela_common::{Keypair, PeerId};
+use otela_controlplane::ControlPlane;
+use otela_dataplane::DataPlane;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::settings::Loaded;
+
+/// The planes never wake each other's tasks, so the data plane's state is polled.
+const FAILURE_POLL: Duration = Duration::from_millis(500);
+const DRAIN_POLL: Duration = Duration::from_millis(10);
+
+pub(crate) struct Node {
+    id: PeerId,
+    data: DataPlane,
+    control: ControlPlane,
+    grace: Duration,
+    drain_timeout: Duration,
+}
+
+impl Node {
+    /// Returns once every port is bound and served.
+    pub(crate) async fn start(
+        loaded: &Loaded,
+        keypair: Keypair,
+        admin_token: Option<String>,
+    ) -> Result<Self> {
+        let (settings, id) = (&loaded.settings, keypair.public().to_peer_id());
+        let mut config = configs::control(loaded, keypair.clone());
+        let threads = configs::threads(settings, &config);
+        let grace = configs::grace(settings, &config);
+
+        let bridge = otela_common::bridge(id, threads);
+        let (control_side, data_side, inboxes) = bridge.context("cannot join the two planes")?;
+        let data = DataPlane::start(configs::data(settings, keypair), data_side, inboxes)?;
+        config.http_port = data.addr().port();
+        config.admin_token = admin_token;
+        let control = otela_controlplane::start(config, control_side).await?;
+
+        let overridden = match settings.weighted_routing {
+            true => " (replaced by scalability.weighted_routing)",
+            false => "",
+        };
+        info!("Load balancing policy: {}{overridden}", settings.policy.0);
+        info!("I/O driver: {}, threads: {threads}", data.driver());
+        info!("HTTP listening on {}", data.addr());
+        info!(
+            "Workers join with: otela start --bootstrap.addr {} --service.name llm --service.port <PORT>",
+            control.join_addr()
+        );
+        Ok(Self {
+            id,
+            data,
+            control,
+            grace,
+            drain_timeout: settings.drain_timeout,
+        })
+    }
+
+    /// Logs the last line of start-up, once the first dials have ended or `patience` has.
+    pub(crate) async fn announce(&self, patience: Duration) {
+        let connected = self.control.bootstrap_connected(patience).await;
+        info!(
+            "Server started: id={} bootstrap_connected={connected}",
+            self.id
+        );
+    }
+
+    pub(crate) fn id(&self) -> PeerId {
+        self.id
+    }
+
+    pub(crate) fn http_addr(&self) -> SocketAddr {
+        self.data.addr()
+    }
+
+    pub(crate) fn join_addr(&self) -> String {
+        self.control.join_addr()
+    }
+
+    /// Returns if a data-plane thread dies. Its share of new connections would go unanswered.
+    pub(crate) async fn failed(&self) {
+        while !self.data.has_failed() {
+            sleep(FAILURE_POLL).await;
+        }
+    }
+
+    /// Leaves the mesh, and returns when no request is open or their time is up.
+    pub(crate) async fn drain(&self) {
+        self.control.leave().await;
+        let finish = async {
+            sleep(self.grace).await;
+            self.data.drain();
+            let drained = async {
+                while !self.data.is_drained() {
+                    sleep(DRAIN_POLL).await;
+                }
+            };
+            if timeout(self.drain_timeout, drained).await.is_err() {
+                let waited = humantime::format_duration(self.drain_timeout);
+                warn!(
+                    "Cutting off the requests still open after {waited} (shutdown.drain_timeout)"
+                );
+            }
+        };
+        tokio::select! {
+            () = finish => {}
+            () = self.failed() => {}
+        }
+    }
+
+    /// Closes the mesh and the HTTP port, and cuts off whatever is still open.
+    pub(crate) async fn stop(self) {
+        self.control.stop().await;
+    }
+}

@@ -1,0 +1,58 @@
+//! The values that are one of a few names.
+
+use otela_controlplane::{Mode, Reachability, Role};
+use otela_dataplane::{Driver, LinkTransport};
+use tracing::level_filters::LevelFilter;
+
+use super::keys::canonical;
+use super::kinds::Scalar;
+
+fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let named = |(name, _): &&(&str, T)| canonical(name) == canonical(text);
+    let choice = choices.iter().find(named).map(|(_, value)| *value);
+    choice.ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        format!("write one of {}", names.join(", "))
+    })
+}
+
+macro_rules! choices {
+    ($($kind:ty { $($name:literal => $value:ident),* })*) => {$(
+        impl Scalar for $kind {
+            fn parse(text: &str) -> Result<Self, String> {
+                choose(text, &[$(($name, Self::$value)),*])
+            }
+        }
+    )*};
+}
+
+choices! {
+    Component { "server" => Server, "all" => All }
+    Driver { "auto" => Auto, "io_uring" => IoUring, "epoll" => Epoll }
+    LevelFilter {
+        "error" => ERROR, "warn" => WARN, "info" => INFO, "debug" => DEBUG, "trace" => TRACE,
+        "warning" => WARN, "fatal" => ERROR, "panic" => ERROR
+    }
+    Mode { "node" => Node, "full" => Node, "local" => Local, "standalone" => Standalone }
+    Reachability { "auto" => Auto, "public" => Public, "private" => Private }
+    Role { "worker" => Worker, "head" => Head, "relay" => Relay }
+    LinkTransport { "auto" => Auto, "direct" => Direct, "mesh" => Mesh }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Component {
+    Server,
+    /// In OpenTela, the server and a telemetry server beside it.
+    All,
+}
+
+/// The name of a load-balancing policy that the data plane has.
+pub(crate) struct Policy(pub(crate) &'static str);
+
+impl Scalar for Policy {
+    fn parse(text: &str) -> Result<Self, String> {
+        let names = otela_dataplane::policy_names();
+        let choices: Vec<_> = names.into_iter().map(|name| (name, name)).collect();
+        choose(text, &choices).map(Self)
+    }
+}

@@ -1,0 +1,94 @@
+//! The flags that give settings, made from the table.
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+
+use super::keys;
+use super::layer::Text;
+
+/// OpenTela's flags that have no effect here, and whether each is a switch.
+const UNUSED: &[(&str, bool)] = &[
+    ("account.wallet", false),
+    ("admin.bind", false),
+    ("admin.enabled", true),
+    ("admin.port", false),
+    ("analytics.enabled", true),
+    ("analytics.posthog_api_key", false),
+    ("analytics.posthog_host", false),
+    ("cleanslate", true),
+    ("ingest-url", false),
+    ("solana.mint", false),
+    ("solana.rpc", false),
+    ("solana.skip_verification", true),
+    ("wallet.account", false),
+];
+
+/// The settings on a command line, in their order there. `ALL` is false for `--seed` and `--set` alone.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Flags<const ALL: bool>(pub(crate) Vec<Text>);
+
+impl<const ALL: bool> Flags<ALL> {
+    fn arguments() -> impl Iterator<Item = Arg> {
+        let flag = |name: &'static str| {
+            let argument = Arg::new(name).long(name).value_name("VALUE");
+            argument.action(ArgAction::Append)
+        };
+        let rows = keys::rows().filter(|row| row.flag && (ALL || row.key == "seed"));
+        let used = rows.map(move |row| {
+            let help = match row.default {
+                "" => row.help.to_owned(),
+                default => format!("{} [default: {default}]", row.help),
+            };
+            flag(row.key).help(help).allow_negative_numbers(true)
+        });
+        let unused = UNUSED.iter().filter(|_| ALL).map(move |(name, switch)| {
+            let hidden = flag(name).hide(true);
+            match switch {
+                true => hidden.num_args(0..=1).default_missing_value("true"),
+                false => hidden,
+            }
+        });
+        used.chain(unused)
+    }
+}
+
+fn assignment(text: &str) -> Result<Text, &'static str> {
+    let (key, text) = text.split_once('=').ok_or("write KEY=VALUE")?;
+    Ok(Text::new(key.trim(), text, "--set"))
+}
+
+impl<const ALL: bool> clap::Args for Flags<ALL> {
+    fn augment_args(command: Command) -> Command {
+        let set = Arg::new("set")
+            .long("set")
+            .value_name("KEY=VALUE")
+            .action(ArgAction::Append)
+            .value_parser(assignment)
+            .help("Any key of cfg.yaml, such as routing.max_retries=1; repeatable");
+        command.args(Self::arguments()).arg(set)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<const ALL: bool> clap::FromArgMatches for Flags<ALL> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let positions = |name: &str| matches.indices_of(name).into_iter().flatten();
+        let sets = matches.get_many::<Text>("set").into_iter().flatten();
+        let mut texts: Vec<_> = positions("set").zip(sets.cloned()).collect();
+        for argument in Self::arguments() {
+            let name = argument.get_id().as_str();
+            let values = matches.get_many::<String>(name).into_iter().flatten();
+            let values = values.map(|text| Text::new(name, text, &format!("--{name}")));
+            texts.extend(positions(name).zip(values));
+        }
+        texts.sort_by_key(|(position, _)| *position);
+        Ok(Self(texts.into_iter().map(|(_, text)| text).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}

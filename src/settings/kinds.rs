@@ -1,0 +1,148 @@
+//! How a setting's value becomes its type: one scalar, a list or a map.
+
+use std::collections::BTreeMap;
+
+use otela_common::IdentityGroup;
+use otela_controlplane::BootstrapSource;
+
+use super::value::{Node, Problem, Value};
+
+/// The type of a setting. `nodes` has one for each time that its flag was repeated.
+pub(super) trait Kind: Sized {
+    /// Kept out of messages and of `--check`.
+    const SECRET: bool = false;
+    /// A list or a map, which a flag or a variable may give in YAML's `[…]` or `{…}` form.
+    const COLLECTION: bool = true;
+    /// `KEY.name` sets one entry of it.
+    const MAP: bool = false;
+
+    fn read(nodes: &[Node]) -> Result<Self, Problem>;
+}
+
+/// A kind that is written as one piece of text. The error says what to write instead.
+pub(super) trait Scalar: Sized {
+    const SECRET: bool = false;
+
+    fn parse(text: &str) -> Result<Self, String>;
+}
+
+fn text_of(node: &Node) -> Result<&str, Problem> {
+    match &node.value {
+        Value::Text(text) => Ok(text),
+        _ => Err(node.problem("write one value here, not a list or a map")),
+    }
+}
+
+fn scalar<T: Scalar>(node: &Node) -> Result<T, Problem> {
+    let text = text_of(node)?;
+    T::parse(text).map_err(|remedy| match T::SECRET {
+        true => node.problem(remedy),
+        false => node.problem(format!("{text:?} is not valid; {remedy}")),
+    })
+}
+
+impl<T: Scalar> Kind for T {
+    const SECRET: bool = T::SECRET;
+    const COLLECTION: bool = false;
+
+    fn read(nodes: &[Node]) -> Result<Self, Problem> {
+        Option::read(nodes)?.ok_or_else(|| Problem::new("defaults", "it needs a value"))
+    }
+}
+
+impl<T: Scalar> Kind for Option<T> {
+    const SECRET: bool = T::SECRET;
+    const COLLECTION: bool = false;
+
+    fn read(nodes: &[Node]) -> Result<Self, Problem> {
+        nodes.last().map(scalar).transpose()
+    }
+}
+
+/// Written as a map, or as `key=value` pairs.
+impl<T: Scalar> Kind for BTreeMap<String, T> {
+    const MAP: bool = true;
+
+    fn read(nodes: &[Node]) -> Result<Self, Problem> {
+        let mut map = Self::new();
+        for node in items(nodes) {
+            if let Value::Map(entries) = &node.value {
+                for (key, node) in entries {
+                    map.insert(key.clone(), scalar(node)?);
+                }
+                continue;
+            }
+            for pair in pieces(text_of(node)?, |piece| piece.contains('=')) {
+                let (key, value) = pair.split_once('=').ok_or_else(|| {
+                    node.problem(format!("{pair:?} is not valid; write KEY=VALUE, or a map"))
+                })?;
+                map.insert(key.to_owned(), scalar(&Node::text(&node.place, value))?);
+            }
+        }
+        Ok(map)
+    }
+}
+
+impl Kind for Vec<BootstrapSource> {
+    fn read(nodes: &[Node]) -> Result<Self, Problem> {
+        let mut sources = Vec::new();
+        for node in items(nodes) {
+            let parsed = BootstrapSource::parse_list(text_of(node)?);
+            sources.extend(parsed.map_err(|error| node.problem(error.to_string()))?);
+        }
+        Ok(sources)
+    }
+}
+
+/// Identity groups: `key=value`, `key=*` or `all`.
+pub(crate) struct Groups(pub(crate) Vec<String>);
+
+impl Kind for Groups {
+    fn read(nodes: &[Node]) -> Result<Self, Problem> {
+        let is_group = |text: &str| IdentityGroup::parse(text).is_some();
+        let mut groups = Vec::new();
+        for node in items(nodes) {
+            let found = text_of(node).map(|text| pieces(text, is_group));
+            let found = found.unwrap_or_default();
+            if found.is_empty() || !found.iter().all(|text| is_group(text)) {
+                let shown = node.to_string();
+                let remedy = "write KEY=VALUE, KEY=* or all";
+                return Err(node.problem(format!("{shown:?} is not valid; {remedy}")));
+            }
+            groups.extend(found.into_iter().map(str::to_owned));
+        }
+        Ok(Self(groups))
+    }
+}
+
+/// A list whose items are read by a table of their own.
+pub(crate) struct Entries(pub(super) Vec<Node>);
+
+impl Kind for Entries {
+    // They may hold secrets, and are shown one by one anyway.
+    const SECRET: bool = true;
+
+    fn read(nodes: &[Node]) -> Result<Self, Problem> {
+        Ok(Self(items(nodes).cloned().collect()))
+    }
+}
+
+/// The items of lists; anything else counts as a list of one.
+fn items(nodes: &[Node]) -> impl Iterator<Item = &Node> {
+    let flat = nodes.iter().flat_map(|node| match &node.value {
+        Value::List(items) => items.as_slice(),
+        _ => std::slice::from_ref(node),
+    });
+    flat.filter(|node| !node.is_empty())
+}
+
+/// Splits at commas and white space, unless that would cut an item such as `name=My Model` in two.
+fn pieces(text: &str, is_item: impl Fn(&str) -> bool) -> Vec<&str> {
+    let split = text.split(|c: char| c == ',' || c.is_whitespace());
+    let split: Vec<_> = split.filter(|piece| !piece.is_empty()).collect();
+    if split.iter().all(|piece| is_item(piece)) {
+        split
+    } else {
+        vec![text]
+    }
+}

@@ -1,0 +1,158 @@
+//! Settings, parsed once into types. A flag beats a variable, which beats the file, which beats
+//! the default. Nothing here reads a file or the environment: [`Sources`] brings them.
+
+mod choices;
+mod flags;
+mod keys;
+mod kinds;
+mod layer;
+mod reader;
+mod scalars;
+mod table;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use otela_controlplane::ServiceConfig;
+use otela_dataplane::Limits;
+
+pub(crate) use self::choices::Component;
+pub(crate) use self::flags::Flags;
+pub(crate) use self::layer::Text;
+use self::layer::{Given, Layer, Remarks};
+use self::reader::Reader;
+pub(crate) use self::scalars::CommandLine;
+use self::table::Service;
+pub(crate) use self::table::Settings;
+use self::value::{Node, Problem};
+
+const VARIABLE_PREFIX: &str = "OF_";
+
+/// Everywhere that settings come from.
+#[derive(Default)]
+pub(crate) struct Sources {
+    /// The file's name, and its text.
+    pub(crate) file: Option<(String, String)>,
+    pub(crate) variables: Vec<(String, String)>,
+    pub(crate) flags: Vec<Text>,
+}
+
+/// The settings, and what there is to say about them.
+pub(crate) struct Loaded {
+    pub(crate) settings: Settings,
+    /// `service` and `services` together.
+    pub(crate) services: Vec<ServiceConfig>,
+    /// Unknown keys.
+    pub(crate) warnings: Vec<String>,
+    /// OpenTela's keys that were given and have no effect.
+    pub(crate) unused: Vec<&'static str>,
+    /// Why no node may start with these settings. Other commands can still use them.
+    pub(crate) refusal: Option<Problem>,
+    /// A line for each setting that was given, without secrets.
+    pub(crate) shown: Vec<String>,
+}
+
+pub(crate) fn load(sources: &Sources) -> Result<Loaded, Problem> {
+    let mut remarks = Remarks::default();
+    let mut reader = Reader::new(merge(sources, &mut remarks)?);
+    let settings = Settings::read(&mut reader)?;
+    check_limits(&settings, &reader)?;
+
+    let mut services = Vec::from_iter(service(&mut reader)?);
+    for entry in &settings.services.0 {
+        let given = Layer::of_map("service.", entry.clone(), &mut remarks)?;
+        let mut entry_reader = Reader::new(given);
+        let missing = || entry.problem("each of services needs a name and a port");
+        services.push(service(&mut entry_reader)?.ok_or_else(missing)?);
+        reader.shown.extend(entry_reader.shown);
+    }
+
+    let refusal = keys::PROTECTIONS.iter().find_map(|protection| {
+        let node = reader.nodes(protection.key).last()?;
+        Some(node.problem(protection.refusal(node)?))
+    });
+    Ok(Loaded {
+        settings,
+        services,
+        warnings: remarks.warnings,
+        unused: remarks.unused.into_iter().collect(),
+        refusal,
+        shown: reader.shown,
+    })
+}
+
+fn merge(sources: &Sources, remarks: &mut Remarks) -> Result<Given, Problem> {
+    let mut given = Given::new();
+    if let Some((name, text)) = &sources.file {
+        let document = Node::parse(text, &|line| format!("{name}:{line}"))?;
+        given = Layer::of_map("", document, remarks)?;
+    }
+    let variables = sources.variables.iter().filter_map(|(name, text)| {
+        let key = name.strip_prefix(VARIABLE_PREFIX)?.to_ascii_lowercase();
+        (!text.trim().is_empty()).then(|| Text::new(&key, text, name))
+    });
+    let variables: Vec<_> = variables.collect();
+    given.extend(Layer::of_texts(&variables, false, remarks)?);
+    given.extend(Layer::of_texts(&sources.flags, true, remarks)?);
+    Ok(given)
+}
+
+fn check_limits(settings: &Settings, reader: &Reader) -> Result<(), Problem> {
+    const MAX_THREADS: usize = 1024;
+    let threads = settings.threads.map_or(0, |count| count.get().into());
+    let header_bytes = settings.max_header_bytes.0;
+    for (key, value, most) in [
+        ("dataplane.threads", threads, MAX_THREADS),
+        (
+            "routing.max_header_bytes",
+            header_bytes,
+            Limits::MAX_HEADER_BYTES,
+        ),
+    ] {
+        if value > most {
+            let place = reader.place(key).unwrap_or_default();
+            return Err(Problem::new(place, format!("{key}: write at most {most}")));
+        }
+    }
+    Ok(())
+}
+
+fn service(reader: &mut Reader) -> Result<Option<ServiceConfig>, Problem> {
+    let service = Service::read(reader)?;
+    let half = |given: &str, missing: &str| {
+        let message = format!("{given} is set without {missing}; set both, or neither");
+        Problem::new(reader.place(given).unwrap_or_default(), message)
+    };
+    let mut config = match (service.name, service.port) {
+        (Some(name), Some(port)) => ServiceConfig::new(name.0, port.get()),
+        (Some(_), None) => return Err(half("service.name", "service.port")),
+        (None, Some(_)) => return Err(half("service.port", "service.name")),
+        (None, None) => return Ok(None),
+    };
+    config.host = service.host.0;
+    config.identity_groups = service.identity_groups.0;
+    config.health_path = service.health_path;
+    config.health_interval = service.health_interval.0;
+    config.health_failures = service.health_failures.get();
+    config.weight = service.weight;
+    config.api_key = service.api_key.map(|key| key.0);
+    Ok(Some(config))
+}
+
+/// A `cfg.yaml` that sets nothing and describes every setting.
+pub(crate) fn template() -> String {
+    let mut text = "# Settings of otela. Remove the `# ` in front of a key to set it.\n\
+                    # `a.b: 1` is the same as `b: 1` indented under `a:`.\n"
+        .to_owned();
+    for row in keys::rows() {
+        text += format!("\n## {}\n# {}: {}", row.help, row.key, row.default).trim_end();
+        text += "\n";
+    }
+    text
+}
+
+/// Whether a variable holds a secret that is the node's alone, and no business of its subprocess.
+pub(crate) fn is_node_secret(variable: &str) -> bool {
+    let key = variable.strip_prefix(VARIABLE_PREFIX).map(keys::canonical);
+    key.is_some_and(|key| ["identity_secret", "security_admin_token"].contains(&key.as_str()))
+}

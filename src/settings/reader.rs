@@ -1,0 +1,52 @@
+//! Gives each row of a table its value: the one that was given, or its default.
+
+use super::kinds::Kind;
+use super::layer::Given;
+use super::value::{Node, Problem};
+
+pub(super) struct Reader {
+    given: Given,
+    /// A line for each setting that was given, with its place.
+    pub(super) shown: Vec<String>,
+}
+
+impl Reader {
+    pub(super) fn new(given: Given) -> Self {
+        let shown = Vec::new();
+        Self { given, shown }
+    }
+
+    /// What was given for `key`. An empty value takes back those before it.
+    pub(super) fn nodes(&self, key: &str) -> &[Node] {
+        let nodes = self.given.get(key).map_or(&[][..], Vec::as_slice);
+        nodes.rsplit(Node::is_empty).next().unwrap_or_default()
+    }
+
+    /// Where `key` was set, for a problem that no single value has.
+    pub(super) fn place(&self, key: &str) -> Option<&str> {
+        self.nodes(key).last().map(|node| node.place.as_str())
+    }
+
+    pub(super) fn read<T: Kind>(&mut self, key: &str, default: &str) -> Result<T, Problem> {
+        let default = [Node::text("defaults", default)];
+        let given = self.nodes(key);
+        let nodes = match given.is_empty() && !default[0].is_empty() {
+            true => &default,
+            false => given,
+        };
+        let value = T::read(nodes).map_err(|Problem { place, message }| {
+            Problem::new(place, format!("{key}: {message}"))
+        })?;
+        let effective = match T::COLLECTION {
+            true => given,
+            false => &given[given.len().saturating_sub(1)..],
+        };
+        let show = |node: &Node| match T::SECRET {
+            true => format!("{key}: (hidden)  # {}", node.place),
+            false => format!("{key}: {node}  # {}", node.place),
+        };
+        let lines: Vec<_> = effective.iter().map(show).collect();
+        self.shown.extend(lines);
+        Ok(value)
+    }
+}

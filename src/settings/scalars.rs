@@ -1,0 +1,156 @@
+//! The values that are written as one piece of text.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::num::{NonZeroU16, NonZeroU32};
+use std::time::Duration;
+
+use otela_common::is_service_name;
+
+use super::kinds::Scalar;
+
+impl Scalar for String {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.to_owned())
+    }
+}
+
+impl Scalar for bool {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
+            "false" | "f" | "no" | "n" | "off" | "0" => Ok(false),
+            _ => Err("write true or false".to_owned()),
+        }
+    }
+}
+
+macro_rules! whole_numbers {
+    ($($number:ty),*) => {$(
+        impl Scalar for $number {
+            fn parse(text: &str) -> Result<Self, String> {
+                let remedy = |_| format!("write a whole number from {} to {}", Self::MIN, Self::MAX);
+                text.replace('_', "").parse().map_err(remedy)
+            }
+        }
+    )*};
+}
+
+whole_numbers!(u16, u32, NonZeroU16, NonZeroU32);
+
+impl Scalar for Duration {
+    fn parse(text: &str) -> Result<Self, String> {
+        // Deadlines are sums of instants and these, which must not overflow.
+        const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+        // In lower case, since `5M` would mean five months.
+        let parsed = humantime::parse_duration(&text.to_ascii_lowercase()).ok();
+        let remedy = "write a time of at most a year with its unit, such as 500ms, 30s or 1h30m";
+        parsed.filter(|time| *time <= LONGEST).ok_or(remedy.into())
+    }
+}
+
+/// A time that cannot be zero.
+pub(crate) struct Period(pub(crate) Duration);
+
+impl Scalar for Period {
+    fn parse(text: &str) -> Result<Self, String> {
+        match Duration::parse(text)? {
+            Duration::ZERO => Err("write a time above zero, such as 30s".to_owned()),
+            time => Ok(Self(time)),
+        }
+    }
+}
+
+/// A number of bytes, above zero.
+pub(crate) struct Size(pub(crate) usize);
+
+impl Scalar for Size {
+    fn parse(text: &str) -> Result<Self, String> {
+        const LARGEST: u64 = 1 << 40;
+        let size = text.replace('_', "").parse::<bytesize::ByteSize>().ok();
+        let bytes = size.map(|size| size.as_u64());
+        let bytes = bytes.filter(|bytes| (1..=LARGEST).contains(bytes));
+        let bytes = bytes.and_then(|bytes| bytes.try_into().ok());
+        let remedy = "write a size from 1 byte to 1TiB, such as 65536, 64KiB or 128MiB";
+        bytes.map(Self).ok_or(remedy.into())
+    }
+}
+
+impl Scalar for IpAddr {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text == "localhost" {
+            return Ok(Ipv4Addr::LOCALHOST.into());
+        }
+        let remedy = "write an IP address without a port, such as 0.0.0.0, 127.0.0.1 or ::";
+        let bare = text.trim_start_matches('[').trim_end_matches(']');
+        bare.parse().map_err(|_| remedy.to_owned())
+    }
+}
+
+/// An IP address or a DNS name.
+pub(crate) struct Host(pub(crate) String);
+
+impl Scalar for Host {
+    fn parse(text: &str) -> Result<Self, String> {
+        let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
+        if text.chars().all(plain) && text.contains(|c: char| c.is_ascii_alphabetic()) {
+            return Ok(Self(text.to_owned()));
+        }
+        let remedy = "write an IP address or a DNS name, without a scheme or a port";
+        let ip = IpAddr::parse(text).map_err(|_| remedy)?;
+        Ok(Self(ip.to_string()))
+    }
+}
+
+pub(crate) struct ServiceName(pub(crate) String);
+
+impl Scalar for ServiceName {
+    fn parse(text: &str) -> Result<Self, String> {
+        let remedy = "write up to 80 letters, digits, `.`, `_` or `-`, such as llm";
+        let name = is_service_name(text).then(|| Self(text.to_owned()));
+        name.ok_or(remedy.into())
+    }
+}
+
+/// Text that is never shown.
+pub(crate) struct Secret(pub(crate) String);
+
+impl Scalar for Secret {
+    const SECRET: bool = true;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Self(text.to_owned()))
+    }
+}
+
+/// A secret that travels in an `Authorization` header.
+pub(crate) struct Token(pub(crate) String);
+
+impl Scalar for Token {
+    const SECRET: bool = true;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let fits = text.bytes().all(|byte| byte.is_ascii_graphic());
+        let remedy = "write only the token itself: ASCII, without spaces";
+        fits.then(|| Self(text.to_owned())).ok_or(remedy.into())
+    }
+}
+
+/// A program and its arguments.
+pub(crate) struct CommandLine {
+    pub(crate) program: String,
+    pub(crate) arguments: Vec<String>,
+}
+
+impl Scalar for CommandLine {
+    // Engines take their API keys as arguments.
+    const SECRET: bool = true;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let words = shell_words::split(text).map_err(|_| "close the quote that is left open")?;
+        let mut words = words.into_iter();
+        Ok(Self {
+            program: words.next().ok_or("name the program to run")?,
+            arguments: words.collect(),
+        })
+    }
+}

@@ -1,0 +1,176 @@
+//! The table of settings. One row gives a setting its `cfg.yaml` key, its `OF_` variable, its
+//! help, its default and its typed field; `flag` in front adds a flag of the same name.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::time::Duration;
+
+use otela_controlplane::{BootstrapSource, Mode, Reachability, Role};
+use otela_dataplane::{Driver, LinkTransport};
+use tracing::level_filters::LevelFilter;
+
+use super::choices::{Component, Policy};
+use super::kinds::{Entries, Groups, Kind};
+use super::reader::Reader;
+use super::scalars::{CommandLine, Host, Period, Secret, ServiceName, Size, Token};
+use super::value::Problem;
+
+pub(super) struct Row {
+    pub(super) key: &'static str,
+    pub(super) help: &'static str,
+    /// As a user would write it; empty if there is none.
+    pub(super) default: &'static str,
+    pub(super) flag: bool,
+    pub(super) collection: bool,
+    pub(super) map: bool,
+}
+
+macro_rules! table {
+    ($name:ident { $(#[doc = $help:literal] $($flag:ident)? $key:literal
+        => $field:ident: $kind:ty $(= $default:literal)?;)* }) => {
+        pub(crate) struct $name {
+            $(#[doc = $help] pub(crate) $field: $kind,)*
+        }
+
+        impl $name {
+            pub(super) const ROWS: &[Row] = &[$(Row {
+                key: $key,
+                help: $help.trim_ascii(),
+                default: concat!($($default)?),
+                flag: !stringify!($($flag)?).is_empty(),
+                collection: <$kind as Kind>::COLLECTION,
+                map: <$kind as Kind>::MAP,
+            },)*];
+
+            pub(super) fn read(reader: &mut Reader) -> Result<Self, Problem> {
+                Ok(Self { $($field: reader.read($key, concat!($($default)?))?,)* })
+            }
+        }
+    };
+}
+
+table!(Settings {
+    /// The HTTP port; 0 picks a free one
+    flag "port" => port: u16 = "8092";
+    /// The address of every listener
+    flag "bind" => bind: IpAddr = "0.0.0.0";
+    /// The mesh's TCP port; 0 picks a free one
+    flag "tcpport" => tcp_port: u16 = "43905";
+    /// The mesh's QUIC port; 0 picks a free one
+    flag "udpport" => udp_port: u16 = "59820";
+    /// The mesh's WebSocket port; 0 picks a free one
+    flag "wsport" => ws_port: Option<u16>;
+    /// HOST or HOST:PORT of a proxy that ends TLS in front of wsport
+    "ws_domain" => ws_domain: Option<String>;
+    /// The IP address or DNS name at which other nodes reach this one
+    flag "public-addr" => public_addr: Option<Host>;
+    /// Whether other nodes can dial this one: auto, public or private
+    "reachability" => reachability: Reachability = "auto";
+    /// The node's part in the mesh: worker, head or relay
+    flag "role" => role: Role = "worker";
+    /// Whom to dial: node or full (the bootstraps), local (127.0.0.1:43905) or standalone (nobody)
+    flag "mode" => mode: Mode = "node";
+    /// What to run: server or all
+    flag "component" => component: Component = "server";
+    /// Any text, from which the node's key is derived; 0 uses the key file
+    flag "seed" => seed: String = "0";
+    /// Mixed into the seed, so that guessing the seed does not give the key
+    "identity.secret" => identity_secret: Option<Secret>;
+    /// Free text for the node's record, as KEY=VALUE; repeatable
+    flag "labels" => labels: BTreeMap<String, String>;
+
+    /// A node to join: a multiaddr, the URL of a list, or dnsaddr://HOST; repeatable
+    flag "bootstrap.addr" => bootstrap_addr: Vec<BootstrapSource>;
+    /// Added to bootstrap.addr
+    "bootstrap.addrs" => bootstrap_addrs: Vec<BootstrapSource>;
+    /// Added to bootstrap.addr
+    flag "bootstrap.source" => bootstrap_source: Vec<BootstrapSource>;
+    /// Added to bootstrap.addr
+    "bootstrap.sources" => bootstrap_sources: Vec<BootstrapSource>;
+    /// Added to bootstrap.addr
+    flag "bootstrap.static" => bootstrap_static: Vec<BootstrapSource>;
+
+    /// A command to run beside the node, quoted as in a shell; the node exits when it does
+    flag "subprocess" => subprocess: Option<CommandLine>;
+    /// More engines: a list of maps, each with the keys of service
+    "services" => services: Entries;
+
+    /// How a worker is picked: random, round-robin, shortest-queue or least-recent
+    flag "lb-policy" => policy: Policy = "random";
+    /// Pick workers in proportion to their service.weight, instead of by lb-policy
+    "scalability.weighted_routing" => weighted_routing: bool = "false";
+    /// Refuse a share of requests while fewer workers are available than expected
+    "scalability.admission_control" => admission_control: bool = "false";
+    /// How many workers a request should have to choose from
+    "scalability.expected_workers" => expected_workers: u32 = "0";
+    /// Replaces expected_workers for some identity groups: a map from group to count
+    "scalability.expected_workers_by_group" => expected_by_group: BTreeMap<String, u32>;
+    /// Try another worker when one fails before the client has a byte
+    "routing.retry_enabled" => retry_enabled: bool = "true";
+    /// Attempts after the first
+    "routing.max_retries" => max_retries: u32 = "3";
+    /// Also retry a request that an engine may have begun
+    "routing.retry_after_send" => retry_after_send: bool = "true";
+
+    /// The largest request body, also after decoding
+    "routing.max_request_bytes" => max_request_bytes: Size = "128MiB";
+    /// The most that all request bodies together may hold in memory
+    "routing.max_buffered_bytes" => max_buffered_bytes: Size = "1GiB";
+    /// The largest request head
+    "routing.max_header_bytes" => max_header_bytes: Size = "64KiB";
+    /// The time for a request head, from its first byte
+    "routing.header_timeout" => header_timeout: Period = "30s";
+    /// The longest silence in a request body
+    "routing.body_timeout" => body_timeout: Period = "30s";
+    /// How long an idle client connection stays open
+    "routing.keep_alive_timeout" => keep_alive_timeout: Period = "2m";
+    /// How long an engine may take to begin its reply
+    "routing.first_byte_timeout" => first_byte_timeout: Period = "1h";
+    /// The longest that an engine may be silent in a reply, or a client take nothing of it
+    "routing.stream_idle_timeout" => stream_idle_timeout: Period = "10m";
+
+    /// The I/O driver: auto, io_uring or epoll
+    "dataplane.driver" => driver: Driver = "auto";
+    /// Threads that forward requests; 1 on workers and relays, else one for each core
+    "dataplane.threads" => threads: Option<NonZeroU16>;
+    /// What links to workers run over: auto, direct or mesh
+    "link.transport" => link_transport: LinkTransport = "auto";
+    /// How long an unused link stays open
+    "link.idle_timeout" => link_idle_timeout: Period = "3m";
+
+    /// How long requests are still taken after SIGTERM; 5s on heads, else 0s
+    "shutdown.grace" => grace: Option<Duration>;
+    /// How long open requests then have to finish
+    "shutdown.drain_timeout" => drain_timeout: Duration = "10m";
+    /// The bearer token that writes to the API need
+    "security.admin_token" => admin_token: Option<Token>;
+
+    /// The least that is logged: error, warn, info, debug or trace
+    flag "loglevel" => log_level: LevelFilter = "info";
+    /// Log at level debug at least
+    "debug" => debug: bool = "false";
+    /// Log one JSON object a line
+    "production_logging" => production_logging: bool = "false";
+});
+
+table!(Service {
+    /// The service that the local engine offers, such as llm
+    flag "service.name" => name: Option<ServiceName>;
+    /// The engine's port
+    flag "service.port" => port: Option<NonZeroU16>;
+    /// The engine's IP address or DNS name
+    flag "service.host" => host: Host = "localhost";
+    /// Requests that it takes: KEY=VALUE, KEY=* or all; repeatable; for llm, besides its models
+    flag "service.identity_group" => identity_groups: Groups;
+    /// Any 2xx reply to this path means that the engine is healthy
+    flag "service.health_path" => health_path: String = "/health";
+    /// The time between health checks
+    flag "service.health_interval" => health_interval: Period = "30s";
+    /// Failed checks in a row that withdraw the service
+    flag "service.health_failures" => health_failures: NonZeroU32 = "3";
+    /// Its share of requests under scalability.weighted_routing
+    flag "service.weight" => weight: u32 = "1";
+    /// Sent to the engine as a bearer token
+    "service.api_key" => api_key: Option<Token>;
+});

@@ -1,0 +1,265 @@
+use std::time::Duration;
+
+use otela_controlplane::{Mode, Role};
+
+use super::*;
+
+fn sources(yaml: &str, variables: &[(&str, &str)], flags: &[(&str, &str)]) -> Sources {
+    let variable = |(name, text): &(&str, &str)| (name.to_string(), text.to_string());
+    let flag = |(key, text): &(&str, &str)| Text::new(key, text, "--set");
+    Sources {
+        file: Some(("cfg.yaml".to_owned(), yaml.to_owned())),
+        variables: variables.iter().map(variable).collect(),
+        flags: flags.iter().map(flag).collect(),
+    }
+}
+
+fn file(yaml: &str) -> Loaded {
+    load(&sources(yaml, &[], &[])).unwrap()
+}
+
+/// Why `otela start` would stop.
+fn complaint(yaml: &str) -> String {
+    let refusal = load(&sources(yaml, &[], &[])).map(|loaded| loaded.refusal);
+    let problem = refusal.unwrap_or_else(Some);
+    problem.map_or("accepted".to_owned(), |problem| problem.to_string())
+}
+
+#[test]
+fn a_flag_beats_a_variable_which_beats_the_file() {
+    let yaml = "port: 1\ntcpport: '1'\nudpport: 1\nwsport: 1\npublic-addr: example.org";
+    let variables = [("OF_PORT", "2"), ("OF_TCPPORT", "2"), ("OF_UDPPORT", "")];
+    let flags = [("port", "9"), ("port", "3"), ("public-addr", "")];
+    let given = load(&sources(yaml, &variables, &flags)).unwrap().settings;
+    assert_eq!((given.port, given.tcp_port, given.udp_port), (3, 2, 1));
+    assert!(given.public_addr.is_none());
+    assert_eq!(file("role: head").settings.port, 8092);
+}
+
+#[test]
+fn variables_take_hyphens_or_underscores_and_lists_split_on_spaces() {
+    for name in ["OF_LB-POLICY", "OF_LB_POLICY"] {
+        let variables = [
+            (name, "round-robin"),
+            ("OF_SERVICE_NAME", "embed"),
+            ("OF_SERVICE_PORT", "9"),
+            ("OF_SERVICE_IDENTITY_GROUP", "model=a all"),
+            (
+                "OF_SERVICES",
+                "[{name: llm, port: 8, identity_group: 'model=My Model'}]",
+            ),
+            ("OF_BIND", "[::1]"),
+            ("PORT", "1"),
+        ];
+        let loaded = load(&sources("", &variables, &[])).unwrap();
+        assert_eq!(loaded.settings.policy.0, "round-robin");
+        assert_eq!(loaded.settings.port, 8092);
+        assert_eq!(loaded.settings.bind.to_string(), "::1");
+        assert_eq!(loaded.services[0].identity_groups, ["model=a", "all"]);
+        assert_eq!(loaded.services[1].identity_groups, ["model=My Model"]);
+        assert_eq!(loaded.warnings, [""; 0]);
+    }
+}
+
+#[test]
+fn labels_keep_their_case_in_every_form() {
+    let flags = [
+        ("labels", "A=1,b=x=y"),
+        ("labels.Site.c", "two words"),
+        ("labels", "{d: 4}"),
+    ];
+    let labels = load(&sources("labels: {e: 5}", &[], &flags)).unwrap();
+    let labels = format!("{:?}", labels.settings.labels);
+    assert_eq!(
+        labels,
+        r#"{"A": "1", "Site.c": "two words", "b": "x=y", "d": "4"}"#
+    );
+}
+
+#[test]
+fn sizes_times_and_switches_are_read_as_people_write_them() {
+    let settings = file(
+        "Routing:\n max_request_bytes: 1.5 MiB\n MAX_HEADER_BYTES: 4_096\n max_buffered_bytes: 2GB\n \
+         first_byte_timeout: 1h30m\n body_timeout: 1.5s\n retry_enabled: Off\nshutdown.grace: 0",
+    )
+    .settings;
+    assert_eq!(settings.max_request_bytes.0, 3 << 19);
+    assert_eq!(settings.max_header_bytes.0, 4096);
+    assert_eq!(settings.max_buffered_bytes.0, 2_000_000_000);
+    assert_eq!(settings.first_byte_timeout.0, Duration::from_secs(5400));
+    assert_eq!(settings.body_timeout.0, Duration::from_millis(1500));
+    assert_eq!(settings.grace, Some(Duration::ZERO));
+    assert!(!settings.retry_enabled);
+}
+
+#[test]
+fn services_share_settings_through_anchors() {
+    let yaml =
+        "services:\n- &a {name: llm, port: 1, weight: 4, api_key: hush}\n- {<<: *a, port: 2}";
+    let loaded = file(yaml);
+    let ports: Vec<_> = loaded.services.iter().map(|s| (s.port, s.weight)).collect();
+    assert_eq!(ports, [(1, 4), (2, 4)]);
+    let shown = loaded.shown.join("\n");
+    assert!(shown.contains("service.api_key: (hidden)") && !shown.contains("hush"));
+}
+
+#[test]
+fn a_file_written_for_opentela_is_accepted_and_its_unused_keys_are_listed() {
+    let loaded = file(
+        "name: a-worker\npath: ''\nseed: 7\nport: '8092'\nmode: full\nrole: ''\nlog_level: debug\n\
+         cleanslate: true\np2p: {port: '8093'}\nservice: {name: '', port: ''}\nbootstrap:\n  sources: []\n\
+         solana: {skip_verification: true}\nrouting:\nsecurity:\n  require_signed_binary: false\n  \
+         auth_url: ''\n  access_control: {policy: ANY, whitelist: []}\n  rate_limit: {enabled: no}",
+    );
+    assert!(loaded.refusal.is_none() && loaded.warnings.is_empty() && loaded.services.is_empty());
+    let settings = &loaded.settings;
+    assert_eq!((settings.mode, settings.role), (Mode::Node, Role::Worker));
+    assert_eq!(
+        (&*settings.seed, settings.log_level.to_string()),
+        ("7", "debug".into())
+    );
+    let unused = "cleanslate name p2p path security.access_control.whitelist solana";
+    assert_eq!(loaded.unused.join(" "), unused);
+}
+
+#[test]
+fn an_unknown_key_warns_with_the_nearest() {
+    let yaml = "lb-polcy: random\nrouting:\n  max_retrys: 1\nmax_retries: 1\nzebra: 1";
+    let loaded = load(&sources(yaml, &[("OF_TCP_PORT", "1")], &[])).unwrap();
+    assert_eq!(
+        loaded.warnings,
+        [
+            "cfg.yaml:1: unknown key lb-polcy is ignored; did you mean lb-policy?",
+            "cfg.yaml:3: unknown key routing.max_retrys is ignored; did you mean routing.max_retries?",
+            "cfg.yaml:4: unknown key max_retries is ignored; did you mean routing.max_retries?",
+            "cfg.yaml:5: unknown key zebra is ignored",
+            "OF_TCP_PORT: unknown key tcp_port is ignored; did you mean tcpport?",
+        ]
+    );
+}
+
+#[test]
+fn a_bad_setting_names_its_line_and_remedy() {
+    for (yaml, line, remedy) in [
+        ("role: head\nport: 70000", 2, "from 0 to 65535"),
+        ("lb-policy: fastest", 1, "one of random, round-robin"),
+        ("routing:\n  body_timeout: 30", 2, "with its unit"),
+        ("routing:\n  body_timeout: 0s", 2, "above zero"),
+        ("routing.max_request_bytes: lots", 1, "such as 65536, 64KiB"),
+        ("routing.max_header_bytes: 2MiB", 1, "at most 1048576"),
+        ("\nservice:\n  name: llm", 3, "without service.port"),
+        ("service: llm", 1, "such as service.name"),
+        (
+            "services:\n- {name: a, port: 1}\n- {weight: 2}",
+            3,
+            "a name and a port",
+        ),
+        (
+            "service:\n  identity_group:\n  - all\n  - qwen",
+            4,
+            "KEY=VALUE",
+        ),
+        (
+            "public-addr: example.org:80",
+            1,
+            "without a scheme or a port",
+        ),
+        ("bootstrap.addr: /ip4/203.0.113.1/tcp/1", 1, "/p2p/PEER_ID"),
+        ("subprocess: engine --name 'x", 1, "close the quote"),
+        ("port: [1]", 1, "one value"),
+        ("port: 1\nPort: 2", 2, "also set at cfg.yaml:1"),
+        ("port: 1\n---\nport: 2", 3, "second YAML document"),
+        ("port:1", 1, "a space after the colon"),
+        ("port: 1\nrole: a: b", 2, "not valid YAML"),
+        ("port: 1\n\0role: head", 2, "NUL"),
+    ] {
+        let complaint = complaint(yaml);
+        assert!(
+            complaint.starts_with(&format!("cfg.yaml:{line}: ")),
+            "{complaint}"
+        );
+        assert!(complaint.contains(remedy), "{complaint}");
+    }
+}
+
+#[test]
+fn asking_for_a_protection_that_is_missing_or_mistyped_stops_the_node() {
+    for protection in keys::PROTECTIONS {
+        let complaint = complaint(&format!("{}: true", protection.key));
+        assert!(
+            complaint.contains("this release does not have"),
+            "{complaint}"
+        );
+    }
+    for (yaml, words) in [
+        ("security.access_control.policy: whitelst", "set it to any"),
+        (
+            "security: {acces_control: {policy: self}}",
+            "security.access_control.policy?",
+        ),
+        ("secruity: {admin_token: hush}", "security.admin_token?"),
+        ("admin_token: hush", "security.admin_token?"),
+        ("security.rate_limit: true", "is a section"),
+        ("security.admin_token: hush hush", "without spaces"),
+    ] {
+        let complaint = complaint(yaml);
+        assert!(
+            complaint.contains(words) && !complaint.contains("hush"),
+            "{complaint}"
+        );
+    }
+}
+
+#[test]
+fn a_file_that_expands_without_end_is_refused() {
+    let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9));
+    let aliases = "a0: &a0 x\n".to_owned() + &(1..12).map(level).collect::<String>();
+    assert!(complaint(&aliases).contains("aliases expand to too much"));
+    let nested = "a: ".to_owned() + &"[".repeat(200) + &"]".repeat(200);
+    assert!(complaint(&nested).contains("nested too deeply"));
+}
+
+#[test]
+fn the_template_sets_nothing_and_each_of_its_lines_can_be_switched_on() {
+    assert!(file(&template()).shown.is_empty());
+    let template = template();
+    let (_, body) = template.split_once("\n\n").unwrap();
+    let loaded = file(&body.replace("\n# ", "\n"));
+    let with_default = keys::rows().filter(|row| !row.default.is_empty());
+    assert_eq!(loaded.shown.len(), with_default.count());
+    assert!(loaded.warnings.is_empty());
+}
+
+#[test]
+fn the_manual_describes_exactly_the_keys_that_exist() {
+    let manual = include_str!("../../docs/settings.md");
+    let line = |row: &table::Row| {
+        let flag = if row.flag { "yes" } else { "" };
+        let default = format!("`{}`", row.default).replace("``", "");
+        format!("| `{}` | {flag} | {default} | {} |", row.key, row.help)
+    };
+    let mut expected: Vec<_> = keys::rows().map(line).collect();
+    let in_table = |line: &&str| line.starts_with("| `") && line.matches('|').count() == 5;
+    let mut written: Vec<_> = manual.lines().filter(in_table).collect();
+    expected.sort();
+    written.sort_unstable();
+    let missing = expected
+        .iter()
+        .filter(|line| !written.contains(&line.as_str()));
+    assert!(
+        written == expected,
+        "missing: {:#?}",
+        missing.collect::<Vec<_>>()
+    );
+
+    let protections = keys::PROTECTIONS.iter().map(|protection| &protection.key);
+    for key in protections.chain(keys::UNUSED) {
+        let key = key
+            .strip_suffix('.')
+            .map_or(key.to_string(), |k| format!("{k}.*"));
+        assert!(
+            manual.contains(&format!("`{key}`")),
+            "{key} is not in the manual"
+        );
+    }
+}

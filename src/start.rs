@@ -1,0 +1,162 @@
+//! `otela start`: the life of a node's process.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use otela_common::Keypair;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tracing::level_filters::LevelFilter;
+use tracing::{info, warn};
+
+use crate::home::Home;
+use crate::node::Node;
+use crate::settings::{Component, Flags, Loaded};
+use crate::signals::StopSignals;
+use crate::subprocess::Subprocess;
+use crate::{identity, logging};
+
+/// How long the last line of start-up waits for the first dials.
+const JOIN_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    flags: Flags<true>,
+    /// Check the settings, print those that were given and where, and exit
+    #[arg(long)]
+    check: bool,
+}
+
+pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
+    let mut loaded = home.load(args.flags.0)?;
+    let settings = &loaded.settings;
+    let level = match settings.debug {
+        true => settings.log_level.max(LevelFilter::DEBUG),
+        false => settings.log_level,
+    };
+    logging::init(level, settings.production_logging);
+    log_remarks(&loaded);
+    if let Some(refusal) = loaded.refusal.take() {
+        return Err(refusal.into());
+    }
+    if args.check {
+        let mut lines = loaded.shown.iter();
+        return Ok(lines.try_for_each(|line| writeln!(io::stdout(), "{line}"))?);
+    }
+
+    let keypair = match identity::seeded_key(settings) {
+        Some(keypair) => keypair,
+        None => identity::stored_or_new_key(&home.key_file()?)?,
+    };
+    let admin_token = identity::admin_token(settings, home)?;
+    block_on(live(&loaded, keypair, admin_token))
+}
+
+fn log_remarks(loaded: &Loaded) {
+    for warning in &loaded.warnings {
+        warn!("{warning}");
+    }
+    let settings = &loaded.settings;
+    let mut unused = loaded.unused.clone();
+    if settings.component == Component::All {
+        unused.push("the ingest server of component all");
+    }
+    if !unused.is_empty() {
+        let unused = unused.join(", ");
+        info!("These OpenTela settings have no effect here: {unused}");
+    }
+    let public = settings.public_addr.as_ref();
+    let public = public.is_some_and(|host| !identity::is_loopback(&host.0));
+    if public && settings.seed != "0" && settings.identity_secret.is_none() {
+        warn!("Whoever guesses the seed has this node's key; set identity.secret as well");
+    }
+}
+
+/// Runs the control plane's runtime until `life` ends.
+pub(crate) fn block_on(life: impl Future<Output = Result<()>>) -> Result<()> {
+    // Forwarding has its own threads. Two here keep the mesh alive behind a slow API call.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .thread_name("otela-control")
+        .enable_all()
+        .build()?;
+    raise_file_limit();
+    let outcome = runtime.block_on(life);
+    // A name lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Each stream holds a socket, and the usual soft limit is 1,024.
+fn raise_file_limit() {
+    // Far above any need; some programs that we start close every descriptor up to the limit.
+    const ENOUGH: u64 = 1 << 20;
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(ENOUGH).min(ENOUGH);
+    if limit.current.is_some_and(|current| current < wanted) {
+        limit.current = Some(wanted);
+        if let Err(error) = setrlimit(Resource::Nofile, limit) {
+            warn!("Cannot raise the limit on open files to {wanted}: {error}");
+        }
+    }
+}
+
+async fn live(loaded: &Loaded, keypair: Keypair, admin_token: Option<String>) -> Result<()> {
+    let mut signals = StopSignals::catch()?;
+    // The ports come first: an engine takes minutes to load, and is not started for nothing.
+    let node = Node::start(loaded, keypair, admin_token).await?;
+    let command = loaded.settings.subprocess.as_ref();
+    let (mut subprocess, mut outcome) = match command.map(Subprocess::spawn).transpose() {
+        Ok(subprocess) => (subprocess, Ok(())),
+        Err(error) => (None, Err(error)),
+    };
+    if outcome.is_ok() {
+        outcome = serve(&node, subprocess.as_mut(), &mut signals).await;
+    }
+
+    tokio::select! {
+        () = node.drain() => {}
+        () = signals.impatience() => {
+            outcome = Err(anyhow!("interrupted again; open requests were cut off"));
+        }
+    }
+    node.stop().await;
+    if let Some(subprocess) = subprocess {
+        subprocess.stop().await;
+    }
+    info!("Server stopped");
+    outcome
+}
+
+/// Returns when the node should leave: with `Ok` if it was asked to.
+async fn serve(
+    node: &Node,
+    subprocess: Option<&mut Subprocess>,
+    signals: &mut StopSignals,
+) -> Result<()> {
+    let subprocess_exit = async {
+        match subprocess {
+            Some(subprocess) => subprocess.exited().await,
+            None => std::future::pending().await,
+        }
+    };
+    let announce = async {
+        node.announce(JOIN_PATIENCE).await;
+        std::future::pending().await
+    };
+    // A scheduler signals the whole job, so the request to stop explains a death beside it.
+    let failure = tokio::select! {
+        biased;
+        name = signals.next() => {
+            let hint = if name == "SIGINT" { "; Ctrl-C again stops at once" } else { "" };
+            info!("{name}: leaving the mesh, and letting open requests finish{hint}");
+            return Ok(());
+        }
+        status = subprocess_exit => format!("the subprocess ended ({status})"),
+        () = node.failed() => "a data-plane thread died".to_owned(),
+        never = announce => never,
+    };
+    tracing::error!("Leaving the mesh: {failure}");
+    Err(anyhow!(failure))
+}

@@ -1,0 +1,396 @@
+//! The command line, a node's files, and the life of its process.
+
+mod support;
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use support::{Engine, Node, Process, Request, Setup, otela, wait_until};
+use tempfile::TempDir;
+
+/// An engine's stand-in, with a helper process of its own. It prints both process IDs.
+const FAMILY: &str = r#"sh -c 'sleep 600 & echo "$0: $$ $!"; wait' "the family""#;
+
+fn home() -> TempDir {
+    TempDir::new().expect("a temporary folder")
+}
+
+fn succeeds(home: &Path, arguments: &[&str]) -> String {
+    let output = Process::run(otela(home).args(arguments));
+    output.trim().to_owned()
+}
+
+#[track_caller]
+fn failure(mut process: Process) -> String {
+    assert_eq!(process.wait().code(), Some(1));
+    process.log()
+}
+
+#[track_caller]
+fn fails(home: &Path, arguments: &[&str]) -> String {
+    failure(Process::spawn("otela", otela(home).args(arguments)))
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+fn mode(path: &Path) -> Option<u32> {
+    Some(path.metadata().ok()?.permissions().mode() & 0o777)
+}
+
+fn family(process: &mut Process) -> Vec<Pid> {
+    let line = process.wait_for_log("the family: ");
+    let ids = line
+        .split(' ')
+        .filter_map(|id| Pid::from_raw(id.parse().ok()?));
+    let family: Vec<_> = ids.filter(is_alive).collect();
+    assert_eq!(family.len(), 2, "{line}");
+    family
+}
+
+fn is_alive(pid: &Pid) -> bool {
+    let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero()));
+    status.is_ok_and(|status| !status.contains("State:\tZ"))
+}
+
+/// A worker with one stream open on its own engine.
+fn streaming(engine: &Engine, worker: &Node) -> (support::Connection, support::Call) {
+    worker.wait_for_worker(worker);
+    let mut client = worker.begin(&Request::chat("m"));
+    let call = engine.next_call();
+    call.begin_stream();
+    call.event("first");
+    client.wait_for_text("first");
+    (client, call)
+}
+
+#[test]
+fn help_and_version_succeed_and_a_wrong_flag_exits_with_one() {
+    let home = home();
+    assert_has(&succeeds(home.path(), &[]), "peer-id");
+    let version = format!("otela version {} (commit: ", env!("CARGO_PKG_VERSION"));
+    assert_has(&succeeds(home.path(), &["version"]), &version);
+    assert_has(
+        &fails(home.path(), &["start", "--tcp-port", "1"]),
+        "--tcpport",
+    );
+    assert_eq!(fs::read_dir(&home).unwrap().count(), 0);
+}
+
+#[test]
+fn init_makes_private_files_once_and_writes_no_secret() {
+    let home = home();
+    let folder = home.path().join(".config/opentela");
+    assert_has(&fails(home.path(), &["peer-id"]), "otela init");
+
+    Process::run(
+        otela(home.path())
+            .arg("init")
+            .env("OF_SERVICE_API_KEY", "hush"),
+    );
+    let modes = ["", "keys", "keys/id", "cfg.yaml"].map(|name| mode(&folder.join(name)));
+    assert_eq!(modes, [0o700, 0o700, 0o600, 0o600].map(Some));
+    let config = folder.join("cfg.yaml");
+    assert!(!fs::read_to_string(&config).unwrap().contains("hush"));
+
+    let id = succeeds(home.path(), &["peer-id"]);
+    fs::write(&config, "port: 1\n").unwrap();
+    assert_has(&succeeds(home.path(), &["init"]), &id);
+    assert_eq!(fs::read_to_string(&config).unwrap(), "port: 1\n");
+}
+
+#[test]
+fn a_seed_decides_the_id_and_leaves_the_key_file_alone() {
+    let home = home();
+    succeeds(home.path(), &["init"]);
+    let id = |arguments: &[&str]| succeeds(home.path(), &[&["peer-id"], arguments].concat());
+    let (stored, seeded) = (id(&[]), id(&["--seed", "-7"]));
+    assert_ne!(stored, seeded);
+    assert_eq!(id(&["--seed", "0"]), stored);
+    assert_ne!(id(&["--seed", "-7", "--set", "identity.secret=x"]), seeded);
+
+    let node = Setup::new("seeded").config("seed: -7").start();
+    assert_eq!(node.id, seeded);
+    assert!(!node.dir.path().join("keys").exists());
+}
+
+#[test]
+fn a_node_keeps_its_key_and_never_replaces_a_damaged_one() {
+    let mut node = Setup::new("first").start();
+    node.process.kill();
+    let (folder, key) = (node.dir.path(), node.dir.path().join("keys/id"));
+    let mut again = Setup::new("again").spawn(folder);
+    assert_has(&again.wait_for_log("Server started: id="), &node.id);
+
+    let damaged = &fs::read(&key).unwrap()[..20];
+    fs::write(&key, damaged).unwrap();
+    assert_has(
+        &failure(Setup::new("damaged").spawn(folder)),
+        "keys/id is not a libp2p key",
+    );
+    fails(folder, &["init", "--config-dir", folder.to_str().unwrap()]);
+    assert_eq!(fs::read(&key).unwrap(), damaged);
+}
+
+#[test]
+fn check_shows_which_source_won_and_accepts_opentelas_flags() {
+    let home = home();
+    let former = home.path().join(".config/ocf");
+    fs::create_dir_all(&former).unwrap();
+    let saved_on_windows = "\u{FEFF}port: 1\r\ntcpport: 1\r\nudpport: 1\r\nlb_polcy: x\r\n";
+    fs::write(former.join("cfg.yaml"), saved_on_windows).unwrap();
+    let flags =
+        "start --check --set port=4 --port 3 --cleanslate=false --admin.enabled --mode full";
+    let mut command = otela(home.path());
+    command
+        .args(flags.split(' '))
+        .envs([("OF_PORT", "2"), ("OF_TCPPORT", "2")]);
+    let output = Process::run(&mut command);
+    assert_has(
+        &output,
+        "\nport: 3  # --port\ntcpport: 2  # OF_TCPPORT\nudpport: 1  # ",
+    );
+    assert_has(
+        &output,
+        "cfg.yaml:4: unknown key lb_polcy is ignored; did you mean lb-policy?",
+    );
+    assert_has(&output, "no effect here: admin.enabled, cleanslate\n");
+}
+
+#[test]
+fn bad_settings_stop_start_up_before_anything_is_made() {
+    for (yaml, message) in [
+        ("role: head\nlb-policy: fastest", "cfg.yaml:2: lb-policy"),
+        ("role: head\n  port: [", "cfg.yaml:2: not valid YAML"),
+        (
+            "security:\n  auth_url: https://example.org",
+            "cfg.yaml:2: security.auth_url asks",
+        ),
+    ] {
+        let home = home();
+        assert_has(
+            &failure(Setup::new("bad").config(yaml).spawn(home.path())),
+            message,
+        );
+        assert_eq!(fs::read_dir(&home).unwrap().count(), 1);
+    }
+    let missing = fails(
+        home().path(),
+        &["start", "--check", "--config", "absent.yaml"],
+    );
+    assert_has(&missing, "absent.yaml does not exist");
+}
+
+#[test]
+fn a_taken_port_stops_start_up_before_the_subprocess_runs() {
+    let (node, taken) = (
+        Setup::head().start(),
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
+    let taken = taken.local_addr().unwrap().port();
+    for (flag, port) in [
+        ("port", node.addr.port()),
+        ("port", taken),
+        ("tcpport", taken),
+    ] {
+        let second = Setup::head().flag(flag, port).flag("subprocess", FAMILY);
+        let log = failure(second.spawn(home().path()));
+        assert_has(&log, &format!("127.0.0.1:{port}"));
+        assert_has(&log, &format!("--{flag}"));
+        assert!(!log.contains("Started subprocess"), "{log}");
+    }
+}
+
+#[test]
+fn start_up_logs_in_order_and_as_json_on_request() {
+    let setup = Setup::head().set("production_logging", true);
+    let setup = setup
+        .set("dataplane.driver", "epoll")
+        .set("dataplane.threads", 3);
+    let home = home();
+    let mut process = setup.flag("lb-policy", "least-recent").spawn(home.path());
+    process.wait_for_log("Server started");
+    let log = process.log();
+    let lines = log.lines().map(|line| serde_json::from_str(line).unwrap());
+    let mut messages = lines.map(|line: serde_json::Value| line["message"].to_string());
+    for expected in [
+        "Load balancing policy: least-recent",
+        "I/O driver: epoll, threads: 3",
+        "HTTP listening on 127.0.0.1:",
+        "Workers join with: otela start --bootstrap.addr /ip4/127.0.0.1/tcp/",
+        "bootstrap_connected=false",
+    ] {
+        assert!(
+            messages.any(|message| message.contains(expected)),
+            "{expected}: {log}"
+        );
+    }
+}
+
+/// Starts a node as a shell starts a job: in a process group of its own, after `preamble`.
+fn job(home: &Path, preamble: &str, subprocess: &str) -> Process {
+    let start = "start --bind 127.0.0.1 --port 0 --tcpport 0 --udpport 0 --subprocess";
+    let mut command = Command::new("sh");
+    command
+        .arg("-c")
+        .arg(format!("{preamble}; exec \"$0\" {start} \"$1\""));
+    command.args([env!("CARGO_BIN_EXE_otela"), subprocess]);
+    command
+        .env_clear()
+        .env("HOME", home)
+        .env("PATH", "/usr/bin:/bin");
+    let mut process = Process::spawn("job", command.process_group(0));
+    process.wait_for_log("Server started");
+    process
+}
+
+fn pid_of(process: &Process) -> Pid {
+    Pid::from_raw(process.pid().cast_signed()).expect("a process ID is positive")
+}
+
+#[test]
+fn the_limit_on_open_files_is_raised() {
+    let home = home();
+    let node = job(home.path(), "ulimit -Sn 256 && ulimit -Hn 900", "");
+    let limits = fs::read_to_string(format!("/proc/{}/limits", node.pid())).unwrap();
+    let limits = limits.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_has(&limits, "Max open files 900 900");
+}
+
+#[test]
+fn ctrl_c_does_not_reach_the_subprocess_nor_do_the_nodes_secrets() {
+    let home = home();
+    let engine = r#"sh -c 'trap "echo got INT" INT; trap "echo got TERM; exit" TERM
+        echo "secret: [$OF_IDENTITY_SECRET] [$OTHER]"; while :; do sleep 0.05; done'"#;
+    let mut node = job(home.path(), "export OF_IDENTITY_SECRET=x OTHER=y", engine);
+    assert_eq!(node.wait_for_log("secret: "), "[] [y]");
+    kill_process_group(pid_of(&node), Signal::INT).unwrap();
+    assert!(node.wait().success());
+    assert_has(&node.log(), "got TERM");
+    assert!(!node.log().contains("got INT"));
+}
+
+#[test]
+fn the_subprocess_and_its_helpers_do_not_outlive_a_killed_node() {
+    let mut node = Setup::new("node").flag("subprocess", FAMILY).start();
+    let family = family(&mut node.process);
+    node.process.kill();
+    wait_until("the family ends", || !family.iter().any(is_alive));
+}
+
+#[test]
+fn the_death_of_the_subprocess_makes_the_node_leave_and_fail() {
+    let (head, engine) = (Setup::head().start(), Engine::new("m"));
+    let mut worker = Setup::worker(engine.port)
+        .flag("subprocess", FAMILY)
+        .serve(&head);
+    let family = family(&mut worker.process);
+    kill_process(family[0], Signal::KILL).unwrap();
+    assert_eq!(worker.process.wait().code(), Some(1));
+    assert_has(&worker.process.log(), "the subprocess ended (signal: 9");
+    assert!(!family.iter().any(is_alive));
+    wait_until("the head forgets the worker", || !head.lists(&worker));
+
+    let absent = Setup::new("node").flag("subprocess", "'no such engine' --port 1");
+    assert_has(
+        &failure(absent.spawn(home().path())),
+        "cannot run \"no such engine\"",
+    );
+}
+
+#[test]
+fn repeated_sigterm_lets_the_stream_finish_and_then_stops_the_subprocess() {
+    let engine = Engine::holding("m");
+    let mut worker = Setup::worker(engine.port)
+        .flag("subprocess", FAMILY)
+        .start();
+    let family = family(&mut worker.process);
+    let (mut client, call) = streaming(&engine, &worker);
+    for acknowledgement in [
+        "SIGTERM: leaving the mesh",
+        "Still letting open requests finish",
+    ] {
+        worker.process.terminate();
+        worker.process.wait_for_log(acknowledgement);
+    }
+    call.event("second");
+    client.wait_for_text("second");
+    assert!(family.iter().all(is_alive));
+
+    call.end_stream();
+    client.response().expect(200);
+    assert!(worker.process.wait().success());
+    assert!(!family.iter().any(is_alive));
+}
+
+#[test]
+fn the_drain_timeout_or_a_second_ctrl_c_cuts_a_stream_off_visibly() {
+    for (timeout, interrupts, code) in [("100ms", 1, 0), ("1h", 2, 1)] {
+        let engine = Engine::holding("m");
+        let setup = Setup::worker(engine.port).set("shutdown.drain_timeout", timeout);
+        let mut worker = setup.start();
+        let (mut client, _call) = streaming(&engine, &worker);
+        for _ in 0..interrupts {
+            worker.process.signal(libc::SIGINT);
+            worker.process.wait_for_log("SIGINT: leaving the mesh");
+        }
+        assert_eq!(worker.process.wait().code(), Some(code));
+        client.broken_response();
+    }
+}
+
+#[test]
+fn the_demo_streams_an_answer_and_touches_none_of_the_users_settings() {
+    let home = home();
+    let folder = home.path().join(".config/opentela");
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("cfg.yaml"), "not: [yaml").unwrap();
+    let mut command = otela(home.path());
+    command.args(["demo", "--once"]).env("OF_PORT", "none");
+    let output = Process::run(command.current_dir(&folder));
+    assert_eq!(output.matches("simulated engine at 127.0.0.1:").count(), 2);
+    let (_, rest) = output.split_once("one sentence.\n").unwrap();
+    let (answer, ending) = rest.split_once("Model sim, streamed by worker ").unwrap();
+    assert!(answer.split_whitespace().count() > 10, "{output}");
+    assert_eq!(
+        output.matches(ending.trim().trim_end_matches('.')).count(),
+        2
+    );
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}
+
+#[test]
+fn the_demo_serves_a_backend_until_it_is_stopped() {
+    let (home, mut engine) = (home(), Engine::holding("real"));
+    let backend = format!("http://127.0.0.1:{}/v1/", engine.port);
+    let arguments = ["demo", "--port", "0", "--backend", &backend];
+    let mut demo = Process::spawn("demo", otela(home.path()).args(arguments));
+    let call = engine.next_call();
+    call.begin_stream();
+    call.event(r#"{"choices":[{"delta":{"content":"Scattering.\n"}}]}"#);
+    demo.wait_for_log("Scattering.");
+    call.event("[DONE]");
+    call.end_stream();
+
+    let line = shell_words::split(&demo.wait_for_log("curl -N http://")).unwrap();
+    let (addr, path) = line[0].split_at(line[0].find('/').unwrap());
+    let client = support::Connection::open(addr.parse().unwrap());
+    client.write(Request::post(path, line[4].as_str()).bytes());
+    engine.next_call().ok();
+    assert_eq!(engine.last_call().json()["model"], "real");
+    demo.signal(libc::SIGINT);
+    assert!(demo.wait().success());
+
+    engine.stop();
+    assert_has(
+        &fails(home.path(), &arguments),
+        "cannot list the models at http://127.0.0.1:",
+    );
+}
