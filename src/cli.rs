@@ -10,7 +10,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::home::{self, Home};
 use crate::settings::{self, Flags, Text};
-use crate::{COMMIT, VERSION, demo, identity, logging, start};
+use crate::{COMMIT, VERSION, admin, demo, identity, logging, start};
 
 /// Joins GPU workers on many clusters into one LLM endpoint.
 #[derive(Parser)]
@@ -32,6 +32,8 @@ enum Command {
     Init,
     /// Print the peer ID that `otela start` has with the same settings
     PeerId(Flags<false>),
+    /// Change the routing of the node that runs here, drain a worker, or leave the mesh
+    Admin(admin::Args),
     /// Print the version
     Version,
     SimEngine(otela_bench::SimEngineArgs),
@@ -60,6 +62,7 @@ fn run(Cli { home, command }: Cli) -> Result<ExitCode> {
         Some(Command::Demo(args)) => demo::run(args)?,
         Some(Command::Init) => init(&home)?,
         Some(Command::PeerId(flags)) => peer_id(&home, flags.0)?,
+        Some(Command::Admin(args)) => admin::run(&home, args)?,
         Some(Command::Version) => version()?,
         Some(Command::SimEngine(args)) => otela_bench::sim_engine(args)?,
         Some(Command::Bench(args)) => return Ok(otela_bench::bench(args)?),

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use hkdf::Hkdf;
 use otela_common::Keypair;
 use sha2::Sha256;
@@ -63,20 +63,35 @@ pub(crate) fn admin_token(settings: &Settings, home: &Home) -> Result<Option<Str
         return Ok(None);
     }
     let path = home.admin_token_file()?;
+    home::create_private(&path, (random_secret()? + "\n").as_bytes())?;
+    home::warn_if_exposed(&path);
+    tracing::info!("Writes to the API need the token in {}", path.display());
+    let token = stored_admin_token(home)?;
+    token
+        .with_context(|| format!("{} has vanished", path.display()))
+        .map(Some)
+}
+
+/// The token that a node has made in the config folder, if there is one.
+pub(crate) fn stored_admin_token(home: &Home) -> Result<Option<String>> {
+    let path = home.admin_token_file()?;
+    let Some(text) = home::read_text(&path)? else {
+        return Ok(None);
+    };
+    let token = text.trim();
+    ensure!(
+        !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
+        "{} must hold one token, without spaces; remove the file to get a new one",
+        path.display()
+    );
+    Ok(Some(token.to_owned()))
+}
+
+/// 256 random bits, in hex.
+fn random_secret() -> Result<String> {
     let mut random = [0; 32];
     getrandom::fill(&mut random).map_err(|cause| anyhow!("no random bytes: {cause}"))?;
-    let fresh = data_encoding::HEXLOWER.encode(&random) + "\n";
-    home::create_private(&path, fresh.as_bytes())?;
-    home::warn_if_exposed(&path);
-    let text = home::read_text(&path)?.unwrap_or_default();
-    let token = text.trim();
-    let path = path.display();
-    anyhow::ensure!(
-        !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
-        "{path} must hold one token, without spaces; remove the file to get a new one"
-    );
-    tracing::info!("Writes to the API need the token in {path}");
-    Ok(Some(token.to_owned()))
+    Ok(data_encoding::HEXLOWER.encode(&random))
 }
 
 pub(crate) fn is_loopback(host: &str) -> bool {

@@ -1,8 +1,10 @@
 //! The `otela` command: its command line, its settings, and the wiring of the two planes.
 
+mod admin;
 mod cli;
 mod demo;
 mod home;
+mod http;
 mod identity;
 mod logging;
 mod node;

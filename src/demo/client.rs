@@ -3,48 +3,16 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
-use hyper::{Request, Response, header};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
+use anyhow::{Context, Result, ensure};
+use http_body_util::BodyExt;
+use hyper::{Request, header};
 use serde_json::Value;
 use tokio::time::timeout;
 
-const MAX_REPLY_BYTES: usize = 16 << 20;
-const LIST_PATIENCE: Duration = Duration::from_secs(10);
+use crate::http::send;
+
 /// A real engine may load its model on the first request.
 const TOKEN_PATIENCE: Duration = Duration::from_secs(300);
-
-type Reply = Response<Limited<Incoming>>;
-
-async fn send(request: Request<String>) -> Result<Reply> {
-    let client = Client::builder(TokioExecutor::new()).build_http();
-    let reply = client.request(request).await?;
-    let reply = reply.map(|body| Limited::new(body, MAX_REPLY_BYTES));
-    let status = reply.status();
-    if !status.is_success() {
-        let text: String = text_of(reply).await?.chars().take(500).collect();
-        bail!("it answered {status}: {}", text.trim());
-    }
-    Ok(reply)
-}
-
-async fn text_of(reply: Reply) -> Result<String> {
-    let body = reply.collect().await.map_err(anyhow::Error::from_boxed)?;
-    Ok(String::from_utf8_lossy(&body.to_bytes()).into_owned())
-}
-
-pub(super) async fn get_json(url: &str, api_key: Option<&str>) -> Result<Value> {
-    let mut request = Request::get(url);
-    if let Some(key) = api_key {
-        request = request.header(header::AUTHORIZATION, format!("Bearer {key}"));
-    }
-    let get = async { text_of(send(request.body(String::new())?).await?).await };
-    let text = timeout(LIST_PATIENCE, get).await.context("no answer")??;
-    serde_json::from_str(&text).context("the answer is not JSON")
-}
 
 /// Prints the answer as it arrives, and returns the peer ID of the worker that gave it.
 pub(super) async fn stream_chat(url: &str, body: String) -> Result<String> {

@@ -16,7 +16,7 @@ use tracing::level_filters::LevelFilter;
 use crate::node::Node;
 use crate::settings::{self, Sources, Text};
 use crate::signals::StopSignals;
-use crate::{logging, start};
+use crate::{http, logging, start};
 
 const WORKERS: usize = 2;
 const USUAL_PORT: u16 = 8092;
@@ -141,7 +141,7 @@ async fn node(own: &[(&str, &str)]) -> Result<Node> {
 
 async fn workers_joined(base: &str) -> Result<()> {
     loop {
-        let table = client::get_json(&format!("{base}/v1/dnt/table"), None).await?;
+        let table = http::get_json(&format!("{base}/v1/dnt/table"), None).await?;
         let records = table.as_object().into_iter().flat_map(|t| t.values());
         let serving = records.filter(|r| r["connected"] == true && r["service"][0].is_object());
         if serving.count() == WORKERS {
@@ -164,7 +164,7 @@ fn engine_address(url: &str) -> Result<(String, u16)> {
 
 async fn backend_model(base: &str, args: &Args) -> Result<String> {
     let url = format!("{base}/v1/models");
-    let list = client::get_json(&url, args.api_key.as_deref()).await;
+    let list = http::get_json(&url, args.api_key.as_deref()).await;
     let list = list.with_context(|| format!("--backend: cannot list the models at {url}"))?;
     let entries = list["data"].as_array().into_iter().flatten();
     let models: Vec<_> = entries.filter_map(|model| model["id"].as_str()).collect();

@@ -28,6 +28,7 @@ pub(super) fn control(loaded: &Loaded, keypair: Keypair) -> control::Config {
     config.public_addr = settings.public_addr.as_ref().map(|host| host.0.clone());
     config.reachability = settings.reachability;
     config.labels = settings.labels.clone();
+    config.describe_machine = true;
     config.services = loaded.services.clone();
     config.policies = Vec::from_iter(data::policy_names().into_iter().map(str::to_owned));
     config.version = VERSION.to_owned();

@@ -1,0 +1,198 @@
+//! The operator's API through a real node's HTTP port, and the `otela admin` command.
+
+mod support;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use support::{Engine, Load, Node, Process, Request, Setup, Stream, otela, wait_until};
+
+fn patch(target: &str, body: &Value) -> Request {
+    Request::new("PATCH", target).body(body.to_string())
+}
+
+fn admin(node: &Node, arguments: &str) -> Command {
+    let mut command = otela(node.dir.path());
+    command.arg("--config-dir").arg(node.dir.path());
+    command.args(["admin", "--port", &node.addr.port().to_string()]);
+    command.args(arguments.split(' '));
+    command
+}
+
+#[track_caller]
+fn run_admin(node: &Node, arguments: &str) -> Value {
+    serde_json::from_str(&Process::run(&mut admin(node, arguments))).expect("it prints JSON")
+}
+
+#[test]
+fn a_private_node_takes_writes_from_loopback_but_not_from_a_browser_or_a_proxy() {
+    let head = Setup::head().start();
+    let change = patch("/v1/admin/routing", &json!({"lb-policy": "round-robin"}));
+    for header in ["Origin", "X-Forwarded-For", "Forwarded", "X-Real-IP"] {
+        let refused = head.send(&change.clone().header(header, "x"));
+        assert_eq!(refused.refusal(403), "localhost only");
+    }
+    assert_eq!(head.get("/v1/admin/routing").json()["lb-policy"], "random");
+    let changed = head.send(&change).expect(200);
+    assert_eq!(changed.json()["lb-policy"], "round-robin");
+}
+
+#[test]
+fn a_public_node_makes_a_token_that_it_keeps_and_the_command_finds() {
+    // Nobody joins this node, so its public address is never dialled.
+    let setup = Setup::head().flag("public-addr", "203.0.113.10");
+    let mut head = setup.start();
+    let file = head.dir.path().join("admin-token");
+    let token = fs::read_to_string(&file).unwrap().trim().to_owned();
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(token.len() == 64 && !head.process.log().contains(&token));
+
+    let change = patch("/v1/admin/routing", &json!({"max_retries": 1}));
+    head.send(&change).expect(401);
+    let bearer = format!("Bearer {token}");
+    head.send(&change.header("Authorization", &bearer))
+        .expect(200);
+    let routing = run_admin(&head, "routing lb-policy=least-recent");
+    assert_eq!(routing["lb-policy"], "least-recent");
+    assert_eq!(routing["routing.max_retries"], 1);
+
+    let mut wrong = admin(&head, "leave");
+    let mut wrong = Process::spawn("admin", wrong.env("OF_SECURITY_ADMIN_TOKEN", "wrong"));
+    assert_eq!(wrong.wait().code(), Some(1));
+    assert!(wrong.log().contains("invalid or missing admin token"));
+    run_admin(&head, "leave");
+    assert_eq!(
+        head.get("/v1/ready").expect(503).json()["status"],
+        "draining"
+    );
+
+    head.process.kill();
+    setup.spawn(head.dir.path()).wait_for_log("Server started");
+    assert_eq!(fs::read_to_string(&file).unwrap().trim(), token);
+}
+
+#[test]
+fn nothing_writes_through_p2p_not_even_on_the_same_node_or_with_the_token() {
+    let head = Setup::head().start();
+    let open = head.add_worker("m");
+    let guarded = head.add_worker_with("m", |setup| setup.set("security.admin_token", "sesame"));
+    for node in [&head, &open.node, &guarded.node] {
+        let id = &node.id;
+        for (method, path) in [
+            ("POST", "/v1/dnt/_node".to_owned()),
+            ("DELETE", "/v1/dnt/_node".to_owned()),
+            ("POST", "/v1/sign".to_owned()),
+            ("PATCH", "/v1/admin/routing".to_owned()),
+            ("POST", format!("/v1/admin/peers/{id}/drain")),
+            ("GET", "/v1/self".to_owned()),
+        ] {
+            let request = Request::new(method, &format!("/v1/p2p/{id}{path}"));
+            let request = request.header("Authorization", "Bearer sesame").body("{}");
+            head.send(&request).refusal(403);
+        }
+        let table = head.get(&format!("/v1/p2p/{id}/v1/dnt/table")).expect(200);
+        assert_eq!(table.json()[format!("/{}", open.id)]["id"], open.id);
+    }
+}
+
+#[test]
+fn a_node_that_is_offered_as_an_engine_takes_no_writes_that_way() {
+    let (target, front) = (Setup::head().start(), Setup::head().start());
+    let service = json!({"name": "x", "port": target.addr.port(), "identity_group": ["all"]});
+    let record = json!({"service": [service]}).to_string();
+    front
+        .send(&Request::post("/v1/dnt/_node", record))
+        .expect(200);
+    wait_until("it is offered", || front.lists(&front));
+    front.get("/v1/_service/x/v1/dnt/peers").expect(200);
+    let sign = Request::post("/v1/_service/x/v1/sign", r#"{"data":"00"}"#);
+    assert_eq!(front.send(&sign).refusal(403), "localhost only");
+}
+
+#[test]
+fn routing_changes_under_load_fail_no_request_and_take_effect() {
+    let (head, workers) = Setup::head().with_workers::<2>();
+    let load = Load::start(head.addr, 4, &Request::chat("m"));
+    for policy in ["round-robin", "shortest-queue", "least-recent", "random"] {
+        let change = patch("/v1/admin/routing", &json!({"lb-policy": policy}));
+        head.send(&change).expect(200);
+        load.wait_for_answers(20);
+    }
+    load.expect_no_failure();
+
+    let weights = format!("routing weighted_routing=true weights.{}=0", workers[0].id);
+    run_admin(&head, &weights);
+    assert!((0..20).all(|_| head.chat("m").worker() == workers[1].id));
+}
+
+#[test]
+fn a_drained_worker_finishes_its_stream_and_gets_nothing_until_it_is_undrained() {
+    let head = Setup::head().flag("lb-policy", "round-robin").start();
+    let busy = head.add_worker("m");
+    busy.engine.hold_calls();
+    let stream = Stream::open(head.connect(), &busy.engine);
+    let spare = head.add_worker("m");
+
+    let drain = format!("drain {}", busy.id);
+    assert_eq!(run_admin(&head, &drain)["in_flight"], 1);
+    let mut waiting = Process::spawn("admin", admin(&head, &drain).arg("--wait"));
+    assert!((0..10).all(|_| head.chat("m").worker() == spare.id));
+    stream.finish();
+    assert!(waiting.wait().success());
+    assert!(waiting.log().contains(r#""in_flight": 0"#));
+
+    run_admin(&head, &format!("undrain {}", busy.id));
+    run_admin(&head, &format!("drain {}", spare.id));
+    let mut client = head.begin(&Request::chat("m"));
+    busy.engine.next_call().ok();
+    assert_eq!(client.response().worker(), busy.id);
+}
+
+#[test]
+fn a_watcher_hears_of_a_worker_at_once_and_does_not_hold_up_a_shutdown() {
+    let mut head = Setup::head().set("shutdown.grace", "0s").start();
+    let mut watcher = head.begin(&Request::get("/v1/dnt/watch"));
+    watcher.wait_for_text("event: snapshot\n");
+    let mut worker = head.add_worker("watched");
+    watcher.wait_for_text("model=watched");
+    worker.node.process.kill();
+    watcher.wait_for_text(&format!(
+        "event: remove\ndata: {{\"id\":\"{}\"}}",
+        worker.id
+    ));
+    head.process.terminate();
+    assert!(head.process.wait().success());
+}
+
+#[test]
+fn a_record_shows_labels_hardware_and_the_slurm_job() {
+    let tools = tempfile::tempdir().unwrap();
+    let table = "device,VRAM Total Memory (B),Card Series\ncard0,1073741824,Test GPU";
+    for (name, output) in [("nvidia-smi", "No devices were found"), ("rocm-smi", table)] {
+        // Written by another process: a test that forks beside this one must not hold it open.
+        let write = r#"printf '#!/bin/sh\necho "%s"\n' "$1" >"$0" && chmod +x "$0""#;
+        let tool = tools.path().join(name);
+        Process::run(Command::new("sh").args(["-c", write]).arg(tool).arg(output));
+    }
+    let (head, engine) = (Setup::head().start(), Engine::new("m"));
+    let worker = Setup::worker(engine.port)
+        .flag("labels", "site=north")
+        .env("PATH", tools.path().to_str().unwrap())
+        .env("SLURM_JOB_ID", "4242")
+        .env("SLURM_CLUSTER_NAME", "alpha")
+        .serve(&head);
+    let gpus = json!([{"name": "Test GPU", "total_memory": 1024, "used_memory": 0}]);
+    wait_until("the GPU is listed", || {
+        head.record(&worker)["hardware"]["gpus"] == gpus
+    });
+    let record = head.record(&worker);
+    assert!(record["hardware"]["host_memory"].as_u64() > Some(100));
+    assert_eq!(record["labels"], json!({"site": "north"}));
+    let job = &record["slurm"];
+    assert!(
+        job["job_id"] == "4242" && job["cluster"] == "alpha",
+        "{job}"
+    );
+}
