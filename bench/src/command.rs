@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use crate::Error;
+use crate::mesh::{MeshArgs, mesh};
 use crate::overhead::{OverheadArgs, overhead};
 use crate::run::{CompareArgs, RunArgs, compare, run};
 
@@ -21,6 +22,8 @@ enum Command {
     Compare(CompareArgs),
     /// Measure what a head costs beside nginx, HAProxy and other LLM routers, on this machine
     Overhead(OverheadArgs),
+    /// Measure how fast a mesh of real nodes follows changes, and what it costs at rest, on this machine
+    Mesh(MeshArgs),
 }
 
 /// Runs `otela bench`. It blocks and builds its own runtimes, so call it outside any other.
@@ -29,5 +32,6 @@ pub fn bench(args: BenchArgs) -> Result<ExitCode, Error> {
         Command::Run(args) => run(&args),
         Command::Compare(args) => compare(&args),
         Command::Overhead(args) => overhead(&args),
+        Command::Mesh(args) => mesh(&args),
     }
 }

@@ -2,6 +2,7 @@
 
 mod command;
 mod error;
+mod mesh;
 mod overhead;
 mod run;
 mod sim;

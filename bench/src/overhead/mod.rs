@@ -20,7 +20,9 @@ use crate::error::{Context, Error, Result};
 use crate::system::{self, Output};
 use plan::{Contender, SCENARIOS};
 use results::Row;
+pub(crate) use rig::{Cores, Process, node_command};
 use session::Session;
+pub(crate) use session::machine;
 use traffic::Driver;
 
 #[derive(Debug, clap::Args)]

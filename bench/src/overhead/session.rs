@@ -206,7 +206,7 @@ fn version(otela: &Path) -> Result<String> {
     Ok(words.collect::<Vec<_>>().join(" "))
 }
 
-fn machine() -> String {
+pub(crate) fn machine() -> String {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let processors = read("/proc/cpuinfo");
     let model = processors

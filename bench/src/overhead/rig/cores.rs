@@ -21,6 +21,10 @@ impl Cores {
         })
     }
 
+    pub(crate) fn all(&self) -> &[usize] {
+        &self.allowed
+    }
+
     pub(crate) fn proxy(&self, threads: usize) -> &[usize] {
         &self.allowed[..threads.min(self.allowed.len())]
     }

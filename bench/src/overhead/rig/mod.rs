@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-pub(super) use cores::{Cores, pin, set_of};
+pub(crate) use cores::Cores;
+pub(super) use cores::{pin, set_of};
 pub(super) use counters::Counter;
 pub(super) use peers::{Peer, Product};
-pub(super) use process::Process;
+pub(crate) use process::Process;
 use process::{START_TIME, word_after};
 use tempfile::TempDir;
 
@@ -183,25 +184,7 @@ impl Rig {
     }
 
     fn node(&self, config_dir: &Path, contender: Contender) -> Command {
-        let mut command = Command::new(&self.otela);
-        command.args([
-            "start",
-            "--bind",
-            "127.0.0.1",
-            "--port",
-            "0",
-            "--tcpport",
-            "0",
-            "--udpport",
-            "0",
-        ]);
-        command.arg("--config-dir").arg(config_dir);
-        // The user's own settings could join these nodes to a real mesh, or hide the lines that are read here.
-        for (name, _) in std::env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"OF_") || name == "RUST_LOG" {
-                command.env_remove(name);
-            }
-        }
+        let mut command = node_command(&self.otela, config_dir, Ipv4Addr::LOCALHOST);
         command.args(self.settings.iter().flat_map(|setting| ["--set", setting]));
         match contender {
             Contender::OtelaEpoll => command.args(["--set", "dataplane.driver=epoll"]),
@@ -210,6 +193,30 @@ impl Rig {
         };
         command
     }
+}
+
+/// `otela start` on free ports.
+pub(crate) fn node_command(otela: &Path, config_dir: &Path, bind: Ipv4Addr) -> Command {
+    let mut command = Command::new(otela);
+    command.args([
+        "start",
+        "--bind",
+        &bind.to_string(),
+        "--port",
+        "0",
+        "--tcpport",
+        "0",
+        "--udpport",
+        "0",
+    ]);
+    command.arg("--config-dir").arg(config_dir);
+    // The user's own settings could join these nodes to a real mesh, or hide the lines that are read here.
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"OF_") || name == "RUST_LOG" {
+            command.env_remove(name);
+        }
+    }
+    command
 }
 
 impl Deployment {

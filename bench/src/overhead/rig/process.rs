@@ -23,7 +23,7 @@ pub(crate) struct Process {
 
 impl Process {
     #[allow(unsafe_code)]
-    pub(super) fn spawn(mut command: Command, cores: &[usize], log: PathBuf) -> Result<Self> {
+    pub(crate) fn spawn(mut command: Command, cores: &[usize], log: PathBuf) -> Result<Self> {
         let output = || {
             File::options()
                 .create(true)
@@ -76,7 +76,7 @@ impl Process {
     }
 
     /// An error with the end of its log, if it has exited.
-    pub(super) fn check_alive(&mut self) -> Result<()> {
+    pub(crate) fn check_alive(&mut self) -> Result<()> {
         match self.child.try_wait().context("cannot watch a process")? {
             None => Ok(()),
             Some(status) => Err(self.failure(&format!("a process ended ({status})"))),
@@ -84,7 +84,7 @@ impl Process {
     }
 
     /// Waits until the log has `label`, and returns the word that follows it.
-    pub(super) async fn logged(&mut self, label: &str) -> Result<String> {
+    pub(crate) async fn logged(&mut self, label: &str) -> Result<String> {
         let start = Instant::now();
         loop {
             let log = self.log();

@@ -1,0 +1,116 @@
+//! `otela bench mesh`: how fast a mesh of real nodes follows changes, and what it costs at rest.
+//!
+//! Heads and the workers that come and go are `otela start` processes. The crowd of other workers
+//! runs in this process, each with both planes and its own sockets.
+
+mod client;
+mod crowd;
+mod engine;
+mod network;
+mod report;
+mod rig;
+mod trials;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crate::error::{Context, Error, Result};
+use crate::system::{self, Output};
+use network::Network;
+use report::{Figure, Results};
+use rig::Rig;
+
+const FEW_WORKERS: usize = 50;
+/// A worker in the crowd has 11, and a few more while a fresh head joins.
+const FILES_A_WORKER: u64 = 14;
+const OTHER_FILES: u64 = 256;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct MeshArgs {
+    /// Workers in the mesh; idle traffic is also measured with 50
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    workers: u16,
+    /// Measurements of each delay; the worst is judged
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=50))]
+    rounds: u8,
+    /// How long the idle mesh is watched at each size; records are renewed every 20 s
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = system::duration)]
+    idle: Duration,
+    /// Write every round's figures here
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+/// Fails if a node or a request did. A missed target is a result, not a failure.
+pub(crate) fn mesh(args: &MeshArgs) -> Result<ExitCode> {
+    let json = Output::prepare(args.json.as_deref())?;
+    let allowed = system::allow_many_files();
+    let needed = FILES_A_WORKER * u64::from(args.workers) + OTHER_FILES;
+    if allowed < needed {
+        return Err(Error::new(format!(
+            "{} workers need {needed} open files, and the limit is {allowed}; \
+             raise it with ulimit -n, or lower --workers",
+            args.workers
+        )));
+    }
+    let mut results = Results::new(args.workers.into());
+    // Before any thread starts: those that exist would stay in the old namespace.
+    let network = Network::enter()?;
+    if let Network::Shared(cause) = &network {
+        results.notes.push(format!(
+            "idle traffic and silent loss need iproute2 and a network namespace ({cause})"
+        ));
+    }
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            outcome = measure(args, network, &mut results) => outcome,
+            _ = tokio::signal::ctrl_c() => Err(Error::new("interrupted")),
+        }
+    });
+    results.failure = outcome.err().map(|error| error.to_string());
+
+    system::print(&results.text());
+    json.map_or(Ok(()), |file| file.write_json(&results.json()))?;
+    Ok(if results.is_failure() {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
+}
+
+async fn measure(args: &MeshArgs, network: Network, results: &mut Results) -> Result<()> {
+    let (mut rig, workers) = (Rig::start(network).await?, args.workers.into());
+    if workers > FEW_WORKERS {
+        eprintln!("Idling with {FEW_WORKERS} workers");
+        rig.grow_to(FEW_WORKERS).await?;
+        let few = trials::idle(&mut rig, args.idle).await?;
+        results.add(Figure::FewWorkersTraffic, few.bytes_a_worker);
+    }
+    eprintln!("Idling with {workers} workers");
+    rig.grow_to(workers).await?;
+    let many = trials::idle(&mut rig, args.idle).await?;
+    results.add(Figure::Traffic, many.bytes_a_worker);
+    results.add(Figure::HeadMemory, many.head_mib);
+    results.add(Figure::HeadCpu, many.head_cpu_percent);
+
+    rig.add_standby().await?;
+    for round in 0..args.rounds {
+        eprintln!("Round {} of {}", round + 1, args.rounds);
+        let seconds = |time: Duration| time.as_secs_f64();
+        let (mut worker, start) = trials::start(&rig).await?;
+        results.add(Figure::Start, seconds(start));
+        let leave = trials::leave(&rig, &mut worker).await?;
+        results.add(Figure::Leave, seconds(leave.time));
+        results.add(Figure::LeaveFailures, leave.failed as f64);
+        results.add(Figure::Healthy, seconds(trials::turn_healthy(&rig).await?));
+        if let Some(loss) = trials::silent_loss(&rig, round).await? {
+            results.add(Figure::Loss, seconds(loss.time));
+            results.add(Figure::LossFailures, loss.failed as f64);
+        }
+        results.add(Figure::FreshHead, seconds(trials::fresh_head(&rig).await?));
+        rig.check_alive()?;
+    }
+    Ok(())
+}

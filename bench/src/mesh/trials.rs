@@ -1,0 +1,177 @@
+//! One function for each thing that is measured. Heads are only ever observed as their clients.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::client::{SHORT_PAUSE, TABLE_PAUSE, until};
+use super::rig::{Rig, SHARED_MODEL, Worker, stop, terminate, until_ended};
+use crate::error::Result;
+
+/// Lets the last joins' duplicate connections close.
+const SETTLE: Duration = Duration::from_secs(2);
+/// As long as the slowest timer that a trial waits for, so that a random pause meets every phase.
+const PHASE: Duration = Duration::from_secs(2);
+const CLIENTS_A_HEAD: usize = 4;
+
+pub(super) struct Idle {
+    /// Each second, sent and received.
+    pub(super) bytes_a_worker: Option<f64>,
+    pub(super) head_mib: f64,
+    pub(super) head_cpu_percent: f64,
+}
+
+pub(super) struct Departure {
+    pub(super) time: Duration,
+    /// Requests.
+    pub(super) failed: usize,
+}
+
+/// The head's figures are those of the costlier one.
+pub(super) async fn idle(rig: &mut Rig, length: Duration) -> Result<Idle> {
+    sleep(SETTLE).await;
+    let cpu_times = rig.heads.iter().map(|head| head.process.cpu_time());
+    let cpu_before: Vec<_> = cpu_times.collect::<Result<_>>()?;
+    let (bytes_before, start) = (rig.network.bytes_carried()?, Instant::now());
+    sleep(length).await;
+    let (bytes, seconds) = (rig.network.bytes_carried()?, start.elapsed().as_secs_f64());
+    rig.check_alive()?;
+
+    let carried = bytes
+        .zip(bytes_before)
+        .map(|(now, before)| (now - before) as f64);
+    let mut idle = Idle {
+        bytes_a_worker: carried.map(|bytes| bytes / seconds / rig.crowd.len() as f64),
+        head_mib: 0.0,
+        head_cpu_percent: 0.0,
+    };
+    for (head, before) in rig.heads.iter().zip(cpu_before) {
+        let busy = (head.process.cpu_time()? - before).as_secs_f64();
+        idle.head_cpu_percent = idle.head_cpu_percent.max(100.0 * busy / seconds);
+        idle.head_mib = idle.head_mib.max(head.process.resident_kib()? / 1024.0);
+    }
+    Ok(idle)
+}
+
+/// From starting a worker beside a healthy engine to an answer through every head.
+pub(super) async fn start(rig: &Rig) -> Result<(Worker, Duration)> {
+    let (engine, start) = (rig.engine()?, Instant::now());
+    let worker = rig.worker(rig.network.host(), engine)?;
+    rig.until_routable(&worker.model).await?;
+    Ok((worker, start.elapsed()))
+}
+
+/// From the moment that a waiting worker's engine is healthy to an answer through every head.
+pub(super) async fn turn_healthy(rig: &Rig) -> Result<Duration> {
+    let (engine, model) = rig.engine()?;
+    engine.condition.send_modify(|it| it.unhealthy = true);
+    let mut worker = rig.worker(rig.network.host(), (engine, model))?;
+    worker.process.logged("Server started: id=").await?;
+    // By then the worker checks its engine as rarely as it ever does.
+    sleep(PHASE.mul_f64(0.5 + fastrand::f64() / 4.0)).await;
+
+    let start = Instant::now();
+    worker
+        .engine
+        .condition
+        .send_modify(|it| it.unhealthy = false);
+    rig.until_routable(&worker.model).await?;
+    let time = start.elapsed();
+    stop(&mut worker.process).await?;
+    Ok(time)
+}
+
+/// From SIGTERM under load until no head routes to the worker and its engine has had its last request.
+pub(super) async fn leave(rig: &Rig, worker: &mut Worker) -> Result<Departure> {
+    let (mut clients, done) = (JoinSet::new(), Arc::new(AtomicBool::new(false)));
+    for head in rig
+        .heads
+        .iter()
+        .flat_map(|head| [head.client; CLIENTS_A_HEAD])
+    {
+        let done = Arc::clone(&done);
+        clients.spawn(async move {
+            let mut failed = 0;
+            while !done.load(Relaxed) {
+                failed += usize::from(!head.complete(SHARED_MODEL).await);
+            }
+            failed
+        });
+    }
+    until("the worker is under load", SHORT_PAUSE, async || {
+        Ok(worker.engine.requests() > 50)
+    })
+    .await?;
+
+    let start = Instant::now();
+    terminate(&worker.process)?;
+    rig.until_unroutable(&worker.model).await?;
+    let unroutable = Instant::now();
+    until_ended(&mut worker.process).await?;
+    done.store(true, Relaxed);
+    let failed = clients.join_all().await.into_iter().sum();
+    let last_request = worker.engine.condition.borrow().last_request;
+    Ok(Departure {
+        time: unroutable.max(last_request.unwrap_or(start)) - start,
+        failed,
+    })
+}
+
+/// From dropping a worker's packets until no head routes to it or lists it, and the requests that
+/// waited on it have been answered by another. `None` if packets cannot be dropped here.
+pub(super) async fn silent_loss(rig: &Rig, round: u8) -> Result<Option<Departure>> {
+    let Some(island) = rig.network.island(round)? else {
+        return Ok(None);
+    };
+    let engine = rig.engine()?;
+    let mut worker = island.run(|| rig.worker(island.addr, engine))?;
+    let id = worker.process.logged("Server started: id=").await?;
+    rig.until_routable(&worker.model).await?;
+    sleep(PHASE.mul_f64(fastrand::f64())).await;
+
+    worker.engine.condition.send_modify(|it| it.mute = true);
+    let mut requests = JoinSet::new();
+    for head in rig.heads.iter().map(|head| head.client) {
+        let before = worker.engine.requests();
+        until("a request waits on the worker", SHORT_PAUSE, async || {
+            requests.spawn(head.complete(SHARED_MODEL));
+            Ok(worker.engine.requests() > before)
+        })
+        .await?;
+    }
+
+    let start = Instant::now();
+    island.cut_off()?;
+    rig.until_unroutable(&worker.model).await?;
+    rig.on_every_head(async |head| {
+        until("a lost worker is unlisted", TABLE_PAUSE, async || {
+            Ok(!head.lists(&id).await?)
+        })
+        .await
+    })
+    .await?;
+    let answered = requests.join_all().await;
+    Ok(Some(Departure {
+        time: start.elapsed(),
+        failed: answered.into_iter().filter(|answered| !answered).count(),
+    }))
+}
+
+/// From starting a head until its table has every worker, which on a head means connected.
+pub(super) async fn fresh_head(rig: &Rig) -> Result<Duration> {
+    let start = Instant::now();
+    let mut head = rig.head().await?;
+    until("a fresh head has the table", TABLE_PAUSE, async || {
+        let table = head.client.table().await?;
+        Ok(table.iter().filter(|row| row.is_serving()).count() >= rig.crowd.len())
+    })
+    .await?;
+    let time = start.elapsed();
+    stop(&mut head.process).await?;
+    sleep(SETTLE / 2).await;
+    Ok(time)
+}
