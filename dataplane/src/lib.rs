@@ -20,6 +20,8 @@ mod route;
 mod rt;
 mod scan;
 mod shard;
+#[cfg(test)]
+mod testing;
 mod upkeep;
 
 pub use config::{Config, Driver, Limits, LinkTransport};
