@@ -130,8 +130,9 @@ fn parse(bytes: &[u8], block_tokens: u32) -> Result<Vec<Shape>> {
     Ok(shapes)
 }
 
+/// The fence around text that was pasted from Markdown counts as one.
 fn is_comment(line: &str) -> bool {
-    line.starts_with('#') || line.starts_with("//")
+    ["#", "//", "```"].iter().any(|mark| line.starts_with(mark))
 }
 
 /// Enough to see that a file was read as it was meant.

@@ -53,6 +53,7 @@ fn a_mooncake_trace_reads_the_same_however_it_was_saved() {
     let second = r#"{"Timestamp": 3000.0, "INPUT_LENGTH": "396", "outputLength": 1209.0, "hash_ids": [0], "x": 1}"#;
     for text in [
         format!("{first}\n{second}"),
+        format!("```json\n{first}\n{second}\n```\n"),
         format!("\u{FEFF}# exported\r\n\r\n{second}\r\n  \r\n{first}\r\n"),
         format!("[\n{},\n{second}\n]\n", first.replace(", ", ",\n  ")),
         "timestamp,input_length,output_length,hash_ids\n500,1000,44,\"[0, 7]\"\n3000,396,1209,[0]\n".to_owned(),
