@@ -1,0 +1,124 @@
+//! `bench run` against endpoints that misbehave, and runs that cannot finish.
+
+use serde_json::json;
+
+use crate::support::{Call, Engine, Process, free_port};
+use crate::{Bench, at};
+
+const TOKEN: &str = r#"{"choices":[{"delta":{"content":"x"}}]}"#;
+
+fn begin(call: &Call) {
+    call.begin_stream();
+    call.event(TOKEN);
+}
+
+fn finish(call: Call) {
+    begin(&call);
+    call.event("[DONE]");
+    call.end_stream();
+}
+
+fn spawn(bench: &Bench, engine: &Engine, flags: &str) -> Process {
+    let line = format!("run {} --json run.json {flags}", at(engine.port));
+    Process::spawn("bench", &mut bench.command(&line))
+}
+
+#[test]
+fn errors_are_counted_by_cause_and_a_cut_stream_is_one() {
+    let (bench, engine) = (Bench::new(), Engine::holding("m"));
+    let replies: [fn(Call); 6] = [
+        finish,
+        |call| call.reply(503, "busy"),
+        |call| begin(&call),
+        |call| drop(call),
+        |call| {
+            begin(&call);
+            call.end_stream();
+        },
+        |call| {
+            begin(&call);
+            call.event(r#"{"error":{"message":"out of memory"}}"#);
+        },
+    ];
+    let mut process = spawn(&bench, &engine, "--requests 6");
+    for reply in replies {
+        reply(engine.next_call());
+    }
+    assert!(process.wait().success());
+
+    let step = &bench.json("run.json")["steps"][0];
+    let counts = ["succeeded", "failed", "output_tokens"].map(|name| &step[name]);
+    assert_eq!(counts, [1, 5, 1]);
+    let errors = step["errors"].as_array().unwrap().iter();
+    let errors: Vec<_> = errors
+        .map(|error| [&error["cause"], &error["count"]])
+        .collect();
+    assert_eq!(
+        json!(errors),
+        json!([
+            ["status 503", 1],
+            ["no reply", 1],
+            ["cut reply", 2],
+            ["error in reply", 1]
+        ])
+    );
+}
+
+#[test]
+fn a_silent_endpoint_times_out() {
+    let (bench, engine) = (Bench::new(), Engine::holding("m"));
+    let report = bench.run(&format!(
+        "run {} --requests 2 --timeout 50ms",
+        at(engine.port)
+    ));
+    report.expect(1).says("2 timeout");
+}
+
+#[test]
+fn ctrl_c_still_reports() {
+    let (bench, engine) = (Bench::new(), Engine::holding("m"));
+    let mut process = spawn(&bench, &engine, "--duration 1h --html run.html");
+    finish(engine.next_call());
+    let _open = engine.next_call();
+    process.signal(libc::SIGINT);
+    assert_eq!(process.wait().code(), Some(130));
+
+    let step = &bench.json("run.json")["steps"][0];
+    assert_eq!(
+        [&step["succeeded"], &step["failed"], &step["unfinished"]],
+        [1, 0, 1]
+    );
+    assert!(process.log().contains("Interrupted"));
+    assert!(bench.read("run.html").contains("Interrupted"));
+}
+
+#[test]
+fn a_servers_text_stays_text_on_the_page_and_the_terminal() {
+    let (bench, engine) = (Bench::new(), Engine::new("m"));
+    engine.script(|call| {
+        call.reply_raw(
+            "HTTP/1.1 500 No\r\nX-Computing-Node: <b>w\r\nContent-Length: 12\r\n\r\n<script>\x1b[2J",
+        );
+    });
+    let report = bench.run(&format!(
+        "run {} --requests 1 --html run.html",
+        at(engine.port)
+    ));
+    assert!(!report.expect(1).text.contains('\x1b'));
+    let page = bench.read("run.html");
+    assert!(page.contains("&lt;script&gt;") && page.contains("&lt;b&gt;w"));
+    assert!(!page.contains("<script") && !page.contains("<b>"));
+}
+
+#[test]
+fn a_run_that_cannot_start_sends_nothing_and_keeps_earlier_results() {
+    let (bench, engine) = (Bench::new(), Engine::new("m"));
+    let report = bench.run(&format!("run {} --json missing/run.json", at(engine.port)));
+    report.expect(1).says("cannot write missing/run.json");
+    assert_eq!(engine.call_count(), 0);
+
+    bench.write("run.json", "earlier");
+    let report = bench.run(&format!("run {} --json run.json", at(free_port())));
+    report.expect(1).says("cannot connect");
+    assert_eq!(bench.read("run.json"), "earlier");
+}

@@ -1,0 +1,132 @@
+//! Runs each benchmark command briefly and checks what it reports. No test depends on speed.
+
+#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
+
+mod faults;
+mod overhead;
+mod run;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+use support::{Process, otela};
+use tempfile::TempDir;
+
+/// A folder in which `otela bench` runs.
+struct Bench(TempDir);
+
+/// What a command printed, and its exit status.
+struct Report {
+    status: i32,
+    text: String,
+}
+
+impl Bench {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    /// `line` is split at spaces.
+    fn command(&self, line: &str) -> Command {
+        let mut command = otela(self.0.path());
+        command
+            .current_dir(&self.0)
+            .arg("bench")
+            .args(line.split_whitespace());
+        command
+    }
+
+    fn run(&self, line: &str) -> Report {
+        Report::of(&mut self.command(line))
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::write(self.0.path().join(name), text).unwrap();
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+
+    fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.read(name)).unwrap()
+    }
+
+    /// The results of a `bench run` that must succeed.
+    #[track_caller]
+    fn results(&self, flags: &str) -> Value {
+        self.run(&format!("run --json run.json {flags}")).expect(0);
+        self.json("run.json")
+    }
+
+    /// The only step of such a run.
+    #[track_caller]
+    fn step(&self, flags: &str) -> Value {
+        self.results(flags)["steps"][0].take()
+    }
+}
+
+impl Report {
+    fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        Self {
+            status: output.status.code().unwrap(),
+            text: String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        }
+    }
+
+    #[track_caller]
+    fn expect(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "{}", self.text);
+        self
+    }
+
+    /// Checks that the output holds `words`, however they are spaced.
+    #[track_caller]
+    fn says(self, words: &str) -> Self {
+        let text = self.text.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(text.contains(words), "no {words:?} in:\n{}", self.text);
+        self
+    }
+}
+
+/// A running `otela sim-engine`.
+struct Sim {
+    _process: Process,
+    port: u16,
+}
+
+impl Sim {
+    const INSTANT: &str = "--prefill-rate 0 --decode-rate 0";
+
+    fn start(flags: &str) -> Self {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_otela"));
+        command
+            .args(["sim-engine", "--port=0", "--model=m"])
+            .args(flags.split_whitespace());
+        let mut process = Process::spawn("sim-engine", &mut command);
+        let port = process
+            .wait_for_log("listening on http://127.0.0.1:")
+            .parse()
+            .unwrap();
+        Self {
+            _process: process,
+            port,
+        }
+    }
+}
+
+/// The flags that point `bench run` at the model `m` on a loopback port.
+fn at(port: u16) -> String {
+    format!("--url http://127.0.0.1:{port} --model m")
+}
+
+#[track_caller]
+fn number(value: &Value) -> f64 {
+    value
+        .as_f64()
+        .unwrap_or_else(|| panic!("{value} is no number"))
+}

@@ -1,0 +1,113 @@
+//! `bench overhead`: every contender must answer correctly, whatever its figures are.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{Bench, Report, number};
+
+const BRIEFLY: &str = "overhead --rounds 1 --duration 100ms --settle 10ms --json out.json";
+
+/// The rows of the run, each of which must have passed its checks.
+#[track_caller]
+fn rows(bench: &Bench) -> Vec<Value> {
+    let rows = bench.json("out.json")["rows"].as_array().unwrap().clone();
+    for row in &rows {
+        assert_eq!(row["failure"], Value::Null, "{row}");
+    }
+    rows
+}
+
+#[test]
+fn our_own_contenders_are_measured() {
+    let bench = Bench::new();
+    let line = format!(
+        "{BRIEFLY} --svg out.svg --scenario request-1k,candidates-10,threads \
+         --contender otela,otela-epoll,otela-mesh,otela-two-threads,random,round-robin,shortest-queue"
+    );
+    bench
+        .run(&line)
+        .expect(0)
+        .says("otela-mesh / otela")
+        .says("not judged");
+    let rows = rows(&bench);
+    assert_eq!(rows.len(), 8);
+    for row in rows {
+        let [head, all] =
+            ["cpu_us", "cpu_with_workers_us"].map(|name| number(&row["figures"][name]["median"]));
+        assert!(0.0 < head && head < all, "{row}");
+    }
+    assert!(bench.read("out.svg").contains(">otela-epoll<"));
+}
+
+#[test]
+fn a_missing_peer_is_named() {
+    let bench = Bench::new();
+    let line =
+        format!("{BRIEFLY} --peers nowhere --scenario latency --contender otela,vllm-router");
+    let report = Report::of(bench.command(&line).env("PATH", "nowhere"));
+    report
+        .expect(0)
+        .says("Missing peer: vllm-router")
+        .says("needs sglang-router and vllm-router");
+    assert!(rows(&bench)[0]["figures"]["added_latency_us"].is_object());
+}
+
+#[test]
+fn a_contender_that_fails_fails_the_command() {
+    let line = format!("{BRIEFLY} --scenario request-1k --contender otela --set lb-policy=fastest");
+    Bench::new()
+        .run(&line)
+        .expect(1)
+        .says("otela FAILED")
+        .says("fastest")
+        .says("MISSED");
+}
+
+/// Runs with the real home folder, where the peers are.
+fn run_with_peers(bench: &Bench, selection: &str) -> Vec<Value> {
+    let mut command = bench.command(&format!("{BRIEFLY} {selection}"));
+    let report = Report::of(command.env("HOME", std::env::home_dir().unwrap())).expect(0);
+    assert!(!report.text.contains("Missing peer"), "{}", report.text);
+    rows(bench)
+}
+
+#[test]
+#[ignore = "needs the peers that bench/install-peers.sh installs"]
+fn every_peer_passes_requests_and_streams() {
+    let rows = run_with_peers(&Bench::new(), "--scenario request-64k,events");
+    assert_eq!(rows.len(), 18);
+    for row in rows {
+        assert!(number(&row["figures"]["cpu_us"]["median"]) > 0.0, "{row}");
+    }
+}
+
+#[test]
+#[ignore = "needs nginx, and a hard limit of 13,000 open files"]
+fn the_large_scenarios_run() {
+    let selection = "--scenario memory,candidates-1000,thin-requests,burst-bodies \
+                     --contender otela,shortest-queue,nginx-tls";
+    let rows = run_with_peers(&Bench::new(), selection);
+    assert_eq!(rows.len(), 6);
+    assert!(number(&rows[0]["figures"]["kib_per_stream"]["median"]) > 0.0);
+    assert!(rows[5]["figures"]["memory_kept_percent"].is_object());
+}
+
+#[test]
+#[ignore = "needs nginx, and root to mount tracefs"]
+fn system_calls_and_allocations_are_counted() {
+    let bench = Bench::new();
+    let script = format!(
+        "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; \
+         exec \"$0\" bench {BRIEFLY} --scenario counts --contender otela,nginx"
+    );
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", &script, env!("CARGO_BIN_EXE_otela")]);
+    Report::of(command.current_dir(&bench.0)).expect(0);
+    let rows = rows(&bench);
+    let count = |row: usize, name: &str| number(&rows[row]["figures"][name]["median"]);
+    assert!(count(0, "system_calls") > 0.0);
+    // nginx reads and writes on each side, and takes a new pool for each request.
+    assert!((3.0..30.0).contains(&count(1, "system_calls")));
+    assert!(count(1, "allocations") >= 1.0);
+}

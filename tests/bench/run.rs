@@ -1,0 +1,183 @@
+//! `bench run` and `bench compare` against the simulated engine.
+
+use serde_json::json;
+
+use crate::support::Setup;
+use crate::{Bench, Sim, at, number};
+
+#[test]
+fn a_closed_loop_reports_what_the_engine_did() {
+    let (bench, sim) = (
+        Bench::new(),
+        Sim::start("--prefill-rate 1000 --decode-rate 100"),
+    );
+    let load = "--concurrency 2 --requests 6 --prompt-tokens 50 --output-tokens 5";
+    let report = bench.run(&format!(
+        "run {} {load} --target-total 1m --json run.json --html run.html",
+        at(sim.port)
+    ));
+    report
+        .expect(0)
+        .says("succeeded 6 failed 0")
+        .says("mean p50 p90 p99 p99.9 max");
+
+    let step = &bench.json("run.json")["steps"][0];
+    let counts = ["prompt_tokens", "output_tokens", "within_target"].map(|name| &step[name]);
+    assert_eq!(counts, [300, 30, 6]);
+    // The engine cannot be faster than its rates, although its headers leave at once.
+    assert!(number(&step["first_token_ms"]["p50"]) >= 49.0);
+    assert!(number(&step["total_ms"]["p50"]) >= 89.0);
+    assert!(number(&step["inter_token_ms"]["max"]) >= 0.0);
+
+    let page = bench.read("run.html");
+    assert!(page.matches("<svg").count() >= 6);
+    for outside in ["<script", "<link", "src=", "href=", "url("] {
+        assert!(!page.contains(outside), "{outside}");
+    }
+}
+
+#[test]
+fn an_open_loop_counts_from_the_scheduled_time() {
+    let (bench, sim) = (
+        Bench::new(),
+        Sim::start("--prefill-rate 0 --decode-rate 20"),
+    );
+    // All ten are due at once, but each takes 50 ms and only one may be open.
+    let load = "--rate 1e6 --concurrency 1 --requests 10 --output-tokens 2";
+    let step = bench.step(&format!("{} {load} --target-total 40ms", at(sim.port)));
+    assert!(number(&step["total_ms"]["max"]) >= 490.0);
+    assert_eq!([&step["succeeded"], &step["within_target"]], [10, 0]);
+    assert!(
+        step["warnings"]
+            .to_string()
+            .contains("the generator was the limit")
+    );
+}
+
+#[test]
+fn a_duration_bounds_every_kind_of_load() {
+    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    let request = |ms| json!({"timestamp": ms, "input_length": 5, "output_length": 1});
+    bench.write("trace", &format!("{}\n{}", request(0), request(86_400_000)));
+    for load in [
+        "--concurrency 2",
+        "--rate 50",
+        "--trace trace",
+        "--no-stream",
+    ] {
+        let step = bench.step(&format!("{} {load} --duration 500ms", at(sim.port)));
+        assert!(number(&step["succeeded"]) >= 1.0, "{load}");
+        assert_eq!(step["failed"], 0, "{load}");
+    }
+}
+
+#[test]
+fn a_sweep_stops_at_a_rate_that_the_engine_cannot_serve() {
+    // One slot and 100 ms a request: ten a second at most.
+    let (bench, sim) = (
+        Bench::new(),
+        Sim::start("--slots 1 --prefill-rate 0 --decode-rate 10"),
+    );
+    let load = "--sweep --rate 4 --requests 8 --output-tokens 2 --seed 1 --html run.html";
+    let run = bench.results(&format!("{} {load}", at(sim.port)));
+    let rates = |well: bool| {
+        let steps = run["steps"].as_array().unwrap().iter();
+        steps
+            .filter(move |step| step["served_well"] == well)
+            .map(|step| number(&step["offered_rate"]))
+    };
+    let lowest_bad = rates(false).reduce(f64::min).unwrap();
+    assert_eq!(run["knee"].as_f64(), rates(true).reduce(f64::max));
+    assert!(rates(true).all(|rate| rate < lowest_bad));
+    assert!(bench.read("run.html").contains("offered requests/s"));
+}
+
+#[test]
+fn equal_block_ids_hit_the_prefix_cache() {
+    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    let request =
+        |ids| json!({"timestamp": 0, "input_length": 1024, "output_length": 3, "hash_ids": ids});
+    let trace = [[0, 1], [0, 2], [3, 1], [4, 5]].map(|ids| request(ids).to_string());
+    bench.write("trace.jsonl", &trace.join("\n"));
+    let step = bench.step(&format!(
+        "{} --trace trace.jsonl --concurrency 1",
+        at(sim.port)
+    ));
+    // Only the second request begins as an earlier one did.
+    assert_eq!(step["cached_share"], 512.0 / 4096.0);
+    assert_eq!(step["output_tokens"], 12);
+}
+
+#[test]
+fn a_trace_is_replayed_at_its_own_times() {
+    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    let trace = "\u{FEFF}Timestamp;contexttokens;GeneratedTokens\r\n\r\n\
+                 16.11.2023 18:15:46;30;4\r\n16.11.2023 18:15:50;1.200;5\r\n";
+    bench.write("trace.csv", trace);
+    let flags = format!("{} --trace trace.csv --speed 10", at(sim.port));
+    let step = bench.step(&flags);
+    assert_eq!([&step["prompt_tokens"], &step["output_tokens"]], [1230, 9]);
+    assert!(number(&step["seconds"]) >= 0.4);
+
+    bench.write("trace.csv", &trace.replace("1.200", "many"));
+    bench
+        .run(&format!("run {flags}"))
+        .expect(1)
+        .says("trace.csv: line 4")
+        .says("\"many\"");
+}
+
+#[test]
+fn the_key_is_sent_and_never_stored() {
+    let (bench, sim) = (
+        Bench::new(),
+        Sim::start(&format!("{} --api-key sesame", Sim::INSTANT)),
+    );
+    let step = bench.step(&format!("{} --requests 2 --api-key sesame", at(sim.port)));
+    assert_eq!(step["succeeded"], 2);
+    assert!(!bench.read("run.json").contains("sesame"));
+
+    let report = bench.run(&format!("run {} --requests 1000000", at(sim.port)));
+    report
+        .expect(1)
+        .says("10 status 401")
+        .says("check --url, --model and --api-key");
+}
+
+#[test]
+fn each_worker_behind_a_head_gets_a_row() {
+    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    let head = Setup::head().set("lb-policy", "round-robin").start();
+    let workers = [(); 2].map(|()| Setup::worker(sim.port).serve(&head));
+    let step = bench.step(&format!("{} --requests 10", at(head.addr.port())));
+    let rows = step["workers"].as_array().unwrap();
+    assert_eq!(rows.len(), 2);
+    for worker in &workers {
+        let row = rows.iter().find(|row| row["name"] == worker.id).unwrap();
+        assert_eq!([&row["succeeded"], &row["output_tokens"]], [5, 320]);
+    }
+}
+
+#[test]
+fn compare_sets_two_runs_side_by_side() {
+    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    for flags in [
+        "--json a.json --requests 4",
+        "--json b.json --requests 6 --concurrency 2",
+    ] {
+        bench
+            .run(&format!("run {} {flags}", at(sim.port)))
+            .expect(0);
+    }
+    let report = bench.run("compare a.json b.json").expect(0);
+    report
+        .says("succeeded 4 6 +50.0%")
+        .says("first token p99.9")
+        .says("the runs differ in load");
+
+    bench.write("b.json", "{}");
+    bench
+        .run("compare a.json b.json")
+        .expect(1)
+        .says("b.json: not a file from");
+}
