@@ -17,7 +17,7 @@ use crate::overhead::plan::Work;
 
 /// Connections that open at once, which stays inside every contender's listen backlog.
 const OPENING: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Distributions in nanoseconds.
 pub(crate) struct Timings {
@@ -73,11 +73,13 @@ impl Load {
             load.connections
                 .spawn_local(load.shared.clone().connection(index as u64));
         }
-        let start = Instant::now();
-        while load.shared.opened.get() < work.connections {
+        // Thousands of TLS handshakes can take minutes on a busy machine, so only a standstill is a failure.
+        let (mut opened, mut last_progress) = (0, Instant::now());
+        while opened < work.connections {
             load.run_for(Duration::from_millis(10)).await?;
-            if start.elapsed() > PATIENCE {
-                let opened = load.shared.opened.get();
+            if load.shared.opened.get() > opened {
+                (opened, last_progress) = (load.shared.opened.get(), Instant::now());
+            } else if last_progress.elapsed() > PATIENCE {
                 return Err(Error::new(format!(
                     "only {opened} of {} connections got an answer",
                     work.connections
