@@ -23,6 +23,16 @@ pub(super) struct Bound {
     pub(super) duration: Option<Duration>,
 }
 
+impl Bound {
+    /// How many requests fit at this many a second.
+    fn requests_at(self, rate: f64) -> u64 {
+        let in_time = self
+            .duration
+            .map(|time| (rate * time.as_secs_f64()).ceil() as u64);
+        self.requests.into_iter().chain(in_time).min().unwrap_or(0)
+    }
+}
+
 /// SIGINT and SIGTERM, either of which ends a run with a report.
 pub(super) struct Interrupt {
     signals: [Signal; 2],
@@ -74,7 +84,9 @@ impl Generator {
             Pace::Recorded(speed) => (format!("recorded times x {speed}"), self.max_open, None),
         };
         let sending_time = self.bound.duration.unwrap_or(Duration::MAX);
-        let mut requests = (self.workload.requests(pace, seed, self.endpoint.is_chat()))
+        let planned = offered_rate.map_or(0, |rate| self.bound.requests_at(rate));
+        let chat = self.endpoint.is_chat();
+        let mut requests = (self.workload.requests(pace, planned, seed, chat))
             .take(
                 self.bound
                     .requests

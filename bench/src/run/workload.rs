@@ -120,15 +120,17 @@ impl Workload {
         }
     }
 
-    /// Each request, and in an open loop the time when it is due.
+    /// Each request, and in an open loop the time when it is due. `planned` is how many the bound allows.
     pub(super) fn requests(
         &self,
         pace: Pace,
+        planned: u64,
         seed: u64,
         chat: bool,
     ) -> impl Iterator<Item = (Option<Duration>, Prepared)> {
         let (mut random, mut clock) = (Rng::with_seed(seed), 0.0_f64);
         let salt = random.u64(..);
+        let mut pauses = pauses(random.u64(..), planned);
         (0..).map_while(move |index| {
             let shape = match &self.source {
                 Source::Trace(shapes) => shapes.get(index)?.clone(),
@@ -143,8 +145,7 @@ impl Workload {
                 Pace::Poisson(rate) => Some(clock / rate),
                 Pace::Recorded(speed) => Some(shape.at.as_secs_f64() / speed),
             };
-            // Exponential pauses with a mean of one, which the rate then scales.
-            clock -= (1.0 - random.f64()).ln();
+            clock += pauses.next()?;
             let body = self.body(
                 self.prompt(&shape, salt, random.u64(..)),
                 shape.output_tokens,
@@ -191,6 +192,20 @@ impl Workload {
         }
         Value::Object(fields).to_string()
     }
+}
+
+/// Exponential pauses, of which the first `planned` average exactly one. Otherwise chance alone would put a
+/// run of 20 requests a fifth off its rate, and a sweep's knee with it.
+fn pauses(seed: u64, planned: u64) -> impl Iterator<Item = f64> {
+    /// Beyond this many, chance moves the mean by less than 0.1%.
+    const ENOUGH: u64 = 1_000_000;
+    let draws = move || {
+        let mut random = Rng::with_seed(seed);
+        iter::repeat_with(move || -(1.0 - random.f64()).ln())
+    };
+    let count = planned.clamp(1, ENOUGH) as usize;
+    let mean = draws().take(count).sum::<f64>() / count as f64;
+    draws().map(move |pause| pause / mean.max(f64::EPSILON))
 }
 
 fn uniform(args: &RunArgs) -> Result<(Source, String)> {
@@ -263,14 +278,14 @@ mod tests {
         let workload = workload("--prompt-tokens 1");
         let times = |seed| -> Vec<f64> {
             let requests = workload
-                .requests(Pace::Poisson(50.0), seed, true)
+                .requests(Pace::Poisson(50.0), 4999, seed, true)
                 .take(5000);
             requests
                 .map(|(due, _)| due.unwrap().as_secs_f64())
                 .collect()
         };
         let due = times(1);
-        assert!((95.0..105.0).contains(&due[4999]), "{}", due[4999]);
+        assert!((due[4999] - 4999.0 / 50.0).abs() < 1e-6, "{}", due[4999]);
         // 1/e of exponential pauses are longer than their mean.
         let long = due
             .windows(2)
