@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use crate::Error;
 use crate::mesh::{MeshArgs, mesh};
-use crate::overhead::{OverheadArgs, overhead};
+use crate::overhead::{OverheadArgs, Planes, overhead, serve_planes};
 use crate::run::{CompareArgs, RunArgs, compare, run};
 
 /// Measure an endpoint, or this router against others.
@@ -22,6 +22,9 @@ enum Command {
     Compare(CompareArgs),
     /// Measure what a head costs beside nginx, HAProxy and other LLM routers, on this machine
     Overhead(OverheadArgs),
+    /// The processes that `overhead` starts for its policy scenarios
+    #[command(subcommand, hide = true)]
+    Planes(Planes),
     /// Measure how fast a mesh of real nodes follows changes, and what it costs at rest, on this machine
     Mesh(MeshArgs),
 }
@@ -32,6 +35,7 @@ pub fn bench(args: BenchArgs) -> Result<ExitCode, Error> {
         Command::Run(args) => run(&args),
         Command::Compare(args) => compare(&args),
         Command::Overhead(args) => overhead(&args),
+        Command::Planes(planes) => serve_planes(planes),
         Command::Mesh(args) => mesh(&args),
     }
 }

@@ -2,6 +2,7 @@
 
 mod measure;
 mod plan;
+mod planes;
 mod report;
 mod results;
 mod rig;
@@ -19,6 +20,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser};
 use crate::error::{Context, Error, Result};
 use crate::system::{self, Output};
 use plan::{Contender, SCENARIOS};
+pub(crate) use planes::{Planes, serve_planes};
 use results::Row;
 pub(crate) use rig::{Cores, Process, node_command};
 use session::Session;

@@ -19,11 +19,9 @@ use process::{START_TIME, word_after};
 use tempfile::TempDir;
 
 use super::plan::{Contender, POLICIES, Scenario};
+use super::planes::{READY_LINE, WORKER_LINE};
 use super::traffic::{Backend, Driver, probe};
 use crate::error::{Context, Error, Result};
-
-pub(super) const WORKER_LINE: &str = "Worker: ";
-pub(super) const READY_LINE: &str = "Ready: ";
 
 pub(super) struct Rig {
     pub(super) driver: Driver,
