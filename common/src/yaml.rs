@@ -61,6 +61,7 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
     if let Some(index) = text.lines().position(|line| line.contains('\0')) {
         return Err(nul_at(index + 1));
     }
+    let text = &String::from_iter(text.split_inclusive('\n').map(plain_layout));
     let mut open: Vec<Open> = Vec::new();
     let mut anchors: HashMap<usize, Node> = HashMap::new();
     let (mut documents, mut weight) = (Vec::new(), 0);
@@ -116,6 +117,20 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
     }
     let value = Value::Null;
     Ok(documents.pop().unwrap_or(Node { line: 1, value }))
+}
+
+/// Text pasted from a web page has no-break spaces, which YAML takes for letters. Those that indent
+/// the line or follow its key become spaces; those in a value stay.
+fn plain_layout(line: &str) -> String {
+    const NO_BREAK: char = '\u{A0}';
+    let key = line.trim_start_matches([' ', '-', NO_BREAK]);
+    let indent = line[..line.len() - key.len()].replace(NO_BREAK, " ");
+    match key.split_once(':') {
+        Some((key, value)) if value.starts_with(NO_BREAK) => {
+            format!("{indent}{key}: {}", value.trim_start_matches(NO_BREAK))
+        }
+        _ => indent + key,
+    }
 }
 
 fn scalar(text: &str, style: ScalarStyle) -> Value {
