@@ -363,6 +363,7 @@ fn the_demo_streams_an_answer_and_touches_none_of_the_users_settings() {
         output.matches(ending.trim().trim_end_matches('.')).count(),
         2
     );
+    assert!(!output.contains("WARN"), "{output}");
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
 }
 

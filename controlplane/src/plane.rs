@@ -20,7 +20,7 @@ const MAX_API_CALLS: usize = 1024;
 #[non_exhaustive]
 pub enum StartError {
     /// A mesh port is taken, or its address is not this machine's.
-    #[error("cannot listen on {addr}: {cause}; set {setting} to a free port")]
+    #[error("cannot listen on {addr}: {cause}; choose another --{setting} or --bind")]
     Listen {
         /// `tcpport`, `udpport` or `wsport`.
         setting: &'static str,

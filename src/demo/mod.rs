@@ -47,14 +47,27 @@ pub(crate) fn run(args: Args) -> Result<()> {
     logging::init(LevelFilter::WARN, false);
     start::block_on(async {
         let mut signals = StopSignals::catch()?;
-        tokio::select! {
-            outcome = demo(&args) => outcome,
+        let mut parts = Parts::default();
+        let outcome = tokio::select! {
+            outcome = demo(&args, &mut parts) => outcome,
             _ = signals.next() => Ok(()),
+        };
+        // Workers leave before their head, and before their engines, so that nobody reports a loss.
+        while let Some(node) = parts.nodes.pop() {
+            node.stop().await;
         }
+        outcome
     })
 }
 
-async fn demo(args: &Args) -> Result<()> {
+#[derive(Default)]
+struct Parts {
+    /// The head, and then the workers.
+    nodes: Vec<Node>,
+    engines: Vec<SimEngine>,
+}
+
+async fn demo(args: &Args, parts: &mut Parts) -> Result<()> {
     let mut out = io::stdout();
     let backend = args.backend.as_deref().map(engine_address).transpose()?;
     let model = match &backend {
@@ -68,20 +81,21 @@ async fn demo(args: &Args) -> Result<()> {
     let head = node(&[("role", "head"), ("port", &port)]).await?;
     let base = format!("http://{}", head.http_addr());
     writeln!(out, "Head      {}  {base}", head.id())?;
+    let join_addr = head.join_addr();
+    parts.nodes.push(head);
 
-    let (mut workers, mut simulated) = (Vec::new(), Vec::new());
     for number in 1..=WORKERS {
         let (kind, (host, port)) = match &backend {
             Some(address) => ("engine", address.clone()),
             None => {
                 let engine = SimEngine::start(&model).await?;
                 let address = (engine.addr().ip().to_string(), engine.addr().port());
-                simulated.push(engine);
+                parts.engines.push(engine);
                 ("simulated engine", address)
             }
         };
         let worker = node(&[
-            ("bootstrap.addr", &head.join_addr()),
+            ("bootstrap.addr", &join_addr),
             ("service.name", "llm"),
             ("service.host", &host),
             ("service.port", &port.to_string()),
@@ -92,7 +106,7 @@ async fn demo(args: &Args) -> Result<()> {
         .await?;
         let id = worker.id();
         writeln!(out, "Worker {number}  {id}  {kind} at {host}:{port}")?;
-        workers.push(worker);
+        parts.nodes.push(worker);
     }
     let joined = tokio::time::timeout(JOIN_PATIENCE, workers_joined(&base)).await;
     joined.context("the workers did not join the head")??;
@@ -117,7 +131,7 @@ async fn demo(args: &Args) -> Result<()> {
         out,
         "  curl -N {url} -H 'Content-Type: application/json' -d {body}"
     )?;
-    head.failed().await;
+    parts.nodes[0].failed().await;
     bail!("a data-plane thread died")
 }
 

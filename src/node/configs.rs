@@ -22,7 +22,7 @@ pub(super) fn control(loaded: &Loaded, keypair: Keypair) -> control::Config {
     config.tcp_port = settings.tcp_port;
     config.udp_port = settings.udp_port;
     config.ws_port = settings.ws_port;
-    config.ws_domain = settings.ws_domain.clone();
+    config.ws_domain = settings.ws_domain.as_ref().map(|domain| domain.0.clone());
     config.role = settings.role;
     config.mode = settings.mode;
     config.public_addr = settings.public_addr.as_ref().map(|host| host.0.clone());

@@ -57,6 +57,9 @@ pub(crate) fn load(sources: &Sources) -> Result<Loaded, Problem> {
     let mut reader = Reader::new(merge(sources, &mut remarks)?);
     let settings = Settings::read(&mut reader)?;
     check_limits(&settings, &reader)?;
+    if settings.ws_domain.is_some() && settings.ws_port.is_none() {
+        return Err(reader.half("ws_domain", "wsport"));
+    }
 
     let mut services = Vec::from_iter(service(&mut reader)?);
     for entry in &settings.services.0 {
@@ -119,14 +122,10 @@ fn check_limits(settings: &Settings, reader: &Reader) -> Result<(), Problem> {
 
 fn service(reader: &mut Reader) -> Result<Option<ServiceConfig>, Problem> {
     let service = Service::read(reader)?;
-    let half = |given: &str, missing: &str| {
-        let message = format!("{given} is set without {missing}; set both, or neither");
-        Problem::new(reader.place(given).unwrap_or_default(), message)
-    };
     let mut config = match (service.name, service.port) {
         (Some(name), Some(port)) => ServiceConfig::new(name.0, port.get()),
-        (Some(_), None) => return Err(half("service.name", "service.port")),
-        (None, Some(_)) => return Err(half("service.port", "service.name")),
+        (Some(_), None) => return Err(reader.half("service.name", "service.port")),
+        (None, Some(_)) => return Err(reader.half("service.port", "service.name")),
         (None, None) => return Ok(None),
     };
     config.host = service.host.0;

@@ -27,6 +27,12 @@ impl Reader {
         self.nodes(key).last().map(|node| node.place.as_str())
     }
 
+    /// Only one of two keys that need each other was given.
+    pub(super) fn half(&self, given: &str, missing: &str) -> Problem {
+        let message = format!("{given} is set without {missing}; set both, or neither");
+        Problem::new(self.place(given).unwrap_or_default(), message)
+    }
+
     pub(super) fn read<T: Kind>(&mut self, key: &str, default: &str) -> Result<T, Problem> {
         let default = [Node::text("defaults", default)];
         let given = self.nodes(key);

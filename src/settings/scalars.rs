@@ -101,6 +101,31 @@ impl Scalar for Host {
     }
 }
 
+/// A host that other machines are told to dial.
+pub(crate) struct PublicHost(pub(crate) String);
+
+impl Scalar for PublicHost {
+    fn parse(text: &str) -> Result<Self, String> {
+        let Host(host) = Host::parse(text)?;
+        match host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified()) {
+            true => Err("write an address that others can dial; this one is for bind".to_owned()),
+            false => Ok(Self(host)),
+        }
+    }
+}
+
+/// `HOST` or `HOST:PORT`.
+pub(crate) struct Domain(pub(crate) String);
+
+impl Scalar for Domain {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (host, port) = text.split_once(':').unwrap_or((text, "443"));
+        let is_valid = PublicHost::parse(host).is_ok() && port.parse::<NonZeroU16>().is_ok();
+        let remedy = "write HOST or HOST:PORT, without a scheme or a path";
+        is_valid.then(|| Self(text.to_owned())).ok_or(remedy.into())
+    }
+}
+
 pub(crate) struct ServiceName(pub(crate) String);
 
 impl Scalar for ServiceName {

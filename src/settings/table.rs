@@ -13,7 +13,9 @@ use tracing::level_filters::LevelFilter;
 use super::choices::{Component, Policy};
 use super::kinds::{Entries, Groups, Kind};
 use super::reader::Reader;
-use super::scalars::{CommandLine, Host, Period, Secret, ServiceName, Size, Token};
+use super::scalars::{
+    CommandLine, Domain, Host, Period, PublicHost, Secret, ServiceName, Size, Token,
+};
 use super::value::Problem;
 
 pub(super) struct Row {
@@ -62,9 +64,9 @@ table!(Settings {
     /// The mesh's WebSocket port; 0 picks a free one
     flag "wsport" => ws_port: Option<u16>;
     /// HOST or HOST:PORT of a proxy that ends TLS in front of wsport
-    "ws_domain" => ws_domain: Option<String>;
+    "ws_domain" => ws_domain: Option<Domain>;
     /// The IP address or DNS name at which other nodes reach this one
-    flag "public-addr" => public_addr: Option<Host>;
+    flag "public-addr" => public_addr: Option<PublicHost>;
     /// Whether other nodes can dial this one: auto, public or private
     "reachability" => reachability: Reachability = "auto";
     /// The node's part in the mesh: worker, head or relay

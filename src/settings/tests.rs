@@ -93,6 +93,14 @@ fn sizes_times_and_switches_are_read_as_people_write_them() {
 }
 
 #[test]
+fn a_file_pasted_from_a_web_page_reads_like_a_typed_one() {
+    let typed = "role: head\nlabels:\n  site: a\u{A0}b\nservices:\n  - name: llm\n    port: 1\n";
+    let pasted = file(&typed.replace(' ', "\u{A0}"));
+    assert_eq!(pasted.shown, file(typed).shown);
+    assert_eq!(pasted.settings.labels["site"], "a\u{A0}b");
+}
+
+#[test]
 fn services_share_settings_through_anchors() {
     let yaml =
         "services:\n- &a {name: llm, port: 1, weight: 4, api_key: hush}\n- {<<: *a, port: 2}";
@@ -166,6 +174,9 @@ fn a_bad_setting_names_its_line_and_remedy() {
         ),
         ("bootstrap.addr: /ip4/203.0.113.1/tcp/1", 1, "/p2p/PEER_ID"),
         ("subprocess: engine --name 'x", 1, "close the quote"),
+        ("public-addr: 0.0.0.0", 1, "that others can dial"),
+        ("ws_domain: wss://example.org", 1, "without a scheme"),
+        ("ws_domain: example.org:8443", 1, "without wsport"),
         ("port: [1]", 1, "one value"),
         ("port: 1\nPort: 2", 2, "also set at cfg.yaml:1"),
         ("port: 1\n---\nport: 2", 3, "second YAML document"),

@@ -1,9 +1,10 @@
 //! Changing a node's own record.
 
+use otela_controlplane::Role;
 use serde_json::json;
 
 use crate::engine::Engine;
-use crate::harness::{Node, until};
+use crate::harness::{Node, config, until};
 
 const UPDATE: &str = "POST /v1/dnt/_node";
 
@@ -43,7 +44,10 @@ async fn services_labels_and_hardware_are_added_to_the_receiving_nodes_record() 
 
 #[tokio::test]
 async fn a_record_with_any_fault_changes_nothing() {
-    let (node, engine) = (Node::head(&[]).await, Engine::start("a").await);
+    let (engine, data_plane) = (Engine::start("a").await, Engine::start("b").await);
+    let mut config = config(Role::Head, &[]);
+    config.http_port = data_plane.port;
+    let node = Node::start(config).await;
     engine.with(|script| script.unhealthy = true);
     let port = engine.port;
     let service = |key: &str, value| {
@@ -61,7 +65,10 @@ async fn a_record_with_any_fault_changes_nothing() {
             "invalid service name \"a/b\"",
         ),
         (service("port", json!("0")), "invalid service.port"),
-        (service("port", json!(8092)), "invalid service.port"),
+        (
+            service("port", json!(data_plane.port)),
+            "invalid service.port",
+        ),
         (service("host", json!("http://x")), "invalid service.host"),
         (
             service("api_key", json!("a\r\nb")),
