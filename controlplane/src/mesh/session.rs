@@ -144,3 +144,79 @@ impl Session {
         let _ = self.events.send((self.id, event)).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncWriteExt as _, DuplexStream, duplex};
+    use tokio::task::JoinHandle;
+    use tokio_util::compat::TokioAsyncReadCompatExt;
+
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    /// Yields why the session ended.
+    fn start(stream: DuplexStream, opened_by_us: bool, pulse: Arc<Pulse>) -> JoinHandle<String> {
+        tokio::spawn(async move {
+            let ((events, mut reported), (_sender, frames)) = (mpsc::channel(1), mpsc::channel(1));
+            let session = Session {
+                id: SessionId(1),
+                opened_by_us,
+                pulse,
+                events,
+            };
+            session.run(stream.compat(), frames).await;
+            match reported.recv().await {
+                Some((_, Event::Ended(cause))) => cause.to_string(),
+                other => panic!("{other:?}"),
+            }
+        })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn heartbeats_keep_an_idle_session_open_and_never_wake_the_driver() {
+        let (near, far) = duplex(64);
+        let ends = [
+            start(near, true, Pulse::new()),
+            start(far, false, Pulse::new()),
+        ];
+        sleep(HOUR).await;
+        assert!(!ends.iter().any(JoinHandle::is_finished));
+        ends[0].abort();
+        let [_, far] = ends;
+        assert!(!far.await.unwrap().contains("silent"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_is_noticed_within_six_seconds_of_the_last_byte_on_any_stream() {
+        let ((near, _far), pulse) = (duplex(64), Pulse::new());
+        let session = start(near, true, Arc::clone(&pulse));
+        for _ in 0..100 {
+            sleep(Duration::from_secs(5)).await;
+            pulse.hear();
+        }
+        let last_byte = Instant::now();
+        assert!(session.await.unwrap().contains("silent"));
+        assert!((SILENCE_LIMIT..Duration::from_secs(6)).contains(&last_byte.elapsed()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_node_that_was_itself_stalled_reads_before_it_blames_its_peer() {
+        let (near, mut far) = duplex(64);
+        let session = start(near, true, Pulse::new());
+        sleep(HEARTBEAT).await;
+        tokio::time::advance(HOUR).await;
+        sleep(HEARTBEAT / 2).await;
+        far.write_all(&[0; 4]).await.unwrap();
+        sleep(2 * HEARTBEAT).await;
+        assert!(!session.is_finished());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_oversized_frame_is_refused_from_its_length() {
+        let (near, mut far) = duplex(64);
+        far.write_all(&u32::MAX.to_be_bytes()).await.unwrap();
+        let cause = start(near, true, Pulse::new()).await.unwrap();
+        assert_eq!(cause, "it sent an oversized frame");
+    }
+}
