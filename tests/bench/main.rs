@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod faults;
+mod mesh;
 mod overhead;
 mod run;
 #[path = "../support/mod.rs"]

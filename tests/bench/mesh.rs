@@ -1,0 +1,60 @@
+//! `bench mesh` on a small mesh.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{Bench, Report};
+
+const BRIEFLY: &str = "mesh --rounds 1 --idle 4s --json mesh.json";
+
+/// The worst round.
+fn figure(results: &Value, name: &str) -> Option<f64> {
+    let mut figures = results["figures"].as_array().unwrap().iter();
+    figures.find(|it| it["figure"] == name).unwrap()["worst"].as_f64()
+}
+
+#[test]
+#[ignore = "needs iproute2, and root or user namespaces"]
+fn every_figure_is_measured_and_idle_traffic_is_within_its_budget() {
+    let bench = Bench::new();
+    bench.run(&format!("{BRIEFLY} --workers 60")).expect(0);
+    let results = bench.json("mesh.json");
+    for row in results["figures"].as_array().unwrap() {
+        let is_count = row["unit"] == "requests";
+        assert_eq!(row["worst"].as_f64().unwrap() == 0.0, is_count, "{row}");
+    }
+    for name in ["few_workers_traffic", "traffic"] {
+        let bytes = figure(&results, name).unwrap();
+        assert!((100.0..=600.0).contains(&bytes), "{name}: {bytes}");
+    }
+    // A reset would be noticed at once, so this shows that packets were dropped.
+    assert!(figure(&results, "loss").unwrap() > 3.0);
+}
+
+#[test]
+fn without_a_namespace_the_rest_is_measured_on_loopback() {
+    let bench = Bench::new();
+    let mut command = bench.command(&format!("{BRIEFLY} --workers 3"));
+    Report::of(command.env("PATH", ""))
+        .expect(0)
+        .says("not measured idle traffic a worker")
+        .says("need iproute2");
+    let results = bench.json("mesh.json");
+    assert_eq!(figure(&results, "loss"), None);
+    assert_eq!(figure(&results, "leave_failures"), Some(0.0));
+    assert!(figure(&results, "fresh_head").is_some());
+}
+
+#[test]
+fn too_few_open_files_are_reported_before_anything_starts() {
+    let mut limited = Command::new("sh");
+    limited.args([
+        "-c",
+        "ulimit -n 256 && exec \"$0\" bench mesh",
+        env!("CARGO_BIN_EXE_otela"),
+    ]);
+    Report::of(&mut limited)
+        .expect(1)
+        .says("the limit is 256; raise it with ulimit -n");
+}
