@@ -1,0 +1,195 @@
+//! Any head can stand in for any other, and workers follow without being told.
+
+use crate::sites::{
+    HEAD, NAME_SERVER, TCP_PORT, WORKER, head_at, name_server, on_the_head_host, worker_on,
+};
+use crate::support::{Engine, Load, Node, Request, Setup, Stream, free_port, haproxy, wait_until};
+
+const SEED: &str = "the head of this test's mesh";
+
+/// A head that has the same ID and ports each time it starts.
+fn fixed_head(seed: &str) -> Setup {
+    Setup::head()
+        .flag("seed", seed)
+        .flag("port", free_port())
+        .flag("tcpport", free_port())
+}
+
+fn wait_until_ready(head: &Node) {
+    wait_until("the head is ready", || head.get("/v1/ready").status == 200);
+}
+
+#[test]
+fn a_head_that_starts_late_or_restarts_is_joined() {
+    let setup = fixed_head(SEED);
+    let address = setup.start().join_addr;
+    let engine = Engine::new("m");
+    let mut worker = Setup::worker(engine.port)
+        .flag("bootstrap.addr", &address)
+        .start();
+    assert_eq!(worker.process.wait_for_log("bootstrap_connected="), "false");
+    assert_eq!(worker.get("/v1/ready").status, 503);
+    for _ in 0..2 {
+        let head = setup.start();
+        head.wait_for_worker(&worker);
+        assert_eq!(head.chat("m").worker(), worker.id);
+    }
+}
+
+#[test]
+fn a_new_head_serves_as_soon_as_it_is_ready_and_outlives_the_first() {
+    let (first, workers) = Setup::head().with_workers::<3>();
+    let second = Setup::head().joining(&first).start();
+    wait_until_ready(&second);
+    let reach_all = || {
+        for worker in &workers {
+            let request = Request::chat("m").header("X-Otela-Allowed-Peers", &worker.id);
+            second.send(&request).expect(200);
+        }
+    };
+    reach_all();
+    drop(first);
+    reach_all();
+}
+
+#[test]
+fn a_worker_joins_through_a_heads_http_bootstrap_list() {
+    let head = Setup::head().start();
+    let engine = Engine::new("m");
+    let list = format!("http://{}/v1/dnt/bootstraps", head.addr);
+    let worker = Setup::worker(engine.port)
+        .flag("bootstrap.source", list)
+        .start();
+    head.wait_for_worker(&worker);
+    head.chat("m").expect(200);
+}
+
+#[test]
+fn any_node_dispatches_and_shows_the_whole_table() {
+    let (head, [worker]) = Setup::head().with_workers();
+    let (dispatching, polled) = (head.add_worker("dispatching"), head.add_worker("polled"));
+    assert_eq!(dispatching.chat("m").worker(), worker.id);
+    for peer in [&head, &worker.node, &dispatching.node, &polled.node] {
+        assert_eq!(polled.record(peer)["id"], peer.id);
+    }
+
+    let without_a_role = Setup::new("dispatcher").joining(&head).start();
+    assert_eq!(without_a_role.chat("m").worker(), worker.id);
+}
+
+#[test]
+fn a_replacement_with_the_same_seed_serves_while_the_old_head_drains() {
+    let setup = Setup::head().flag("seed", SEED).set("shutdown.grace", "0s");
+    let (mut old, [worker]) = setup.with_holding_workers();
+    let other = Setup::head().joining(&old).start();
+    other.wait_for_worker(&worker);
+    let mut draining = Stream::open(old.connect(), &worker.engine);
+    old.process.terminate();
+    wait_until("it drains", || old.get("/v1/ready").status == 503);
+
+    let new = setup.joining(&other).start();
+    assert_eq!(new.id, old.id);
+    assert_ne!(new.join_addr, old.join_addr);
+    wait_until_ready(&new);
+    let mut fresh = Stream::open(new.connect(), &worker.engine);
+    draining.pass_event();
+    draining.finish();
+    assert!(old.process.wait().success());
+
+    // The end of the old process must take nothing from the new one.
+    fresh.pass_event();
+    let latecomer = other.add_worker("late");
+    new.wait_for_worker(&latecomer);
+    new.chat("late").expect(200);
+    assert_eq!(other.record(&new)["status"], "");
+    fresh.finish();
+}
+
+#[test]
+#[ignore = "needs root, iproute2, nftables and dnsmasq"]
+fn a_head_that_moved_is_found_again_through_dns() {
+    const NAME: &str = "head.example.org";
+    on_the_head_host(|public, _| {
+        let id = head_at(HEAD).flag("seed", SEED).start().id;
+        let sources = [
+            (WORKER, format!("/dns4/{NAME}/tcp/{TCP_PORT}/p2p/{id}")),
+            ("203.0.113.21", format!("dnsaddr://{NAME}")),
+        ];
+        let workers = sources.map(|(address, source)| {
+            let host = public.host(address);
+            host.use_name_server(NAME_SERVER);
+            worker_on(&host, "m", |setup| setup.flag("bootstrap.addr", source))
+        });
+        let dns_host = public.host(NAME_SERVER);
+        for address in ["203.0.113.11", "203.0.113.12"] {
+            let records = [
+                format!("--host-record={NAME},{address}"),
+                format!(
+                    "--txt-record=_dnsaddr.{NAME},dnsaddr=/ip4/{address}/tcp/{TCP_PORT}/p2p/{id}"
+                ),
+            ];
+            let _dns = name_server(&dns_host, &records);
+            let host = public.host(address);
+            host.run(|| {
+                let head = head_at(address).flag("seed", SEED).start();
+                workers
+                    .iter()
+                    .for_each(|worker| head.wait_for_worker(worker));
+                head.chat("m").expect(200);
+                // The machine is lost, so the workers see silence and no reset.
+                host.partition();
+            });
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs HAProxy"]
+fn heads_behind_haproxy_restart_in_turn_without_a_failed_request() {
+    let setups = [
+        fixed_head("the first of two heads"),
+        fixed_head("the second of two heads"),
+    ];
+    let first = setups[0].start();
+    let second = setups[1].clone().joining(&first).start();
+    let workers = [first.add_worker("m"), first.add_worker("m")];
+    workers
+        .iter()
+        .for_each(|worker| second.wait_for_worker(worker));
+
+    // With no retries, HAProxy hides nothing that a head gets wrong.
+    let front = ([127, 0, 0, 1], free_port()).into();
+    let config = format!(
+        "global
+            maxconn 200
+        listen heads
+            bind {front}
+            mode http
+            retries 0
+            timeout connect 60s
+            timeout client 60s
+            timeout server 60s
+            timeout check 60s
+            option httpchk GET /v1/ready
+            default-server check inter 500ms fall 1 rise 1
+            server first {}
+            server second {}
+",
+        first.addr, second.addr
+    );
+    let _haproxy = haproxy(front, &config);
+    let load = Load::start(front, 8, &Request::chat("m"));
+    load.wait_for_answers(200);
+
+    let mut heads = [first, second];
+    for turn in [0, 1] {
+        heads[turn].process.terminate();
+        assert!(heads[turn].process.wait().success());
+        load.wait_for_answers(100);
+        heads[turn] = setups[turn].clone().joining(&heads[1 - turn]).start();
+        wait_until("the new head takes its share", || {
+            load.has_failed() || heads[turn].metric("otela_routing_requests_total", &[]) > 100.0
+        });
+    }
+    load.expect_no_failure();
+}

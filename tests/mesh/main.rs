@@ -1,0 +1,16 @@
+//! The mesh on real networks: firewalls, NAT, relays, partitions, and heads that come and go.
+//!
+//! Tests that build networks need root, iproute2 and nftables. Their traffic stays inside
+//! network namespaces of their own, which have no route to this machine.
+
+#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod heads;
+mod liveness;
+mod network;
+mod relays;
+mod sites;
+mod topologies;

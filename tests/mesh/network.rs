@@ -1,0 +1,180 @@
+//! Hosts and switches made of network namespaces.
+//!
+//! The namespaces have no names: each ends with its last thread or process, so nothing is left
+//! behind even by a test that is killed.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::process::Command;
+
+use std::thread;
+
+use tempfile::NamedTempFile;
+
+use crate::support::Process;
+
+pub(crate) struct Host {
+    namespace: File,
+    resolv_conf: NamedTempFile,
+}
+
+impl Host {
+    /// A host with only its loopback interface.
+    pub(crate) fn new() -> Self {
+        let namespace = on_new_thread(|| {
+            unshare(libc::CLONE_NEWNET);
+            File::open("/proc/thread-self/ns/net").unwrap()
+        });
+        let host = Self {
+            namespace,
+            resolv_conf: NamedTempFile::new().unwrap(),
+        };
+        host.use_name_server("127.0.0.1");
+        host.ip("link set lo up");
+        host
+    }
+
+    /// Runs `work` on this host. The sockets, threads and processes that it makes stay there.
+    pub(crate) fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        on_new_thread(|| {
+            enter(&self.namespace);
+            unshare(libc::CLONE_NEWNS);
+            Process::run(Command::new("mount").args(["--make-rprivate", "/"]));
+            let resolv_conf = self.resolv_conf.path();
+            let mut mount = Command::new("mount");
+            Process::run(mount.arg("--bind").arg(resolv_conf).arg("/etc/resolv.conf"));
+            work()
+        })
+    }
+
+    pub(crate) fn use_name_server(&self, address: &str) {
+        std::fs::write(self.resolv_conf.path(), format!("nameserver {address}\n")).unwrap();
+    }
+
+    pub(crate) fn ip(&self, args: &str) {
+        self.command("ip", args.split(' '));
+    }
+
+    pub(crate) fn nft(&self, script: &str) -> String {
+        self.command("nft", [script])
+    }
+
+    /// Lets through only loopback traffic and what the rules accept. The rest is silently dropped.
+    pub(crate) fn firewall(&self, inbound: &str, outbound: &str) {
+        self.nft(&format!(
+            "table inet firewall {{
+                chain inbound {{
+                    type filter hook input priority 0; policy drop
+                    iif lo accept
+                    ct state established accept
+                    {inbound}
+                }}
+                chain outbound {{
+                    type filter hook output priority 0; policy drop
+                    oif lo accept
+                    ct state established accept
+                    {outbound}
+                }}
+            }}"
+        ));
+    }
+
+    /// Applies `rule` to arriving packets, until [`Host::heal`].
+    pub(crate) fn disturb(&self, rule: &str) {
+        self.nft(&format!(
+            "table inet fault {{
+                chain inbound {{ type filter hook input priority -1; iif lo accept; {rule}; }}
+                chain outbound {{ type filter hook output priority -1; }}
+            }}"
+        ));
+    }
+
+    /// Drops every packet to and from other hosts, until [`Host::heal`].
+    pub(crate) fn partition(&self) {
+        self.disturb("drop");
+        self.nft("add rule inet fault outbound oif != lo drop");
+    }
+
+    pub(crate) fn heal(&self) {
+        self.nft("delete table inet fault");
+    }
+
+    fn command<'a>(&self, program: &str, args: impl IntoIterator<Item = &'a str> + Send) -> String {
+        on_new_thread(|| {
+            enter(&self.namespace);
+            Process::run(Command::new(program).args(args))
+        })
+    }
+}
+
+/// An Ethernet switch.
+pub(crate) struct Switch {
+    name: &'static str,
+    inside: Host,
+}
+
+impl Switch {
+    /// Hosts that are plugged in get an interface called `name`.
+    pub(crate) fn new(name: &'static str) -> Self {
+        let inside = Host::new();
+        inside.ip("link add name bridge0 up type bridge");
+        Self { name, inside }
+    }
+
+    /// Connects `host`, and gives it `address` in a /24 or a /64.
+    pub(crate) fn plug(&self, host: &Host, address: &str) {
+        let name = self.name;
+        let namespace = format!(
+            "/proc/{}/fd/{}",
+            std::process::id(),
+            host.namespace.as_raw_fd()
+        );
+        self.inside.ip(&format!(
+            "link add up master bridge0 type veth peer name {name} netns {namespace}"
+        ));
+        let prefix = if address.contains(':') {
+            "64 nodad"
+        } else {
+            "24"
+        };
+        host.ip(&format!("address add {address}/{prefix} dev {name}"));
+        host.ip(&format!("link set {name} up"));
+    }
+
+    pub(crate) fn host(&self, address: &str) -> Host {
+        let host = Host::new();
+        self.plug(&host, address);
+        host
+    }
+}
+
+/// Namespaces belong to threads, so each change of them gets a thread of its own.
+fn on_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| scope.spawn(work).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+#[allow(unsafe_code)]
+fn unshare(kind: libc::c_int) {
+    // SAFETY: unshare takes no pointer, and these kinds leave memory and descriptors alone.
+    let result = unsafe { libc::unshare(kind) };
+    assert_eq!(
+        result,
+        0,
+        "making a namespace needs root: {}",
+        io::Error::last_os_error()
+    );
+}
+
+#[allow(unsafe_code)]
+fn enter(namespace: &File) {
+    // SAFETY: setns takes no pointer, and the descriptor is open.
+    let result = unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) };
+    assert_eq!(
+        result,
+        0,
+        "entering a namespace: {}",
+        io::Error::last_os_error()
+    );
+}

@@ -1,0 +1,102 @@
+//! Workers that reach nothing but a relay, which itself accepts no connection from outside.
+
+use crate::sites::{Cluster, HEAD, head_at, on_the_head_host, worker_on};
+use crate::support::{Node, Stream, Worker, checks, wait_until};
+
+fn with_a_relayed_worker(test: impl FnOnce(&Node, Worker) + Send) {
+    on_the_head_host(|public, _| {
+        let head = head_at(HEAD).set("dataplane.threads", 1).start();
+        let cluster = Cluster::new(public);
+        let relay = cluster.relay(&head);
+        test(&head, cluster.relayed_worker(&relay, &head));
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_client_that_leaves_cancels_the_engines_work() {
+    with_a_relayed_worker(|head, worker| checks::leaving_cancels_the_call(head, &worker.engine));
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn one_circuit_carries_thousands_of_streams_at_once() {
+    with_a_relayed_worker(|head, worker| {
+        checks::thousands_of_streams_run_at_once(head, &worker.engine);
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_stopping_worker_leaves_and_finishes_its_stream() {
+    with_a_relayed_worker(|head, mut worker| {
+        worker.engine.hold_calls();
+        let stream = Stream::open(head.connect(), &worker.engine);
+        worker.node.process.terminate();
+        wait_until("it has left", || head.models().is_empty());
+        stream.finish();
+        assert!(worker.node.process.wait().success());
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_worker_is_reached_after_its_relay_starts_late_and_after_it_restarts() {
+    on_the_head_host(|public, _| {
+        let head = head_at(HEAD).start();
+        let cluster = Cluster::new(public);
+        let relay_addr = cluster.relay(&head).join_addr;
+        let host = cluster.compute_node(1);
+        let worker = worker_on(&host, "m", |setup| setup.flag("bootstrap.addr", relay_addr));
+        worker.engine.hold_calls();
+        for _ in 0..2 {
+            let relay = cluster.relay(&head);
+            head.wait_for_worker(&worker);
+            Stream::open(head.connect(), &worker.engine).finish();
+
+            let mut cut = Stream::open(head.connect(), &worker.engine);
+            drop(relay);
+            cut.client.broken_response();
+            cut.call.expect_close();
+            wait_until("the worker is unlisted", || !head.lists(&worker));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_head_that_appears_later_reaches_the_relays_workers() {
+    const LATER_HEAD: &str = "203.0.113.11";
+    on_the_head_host(|public, _| {
+        let first = head_at(HEAD).start();
+        let cluster = Cluster::new(public);
+        let relay = cluster.relay(&first);
+        let worker = cluster.relayed_worker(&relay, &first);
+        public.host(LATER_HEAD).run(|| {
+            let later = head_at(LATER_HEAD).joining(&first).start();
+            later.wait_for_worker(&worker);
+            drop(first);
+            assert_eq!(later.chat("m").worker(), worker.id);
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_cluster_that_was_cut_off_comes_back_by_itself() {
+    on_the_head_host(|public, here| {
+        let head = head_at(HEAD).start();
+        let cluster = Cluster::new(public);
+        let relay = cluster.relay(&head);
+        let worker = cluster.relayed_worker(&relay, &head);
+        // First the relay loses the head alone, then the worker as well.
+        for host in [here, cluster.login_node()] {
+            head.chat("m").expect(200);
+            host.partition();
+            wait_until("the worker is unlisted", || head.models().is_empty());
+            host.heal();
+            head.wait_for_worker(&worker);
+        }
+        head.chat("m").expect(200);
+    });
+}

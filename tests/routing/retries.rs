@@ -1,0 +1,233 @@
+//! A failure before the client has a byte is retried elsewhere; nothing else is.
+
+use std::time::Instant;
+
+use crate::support::{Call, Load, Node, Request, Setup, Stream, Worker, next_call, wait_until};
+
+const UNREACHABLE: &str = "all workers unreachable for service llm";
+
+fn total_calls(workers: &[Worker]) -> usize {
+    workers
+        .iter()
+        .map(|worker| worker.engine.call_count())
+        .sum()
+}
+
+fn retries(head: &Node, outcome: &str) -> f64 {
+    let labels = [("service", "llm"), ("outcome", outcome)];
+    head.metric("otela_routing_retries_total", &labels)
+}
+
+fn killing_a_worker_under_load_fails_no_request(driver: &str) {
+    let on_driver = |setup: Setup| setup.set("dataplane.driver", driver);
+    let mut head = on_driver(Setup::head()).start();
+    assert!(
+        head.process
+            .wait_for_log("I/O driver: ")
+            .starts_with(driver)
+    );
+    let [mut doomed, survivor] = [(); 2].map(|()| head.add_worker_with("m", on_driver));
+    let load = Load::start(head.addr, 16, &Request::chat("m"));
+    load.wait_for_answers(300);
+
+    // Holding calls makes sure that the worker dies with requests in every unanswered state.
+    doomed.engine.hold_calls();
+    let held = [(); 4].map(|()| doomed.engine.next_call());
+    held[0].begin_stream();
+    doomed.node.process.kill();
+
+    let before = survivor.engine.call_count();
+    load.wait_for_answers(300);
+    load.expect_no_failure();
+    assert!(survivor.engine.call_count() > before);
+    assert!(retries(&head, "succeeded_after_retry") >= 4.0);
+    head.wait_for_in_flight(0);
+}
+
+#[test]
+fn killing_a_worker_under_load_fails_no_request_on_epoll() {
+    killing_a_worker_under_load_fails_no_request("epoll");
+}
+
+#[test]
+#[ignore = "needs io_uring, which containers often block"]
+fn killing_a_worker_under_load_fails_no_request_on_io_uring() {
+    killing_a_worker_under_load_fails_no_request("io_uring");
+}
+
+#[test]
+fn every_failure_before_the_first_body_byte_is_retried_on_another_worker() {
+    let failures: [fn(Call); 5] = [
+        Call::reset,
+        drop,
+        |call| call.begin_stream(),
+        |call| assert!(call.write("HTTP/1.1 200 OK\r\nContent-Le")),
+        |call| call.reply_raw("this is not HTTP\r\n\r\n"),
+    ];
+    let (head, workers) = Setup::head().with_holding_workers::<2>();
+    for fail in failures {
+        let mut client = head.begin(&Request::chat("m"));
+        let (first, call) = next_call(&workers);
+        let body = call.body.clone();
+        fail(call);
+        let (second, call) = next_call(&workers);
+        assert_ne!(first, second);
+        assert_eq!(call.body, body);
+        call.write("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 4\r\n\r\ngood");
+        let response = client.response();
+        assert_eq!(response.worker(), workers[second].id);
+        assert_eq!(response.text(), "good");
+    }
+    head.wait_for_counted(200, 5);
+    assert_eq!(
+        (retries(&head, "1"), retries(&head, "succeeded_after_retry")),
+        (5.0, 5.0)
+    );
+}
+
+#[test]
+fn attempts_are_bounded_and_never_repeat_a_worker() {
+    for (key, value, attempts) in [
+        ("routing.max_retries", "9", 3),
+        ("routing.max_retries", "1", 2),
+        ("routing.retry_enabled", "false", 1),
+        ("routing.retry_after_send", "false", 1),
+    ] {
+        let (head, workers) = Setup::head().set(key, value).with_workers::<3>();
+        workers
+            .iter()
+            .for_each(|worker| worker.engine.script(Call::reset));
+        assert_eq!(head.chat("m").refusal(502), UNREACHABLE);
+        assert_eq!(total_calls(&workers), attempts, "{key}={value}");
+        assert!(workers.iter().all(|worker| worker.engine.call_count() < 2));
+        head.wait_for_counted(502, 1);
+        assert_eq!(retries(&head, "exhausted"), 1.0, "{key}={value}");
+    }
+}
+
+#[test]
+fn a_request_that_no_engine_saw_is_retried_even_without_retry_after_send() {
+    let (head, [mut dead, alive]) = Setup::head()
+        .flag("lb-policy", "round-robin")
+        .set("routing.retry_after_send", false)
+        .with_workers();
+    dead.engine.stop();
+    for _ in 0..4 {
+        assert_eq!(head.chat("m").worker(), alive.id);
+    }
+}
+
+#[test]
+fn the_engines_own_errors_are_passed_on_and_not_retried() {
+    let (head, workers) = Setup::head().with_holding_workers::<2>();
+    let statuses = [400, 404, 429, 500, 502, 503];
+    for status in statuses {
+        let mut client = head.begin(&Request::chat_at("/v1/chat/completions", "m"));
+        next_call(&workers)
+            .1
+            .reply(status, r#"{"detail":"from the engine"}"#);
+        assert_eq!(
+            client.response().expect(status).json()["detail"],
+            "from the engine"
+        );
+    }
+    assert_eq!(total_calls(&workers), statuses.len());
+}
+
+#[test]
+fn a_client_that_leaves_is_not_the_workers_failure() {
+    let setup = Setup::head().flag("lb-policy", "round-robin");
+    let (head, workers) = setup.with_holding_workers::<2>();
+    let mut order = Vec::new();
+    for _ in 0..6 {
+        let client = head.begin(&Request::chat("m"));
+        let (index, mut call) = next_call(&workers);
+        drop(client);
+        call.expect_close();
+        order.push(index);
+    }
+    assert!(order.windows(2).all(|pair| pair[0] != pair[1]), "{order:?}");
+    head.wait_for_counted(499, 6);
+    assert_eq!(head.metric("otela_routing_retries_total", &[]), 0.0);
+    assert_eq!(total_calls(&workers), 6);
+}
+
+#[test]
+fn a_reply_that_has_begun_is_never_retried() {
+    let (head, mut workers) = Setup::head().with_holding_workers::<2>();
+    let client = head.begin(&Request::chat("m"));
+    let (index, call) = next_call(&workers);
+    let mut stream = Stream::begin(client, call);
+    workers[index].node.process.kill();
+    stream.client.broken_response();
+    head.wait_for_counted(502, 1);
+    assert_eq!(total_calls(&workers), 1);
+}
+
+#[test]
+fn a_pooled_connection_that_the_engine_closes_is_replaced_unnoticed() {
+    for close in [Call::reset, drop] {
+        let (head, [worker]) = Setup::head().with_workers();
+        worker
+            .engine
+            .script(move |call| if call.reused { close(call) } else { call.ok() });
+        for _ in 0..10 {
+            head.chat("m").expect(200);
+        }
+        assert!(worker.engine.call_count() > 10, "no connection was reused");
+        assert_eq!(head.metric("otela_routing_retries_total", &[]), 0.0);
+    }
+}
+
+#[test]
+fn an_engine_that_closes_after_every_reply_without_saying_so_is_no_trouble() {
+    let (head, [worker]) = Setup::head().with_workers();
+    worker.engine.script(|call| {
+        call.write("HTTP/1.1 200 OK\r\nKeep-Alive: timeout=5\r\nContent-Length: 2\r\n\r\n{}");
+    });
+    let load = Load::start(head.addr, 4, &Request::chat("m"));
+    load.wait_for_answers(300);
+    load.expect_no_failure();
+}
+
+#[test]
+fn a_worker_that_fails_fast_does_not_attract_the_traffic() {
+    let setup = Setup::head().flag("lb-policy", "shortest-queue");
+    let (head, [busy]) = setup.with_holding_workers();
+    let _stream = Stream::open(head.connect(), &busy.engine);
+    busy.engine.script(Call::ok);
+    let broken = head.add_worker("m");
+    broken.engine.script(Call::reset);
+
+    let started = Instant::now();
+    for _ in 0..50 {
+        assert_eq!(head.chat("m").worker(), busy.id);
+    }
+    let one_a_second = 1..=started.elapsed().as_secs() as usize + 1;
+    assert!(one_a_second.contains(&broken.engine.call_count()));
+
+    broken.engine.script(Call::ok);
+    wait_until("the mended worker is used", || {
+        head.chat("m").worker() == broken.id
+    });
+}
+
+#[test]
+fn the_only_worker_is_used_again_straight_after_a_failure() {
+    let (head, [worker]) = Setup::head().with_workers();
+    worker.engine.script(Call::reset);
+    assert_eq!(head.chat("m").refusal(502), UNREACHABLE);
+    worker.engine.script(Call::ok);
+    head.chat("m").expect(200);
+}
+
+#[test]
+fn requests_waiting_on_a_frozen_worker_move_to_another() {
+    let (head, mut workers) = Setup::head().with_holding_workers::<2>();
+    let mut client = head.begin(&Request::chat("m"));
+    let (frozen, _call) = next_call(&workers);
+    workers[frozen].node.process.signal(libc::SIGSTOP);
+    let other = &workers[1 - frozen];
+    other.engine.next_call().ok();
+    assert_eq!(client.response().worker(), other.id);
+}

@@ -1,0 +1,135 @@
+//! Stopping a node, and the life of its child process.
+
+use std::path::Path;
+
+use crate::support::{Load, Node, Request, Setup, Stream, Worker, wait_for, wait_until};
+
+/// A worker with a child that ends by itself when the worker is gone, and the child's process ID.
+fn add_worker_with_child(head: &Node) -> (Worker, String) {
+    let child = "sh -c 'echo child is $$; while kill -0 $PPID; do sleep 0.1; done'";
+    let mut worker = head.add_worker_with("m", |setup| setup.flag("subprocess", child));
+    let pid = wait_for("the child starts", || {
+        let log = worker.node.process.log();
+        Some(
+            log.lines()
+                .find_map(|line| line.strip_prefix("child is "))?
+                .to_owned(),
+        )
+    });
+    assert!(worker.node.process.is_running());
+    (worker, pid)
+}
+
+fn exists(pid: &str) -> bool {
+    Path::new("/proc").join(pid).exists()
+}
+
+#[test]
+fn a_stopping_worker_finishes_its_streams_and_takes_no_more() {
+    let head = Setup::head().start();
+    let (mut leaving, child) = add_worker_with_child(&head);
+    leaving.engine.hold_calls();
+    let mut streams = [(); 5].map(|()| Stream::open(head.connect(), &leaving.engine));
+    let (mut unanswered, call) = (head.begin(&Request::chat("m")), leaving.engine.next_call());
+    let staying = head.add_worker("m");
+
+    leaving.node.process.terminate();
+    wait_until("it has left", || !head.lists(&leaving));
+    // SLURM signals a job more than once.
+    for stream in &mut streams {
+        leaving.node.process.terminate();
+        assert_eq!(head.chat("m").worker(), staying.id);
+        stream.pass_event();
+    }
+    call.ok();
+    assert_eq!(unanswered.response().worker(), leaving.id);
+    assert!(exists(&child), "the engine must outlive the streams");
+
+    let _clients = streams.map(Stream::finish);
+    assert!(leaving.node.process.wait().success());
+    assert!(!exists(&child), "the child was left running");
+    assert_eq!(leaving.engine.call_count(), 6);
+}
+
+#[test]
+fn stopping_a_worker_under_load_fails_no_request_even_without_resending() {
+    let setup = Setup::head().set("routing.retry_after_send", false);
+    let (head, [mut leaving, _staying]) = setup.with_workers();
+    let load = Load::start(head.addr, 16, &Request::chat("m"));
+    load.wait_for_answers(300);
+    leaving.node.process.terminate();
+    assert!(leaving.node.process.wait().success());
+    load.wait_for_answers(100);
+    load.expect_no_failure();
+}
+
+#[test]
+fn a_stream_that_outlasts_the_drain_ends_as_an_error() {
+    let head = Setup::head().start();
+    let mut worker =
+        head.add_worker_with("m", |setup| setup.set("shutdown.drain_timeout", "500ms"));
+    worker.engine.hold_calls();
+    let mut stream = Stream::open(head.connect(), &worker.engine);
+    worker.node.process.terminate();
+    stream.client.broken_response();
+    worker.node.process.wait();
+}
+
+#[test]
+fn a_stopping_head_says_so_but_serves_through_its_grace() {
+    let (mut head, [_worker]) = Setup::head().set("shutdown.grace", "10m").with_workers();
+    wait_until("it is ready", || head.get("/v1/ready").status == 200);
+    head.process.terminate();
+    wait_until("it is not ready", || head.get("/v1/ready").status == 503);
+    head.get("/v1/health").expect(200);
+    for _ in 0..20 {
+        head.chat("m").expect(200);
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+}
+
+#[test]
+fn a_stopping_head_closes_idle_connections_and_finishes_its_streams() {
+    let (mut head, [worker]) = Setup::head()
+        .set("shutdown.grace", "0s")
+        .with_holding_workers();
+    let stream = Stream::open(head.connect(), &worker.engine);
+    let mut idle = head.connect();
+    idle.send(&Request::get("/v1/health")).expect(200);
+    head.process.signal(libc::SIGINT);
+    idle.expect_close();
+    stream.finish().expect_close();
+    assert!(head.process.wait().success());
+}
+
+#[test]
+fn the_childs_command_is_split_as_a_shell_would_but_not_expanded() {
+    let command =
+        r#"sh -c 'printf "[%s]" "$@"; echo' sh "two words" '{"a": 1}' back\ slash '' '$HOME' '*'"#;
+    let dir = tempfile::tempdir().unwrap();
+    let mut node = Setup::new("worker")
+        .flag("subprocess", command)
+        .spawn(dir.path());
+    assert_eq!(
+        node.wait_for_log("[two words]"),
+        r#"[{"a": 1}][back slash][][$HOME][*]"#
+    );
+}
+
+#[test]
+fn a_worker_whose_child_dies_leaves_and_fails() {
+    let head = Setup::head().start();
+    let dir = tempfile::tempdir().unwrap();
+    let fuse = dir.path().join("fuse");
+    std::fs::write(&fuse, "").unwrap();
+    let child = format!("sh -c 'while [ -e \"$0\" ]; do sleep 0.1; done; exit 3' {fuse:?}");
+    // With no health check due, only the child's death can end this worker.
+    let mut worker = head.add_worker_with("m", |setup| {
+        setup
+            .flag("subprocess", &child)
+            .flag("service.health_interval", "1h")
+    });
+    std::fs::remove_file(fuse).unwrap();
+    assert!(!worker.node.process.wait().success());
+    wait_until("it has left", || head.models().is_empty());
+}
