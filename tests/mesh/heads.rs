@@ -53,18 +53,6 @@ fn a_new_head_serves_as_soon_as_it_is_ready_and_outlives_the_first() {
 }
 
 #[test]
-fn a_worker_joins_through_a_heads_http_bootstrap_list() {
-    let head = Setup::head().start();
-    let engine = Engine::new("m");
-    let list = format!("http://{}/v1/dnt/bootstraps", head.addr);
-    let worker = Setup::worker(engine.port)
-        .flag("bootstrap.source", list)
-        .start();
-    head.wait_for_worker(&worker);
-    head.chat("m").expect(200);
-}
-
-#[test]
 fn any_node_dispatches_and_shows_the_whole_table() {
     let (head, [worker]) = Setup::head().with_workers();
     let (dispatching, polled) = (head.add_worker("dispatching"), head.add_worker("polled"));
@@ -103,6 +91,16 @@ fn a_replacement_with_the_same_seed_serves_while_the_old_head_drains() {
     new.chat("late").expect(200);
     assert_eq!(other.record(&new)["status"], "");
     fresh.finish();
+}
+
+#[test]
+fn two_heads_that_both_serve_on_one_key_say_so() {
+    let other = Setup::head().start();
+    let twin = Setup::head().flag("seed", SEED).joining(&other);
+    let twins = [twin.start(), twin.start()];
+    wait_until("one of them complains", || {
+        (twins.iter()).any(|twin| twin.process.log().contains("Another process is serving as"))
+    });
 }
 
 #[test]

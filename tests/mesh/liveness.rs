@@ -3,11 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
-use crate::sites::{
-    Cluster, HEAD, HTTP_PORT, TCP_PORT, UDP_PORT, WORKER, connectedness, head_at, on_the_head_host,
-    worker_on,
-};
-use crate::support::{Request, Setup, Stream, next_call, wait_until, wait_until_within};
+use crate::sites::{Cluster, HEAD, WORKER, head_at, on_the_head_host, worker_on};
+use crate::support::{Request, Setup, next_call, wait_until, wait_until_within};
 
 /// How long a record outlives its last renewal.
 const LEASE: Duration = Duration::from_secs(60);
@@ -79,64 +76,6 @@ fn requests_waiting_on_a_silently_lost_worker_are_retried() {
 }
 
 #[test]
-#[ignore = "needs root, iproute2 and nftables"]
-fn a_worker_whose_direct_link_is_cut_is_reached_over_the_mesh() {
-    on_the_head_host(|public, here| {
-        let head = head_at(HEAD).set("dataplane.threads", 1).start();
-        let host = public.host(WORKER);
-        let worker = worker_on(&host, "m", |setup| setup.joining(&head));
-        head.wait_for_worker(&worker);
-        wait_until("a direct link is in use", || {
-            head.chat("m").expect(200);
-            host.run(|| has_connection_on(HTTP_PORT))
-        });
-        for end in [here, &host] {
-            end.disturb(&format!("tcp dport {HTTP_PORT} reject with tcp reset"));
-        }
-        // The first request finds the link broken, and has no other worker to go to.
-        assert!([200, 502].contains(&head.chat("m").status));
-        for _ in 0..20 {
-            assert!(head.lists(&worker));
-            head.chat("m").expect(200);
-        }
-    });
-}
-
-/// Whether this host has an established TCP connection with `port` at either end.
-fn has_connection_on(port: u16) -> bool {
-    let filter = format!("sport = {port} or dport = {port}");
-    let mut ss = std::process::Command::new("ss");
-    let listing = crate::support::Process::run(ss.args(["-Htn", "state", "established", &filter]));
-    !listing.is_empty()
-}
-
-#[test]
-#[ignore = "needs root, iproute2 and nftables"]
-fn a_stream_survives_the_loss_of_another_connection_to_its_worker() {
-    on_the_head_host(|public, here| {
-        let head = head_at(HEAD).set("link.transport", "direct").start();
-        let worker = worker_on(&public.host(WORKER), "m", |setup| setup.joining(&head));
-        head.wait_for_worker(&worker);
-        worker.engine.hold_calls();
-        let mut stream = Stream::open(head.connect(), &worker.engine);
-
-        here.disturb(&format!(
-            "udp dport {UDP_PORT} drop; tcp dport {TCP_PORT} reject with tcp reset"
-        ));
-        wait_until("the mesh connection is reset", || {
-            !has_connection_on(TCP_PORT)
-        });
-        stream.pass_event();
-        here.heal();
-        wait_until("the mesh connection is back", || {
-            stream.pass_event();
-            connectedness(&head, &worker).as_deref() == Some("Connected") && head.lists(&worker)
-        });
-        stream.finish();
-    });
-}
-
-#[test]
 fn silent_workers_are_noticed_together_and_return_when_they_wake() {
     let (head, mut frozen) = Setup::head().with_workers::<8>();
     let awake = head.add_worker("awake");
@@ -159,6 +98,22 @@ fn silent_workers_are_noticed_together_and_return_when_they_wake() {
         .iter()
         .for_each(|worker| head.wait_for_worker(worker));
     head.chat("m").expect(200);
+}
+
+#[test]
+fn asking_for_swim_turns_off_neither_routing_nor_supervision() {
+    let swim = |setup: Setup| setup.set("scalability.swim_enabled", true);
+    let head = swim(Setup::head()).start();
+    let mut worker = head.add_worker_with("m", swim);
+    head.chat("m").expect(200);
+    worker.node.process.signal(libc::SIGSTOP);
+    wait_until("the silence is noticed", || head.models().is_empty());
+
+    let dir = tempfile::tempdir().unwrap();
+    let with_a_dying_child = swim(Setup::new("worker")).flag("subprocess", "false");
+    let mut process = with_a_dying_child.spawn(dir.path());
+    process.wait_for_log("the subprocess ended");
+    assert!(!process.wait().success());
 }
 
 #[test]

@@ -9,8 +9,11 @@
 mod support;
 
 mod heads;
+mod joining;
+mod links;
 mod liveness;
 mod network;
 mod relays;
 mod sites;
+mod stall;
 mod topologies;

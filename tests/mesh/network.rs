@@ -4,12 +4,12 @@
 //! behind even by a test that is killed.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::process::Command;
-
 use std::thread;
 
+use socket2::{Domain, Protocol, Socket, Type};
 use tempfile::NamedTempFile;
 
 use crate::support::Process;
@@ -100,6 +100,14 @@ impl Host {
         self.nft("delete table inet fault");
     }
 
+    /// Whether a TCP socket in `state`, as `ss` names it, has `port` at either end.
+    pub(crate) fn has_tcp_socket(&self, state: &str, port: u16) -> bool {
+        let filter = format!("( sport = {port} or dport = {port} ) and not dst 127.0.0.1");
+        !self
+            .command("ss", ["-Htn", "state", state, &filter])
+            .is_empty()
+    }
+
     fn command<'a>(&self, program: &str, args: impl IntoIterator<Item = &'a str> + Send) -> String {
         on_new_thread(|| {
             enter(&self.namespace);
@@ -146,6 +154,26 @@ impl Switch {
         let host = Host::new();
         self.plug(&host, address);
         host
+    }
+
+    pub(crate) fn tap(&self) -> Tap {
+        let every_frame = Protocol::from(i32::from((libc::ETH_P_ALL as u16).to_be()));
+        let open = || Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(every_frame));
+        Tap(self.inside.run(open).unwrap())
+    }
+}
+
+/// A copy of the frames that cross a switch.
+pub(crate) struct Tap(Socket);
+
+impl Tap {
+    /// Whether a frame since the last call held `text`.
+    pub(crate) fn has_seen(&self, text: &str) -> bool {
+        let (mut frame, mut seen) = (vec![0; 1 << 17], false);
+        while let Ok(len) = (&self.0).read(&mut frame) {
+            seen |= String::from_utf8_lossy(&frame[..len]).contains(text);
+        }
+        seen
     }
 }
 

@@ -1,7 +1,9 @@
 //! Workers that reach nothing but a relay, which itself accepts no connection from outside.
 
-use crate::sites::{Cluster, HEAD, head_at, on_the_head_host, worker_on};
-use crate::support::{Node, Stream, Worker, checks, wait_until};
+use crate::sites::{
+    Cluster, HEAD, WORKER, connectedness, deployed, head_at, on_the_head_host, worker_on,
+};
+use crate::support::{Node, Setup, Stream, Worker, checks, wait_until};
 
 fn with_a_relayed_worker(test: impl FnOnce(&Node, Worker) + Send) {
     on_the_head_host(|public, _| {
@@ -98,5 +100,43 @@ fn a_cluster_that_was_cut_off_comes_back_by_itself() {
             head.wait_for_worker(&worker);
         }
         head.chat("m").expect(200);
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn two_nodes_behind_nat_punch_a_hole_and_then_need_no_relay() {
+    on_the_head_host(|public, _| {
+        let head = head_at(HEAD).start();
+        let [near, far] = ["203.0.113.1", "203.0.113.2"]
+            .map(|gateway| Cluster::with_predictable_ports(public, gateway));
+        let worker = worker_on(far.login_node(), "m", |setup| setup.joining(&head));
+        near.login_node().run(|| {
+            let dispatcher = deployed(Setup::new("dispatcher")).joining(&head).start();
+            wait_until("the path is direct", || {
+                connectedness(&dispatcher, &worker).as_deref() == Some("Connected")
+            });
+            drop(head);
+            assert_eq!(dispatcher.chat("m").worker(), worker.id);
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn only_a_node_that_cannot_be_dialled_takes_a_relay() {
+    on_the_head_host(|public, _| {
+        let head = head_at(HEAD).start();
+        let start = |address, reachability| {
+            worker_on(&public.host(address), "m", |setup| {
+                setup.set("reachability", reachability).joining(&head)
+            })
+        };
+        let (open, hidden) = (start(WORKER, "public"), start("203.0.113.21", "private"));
+        wait_until("the private one has a relay", || {
+            head.record(&hidden)["relay_peer"] == head.id
+        });
+        head.wait_for_worker(&open);
+        assert!(head.record(&open)["relay_peer"].is_null());
     });
 }

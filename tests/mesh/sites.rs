@@ -2,8 +2,10 @@
 
 use std::process::Command;
 
+use tempfile::TempDir;
+
 use crate::network::{Host, Switch};
-use crate::support::{Engine, Node, Process, Setup, Worker};
+use crate::support::{Engine, Node, Process, Proxy, Setup, Worker, nginx};
 
 pub(crate) const HEAD: &str = "203.0.113.10";
 pub(crate) const WORKER: &str = "203.0.113.20";
@@ -14,7 +16,7 @@ pub(crate) const HTTP_PORT: u16 = 8092;
 const LOGIN_NODE: &str = "10.0.0.2";
 
 /// As deployed: every interface and the usual ports.
-fn deployed(setup: Setup) -> Setup {
+pub(crate) fn deployed(setup: Setup) -> Setup {
     setup
         .flag("bind", "0.0.0.0")
         .flag("port", HTTP_PORT)
@@ -54,25 +56,34 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
+    /// Its gateway gives each connection a random port, which rules out hole punching.
     pub(crate) fn new(public: &Switch) -> Self {
+        Self::with_gateway(public.host("203.0.113.1"), "fully-random")
+    }
+
+    /// Its gateway, at `address`, leaves ports as they are.
+    pub(crate) fn with_predictable_ports(public: &Switch, address: &str) -> Self {
+        Self::with_gateway(public.host(address), "")
+    }
+
+    fn with_gateway(gateway: Host, nat_flags: &str) -> Self {
         let inside = Switch::new("cluster");
-        let gateway = public.host("203.0.113.1");
         inside.plug(&gateway, "10.0.0.1");
         gateway.run(|| std::fs::write("/proc/sys/net/ipv4/ip_forward", "1").unwrap());
         gateway.firewall("", "");
-        gateway.nft(
-            "table ip gateway {
-                chain translate {
+        gateway.nft(&format!(
+            "table ip gateway {{
+                chain translate {{
                     type nat hook postrouting priority 100
-                    oif public masquerade fully-random
-                }
-                chain forward {
+                    oif public masquerade {nat_flags}
+                }}
+                chain forward {{
                     type filter hook forward priority 0; policy drop
                     iif cluster accept
                     ct state established accept
-                }
-            }",
-        );
+                }}
+            }}"
+        ));
         let login_node = inside.host(LOGIN_NODE);
         login_node.ip("route add default via 10.0.0.1");
         Self {
@@ -123,6 +134,60 @@ pub(crate) fn name_server(host: &Host, records: &[String]) -> Process {
     let mut process = host.run(|| Process::spawn("dnsmasq", &mut dnsmasq));
     process.wait_for_log("started");
     process
+}
+
+/// nginx, ending TLS in front of one of the head's ports, and a name server that knows its name.
+pub(crate) struct TlsProxy {
+    _nginx: Proxy,
+    _dns: Process,
+    certificates: TempDir,
+}
+
+impl TlsProxy {
+    pub(crate) const DOMAIN: &str = "mesh.example.org";
+
+    pub(crate) fn start(public: &Switch, head_port: u16) -> Self {
+        const ADDRESS: &str = "203.0.113.43";
+        let record = format!("--host-record={},{ADDRESS}", Self::DOMAIN);
+        let certificates = issue_certificate(Self::DOMAIN);
+        let dir = certificates.path().display();
+        let server = format!(
+            "listen 443 ssl; ssl_certificate {dir}/proxy.pem; ssl_certificate_key {dir}/proxy.key;
+             location / {{
+                 proxy_pass http://{HEAD}:{head_port};
+                 proxy_http_version 1.1; proxy_set_header Host $host;
+                 proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection upgrade;
+             }}"
+        );
+        let host = public.host(ADDRESS);
+        Self {
+            _nginx: host.run(|| nginx(([127, 0, 0, 1], 443).into(), &server)),
+            _dns: name_server(&public.host(NAME_SERVER), &[record]),
+            certificates,
+        }
+    }
+
+    pub(crate) fn trusted_by(&self, setup: Setup) -> Setup {
+        let authority = self.certificates.path().join("ca.pem");
+        setup.env("SSL_CERT_FILE", authority.to_str().unwrap())
+    }
+}
+
+/// A folder with `ca.pem`, and `proxy.pem` and `proxy.key` for `domain`.
+fn issue_certificate(domain: &str) -> TempDir {
+    let dir = TempDir::new().unwrap();
+    let new = "req -x509 -days 1 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
+    for rest in [
+        "-subj /CN=test-ca -keyout ca.key -out ca.pem".to_owned(),
+        format!(
+            "-subj /CN={domain} -keyout proxy.key -out proxy.pem -CA ca.pem -CAkey ca.key \
+             -addext subjectAltName=DNS:{domain} -addext basicConstraints=CA:FALSE"
+        ),
+    ] {
+        let args = new.split(' ').chain(rest.split(' '));
+        Process::run(Command::new("openssl").current_dir(&dir).args(args));
+    }
+    dir
 }
 
 /// How `node` is connected to `peer`: `Connected`, `Limited` (relayed) or `NotConnected`.

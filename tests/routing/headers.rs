@@ -112,10 +112,15 @@ fn the_engine_gets_its_own_key_and_never_the_clients() {
     let (head, [open]) = Setup::head().with_workers();
     let keyed = head.add_worker_with("keyed", |setup| setup.set("service.api_key", "engine-key"));
     for model in ["m", "keyed"] {
-        let request = Request::chat(model).header("Authorization", "Bearer client-key");
+        let request = Request::chat(model)
+            .header("Authorization", "Bearer client-key")
+            .header("X-Api-Key", "client-key");
         head.send(&request).expect(200);
     }
     assert_eq!(open.engine.last_call().header("authorization"), None);
+    for worker in [&open, &keyed] {
+        assert!(!format!("{:?}", worker.engine.last_call()).contains("client-key"));
+    }
     for request in [
         &keyed.engine.last_call(),
         &keyed.engine.probes("/v1/models")[0],

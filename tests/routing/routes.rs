@@ -1,5 +1,7 @@
 //! The forwarding routes, their errors, and what a node says about itself.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use crate::support::{Call, Engine, Request, Setup, wait_until};
@@ -240,5 +242,20 @@ fn routed_requests_are_counted_and_timed() {
     assert!(
         !head.get("/metrics").text().contains("made-up"),
         "clients can grow the series"
+    );
+}
+
+#[test]
+fn every_listener_takes_the_bind_address() {
+    let setup = Setup::head().flag("bind", "127.0.0.2").flag("wsport", 0);
+    let head = setup.flag("public-addr", "127.0.0.2").start();
+    let listeners = head.process.listeners();
+    assert_eq!(listeners.len(), 4, "HTTP, TCP, QUIC, WS: {listeners:?}");
+    let hosts: BTreeSet<_> = (listeners.iter())
+        .map(|listener| listener.split([' ', ':']).nth(1).unwrap())
+        .collect();
+    assert_eq!(
+        hosts,
+        [format!("{:08X}", u32::from_ne_bytes([127, 0, 0, 2])).as_str()].into()
     );
 }

@@ -89,7 +89,7 @@ fn a_stopping_head_says_so_but_serves_through_its_grace() {
 }
 
 #[test]
-fn a_stopping_head_closes_idle_connections_and_finishes_its_streams() {
+fn a_draining_head_finishes_its_streams_and_takes_no_more() {
     let (mut head, [worker]) = Setup::head()
         .set("shutdown.grace", "0s")
         .with_holding_workers();
@@ -98,6 +98,12 @@ fn a_stopping_head_closes_idle_connections_and_finishes_its_streams() {
     idle.send(&Request::get("/v1/health")).expect(200);
     head.process.signal(libc::SIGINT);
     idle.expect_close();
+
+    head.get("/v1/health").expect(200);
+    let mut late = head.begin(&Request::chat("m"));
+    late.response().refusal(503);
+    late.expect_close();
+
     stream.finish().expect_close();
     assert!(head.process.wait().success());
 }

@@ -77,6 +77,20 @@ fn a_client_that_leaves_cancels_the_engines_work() {
 }
 
 #[test]
+fn a_request_abandoned_before_its_link_opens_never_reaches_the_engine() {
+    let (head, [mut worker]) = Setup::head().with_workers();
+    worker.node.process.signal(libc::SIGSTOP);
+    let client = head.begin(&Request::post("/v1/service/llm/abandoned?model=m", ""));
+    head.wait_for_in_flight(1);
+    drop(client);
+    head.wait_for_in_flight(0);
+    worker.node.process.signal(libc::SIGCONT);
+    head.wait_for_worker(&worker);
+    head.chat("m").expect(200);
+    assert_eq!(worker.engine.call_count(), 1);
+}
+
+#[test]
 fn a_head_that_dies_cancels_the_engines_work() {
     let (mut head, [worker]) = Setup::head().with_holding_workers();
     let mut stream = Stream::open(head.connect(), &worker.engine);

@@ -1,6 +1,7 @@
 //! A child process whose output is kept, and which ends with the test.
 
-use std::fs::File;
+use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
@@ -96,9 +97,29 @@ impl Process {
         })
     }
 
+    /// Its listening TCP and bound UDP sockets as the kernel writes them, like `tcp 0100007F:1F9C`.
+    pub(crate) fn listeners(&self) -> BTreeSet<String> {
+        let proc = format!("/proc/{}", self.pid());
+        let sockets: Vec<_> = (fs::read_dir(format!("{proc}/fd")).unwrap())
+            .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
+            .collect();
+        let mut listeners = BTreeSet::new();
+        for (kind, state) in [("tcp", "0A"), ("tcp6", "0A"), ("udp", "07"), ("udp6", "07")] {
+            let table = fs::read_to_string(format!("{proc}/net/{kind}")).unwrap_or_default();
+            for row in table.lines() {
+                let fields: Vec<_> = row.split_whitespace().collect();
+                let socket = format!("socket:[{}]", fields[9]);
+                if fields[3] == state && sockets.contains(&socket.into()) {
+                    listeners.insert(format!("{kind} {}", fields[1]));
+                }
+            }
+        }
+        listeners
+    }
+
     /// The processor time used so far, in the kernel's ticks of 10 ms.
     pub(crate) fn cpu_ticks(&self) -> u64 {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
         let (_, after_name) = stat.rsplit_once(") ").unwrap();
         let user_and_system = after_name.split(' ').skip(11).take(2);
         user_and_system

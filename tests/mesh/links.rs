@@ -1,0 +1,117 @@
+//! The links that carry requests: who dials them, what they show, and what they survive.
+
+use crate::sites::{
+    Cluster, HEAD, HTTP_PORT, TCP_PORT, UDP_PORT, WORKER, connectedness, head_at, on_the_head_host,
+    worker_on,
+};
+use crate::support::{Connection, Request, Setup, Stream, wait_until};
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_worker_behind_nat_dials_the_direct_link_itself() {
+    on_the_head_host(|public, _| {
+        let direct = |setup: Setup| setup.set("link.transport", "direct");
+        let head = direct(head_at(HEAD)).set("dataplane.threads", 4).start();
+        let cluster = Cluster::new(public);
+        let worker = worker_on(cluster.login_node(), "m", |setup| {
+            direct(setup).joining(&head)
+        });
+        head.wait_for_worker(&worker);
+        // New connections land on every thread, and each thread needs a link of its own.
+        for _ in 0..40 {
+            head.chat("m").expect(200);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_worker_whose_direct_link_is_cut_is_reached_over_the_mesh() {
+    on_the_head_host(|public, here| {
+        let head = head_at(HEAD).set("dataplane.threads", 1).start();
+        let host = public.host(WORKER);
+        let worker = worker_on(&host, "m", |setup| setup.joining(&head));
+        head.wait_for_worker(&worker);
+        wait_until("a direct link is in use", || {
+            head.chat("m").expect(200);
+            host.has_tcp_socket("established", HTTP_PORT)
+        });
+        for end in [here, &host] {
+            end.disturb(&format!("tcp dport {HTTP_PORT} reject with tcp reset"));
+        }
+        // The first request finds the link broken, and has no other worker to go to.
+        assert!([200, 502].contains(&head.chat("m").status));
+        for _ in 0..20 {
+            assert!(head.lists(&worker));
+            head.chat("m").expect(200);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_stream_survives_the_loss_of_another_connection_to_its_worker() {
+    on_the_head_host(|public, here| {
+        let head = head_at(HEAD).set("link.transport", "direct").start();
+        let worker = worker_on(&public.host(WORKER), "m", |setup| setup.joining(&head));
+        head.wait_for_worker(&worker);
+        worker.engine.hold_calls();
+        let mut stream = Stream::open(head.connect(), &worker.engine);
+
+        here.disturb(&format!(
+            "udp dport {UDP_PORT} drop; tcp dport {TCP_PORT} reject with tcp reset"
+        ));
+        wait_until("the mesh connection is reset", || {
+            !here.has_tcp_socket("established", TCP_PORT)
+        });
+        stream.pass_event();
+        here.heal();
+        wait_until("the mesh connection is back", || {
+            stream.pass_event();
+            connectedness(&head, &worker).as_deref() == Some("Connected") && head.lists(&worker)
+        });
+        stream.finish();
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_request_does_not_wait_out_a_direct_dial_that_is_dropped() {
+    on_the_head_host(|public, here| {
+        let head = head_at(HEAD).start();
+        let host = public.host(WORKER);
+        for end in [here, &host] {
+            end.disturb(&format!("tcp dport {HTTP_PORT} drop"));
+        }
+        let worker = worker_on(&host, "m", |setup| setup.joining(&head));
+        head.wait_for_worker(&worker);
+        head.chat("m").expect(200);
+        assert!(
+            here.has_tcp_socket("syn-sent", HTTP_PORT),
+            "the dial ended first"
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn the_network_sees_neither_prompt_nor_answer() {
+    const SECRET: &str = "words for the model alone";
+    for transport in ["direct", "mesh"] {
+        on_the_head_host(|public, _| {
+            let head = head_at(HEAD).set("link.transport", transport).start();
+            let worker = worker_on(&public.host(WORKER), "m", |setup| setup.joining(&head));
+            head.wait_for_worker(&worker);
+            worker.engine.script(|call| call.reply(200, SECRET));
+            let tap = public.tap();
+            let request = Request::post("/v1/service/llm/run?model=m", SECRET);
+            assert_eq!(head.send(&request).expect(200).text(), SECRET);
+            assert!(!tap.has_seen(SECRET), "over {transport}");
+
+            // The same tap does see plain HTTP.
+            let workers_port = format!("{WORKER}:{HTTP_PORT}").parse().unwrap();
+            Connection::open(workers_port).send(&request);
+            assert!(tap.has_seen(SECRET));
+        });
+    }
+}

@@ -1,0 +1,60 @@
+//! Forwarding goes on while a node's control plane stands still.
+
+use std::time::{Duration, Instant};
+use std::{fs, io, ptr, thread};
+
+use crate::support::{Call, Node, Request, Setup, Stream};
+
+/// Stops the control plane's threads, as a debugger would, until the calling thread ends.
+#[allow(unsafe_code)]
+fn stall_control_plane(node: &Node) {
+    let tasks = fs::read_dir(format!("/proc/{}/task", node.process.pid())).unwrap();
+    let mut stalled = 0;
+    for task in tasks.map(Result::unwrap) {
+        if fs::read_to_string(task.path().join("comm")).is_ok_and(|name| name == "otela-control\n")
+        {
+            let id: libc::pid_t = task.file_name().to_str().unwrap().parse().unwrap();
+            for request in [libc::PTRACE_SEIZE, libc::PTRACE_INTERRUPT] {
+                let none = ptr::null_mut::<libc::c_void>();
+                // SAFETY: neither request reads or writes this process's memory.
+                let result = unsafe { libc::ptrace(request, id, none, none) };
+                assert_eq!(result, 0, "ptrace: {}", io::Error::last_os_error());
+            }
+            stalled += 1;
+        }
+    }
+    assert!(stalled > 0, "the control plane's threads were not found");
+}
+
+#[test]
+#[ignore = "needs leave to trace a child process"]
+fn a_head_whose_control_plane_stalls_keeps_forwarding() {
+    /// Longer than peers wait before they give up on a silent node.
+    const STALL: Duration = Duration::from_secs(10);
+    let (head, [worker]) = Setup::head()
+        .set("link.transport", "direct")
+        .with_holding_workers();
+    let mut stream = Stream::open(head.connect(), &worker.engine);
+    worker.engine.script(Call::ok);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            stall_control_plane(&head);
+            let api = head.begin(&Request::get("/v1/dnt/table"));
+            let since = Instant::now();
+            while since.elapsed() < STALL {
+                stream.pass_event();
+                head.chat("m").expect(200);
+                head.get("/v1/health").expect(200);
+                thread::sleep(Duration::from_millis(200));
+            }
+            api.socket().set_nonblocking(true).unwrap();
+            assert!(
+                api.socket().peek(&mut [0]).is_err(),
+                "the API still answers"
+            );
+        });
+    });
+    head.wait_for_worker(&worker);
+    head.chat("m").expect(200);
+    stream.finish();
+}
