@@ -44,6 +44,13 @@ fn only_a_relay_behind_nat(public: &Switch, _: &Host) {
     assert_eq!(head.record(&worker)["relay_peer"], relay.id);
     assert_eq!(path_to(&mut head, &worker), format!("relay {}", relay.id));
     carries_large_and_long_requests(&head, &worker);
+
+    // The first reservations have run out by now, so a new circuit shows that they were renewed.
+    public.host("203.0.113.11").run(|| {
+        let later = head_at("203.0.113.11").joining(&head).start();
+        later.wait_for_worker(&worker);
+        assert_eq!(later.chat("m").worker(), worker.id);
+    });
 }
 
 fn quic_only(public: &Switch, _: &Host) {

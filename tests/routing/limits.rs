@@ -4,13 +4,23 @@ use std::io::Write;
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::support::{Request, Setup, Stream, next_call, noise, wait_until};
+use crate::support::{Connection, Request, Setup, Stream, next_call, noise, wait_until};
 
 const PATH: &str = "/v1/service/llm/run?model=m";
 const MIB: usize = 1 << 20;
 
 fn upload(len: usize) -> Request {
     Request::post(PATH, vec![b' '; len])
+}
+
+/// Sends ten bytes a second until the server is gone.
+fn trickle_into(client: &Connection) {
+    let mut socket = client.socket().try_clone().unwrap();
+    std::thread::spawn(move || {
+        while socket.write_all(b"a").is_ok() {
+            sleep(Duration::from_millis(100));
+        }
+    });
 }
 
 #[test]
@@ -86,32 +96,31 @@ fn headers_that_trickle_in_get_408() {
     let head = Setup::head().set("routing.header_timeout", "1s").start();
     let mut client = head.connect();
     client.write("GET /v1/health HTTP/1.1\r\nX-Slow: ");
-    let mut socket = client.socket().try_clone().unwrap();
-    std::thread::spawn(move || {
-        while socket.write_all(b"a").is_ok() {
-            sleep(Duration::from_millis(100));
-        }
-    });
+    trickle_into(&client);
     client.response().refusal(408);
     client.expect_close();
-    let _ = client.socket().shutdown(std::net::Shutdown::Both);
 }
 
 #[test]
-fn a_body_may_be_slow_but_not_silent() {
+fn a_body_may_be_slow_but_may_not_stop_or_trickle() {
+    const PIECE: [u8; 1024] = [b' '; 1024];
     let (head, [worker]) = Setup::head()
         .set("routing.body_timeout", "2s")
         .with_workers();
-    let request = Request::new("POST", PATH).header("Content-Length", "30");
-    let (mut slow, mut silent) = (head.begin(&request), head.begin(&request));
-    silent.write(" ");
+    let length = (30 * PIECE.len()).to_string();
+    let request = Request::new("POST", PATH).header("Content-Length", &length);
+    let [mut slow, mut stopped, mut trickling] = [(); 3].map(|()| head.begin(&request));
+    stopped.write(PIECE);
+    trickle_into(&trickling);
     for _ in 0..30 {
         sleep(Duration::from_millis(100));
-        slow.write(" ");
+        slow.write(PIECE);
     }
     slow.response().expect(200);
-    silent.response().refusal(408);
-    silent.expect_close();
+    for client in [&mut stopped, &mut trickling] {
+        client.response().refusal(408);
+        client.expect_close();
+    }
     assert_eq!(worker.engine.call_count(), 1);
 }
 

@@ -83,7 +83,8 @@ impl Response {
     #[track_caller]
     pub(crate) fn refusal(self, status: u16) -> String {
         let response = self.expect(status);
-        assert_eq!(response.header("content-type"), Some("application/json"));
+        let content_type = response.header("content-type");
+        assert_eq!(content_type, Some("application/json; charset=utf-8"));
         match response.json()["error"].as_str() {
             Some(text) => text.to_owned(),
             None => panic!("no error text in {response:?}"),
