@@ -195,9 +195,8 @@ async fn answer_once(
             )
         }
     };
-    // Where a dispatcher asks, it does the holding.
-    let hold = service == Some(LLM) && matches!(request.trace, Trace::Entered { .. });
-    Ok(Reply::start(begun, hold).await?)
+    // A worker holds too, or a long prefill would count as a stalled stream.
+    Ok(Reply::start(begun, service == Some(LLM)).await?)
 }
 
 async fn call_api(
