@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use otela_common::{Call, PeerId, Snapshot};
 
+use crate::client::Roster;
 use crate::config::Limits;
 use crate::engine::IdleSockets;
 use crate::link::Links;
@@ -25,6 +26,7 @@ pub(crate) struct Shard {
     pub(crate) shared: Arc<Shared>,
     pub(crate) own_id: PeerId,
     pub(crate) own_name: String,
+    pub(crate) clients: Roster,
     pub(crate) links: Links,
     pub(crate) idle_sockets: IdleSockets,
     pub(crate) random: RefCell<fastrand::Rng>,
@@ -42,6 +44,7 @@ impl Shard {
             index,
             own_id,
             own_name: own_id.to_base58(),
+            clients: Roster::default(),
             links: Links::default(),
             idle_sockets: IdleSockets::default(),
             random: RefCell::default(),

@@ -38,6 +38,7 @@ async fn serve(shard: Rc<Shard>, listener: TcpListener, inbox: Inbox) -> io::Res
         }
         if shard.is_draining() {
             shard.links.send_dispatchers_away();
+            shard.clients.wake_all();
         }
         let rings = poll_fn(|cx| bell.poll_fill(cx)).await?;
         bell.input.consume(rings);

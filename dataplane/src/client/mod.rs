@@ -1,6 +1,7 @@
 //! A connection to the HTTP port: one request after another, each answered before the next is read.
 
 mod read;
+mod roster;
 mod write;
 
 use std::future::poll_fn;
@@ -11,6 +12,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use otela_common::Origin;
+pub(crate) use roster::Roster;
 use write::{Client, Ending};
 
 use crate::link;
@@ -50,8 +52,9 @@ pub(crate) fn spawn(shard: Rc<Shard>, socket: Socket, addr: SocketAddr) {
 
 async fn serve(shard: &Rc<Shard>, client: &mut Client, addr: SocketAddr, deadline: &mut Deadline) {
     let ip: Rc<str> = addr.ip().to_string().into();
+    let _entry = shard.clients.enter().await;
     let refused = loop {
-        let head = match read::head(&mut client.socket, shard.limits(), deadline).await {
+        let head = match read::head(&mut client.socket, shard, deadline).await {
             Ok(Some(head)) => head,
             Ok(None) => return,
             Err(refusal) => {

@@ -1,11 +1,12 @@
 //! Reads a request from a client, within the limits of size and time.
 
+use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use crate::body::{self, Body, Coding};
 use crate::buf::Buf;
-use crate::config::Limits;
 use crate::fault::Fault;
 use crate::http::{BodyDecoder, Framing, HeadReader, HttpError, Known, RequestHead};
 use crate::route::Refusal;
@@ -15,12 +16,14 @@ use crate::shard::Shard;
 /// A body slower than this, beyond the allowance of `body_timeout`, only ties up memory.
 const MIN_BODY_BYTES_PER_SECOND: u64 = 1024;
 
-/// `None` if the client leaves, or stays idle for too long.
+/// `None` if the client leaves, stays idle for too long, or is idle while the node drains. Its next
+/// request would then be refused here, where a new connection may reach another node.
 pub(super) async fn head(
     socket: &mut Socket,
-    limits: &Limits,
+    shard: &Shard,
     deadline: &mut Deadline,
 ) -> Result<Option<RequestHead>, Refusal> {
+    let limits = shard.limits();
     let mut reader = HeadReader::default();
     let mut has_begun = false;
     deadline.set(limits.keep_alive_timeout);
@@ -44,8 +47,12 @@ pub(super) async fn head(
                 deadline.set(limits.header_timeout);
             }
         }
-        match deadline.within(pin!(socket.fill())).await {
-            Some(Ok(())) => {}
+        let more = poll_fn(|cx| match socket.poll_fill(cx) {
+            Poll::Pending if !has_begun && shard.is_draining() => Poll::Ready(None),
+            poll => deadline.bound(cx, poll),
+        });
+        match more.await {
+            Some(Ok(1..)) => {}
             None if has_begun => {
                 return Err(Refusal::too_slow("headers", "routing.header_timeout"));
             }
