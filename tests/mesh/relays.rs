@@ -117,7 +117,11 @@ fn two_nodes_behind_nat_punch_a_hole_and_then_need_no_relay() {
                 connectedness(&dispatcher, &worker).as_deref() == Some("Connected")
             });
             drop(head);
-            assert_eq!(dispatcher.chat("m").worker(), worker.id);
+            // Longer than either end takes to close a connection that it has no use for.
+            for _ in 0..30 {
+                assert_eq!(dispatcher.chat("m").worker(), worker.id);
+                std::thread::sleep(std::time::Duration::from_millis(200));
+            }
         });
     });
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use libp2p::core::ConnectedPoint;
+use libp2p::core::{ConnectedPoint, Endpoint};
 use libp2p::multiaddr::Protocol;
 use libp2p::swarm::ConnectionId;
 use libp2p::{Multiaddr, PeerId};
@@ -64,6 +64,7 @@ pub(super) struct Route {
     pub(super) path: Path,
     /// The far end, without its peer ID.
     pub(super) remote: Multiaddr,
+    /// This end asked for it. Both ends dial to punch a hole, and the circuit's dialler counts.
     pub(super) dialled: bool,
     /// It leads to a node that the operator named.
     pub(super) bootstrap: bool,
@@ -126,7 +127,13 @@ impl Connections {
             session,
             path,
             remote: without_peer(remote),
-            dialled: endpoint.is_dialer(),
+            dialled: matches!(
+                endpoint,
+                ConnectedPoint::Dialer {
+                    role_override: Endpoint::Dialer,
+                    ..
+                }
+            ),
             bootstrap,
             opened: now,
         };
