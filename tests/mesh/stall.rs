@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{fs, io, ptr, thread};
 
-use crate::support::{Call, Node, Request, Setup, Stream};
+use crate::support::{Call, Load, Node, Request, Setup, Stream, wait_until};
 
 /// Stops the control plane's threads, as a debugger would, until the calling thread ends.
 #[allow(unsafe_code)]
@@ -36,6 +36,7 @@ fn a_head_whose_control_plane_stalls_keeps_forwarding() {
         .with_holding_workers();
     let mut stream = Stream::open(head.connect(), &worker.engine);
     worker.engine.script(Call::ok);
+    let load = Load::start(head.addr, 2, &Request::chat("m"));
     thread::scope(|scope| {
         scope.spawn(|| {
             stall_control_plane(&head);
@@ -43,7 +44,7 @@ fn a_head_whose_control_plane_stalls_keeps_forwarding() {
             let since = Instant::now();
             while since.elapsed() < STALL {
                 stream.pass_event();
-                head.chat("m").expect(200);
+                load.wait_for_answers(1);
                 head.get("/v1/health").expect(200);
                 thread::sleep(Duration::from_millis(200));
             }
@@ -54,7 +55,12 @@ fn a_head_whose_control_plane_stalls_keeps_forwarding() {
             );
         });
     });
-    head.wait_for_worker(&worker);
-    head.chat("m").expect(200);
+    // The worker has hung up on the silent head, which learns of it only now.
+    let connected = format!("Connected to worker {}", worker.id);
+    wait_until("the worker is back", || {
+        head.process.log().matches(&connected).count() > 1
+    });
+    load.wait_for_answers(100);
+    load.expect_no_failure();
     stream.finish();
 }

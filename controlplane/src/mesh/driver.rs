@@ -36,6 +36,10 @@ const ROUTINE_REFRESH: Duration = Duration::from_secs(5);
 /// How long a worker follows the table after it was last polled, or dials after it last dispatched.
 const INTEREST: Duration = Duration::from_secs(300);
 const LAST_BYTES: Duration = Duration::from_secs(2);
+/// With no turn of the loop for this long, peers may have hung up on our silence.
+const STALL: Duration = Duration::from_secs(3);
+/// How long those peers are then expected back.
+const RETURN_AFTER_STALL: Duration = Duration::from_secs(3);
 const QUEUE_LENGTH: usize = 1024;
 
 #[derive(Debug)]
@@ -76,6 +80,8 @@ pub(crate) struct Driver {
     pub(super) session_events: mpsc::Sender<(SessionId, session::Event)>,
     pub(super) polled_until: Instant,
     pub(super) dispatching_until: Instant,
+    /// Until then a lost connection is this node's own fault, and requests wait for its return.
+    pub(super) recovering_until: Instant,
     pub(super) next_refresh: Instant,
     /// Refreshes are spaced by a multiple of their cost, so a storm of changes cannot hog the task.
     pub(super) earliest_refresh: Instant,
@@ -142,6 +148,7 @@ impl Driver {
             session_events,
             polled_until: now,
             dispatching_until: now,
+            recovering_until: now,
             next_refresh: now,
             earliest_refresh: now,
             complaint: None,
@@ -155,7 +162,7 @@ impl Driver {
     pub(crate) async fn run(mut self) {
         let mut tick = tokio::time::interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut stopping = None;
+        let (mut stopping, mut last_turn) = (None, Instant::now());
         loop {
             tokio::select! {
                 event = self.swarm.select_next_some() => self.handle_swarm(event, Instant::now()),
@@ -178,6 +185,9 @@ impl Driver {
                 () = sleep_until(self.next_refresh.into()) => {}
             }
             let now = Instant::now();
+            if now > std::mem::replace(&mut last_turn, now) + STALL {
+                self.recovering_until = now + RETURN_AFTER_STALL;
+            }
             if self.replica.take_changed() {
                 self.refresh_soon();
             }

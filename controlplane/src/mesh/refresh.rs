@@ -128,7 +128,8 @@ impl Driver {
                 outlook.bootstraps_pending |= hopeful;
             } else if let Some(peer) = key.peer.and_then(|id| self.peers.get(&id)) {
                 let lost = peer.listing.as_ref().is_some_and(|listing| listing.lost);
-                if hopeful && !lost && peer.route().is_none() {
+                let is_expected = !lost || now < self.recovering_until;
+                if hopeful && is_expected && peer.route().is_none() {
                     outlook.connecting.insert(peer.node.id);
                 }
             }
