@@ -113,15 +113,15 @@ fn two_nodes_behind_nat_punch_a_hole_and_then_need_no_relay() {
         let worker = worker_on(far.login_node(), "m", |setup| setup.joining(&head));
         near.login_node().run(|| {
             let dispatcher = deployed(Setup::new("dispatcher")).joining(&head).start();
-            wait_until("the path is direct", || {
-                connectedness(&dispatcher, &worker).as_deref() == Some("Connected")
-            });
+            let is_direct = || connectedness(&dispatcher, &worker).as_deref() == Some("Connected");
+            wait_until("the path is direct", is_direct);
             drop(head);
             // Longer than either end takes to close a connection that it has no use for.
             for _ in 0..30 {
-                assert_eq!(dispatcher.chat("m").worker(), worker.id);
+                assert!(is_direct());
                 std::thread::sleep(std::time::Duration::from_millis(200));
             }
+            assert_eq!(dispatcher.chat("m").worker(), worker.id);
         });
     });
 }
