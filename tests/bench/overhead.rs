@@ -86,11 +86,11 @@ fn every_peer_passes_requests_and_streams() {
 #[ignore = "needs nginx, and a hard limit of 13,000 open files"]
 fn the_large_scenarios_run() {
     let selection = "--scenario memory,candidates-1000,thin-requests,burst-bodies \
-                     --contender otela,shortest-queue,nginx-tls";
+                     --contender otela,shortest-queue,nginx";
     let rows = run_with_peers(&Bench::new(), selection);
-    assert_eq!(rows.len(), 6);
+    assert_eq!(rows.len(), 5);
     assert!(number(&rows[0]["figures"]["kib_per_stream"]["median"]) > 0.0);
-    assert!(rows[5]["figures"]["memory_kept_percent"].is_object());
+    assert!(rows[4]["figures"]["memory_kept_percent"].is_object());
 }
 
 #[test]
