@@ -115,3 +115,25 @@ fn the_network_sees_neither_prompt_nor_answer() {
         });
     }
 }
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn another_node_at_a_workers_address_gets_none_of_its_requests() {
+    on_the_head_host(|public, _| {
+        let mut head = head_at(HEAD).flag("loglevel", "debug").start();
+        let stranger = worker_on(&public.host(WORKER), "m", |setup| setup);
+        let cluster = Cluster::new(public);
+        let worker = worker_on(cluster.login_node(), "m", |setup| {
+            setup.flag("public-addr", WORKER).joining(&head)
+        });
+        head.wait_for_worker(&worker);
+        for _ in 0..10 {
+            assert_eq!(head.chat("m").worker(), worker.id);
+        }
+        let dialled = format!("No link to {} by Address({WORKER}:{HTTP_PORT})", worker.id);
+        let cause = head.process.wait_for_log(&dialled);
+        assert_eq!(cause, ": another node answered");
+        assert_eq!(worker.engine.call_count(), 10);
+        assert_eq!(stranger.engine.call_count(), 0);
+    });
+}

@@ -3,7 +3,7 @@
 use crate::sites::{
     Cluster, HEAD, WORKER, connectedness, deployed, head_at, on_the_head_host, worker_on,
 };
-use crate::support::{Node, Setup, Stream, Worker, checks, wait_until};
+use crate::support::{Node, Request, Setup, Stream, Worker, checks, next_call, wait_until};
 
 fn with_a_relayed_worker(test: impl FnOnce(&Node, Worker) + Send) {
     on_the_head_host(|public, _| {
@@ -62,6 +62,53 @@ fn a_worker_is_reached_after_its_relay_starts_late_and_after_it_restarts() {
             cut.call.expect_close();
             wait_until("the worker is unlisted", || !head.lists(&worker));
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_request_waiting_on_a_relayed_worker_that_dies_is_retried() {
+    on_the_head_host(|public, _| {
+        let head = head_at(HEAD).start();
+        let cluster = Cluster::new(public);
+        let relay = cluster.relay(&head);
+        let mut workers = [1, 2].map(|number| {
+            let host = cluster.compute_node(number);
+            worker_on(&host, "m", |setup| setup.joining(&relay))
+        });
+        for worker in &workers {
+            worker.engine.hold_calls();
+            head.wait_for_worker(worker);
+        }
+        let mut client = head.begin(&Request::chat("m"));
+        let (dead, _call) = next_call(&workers);
+        workers[dead].node.process.kill();
+        workers[1 - dead].engine.next_call().ok();
+        assert_eq!(client.response().worker(), workers[1 - dead].id);
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_worker_moves_to_another_relay_when_its_own_is_lost() {
+    on_the_head_host(|public, _| {
+        let head = head_at(HEAD).start();
+        let cluster = Cluster::new(public);
+        let mut relays = vec![cluster.relay(&head), cluster.second_relay(&head)];
+        let worker = worker_on(&cluster.compute_node(1), "m", |setup| {
+            (relays.iter()).fold(setup, |setup, relay| {
+                setup.repeated_flag("bootstrap.addr", &relay.join_addr)
+            })
+        });
+        head.wait_for_worker(&worker);
+        head.chat("m").expect(200);
+
+        let is_in_use = |relay: &Node| head.record(&worker)["relay_peer"] == relay.id;
+        relays.retain(|relay| !is_in_use(relay));
+        assert_eq!(relays.len(), 1);
+        wait_until("the other relay is used", || {
+            is_in_use(&relays[0]) && head.chat("m").status == 200
+        });
     });
 }
 

@@ -7,6 +7,7 @@ mod support;
 
 mod bodies;
 mod candidates;
+mod descriptors;
 mod headers;
 mod http;
 mod limits;

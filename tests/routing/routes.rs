@@ -57,6 +57,10 @@ fn the_model_list_merges_the_whole_mesh() {
     let list = head.get("/v1/service/llm/v1/models").expect(200).json();
     assert_eq!(list, head.get("/v1/models").json());
     assert_eq!(list["object"], "list");
+    let one = head.get("/v1/models/org%2F%22b%22").expect(200).json();
+    assert_eq!(one["id"], "org/\"b\"");
+    let missing = head.get("/v1/models/c").expect(404).json();
+    assert_eq!(missing["error"]["code"], "model_not_found");
     assert_eq!(list["data"][0]["object"], "model");
     assert!(list["data"][0]["created"].is_u64() && list["data"][0]["owned_by"].is_string());
 }

@@ -1,5 +1,7 @@
 //! Behaviour that must hold on every path from a head to a worker for the model `m`.
 
+use rustix::process::{Resource, getrlimit, setrlimit};
+
 use super::{Call, Engine, Node, Request, Stream, noise};
 
 /// A client that leaves, at any stage, closes the engine's connection and releases its load.
@@ -26,7 +28,7 @@ pub(crate) fn leaving_cancels_the_call(head: &Node, engine: &Engine) {
 /// Two thousand streams are open at the same moment, and all finish.
 pub(crate) fn thousands_of_streams_run_at_once(head: &Node, engine: &Engine) {
     const STREAMS: usize = 2000;
-    raise_open_file_limit(2 * STREAMS + 500);
+    raise_open_file_limit(2 * STREAMS as u64 + 500);
     engine.hold_calls();
     let streams: Vec<_> = (0..STREAMS)
         .map(|_| Stream::open(head.connect(), engine))
@@ -49,20 +51,12 @@ pub(crate) fn an_upload_arrives_intact(head: &Node, engine: &Engine, len: usize)
     assert!(engine.last_call().body == body, "the upload was changed");
 }
 
-#[allow(unsafe_code)]
-fn raise_open_file_limit(needed: usize) {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: both calls use `limit` only while they run.
-    unsafe {
-        assert_eq!(libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit), 0);
-        limit.rlim_cur = limit.rlim_max;
-        assert_eq!(libc::setrlimit(libc::RLIMIT_NOFILE, &limit), 0);
-    }
+fn raise_open_file_limit(needed: u64) {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
     assert!(
-        limit.rlim_max as usize >= needed,
+        limit.maximum.is_none_or(|most| most >= needed),
         "this test needs {needed} open files; raise `ulimit -Hn`"
     );
+    setrlimit(Resource::Nofile, limit).unwrap();
 }

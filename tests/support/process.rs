@@ -5,6 +5,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
 use super::wait_for;
 
 /// Killed on drop. If the test is failing, the end of its output is printed.
@@ -115,6 +117,19 @@ impl Process {
             }
         }
         listeners
+    }
+
+    pub(crate) fn open_files(&self) -> usize {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid()));
+        descriptors.unwrap().count()
+    }
+
+    pub(crate) fn limit_open_files(&self, most: usize) {
+        let limit = Rlimit {
+            current: Some(most as u64),
+            maximum: Some(most as u64),
+        };
+        prlimit(Some(Pid::from_child(&self.child)), Resource::Nofile, limit).unwrap();
     }
 
     /// The processor time used so far, in the kernel's ticks of 10 ms.
