@@ -1,1 +1,28 @@
-//! Runs and reconciles otela workers on SLURM clusters.
+//! Runs and reconciles otela workers on SLURM clusters, and keeps heads alive.
+//!
+//! `config` reads the operator's files, `plan` decides, `job` and `scripts` make what runs on a
+//! cluster, and `site` carries it there. The jobs' comments in SLURM are the record of what runs.
+
+#![forbid(unsafe_code)]
+
+mod apply;
+mod backoff;
+mod cli;
+mod commands;
+mod config;
+mod digest;
+mod error;
+mod head;
+mod heads;
+mod job;
+mod output;
+mod parallel;
+mod plan;
+mod scripts;
+mod shell;
+mod site;
+mod slurm;
+mod state;
+mod yaml;
+
+pub use cli::main;

@@ -1,0 +1,47 @@
+//! `apply`: makes the clusters run what a fleet file lists, once or for good.
+
+mod footprint;
+mod once;
+mod target;
+mod watch;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::config::{Directory, Fleet};
+use crate::error::Result;
+use crate::head::{HEAD_URL, HeadUrl};
+use crate::output::warn;
+use crate::yaml::kinds::DURATION;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The fleet file
+    file: PathBuf,
+    /// Print the plan and change nothing
+    #[arg(long, conflicts_with = "watch")]
+    dry_run: bool,
+    /// Also look for this fleet's jobs on the clusters that it never used from this machine
+    #[arg(long)]
+    all_clusters: bool,
+    /// Keep reconciling: replace failed jobs, renew jobs before their time limit, follow edits
+    #[arg(long)]
+    watch: bool,
+    /// How often --watch looks at each cluster
+    #[arg(long, default_value = "15s", requires = "watch")]
+    #[arg(value_name = "TIME", value_parser = |text: &str| DURATION.argument(text))]
+    interval: Duration,
+    /// The head that --watch asks which jobs serve [default: the fleet file's `head`]
+    #[arg(long, requires = "watch")]
+    #[arg(value_name = "URL", value_parser = |text: &str| HEAD_URL.argument(text))]
+    head: Option<HeadUrl>,
+}
+
+pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
+    let fleet = Fleet::open(&args.file, directory)?;
+    fleet.warnings.iter().for_each(warn);
+    match args.watch {
+        true => watch::run(directory, args, fleet),
+        false => once::run(directory, args, &fleet),
+    }
+}

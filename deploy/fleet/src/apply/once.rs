@@ -1,0 +1,194 @@
+//! A single `apply`: look at every cluster, print the plan, carry it out.
+
+use super::Args;
+use super::footprint::Footprint;
+use super::target::{Outcome, Target};
+use crate::config::{Directory, Fleet};
+use crate::error::{Error, Result, conclude};
+use crate::output::{progress, say, warn};
+use crate::parallel;
+use crate::plan::{Pace, Plan};
+use crate::site::{Effort, Site};
+
+/// A cluster that could be read.
+struct Survey {
+    target: Target,
+    site: Site,
+    /// This fleet's live jobs.
+    running: usize,
+    plan: Plan,
+    start_relay: bool,
+}
+
+pub(super) fn run(directory: &Directory, args: &Args, fleet: &Fleet) -> Result<()> {
+    let footprint = Footprint::of(fleet);
+    let mut targets = Vec::new();
+    for (name, effort) in footprint.clusters(fleet, directory, args.all_clusters)? {
+        let mut target = Target::new(fleet, &name, directory);
+        match target.as_mut().map(|target| target.open_binary(None)) {
+            Ok(Err(error)) if args.dry_run => warn(error),
+            Ok(Err(error)) => return Err(error),
+            _ => {}
+        }
+        targets.push((name, effort, target));
+    }
+    let named = targets.iter().map(|(name, ..)| name.as_str());
+    let named: Vec<_> = named.filter(|name| fleet.cluster(name).is_some()).collect();
+    say!(
+        "Fleet file: {}\nClusters: {}\n",
+        args.file.display(),
+        named.join(", ")
+    );
+
+    let (mut surveys, mut all_read) = (Vec::new(), true);
+    let look = |(name, effort, target): (String, Effort, Result<Target>)| {
+        (
+            name,
+            effort,
+            target.and_then(|target| Survey::take(target, effort)),
+        )
+    };
+    for (name, effort, survey) in parallel::map(targets, look) {
+        match survey {
+            Ok(survey) if survey.running > 0 || fleet.cluster(&name).is_some() => {
+                survey.show();
+                surveys.push(survey);
+            }
+            Ok(_) if args.dry_run => {}
+            Ok(_) => footprint.forget(&name)?,
+            Err(error) if effort == Effort::Unattended => {
+                warn(format!(
+                    "did not look for this fleet's jobs on {name}: {error}"
+                ));
+            }
+            // With its file gone there is no way to reach it, now or later.
+            Err(Error::Usage(_)) if !directory.names()?.contains(&name) => {
+                warn(format!(
+                    "{name} has no cluster file any more; its jobs, if any, stay"
+                ));
+                if !args.dry_run {
+                    footprint.forget(&name)?;
+                }
+            }
+            Err(error) => {
+                say!("  {name}: ERROR, left alone - {error}");
+                all_read = false;
+            }
+        }
+    }
+    if !args.dry_run {
+        footprint.remember(surveys.iter().map(|survey| &survey.target.cluster.name))?;
+    }
+
+    surveys.retain(Survey::has_work);
+    show_plan(&surveys, all_read);
+    if args.dry_run && !surveys.is_empty() {
+        say!("\n(dry run - no changes made)");
+    }
+    let all_done = args.dry_run || surveys.is_empty() || carry_out(&mut surveys, &footprint)?;
+    conclude(all_read && all_done)
+}
+
+fn show_plan(surveys: &[Survey], all_read: bool) {
+    let mut actions = Vec::new();
+    for Survey { target, plan, .. } in surveys {
+        let cluster = &target.cluster.name;
+        for deployment in plan
+            .submit
+            .iter()
+            .map(|index| &target.entries[*index].deployment)
+        {
+            let (backend, preset) = (&deployment.backend, &deployment.preset.name);
+            actions.push(format!("  + deploy {backend} ({preset}) on {cluster}"));
+        }
+        let cancel = |id| format!("  - cancel job {id} on {cluster}");
+        actions.extend(plan.stop.iter().map(|(job, _)| cancel(job.id)));
+    }
+    if !actions.is_empty() {
+        say!(
+            "\nPlanned actions ({}):\n{}",
+            actions.len(),
+            actions.join("\n")
+        );
+    } else if surveys.is_empty() && all_read {
+        say!("\nNo changes needed. Fleet is at desired state.");
+    }
+}
+
+/// Returns whether everything succeeded.
+fn carry_out(surveys: &mut [Survey], footprint: &Footprint) -> Result<bool> {
+    let results = parallel::map(surveys.iter_mut(), Survey::reconcile);
+    let mut all_done = true;
+    say!("\nSummary:");
+    for (Survey { target, .. }, result) in surveys.iter().zip(results) {
+        let name = &target.cluster.name;
+        match &result {
+            Ok(outcomes) if outcomes.is_empty() => say!("  {name}: already done meanwhile"),
+            Ok(outcomes) => {
+                (outcomes.iter()).for_each(|outcome| say!("  {}", target.describe(outcome)))
+            }
+            Err(error) => say!("  {name}: FAILED - {error}"),
+        }
+        let is_done = result.is_ok_and(|outcomes| outcomes.iter().all(Outcome::is_ok));
+        if is_done && !target.wants_jobs() {
+            footprint.forget(name)?;
+        }
+        all_done &= is_done;
+    }
+    Ok(all_done)
+}
+
+impl Survey {
+    fn take(target: Target, effort: Effort) -> Result<Self> {
+        if effort == Effort::Full {
+            progress(
+                &target.cluster.name,
+                format!("connecting to {}", target.cluster.host),
+            );
+        }
+        let mut site = Site::connect(&target.cluster, effort)?;
+        let jobs = site.queue()?;
+        Ok(Self {
+            running: (jobs
+                .iter()
+                .filter(|job| job.is_live() && target.goal.owns(job)))
+            .count(),
+            plan: target.goal.plan(&jobs, Pace::AtOnce),
+            start_relay: target.needs_relay_started(&mut site)?,
+            target,
+            site,
+        })
+    }
+
+    fn has_work(&self) -> bool {
+        self.start_relay || !self.plan.is_empty()
+    }
+
+    fn show(&self) {
+        say!(
+            "  {}: {} running jobs",
+            self.target.cluster.name,
+            self.running
+        );
+        if self.start_relay {
+            say!("    the relay has to be started");
+        }
+        for job in &self.plan.foreign {
+            say!(
+                "    job {} ({}) stays: it belongs to {}",
+                job.id,
+                job.name,
+                job.owner()
+            );
+        }
+    }
+
+    /// Plans again under the lock, since another `apply` may have acted after the survey.
+    fn reconcile(&mut self) -> Result<Vec<Outcome>> {
+        let target = &self.target;
+        self.site.exclusively(|site, jobs| {
+            let start_relay = target.needs_relay_started(site)?;
+            Ok(target.carry_out(site, &target.goal.plan(&jobs, Pace::AtOnce), start_relay))
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! One cluster's part of a fleet, and how a plan for it is carried out.
+
+use crate::config::{Cluster, Directory, Entry, Fleet};
+use crate::error::{Error, Result};
+use crate::plan::{Goal, Plan, Reason, Want};
+use crate::site::{Binary, Site};
+
+pub(super) struct Target {
+    pub(super) cluster: Cluster,
+    /// In the order of the goal's wants.
+    pub(super) entries: Vec<Entry>,
+    pub(super) goal: Goal,
+    pub(super) binary: Option<Binary>,
+}
+
+/// One thing that was tried. The number is an index into the entries.
+pub(super) enum Outcome {
+    Prepared(Result<()>),
+    Submitted(usize, Result<u64>),
+    Stopped(u64, Reason, Result<()>),
+}
+
+impl Target {
+    /// The cluster need not be one that the fleet names; then nothing is wanted of it.
+    pub(super) fn new(fleet: &Fleet, name: &str, directory: &Directory) -> Result<Self> {
+        let cluster = match fleet.cluster(name) {
+            Some(cluster) => cluster.clone(),
+            None => directory.read(name)?.0,
+        };
+        let entries = fleet.entries.iter().filter(|entry| entry.cluster == name);
+        let entries: Vec<_> = entries.cloned().collect();
+        let want = |entry: &Entry| Want {
+            job_name: entry.deployment.job_name(),
+            content: entry.deployment.content(&cluster),
+            replicas: entry.replicas,
+            renew_before: entry.renew_before,
+        };
+        let goal = Goal {
+            fleet: fleet.name.clone(),
+            cluster: name.to_owned(),
+            binary: None,
+            wants: entries.iter().map(want).collect(),
+        };
+        Ok(Self {
+            cluster,
+            entries,
+            goal,
+            binary: None,
+        })
+    }
+
+    pub(super) fn wants_jobs(&self) -> bool {
+        self.entries.iter().any(|entry| entry.replicas > 0)
+    }
+
+    /// Removing jobs needs no binary.
+    pub(super) fn open_binary(&mut self, known: Option<&Binary>) -> Result<()> {
+        if self.wants_jobs() {
+            self.use_binary(Binary::open(&self.cluster, known)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn use_binary(&mut self, binary: Binary) {
+        self.goal.binary = Some(binary.id().to_owned());
+        self.binary = Some(binary);
+    }
+
+    pub(super) fn needs_relay_started(&self, site: &mut Site) -> Result<bool> {
+        Ok(self.wants_jobs() && site.needs_relay_started(&self.cluster)?)
+    }
+
+    /// Submits, then stops. Call it with the cluster's lock held.
+    pub(super) fn carry_out(
+        &self,
+        site: &mut Site,
+        plan: &Plan,
+        start_relay: bool,
+    ) -> Vec<Outcome> {
+        let mut outcomes = Vec::new();
+        if let Some(binary) = self
+            .binary
+            .as_ref()
+            .filter(|_| start_relay || !plan.submit.is_empty())
+        {
+            match site.prepare(&self.cluster, binary) {
+                Err(error) => outcomes.push(Outcome::Prepared(Err(error))),
+                Ok(launcher) => {
+                    outcomes.extend(start_relay.then_some(Outcome::Prepared(Ok(()))));
+                    let mut refused = None;
+                    for &index in &plan.submit {
+                        // The next replica would be refused for the same reason.
+                        if refused != Some(index) {
+                            let deployment = &self.entries[index].deployment;
+                            let id = launcher.submit(site, deployment, Some(&self.goal.fleet));
+                            refused = id.is_err().then_some(index);
+                            outcomes.push(Outcome::Submitted(index, id));
+                        }
+                    }
+                }
+            }
+        }
+        let lacks_replacements = !plan.submit.is_empty() && !outcomes.iter().all(Outcome::is_ok);
+        for (job, reason) in &plan.stop {
+            let stopped = if lacks_replacements && job.is_running() && *reason != Reason::Excess {
+                let cause = "kept, since a job that may replace it was not submitted";
+                Err(Error::Failed(cause.into()))
+            } else {
+                site.drain(job)
+            };
+            outcomes.push(Outcome::Stopped(job.id, *reason, stopped));
+        }
+        outcomes
+    }
+
+    pub(super) fn describe(&self, outcome: &Outcome) -> String {
+        let cluster = &self.cluster.name;
+        let (action, result) = match outcome {
+            Outcome::Prepared(Ok(())) => {
+                (format!("+ start the relay on {cluster}"), Ok("OK".into()))
+            }
+            Outcome::Prepared(Err(error)) => (format!("+ prepare {cluster}"), Err(error)),
+            Outcome::Submitted(index, id) => (
+                format!(
+                    "+ deploy {} on {cluster}",
+                    self.entries[*index].deployment.backend
+                ),
+                id.as_ref().map(|id| format!("OK (job {id})")),
+            ),
+            Outcome::Stopped(id, reason, result) => (
+                format!("- cancel job {id} on {cluster}"),
+                result.as_ref().map(|()| format!("OK ({reason})")),
+            ),
+        };
+        let result = result.unwrap_or_else(|error| format!("FAILED - {error}"));
+        format!("{action}: {result}")
+    }
+}
+
+impl Outcome {
+    pub(super) fn is_ok(&self) -> bool {
+        matches!(
+            self,
+            Self::Prepared(Ok(())) | Self::Submitted(_, Ok(_)) | Self::Stopped(_, _, Ok(()))
+        )
+    }
+}

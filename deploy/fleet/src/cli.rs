@@ -1,0 +1,99 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{doctor, files, logs, start, status, stop};
+use crate::config::Directory;
+use crate::error::{Error, Result};
+use crate::{apply, heads, output};
+
+/// Runs and reconciles otela workers on SLURM clusters, and keeps heads alive.
+#[derive(Parser)]
+#[command(name = "otela-fleet", version)]
+struct Cli {
+    /// The folder of cluster files [default: ./clusters, else ~/.config/opentela/fleet/clusters]
+    #[arg(long, global = true, value_name = "DIR", display_order = 900)]
+    cluster_dir: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the clusters
+    Clusters,
+    /// List a cluster's presets
+    Presets {
+        /// The cluster file's name, without .yaml
+        cluster: String,
+    },
+    /// Submit serving jobs
+    Start(start::Args),
+    /// Show each cluster's relay and jobs
+    Status(status::Args),
+    /// Print a job's logs
+    Logs(logs::Args),
+    /// Drain and stop one job, or all of a cluster's
+    Stop(stop::Args),
+    /// Make the clusters run what a fleet file lists
+    Apply(apply::Args),
+    /// Check a cluster, fleet or heads file without connecting anywhere
+    Validate {
+        /// [default: every cluster file]
+        file: Option<PathBuf>,
+    },
+    /// Print the job script that `start` would submit
+    Render(files::RenderArgs),
+    /// Check that a cluster can run jobs and reach the heads
+    Doctor {
+        /// The cluster file's name, without .yaml
+        cluster: String,
+    },
+    /// Keep heads alive
+    #[command(subcommand)]
+    Heads(HeadsCommand),
+}
+
+#[derive(Subcommand)]
+enum HeadsCommand {
+    /// Check each head in a heads file, and replace one that stays down
+    Watch {
+        /// The heads file
+        file: PathBuf,
+    },
+}
+
+/// Runs the command in this process's arguments.
+///
+/// The status is 2 for a wrong command line, and 1 for any other failure.
+pub fn main() -> ExitCode {
+    let Cli {
+        cluster_dir,
+        command,
+    } = Cli::parse();
+    match run(&Directory::choose(cluster_dir), command) {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Error::Reported) => {}
+        Err(error) => output::complain(format_args!("error: {error}")),
+    }
+    ExitCode::FAILURE
+}
+
+fn run(directory: &Directory, command: Command) -> Result<()> {
+    match command {
+        Command::Clusters => files::clusters(directory),
+        Command::Presets { cluster } => files::presets(directory, &cluster),
+        Command::Start(args) => start::run(directory, &args),
+        Command::Status(args) => status::run(directory, &args),
+        Command::Logs(args) => logs::run(directory, &args),
+        Command::Stop(args) => stop::run(directory, &args),
+        Command::Apply(args) => apply::run(directory, &args),
+        Command::Validate { file } => files::validate(directory, file.as_deref()),
+        Command::Render(args) => files::render(directory, &args),
+        Command::Doctor { cluster } => doctor::run(&directory.load(&cluster)?),
+        Command::Heads(HeadsCommand::Watch { file }) => heads::watch(&file),
+    }
+}

@@ -1,0 +1,70 @@
+//! The commands that need no fleet file, and the arguments that they share.
+
+pub(crate) mod doctor;
+pub(crate) mod files;
+pub(crate) mod logs;
+pub(crate) mod start;
+pub(crate) mod status;
+pub(crate) mod stop;
+
+use std::path::{Path, PathBuf};
+
+use crate::config::{Cluster, Directory, head_of_fleet};
+use crate::error::{Error, Result};
+use crate::head::{HEAD_URL, HeadUrl};
+use crate::job::Deployment;
+use crate::yaml::kinds::{COMMAND, NAME};
+
+#[derive(clap::Args)]
+struct JobArgs {
+    /// The cluster file's name, without .yaml
+    cluster: String,
+    /// A name for the engine, such as vllm; it becomes part of the job's name
+    #[arg(long, value_name = "NAME", value_parser = |text: &str| NAME.argument(text))]
+    backend: String,
+    /// The shell command that starts the engine on $SERVICE_PORT; put it in single quotes
+    #[arg(long, value_name = "COMMAND", value_parser = |text: &str| COMMAND.argument(text))]
+    cmd: String,
+    /// One of the cluster's presets
+    #[arg(long, value_name = "NAME")]
+    preset: String,
+}
+
+impl JobArgs {
+    fn load(&self, directory: &Directory) -> Result<(Cluster, Deployment)> {
+        let cluster = directory.load(&self.cluster)?;
+        let deployment = Deployment {
+            backend: self.backend.clone(),
+            cmd: self.cmd.clone(),
+            preset: cluster.preset(&self.preset).map_err(Error::Usage)?.clone(),
+        };
+        if let Some(doubt) = deployment.doubt() {
+            crate::output::warn(format!("--cmd {doubt}"));
+        }
+        Ok((cluster, deployment))
+    }
+}
+
+#[derive(clap::Args)]
+struct HeadArgs {
+    /// A head to ask which jobs serve
+    #[arg(long, value_name = "URL", value_parser = |text: &str| HEAD_URL.argument(text))]
+    head: Option<HeadUrl>,
+    /// The fleet file whose `head` to ask [default: ./fleet.yaml, if it exists]
+    #[arg(long, value_name = "FILE", conflicts_with = "head")]
+    fleet: Option<PathBuf>,
+}
+
+impl HeadArgs {
+    fn url(&self) -> Result<Option<HeadUrl>> {
+        let mut usual = ["fleet.yaml", "fleet.yml"].map(Path::new).into_iter();
+        match self
+            .fleet
+            .as_deref()
+            .or_else(|| usual.find(|path| path.exists()))
+        {
+            Some(file) if self.head.is_none() => head_of_fleet(file),
+            _ => Ok(self.head.clone()),
+        }
+    }
+}

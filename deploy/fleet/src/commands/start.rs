@@ -1,0 +1,121 @@
+//! `start`: adds jobs that belong to no fleet file.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::{HeadArgs, JobArgs};
+use crate::config::Directory;
+use crate::error::{Error, Result};
+use crate::head::HeadUrl;
+use crate::output::{Trouble, progress, say};
+use crate::site::{Binary, Effort, Site};
+use crate::slurm::{Job, Phase};
+use crate::yaml::kinds::DURATION;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    job: JobArgs,
+    /// How many jobs to add
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    replicas: u16,
+    /// Return when every job serves, or as soon as one fails
+    #[arg(long)]
+    wait: bool,
+    /// How long --wait waits; the jobs stay
+    #[arg(long, default_value = "24h", requires = "wait")]
+    #[arg(value_name = "TIME", value_parser = |text: &str| DURATION.argument(text))]
+    timeout: Duration,
+    #[command(flatten)]
+    head: HeadArgs,
+}
+
+pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
+    let (cluster, deployment) = args.job.load(directory)?;
+    let head = if args.wait { args.head.url()? } else { None };
+    let binary = Binary::open(&cluster, None)?;
+    let mut site = Site::connect(&cluster, Effort::Full)?;
+    let ids = site.exclusively(|site, _| {
+        let launcher = site.prepare(&cluster, &binary)?;
+        let submit = |_| {
+            let id = launcher.submit(site, &deployment, None)?;
+            say!(
+                "  Submitted job {id} on {} ({})",
+                cluster.name,
+                deployment.job_name()
+            );
+            Ok(id)
+        };
+        (0..args.replicas).map(submit).collect::<Result<Vec<_>>>()
+    })?;
+    let list: Vec<_> = ids.iter().map(u64::to_string).collect();
+    say!(
+        "  Done! {} job(s) submitted: {}",
+        ids.len(),
+        list.join(", ")
+    );
+    if args.wait {
+        wait(&mut site, &cluster.name, &ids, head.as_ref(), args.timeout)?;
+        say!("  Serving: {}", list.join(", "));
+    }
+    Ok(())
+}
+
+fn wait(
+    site: &mut Site,
+    cluster: &str,
+    ids: &[u64],
+    head: Option<&HeadUrl>,
+    timeout: Duration,
+) -> Result<()> {
+    let began = Instant::now();
+    let (mut shown, mut trouble) = (BTreeMap::new(), Trouble::default());
+    while began.elapsed() < timeout {
+        let jobs = look(site, head);
+        trouble.report(
+            cluster,
+            jobs.as_ref()
+                .err()
+                .map(|error| format!("{error}; trying again")),
+        );
+        match jobs {
+            Err(error @ Error::Disconnected { .. }) => return Err(error),
+            Err(_) => {}
+            Ok(jobs) => {
+                let mut all_serve = true;
+                for &id in ids {
+                    let Some(job) = jobs.iter().find(|job| job.id == id && job.is_live()) else {
+                        let tail = site.log_tail(id);
+                        return Err(Error::Failed(format!(
+                            "job {id} ended before it served{tail}"
+                        )));
+                    };
+                    let line = format!("job {id} is {}: {}", job.phase(), job.place());
+                    if shown.insert(id, line.clone()).as_ref() != Some(&line) {
+                        progress(cluster, line);
+                    }
+                    all_serve &= job.phase() == Phase::Serving;
+                }
+                if all_serve {
+                    return Ok(());
+                }
+            }
+        }
+        // Quick for a small model, and easy on the controller during a long queue.
+        let pause = (began.elapsed() / 20).clamp(Duration::from_secs(1), Duration::from_secs(15));
+        std::thread::sleep(pause);
+    }
+    let timeout = humantime::format_duration(timeout);
+    Err(Error::Failed(format!(
+        "not serving after {timeout}; the jobs stay in the queue"
+    )))
+}
+
+fn look(site: &mut Site, head: Option<&HeadUrl>) -> Result<Vec<Job>> {
+    let mut jobs = site.queue()?;
+    // Until a job says that it serves, the head has nothing to add and must not hide a failure.
+    if let Some(head) = head.filter(|_| jobs.iter().any(|job| job.phase() == Phase::Serving)) {
+        head.table()?.correct(&mut jobs);
+    }
+    Ok(jobs)
+}

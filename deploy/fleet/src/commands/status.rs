@@ -1,0 +1,134 @@
+//! `status`: each cluster's relay and jobs.
+
+use serde_json::{Value, json};
+
+use super::HeadArgs;
+use crate::config::Directory;
+use crate::error::{Result, conclude};
+use crate::head::Table;
+use crate::output::{complain, say};
+use crate::parallel;
+use crate::site::{Effort, RelayState, Site};
+use crate::slurm::Job;
+
+const JSON_VERSION: u32 = 1;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// [default: every cluster]
+    cluster: Option<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    head: HeadArgs,
+}
+
+struct Status {
+    title: String,
+    relay: RelayState,
+    jobs: Vec<Job>,
+}
+
+pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
+    let names = match &args.cluster {
+        Some(name) => vec![name.clone()],
+        None => directory.some_names()?,
+    };
+    let table = args.head.url()?.map(|head| head.table()).transpose();
+    if let Err(error) = &table {
+        complain(format_args!(
+            "error: cannot ask the head which jobs serve: {error}"
+        ));
+    }
+    let known = table.as_ref().ok().and_then(Option::as_ref);
+    let statuses = parallel::map(&names, |name| read(directory, name, known));
+    let clusters = names.iter().zip(&statuses);
+    if args.json {
+        let clusters: Value = clusters
+            .map(|(name, status)| to_json(name, status))
+            .collect();
+        let head_asked = known.is_some();
+        say!(
+            "{:#}",
+            json!({"version": JSON_VERSION, "head_asked": head_asked, "clusters": clusters})
+        );
+    } else {
+        clusters.for_each(|(name, status)| show(name, status, known.is_some()));
+    }
+    conclude(table.is_ok() && statuses.iter().all(Result::is_ok))
+}
+
+fn read(directory: &Directory, name: &str, table: Option<&Table>) -> Result<Status> {
+    let (cluster, _) = directory.read(name)?;
+    let mut site = match cluster.relay {
+        Some(_) => Site::connect(&cluster, Effort::Full)?,
+        None => Site::connect_anywhere(&cluster)?,
+    };
+    let mut jobs = site.queue()?;
+    if let Some(table) = table {
+        table.correct(&mut jobs);
+    }
+    Ok(Status {
+        relay: site.relay_state(&cluster)?,
+        title: cluster.title,
+        jobs,
+    })
+}
+
+fn show(name: &str, status: &Result<Status>, with_phase: bool) {
+    say!("=== {name} ===");
+    let Status { relay, jobs, .. } = match status {
+        Ok(status) => status,
+        Err(error) => return say!("  ERROR: {error}"),
+    };
+    say!("  Relay: {relay}");
+    match jobs.len() {
+        0 => say!("  Jobs: none"),
+        count => say!("  Jobs ({count}):"),
+    }
+    for job in jobs {
+        let Job {
+            id,
+            name,
+            state,
+            elapsed,
+            limit,
+            ..
+        } = job;
+        let row = format!(
+            "    {id}  {name}  {state}  {elapsed}/{limit}  {}",
+            job.place()
+        );
+        match with_phase {
+            true => say!("{row}  {}", job.phase()),
+            false => say!("{row}"),
+        }
+    }
+}
+
+fn to_json(name: &str, status: &Result<Status>) -> Value {
+    let job = |job: &Job| {
+        json!({
+            "id": job.id,
+            "name": job.name,
+            "state": job.state,
+            "phase": job.phase(),
+            "elapsed": job.elapsed,
+            "limit": job.limit,
+            "remaining_seconds": job.remaining.map(|time| time.as_secs()),
+            "nodes": job.nodes,
+            "reason": job.reason,
+            "fleet": job.tag().and_then(|tag| tag.fleet.as_ref()),
+        })
+    };
+    match status {
+        Ok(status) => json!({
+            "cluster": name,
+            "name": status.title,
+            "relay": status.relay.to_string(),
+            "jobs": status.jobs.iter().map(job).collect::<Value>(),
+        }),
+        Err(error) => json!({"cluster": name, "error": error.to_string()}),
+    }
+}

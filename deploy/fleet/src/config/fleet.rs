@@ -1,0 +1,135 @@
+//! A fleet file, together with the cluster files that it names.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::{Cluster, Directory, name_from_path};
+use crate::error::{Error, Result};
+use crate::head::{HEAD_URL, HeadUrl};
+use crate::job::Deployment;
+use crate::yaml::kinds::{COMMAND, DURATION, NAME, REPLICAS, TEXT};
+use crate::yaml::{Document, Field};
+
+#[derive(Debug)]
+pub(crate) struct Fleet {
+    /// Marks the jobs that this file may remove.
+    pub(crate) name: String,
+    pub(crate) head: Option<HeadUrl>,
+    /// In the order in which the entries first name them.
+    pub(crate) clusters: Vec<Cluster>,
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) cluster: String,
+    pub(crate) deployment: Deployment,
+    pub(crate) replicas: usize,
+    /// How long before a job's time limit its successor is submitted.
+    pub(crate) renew_before: Option<Duration>,
+    line: usize,
+}
+
+const ENTRY_KEYS: &[&str] = &[
+    "cluster",
+    "backend",
+    "cmd",
+    "preset",
+    "replicas",
+    "renew_before",
+];
+
+impl Fleet {
+    pub(crate) fn open(path: &Path, directory: &Directory) -> Result<Self> {
+        Self::read(&Document::open(path)?, directory)
+    }
+
+    pub(crate) fn read(document: &Document, directory: &Directory) -> Result<Self> {
+        let root = document.root();
+        let root = root.with_keys(&["name", "head", "deployments"])?;
+        let deployments = root.get("deployments");
+        // An empty or half-saved file must not read as "remove everything".
+        if !deployments.is_written() {
+            let remedy = "is missing; list the deployments, or write `deployments: []` for none";
+            return Err(deployments.error(remedy));
+        }
+        let mut fleet = Self {
+            name: match root.get("name").optional(&NAME)? {
+                Some(name) => name,
+                None => name_from_path(document.path())?,
+            },
+            head: root.get("head").optional(&HEAD_URL)?,
+            clusters: Vec::new(),
+            entries: Vec::new(),
+            warnings: Vec::new(),
+        };
+        for item in deployments.items()? {
+            fleet.add(&item.with_keys(ENTRY_KEYS)?, directory)?;
+        }
+        fleet.warnings.extend(document.take_warnings());
+        Ok(fleet)
+    }
+
+    pub(crate) fn cluster(&self, name: &str) -> Option<&Cluster> {
+        self.clusters.iter().find(|cluster| cluster.name == name)
+    }
+
+    fn add(&mut self, item: &Field, directory: &Directory) -> Result<()> {
+        let cluster = self.cluster_named_by(&item.get("cluster"), directory)?;
+        let preset = item.get("preset");
+        let preset = (cluster.preset(&preset.required(&TEXT)?))
+            .map_err(|cause| preset.error(format!("is wrong: {cause}")))?;
+        let renew_before = item.get("renew_before").optional(&DURATION)?;
+        if let (Some(lead), Some(limit)) = (renew_before, preset.time_limit())
+            && lead > limit * 3 / 4
+        {
+            let time = &preset.time;
+            let remedy = format!("is over three quarters of the time limit ({time}); shorten it");
+            return Err(item.get("renew_before").error(remedy));
+        }
+        let entry = Entry {
+            cluster: cluster.name.clone(),
+            deployment: Deployment {
+                backend: item.get("backend").required(&NAME)?,
+                cmd: item.get("cmd").required(&COMMAND)?,
+                preset: preset.clone(),
+            },
+            replicas: item.get("replicas").optional(&REPLICAS)?.unwrap_or(1),
+            renew_before,
+            line: item.line(),
+        };
+        if let Some(doubt) = entry.deployment.doubt() {
+            item.get("cmd").warn(doubt);
+        }
+        let job_name = entry.deployment.job_name();
+        let same = |other: &&Entry| {
+            other.cluster == entry.cluster && other.deployment.job_name() == job_name
+        };
+        if let Some(Entry { line, .. }) = self.entries.iter().find(same) {
+            let remedy = format!("repeats the entry on line {line}; raise that one's `replicas`");
+            return Err(item.error(remedy));
+        }
+        self.entries.push(entry);
+        Ok(())
+    }
+
+    fn cluster_named_by(&mut self, field: &Field, directory: &Directory) -> Result<&Cluster> {
+        let name = field.required(&TEXT)?;
+        if let Some(known) = self.clusters.iter().position(|other| other.name == name) {
+            return Ok(&self.clusters[known]);
+        }
+        let (cluster, warnings) = directory.read(&name).map_err(|error| match error {
+            Error::Usage(cause) => field.error(format!("is wrong: {cause}")),
+            error => error,
+        })?;
+        self.warnings.extend(warnings);
+        self.clusters.push(cluster);
+        Ok(&self.clusters[self.clusters.len() - 1])
+    }
+}
+
+/// A fleet file's `head`, whatever the state of its deployments.
+pub(crate) fn head_of_fleet(path: &Path) -> Result<Option<HeadUrl>> {
+    Document::open(path)?.root().get("head").optional(&HEAD_URL)
+}

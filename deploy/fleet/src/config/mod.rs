@@ -1,0 +1,43 @@
+//! The files that an operator writes, read into checked values.
+
+mod cluster;
+mod container;
+mod directory;
+mod fleet;
+mod heads;
+mod preset;
+#[cfg(test)]
+pub(crate) mod tests;
+
+pub(crate) use cluster::{Arch, Cluster, ManagedRelay};
+pub(crate) use container::{Container, Runtime};
+pub(crate) use directory::Directory;
+pub(crate) use fleet::{Entry, Fleet, head_of_fleet};
+pub(crate) use heads::{Head, Heads, Timing};
+pub(crate) use preset::Preset;
+
+use std::path::{Path, PathBuf};
+
+use crate::digest;
+use crate::error::{Error, Result};
+
+/// Fills in a leading `~` on the operator's machine.
+fn local_path(text: &str) -> PathBuf {
+    match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => text.into(),
+    }
+}
+
+/// A name that differs for two files, even when both are called `fleet.yaml`.
+fn name_from_path(path: &Path) -> Result<String> {
+    // Only the folder is resolved: a file that is a link keeps its name when the link is moved on.
+    let path = std::path::absolute(path).map_err(Error::io(path))?;
+    let folder = path.parent().unwrap_or(&path);
+    let folder = folder.canonicalize().map_err(Error::io(folder))?;
+    let path = folder.join(path.file_name().unwrap_or_default());
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let stem = stem.chars().filter(char::is_ascii_alphanumeric).take(32);
+    let hash = digest::short(path.as_os_str().as_encoded_bytes(), 8);
+    Ok(stem.chain(['_']).chain(hash.chars()).collect())
+}

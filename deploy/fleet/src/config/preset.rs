@@ -1,0 +1,131 @@
+//! The `presets` section of a cluster file: what a job asks SLURM for.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::slurm::parse_time;
+use crate::yaml::Field;
+use crate::yaml::kinds::{self, COUNT, Kind};
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Preset {
+    pub(crate) name: String,
+    pub(crate) partition: Option<String>,
+    pub(crate) account: Option<String>,
+    /// As SLURM reads it.
+    pub(crate) time: String,
+    /// On each node.
+    pub(crate) gpus: String,
+    pub(crate) nodes: u32,
+    pub(crate) cpus_per_task: Option<u32>,
+    pub(crate) extra_sbatch: Vec<String>,
+}
+
+const SLURM_NAME: Kind<String> = Kind {
+    expected: "a name without spaces or quotes, or null for the cluster's default",
+    parse: |text| kinds::word(text, "._+-,@/:"),
+};
+
+const TIME: Kind<String> = Kind {
+    expected: "a time limit as HH:MM:SS or DAYS-HH:MM:SS, such as 04:00:00",
+    parse: |text| {
+        let text = text.trim();
+        let unlimited = ["unlimited", "infinite"].contains(&text.to_lowercase().as_str());
+        (unlimited || parse_time(text).is_some()).then(|| text.to_owned())
+    },
+};
+
+const GPUS: Kind<String> = Kind {
+    expected: "the GPUs on each node, as COUNT or TYPE:COUNT, such as 4 or rtx_3090:1",
+    parse: |text| {
+        let text = kinds::word(text, "._-:,")?;
+        let counted = |part: &str| part.rsplit(':').next()?.parse::<u32>().ok();
+        (text.split(',').all(|part| counted(part).is_some())).then_some(text)
+    },
+};
+
+const DIRECTIVE: Kind<String> = Kind {
+    expected: "one directive in quotes, such as \"#SBATCH --exclusive\" (a bare # starts a comment)",
+    parse: |text| match kinds::one_line(text)? {
+        line if line.starts_with("#SBATCH ") => Some(line.to_owned()),
+        flag if flag.starts_with('-') => Some(format!("#SBATCH {flag}")),
+        _ => None,
+    },
+};
+
+/// How we recognise a job and find its logs.
+const OUR_OPTIONS: &[&str] = &[
+    "--job-name",
+    "-J",
+    "--comment",
+    "--output",
+    "-o",
+    "--error",
+    "-e",
+];
+/// With these, one submission is not one job that `sbatch` names at once.
+const UNUSABLE_OPTIONS: &[&str] = &["--array", "-a", "--clusters", "-M", "--wait", "-W"];
+
+impl Preset {
+    pub(super) fn read_all(presets: &Field) -> Result<Vec<Self>> {
+        let entries = presets.entries()?;
+        if entries.is_empty() {
+            return Err(presets.error("needs at least one preset, with its `time` and `gpus`"));
+        }
+        let read = |(name, preset)| Self::read(name, preset);
+        entries.into_iter().map(read).collect()
+    }
+
+    fn read(name: &str, preset: Field) -> Result<Self> {
+        let preset = preset.with_keys(&[
+            "partition",
+            "account",
+            "time",
+            "gpus",
+            "nodes",
+            "cpus_per_task",
+            "extra_sbatch",
+        ])?;
+        // Leaving one out would bill the default account or queue in the wrong place unnoticed.
+        let name_or_null = |key| match preset.get(key) {
+            field if field.is_written() => field.optional(&SLURM_NAME),
+            field => field.required(&SLURM_NAME).map(Some),
+        };
+        let time = preset.get("time").required(&TIME)?;
+        if time.matches(':').count() == 1 && !time.contains('-') {
+            let note = format!("means minutes and seconds to SLURM; for hours, write {time}:00");
+            preset.get("time").warn(note);
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            partition: name_or_null("partition")?,
+            account: name_or_null("account")?,
+            time,
+            gpus: preset.get("gpus").required(&GPUS)?,
+            nodes: preset.get("nodes").optional(&COUNT)?.unwrap_or(1),
+            cpus_per_task: preset.get("cpus_per_task").optional(&COUNT)?,
+            extra_sbatch: (preset.get("extra_sbatch").items()?.iter())
+                .map(directive)
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    pub(crate) fn time_limit(&self) -> Option<Duration> {
+        parse_time(&self.time).filter(|limit| !limit.is_zero())
+    }
+}
+
+fn directive(field: &Field) -> Result<String> {
+    let line = field.required(&DIRECTIVE)?;
+    for option in line.split([' ', '=']) {
+        if UNUSABLE_OPTIONS.contains(&option) {
+            return Err(field.error(format!("uses {option}, which a replica cannot; remove it")));
+        }
+        if OUR_OPTIONS.contains(&option) {
+            field.warn(format!("sets {option}, which otela-fleet overrides"));
+        }
+    }
+    Ok(line)
+}

@@ -1,0 +1,221 @@
+use std::path::Path;
+
+use super::*;
+use crate::yaml::Document;
+
+pub(crate) const CLUSTER: &str = r##"name: Alpha Booster
+ssh:
+  host: alpha
+arch: amd64
+binary:
+  local_path: ./binaries/otela-amd64
+  remote_path: ~/opentela/otela
+relay:
+  seed: "99"
+  peer_id: "12D3KooW..."
+  host_ip: 192.0.2.1
+  port: "18092"
+  tcp_port: 18905
+  udp_port: 18820
+  home_override: /tmp/relay
+  bootstrap:
+    - /ip4/203.0.113.10/tcp/43905/p2p/head
+worker:
+  seed: text-seed
+  port: 8092
+  service_port: "30000"
+modules: [GCC, CUDA/12]
+container:
+  runtime: apptainer
+  image: example/engine:1
+  sif_path: ~/engine.sif
+  hf_cache: $SCRATCH/models
+  mounts:
+    - $SCRATCH:/scratch
+  env:
+    CACHE: $TMPDIR/cache
+  env_from_host: [HF_TOKEN]
+  apptainer_flags: [--nv, --containall]
+security:
+  require_signed_binary: false
+solana:
+  skip_verification: true
+presets:
+  small: &small
+    partition: gpu
+    account: null
+    time: 12:00:00
+    gpus: rtx_3090:1
+    extra_sbatch:
+      - "#SBATCH --exclusive"
+  large:
+    <<: *small
+    time: 1-00:00:00
+    gpus: 4
+    nodes: 2
+"##;
+
+fn read(bytes: &[u8]) -> Result<(Cluster, Vec<String>)> {
+    let document = Document::parse(Path::new("alpha.yml"), bytes)?;
+    Ok((Cluster::read(&document)?, document.take_warnings()))
+}
+
+fn edited(edits: &[(&str, &str)]) -> String {
+    edits.iter().fold(CLUSTER.to_owned(), |text, (old, new)| {
+        assert!(text.contains(old), "{old}");
+        text.replacen(old, new, 1)
+    })
+}
+
+pub(crate) fn cluster_with(edits: &[(&str, &str)]) -> Cluster {
+    read(edited(edits).as_bytes()).unwrap().0
+}
+
+#[test]
+fn times_stay_as_typed_and_anchors_merge() {
+    let (cluster, warnings) = read(CLUSTER.as_bytes()).unwrap();
+    assert_eq!(warnings, [""; 0]);
+    assert_eq!(
+        (&*cluster.name, &*cluster.title),
+        ("alpha", "Alpha Booster")
+    );
+    let [small, large] = &cluster.presets[..] else {
+        panic!("expected two presets");
+    };
+    assert_eq!(
+        (&*small.time, &*small.gpus, &small.account),
+        ("12:00:00", "rtx_3090:1", &None)
+    );
+    assert_eq!((&*large.time, large.nodes), ("1-00:00:00", 2));
+    assert_eq!(large.extra_sbatch, ["#SBATCH --exclusive"]);
+}
+
+#[test]
+fn a_file_as_people_save_it_reads_like_a_clean_one() {
+    let windows = format!("\u{FEFF}{}", CLUSTER.replace('\n', "\r\n"));
+    let quotes = edited(&[
+        ("\"18092\"", "18092"),
+        ("nodes: 2", "nodes: '2'"),
+        ("\"99\"", "99"),
+    ]);
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [windows.into_bytes(), quotes.into_bytes(), utf16] {
+        assert_eq!(
+            format!("{:?}", read(&bytes).unwrap().0),
+            format!("{:?}", cluster_with(&[]))
+        );
+    }
+}
+
+#[test]
+fn a_mistake_gets_its_file_line_key_and_remedy() {
+    for (old, new, expected) in [
+        (
+            "amd64\n",
+            "sparc\n",
+            "4: `arch` is \"sparc\"; write amd64 or arm64",
+        ),
+        (
+            "host: alpha",
+            "host: -v",
+            "3: `ssh.host` is \"-v\"; write a host",
+        ),
+        (
+            "port: 8092",
+            "port: 80920",
+            "20: `worker.port` is \"80920\"; write a port",
+        ),
+        (
+            "  sif_path: ~/engine.sif\n",
+            "",
+            "23: `container.sif_path` is missing; write a path",
+        ),
+        (
+            "nodes: 2",
+            "node: 2",
+            "50: `presets.large.node` is not a key; did you mean `nodes`?",
+        ),
+        (
+            "12:00:00",
+            "12h",
+            "42: `presets.small.time` is \"12h\"; write a time limit",
+        ),
+        (
+            "partition: gpu",
+            "partition: a b",
+            "40: `presets.small.partition` is \"a b\"; write",
+        ),
+        (
+            "\"#SBATCH --exclusive\"",
+            "#SBATCH --exclusive",
+            "`presets.small.extra_sbatch[0]` has no value; write one directive in quotes",
+        ),
+        (
+            "  host: alpha",
+            "  host: alpha\n  host: beta",
+            "4: `host` is also on line 3; keep one",
+        ),
+    ] {
+        let error = read(edited(&[(old, new)]).as_bytes())
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.starts_with("alpha.yml:") && error.contains(expected),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn a_skipped_relay_is_not_checked_and_no_bootstrap_only_warns() {
+    let text = edited(&[
+        ("port: \"18092\"", "port: none\n  skip: true"),
+        ("    - /ip4/203.0.113.10/tcp/43905/p2p/head\n", ""),
+    ]);
+    let (cluster, warnings) = read(text.as_bytes()).unwrap();
+    assert!(cluster.relay.is_none());
+    assert!(matches!(&warnings[..], [only] if only.contains("`relay.bootstrap` is empty")));
+}
+
+fn fleet(text: &str) -> Result<Fleet> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("alpha.yml"), CLUSTER).unwrap();
+    let document = Document::parse(Path::new("fleet.yaml"), text.as_bytes())?;
+    Fleet::read(&document, &Directory::choose(Some(folder.path().into())))
+}
+
+#[test]
+fn a_fleet_file_that_could_remove_or_double_jobs_by_accident_is_refused() {
+    let entry = "\n- {cluster: alpha, backend: vllm, cmd: serve, preset: small}";
+    let with = |old, new| format!("deployments:{}", entry.replace(old, new));
+    assert_eq!(
+        fleet(&with("serve", "serve")).unwrap().entries[0].replicas,
+        1
+    );
+    assert!(fleet("deployments: []").unwrap().entries.is_empty());
+    for (text, expected) in [
+        (String::new(), ":1: `deployments` is missing"),
+        (
+            format!("deployments:{entry}{entry}"),
+            ":3: `deployments[1]` repeats the entry on line 2",
+        ),
+        (with("}", ", replica: 3}"), "did you mean `replicas`?"),
+        (with("}", ", replicas: -1}"), "write a whole number"),
+        (with("}", ", renew_before: 11h}"), "over three quarters"),
+        (with("small", "tiny"), "use one of small, large"),
+        (with("alpha", "beta"), "use one of alpha"),
+    ] {
+        let error = fleet(&text).unwrap_err().to_string();
+        assert!(
+            error.starts_with("fleet.yaml:") && error.contains(expected),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn two_files_of_one_name_are_two_fleets() {
+    let name = |path: &str| name_from_path(Path::new(path)).unwrap();
+    assert_eq!(name("fleet.yaml"), name("src/../fleet.yaml"));
+    assert_ne!(name("fleet.yaml"), name("src/fleet.yaml"));
+}

@@ -1,0 +1,44 @@
+//! The environment definition file (EDF) that `srun --environment` reads at CSCS.
+//!
+//! Its reader expands `${NAME}` itself. It holds no value from `env_from_host`.
+
+use crate::config::Cluster;
+use crate::shell::RemoteText;
+
+pub(crate) fn render_edf(cluster: &Cluster, image: &RemoteText) -> String {
+    let container = &cluster.container;
+    let mut lines = vec![
+        format!("# Written by otela-fleet for cluster {}.", cluster.name),
+        format!("image = {}", string(image)),
+        "workdir = \"${HOME}\"".into(),
+        "entrypoint = false".into(),
+        "mounts = [".into(),
+    ];
+    let cache = container.hf_cache.iter().map(|path| {
+        let mut mount = path.clone();
+        mount.push(":");
+        mount.append(path.clone());
+        mount
+    });
+    let mounts = container.mounts.iter().cloned().chain(cache);
+    lines.extend(mounts.map(|mount| format!("    {},", string(&mount))));
+    lines.push("]\n\n[env]".into());
+    // The image's own value would win over an inherited one.
+    if let Some(path) = &container.hf_cache
+        && container.env.iter().all(|(name, _)| name != "HF_HOME")
+    {
+        lines.push(format!("HF_HOME = {}", string(path)));
+    }
+    let env = container.env.iter();
+    lines.extend(env.map(|(name, value)| format!("{name} = {}", string(value))));
+    lines.push("\n[annotations]".into());
+    lines.push("com.hooks.aws_ofi_nccl.enabled = \"true\"".into());
+    lines.push("com.hooks.aws_ofi_nccl.variant = \"cuda12\"\n".into());
+    lines.join("\n")
+}
+
+/// JSON's escapes are all TOML's too, and TOML also wants DEL escaped.
+fn string(text: &RemoteText) -> String {
+    let json = serde_json::Value::from(text.with_doubled_dollars());
+    json.to_string().replace('\u{7f}', r"\u007f")
+}

@@ -1,0 +1,93 @@
+//! What a deployment is called, and the files that make up one of its jobs.
+
+mod edf;
+mod script;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use edf::render_edf;
+pub(crate) use script::{load_modules, render_script};
+
+use serde::Serialize;
+
+use crate::config::{Cluster, Preset};
+use crate::digest;
+use crate::shell::quote;
+use crate::slurm::{NAME_PREFIX, Tag};
+
+/// One command on one preset. Its jobs are replicas of each other.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Deployment {
+    pub(crate) backend: String,
+    pub(crate) cmd: String,
+    pub(crate) preset: Preset,
+}
+
+impl Deployment {
+    /// As OpenTela names it.
+    pub(crate) fn job_name(&self) -> String {
+        let hashed = format!("{}{}", self.cmd, self.preset.name);
+        let hash = digest::short(hashed.as_bytes(), 8);
+        format!("{NAME_PREFIX}{}-{hash}", self.backend)
+    }
+
+    /// What is probably wrong with the command, as the rest of a sentence about it.
+    pub(crate) fn doubt(&self) -> Option<&'static str> {
+        // A bare script may well read the variable itself.
+        let has_flags = self.cmd.contains(" -");
+        (has_flags && !self.cmd.contains("SERVICE_PORT")).then_some(
+            "does not mention $SERVICE_PORT, where the engine must listen; \
+             the port differs between jobs that share a node",
+        )
+    }
+
+    /// A hash of every setting that a running job would have to restart for.
+    ///
+    /// It is taken over the settings and not the script, so that a new otela-fleet redeploys
+    /// nothing. A new setting must therefore stay out of it while it has its default.
+    pub(crate) fn content(&self, cluster: &Cluster) -> String {
+        let way_in = match &cluster.relay {
+            Some(relay) => {
+                serde_json::json!([relay.host, relay.tcp_port, relay.seed, relay.settings])
+            }
+            None => serde_json::json!(cluster.bootstraps),
+        };
+        let mut settings = serde_json::json!([
+            self,
+            way_in,
+            cluster.remote_binary,
+            cluster.worker,
+            cluster.modules,
+            cluster.container,
+            cluster.proxy_for(&self.preset),
+            cluster.require_signed_binary,
+        ]);
+        settings.sort_all_objects();
+        digest::short(settings.to_string().as_bytes(), 12)
+    }
+
+    pub(crate) fn tag(&self, fleet: Option<&str>, cluster: &Cluster, binary: &str) -> Tag {
+        Tag {
+            fleet: fleet.map(str::to_owned),
+            cluster: cluster.name.clone(),
+            content: self.content(cluster),
+            binary: binary.to_owned(),
+        }
+    }
+}
+
+/// The values of `env_from_host` on this machine, as a script for the job to source.
+pub(crate) fn render_secrets(cluster: &Cluster) -> String {
+    let assignment = |name: &String| {
+        let value = std::env::var(name).ok().filter(|value| !value.is_empty())?;
+        Some(format!("pass {name} {}\n", quote(value)))
+    };
+    let names = cluster.container.env_from_host.iter();
+    names.filter_map(assignment).collect()
+}
+
+/// `worker.settings` as YAML with a line for each key, so that the job can append its own.
+pub(crate) fn render_node_settings(cluster: &Cluster) -> String {
+    let line = |(key, value): (&String, _)| format!("{}: {value}\n", serde_json::json!(key));
+    cluster.worker.settings.iter().map(line).collect()
+}

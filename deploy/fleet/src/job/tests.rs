@@ -1,0 +1,139 @@
+use super::*;
+use crate::config::Runtime;
+use crate::config::tests::cluster_with;
+
+fn deployment(cluster: &Cluster, cmd: &str) -> Deployment {
+    Deployment {
+        backend: "vllm".into(),
+        cmd: cmd.into(),
+        preset: cluster.presets[0].clone(),
+    }
+}
+
+fn script(edits: &[(&str, &str)]) -> String {
+    let cluster = cluster_with(edits);
+    let deployment = deployment(&cluster, "serve");
+    render_script(
+        &cluster,
+        &deployment,
+        &deployment.tag(Some("prod"), &cluster, "b"),
+        &[],
+    )
+}
+
+#[test]
+fn job_names_are_opentelas() {
+    assert_eq!(
+        deployment(&cluster_with(&[]), "serve").job_name(),
+        "opentela-vllm-36ed0609"
+    );
+}
+
+#[test]
+fn the_content_changes_with_what_a_job_is_made_of_and_nothing_else() {
+    let content = |edits: &[(&str, &str)]| {
+        let cluster = cluster_with(edits);
+        deployment(&cluster, "serve").content(&cluster)
+    };
+    // Running jobs carry this value, so a release that changes it redeploys every fleet.
+    let usual = "f3ec724ee942";
+    assert_eq!(content(&[]), usual);
+    for edit in [
+        ("12:00:00", "11:00:00"),
+        ("--exclusive", "--mem=1G"),
+        ("engine:1", "engine:2"),
+        ("CUDA/12", "CUDA/13"),
+        ("/cache", "/other"),
+        ("\"99\"", "98"),
+    ] {
+        assert_ne!(content(&[edit]), usual, "{edit:?}");
+    }
+    for edit in [
+        ("nodes: 2", "nodes: 3"),
+        ("host: alpha", "host: other"),
+        ("12D3KooW...", "x"),
+    ] {
+        assert_eq!(content(&[edit]), usual, "{edit:?}");
+    }
+}
+
+#[test]
+fn directives_hold_no_tilde_no_null_and_the_time_as_typed() {
+    let script = script(&[]);
+    let directives: Vec<_> = script
+        .lines()
+        .filter_map(|line| line.strip_prefix("#SBATCH "))
+        .collect();
+    let expected = "--partition=gpu --time=12:00:00 --gpus-per-node=rtx_3090:1 --nodes=1 \
+        --exclusive --job-name=opentela-vllm-36ed0609 \
+        --comment=otela-fleet/1,fleet=prod,cluster=alpha,content=f3ec724ee942,binary=b \
+        --output=logs/opentela_%j.out --error=logs/opentela_%j.err";
+    assert_eq!(directives.join(" "), expected);
+}
+
+#[test]
+fn only_an_image_without_a_scheme_is_taken_from_docker() {
+    assert!(script(&[]).contains("image=\"docker://example/engine:1\""));
+    let oras = script(&[("example/engine:1", "oras://example.org/engine:1")]);
+    assert!(oras.contains("image=\"oras://example.org/engine:1\""));
+}
+
+#[test]
+fn a_skipped_partition_gets_no_tunnel() {
+    let has_tunnel = |skipped| {
+        let proxy = format!(
+            "proxychains: {{enabled: true, ssh_key: k, proxy_target: gate, \
+             skip_partitions: [{skipped}]}}\nsolana:"
+        );
+        script(&[("solana:", &proxy)]).contains("tunnel_target='gate'")
+    };
+    assert!(has_tunnel("cpu") && !has_tunnel("gpu"));
+}
+
+/// The keys, types and `$` rules are those of <https://docs.cscs.ch/software/container-engine/edf>.
+/// The forms of an image and a mount are also those of `srun --help` with Pyxis.
+#[test]
+fn enroots_environment_file_follows_the_reference() {
+    let edf = |image: &str| {
+        let runtime =
+            "enroot\n  edf_template: clariden_sglang.toml.j2\n  edf_remote_path: ~/e.toml";
+        let cluster = cluster_with(&[
+            ("apptainer\n", &format!("{runtime}\n")),
+            ("example/engine:1", image),
+            (
+                "$TMPDIR/cache",
+                "$TMPDIR/cache\n    ODD: 'a\"b\\c \\${X}'\n    COUNT: 4",
+            ),
+        ]);
+        let Runtime::Enroot { image, .. } = &cluster.container.runtime else {
+            panic!("expected enroot");
+        };
+        render_edf(&cluster, image).parse::<toml::Table>().unwrap()
+    };
+    let expected = r#"
+        image = "example/engine:1"
+        workdir = "${HOME}"
+        entrypoint = false
+        mounts = ["${SCRATCH}:/scratch", "${SCRATCH}/models:${SCRATCH}/models"]
+        [env]
+        HF_HOME = "${SCRATCH}/models"
+        CACHE = "${TMPDIR}/cache"
+        ODD = 'a"b\c $${X}'
+        COUNT = "4"
+        [annotations.com.hooks.aws_ofi_nccl]
+        enabled = "true"
+        variant = "cuda12"
+    "#;
+    assert_eq!(edf("example/engine:1"), expected.parse().unwrap());
+    for (written, reference) in [
+        (
+            "docker://example.org/team/engine:1",
+            "example.org#team/engine:1",
+        ),
+        ("example.org#engine", "example.org#engine"),
+        ("~/engine.sqsh", "${HOME}/engine.sqsh"),
+        ("/images/engine.sqsh", "/images/engine.sqsh"),
+    ] {
+        assert_eq!(edf(written)["image"].as_str(), Some(reference));
+    }
+}

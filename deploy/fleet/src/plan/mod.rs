@@ -1,0 +1,183 @@
+//! Decides what to submit and what to stop on one cluster. Nothing here does I/O or reads a clock.
+
+mod failures;
+mod rollout;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use failures::Failures;
+pub(crate) use rollout::Rollout;
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::time::Duration;
+
+use crate::slurm::{self, Job, Origin, Phase};
+
+const DEFAULT_RENEWAL: Duration = Duration::from_mins(30);
+
+/// What one fleet wants of one cluster.
+#[derive(Clone, Debug)]
+pub(crate) struct Goal {
+    pub(crate) fleet: String,
+    pub(crate) cluster: String,
+    /// `None` if the binary is not at hand; then a job with any binary will do.
+    pub(crate) binary: Option<String>,
+    pub(crate) wants: Vec<Want>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Want {
+    pub(crate) job_name: String,
+    pub(crate) content: String,
+    pub(crate) replicas: usize,
+    pub(crate) renew_before: Option<Duration>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Pace<'a> {
+    /// Reach the goal in one step.
+    AtOnce,
+    /// Renew jobs before their time limit, and stop a running job only when its successor serves.
+    Rolling {
+        /// Whether submissions must wait, after a failure.
+        is_paused: &'a dyn Fn(&Want) -> bool,
+        /// Whether something that may replace a job no longer in the goal has yet to serve.
+        awaits_successor: &'a dyn Fn(&Job) -> bool,
+    },
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Plan {
+    /// An index into the goal's wants for each job to submit.
+    pub(crate) submit: Vec<usize>,
+    pub(crate) stop: Vec<(Job, Reason)>,
+    /// Live jobs that are not this fleet's to touch.
+    pub(crate) foreign: Vec<Job>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reason {
+    Excess,
+    Changed,
+    Removed,
+    FromOpenTela,
+    Expiring,
+}
+
+impl Plan {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.submit.is_empty() && self.stop.is_empty()
+    }
+}
+
+impl Goal {
+    pub(crate) fn owns(&self, job: &Job) -> bool {
+        job.tag().is_some_and(|tag| {
+            tag.fleet.as_ref() == Some(&self.fleet) && tag.cluster == self.cluster
+        })
+    }
+
+    /// Whether `job` is a live replica of `want` as it is today, with time to spare if that matters.
+    fn counts(&self, want: &Want, job: &Job, renewing: bool) -> bool {
+        job.is_live() && self.is_current(want, job) && !(renewing && want.is_expiring(job))
+    }
+
+    fn is_current(&self, want: &Want, job: &Job) -> bool {
+        let is_same = |tag: &slurm::Tag| {
+            tag.content == want.content && self.binary.as_ref().is_none_or(|id| *id == tag.binary)
+        };
+        self.owns(job) && job.name == want.job_name && job.tag().is_some_and(is_same)
+    }
+
+    /// How many more of `want`'s replicas must serve before it needs no older job.
+    pub(crate) fn shortfall(&self, want: &Want, jobs: &[Job]) -> usize {
+        let serves = |job: &&Job| self.counts(want, job, true) && job.phase() == Phase::Serving;
+        (want.replicas).saturating_sub(jobs.iter().filter(serves).count())
+    }
+
+    pub(crate) fn plan(&self, jobs: &[Job], pace: Pace) -> Plan {
+        let mut plan = Plan::default();
+        let mut by_want = vec![Vec::new(); self.wants.len()];
+        for job in jobs.iter().filter(|job| job.is_live()) {
+            let index = self.wants.iter().position(|want| want.job_name == job.name);
+            let from_opentela = index.is_some() && job.origin == Origin::OpenTela;
+            match index.filter(|index| self.wants[*index].replicas > 0) {
+                _ if !self.owns(job) && !from_opentela => plan.foreign.push(job.clone()),
+                Some(index) => by_want[index].push(job.clone()),
+                None => match pace {
+                    Pace::Rolling {
+                        awaits_successor, ..
+                    } if job.is_running() && awaits_successor(job) => {}
+                    _ => plan.stop.push((job.clone(), Reason::Removed)),
+                },
+            }
+        }
+        for (index, jobs) in by_want.into_iter().enumerate() {
+            self.plan_replicas(index, jobs, pace, &mut plan);
+        }
+        plan.stop.sort_by_key(|(job, _)| Reverse(job.id));
+        plan
+    }
+
+    fn plan_replicas(&self, index: usize, jobs: Vec<Job>, pace: Pace, plan: &mut Plan) {
+        let want = &self.wants[index];
+        let (renewing, is_paused) = match pace {
+            Pace::AtOnce => (false, false),
+            Pace::Rolling { is_paused, .. } => (true, is_paused(want)),
+        };
+        let (mut fresh, mut old): (Vec<_>, Vec<_>) =
+            (jobs.into_iter()).partition(|job| self.counts(want, job, renewing));
+        if !is_paused {
+            let missing = want.replicas.saturating_sub(fresh.len());
+            plan.submit.extend(std::iter::repeat_n(index, missing));
+        }
+        // The newest go first. While rolling, one that serves is worth more than an older one that does not.
+        fresh.sort_by_key(|job| (renewing && job.phase() != Phase::Serving, job.id));
+        let excess = fresh.split_off(want.replicas.min(fresh.len()));
+        (plan.stop).extend(excess.into_iter().map(|job| (job, Reason::Excess)));
+
+        let mut stand_ins = if renewing {
+            self.shortfall(want, &fresh)
+        } else {
+            0
+        };
+        old.sort_by_key(|job| Reverse((job.phase() == Phase::Serving, job.remaining)));
+        for job in old {
+            let reason = match job.origin {
+                _ if stand_ins > 0 && job.is_running() => {
+                    stand_ins -= 1;
+                    continue;
+                }
+                Origin::OpenTela => Reason::FromOpenTela,
+                _ if self.is_current(want, &job) => Reason::Expiring,
+                _ => Reason::Changed,
+            };
+            plan.stop.push((job, reason));
+        }
+    }
+}
+
+impl Want {
+    fn is_expiring(&self, job: &Job) -> bool {
+        let (Some(remaining), Some(limit)) = (job.remaining, slurm::parse_time(&job.limit)) else {
+            return false;
+        };
+        // The cap keeps a successor from being due for one of its own as soon as it starts, even
+        // if SLURM granted less time than the preset asked for.
+        let lead = self.renew_before.unwrap_or(DEFAULT_RENEWAL.min(limit / 2));
+        job.is_running() && remaining <= lead.min(limit * 3 / 4)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Excess => "there are too many replicas",
+            Self::Changed => "its settings or the binary changed",
+            Self::Removed => "the fleet file no longer asks for it",
+            Self::FromOpenTela => "OpenTela submitted it, so it cannot join this mesh",
+            Self::Expiring => "its time limit is near, and its successor serves",
+        })
+    }
+}

@@ -1,0 +1,217 @@
+use std::time::Instant;
+
+use super::*;
+use crate::slurm::Tag;
+
+const ROLLING: Pace = Pace::Rolling {
+    is_paused: &|_| false,
+    awaits_successor: &|_| false,
+};
+
+fn goal(replicas: usize) -> Goal {
+    Goal {
+        fleet: "prod".into(),
+        cluster: "alpha".into(),
+        binary: Some("b".into()),
+        wants: vec![Want {
+            job_name: "opentela-a".into(),
+            content: "c".into(),
+            replicas,
+            renew_before: None,
+        }],
+    }
+}
+
+/// A serving replica of `goal`, with three of its four hours left.
+fn job(id: u64) -> Job {
+    Job {
+        id,
+        name: "opentela-a".into(),
+        state: "RUNNING".into(),
+        elapsed: "1:00:00".into(),
+        limit: "4:00:00".into(),
+        remaining: Some(Duration::from_hours(3)),
+        nodes: "n1".into(),
+        reason: String::new(),
+        origin: Origin::Tagged(Tag {
+            fleet: Some("prod".into()),
+            cluster: "alpha".into(),
+            content: "c".into(),
+            binary: "b".into(),
+        }),
+        reported: Some(Phase::Serving),
+    }
+}
+
+fn with(id: u64, edit: impl FnOnce(&mut Job)) -> Job {
+    let mut job = job(id);
+    edit(&mut job);
+    job
+}
+
+fn tagged(id: u64, edit: impl FnOnce(&mut Tag)) -> Job {
+    let mut tag = job(id).tag().unwrap().clone();
+    edit(&mut tag);
+    with(id, |job| job.origin = Origin::Tagged(tag))
+}
+
+fn loading(id: u64) -> Job {
+    with(id, |job| job.reported = Some(Phase::Loading))
+}
+
+fn actions(replicas: usize, jobs: &[Job], pace: Pace) -> (usize, Vec<(u64, Reason)>) {
+    let plan = goal(replicas).plan(jobs, pace);
+    let stops = plan.stop.iter().map(|(job, reason)| (job.id, *reason));
+    (plan.submit.len(), stops.collect())
+}
+
+#[test]
+fn submits_what_is_missing_and_stops_the_newest_excess() {
+    let jobs = [
+        job(9),
+        with(10, |job| job.state = "PENDING".into()),
+        job(100),
+    ];
+    assert_eq!(actions(5, &jobs, Pace::AtOnce), (2, vec![]));
+    assert_eq!(actions(3, &jobs, Pace::AtOnce), (0, vec![]));
+    let newest = vec![(100, Reason::Excess), (10, Reason::Excess)];
+    assert_eq!(actions(1, &jobs, Pace::AtOnce), (0, newest));
+    assert_eq!(actions(0, &jobs, Pace::AtOnce).1.len(), 3);
+}
+
+#[test]
+fn a_job_that_has_ended_gets_exactly_one_replacement() {
+    let states = "COMPLETED COMPLETING CANCELLED FAILED NODE_FAIL TIMEOUT PREEMPTED \
+                  OUT_OF_MEMORY BOOT_FAIL DEADLINE";
+    for state in states.split_whitespace() {
+        let ended = with(1, |job| job.state = state.into());
+        assert_eq!(
+            actions(2, &[ended.clone(), job(2)], ROLLING),
+            (1, vec![]),
+            "{state}"
+        );
+        assert_eq!(
+            actions(2, &[ended, job(2), loading(3)], ROLLING),
+            (0, vec![]),
+            "{state}"
+        );
+    }
+    for state in ["PENDING", "CONFIGURING", "SUSPENDED", "REQUEUED"] {
+        let waiting = with(1, |job| job.state = state.into());
+        assert_eq!(actions(1, &[waiting], ROLLING), (0, vec![]), "{state}");
+    }
+}
+
+#[test]
+fn an_outdated_job_goes_at_once_or_when_its_successor_serves() {
+    for (old, reason) in [
+        (tagged(1, |tag| tag.content = "old".into()), Reason::Changed),
+        (tagged(1, |tag| tag.binary = "old".into()), Reason::Changed),
+        (
+            with(1, |job| job.origin = Origin::OpenTela),
+            Reason::FromOpenTela,
+        ),
+    ] {
+        let jobs = [old.clone(), loading(2)];
+        assert_eq!(actions(1, &jobs[..1], Pace::AtOnce), (1, vec![(1, reason)]));
+        assert_eq!(actions(1, &jobs[..1], ROLLING), (1, vec![]));
+        assert_eq!(actions(1, &jobs, ROLLING), (0, vec![]));
+        assert_eq!(actions(1, &[old, job(2)], ROLLING), (0, vec![(1, reason)]));
+    }
+}
+
+#[test]
+fn others_jobs_are_listed_and_neither_counted_nor_stopped() {
+    let jobs = [
+        tagged(1, |tag| tag.fleet = None),
+        tagged(2, |tag| tag.fleet = Some("test".into())),
+        tagged(3, |tag| tag.cluster = "beta".into()),
+        with(4, |job| job.origin = Origin::LaterRelease),
+        with(5, |job| {
+            (job.origin, job.name) = (Origin::OpenTela, "opentela-b".into())
+        }),
+    ];
+    for replicas in [0, 1] {
+        assert_eq!(actions(replicas, &jobs, Pace::AtOnce), (replicas, vec![]));
+        assert_eq!(goal(replicas).plan(&jobs, Pace::AtOnce).foreign, jobs);
+    }
+}
+
+/// A minute a step, through several time limits, with seeded waits in the queue and for the model.
+#[test]
+fn renewal_keeps_every_replica_served_with_at_most_twice_the_jobs() {
+    for seed in 0..30 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (goal, mut next_id) = (goal(rng.usize(1..4)), 1);
+        let replicas = goal.wants[0].replicas;
+        // ID, and the minutes at which it starts and serves.
+        let mut queue: Vec<(u64, u64, u64)> = Vec::new();
+        for now in 0..1500 {
+            queue.retain(|(_, start, _)| now < start + 235);
+            let as_job = |&(id, start, serves): &(u64, u64, u64)| {
+                let mut job = if now < serves { loading(id) } else { job(id) };
+                job.remaining = Some(Duration::from_mins(start + 240 - now.max(start)));
+                if now < start {
+                    job.state = "PENDING".into();
+                }
+                job
+            };
+            let jobs: Vec<_> = queue.iter().map(as_job).collect();
+            let serving = jobs
+                .iter()
+                .filter(|job| job.phase() == Phase::Serving)
+                .count();
+            assert!(now < 25 || serving >= replicas, "seed {seed}, minute {now}");
+            assert!(jobs.len() <= 2 * replicas, "seed {seed}, minute {now}");
+            let plan = goal.plan(&jobs, ROLLING);
+            queue.retain(|(id, ..)| plan.stop.iter().all(|(job, _)| job.id != *id));
+            for _ in plan.submit {
+                let start = now + rng.u64(1..12);
+                queue.push((next_id, start, start + rng.u64(1..12)));
+                next_id += 1;
+            }
+        }
+        assert!(next_id <= 1 + 8 * replicas as u64, "seed {seed}");
+    }
+}
+
+#[test]
+fn failures_pause_their_replacements_for_longer_each_time() {
+    let (mut failures, goal, now) = (Failures::default(), goal(2), Instant::now());
+    let (want, seconds) = (&goal.wants[0], Duration::from_secs);
+    assert_eq!(
+        failures.handle_queue(now, &goal, &[job(1), job(2), job(3)]),
+        []
+    );
+    failures.handle_stopped(3);
+    assert_eq!(
+        failures.handle_queue(now, &goal, &[]),
+        [(1, seconds(5)), (2, seconds(5))]
+    );
+    assert!(failures.is_paused(now + seconds(4), want));
+    assert!(!failures.is_paused(now + seconds(5), want));
+    failures.handle_submitted(4, want);
+    assert_eq!(
+        failures.handle_queue(now + seconds(6), &goal, &[]),
+        [(4, seconds(10))]
+    );
+    let paused = Pace::Rolling {
+        is_paused: &|want| failures.is_paused(now + seconds(7), want),
+        awaits_successor: &|_| false,
+    };
+    assert_eq!(actions(2, &[], paused), (0, vec![]));
+}
+
+#[test]
+fn a_removed_entry_waits_only_for_what_came_in_its_place() {
+    let key = |name: &str| ("alpha".to_owned(), name.to_owned());
+    let mut rollout = Rollout::default();
+    rollout.handle_file(vec![key("old"), key("gone"), key("stuck")]);
+    rollout.handle_file(vec![key("old"), key("stuck")]);
+    assert!(!rollout.awaits_successor(&key("gone")));
+    rollout.handle_file(vec![key("typo"), key("stuck")]);
+    rollout.handle_file(vec![key("new"), key("stuck")]);
+    assert!(rollout.awaits_successor(&key("old")));
+    rollout.handle_progress(&key("new"), true);
+    assert!(!rollout.awaits_successor(&key("old")));
+}

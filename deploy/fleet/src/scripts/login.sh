@@ -1,0 +1,223 @@
+# shellcheck shell=bash
+# The login node's side of a connection. It is sent once; after it, each line is a `request`.
+
+state=$HOME/opentela/fleet
+
+# A login shell has `module` and $SCRATCH, but some profiles drop what sshd put on the PATH.
+restore_path() {
+    local folder dropped='' IFS=:
+    for folder in ${OTELA_SSH_PATH-}; do
+        [[ :$PATH: == *:"$folder":* ]] || dropped+=$folder:
+    done
+    PATH=$dropped$PATH
+    unset OTELA_SSH_PATH
+}
+
+# request MARK BYTES SCRIPT: runs SCRIPT with the next BYTES of our input, which are consumed
+# whatever happens. Prints its output, a line with MARK and its status, its errors, and MARK.
+request() {
+    local errors
+    { errors=$(head -c "$2" | run_request "$3" 2>&1 >&3); } 3>&1
+    printf '\n%s %s\n%s\n%s.\n' "$1" "$?" "$errors" "$1"
+}
+
+run_request() {
+    (
+        set -euo pipefail
+        # These would hide jobs from us, or make a cancellation miss.
+        unset -v SLURM_CLUSTERS "${!SQUEUE_@}" "${!SCANCEL_@}"
+        eval "$1"
+    ) 3>&-
+    local status=$?
+    cat >/dev/null
+    return "$status"
+}
+
+# Runs outside any request, so that the lock lasts until it is released or the connection and the
+# commands that it started have all ended.
+open_lock() {
+    (umask 077 && mkdir -p "$state") && exec 9>>"$state/lock"
+}
+
+take_lock() {
+    local status=0
+    flock -w 2 -E 75 9 || status=$?
+    case $status in
+        0) echo taken ;;
+        75) ;;
+        *) fail "cannot lock $state/lock: the home folder must be writable and support flock" ;;
+    esac
+}
+
+# write_private FILE TEXT
+write_private() (
+    umask 077
+    mkdir -p "$(dirname "$1")"
+    printf %s "$2" >"$1.$$"
+    mv -fT "$1.$$" "$1"
+)
+
+checksum_of() {
+    if [[ -f $1 && -x $1 ]]; then
+        sha256sum <"$1" | cut -d ' ' -f 1
+    fi
+}
+
+# install_binary PATH CHECKSUM RUNS_HERE: a rename, so running copies are undisturbed.
+install_binary() {
+    mkdir -p "$(dirname "$1")"
+    partial=$(mktemp "$1.XXXXXX")
+    trap 'rm -f "$partial"' EXIT
+    cat >"$partial"
+    chmod 755 "$partial"
+    [[ $(checksum_of "$partial") == "$2" ]] || fail "the upload was damaged; $1 is unchanged"
+    if [[ $3 == true ]]; then
+        "$partial" version >/dev/null || fail "the binary does not run on $HOSTNAME; $1 is unchanged"
+    fi
+    mv -fT "$partial" "$1"
+}
+
+# write_edf FILE TEXT: its first line says whose it is.
+write_edf() {
+    if [[ -e $1 && $(head -n 1 "$1") != "${2%%$'\n'*}" ]]; then
+        fail "$1 is not this cluster file's to overwrite; choose another container.edf_remote_path"
+    fi
+    write_private "$1" "$2"
+}
+
+# sweep CLUSTER NAME...: removes the files of past jobs, which is all but the NAMEs.
+sweep() {
+    local path
+    for path in "$state/clusters/$1"/{job,content}-*; do
+        [[ " ${*:2} " == *" ${path##*/} "* ]] || rm -rf "$path"
+    done
+}
+
+# sbatch_script FILE FLAG...: SBATCH_ variables would override the script's own directives.
+sbatch_script() {
+    local script=$1
+    shift
+    unset SBATCH_{JOB_NAME,TIMELIMIT,OUTPUT,ERROR,GPUS_PER_NODE,WAIT,ARRAY_INX,CLUSTERS}
+    ! grep -q '^#SBATCH --account=' "$script" || unset SBATCH_ACCOUNT
+    ! grep -q '^#SBATCH --partition=' "$script" || unset SBATCH_PARTITION
+    sbatch --chdir="$HOME" "$@" "$script"
+}
+
+submit() {
+    (umask 077 && mkdir -p "$HOME/logs")
+    sbatch_script "$1" --parsable
+}
+
+try_submit() {
+    script=$(mktemp)
+    trap 'rm -f "$script"' EXIT
+    printf %s "$1" >"$script"
+    sbatch_script "$script" --test-only
+}
+
+# cancel JOB FLAG...: scancel can print an error and still exit with 0. A job that has ended
+# meanwhile is no error.
+cancel() {
+    local said
+    if ! said=$(scancel "${@:2}" "$1" 2>&1) || [[ $said == *error* ]]; then
+        [[ $said == *'already complet'* || $said == *'Invalid job id'* ]] || fail "$said"
+    fi
+}
+
+# drain JOB COMMENT: only the job's script is signalled, and it stops the rest in order. It also
+# records that it drains, but perhaps not before the next look at the queue.
+drain() {
+    cancel "$1" --batch --signal=TERM
+    scontrol update "JobId=$1" "Comment=$2" || true
+}
+
+# read_log NAME OFFSET BYTES
+read_log() {
+    if [[ -e $HOME/logs/$1 ]]; then
+        dd if="$HOME/logs/$1" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=64K status=none
+    fi
+}
+
+# log_tail JOB: without the worker's routine lines, which would crowd out the engine's last words.
+log_tail() {
+    local log
+    for log in "$HOME/logs/opentela_$1".{out,err}; do
+        tail -c 16000 "$log" | grep -Eav '^[0-9T:.-]+Z +INFO ' | tail -n 15 || true
+    done
+}
+
+# Several clusters may share a home, and several cluster files a relay.
+relay_folder() {
+    printf %s "$state/relay-$HOSTNAME-$1"
+}
+
+# relay_pid FOLDER: succeeds only if that process is still our relay.
+relay_pid() {
+    local pid
+    pid=$(cat "$1/pid" 2>/dev/null) && grep -Fxzqs -- "$1" "/proc/$pid/cmdline" && echo "$pid"
+}
+
+# relay_status FOLDER HOST PORT: its state, then the fingerprint and peer ID it was started with.
+relay_status() {
+    if ! relay_pid "$1" >/dev/null; then
+        echo stopped
+    elif [[ -e $1/started ]] && { relay_answers "$2" "$3" || relay_answers "$2" "$3"; }; then
+        echo "running $(<"$1/started")"
+    else
+        echo degraded
+    fi
+}
+
+relay_answers() {
+    answers 127.0.0.1 "$2" /v1/health || answers "$1" "$2" /v1/health
+}
+
+# start_relay FOLDER HOST PORT BINARY HOME CONFIG FINGERPRINT FLAG...: prints its peer ID.
+start_relay() {
+    local folder=$1 log=$HOME/opentela/relay.log deadline=$((SECONDS + 60)) pid id
+    umask 077
+    mkdir -p "$5"
+    [[ -O $5 ]] || fail "$5 belongs to another user; choose another relay.home_override"
+    if pid=$(relay_pid "$folder"); then
+        end_process "$pid" 10
+    fi
+    rm -f "$folder/started"
+    write_private "$folder/cfg.yaml" "$6"
+    forget_node_settings
+    ! relay_answers "$2" "$3" ||
+        fail "another node answers on port $3 of $HOSTNAME; stop it, or change the relay's ports"
+    export -f exec_node
+    HOME=$5 setsid nohup bash -c 'exec_node "$@"' bash "$4" "$folder" "${@:8}" \
+        </dev/null >>"$log" 2>&1 9>&- &
+    pid=$!
+    echo "$pid" >"$folder/pid"
+    until relay_answers "$2" "$3" && alive "$pid"; do
+        if ! alive "$pid" || ((SECONDS > deadline)); then
+            fail "the relay did not start. $log ends with:"$'\n'"$(tail -n 30 "$log")"
+        fi
+        sleep 0.2
+    done
+    id=$(HOME=$5 "$4" peer-id --config-dir "$folder")
+    write_private "$folder/started" "$7 $id"
+    echo "$id"
+}
+
+has_image() {
+    [[ -e $1 ]] || fail "$1 is missing, and pull_if_missing is false"
+}
+
+has_container_engine() {
+    [[ $(srun --help) == *--environment* ]] ||
+        fail "srun has no --environment here, which enroot jobs need; use apptainer or none"
+    echo "srun has --environment"
+}
+
+# reaches HOST PORT
+reaches() {
+    # shellcheck disable=SC2016
+    timeout 10 bash -c ': <>"/dev/tcp/$1/$2"' bash "$1" "$2" 2>/dev/null ||
+        fail "no TCP connection from $HOSTNAME"
+}
+
+set +eu
+restore_path

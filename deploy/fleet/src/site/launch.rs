@@ -1,0 +1,86 @@
+//! Puts in place what a job needs, and submits it.
+
+use super::{Binary, Site, relay};
+use crate::config::{Cluster, Runtime};
+use crate::error::{Error, Result};
+use crate::job::{Deployment, render_edf, render_node_settings, render_script, render_secrets};
+use crate::shell::quote;
+
+/// Proof that a cluster is ready for jobs. Use it while holding the lock.
+pub(crate) struct Launcher<'a> {
+    cluster: &'a Cluster,
+    binary: &'a Binary,
+    /// Whom workers dial.
+    bootstraps: Vec<String>,
+}
+
+impl Site {
+    /// Syncs the binary, and sees to the relay and enroot's environment file.
+    pub(crate) fn prepare<'a>(
+        &mut self,
+        cluster: &'a Cluster,
+        binary: &'a Binary,
+    ) -> Result<Launcher<'a>> {
+        self.sync_binary(cluster, binary)?;
+        if let Runtime::Enroot { image, edf_path } = &cluster.container.runtime {
+            let text = quote(render_edf(cluster, image));
+            self.run(&format!("write_edf {} {text}", edf_path.word()))?;
+        }
+        let bootstraps = match &cluster.relay {
+            None => cluster.bootstraps.clone(),
+            Some(relay) => {
+                let peer_id = match self.current_relay(cluster, relay)? {
+                    Some(peer_id) => peer_id,
+                    None => self.start_relay(cluster, relay)?,
+                };
+                relay::check_peer_id(cluster, relay, &peer_id);
+                vec![relay.multiaddr(&peer_id)]
+            }
+        };
+        Ok(Launcher {
+            cluster,
+            binary,
+            bootstraps,
+        })
+    }
+
+    pub(crate) fn needs_relay_started(&mut self, cluster: &Cluster) -> Result<bool> {
+        match &cluster.relay {
+            Some(relay) => Ok(self.current_relay(cluster, relay)?.is_none()),
+            None => Ok(false),
+        }
+    }
+}
+
+impl Launcher<'_> {
+    /// Submits one replica and returns its job ID. `fleet` is `None` for `start`.
+    pub(crate) fn submit(
+        &self,
+        site: &mut Site,
+        deployment: &Deployment,
+        fleet: Option<&str>,
+    ) -> Result<u64> {
+        let cluster = self.cluster;
+        let tag = deployment.tag(fleet, cluster, self.binary.id());
+        let files = [
+            ("secrets.sh", render_secrets(cluster)),
+            ("node.yaml", render_node_settings(cluster)),
+            (
+                "job.sh",
+                render_script(cluster, deployment, &tag, &self.bootstraps),
+            ),
+        ];
+        let folder = format!(
+            "\"$state\"/clusters/{}/content-{}",
+            quote(&cluster.name),
+            tag.content
+        );
+        let writes =
+            files.map(|(name, text)| format!("write_private {folder}/{name} {}\n", quote(text)));
+        let output = site.run(&format!("{}submit {folder}/job.sh", writes.concat()))?;
+        // A site's wrapper may print more, and a federation adds `;CLUSTER`.
+        let id = |line: &str| line.split(';').next()?.rsplit(' ').next()?.parse().ok();
+        let unreadable = || Error::Failed(format!("sbatch named no job: {output:?}"));
+        output.lines().rev().find_map(id).ok_or_else(unreadable)
+    }
+}

@@ -1,0 +1,96 @@
+//! The kinds of value that several files and flags share.
+
+use std::time::Duration;
+
+use crate::shell::RemoteText;
+
+/// How to read one kind of value, and how to describe it to someone who got it wrong.
+pub(crate) struct Kind<T> {
+    pub(crate) expected: &'static str,
+    pub(crate) parse: fn(&str) -> Option<T>,
+}
+
+impl<T> Kind<T> {
+    /// Reads a command-line argument.
+    pub(crate) fn argument(&self, text: &str) -> Result<T, String> {
+        (self.parse)(text).ok_or_else(|| format!("write {}", self.expected))
+    }
+}
+
+pub(crate) const TEXT: Kind<String> = Kind {
+    expected: "one line of text",
+    parse: |text| one_line(text).map(str::to_owned),
+};
+
+/// Untrimmed, because a job's name is a hash of exactly this text.
+pub(crate) const COMMAND: Kind<String> = Kind {
+    expected: "a shell command",
+    parse: |text| (!text.trim().is_empty()).then(|| text.to_owned()),
+};
+
+/// Safe in a file name, a job's name and comment, and an `#SBATCH` line.
+pub(crate) const NAME: Kind<String> = Kind {
+    expected: "a name of up to 64 letters, digits, `.`, `_`, `+` and `-`",
+    parse: |text| word(text, "._+-").filter(|name| name.len() <= 64),
+};
+
+pub(crate) const REMOTE_TEXT: Kind<RemoteText> = Kind {
+    expected: "text in which each `${` begins `${NAME}` or `${NAME:-default}`",
+    parse: RemoteText::parse,
+};
+
+pub(crate) const REMOTE_PATH: Kind<RemoteText> = Kind {
+    expected: "a path on the cluster, such as ~/opentela/file or $SCRATCH/file",
+    parse: |text| RemoteText::parse_path(one_line(text)?),
+};
+
+pub(crate) const SWITCH: Kind<bool> = Kind {
+    expected: "true or false",
+    parse: |text| match text.trim().to_lowercase().as_str() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
+    },
+};
+
+pub(crate) const PORT: Kind<u16> = Kind {
+    expected: "a port from 1 to 65535",
+    parse: |text| text.trim().parse().ok().filter(|port| *port > 0),
+};
+
+pub(crate) const COUNT: Kind<u32> = Kind {
+    expected: "a whole number, 1 or more",
+    parse: |text| text.trim().parse().ok().filter(|count| *count > 0),
+};
+
+pub(crate) const REPLICAS: Kind<usize> = Kind {
+    expected: "a whole number from 0 to 10000",
+    parse: |text| text.trim().parse().ok().filter(|count| *count <= 10_000),
+};
+
+pub(crate) const DURATION: Kind<Duration> = Kind {
+    expected: "a time with its unit, such as 30s, 10m or 1h30m, and under a year",
+    parse: |text| {
+        let allowed = Duration::from_millis(1)..Duration::from_secs(365 * 86_400);
+        let duration = humantime::parse_duration(text.trim()).ok()?;
+        allowed.contains(&duration).then_some(duration)
+    },
+};
+
+/// Cannot be mistaken for one of ssh's options.
+pub(crate) const SSH_HOST: Kind<String> = Kind {
+    expected: "a host as you give it to ssh, such as my-cluster or me@login.example.org",
+    parse: |text| word(text, "._-@:/%+[]"),
+};
+
+pub(crate) fn one_line(text: &str) -> Option<&str> {
+    let text = text.trim();
+    (!text.is_empty() && !text.contains(char::is_control)).then_some(text)
+}
+
+/// ASCII letters, digits and `punctuation`, not starting with a dot or a dash.
+pub(crate) fn word(text: &str, punctuation: &str) -> Option<String> {
+    let text = one_line(text)?;
+    let allowed = |c: char| c.is_ascii_alphanumeric() || punctuation.contains(c);
+    (text.chars().all(allowed) && !text.starts_with(['.', '-'])).then(|| text.to_owned())
+}

@@ -1,0 +1,5 @@
+//! Runs and reconciles otela workers on SLURM clusters.
+
+fn main() -> std::process::ExitCode {
+    otela_fleet::main()
+}

@@ -1,0 +1,111 @@
+//! `heads watch` with real heads on loopback.
+
+use std::net::SocketAddr;
+
+use crate::desk::{Desk, assert_has};
+use crate::support::{Load, Node, Process, Request, Setup, wait_until};
+
+const SEED: &str = "it's $(a) seed";
+
+fn head(seed: &str) -> Setup {
+    Setup::head()
+        .flag("seed", seed)
+        .set("security.admin_token", "token")
+}
+
+/// The `launch` command asks the test for a head, so that the test owns every process.
+fn watch(desk: &Desk, head: &Node) -> Process {
+    let file = r#"
+interval: 100ms
+down_after: 1s
+heads:
+  - name: main
+    url: http://ADDRESS
+    seed: "SEED"
+    admin_token_file: token
+    launch: |
+      echo "$OTELA_HEAD_SEED" >>launches
+      for i in $(seq 600); do [ -s launched ] || sleep 0.1; done
+      echo starting; cat launched
+    repoint: echo "$OTELA_HEAD_NAME $OTELA_OLD_URL $OTELA_NEW_HOST:$OTELA_NEW_PORT" >>repoints
+"#;
+    let file = file.replace("ADDRESS", &head.addr.to_string());
+    desk.write(
+        "heads.yaml",
+        &file.replace("\"SEED\"", &format!("{SEED:?}")),
+    );
+    desk.write("token", "token\r\n");
+    wait_until("the head is ready", || head.get("/v1/ready").status == 200);
+    let mut watcher = desk.spawn("heads watch heads.yaml");
+    watcher.wait_for_log("[main] ready at");
+    watcher
+}
+
+#[track_caller]
+fn launch(desk: &Desk, bootstrap: Option<&Node>) -> Node {
+    wait_until("`launch` runs", || desk.read("launches").ends_with('\n'));
+    let setup = head(desk.read("launches").trim_end());
+    let new = bootstrap.into_iter().fold(setup, Setup::joining).start();
+    desk.write("launched", &format!("http://{}\n", new.addr));
+    new
+}
+
+fn repointed(old: SocketAddr, new: &Node) -> String {
+    format!("main http://{old} {}\n", new.addr)
+}
+
+#[test]
+fn a_killed_head_is_replaced_while_another_keeps_serving() {
+    let desk = Desk::new();
+    let other = head("other").start();
+    let mut old = head(SEED).joining(&other).start();
+    let _worker = other.add_worker("m");
+    let mut watcher = watch(&desk, &old);
+    assert_has(&desk.fail("heads watch heads.yaml"), "already watches");
+    let load = Load::start(other.addr, 1, &Request::chat("m"));
+
+    old.process.kill();
+    let new = launch(&desk, Some(&other));
+    watcher.wait_for_log("replaced by");
+    assert_eq!(new.id, old.id);
+    assert_eq!(desk.read("repoints"), repointed(old.addr, &new));
+    new.chat("m").expect(200);
+    load.expect_no_failure();
+
+    watcher.kill();
+    let first_line = desk.spawn("heads watch heads.yaml").wait_for_log("[main] ");
+    assert_eq!(first_line, format!("ready at http://{}", new.addr));
+    assert_eq!(desk.read("launches").lines().count(), 1);
+}
+
+#[test]
+fn a_frozen_head_that_comes_back_is_drained() {
+    let desk = Desk::new();
+    let mut old = head(SEED).start();
+    let mut watcher = watch(&desk, &old);
+    old.process.signal(libc::SIGSTOP);
+    let new = launch(&desk, None);
+    watcher.wait_for_log("replaced by");
+    new.get("/v1/ready").expect(200);
+
+    old.process.signal(libc::SIGCONT);
+    watcher.wait_for_log("drained the old head");
+    old.get("/v1/ready").expect(503);
+    new.get("/v1/ready").expect(200);
+    assert_eq!(desk.read("repoints"), repointed(old.addr, &new));
+}
+
+#[test]
+fn another_node_at_the_old_address_is_left_alone() {
+    let desk = Desk::new();
+    let port = crate::support::free_port();
+    let mut old = head(SEED).flag("port", port).start();
+    let mut watcher = watch(&desk, &old);
+    old.process.kill();
+    let _new = launch(&desk, None);
+    watcher.wait_for_log("replaced by");
+
+    let newcomer = head("other").flag("port", port).start();
+    watcher.wait_for_log(&format!("leaving http://{} alone", old.addr));
+    wait_until("it is ready", || newcomer.get("/v1/ready").status == 200);
+}

@@ -1,0 +1,16 @@
+//! `otela-fleet` as its users run it. Most tests start a real SLURM cluster, which needs root and
+//! what `.ci/fleet` installs.
+
+#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod apply;
+mod desk;
+mod files;
+mod heads;
+mod jobs;
+mod runtimes;
+mod slurm;
+mod watch;
