@@ -9,6 +9,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::home::{self, Home};
+use crate::security::{attest, wallet};
 use crate::settings::{self, Flags, Text};
 use crate::{COMMIT, VERSION, admin, demo, identity, logging, start};
 
@@ -28,12 +29,22 @@ enum Command {
     Start(start::Args),
     /// Run a head and two workers on this machine, and stream an answer through them
     Demo(demo::Args),
-    /// Make cfg.yaml and a random node key, where they are missing
-    Init,
+    /// Make cfg.yaml, a random node key and a wallet, where they are missing
+    Init {
+        /// Also make the file mesh-secret, which closes the mesh to nodes that lack it
+        #[arg(long)]
+        mesh_secret: bool,
+    },
     /// Print the peer ID that `otela start` has with the same settings
     PeerId(Flags<false>),
     /// Change the routing of the node that runs here, drain a worker, or leave the mesh
     Admin(admin::Args),
+    /// Manage the operator's key, which gives nodes a trust level
+    #[command(subcommand)]
+    Wallet(wallet::Command),
+    /// Sign an otela executable, or check its signature
+    #[command(subcommand)]
+    Attest(attest::Command),
     /// Print the version
     Version,
     SimEngine(otela_bench::SimEngineArgs),
@@ -56,13 +67,22 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Cli { home, command }: Cli) -> Result<ExitCode> {
+    // A node logs as its settings say, and the benchmarks print for themselves.
+    if !matches!(
+        command,
+        Some(Command::Start(_) | Command::SimEngine(_) | Command::Bench(_))
+    ) {
+        logging::init(LevelFilter::WARN, false);
+    }
     match command {
         None => Cli::command().print_help()?,
         Some(Command::Start(args)) => start::run(&home, args)?,
         Some(Command::Demo(args)) => demo::run(args)?,
-        Some(Command::Init) => init(&home)?,
+        Some(Command::Init { mesh_secret }) => init(&home, mesh_secret)?,
         Some(Command::PeerId(flags)) => peer_id(&home, flags.0)?,
         Some(Command::Admin(args)) => admin::run(&home, args)?,
+        Some(Command::Wallet(command)) => wallet::run(&home, command)?,
+        Some(Command::Attest(command)) => attest::run(command)?,
         Some(Command::Version) => version()?,
         Some(Command::SimEngine(args)) => otela_bench::sim_engine(args)?,
         Some(Command::Bench(args)) => return Ok(otela_bench::bench(args)?),
@@ -70,22 +90,37 @@ fn run(Cli { home, command }: Cli) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn init(home: &Home) -> Result<()> {
-    logging::init(LevelFilter::WARN, false);
+fn init(home: &Home, mesh_secret: bool) -> Result<()> {
+    let mut out = io::stdout();
     let (config, key) = (home.config_file()?, home.key_file()?);
     let new_config = home::create_private(&config, settings::template().as_bytes())?;
     let new_key = !key.exists();
     let id = identity::stored_or_new_key(&key)?.public().to_peer_id();
-    let mut out = io::stdout();
-    for (path, new) in [(config, new_config), (key, new_key)] {
+    let new_wallet = wallet::list(home)?.is_empty();
+    if new_wallet {
+        wallet::create(home)?;
+    }
+    let wallets = (home.wallet_folder()?, new_wallet);
+    let mut files = vec![(config, new_config), (key, new_key), wallets];
+    if mesh_secret {
+        let path = home.mesh_secret_file()?;
+        let new = identity::create_secret(&path)?;
+        files.push((path, new));
+    }
+    for (path, new) in files {
         let verb = if new { "Created" } else { "Kept" };
         writeln!(out, "{verb} {}", path.display())?;
+    }
+    if mesh_secret {
+        writeln!(
+            out,
+            "Copy mesh-secret into the config folder of every other node"
+        )?;
     }
     Ok(writeln!(out, "The key's peer ID is {id}")?)
 }
 
 fn peer_id(home: &Home, flags: Vec<Text>) -> Result<()> {
-    logging::init(LevelFilter::WARN, false);
     let loaded = home.load(flags)?;
     for warning in &loaded.warnings {
         tracing::warn!("{warning}");

@@ -40,6 +40,14 @@ impl Home {
         Ok(self.folder()?.join("admin-token"))
     }
 
+    pub(crate) fn mesh_secret_file(&self) -> Result<PathBuf> {
+        Ok(self.folder()?.join("mesh-secret"))
+    }
+
+    pub(crate) fn wallet_folder(&self) -> Result<PathBuf> {
+        Ok(self.folder()?.join("wallets"))
+    }
+
     pub(crate) fn config_file(&self) -> Result<PathBuf> {
         if let Some(file) = &self.config {
             return Ok(expand_tilde(file));
@@ -85,7 +93,8 @@ impl Home {
 }
 
 /// A shell leaves the `~` in `--config=~/cfg.yaml` alone.
-fn expand_tilde(path: &Path) -> PathBuf {
+pub(crate) fn expand_tilde(path: impl AsRef<Path>) -> PathBuf {
+    let path = path.as_ref();
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => path.to_owned(),
@@ -132,7 +141,8 @@ pub(crate) fn create_private(path: &Path, bytes: &[u8]) -> Result<bool> {
         Ok(_) => Ok(true),
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.exists() => Ok(false),
         Err(error) => bail!(
-            "cannot create {}: {error}; name a folder that you can write with --config-dir",
+            "cannot create {}: {error}; name a folder that you can write (for a node, with \
+             --config-dir)",
             path.display()
         ),
     }

@@ -9,6 +9,7 @@ use otela_common::Keypair;
 use sha2::Sha256;
 
 use crate::home::{self, Home};
+use crate::security;
 use crate::settings::Settings;
 
 /// Changing this, or anything else in [`derive`], changes the peer ID of every seeded node.
@@ -55,15 +56,11 @@ pub(crate) fn admin_token(settings: &Settings, home: &Home) -> Result<Option<Str
     if let Some(token) = &settings.admin_token {
         return Ok(Some(token.0.clone()));
     }
-    if settings
-        .public_addr
-        .as_ref()
-        .is_none_or(|h| is_loopback(&h.0))
-    {
+    if !is_public(settings) {
         return Ok(None);
     }
     let path = home.admin_token_file()?;
-    home::create_private(&path, (random_secret()? + "\n").as_bytes())?;
+    create_secret(&path)?;
     home::warn_if_exposed(&path);
     tracing::info!("Writes to the API need the token in {}", path.display());
     let token = stored_admin_token(home)?;
@@ -87,14 +84,19 @@ pub(crate) fn stored_admin_token(home: &Home) -> Result<Option<String>> {
     Ok(Some(token.to_owned()))
 }
 
-/// 256 random bits, in hex.
-fn random_secret() -> Result<String> {
-    let mut random = [0; 32];
-    getrandom::fill(&mut random).map_err(|cause| anyhow!("no random bytes: {cause}"))?;
-    Ok(data_encoding::HEXLOWER.encode(&random))
+/// Makes a file with 256 random bits in hex, unless it exists. `true` means that it is new.
+pub(crate) fn create_secret(path: &Path) -> Result<bool> {
+    let line = data_encoding::HEXLOWER.encode(&security::random_key()?) + "\n";
+    home::create_private(path, line.as_bytes())
 }
 
-pub(crate) fn is_loopback(host: &str) -> bool {
+/// Whether the node tells other machines where to reach it.
+pub(crate) fn is_public(settings: &Settings) -> bool {
+    let host = settings.public_addr.as_ref();
+    host.is_some_and(|host| !is_loopback(&host.0))
+}
+
+fn is_loopback(host: &str) -> bool {
     let ip = host.parse::<IpAddr>();
     host.eq_ignore_ascii_case("localhost") || ip.is_ok_and(|ip| ip.to_canonical().is_loopback())
 }

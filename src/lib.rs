@@ -8,6 +8,7 @@ mod http;
 mod identity;
 mod logging;
 mod node;
+mod security;
 mod settings;
 mod signals;
 mod start;

@@ -4,17 +4,16 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use otela_common::Keypair;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 
 use crate::home::Home;
-use crate::node::Node;
+use crate::node::{Node, Secrets};
 use crate::settings::{Component, Flags, Loaded};
 use crate::signals::StopSignals;
 use crate::subprocess::Subprocess;
-use crate::{identity, logging};
+use crate::{identity, logging, security};
 
 /// How long the last line of start-up waits for the first dials.
 const JOIN_PATIENCE: Duration = Duration::from_secs(2);
@@ -40,6 +39,7 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
     if let Some(refusal) = loaded.refusal.take() {
         return Err(refusal.into());
     }
+    let security = security::load(settings, home)?;
     if args.check {
         let mut lines = loaded.shown.iter();
         return Ok(lines.try_for_each(|line| writeln!(io::stdout(), "{line}"))?);
@@ -49,8 +49,12 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
         Some(keypair) => keypair,
         None => identity::stored_or_new_key(&home.key_file()?)?,
     };
-    let admin_token = identity::admin_token(settings, home)?;
-    block_on(live(&loaded, keypair, admin_token))
+    let secrets = Secrets {
+        keypair,
+        admin_token: identity::admin_token(settings, home)?,
+        security,
+    };
+    block_on(live(&loaded, secrets))
 }
 
 fn log_remarks(loaded: &Loaded) {
@@ -66,9 +70,7 @@ fn log_remarks(loaded: &Loaded) {
         let unused = unused.join(", ");
         info!("These OpenTela settings have no effect here: {unused}");
     }
-    let public = settings.public_addr.as_ref();
-    let public = public.is_some_and(|host| !identity::is_loopback(&host.0));
-    if public && settings.seed != "0" && settings.identity_secret.is_none() {
+    if identity::is_public(settings) && settings.seed != "0" && settings.identity_secret.is_none() {
         warn!("Whoever guesses the seed has this node's key; set identity.secret as well");
     }
 }
@@ -102,10 +104,10 @@ fn raise_file_limit() {
     }
 }
 
-async fn live(loaded: &Loaded, keypair: Keypair, admin_token: Option<String>) -> Result<()> {
+async fn live(loaded: &Loaded, secrets: Secrets) -> Result<()> {
     let mut signals = StopSignals::catch()?;
     // The ports come first: an engine takes minutes to load, and is not started for nothing.
-    let node = Node::start(loaded, keypair, admin_token).await?;
+    let node = Node::start(loaded, secrets).await?;
     let command = loaded.settings.subprocess.as_ref();
     let (mut subprocess, mut outcome) = match command.map(Subprocess::spawn).transpose() {
         Ok(subprocess) => (subprocess, Ok(())),

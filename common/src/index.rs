@@ -88,6 +88,7 @@ impl Indexer {
             routing: view.routing,
             draining: view.draining,
             catching_up: view.catching_up,
+            closed: view.closed,
         }
     }
 

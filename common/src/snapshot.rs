@@ -26,6 +26,8 @@ pub struct Snapshot {
     pub draining: bool,
     /// This node does not hold the whole table yet.
     pub catching_up: bool,
+    /// Links are taken only from connected `peers`.
+    pub closed: bool,
 }
 
 /// A node that requests can be sent to.

@@ -17,6 +17,8 @@ pub struct View {
     pub draining: bool,
     /// This node does not hold the whole table yet. A request with no candidate waits for it.
     pub catching_up: bool,
+    /// Not everyone may join the mesh, so links are taken only from connected `peers`.
+    pub closed: bool,
 }
 
 /// One node, as this node sees it.

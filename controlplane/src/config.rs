@@ -8,7 +8,7 @@ use std::time::Duration;
 use otela_common::{Keypair, Routing};
 use serde::{Deserialize, Serialize};
 
-use crate::BootstrapSource;
+use crate::{BootstrapSource, Security};
 
 /// Everything [`start`](crate::start) needs. Begin with [`Config::new`], then set fields.
 #[derive(Clone)]
@@ -50,6 +50,8 @@ pub struct Config {
     pub policies: Vec<String>,
     /// What a write to the API must carry. Without one, only direct loopback callers may write.
     pub admin_token: Option<String>,
+    /// Whom the node lets in and trusts.
+    pub security: Security,
     /// The release, for this node's record.
     pub version: String,
     /// The commit that was built, for this node's record.
@@ -78,6 +80,7 @@ impl Config {
             routing: Routing::default(),
             policies: vec![Routing::default().policy],
             admin_token: None,
+            security: Security::default(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             commit: String::new(),
         }

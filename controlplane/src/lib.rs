@@ -12,8 +12,10 @@ mod machine;
 mod mesh;
 mod node;
 mod plane;
+mod security;
 mod table;
 
 pub use bootstrap::{BootstrapError, BootstrapSource};
 pub use config::{Config, Mode, Reachability, Role, ServiceConfig};
 pub use plane::{ControlPlane, StartError, start};
+pub use security::{BuildAttestation, Security};

@@ -67,6 +67,7 @@ pub(crate) struct Row {
     /// It has not left, and it answers us or, except on a head, holds a lease and was not lost.
     pub(crate) alive: bool,
     pub(crate) last_seen: SystemTime,
+    pub(crate) trust: u8,
 }
 
 #[derive(Clone)]

@@ -10,13 +10,13 @@ use anyhow::{Context, Result, bail, ensure};
 use hyper::Uri;
 use otela_bench::SimEngine;
 use otela_common::Keypair;
+use otela_controlplane::Security;
 use serde_json::json;
-use tracing::level_filters::LevelFilter;
 
-use crate::node::Node;
+use crate::node::{Node, Secrets};
 use crate::settings::{self, Sources, Text};
 use crate::signals::StopSignals;
-use crate::{http, logging, start};
+use crate::{http, start};
 
 const WORKERS: usize = 2;
 const USUAL_PORT: u16 = 8092;
@@ -44,7 +44,6 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    logging::init(LevelFilter::WARN, false);
     start::block_on(async {
         let mut signals = StopSignals::catch()?;
         let mut parts = Parts::default();
@@ -150,7 +149,12 @@ async fn node(own: &[(&str, &str)]) -> Result<Node> {
         flags: texts.map(|(k, v)| Text::new(k, v, "demo")).collect(),
         ..Sources::default()
     })?;
-    Node::start(&loaded, Keypair::generate_ed25519(), None).await
+    let secrets = Secrets {
+        keypair: Keypair::generate_ed25519(),
+        admin_token: None,
+        security: Security::default(),
+    };
+    Node::start(&loaded, secrets).await
 }
 
 async fn workers_joined(base: &str) -> Result<()> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use otela_common::{Keypair, PeerId};
-use otela_controlplane::ControlPlane;
+use otela_controlplane::{ControlPlane, Security};
 use otela_dataplane::DataPlane;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
@@ -17,6 +17,13 @@ use crate::settings::Loaded;
 /// The planes never wake each other's tasks, so the data plane's state is polled.
 const FAILURE_POLL: Duration = Duration::from_millis(500);
 const DRAIN_POLL: Duration = Duration::from_millis(10);
+
+/// What a node needs besides its settings.
+pub(crate) struct Secrets {
+    pub(crate) keypair: Keypair,
+    pub(crate) admin_token: Option<String>,
+    pub(crate) security: Security,
+}
 
 pub(crate) struct Node {
     id: PeerId,
@@ -28,11 +35,8 @@ pub(crate) struct Node {
 
 impl Node {
     /// Returns once every port is bound and served.
-    pub(crate) async fn start(
-        loaded: &Loaded,
-        keypair: Keypair,
-        admin_token: Option<String>,
-    ) -> Result<Self> {
+    pub(crate) async fn start(loaded: &Loaded, secrets: Secrets) -> Result<Self> {
+        let keypair = secrets.keypair;
         let (settings, id) = (&loaded.settings, keypair.public().to_peer_id());
         let mut config = configs::control(loaded, keypair.clone());
         let threads = configs::threads(settings, &config);
@@ -42,7 +46,8 @@ impl Node {
         let (control_side, data_side, inboxes) = bridge.context("cannot join the two planes")?;
         let data = DataPlane::start(configs::data(settings, keypair), data_side, inboxes)?;
         config.http_port = data.addr().port();
-        config.admin_token = admin_token;
+        config.admin_token = secrets.admin_token;
+        config.security = secrets.security;
         let control = otela_controlplane::start(config, control_side).await?;
 
         let overridden = match settings.weighted_routing {

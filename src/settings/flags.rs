@@ -7,7 +7,6 @@ use super::layer::Text;
 
 /// OpenTela's flags that have no effect here, and whether each is a switch.
 const UNUSED: &[(&str, bool)] = &[
-    ("account.wallet", false),
     ("admin.bind", false),
     ("admin.enabled", true),
     ("admin.port", false),
@@ -19,7 +18,6 @@ const UNUSED: &[(&str, bool)] = &[
     ("solana.mint", false),
     ("solana.rpc", false),
     ("solana.skip_verification", true),
-    ("wallet.account", false),
 ];
 
 /// The settings on a command line, in their order there. `ALL` is false for `--seed` and `--set` alone.

@@ -39,22 +39,16 @@ pub(super) const UNUSED: &[&str] = &[
     "security.rate_limit.requests_per_second",
     "solana.",
     "swim.",
-    "trusted_wallets",
     "vacuum.",
-    "wallet.",
 ];
 
 /// A node that ignored one of these would run open while its operator believes it closed.
 pub(super) const PROTECTIONS: &[Protection] = &[
-    Protection::new("mesh.secret", "a closed mesh"),
-    Protection::new("mesh.secret_file", "a closed mesh"),
     Protection::new("security.access_control.policy", "access control").unless("any"),
     Protection::new("security.api_keys_file", "API keys"),
     Protection::new("security.auth_url", "checking tokens with a service"),
     Protection::new("security.control_plane.url", "a hosted control plane"),
     Protection::new("security.rate_limit.enabled", "a rate limit").unless("false"),
-    Protection::new("security.require_signed_binary", "signed binaries").unless("false"),
-    Protection::new("security.trusted_build_keys", "signed binaries"),
     Protection::new("tls.cert", "HTTPS"),
     Protection::new("tls.key", "HTTPS"),
 ];
@@ -131,15 +125,15 @@ pub(super) fn meaning(key: &str) -> Meaning {
         true => section.starts_with(&canonical(name)),
         false => key == canonical(name),
     };
-    if let Some(name) = UNUSED.iter().find(covers) {
-        return Meaning::Unused(name.trim_end_matches('.'));
-    }
     let continues = |name: &&str| {
         canonical(name).starts_with(&section) && name.as_bytes().get(key.len()) == Some(&b'.')
     };
-    known()
-        .find(continues)
-        .map_or(Meaning::Unknown, Meaning::Section)
+    // An unused section may hold a key that is used, such as account.wallet.
+    match (known().find(continues), UNUSED.iter().find(covers)) {
+        (Some(example), _) => Meaning::Section(example),
+        (None, Some(name)) => Meaning::Unused(name.trim_end_matches('.')),
+        (None, None) => Meaning::Unknown,
+    }
 }
 
 /// The known key that was most likely meant: a near spelling, or the same name in another section.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use otela_common::IdentityGroup;
 use otela_controlplane::BootstrapSource;
 
+use super::scalars::{Account, Hex32};
 use super::value::{Node, Problem, Value};
 
 /// The type of a setting. `nodes` has one for each time that its flag was repeated.
@@ -91,6 +92,52 @@ impl Kind for Vec<BootstrapSource> {
             sources.extend(parsed.map_err(|error| node.problem(error.to_string()))?);
         }
         Ok(sources)
+    }
+}
+
+impl Kind for Vec<Hex32> {
+    fn read(nodes: &[Node]) -> Result<Self, Problem> {
+        words(nodes)
+    }
+}
+
+impl Kind for Vec<Account> {
+    fn read(nodes: &[Node]) -> Result<Self, Problem> {
+        words(nodes)
+    }
+}
+
+/// A list whose items hold neither commas nor spaces, which therefore separate them.
+fn words<T: Scalar>(nodes: &[Node]) -> Result<Vec<T>, Problem> {
+    let mut words = Vec::new();
+    for node in items(nodes) {
+        for word in pieces(text_of(node)?, |_| true) {
+            words.push(scalar(&Node::text(&node.place, word))?);
+        }
+    }
+    Ok(words)
+}
+
+/// The current secret, and during a rotation one more.
+pub(crate) const MAX_MESH_SECRETS: usize = 2;
+
+/// Never split: each half of a secret with a comma in it would be a weak secret of its own.
+pub(crate) struct MeshSecrets(pub(crate) Vec<String>);
+
+impl Kind for MeshSecrets {
+    const SECRET: bool = true;
+
+    fn read(nodes: &[Node]) -> Result<Self, Problem> {
+        if let Some(extra) = items(nodes).nth(MAX_MESH_SECRETS) {
+            return Err(extra.problem("write one secret, or two during a rotation"));
+        }
+        let secrets = items(nodes).map(|node| match text_of(node)? {
+            text if text.contains(char::is_whitespace) => {
+                Err(node.problem("a secret has no spaces; write two as [NEW, OLD]"))
+            }
+            text => Ok(text.to_owned()),
+        });
+        secrets.collect::<Result<_, _>>().map(Self)
     }
 }
 

@@ -18,10 +18,11 @@ use otela_dataplane::Limits;
 
 pub(crate) use self::choices::Component;
 pub(crate) use self::flags::Flags;
+pub(crate) use self::kinds::MAX_MESH_SECRETS;
 pub(crate) use self::layer::Text;
 use self::layer::{Given, Layer, Remarks};
 use self::reader::Reader;
-pub(crate) use self::scalars::CommandLine;
+pub(crate) use self::scalars::{CommandLine, Hex32};
 use self::table::Service;
 pub(crate) use self::table::Settings;
 use self::value::{Node, Problem};
@@ -57,9 +58,7 @@ pub(crate) fn load(sources: &Sources) -> Result<Loaded, Problem> {
     let mut reader = Reader::new(merge(sources, &mut remarks)?);
     let settings = Settings::read(&mut reader)?;
     check_limits(&settings, &reader)?;
-    if settings.ws_domain.is_some() && settings.ws_port.is_none() {
-        return Err(reader.half("ws_domain", "wsport"));
-    }
+    check_pairs(&settings, &reader)?;
 
     let mut services = Vec::from_iter(service(&mut reader)?);
     for entry in &settings.services.0 {
@@ -120,6 +119,35 @@ fn check_limits(settings: &Settings, reader: &Reader) -> Result<(), Problem> {
     Ok(())
 }
 
+fn check_pairs(settings: &Settings, reader: &Reader) -> Result<(), Problem> {
+    let (required, keys) = (
+        "security.require_signed_binary",
+        "security.trusted_build_keys",
+    );
+    if settings.ws_domain.is_some() && settings.ws_port.is_none() {
+        return Err(reader.half("ws_domain", "wsport"));
+    }
+    if settings.require_signed_binary && settings.trusted_build_keys.is_empty() {
+        return Err(reader.half(required, keys));
+    }
+    // An explicit `false` is a decision. Without one, the operator believes that builds are checked.
+    for key in [keys, "security.revoked_builds"] {
+        if reader.place(key).is_some() && reader.place(required).is_none() {
+            return Err(reader.half(key, required));
+        }
+    }
+    match reader
+        .place("mesh.secret")
+        .zip(reader.place("mesh.secret_file"))
+    {
+        Some((place, other)) => {
+            let message = format!("mesh.secret_file is set too, at {other}; keep one of them");
+            Err(Problem::new(place, message))
+        }
+        None => Ok(()),
+    }
+}
+
 fn service(reader: &mut Reader) -> Result<Option<ServiceConfig>, Problem> {
     let service = Service::read(reader)?;
     let mut config = match (service.name, service.port) {
@@ -153,5 +181,6 @@ pub(crate) fn template() -> String {
 /// Whether a variable holds a secret that is the node's alone, and no business of its subprocess.
 pub(crate) fn is_node_secret(variable: &str) -> bool {
     let key = variable.strip_prefix(VARIABLE_PREFIX).map(keys::canonical);
-    key.is_some_and(|key| ["identity_secret", "security_admin_token"].contains(&key.as_str()))
+    let secrets = ["identity_secret", "mesh_secret", "security_admin_token"];
+    key.is_some_and(|key| secrets.contains(&key.as_str()))
 }

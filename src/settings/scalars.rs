@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::num::{NonZeroU16, NonZeroU32};
+use std::str::FromStr;
 use std::time::Duration;
 
 use otela_common::is_service_name;
@@ -157,6 +158,39 @@ impl Scalar for Token {
         let fits = text.bytes().all(|byte| byte.is_ascii_graphic());
         let remedy = "write only the token itself: ASCII, without spaces";
         fits.then(|| Self(text.to_owned())).ok_or(remedy.into())
+    }
+}
+
+/// An Ed25519 key or a SHA-256 digest, in hex.
+#[derive(Clone)]
+pub(crate) struct Hex32(pub(crate) [u8; 32]);
+
+impl FromStr for Hex32 {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bytes = data_encoding::HEXLOWER_PERMISSIVE.decode(text.trim().as_bytes());
+        let bytes = bytes.ok().and_then(|bytes| bytes.try_into().ok());
+        bytes.map(Self).ok_or("write 64 hex digits".into())
+    }
+}
+
+impl Scalar for Hex32 {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// A wallet's public key, in base58.
+pub(crate) struct Account(pub(crate) [u8; 32]);
+
+impl Scalar for Account {
+    fn parse(text: &str) -> Result<Self, String> {
+        let mut bytes = [0; 32];
+        match bs58::decode(text).onto(&mut bytes) {
+            Ok(32) => Ok(Self(bytes)),
+            _ => Err("write a wallet's public key, as `otela wallet list` prints it".into()),
+        }
     }
 }
 

@@ -11,10 +11,10 @@ use otela_dataplane::{Driver, LinkTransport};
 use tracing::level_filters::LevelFilter;
 
 use super::choices::{Component, Policy};
-use super::kinds::{Entries, Groups, Kind};
+use super::kinds::{Entries, Groups, Kind, MeshSecrets};
 use super::reader::Reader;
 use super::scalars::{
-    CommandLine, Domain, Host, Period, PublicHost, Secret, ServiceName, Size, Token,
+    Account, CommandLine, Domain, Hex32, Host, Period, PublicHost, Secret, ServiceName, Size, Token,
 };
 use super::value::Problem;
 
@@ -147,6 +147,22 @@ table!(Settings {
     "shutdown.drain_timeout" => drain_timeout: Duration = "10m";
     /// The bearer token that writes to the API need
     "security.admin_token" => admin_token: Option<Token>;
+    /// Only nodes that hold it can join; a list of two during a rotation
+    "mesh.secret" => mesh_secrets: MeshSecrets;
+    /// A file with one such secret a line; by default mesh-secret in the config folder, if it exists
+    "mesh.secret_file" => mesh_secret_file: Option<String>;
+    /// Refuse peers whose executable is not signed by one of security.trusted_build_keys
+    "security.require_signed_binary" => require_signed_binary: bool = "false";
+    /// Public keys, as otela attest keygen prints them
+    "security.trusted_build_keys" => trusted_build_keys: Vec<Hex32>;
+    /// Signed builds that are refused too, by the sha256 that otela attest prints
+    "security.revoked_builds" => revoked_builds: Vec<Hex32>;
+    /// The public key of the wallet that vouches for this node
+    flag "wallet.account" => wallet_account: Option<Account>;
+    /// That wallet's keypair file, if it is not in the config folder
+    flag "account.wallet" => wallet_file: Option<String>;
+    /// Wallets whose nodes get trust level 2, besides this node's own
+    "trusted_wallets" => trusted_wallets: Vec<Account>;
 
     /// The least that is logged: error, warn, info, debug or trace
     flag "loglevel" => log_level: LevelFilter = "info";

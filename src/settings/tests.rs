@@ -101,6 +101,13 @@ fn a_file_pasted_from_a_web_page_reads_like_a_typed_one() {
 }
 
 #[test]
+fn a_wallet_file_is_read_from_a_section_whose_other_keys_are_unused() {
+    let loaded = file("account:\n  wallet: id.json\n  other: 1");
+    assert_eq!(loaded.settings.wallet_file.as_deref(), Some("id.json"));
+    assert_eq!(loaded.unused, ["account"]);
+}
+
+#[test]
 fn services_share_settings_through_anchors() {
     let yaml =
         "services:\n- &a {name: llm, port: 1, weight: 4, api_key: hush}\n- {<<: *a, port: 2}";
@@ -210,6 +217,20 @@ fn asking_for_a_protection_that_is_missing_or_mistyped_stops_the_node() {
         ),
         ("secruity: {admin_token: hush}", "security.admin_token?"),
         ("admin_token: hush", "security.admin_token?"),
+        ("mesh: {secrte: hush}", "mesh.secret?"),
+        ("mesh.secret: hush hush", "has no spaces"),
+        ("mesh.secret: [hush, hush2, hush3]", "two during a rotation"),
+        ("mesh: {secret: hush, secret_file: x}", "keep one"),
+        (
+            "security.require_signed_binary: yes",
+            "without security.trusted_build_keys",
+        ),
+        ("security.trusted_build_keys: abc", "64 hex digits"),
+        (
+            &format!("security.revoked_builds: {}", "a".repeat(64)),
+            "without security.require_",
+        ),
+        ("trusted_wallets: [abc]", "a wallet's public key"),
         ("security.rate_limit: true", "is a section"),
         ("security.admin_token: hush hush", "without spaces"),
     ] {

@@ -1,7 +1,7 @@
 //! Starting `otela` and looking at it from outside.
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
@@ -11,7 +11,11 @@ use super::{Connection, Process, Request, Response, wait_until};
 
 /// The binary under test, with `home` as its home and none of the caller's settings.
 pub(crate) fn otela(home: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_otela"));
+    command_of(Path::new(env!("CARGO_BIN_EXE_otela")), home)
+}
+
+fn command_of(program: &Path, home: &Path) -> Command {
+    let mut command = Command::new(program);
     command.env("HOME", home).env_remove("XDG_CONFIG_HOME");
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"OF_") {
@@ -30,6 +34,7 @@ pub(crate) struct Setup {
     flags: Vec<(String, String)>,
     env: Vec<(String, String)>,
     config: String,
+    program: PathBuf,
 }
 
 impl Setup {
@@ -40,6 +45,7 @@ impl Setup {
             flags: Vec::new(),
             env: Vec::new(),
             config: String::new(),
+            program: env!("CARGO_BIN_EXE_otela").into(),
         };
         let variant = std::env::var("OTELA_TEST_SET").ok();
         let setup = match variant.as_deref().and_then(|pair| pair.split_once('=')) {
@@ -94,6 +100,12 @@ impl Setup {
         self
     }
 
+    /// Runs another copy of the binary.
+    pub(crate) fn program(mut self, path: &Path) -> Self {
+        self.program = path.into();
+        self
+    }
+
     /// The text of its `cfg.yaml`.
     pub(crate) fn config(mut self, yaml: &str) -> Self {
         yaml.clone_into(&mut self.config);
@@ -106,7 +118,7 @@ impl Setup {
             std::fs::write(dir.join("cfg.yaml"), &self.config).unwrap();
         }
         let flags = (self.flags.iter()).map(|(name, value)| format!("--{name}={value}"));
-        let mut command = otela(dir);
+        let mut command = command_of(&self.program, dir);
         command.arg("start").arg("--config-dir").arg(dir);
         Process::spawn(&self.name, command.args(flags).envs(self.env.clone()))
     }

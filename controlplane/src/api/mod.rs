@@ -19,7 +19,9 @@ mod watch;
 use std::os::unix::net::UnixStream;
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::map_response;
+use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -64,6 +66,7 @@ pub(crate) fn router(node: Node) -> Router {
             Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "method not allowed", hint)
         })
         .fallback((StatusCode::NOT_FOUND, "404 page not found"))
+        .layer(map_response(name_the_charset))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(Extension(register::Desk::default()))
         .layer(Extension(watch::Seats::default()))
@@ -82,6 +85,15 @@ pub(crate) async fn serve(router: Router, origin: Origin, socket: UnixStream) {
         .serve_connection(TokioIo::new(socket), service);
     // An error means that the caller has gone.
     let _ = served.await;
+}
+
+/// As OpenTela and the data plane do. Some clients read JSON as Latin-1 otherwise.
+async fn name_the_charset(mut response: Response) -> Response {
+    let kind = response.headers_mut().get_mut(header::CONTENT_TYPE);
+    if let Some(kind) = kind.filter(|kind| *kind == "application/json") {
+        *kind = HeaderValue::from_static("application/json; charset=utf-8");
+    }
+    response
 }
 
 /// `GET /v1/ready`.

@@ -49,6 +49,7 @@ const IGNORED: &[&str] = &[
     "relay_peer",
     "service_name_counts",
     "slurm",
+    "trust_level",
     "version",
 ];
 

@@ -7,7 +7,7 @@ use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use axum::extract::Query;
+use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json};
 use data_encoding::{BASE64, HEXLOWER, HEXLOWER_PERMISSIVE};
@@ -16,10 +16,11 @@ use libp2p::identity::{PublicKey, ed25519};
 use otela_common::Origin;
 use serde_json::{Value, json};
 
-use super::authority::{is_local, refuse_the_mesh};
+use super::authority::{authorise, is_local, refuse_the_mesh};
 use super::refusal::{self, Object, Refusal};
 use super::registry::{Denial, Nonce, Registry};
 use crate::mesh::is_ordinary;
+use crate::node::Node;
 
 const HOW_TO_SIGN: &str = "have POST /v1/sign on the relay sign the nonce, and copy its reply";
 
@@ -67,12 +68,17 @@ pub(super) async fn challenge(
 }
 
 pub(super) async fn register(
+    State(node): State<Node>,
     Extension(desk): Extension<Desk>,
     Extension(origin): Extension<Origin>,
     headers: HeaderMap,
     Object(record): Object,
 ) -> Result<Json<Value>, Refusal> {
     refuse_the_mesh(origin)?;
+    // Anyone can answer a challenge, and a stranger must not advertise in a closed mesh.
+    if node.config.security.is_closed() {
+        authorise(origin, &headers, node.config.admin_token.as_deref())?;
+    }
     let record = Value::Object(record);
     let (peer, addr) = read_claim(&record, is_local(origin, &headers))?;
     let response = &record["challenge_response"];

@@ -19,6 +19,7 @@ pub(super) struct Entry {
     node: Known,
     last_seen: SystemTime,
     drained: bool,
+    trust: u8,
 }
 
 pub(super) type Entries = BTreeMap<PeerId, Entry>;
@@ -30,7 +31,7 @@ pub(super) async fn table(State(node): State<Node>) -> Json<Value> {
 
 pub(super) fn entries(node: &Node, status: &Status) -> Entries {
     let alive = status.rows.iter().filter(|row| row.alive);
-    let others = alive.map(|row| Entry::new(node, &row.node, row.last_seen));
+    let others = alive.map(|row| Entry::new(node, &row.node, row.last_seen, row.trust));
     let own = Entry::own(node, status);
     let own = (is_worth_listing(&own.node) || own.drained && !own.node.left).then_some(own);
     others.chain(own).map(|it| (it.node.id, it)).collect()
@@ -49,16 +50,18 @@ fn is_worth_listing(own: &Known) -> bool {
 }
 
 impl Entry {
-    fn new(observer: &Node, node: &Known, last_seen: SystemTime) -> Self {
+    fn new(observer: &Node, node: &Known, last_seen: SystemTime, trust: u8) -> Self {
         Self {
             node: node.clone(),
             last_seen,
+            trust,
             drained: observer.local.borrow().drained.contains(&node.id),
         }
     }
 
     pub(super) fn own(node: &Node, status: &Status) -> Self {
-        Self::new(node, &status.own, SystemTime::now())
+        let trust = node.config.security.wallet.map_or(0, |_| 2);
+        Self::new(node, &status.own, SystemTime::now(), trust)
     }
 
     /// Whether anything but `last_seen` differs.
@@ -88,9 +91,19 @@ impl Entry {
             "connected": !node.left,
             "load": null,
             "labels": record.profile.labels,
+            "trust_level": self.trust,
         });
         if let Some(relay) = record.relays.first() {
             peer["relay_peer"] = json!(relay);
+        }
+        let vouched = record.identity_attestation.as_ref();
+        if let Some(attestation) = vouched.filter(|_| self.trust > 0) {
+            peer["owner"] = json!(attestation.wallet());
+            peer["provider_id"] = json!(format!("otela-{:.12}", attestation.wallet()));
+            peer["identity_attestation"] = json!(attestation);
+        }
+        if let Some(attestation) = &record.build_attestation {
+            peer["build_attestation"] = json!(attestation);
         }
         if let Some(job) = &record.profile.slurm {
             peer["slurm"] = json!(job);

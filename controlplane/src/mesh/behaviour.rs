@@ -5,8 +5,9 @@ use std::time::Duration;
 use libp2p::connection_limits::{self, ConnectionLimits};
 use libp2p::swarm::NetworkBehaviour;
 use libp2p::swarm::behaviour::toggle::Toggle;
-use libp2p::{Swarm, dcutr, noise, relay, swarm};
+use libp2p::{Swarm, Transport, dcutr, noise, relay, swarm};
 
+use super::gate::Gate;
 use super::hosts::Permits;
 use super::nested::Nested;
 use super::streams::Streams;
@@ -41,8 +42,10 @@ pub(super) fn swarm(config: &Config, permits: &Permits) -> Result<Swarm<Behaviou
         hole_punching: dcutr::Behaviour::new(id),
     };
     let transport = transport::build(&config.keypair, circuits, permits)?;
+    let gate = Gate::new(config);
+    let transport = transport.and_then(|connection, endpoint| gate.pass(connection, endpoint));
     let settings = swarm::Config::with_tokio_executor();
-    Ok(Swarm::new(transport, behaviour, id, settings))
+    Ok(Swarm::new(transport.boxed(), behaviour, id, settings))
 }
 
 /// libp2p's defaults suit a brief introduction before hole punching. Ours carry the traffic.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use libp2p::futures::StreamExt;
 use libp2p::swarm::ConnectionId;
@@ -27,6 +27,7 @@ use super::streams::Open;
 use super::survey::Survey;
 use super::targets::Targets;
 use crate::node::{Local, Node, Status};
+use crate::security::{IdentityAttestation, Standings};
 use crate::table::{Message, Record, Replica, SessionId};
 use crate::{Config, Role, StartError};
 
@@ -64,6 +65,7 @@ pub(crate) struct Driver {
     pub(super) base_record: Record,
     pub(super) connections: Connections,
     pub(super) peers: Survey,
+    pub(super) standings: Standings,
     pub(super) source_count: usize,
     pub(super) targets: Targets,
     pub(super) dialer: Dialer,
@@ -127,6 +129,7 @@ impl Driver {
         };
         let mut driver = Self {
             source_count: config.sources().len(),
+            standings: Standings::new(&config.security),
             config,
             side,
             swarm,
@@ -298,6 +301,9 @@ impl Driver {
 }
 
 fn base_record(config: &Config, listening: &Listening) -> Record {
+    let id = config.keypair.public().to_peer_id();
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let vouch = |wallet| IdentityAttestation::sign(&wallet, id, now.cast_signed());
     Record {
         role: config.effective_role(),
         addrs: listening
@@ -309,6 +315,8 @@ fn base_record(config: &Config, listening: &Listening) -> Record {
         public_addr: config.public_addr.clone(),
         tcp_port: listening.tcp_port,
         http_port: config.http_port,
+        build_attestation: config.security.build.clone(),
+        identity_attestation: config.security.wallet.map(vouch),
         ..Record::default()
     }
 }

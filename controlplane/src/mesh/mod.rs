@@ -9,6 +9,7 @@ mod dialer;
 mod driver;
 mod events;
 mod explain;
+mod gate;
 mod hosts;
 mod link;
 mod listen;

@@ -43,11 +43,7 @@ impl Driver {
         // Whatever has changed so far is covered below.
         self.replica.take_changed();
 
-        let routes = self.connections.iter().filter_map(|connection| {
-            let route = &connection.route;
-            Some((route.clone(), self.replica.firsthand(route.session)?))
-        });
-        self.peers = survey(self.replica.listings(now), routes);
+        self.survey_admitted(now);
         let outlook = self.dial(dispatching, now);
         if self.config.needs_relay() && !local.leaving {
             self.reserve(now);
@@ -95,6 +91,23 @@ impl Driver {
         }
         self.earliest_refresh = now + (now.elapsed() * 10).clamp(SHORTEST_GAP, LONGEST_GAP);
         self.prune(dispatching, now);
+    }
+
+    fn survey_admitted(&mut self, now: Instant) {
+        let routes = self.connections.iter().filter_map(|connection| {
+            let route = &connection.route;
+            Some((route.clone(), self.replica.firsthand(route.session)?))
+        });
+        let standings = &mut self.standings;
+        // A hub that asks less than we do passes on the records of nodes that we would refuse.
+        let routes = Vec::from_iter(routes.filter(|(_, said)| standings.of(said).admitted));
+        let listings = self.replica.listings(now);
+        let listings = listings.filter(|listing| standings.of(&listing.node).admitted);
+        self.peers = survey(listings, routes.into_iter());
+        for peer in self.peers.values_mut() {
+            peer.trust = standings.of(&peer.node).trust;
+        }
+        standings.sweep();
     }
 
     fn describe_self(&mut self, local: &Local, now: Instant) {
@@ -178,16 +191,35 @@ impl Driver {
 
     fn view(&mut self, local: &Local, outlook: &Outlook, complete: bool, now: Instant) -> View {
         let mut own = self.replica.own();
+        let trust = self.standings.of(&own).trust;
         // Our own engines are used at once, whether or not the mesh has been told.
         own.record = Arc::new(local.describe(self.base_record.clone()));
-        let mut peers = vec![view::peer_view(&own, Reach::Connected, Vec::new(), local)];
+        let mut peers = vec![view::peer_view(
+            &own,
+            Reach::Connected,
+            Vec::new(),
+            trust,
+            local,
+        )];
         for peer in self.peers.values() {
-            let node = &peer.node;
+            let (node, trust) = (&peer.node, peer.trust);
             if let Some(route) = peer.route() {
                 let direct = view::http_addrs(&node.record, route, &mut self.names, now);
-                peers.push(view::peer_view(node, Reach::Connected, direct, local));
+                peers.push(view::peer_view(
+                    node,
+                    Reach::Connected,
+                    direct,
+                    trust,
+                    local,
+                ));
             } else if outlook.connecting.contains(&node.id) {
-                peers.push(view::peer_view(node, Reach::Connecting, Vec::new(), local));
+                peers.push(view::peer_view(
+                    node,
+                    Reach::Connecting,
+                    Vec::new(),
+                    trust,
+                    local,
+                ));
             }
         }
         View {
@@ -196,6 +228,7 @@ impl Driver {
             routing: local.routing.clone(),
             draining: local.leaving,
             catching_up: !complete,
+            closed: self.config.security.is_closed(),
         }
     }
 
@@ -210,6 +243,7 @@ impl Driver {
             connection: peer.route().map(|route| (route.path, route.remote.clone())),
             alive: !peer.node.left && hearsay.is_none_or(|listing| believed(listing.lost)),
             last_seen: SystemTime::now() - silent_for.unwrap_or_default(),
+            trust: peer.trust,
         }
     }
 }

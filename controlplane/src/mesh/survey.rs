@@ -19,6 +19,8 @@ pub(super) type Survey = BTreeMap<PeerId, Peer>;
 pub(super) struct Peer {
     /// Its own word on the best connection, or else the table's.
     pub(super) node: Known,
+    /// The trust level of `node`.
+    pub(super) trust: u8,
     pub(super) listing: Option<Listing>,
     /// Each connection with what was said on it, best first.
     pub(super) routes: Vec<(Route, Known)>,
@@ -30,6 +32,7 @@ pub(super) fn survey(
 ) -> Survey {
     let peer = |node: &Known, listing| Peer {
         node: node.clone(),
+        trust: 0,
         listing,
         routes: Vec::new(),
     };

@@ -16,6 +16,7 @@ pub(super) fn peer_view(
     node: &Known,
     reach: Reach,
     direct: Vec<SocketAddr>,
+    trust: u8,
     local: &Local,
 ) -> PeerView {
     let takes_work = !node.left && !local.drained.contains(&node.id);
@@ -29,7 +30,7 @@ pub(super) fn peer_view(
         id: node.id,
         reach,
         direct,
-        trust: 0,
+        trust,
         offers: offers.collect(),
     }
 }

@@ -9,6 +9,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::Profile;
 use crate::Role;
+use crate::security::{BuildAttestation, IdentityAttestation};
 
 /// Room for several hundred model names.
 pub(super) const MAX_RECORD_BYTES: usize = 32 * 1024;
@@ -32,6 +33,10 @@ pub(crate) struct Record {
     pub(crate) tcp_port: u16,
     pub(crate) http_port: u16,
     pub(crate) profile: Profile,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) build_attestation: Option<BuildAttestation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) identity_attestation: Option<IdentityAttestation>,
 }
 
 /// One healthy engine. Its host and port are for people: no other node dials them.

@@ -4,8 +4,9 @@ use std::future::{Future, poll_fn};
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
-use otela_common::{Handover, Origin, PeerId, Ticket};
+use otela_common::{Handover, Origin, PeerId, Reach, Snapshot, Ticket};
 
 use super::dial::{self, DIAL_TIMEOUT, MAX_ADDRESSES};
 use super::driver;
@@ -25,6 +26,7 @@ const TLS_HANDSHAKE_RECORD: u8 = 22;
 /// What a worker says first when it dials back. The ticket follows, as a big-endian `u64`.
 const DIAL_BACK_PREAMBLE: &[u8] = b"\0otela-dial-back/1\n";
 const MAX_DIAL_BACKS: usize = 1024;
+const ADMISSION_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Whether a connection that starts with this byte is a link. No HTTP request does.
 pub(crate) fn is_link(first_byte: u8) -> bool {
@@ -112,13 +114,29 @@ fn spawn_worker_end(
 ) {
     rt::spawn(async move {
         let tls = &shard.shared.tls;
-        let handshake = Box::pin(async { tls.accept(socket.await?, dispatcher).await });
+        let handshake = Box::pin(async {
+            let wire = tls.accept(socket.await?, dispatcher).await?;
+            until_admitted(&shard, wire.peer).await;
+            io::Result::Ok(wire)
+        });
         match rt::unless(rt::sleep(DIAL_TIMEOUT), handshake).await {
             Some(Ok(wire)) => rt::spawn(serve_link(Rc::clone(&shard), wire)),
             Some(Err(error)) => tracing::debug!("A link was not accepted: {error}"),
-            None => tracing::debug!("A link was not accepted: the handshake timed out"),
+            None => tracing::debug!("A link was not accepted: too slow, or not from a member"),
         }
     });
+}
+
+/// In a closed mesh, only a peer that the control plane has admitted gets a link. The peer may learn
+/// of that a moment before this thread does, and before the first snapshot nothing is known.
+async fn until_admitted(shard: &Shard, peer: PeerId) {
+    let is_admitted = |snapshot: &Snapshot| {
+        let reach = snapshot.peers.get(&peer).map(|peer| peer.reach);
+        snapshot.generation > 0 && (!snapshot.closed || reach == Some(Reach::Connected))
+    };
+    while !is_admitted(&shard.current().snapshot) {
+        rt::sleep(ADMISSION_CHECK_INTERVAL).await;
+    }
 }
 
 async fn serve_link(shard: Rc<Shard>, wire: Wire) {

@@ -1,0 +1,107 @@
+//! `otela attest`: signs executables, so that nodes can refuse unofficial and altered builds.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use data_encoding::HEXLOWER;
+use serde_json::json;
+
+use super::executable::{Executable, Signed};
+use super::{public_key, random_key};
+use crate::home;
+use crate::settings::Hex32;
+
+/// Keeps a public key, or any other 32 bytes, from being taken for the secret key.
+const KEY_PREFIX: &str = "otela-build-key-1:";
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Make a signing key, and print its public key
+    Keygen {
+        /// The file to make
+        #[arg(long, value_name = "KEY")]
+        out: PathBuf,
+    },
+    /// Put a signature into an otela executable
+    Sign {
+        /// A file that keygen has made
+        #[arg(long)]
+        key: PathBuf,
+        binary: PathBuf,
+    },
+    /// Check that an executable is unchanged since this key signed it
+    Verify {
+        /// What keygen printed
+        #[arg(long, value_name = "HEX")]
+        public_key: Hex32,
+        binary: PathBuf,
+    },
+}
+
+pub(crate) fn run(command: Command) -> Result<()> {
+    let line = match command {
+        Command::Keygen { out } => keygen(&home::expand_tilde(&out))?,
+        Command::Sign { key, binary } => {
+            let key = read_key(&home::expand_tilde(&key))?;
+            let signed = sign(&key, &binary).and_then(|()| verify(&public_key(&key), &binary));
+            signed.with_context(|| format!("cannot sign {}", binary.display()))?
+        }
+        Command::Verify { public_key, binary } => {
+            verify(&public_key.0, &binary).context(binary.display().to_string())?
+        }
+    };
+    Ok(writeln!(io::stdout(), "{line}")?)
+}
+
+fn keygen(path: &Path) -> Result<String> {
+    let key = random_key()?;
+    let text = format!("{KEY_PREFIX}{}\n", HEXLOWER.encode(&key));
+    let is_new = home::create_private(path, text.as_bytes())?;
+    ensure!(is_new, "{} exists, and was left as it is", path.display());
+    Ok(HEXLOWER.encode(&public_key(&key)))
+}
+
+fn read_key(path: &Path) -> Result<[u8; 32]> {
+    let name = path.display();
+    let text = home::read_text(path)?.with_context(|| format!("{name} does not exist"))?;
+    let Some(Ok(Hex32(key))) = text.trim().strip_prefix(KEY_PREFIX).map(str::parse) else {
+        bail!("{name} is not a signing key; `otela attest keygen` makes one");
+    };
+    home::warn_if_exposed(path);
+    Ok(key)
+}
+
+/// Replaces the file in one step, so that it may be running, and is never left half written.
+fn sign(key: &[u8; 32], path: &Path) -> Result<()> {
+    let path = path.canonicalize()?;
+    let bytes = Executable::new(File::open(&path)?)?.signed_by(key)?;
+    let mut signed = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    signed.write_all(&bytes)?;
+    let file = signed.as_file();
+    file.set_permissions(path.metadata()?.permissions())?;
+    file.sync_all()?;
+    signed.persist(&path)?;
+    Ok(())
+}
+
+/// Describes the build, if that key has signed it.
+fn verify(public_key: &[u8; 32], path: &Path) -> Result<String> {
+    let signed = Executable::new(File::open(path)?)?.verify()?;
+    let Signed {
+        attestation,
+        signer,
+        digest,
+    } = signed.context("it is not signed")?;
+    let (signer_hex, digest) = (HEXLOWER.encode(&signer), HEXLOWER.encode(&digest));
+    ensure!(
+        signer == *public_key,
+        "it is signed by another key, {signer_hex}"
+    );
+    let fields = json!(attestation);
+    let [version, commit] = ["version", "commit"].map(|it| fields[it].as_str().unwrap_or_default());
+    Ok(format!(
+        "Signed by {signer_hex}: version {version}, commit {commit}, sha256 {digest}"
+    ))
+}

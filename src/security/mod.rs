@@ -1,0 +1,53 @@
+//! The node's secrets and signatures: the commands that make them, and how they are loaded.
+
+pub(crate) mod attest;
+mod executable;
+pub(crate) mod mesh_secret;
+pub(crate) mod wallet;
+
+use anyhow::{Result, anyhow};
+use otela_controlplane::Security;
+use tracing::{info, warn};
+
+use crate::home::Home;
+use crate::identity;
+use crate::settings::Settings;
+
+/// Reads every file that the settings name. It writes none.
+pub(crate) fn load(settings: &Settings, home: &Home) -> Result<Security> {
+    let mut security = Security::default();
+    security.mesh_secrets = mesh_secret::load(settings, home)?;
+    security.require_signed_binary = settings.require_signed_binary;
+    security.trusted_build_keys = settings.trusted_build_keys.iter().map(|it| it.0).collect();
+    security.revoked_builds = settings.revoked_builds.iter().map(|it| it.0).collect();
+    security.trusted_wallets = settings.trusted_wallets.iter().map(|it| it.0).collect();
+    security.wallet = wallet::load(settings, home)?;
+    security.build = executable::own_attestation().unwrap_or_else(|error| {
+        warn!("This node counts as unsigned: {error:#}");
+        None
+    });
+
+    match security.mesh_secrets.len() {
+        0 if identity::is_public(settings) => warn!(
+            "The mesh is open: anyone who reaches this node can join, offer a model and receive \
+             prompts. Close it with `otela init --mesh-secret`"
+        ),
+        0 => {}
+        count => info!("The mesh is closed; secrets in use: {count}"),
+    }
+    if security.require_signed_binary && security.build.is_none() {
+        warn!("This executable is unsigned, so peers with these settings will refuse this node");
+    }
+    Ok(security)
+}
+
+pub(crate) fn random_key() -> Result<[u8; 32]> {
+    let mut key = [0; 32];
+    getrandom::fill(&mut key).map_err(|cause| anyhow!("no random bytes: {cause}"))?;
+    Ok(key)
+}
+
+fn public_key(secret_key: &[u8; 32]) -> [u8; 32] {
+    let key = ed25519_dalek::SigningKey::from_bytes(secret_key);
+    key.verifying_key().to_bytes()
+}

@@ -1,0 +1,144 @@
+//! `mesh.secret`.
+
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+
+use otela_common::{Keypair, PeerView, Reach, View, bridge};
+use otela_dataplane::{Config, DataPlane, LinkTransport};
+use tempfile::TempDir;
+
+use crate::support::{Connection, Engine, Node, Request, Setup, free_port};
+use crate::{assert_fails, assert_kept_out, run};
+
+const OLD: &str = "the-old-secret-of-this-mesh";
+const NEW: &str = "the-new-secret-of-this-mesh";
+
+fn holding(secret: &str) -> impl Fn(Setup) -> Setup {
+    move |setup| setup.set("mesh.secret", secret)
+}
+
+#[test]
+fn only_holders_of_the_secret_join_on_any_transport_and_the_others_are_told_why() {
+    let (udp, ws) = (free_port(), free_port());
+    let setup = Setup::head().flag("udpport", udp).flag("wsport", ws);
+    let mut head = holding(NEW)(setup).start();
+    for address in [
+        head.join_addr.clone(),
+        format!("/ip4/127.0.0.1/udp/{udp}/quic-v1/p2p/{}", head.id),
+        format!("/ip4/127.0.0.1/tcp/{ws}/ws/p2p/{}", head.id),
+    ] {
+        let lacking = "it refuses this node, which has no mesh secret";
+        assert_kept_out(&head, &address, |setup| setup, lacking);
+        assert_kept_out(&head, &address, holding(OLD), "has another mesh secret");
+
+        let engine = Engine::new("m");
+        let member = holding(NEW)(Setup::worker(engine.port));
+        let member = member.flag("bootstrap.addr", &address).start();
+        head.wait_for_worker(&member);
+        let only_it = Request::chat("m").header("X-Otela-Allowed-Peers", &member.id);
+        assert_eq!(head.send(&only_it).worker(), member.id);
+    }
+    let logged = head.process.wait_for_log("No connection with");
+    assert!(logged.contains("it has no mesh secret"), "{logged}");
+    assert!(!head.process.log().contains(NEW));
+}
+
+#[test]
+fn a_member_does_not_join_an_open_node() {
+    let mut open = Setup::head().start();
+    assert_kept_out(
+        &open,
+        &open.join_addr,
+        holding(NEW),
+        "it has no mesh secret",
+    );
+    open.process.wait_for_log("it refuses this node");
+}
+
+#[test]
+fn during_a_rotation_either_secret_will_do() {
+    let head = holding(&format!("[{NEW}, {OLD}]"))(Setup::head()).start();
+    for (model, secret) in [("old", OLD), ("new", NEW)] {
+        let worker = head.add_worker_with(model, holding(secret));
+        assert_eq!(head.chat(model).worker(), worker.id);
+    }
+    let one_word = format!("{NEW},{OLD}");
+    assert_kept_out(&head, &head.join_addr, holding(&one_word), "another mesh");
+}
+
+/// A bare data plane that believes in `worker`, and so asks it for a link without joining.
+fn ask_for_a_link(worker: &Node) -> u16 {
+    let keypair = Keypair::generate_ed25519();
+    let (control, data, inboxes) = bridge(keypair.public().to_peer_id(), 1).unwrap();
+    let peer = PeerView {
+        id: worker.id.parse().unwrap(),
+        reach: Reach::Connected,
+        direct: vec![worker.addr],
+        trust: 0,
+        offers: Vec::new(),
+    };
+    control.publish(View {
+        peers: vec![peer],
+        ..View::default()
+    });
+    let mut config = Config::new(keypair, SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
+    config.link_transport = LinkTransport::Direct;
+    let plane = DataPlane::start(config, data, inboxes).unwrap();
+    let target = format!("/v1/p2p-service/{}/llm/v1/chat/completions", worker.id);
+    let reply = Connection::open(plane.addr()).send(&Request::chat_at(&target, "m"));
+    reply.status
+}
+
+#[test]
+fn a_node_that_has_not_joined_gets_no_link() {
+    for (secret, status, calls) in [("", 200, 1), (NEW, 502, 0)] {
+        let engine = Engine::new("m");
+        let worker = holding(secret)(Setup::worker(engine.port)).start();
+        worker.wait_for_worker(&worker);
+        let outcome = (ask_for_a_link(&worker), engine.call_count());
+        assert_eq!(outcome, (status, calls));
+    }
+}
+
+#[test]
+fn a_closed_head_registers_a_relay_only_for_its_admin() {
+    let head = holding(NEW)(Setup::head().set("security.admin_token", "sesame")).start();
+    let register = Request::post("/v1/dnt/register", "{}");
+    head.send(&register).refusal(401);
+    let as_admin = head.send(&register.header("Authorization", "Bearer sesame"));
+    assert_eq!(as_admin.refusal(400), "peer id mismatch or missing");
+}
+
+#[test]
+fn init_makes_a_secret_that_its_node_uses_and_that_others_can_be_given_as_a_file() {
+    let home = TempDir::new().unwrap();
+    let (home, check) = (
+        home.path(),
+        ["start", "--check", "--public-addr=203.0.113.10"],
+    );
+    assert!(run(home, &check).contains("The mesh is open"));
+    run(home, &["init", "--mesh-secret"]);
+    let file = home.join("mesh-secret");
+    let secret = fs::read_to_string(&file).unwrap().trim().to_owned();
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let output = run(home, &["init", "--mesh-secret"]) + &run(home, &check);
+    assert!(output.contains("The mesh is closed") && !output.contains(&secret));
+
+    let head = holding(&secret)(Setup::head()).start();
+    let from_file = |setup: Setup| setup.set("mesh.secret_file", file.display());
+    head.add_worker_with("a", from_file);
+    let edited = format!("\u{FEFF}# rotated in May\r\n\r\n {NEW}\r\n{secret} \r\n");
+    fs::write(&file, edited).unwrap();
+    head.add_worker_with("b", from_file);
+
+    for (text, words) in [
+        ("# none\n", "holds 0 secrets"),
+        ("My secret:\nx", "no spaces"),
+    ] {
+        fs::write(&file, text).unwrap();
+        assert_fails(home, &check, words);
+    }
+    let absent = ["start", "--check", "--set", "mesh.secret_file=absent"];
+    assert_fails(home, &absent, "absent does not exist");
+}

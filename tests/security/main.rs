@@ -1,0 +1,46 @@
+//! Who gets into a mesh and how far they are trusted, with real processes.
+
+#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
+
+mod builds;
+mod closed_mesh;
+#[path = "../support/mod.rs"]
+mod support;
+mod trust;
+
+use std::path::Path;
+
+use support::{Engine, Node, Process, Setup, otela};
+
+/// Runs a command that must succeed, with `home` as its config folder.
+#[track_caller]
+fn run(home: &Path, arguments: &[&str]) -> String {
+    let output = Process::run(otela(home).arg("--config-dir").arg(home).args(arguments));
+    output.trim().to_owned()
+}
+
+/// Runs a command that must fail with these words.
+#[track_caller]
+fn assert_fails(home: &Path, arguments: &[&str], words: &str) {
+    let mut command = otela(home);
+    command.arg("--config-dir").arg(home).args(arguments);
+    let mut process = Process::spawn("otela", &mut command);
+    assert_eq!(process.wait().code(), Some(1));
+    assert!(process.log().contains(words), "{}", process.log());
+}
+
+/// Starts a worker that must be told `words`, and must stay apart from `head` in both directions.
+#[track_caller]
+fn assert_kept_out(head: &Node, bootstrap: &str, edit: impl Fn(Setup) -> Setup, words: &str) {
+    let engine = Engine::new("outsider");
+    let setup = edit(Setup::worker(engine.port)).flag("bootstrap.addr", bootstrap);
+    let mut outsider = setup.start();
+    let reason = outsider.process.wait_for_log("Cannot join through");
+    assert!(reason.contains(words), "{reason}");
+    for (node, other) in [(head, &outsider), (&outsider, head)] {
+        let known = node.get("/v1/dnt/peers_status").expect(200).text();
+        assert!(!known.contains(&other.id), "{known}");
+    }
+    assert_ne!(head.chat("outsider").status, 200);
+    assert_eq!(engine.call_count(), 0);
+}

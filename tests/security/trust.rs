@@ -1,0 +1,101 @@
+//! Wallets and trust levels.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::support::{Node, Request, Setup};
+use crate::{assert_fails, run};
+
+struct Wallet {
+    account: String,
+    file: PathBuf,
+    home: TempDir,
+}
+
+impl Wallet {
+    fn new() -> Self {
+        let home = TempDir::new().unwrap();
+        let account = run(home.path(), &["wallet", "create"]);
+        let file = home.path().join(format!("wallets/{account}.json"));
+        Self {
+            account,
+            file,
+            home,
+        }
+    }
+
+    fn vouching(&self) -> impl Fn(Setup) -> Setup {
+        |setup| setup.flag("account.wallet", self.file.display())
+    }
+}
+
+fn ask(head: &Node, level: &str) -> crate::support::Response {
+    let request = Request::chat("m").header("X-Otela-Fallback", "2");
+    head.send(&request.header("X-Otela-Trust", level))
+}
+
+#[test]
+fn a_request_reaches_only_workers_of_the_level_that_it_asks_for() {
+    let [own, friend, stranger] = [(); 3].map(|()| Wallet::new());
+    let head = own.vouching()(Setup::head().flag("lb-policy", "round-robin"));
+    let head = head.set("trusted_wallets", &friend.account).start();
+    let unmet = |level| format!("No provider meets the requested trust level ({level}).");
+
+    let nameless = head.add_worker("m");
+    assert_eq!(ask(&head, "0").worker(), nameless.id);
+    assert_eq!(ask(&head, "1").refusal(503), unmet(1));
+    let named = head.add_worker_with("m", stranger.vouching());
+    assert!((0..4).all(|_| ask(&head, "1").worker() == named.id));
+    assert_eq!(ask(&head, "2").refusal(503), unmet(2));
+
+    let trusted = [&own, &friend].map(|wallet| head.add_worker_with("m", wallet.vouching()));
+    let mut served = [(); 2].map(|()| ask(&head, "2").worker());
+    let mut expected = trusted.each_ref().map(|worker| worker.id.clone());
+    served.sort();
+    expected.sort();
+    assert_eq!(served, expected);
+    assert_eq!(ask(&head, "3").refusal(503), unmet(3));
+
+    // When the trusted workers fail, no retry goes to the others.
+    let calls = || nameless.engine.call_count() + named.engine.call_count();
+    let before = calls();
+    for worker in &trusted {
+        worker.engine.script(|call| call.reset());
+    }
+    ask(&head, "2").refusal(502);
+    assert_eq!(calls(), before);
+
+    let record = head.record(&named);
+    let shown = json!([
+        record["owner"],
+        record["provider_id"],
+        record["trust_level"]
+    ]);
+    let provider = format!("otela-{}", &stranger.account[..12]);
+    assert_eq!(shown, json!([stranger.account, provider, 1]));
+    assert_eq!(record["identity_attestation"]["peer_id"], named.id);
+}
+
+#[test]
+fn a_wallet_is_imported_listed_and_chosen_by_its_public_key() {
+    let (wallet, other) = (Wallet::new(), Wallet::new());
+    let (home, file) = (other.home.path(), wallet.file.to_str().unwrap());
+    let check = ["start", "--check", "--wallet.account", &wallet.account];
+    assert_fails(home, &check, "otela wallet import");
+    for _ in 0..2 {
+        assert_eq!(run(home, &["wallet", "import", file]), wallet.account);
+    }
+    let mut accounts = [&*wallet.account, &other.account];
+    accounts.sort_unstable();
+    assert_eq!(run(home, &["wallet", "list"]), accounts.join("\n"));
+    let vouches = format!("Wallet {} vouches", wallet.account);
+    assert!(run(home, &check).contains(&vouches));
+
+    let another = ["--account.wallet", other.file.to_str().unwrap()];
+    assert_fails(home, &[&check[..], &another].concat(), "holds the key of");
+    fs::write(file, "[1, 2, 3]").unwrap();
+    assert_fails(home, &["wallet", "import", file], "must hold 64 bytes");
+}
