@@ -9,6 +9,7 @@ mod bridge;
 mod group;
 mod index;
 mod load;
+mod secret;
 mod snapshot;
 mod stats;
 mod text;
@@ -20,6 +21,7 @@ pub use bridge::{Call, ControlSide, DataSide, Handover, Inbox, Origin, Ticket, b
 pub use group::{IdentityGroup, MAX_GROUP_BYTES, Tier, is_service_name};
 pub use libp2p_identity::{Keypair, PeerId};
 pub use load::{InFlight, PeerLoad};
+pub use secret::{MAX_MESH_SECRETS, parse_mesh_secrets};
 pub use snapshot::{Candidate, KeyPools, Peer, Pool, Service, Snapshot};
 pub use stats::{DURATION_BUCKETS, RetryOutcome, ServiceStats, ServiceTotals, StatsShard};
 pub use text::{TextError, decode_text};

@@ -1,9 +1,9 @@
 //! The secret that closes a mesh.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 
 use crate::home::{self, Home};
-use crate::settings::{MAX_MESH_SECRETS, Settings};
+use crate::settings::Settings;
 
 /// Anyone whom a node dials can try guesses on its proof, as fast as they like.
 const HARD_TO_GUESS: usize = 20;
@@ -33,19 +33,5 @@ fn from_file(settings: &Settings, home: &Home) -> Result<Vec<String>> {
         None => return Ok(Vec::new()),
     };
     home::warn_if_exposed(&path);
-    let lines = text.lines().map(str::trim);
-    // A comment that counted as a secret would let in whoever guesses it.
-    let secrets = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let secrets: Vec<_> = secrets.map(str::to_owned).collect();
-    ensure!(
-        (1..=MAX_MESH_SECRETS).contains(&secrets.len()),
-        "{name} holds {} secrets; write one, or two on separate lines during a rotation",
-        secrets.len()
-    );
-    let is_stray = |it: &String| it.contains(char::is_whitespace) || it.starts_with("```");
-    ensure!(
-        !secrets.iter().any(is_stray),
-        "{name} has a line that is not a secret; a secret has no spaces, and a comment starts with #"
-    );
-    Ok(secrets)
+    otela_common::parse_mesh_secrets(&text).map_err(|problem| anyhow!("{name} {problem}"))
 }

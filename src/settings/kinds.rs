@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use otela_common::IdentityGroup;
+use otela_common::{IdentityGroup, MAX_MESH_SECRETS};
 use otela_controlplane::BootstrapSource;
 
 use super::scalars::{Account, Hex32};
@@ -117,9 +117,6 @@ fn words<T: Scalar>(nodes: &[Node]) -> Result<Vec<T>, Problem> {
     }
     Ok(words)
 }
-
-/// The current secret, and during a rotation one more.
-pub(crate) const MAX_MESH_SECRETS: usize = 2;
 
 /// Never split: each half of a secret with a comma in it would be a weak secret of its own.
 pub(crate) struct MeshSecrets(pub(crate) Vec<String>);

@@ -18,7 +18,6 @@ use otela_dataplane::Limits;
 
 pub(crate) use self::choices::Component;
 pub(crate) use self::flags::Flags;
-pub(crate) use self::kinds::MAX_MESH_SECRETS;
 pub(crate) use self::layer::Text;
 use self::layer::{Given, Layer, Remarks};
 use self::reader::Reader;

@@ -1,10 +1,12 @@
 //! `start`, `status`, `logs`, `stop` and `doctor` on real SLURM.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use crate::desk::{OTELA, assert_has, fail, is_private};
 use crate::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
-use crate::support::{Process, Request, wait_until};
+use crate::support::{Process, Request, Setup, wait_until};
 
 fn phases(world: &World) -> Vec<String> {
     let status = world
@@ -91,6 +93,27 @@ fn jobs_on_one_node_have_their_own_ports_and_identities() {
     assert_ne!(a.worker(), b.worker());
     assert_eq!(world.workers()[0]["labels"]["site"], "alpha");
     assert_eq!([&a.json()["model"], &b.json()["model"]], ["a", "b"]);
+}
+
+#[test]
+#[ignore = "needs root and .ci/fleet"]
+fn the_relay_and_the_jobs_are_given_the_mesh_secret_in_private() {
+    const SECRET: &str = "the-secret-of-this-mesh";
+    let world = World::with_head(Setup::head().set("mesh.secret", SECRET));
+    let desk = &world.desk;
+    desk.write("clusters/mesh-secret", &format!("{SECRET}\n"));
+    let section = "security: {mesh_secret_file: mesh-secret}\nworker:";
+    desk.edit(CLUSTER_FILE, "worker:", section);
+    let said = world.apply(&[(&sim("m"), "small", 1)]);
+    world.wait_for_serving(&[1]);
+    world.head.chat("m").expect(200);
+
+    let seen = world.shell("cat /proc/*/cmdline ~/logs/* ~/opentela/relay.log 2>&1 | tr '\\0' ' '");
+    assert_has(&seen, "--role relay");
+    assert!(!(said + &seen).contains(SECRET));
+    let holders = world.shell(&format!("grep -rl {SECRET} ~/opentela"));
+    let is_hidden = |path| is_private(Path::new(path));
+    assert!(holders.lines().all(is_hidden), "{holders}");
 }
 
 #[test]

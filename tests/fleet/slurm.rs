@@ -41,6 +41,10 @@ pub(crate) struct World {
 impl World {
     /// Also moves this thread, and all that it starts, into a network of its own.
     pub(crate) fn start() -> Self {
+        Self::with_head(Setup::head())
+    }
+
+    pub(crate) fn with_head(head: Setup) -> Self {
         leave_the_network();
         let (dir, desk) = (TempDir::new().unwrap(), Desk::new());
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fleet/cluster.sh");
@@ -51,7 +55,7 @@ impl World {
         let mut cluster = Process::spawn("cluster", command.args([&script, dir.path(), &tools()]));
         cluster.wait_for_log("The cluster is up.");
 
-        let head = Setup::head()
+        let head = head
             .flag("bind", OUTSIDE)
             .flag("public-addr", OUTSIDE)
             .start();

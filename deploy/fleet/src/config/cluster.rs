@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::security::Security;
 use super::{Container, Preset, Runtime, local_path};
 use crate::error::{Error, Result};
 use crate::shell::RemoteText;
 use crate::yaml::kinds::{self, DURATION, Kind, PORT, REMOTE_PATH, SSH_HOST, SWITCH, TEXT};
 use crate::yaml::{Document, Field};
 
-type Settings = serde_json::Map<String, serde_json::Value>;
+pub(super) type Settings = serde_json::Map<String, serde_json::Value>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Cluster {
@@ -138,8 +139,7 @@ impl Cluster {
         let binary = root.get("binary");
         let binary = binary.with_keys(&["local_path", "remote_path"])?;
         let local_binary = local_path(&binary.get("local_path").required(&TEXT)?);
-        let security = root.get("security").with_keys(&["require_signed_binary"])?;
-        let signed = security.get("require_signed_binary").optional(&SWITCH)?;
+        let security = Security::read(root.get("security"), document.path())?;
         let modules = root.get("modules").list(&TEXT)?;
         let container = Container::read(root.get("container"))?;
         Ok(Self {
@@ -150,15 +150,15 @@ impl Cluster {
             arch: root.get("arch").required(&ARCH)?,
             local_binary: beside_if_absent(local_binary, document.path()),
             remote_binary: binary.get("remote_path").required(&REMOTE_PATH)?,
-            relay: ManagedRelay::read(root.get("relay"))?,
+            relay: ManagedRelay::read(root.get("relay"), &security)?,
             bootstraps: bootstraps(&root.get("relay").get("bootstrap"))?,
-            worker: Worker::read(root.get("worker"))?,
+            worker: Worker::read(root.get("worker"), &security)?,
             modules: (modules.iter().flat_map(|line| line.split_whitespace()))
                 .map(str::to_owned)
                 .collect(),
             proxy: Proxy::read(root.get("proxychains"), &container.runtime)?,
             container,
-            require_signed_binary: signed.unwrap_or(false),
+            require_signed_binary: security.require_signed_binary,
             presets: Preset::read_all(&root.get("presets"))?,
         })
     }
@@ -186,7 +186,7 @@ impl Cluster {
 }
 
 /// A relative path starts at the working directory or, if nothing is there, beside the file.
-fn beside_if_absent(path: PathBuf, file: &Path) -> PathBuf {
+pub(super) fn beside_if_absent(path: PathBuf, file: &Path) -> PathBuf {
     let beside = file.with_file_name(&path);
     if !path.exists() && beside.exists() {
         beside
@@ -203,14 +203,16 @@ fn bootstraps(field: &Field) -> Result<Vec<String>> {
     Ok(sources)
 }
 
-fn settings(field: &Field) -> Result<Settings> {
+fn settings(field: &Field, security: &Security) -> Result<Settings> {
     let setting = |(key, value): (&str, Field)| {
-        if OUR_SETTINGS.contains(&key) {
+        if OUR_SETTINGS.contains(&key) || security.settings.contains_key(key) {
             return Err(value.error("is set by otela-fleet; remove it"));
         }
         Ok((key.to_owned(), value.to_json()?))
     };
-    field.entries()?.into_iter().map(setting).collect()
+    let shared = security.settings.clone().into_iter().map(Ok);
+    let own = field.entries()?.into_iter().map(setting);
+    own.chain(shared).collect()
 }
 
 impl Arch {
@@ -234,7 +236,7 @@ impl fmt::Display for Arch {
 }
 
 impl ManagedRelay {
-    fn read(relay: Field) -> Result<Option<Self>> {
+    fn read(relay: Field, security: &Security) -> Result<Option<Self>> {
         let relay = relay.with_keys(&[
             "seed",
             "peer_id",
@@ -266,7 +268,7 @@ impl ManagedRelay {
             tcp_port: tcp_port.required(&PORT)?,
             udp_port: relay.get("udp_port").required(&PORT)?,
             home: relay.get("home_override").optional(&REMOTE_PATH)?,
-            settings: settings(&relay.get("settings"))?,
+            settings: settings(&relay.get("settings"), security)?,
         }))
     }
 
@@ -283,7 +285,7 @@ impl ManagedRelay {
 }
 
 impl Worker {
-    fn read(worker: Field) -> Result<Self> {
+    fn read(worker: Field, security: &Security) -> Result<Self> {
         // `seed` is accepted and unused: replicas that shared it would share one identity.
         let worker = worker.with_keys(&[
             "seed",
@@ -305,7 +307,7 @@ impl Worker {
             health_path: health_path.unwrap_or_else(|| "/health".into()),
             startup_timeout: duration("startup_timeout", 60)?,
             drain_timeout: duration("drain_timeout", 5)?,
-            settings: settings(&worker.get("settings"))?,
+            settings: settings(&worker.get("settings"), security)?,
         })
     }
 }

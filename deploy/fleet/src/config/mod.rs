@@ -6,6 +6,7 @@ mod directory;
 mod fleet;
 mod heads;
 mod preset;
+mod security;
 #[cfg(test)]
 pub(crate) mod tests;
 

@@ -91,6 +91,27 @@ fn times_stay_as_typed_and_anchors_merge() {
 }
 
 #[test]
+fn build_keys_reach_the_relay_and_the_workers_and_half_a_protection_is_refused() {
+    let (off, key) = ("require_signed_binary: false", "ab".repeat(32));
+    let on = format!("require_signed_binary: true\n  trusted_build_keys: {key}");
+    let cluster = cluster_with(&[(off, &on)]);
+    for settings in [cluster.worker.settings, cluster.relay.unwrap().settings] {
+        assert_eq!(settings["security.trusted_build_keys"][0], *key);
+    }
+    for (line, words) in [
+        (
+            "require_signed_binary: true",
+            "trusted_build_keys` is missing",
+        ),
+        ("trusted_build_keys: abc", "64 hex digits"),
+        ("mesh_secret_file: absent", "cannot use absent"),
+    ] {
+        let error = read(edited(&[(off, line)]).as_bytes()).unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
 fn a_file_as_people_save_it_reads_like_a_clean_one() {
     let windows = format!("\u{FEFF}{}", CLUSTER.replace('\n', "\r\n"));
     let quotes = edited(&[

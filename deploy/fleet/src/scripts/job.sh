@@ -71,6 +71,7 @@ exec_on_each_node() {
 }
 
 run_node() {
+    umask 077
     forget_node_settings
     # As flags, these labels would replace those in worker.settings.
     printf 'labels.%s: "%s"\n' fleet_cluster "$cluster" fleet_job "$SLURM_JOB_ID" |

@@ -20,23 +20,36 @@ pub(crate) struct Document {
     warnings: RefCell<Vec<String>>,
 }
 
+/// A small file, however an editor has saved it.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    decode(path, &read_bytes(path)?)
+}
+
+fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(Error::io(path))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        let path = path.display();
+        let message = format!("{path} is over 1 MiB; is it the right file?");
+        return Err(Error::Usage(message));
+    }
+    Ok(bytes)
+}
+
+fn decode(path: &Path, bytes: &[u8]) -> Result<String> {
+    otela_common::decode_text(bytes)
+        .map_err(|error| Error::Usage(format!("{}: {error}", path.display())))
+}
+
 impl Document {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(Error::io(path))?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            let path = path.display();
-            let message = format!("{path} is over 1 MiB; is it the right file?");
-            return Err(Error::Usage(message));
-        }
-        Self::parse(path, &bytes)
+        Self::parse(path, &read_bytes(path)?)
     }
 
     pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
-        let text = otela_common::decode_text(bytes)
-            .map_err(|error| Error::Usage(format!("{}: {error}", path.display())))?;
+        let text = decode(path, bytes)?;
         let path = path.to_owned();
         match yaml::parse(&text) {
             Ok(root) => Ok(Self {
