@@ -1,7 +1,7 @@
 //! Carries one connection's frames, and notices when its peer falls silent.
 //!
 //! A frame is a 32-bit big-endian length and that many bytes. The end that opened the session sends
-//! at least a heartbeat every two seconds. The other answers, so that its TCP acknowledgement
+//! at least a heartbeat every 1.5 s. The other answers, so that its TCP acknowledgement
 //! travels for free, and beats by itself only when nothing comes. Heartbeats never wake the driver.
 
 use std::io;
@@ -16,9 +16,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::table::{Frame, MAX_FRAME_BYTES, SessionId};
 
-const HEARTBEAT: Duration = Duration::from_secs(2);
-const UNPROMPTED_HEARTBEAT: Duration = Duration::from_millis(2500);
-const SILENCE_LIMIT: Duration = Duration::from_millis(5500);
+const HEARTBEAT: Duration = Duration::from_millis(1500);
+const UNPROMPTED_HEARTBEAT: Duration = Duration::from_millis(1750);
+/// A heartbeat has time for four TCP retransmissions, and waiting requests are retried within 6 s.
+const SILENCE_LIMIT: Duration = Duration::from_millis(4750);
 /// A timer this late means that this process was stalled, and may have answers waiting unread.
 const STALL: Duration = Duration::from_millis(250);
 
@@ -192,7 +193,7 @@ mod tests {
         let ((near, _far), pulse) = (duplex(64), Pulse::new());
         let session = start(near, true, Arc::clone(&pulse));
         for _ in 0..100 {
-            sleep(Duration::from_secs(5)).await;
+            sleep(3 * HEARTBEAT).await;
             pulse.hear();
         }
         let last_byte = Instant::now();
