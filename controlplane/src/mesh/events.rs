@@ -17,7 +17,9 @@ use super::dialer::Lane;
 use super::driver::Driver;
 use super::session::{self, Session};
 use super::streams::Opened;
+use super::survey::Peer;
 use super::{explain, link, view};
+use crate::Role;
 use crate::table::{Frame, Message, SessionId};
 
 /// Well above one for each core of a dispatcher.
@@ -257,11 +259,17 @@ impl Driver {
             .peer
             .map_or("the local node".into(), |id| id.to_base58());
         let known = key.peer.and_then(|id| self.peers.get(&id));
+        let is_our_relay = |it: &Peer| {
+            it.node.record.role == Role::Relay && it.route().is_some_and(|route| route.bootstrap)
+        };
         match key.lane {
             _ if known.is_some_and(|known| known.route().is_some()) => {
                 debug!("No further connection to {peer}: {cause}");
             }
             Lane::Bootstrap => warn!("Cannot join through {peer}: {cause}. Trying again"),
+            Lane::Head if self.peers.values().any(is_our_relay) => {
+                info!("Head {peer} will have to come through our relay: {cause}");
+            }
             Lane::Head => warn!("Cannot reach head {peer} directly: {cause}. Trying again"),
             Lane::Other => info!("Cannot reach {peer} directly: {cause}"),
             Lane::Circuit(relay) => info!("Cannot reach {peer} through relay {relay}: {cause}"),
