@@ -31,8 +31,10 @@ pub(crate) struct Bar {
 
 impl Chart {
     fn new(title: &str, height: f64) -> Self {
+        // A bold letter is at most about 0.6 of its size wide.
+        let size = ((WIDTH - 20.0) / 0.6 / title.chars().count() as f64).min(13.0);
         let body = format!(
-            r#"<text x="10" y="20" font-size="13" font-weight="bold">{}</text>"#,
+            r#"<text x="10" y="20" font-size="{size:.1}" font-weight="bold">{}</text>"#,
             escape(title)
         );
         Self { height, body }

@@ -149,7 +149,7 @@ pub(super) const SCENARIOS: &[Scenario] = {
         row("memory-500",       streams(500, 1),   1,    Memory,   ENCRYPTED,   "500 open streams"),
         row("burst-streams",    streams(5000, 1),  1,    Recovery, &[Otela],    "Memory after 5,000 streams have closed"),
         row("burst-bodies",     requests(64, 640), 1,    Recovery, &[Otela],    "Memory after a burst of 640 KiB requests"),
-        row("counts",           requests(64, 1),   1,    Counts,   ALL,         "System calls and allocations for a 1 KiB request"),
-        row("counts-events",    streams(500, 40),  1,    Counts,   ENCRYPTED,   "System calls and allocations for an event"),
+        row("counts",           requests(64, 1),   1,    Counts,   ALL,         "Calls made for a 1 KiB request"),
+        row("counts-events",    streams(500, 40),  1,    Counts,   ENCRYPTED,   "Calls made for an event"),
     ]
 };
