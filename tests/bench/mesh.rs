@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{Bench, Report};
 
-const BRIEFLY: &str = "mesh --rounds 1 --idle 4s --json mesh.json";
+const BRIEFLY: &str = "mesh --rounds 1 --json mesh.json";
 
 /// The worst round.
 fn figure(results: &Value, name: &str) -> Option<f64> {
@@ -18,6 +18,7 @@ fn figure(results: &Value, name: &str) -> Option<f64> {
 #[ignore = "needs iproute2, and root or user namespaces"]
 fn every_figure_is_measured_and_idle_traffic_is_within_its_budget() {
     let bench = Bench::new();
+    // The idle time stays a whole renewal period: a shorter one can catch every timer at once.
     bench.run(&format!("{BRIEFLY} --workers 60")).expect(0);
     let results = bench.json("mesh.json");
     for row in results["figures"].as_array().unwrap() {
@@ -35,7 +36,7 @@ fn every_figure_is_measured_and_idle_traffic_is_within_its_budget() {
 #[test]
 fn without_a_namespace_the_rest_is_measured_on_loopback() {
     let bench = Bench::new();
-    let mut command = bench.command(&format!("{BRIEFLY} --workers 3"));
+    let mut command = bench.command(&format!("{BRIEFLY} --workers 3 --idle 1s"));
     Report::of(command.env("PATH", ""))
         .expect(0)
         .says("not measured idle traffic a worker")
