@@ -127,6 +127,7 @@ fn a_body_may_be_slow_but_may_not_stop_or_trickle() {
 #[test]
 fn idle_connections_are_closed_without_a_word() {
     let head = Setup::head()
+        .set("routing.header_timeout", "3s")
         .set("routing.keep_alive_timeout", "2s")
         .start();
     let (mut unused, mut used) = (head.connect(), head.connect());
