@@ -53,7 +53,7 @@ pub async fn start(config: Config, side: ControlSide) -> Result<ControlPlane, St
     }
     let (mesh, node) = Driver::new(config, side, &permits)?;
     let (mut driver, mut helpers) = (JoinSet::new(), JoinSet::new());
-    driver.spawn(mesh.run());
+    driver.spawn(mesh.run(node.listening.clone()));
     for (number, source) in node.config.sources().into_iter().enumerate() {
         helpers.spawn(bootstrap::follow(
             node.clone(),

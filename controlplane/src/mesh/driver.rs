@@ -162,7 +162,22 @@ impl Driver {
         Ok((driver, node))
     }
 
-    pub(crate) async fn run(mut self) {
+    /// libp2p dials from the listening port, as hole punching needs, only once it has found the
+    /// interface behind a wildcard address. So the first dial waits for that.
+    async fn wait_for_interface(&mut self, addr: &Multiaddr) {
+        let found = async {
+            while !self.swarm.listeners().any(|listener| listener == addr) {
+                let event = self.swarm.select_next_some().await;
+                self.handle_swarm(event, Instant::now());
+            }
+        };
+        let _ = tokio::time::timeout(TICK, found).await;
+    }
+
+    pub(crate) async fn run(mut self, listening: Arc<Listening>) {
+        if let Some(addr) = listening.local.first() {
+            self.wait_for_interface(addr).await;
+        }
         let mut tick = tokio::time::interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut stopping, mut last_turn) = (None, Instant::now());
