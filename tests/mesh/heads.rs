@@ -62,6 +62,7 @@ fn any_node_dispatches_and_shows_the_whole_table() {
     }
 
     let without_a_role = Setup::new("dispatcher").joining(&head).start();
+    wait_until_ready(&without_a_role);
     assert_eq!(without_a_role.chat("m").worker(), worker.id);
 }
 
