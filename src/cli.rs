@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 use crate::home::{self, Home};
 use crate::security::{attest, wallet};
 use crate::settings::{self, Flags, Text};
-use crate::{COMMIT, VERSION, admin, demo, identity, logging, start};
+use crate::{COMMIT, VERSION, admin, connect, demo, identity, logging, start};
 
 /// Joins GPU workers on many clusters into one LLM endpoint.
 #[derive(Parser)]
@@ -27,6 +27,8 @@ struct Cli {
 enum Command {
     /// Run a node: a head, a worker or a relay
     Start(start::Args),
+    /// Serve the mesh's models on this machine, talking to the workers without a head
+    Connect(connect::Args),
     /// Run a head and two workers on this machine, and stream an answer through them
     Demo(demo::Args),
     /// Make cfg.yaml, a random node key and a wallet, where they are missing
@@ -70,13 +72,14 @@ fn run(Cli { home, command }: Cli) -> Result<ExitCode> {
     // A node logs as its settings say, and the benchmarks print for themselves.
     if !matches!(
         command,
-        Some(Command::Start(_) | Command::SimEngine(_) | Command::Bench(_))
+        Some(Command::Start(_) | Command::Connect(_) | Command::SimEngine(_) | Command::Bench(_))
     ) {
         logging::init(LevelFilter::WARN, false);
     }
     match command {
         None => Cli::command().print_help()?,
         Some(Command::Start(args)) => start::run(&home, args)?,
+        Some(Command::Connect(args)) => connect::run(&home, args)?,
         Some(Command::Demo(args)) => demo::run(args)?,
         Some(Command::Init { mesh_secret }) => init(&home, mesh_secret)?,
         Some(Command::PeerId(flags)) => peer_id(&home, flags.0)?,

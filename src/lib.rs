@@ -2,10 +2,12 @@
 
 mod admin;
 mod cli;
+mod connect;
 mod demo;
 mod home;
 mod http;
 mod identity;
+mod job_end;
 mod logging;
 mod node;
 mod security;

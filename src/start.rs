@@ -4,16 +4,17 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use otela_common::Keypair;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 
 use crate::home::Home;
 use crate::node::{Node, Secrets};
-use crate::settings::{Component, Flags, Loaded};
+use crate::settings::{Component, Flags, Loaded, Text};
 use crate::signals::StopSignals;
 use crate::subprocess::Subprocess;
-use crate::{identity, logging, security};
+use crate::{identity, job_end, logging, security};
 
 /// How long the last line of start-up waits for the first dials.
 const JOIN_PATIENCE: Duration = Duration::from_secs(2);
@@ -27,8 +28,25 @@ pub(crate) struct Args {
     check: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Serve,
+    Check,
+    /// A user's own endpoint. Its key lasts for one run, so that several can run at once.
+    Connect,
+}
+
 pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
-    let mut loaded = home.load(args.flags.0)?;
+    let purpose = if args.check {
+        Purpose::Check
+    } else {
+        Purpose::Serve
+    };
+    run_for(purpose, home, args.flags.0)
+}
+
+pub(crate) fn run_for(purpose: Purpose, home: &Home, flags: Vec<Text>) -> Result<()> {
+    let mut loaded = home.load(flags)?;
     let settings = &loaded.settings;
     let level = match settings.debug {
         true => settings.log_level.max(LevelFilter::DEBUG),
@@ -40,13 +58,14 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
         return Err(refusal.into());
     }
     let security = security::load(settings, home)?;
-    if args.check {
+    if purpose == Purpose::Check {
         let mut lines = loaded.shown.iter();
         return Ok(lines.try_for_each(|line| writeln!(io::stdout(), "{line}"))?);
     }
 
     let keypair = match identity::seeded_key(settings) {
         Some(keypair) => keypair,
+        None if purpose == Purpose::Connect => Keypair::generate_ed25519(),
         None => identity::stored_or_new_key(&home.key_file()?)?,
     };
     let secrets = Secrets {
@@ -54,7 +73,7 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
         admin_token: identity::admin_token(settings, home)?,
         security,
     };
-    block_on(live(&loaded, secrets))
+    block_on(live(purpose, &loaded, secrets))
 }
 
 fn log_remarks(loaded: &Loaded) {
@@ -104,17 +123,24 @@ fn raise_file_limit() {
     }
 }
 
-async fn live(loaded: &Loaded, secrets: Secrets) -> Result<()> {
+async fn live(purpose: Purpose, loaded: &Loaded, secrets: Secrets) -> Result<()> {
     let mut signals = StopSignals::catch()?;
     // The ports come first: an engine takes minutes to load, and is not started for nothing.
     let node = Node::start(loaded, secrets).await?;
+    match purpose {
+        Purpose::Connect => info!("Point clients at http://{}/v1", node.http_addr()),
+        _ => info!(
+            "Workers join with: otela start --bootstrap.addr {} --service.name llm --service.port <PORT>",
+            node.join_addr()
+        ),
+    }
     let command = loaded.settings.subprocess.as_ref();
     let (mut subprocess, mut outcome) = match command.map(Subprocess::spawn).transpose() {
         Ok(subprocess) => (subprocess, Ok(())),
         Err(error) => (None, Err(error)),
     };
     if outcome.is_ok() {
-        outcome = serve(&node, subprocess.as_mut(), &mut signals).await;
+        outcome = serve(&node, loaded, subprocess.as_mut(), &mut signals).await;
     }
 
     tokio::select! {
@@ -134,6 +160,7 @@ async fn live(loaded: &Loaded, secrets: Secrets) -> Result<()> {
 /// Returns when the node should leave: with `Ok` if it was asked to.
 async fn serve(
     node: &Node,
+    loaded: &Loaded,
     subprocess: Option<&mut Subprocess>,
     signals: &mut StopSignals,
 ) -> Result<()> {
@@ -153,6 +180,10 @@ async fn serve(
         name = signals.next() => {
             let hint = if name == "SIGINT" { "; Ctrl-C again stops at once" } else { "" };
             info!("{name}: leaving the mesh, and letting open requests finish{hint}");
+            return Ok(());
+        }
+        () = job_end::approach(node, loaded) => {
+            info!("The job is about to end: leaving the mesh, and letting open requests finish");
             return Ok(());
         }
         status = subprocess_exit => format!("the subprocess ended ({status})"),

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use crate::Error;
 use crate::mesh::{MeshArgs, mesh};
 use crate::overhead::{OverheadArgs, Planes, overhead, serve_planes};
+use crate::policies::{PoliciesArgs, policies};
 use crate::run::{CompareArgs, RunArgs, compare, run};
 
 /// Measure an endpoint, or this router against others.
@@ -27,6 +28,8 @@ enum Command {
     Planes(Planes),
     /// Measure how fast a mesh of real nodes follows changes, and what it costs at rest, on this machine
     Mesh(MeshArgs),
+    /// Replay a trace through each routing policy, on modelled engines in virtual time
+    Policies(PoliciesArgs),
 }
 
 /// Runs `otela bench`. It blocks and builds its own runtimes, so call it outside any other.
@@ -37,5 +40,6 @@ pub fn bench(args: BenchArgs) -> Result<ExitCode, Error> {
         Command::Overhead(args) => overhead(&args),
         Command::Planes(planes) => serve_planes(planes),
         Command::Mesh(args) => mesh(&args),
+        Command::Policies(args) => policies(&args),
     }
 }

@@ -4,6 +4,7 @@ mod command;
 mod error;
 mod mesh;
 mod overhead;
+mod policies;
 mod run;
 mod sim;
 mod svg;

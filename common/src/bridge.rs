@@ -9,12 +9,14 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use crossbeam_queue::ArrayQueue;
 
+use crate::demand::UnservedList;
 use crate::index::Indexer;
-use crate::{PeerId, ServiceTotals, Snapshot, View};
+use crate::{Demand, PeerId, ServiceTotals, Snapshot, View};
 
 const QUEUE_LENGTH: usize = 1024;
 
@@ -63,6 +65,7 @@ struct Shared {
     snapshot: ArcSwap<Snapshot>,
     generation: AtomicU64,
     cores: Vec<Mailbox>,
+    unserved: Mutex<UnservedList>,
 }
 
 #[derive(Debug)]
@@ -111,6 +114,7 @@ pub fn bridge(own_id: PeerId, cores: usize) -> io::Result<(ControlSide, DataSide
         snapshot: ArcSwap::default(),
         generation: AtomicU64::new(0),
         cores: mailboxes,
+        unserved: Mutex::default(),
     });
     let (sender, calls) = async_channel::bounded(QUEUE_LENGTH);
     let control = ControlSide {
@@ -170,6 +174,22 @@ impl ControlSide {
         loads.map(|(id, load)| (*id, load.in_flight())).collect()
     }
 
+    /// What clients are asking this node for.
+    pub fn demand(&self) -> Demand {
+        let groups = self.indexer().demand();
+        let is_served = |service: &str, model: &str| {
+            let mut served = groups
+                .iter()
+                .filter(|g| g.workers > 0 && g.service == service);
+            served.any(|g| g.group.strip_prefix("model=") == Some(model))
+        };
+        let list = self.shared.unserved.lock();
+        let unserved = list
+            .unwrap_or_else(PoisonError::into_inner)
+            .list(is_served, Instant::now());
+        Demand { groups, unserved }
+    }
+
     fn indexer(&self) -> MutexGuard<'_, Indexer> {
         self.indexer.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -203,6 +223,22 @@ impl DataSide {
         if let Some(mailbox) = self.shared.cores.get(core) {
             mailbox.deliver(handover);
         }
+    }
+
+    /// Notes a request for a model that nobody serves, unless the list is in use just now.
+    pub fn note_unserved(&self, service: &str, model: &str) {
+        if let Ok(mut list) = self.shared.unserved.try_lock() {
+            list.note(service, model, Instant::now());
+        }
+    }
+
+    /// Rings one core's bell.
+    pub fn wake_core(&self, core: usize) {
+        self.shared
+            .cores
+            .get(core)
+            .into_iter()
+            .for_each(Mailbox::ring);
     }
 
     /// Rings every core's bell.

@@ -29,7 +29,7 @@ impl<'a> IdentityGroup<'a> {
 }
 
 /// How closely a worker matches a request, best first. The number is the `X-Otela-Fallback` level.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     /// Through `key=value`.
     Exact = 0,

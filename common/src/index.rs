@@ -2,21 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
 
 use crate::{
-    Candidate, IdentityGroup, KeyPools, Peer, PeerId, PeerLoad, Pool, Reach, Service, ServiceStats,
-    Snapshot, View,
+    Candidate, Engine, GroupDemand, GroupLoad, IdentityGroup, KeyPools, LocalService, Offer, Peer,
+    PeerId, PeerLoad, Pool, Reach, Service, ServiceStats, Snapshot, View, stable_hash, ticks,
 };
 
 /// Services whose counters are kept although nobody offers them now, so that a restart of the only
 /// worker does not reset a series.
 const MAX_IDLE_STATS: usize = 64;
+const EVERYONE: &str = "";
 
-type Turns = HashMap<(String, String), Arc<CachePadded<AtomicUsize>>>;
+/// By service and group, with the number of connected workers.
+type Groups = BTreeMap<(String, String), (Arc<CachePadded<GroupLoad>>, usize)>;
 type PoolsByGroup<'a> = BTreeMap<&'a str, Pool>;
 
 #[derive(Debug)]
@@ -26,7 +28,8 @@ pub(crate) struct Indexer {
     generation: u64,
     pub(crate) loads: HashMap<PeerId, Arc<PeerLoad>>,
     pub(crate) stats: BTreeMap<String, Arc<ServiceStats>>,
-    turns: Turns,
+    groups: Groups,
+    engines: HashMap<u64, Arc<AtomicU32>>,
 }
 
 impl Indexer {
@@ -37,13 +40,15 @@ impl Indexer {
             generation: 0,
             loads: HashMap::default(),
             stats: BTreeMap::new(),
-            turns: Turns::default(),
+            groups: Groups::new(),
+            engines: HashMap::default(),
         }
     }
 
     pub(crate) fn index(&mut self, mut view: View) -> Snapshot {
         // A stable order is what lets round-robin rotate across publications.
-        view.peers.sort_by_key(|peer| peer.id);
+        view.peers
+            .sort_by_cached_key(|peer| (key_of(peer.id), peer.id));
         view.peers.dedup_by_key(|peer| peer.id);
 
         let mut peers = HashMap::default();
@@ -56,22 +61,37 @@ impl Indexer {
                 reach: seen.reach,
                 direct: seen.direct.clone(),
                 trust: seen.trust,
+                ends_at: seen.ends_at.map_or(u64::MAX, ticks),
                 load: Arc::clone(self.loads.entry(seen.id).or_default()),
             });
             for offer in &seen.offers {
                 let pools = offered.entry(&offer.service).or_default();
-                for group in &offer.groups {
-                    join(pools.entry(group).or_default(), &peer, offer.weight);
+                for group in offer.groups.iter().map(String::as_str).chain([EVERYONE]) {
+                    join(pools.entry(group).or_default(), &peer, offer);
                 }
             }
             peers.insert(seen.id, peer);
         }
 
-        let earlier_turns = std::mem::take(&mut self.turns);
+        let mut earlier = std::mem::take(&mut self.groups);
         let services: HashMap<_, _> = offered
             .into_iter()
-            .map(|(name, pools)| (name.to_owned(), self.service(name, pools, &earlier_turns)))
+            .map(|(name, pools)| (name.to_owned(), self.service(name, pools, &mut earlier)))
             .collect();
+
+        earlier.retain(|_, (load, _)| load.open.load(Relaxed) > 0);
+        (self.groups).extend(
+            earlier
+                .into_iter()
+                .map(|(name, (load, _))| (name, (load, 0))),
+        );
+        let local = view
+            .local
+            .into_iter()
+            .map(|service| self.engine(service))
+            .collect();
+        self.engines
+            .retain(|_, running| Arc::strong_count(running) > 1);
 
         // A peer that drops out for a moment must find its open requests still counted.
         self.loads
@@ -84,7 +104,7 @@ impl Indexer {
             generation: self.generation,
             peers,
             services,
-            local: view.local.into_iter().map(Arc::new).collect(),
+            local,
             routing: view.routing,
             draining: view.draining,
             catching_up: view.catching_up,
@@ -92,14 +112,46 @@ impl Indexer {
         }
     }
 
-    fn service(&mut self, name: &str, pools: PoolsByGroup<'_>, earlier_turns: &Turns) -> Service {
+    pub(crate) fn demand(&self) -> Vec<GroupDemand> {
+        let groups = self
+            .groups
+            .iter()
+            .map(|((service, group), (load, workers))| {
+                let queued = load.queued.load(Relaxed);
+                GroupDemand {
+                    service: service.clone(),
+                    group: group.clone(),
+                    workers: *workers,
+                    requests: load.requests.load(Relaxed),
+                    running: load.open.load(Relaxed).saturating_sub(queued),
+                    queued,
+                    refused: load.refused.load(Relaxed),
+                }
+            });
+        groups
+            .filter(|demand| IdentityGroup::parse(&demand.group).is_some())
+            .collect()
+    }
+
+    fn engine(&mut self, service: LocalService) -> Arc<Engine> {
+        let key = stable_hash(format!("{} {}", service.name, service.authority).as_bytes());
+        let running = Arc::clone(self.engines.entry(key).or_default());
+        Arc::new(Engine {
+            service,
+            key,
+            running,
+        })
+    }
+
+    fn service(&mut self, name: &str, pools: PoolsByGroup<'_>, earlier: &mut Groups) -> Service {
         let mut by_key: BTreeMap<String, KeyPools> = BTreeMap::new();
-        let mut catch_all = None;
+        let (mut catch_all, mut everyone) = (None, Pool::default());
         for (group, mut pool) in pools {
             let id = (name.to_owned(), group.to_owned());
             pool.group = group.to_owned();
-            pool.turn = earlier_turns.get(&id).cloned().unwrap_or_default();
-            self.turns.insert(id, Arc::clone(&pool.turn));
+            pool.load = earlier.remove(&id).unwrap_or_default().0;
+            self.groups
+                .insert(id, (Arc::clone(&pool.load), pool.connected.len()));
             match IdentityGroup::parse(group) {
                 Some(IdentityGroup::Exact(key, value)) => {
                     let pools = by_key.entry(key.to_owned()).or_default();
@@ -109,6 +161,7 @@ impl Indexer {
                     by_key.entry(key.to_owned()).or_default().wildcard = Some(pool);
                 }
                 Some(IdentityGroup::All) => catch_all = Some(pool),
+                None if group == EVERYONE => everyone = pool,
                 None => {}
             }
         }
@@ -117,32 +170,40 @@ impl Indexer {
             keys: by_key.keys().cloned().collect(),
             by_key: by_key.into_values().collect(),
             catch_all,
+            everyone,
             stats: Arc::clone(stats.or_insert_with(|| ServiceStats::new(self.cores).into())),
         }
     }
 }
 
-/// Adds `peer` once, however many of its engines are in the group; their weights add up.
-fn join(pool: &mut Pool, peer: &Arc<Peer>, weight: u32) {
+fn key_of(id: PeerId) -> u64 {
+    stable_hash(id.as_ref().digest())
+}
+
+/// Adds `peer` once, however many of its engines are in the group; their shares add up.
+fn join(pool: &mut Pool, peer: &Arc<Peer>, offer: &Offer) {
     let list = match peer.reach {
         Reach::Connected => &mut pool.connected,
         Reach::Connecting => &mut pool.connecting,
     };
     match list.last_mut() {
-        Some(last) if last.peer.id == peer.id => last.weight = last.weight.saturating_add(weight),
+        Some(last) if last.peer.id == peer.id => {
+            last.weight = last.weight.saturating_add(offer.weight);
+            last.flow += offer.flow;
+        }
         _ => list.push(Candidate {
             peer: Arc::clone(peer),
-            weight,
+            key: key_of(peer.id),
+            weight: offer.weight,
+            flow: offer.flow,
         }),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::Ordering::Relaxed;
-
     use super::*;
-    use crate::{Offer, PeerView};
+    use crate::PeerView;
 
     fn view(peers: &[(PeerId, &[&str])]) -> View {
         let peers = peers.iter().map(|(id, groups)| PeerView {
@@ -150,10 +211,12 @@ mod tests {
             reach: Reach::Connected,
             direct: Vec::new(),
             trust: 0,
+            ends_at: None,
             offers: vec![Offer {
                 service: "llm".into(),
                 groups: groups.iter().map(ToString::to_string).collect(),
                 weight: 1,
+                flow: 1.0,
             }],
         });
         View {
@@ -184,17 +247,17 @@ mod tests {
         let present = || view(&[(id, &["all"])]);
         let turn = |snapshot: &Snapshot| {
             let pool = snapshot.services["llm"].catch_all.as_ref().unwrap();
-            pool.turn.fetch_add(1, Relaxed)
+            pool.load.turn.fetch_add(1, Relaxed)
         };
 
         let first = indexer.index(present());
-        let request = first.peers[&id].load.begin(1);
+        first.peers[&id].load.begin(1);
         assert_eq!((turn(&first), turn(&indexer.index(present()))), (0, 1));
 
         indexer.index(View::default());
         assert_eq!(indexer.index(present()).peers[&id].load.in_flight(), 1);
 
-        drop(request);
+        first.peers[&id].load.end();
         indexer.index(View::default());
         assert!(indexer.loads.is_empty());
     }

@@ -6,7 +6,11 @@
 
 mod admission;
 mod bridge;
+mod clock;
+mod demand;
 mod group;
+mod hash;
+mod health;
 mod index;
 mod load;
 mod secret;
@@ -18,11 +22,15 @@ pub mod yaml;
 
 pub use admission::Admission;
 pub use bridge::{Call, ControlSide, DataSide, Handover, Inbox, Origin, Ticket, bridge};
+pub use clock::{SECOND, span, ticks};
+pub use demand::{Demand, GroupDemand, GroupLoad, Unserved};
 pub use group::{IdentityGroup, MAX_GROUP_BYTES, Tier, is_service_name};
+pub use hash::{stable_hash, stir};
+pub use health::Health;
 pub use libp2p_identity::{Keypair, PeerId};
-pub use load::{InFlight, PeerLoad};
+pub use load::{ASSUMED_PREFILL_SPEED, PeerLoad, Report};
 pub use secret::{MAX_MESH_SECRETS, parse_mesh_secrets};
-pub use snapshot::{Candidate, KeyPools, Peer, Pool, Service, Snapshot};
-pub use stats::{DURATION_BUCKETS, RetryOutcome, ServiceStats, ServiceTotals, StatsShard};
+pub use snapshot::{Candidate, Engine, KeyPools, Peer, Pool, Service, Snapshot};
+pub use stats::{DURATION_BUCKETS, Event, RetryOutcome, ServiceStats, ServiceTotals, StatsShard};
 pub use text::{TextError, decode_text};
-pub use view::{LocalService, Offer, PeerView, Reach, Routing, View};
+pub use view::{HedgeAfter, LocalService, Offer, PeerView, Plugin, Reach, Routing, View};

@@ -1,58 +1,174 @@
-//! Per-worker counters. They are shared by all cores, outlive snapshots and are never reset.
+//! What is known of each worker. It is shared by all threads, outlives snapshots and is never reset.
+//!
+//! Times are in [`ticks`](crate::ticks). The estimates are updated without a lock: a race can lose
+//! one observation, which the next makes up for. The count of open requests is exact.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 
-/// What this node has asked of one peer. Times are in the data plane's nanosecond ticks.
+use crate::{Health, SECOND};
+
+/// In bytes of prompt a second, until it has been measured: about 5,000 tokens.
+pub const ASSUMED_PREFILL_SPEED: u32 = 20_000;
+/// A latency peak is forgotten with this time constant.
+const PEAK_DECAY: u64 = 10 * SECOND;
+
+/// What a worker tells a dispatcher about itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    /// Requests that it runs for other dispatchers. Each knows its own, and sooner.
+    pub others: u32,
+    /// How many it runs at most; zero if there is no limit.
+    pub capacity: u32,
+    /// Microseconds until it has read every prompt that it has been given.
+    pub backlog_micros: u32,
+    /// Bytes of uncached prompt that it reads a second; zero if it does not know yet.
+    pub prefill_speed: u32,
+    /// Microseconds that it spent on the prompt that it finished last.
+    pub last_prefill_micros: u32,
+}
+
+/// One worker, as this node knows it.
 #[derive(Debug, Default)]
-pub struct PeerLoad(CachePadded<Counters>);
+pub struct PeerLoad {
+    counters: CachePadded<Counters>,
+    /// Whether it should be given requests.
+    pub health: Health,
+    /// Bytes of prompt that this node has put into its prefix cache, ever.
+    pub cache_volume: AtomicU64,
+    /// A prefix seems to stay cached until so many more bytes have gone in; zero if none was lost.
+    pub cache_horizon: AtomicU64,
+    /// Its turn in a weighted round robin.
+    pub flow_clock: AtomicU64,
+}
 
 #[derive(Debug, Default)]
 struct Counters {
     in_flight: AtomicU32,
+    others: AtomicU32,
+    capacity: AtomicU32,
+    links: AtomicU32,
+    prefill_speed: AtomicU32,
+    last_prefill_micros: AtomicU32,
+    prefills_until: AtomicU64,
     last_picked: AtomicU64,
-    avoid_until: AtomicU64,
+    mean_latency: AtomicU64,
+    peak_latency: AtomicU64,
+    peak_at: AtomicU64,
 }
 
 impl PeerLoad {
-    /// Counts a request until the guard is dropped.
-    pub fn begin(self: &Arc<Self>, now: u64) -> InFlight {
-        self.0.in_flight.fetch_add(1, Relaxed);
-        self.0.last_picked.store(now, Relaxed);
-        InFlight(Arc::clone(self))
+    /// Counts a request. The caller must [`end`](Self::end) it, from a guard's drop.
+    pub fn begin(&self, now: u64) {
+        self.counters.in_flight.fetch_add(1, Relaxed);
+        self.counters.last_picked.store(now, Relaxed);
     }
 
-    /// Requests that this node has open on the peer.
+    /// Releases a request's count.
+    pub fn end(&self) {
+        self.counters.in_flight.fetch_sub(1, Relaxed);
+    }
+
+    /// Requests that this node has open on it.
     pub fn in_flight(&self) -> u32 {
-        self.0.in_flight.load(Relaxed)
+        self.counters.in_flight.load(Relaxed)
     }
 
-    /// When the peer was last given a request; zero if never.
+    /// Requests that it runs for all dispatchers together.
+    pub fn running(&self) -> u32 {
+        (self.in_flight()).saturating_add(self.counters.others.load(Relaxed))
+    }
+
+    /// How many requests it runs at most, if it has said so.
+    pub fn capacity(&self) -> Option<u32> {
+        Some(self.counters.capacity.load(Relaxed)).filter(|capacity| *capacity > 0)
+    }
+
+    /// Whether it would answer "busy".
+    pub fn is_full(&self) -> bool {
+        self.capacity().is_some_and(|slots| self.running() >= slots)
+    }
+
+    /// When this node last gave it a request; zero if never.
     pub fn last_picked(&self) -> u64 {
-        self.0.last_picked.load(Relaxed)
+        self.counters.last_picked.load(Relaxed)
     }
 
-    /// Whether the peer failed so lately that others should be preferred.
-    pub fn is_avoided(&self, now: u64) -> bool {
-        self.0.avoid_until.load(Relaxed) > now
+    /// How long a prompt that is sent now would wait for those before it.
+    pub fn backlog(&self, now: u64) -> u64 {
+        (self.counters.prefills_until.load(Relaxed)).saturating_sub(now)
     }
-}
 
-/// One open request. Dropping it releases the count, so that no way of ending can leak it.
-#[derive(Debug)]
-pub struct InFlight(Arc<PeerLoad>);
-
-impl InFlight {
-    /// Records that the attempt failed: other peers are preferred until the given time.
-    pub fn avoid_until(&self, until: u64) {
-        self.0.0.avoid_until.store(until, Relaxed);
+    /// Adds a prompt that its next report will include.
+    pub fn add_backlog(&self, prefill: u64, now: u64) {
+        let until = &self.counters.prefills_until;
+        let _ = until.fetch_update(Relaxed, Relaxed, |t| {
+            Some(t.max(now).saturating_add(prefill))
+        });
     }
-}
 
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        self.0.0.in_flight.fetch_sub(1, Relaxed);
+    /// In bytes a second, once it has been measured.
+    pub fn prefill_speed(&self) -> Option<u32> {
+        Some(self.counters.prefill_speed.load(Relaxed)).filter(|speed| *speed > 0)
+    }
+
+    /// How long it spent on the prompt that it finished last.
+    pub fn last_prefill(&self) -> u64 {
+        u64::from(self.counters.last_prefill_micros.load(Relaxed)) * 1000
+    }
+
+    /// Takes in what the worker says.
+    pub fn hear(&self, report: Report, now: u64) {
+        let counters = &self.counters;
+        counters.others.store(report.others, Relaxed);
+        counters.capacity.store(report.capacity, Relaxed);
+        counters.prefill_speed.store(report.prefill_speed, Relaxed);
+        (counters.last_prefill_micros).store(report.last_prefill_micros, Relaxed);
+        let until = now + u64::from(report.backlog_micros) * 1000;
+        counters.prefills_until.store(until, Relaxed);
+    }
+
+    /// A link to it has opened, and will bring its reports.
+    pub fn link_opened(&self) {
+        self.counters.links.fetch_add(1, Relaxed);
+    }
+
+    /// With the last link, what it said about others is forgotten: no correction could come.
+    pub fn link_closed(&self) {
+        if self.counters.links.fetch_sub(1, Relaxed) == 1 {
+            self.counters.others.store(0, Relaxed);
+            self.counters.prefills_until.store(0, Relaxed);
+        }
+    }
+
+    /// Takes in the time that a request waited for its first token.
+    pub fn observe_latency(&self, latency: u64, now: u64) {
+        let counters = &self.counters;
+        let mean = match counters.mean_latency.load(Relaxed) {
+            0 => latency,
+            mean => mean - mean / 16 + latency / 16,
+        };
+        counters.mean_latency.store(mean.max(1), Relaxed);
+        let (peak, kept) = (counters.peak_latency.load(Relaxed), self.peak_kept(now));
+        let blend = peak as f64 * kept + latency as f64 * (1.0 - kept);
+        (counters.peak_latency).store(latency.max(blend as u64).max(1), Relaxed);
+        counters.peak_at.store(now, Relaxed);
+    }
+
+    /// The mean of about its last 16 times to a first token.
+    pub fn mean_latency(&self) -> Option<u64> {
+        Some(self.counters.mean_latency.load(Relaxed)).filter(|mean| *mean > 0)
+    }
+
+    /// Rises at once with a slow reply, and fades, so that a worker that was slow is tried again.
+    pub fn peak_latency(&self, now: u64) -> Option<f64> {
+        let peak = self.counters.peak_latency.load(Relaxed);
+        (peak > 0).then(|| peak as f64 * self.peak_kept(now))
+    }
+
+    fn peak_kept(&self, now: u64) -> f64 {
+        let age = now.saturating_sub(self.counters.peak_at.load(Relaxed));
+        (-(age as f64) / PEAK_DECAY as f64).exp()
     }
 }

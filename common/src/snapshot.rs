@@ -2,12 +2,12 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::AtomicU32;
 
 use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
 
-use crate::{LocalService, PeerId, PeerLoad, Reach, Routing, ServiceStats};
+use crate::{GroupLoad, LocalService, PeerId, PeerLoad, Reach, Routing, ServiceStats};
 
 /// One published [`View`](crate::View), indexed.
 #[derive(Debug, Default)]
@@ -19,7 +19,7 @@ pub struct Snapshot {
     /// Every service that some peer offers.
     pub services: HashMap<String, Service>,
     /// This node's healthy engines.
-    pub local: Vec<Arc<LocalService>>,
+    pub local: Vec<Arc<Engine>>,
     /// How requests are routed.
     pub routing: Routing,
     /// This node takes no new work for its own engines.
@@ -28,6 +28,17 @@ pub struct Snapshot {
     pub catching_up: bool,
     /// Links are taken only from connected `peers`.
     pub closed: bool,
+}
+
+/// An engine beside this node.
+#[derive(Debug)]
+pub struct Engine {
+    /// What the control plane knows of it.
+    pub service: LocalService,
+    /// A hash of its name and address.
+    pub key: u64,
+    /// The requests that it has now. The count outlives the snapshot.
+    pub running: Arc<AtomicU32>,
 }
 
 /// A node that requests can be sent to.
@@ -45,7 +56,9 @@ pub struct Peer {
     pub direct: Vec<SocketAddr>,
     /// Its trust level.
     pub trust: u8,
-    /// What this node has asked of it.
+    /// When its job ends, in ticks; `u64::MAX` if that is not known.
+    pub ends_at: u64,
+    /// Its load and health.
     pub load: Arc<PeerLoad>,
 }
 
@@ -58,6 +71,8 @@ pub struct Service {
     pub by_key: Vec<KeyPools>,
     /// The workers in group `all`.
     pub catch_all: Option<Pool>,
+    /// Every worker, whatever its groups. The pool's own group is empty.
+    pub everyone: Pool,
     /// The service's counters.
     pub stats: Arc<ServiceStats>,
 }
@@ -71,7 +86,7 @@ pub struct KeyPools {
     pub wildcard: Option<Pool>,
 }
 
-/// The workers in one identity group of one service. Lists are sorted by peer ID.
+/// The workers in one identity group of one service. Lists are sorted by key.
 #[derive(Debug, Default)]
 pub struct Pool {
     /// The group, as text.
@@ -80,8 +95,8 @@ pub struct Pool {
     pub connected: Vec<Candidate>,
     /// Those that are still being dialled.
     pub connecting: Vec<Candidate>,
-    /// A counter for policies that take turns. It outlives the snapshot.
-    pub turn: Arc<CachePadded<AtomicUsize>>,
+    /// The group's counters.
+    pub load: Arc<CachePadded<GroupLoad>>,
 }
 
 /// A worker, as a policy sees it.
@@ -89,6 +104,10 @@ pub struct Pool {
 pub struct Candidate {
     /// The node.
     pub peer: Arc<Peer>,
+    /// A hash of its peer ID, the same on every node.
+    pub key: u64,
     /// Its share under weighted routing.
     pub weight: u32,
+    /// Its share under `max-flow`.
+    pub flow: f32,
 }

@@ -29,6 +29,32 @@ pub enum RetryOutcome {
     Exhausted,
 }
 
+/// A decision of the scheduler that is no failure.
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    /// A worker answered "busy".
+    Busy,
+    /// A request began to wait for a free worker.
+    Queued,
+    /// A request was also sent to another worker.
+    Hedged,
+    /// That worker answered first.
+    HedgeWon,
+    /// The retry budget forbade a retry.
+    RetryDenied,
+    /// A worker returned a request, because its backlog had grown since it was chosen.
+    HandedBack,
+}
+
+const EVENT_NAMES: [&str; 6] = [
+    "busy",
+    "queued",
+    "hedged",
+    "hedge_won",
+    "retry_denied",
+    "handed_back",
+];
+
 /// One service's counters.
 #[derive(Debug)]
 pub struct ServiceStats(Box<[CachePadded<StatsShard>]>);
@@ -43,6 +69,7 @@ pub struct StatsShard {
     failed_attempts: [Counter; LAST_COUNTED_ATTEMPT],
     succeeded_after_retry: Counter,
     exhausted: Counter,
+    events: [Counter; EVENT_NAMES.len()],
 }
 
 /// A service's counters, summed over the cores. Maps hold no zeros.
@@ -60,6 +87,8 @@ pub struct ServiceTotals {
     pub fallbacks: BTreeMap<u8, u64>,
     /// By outcome: a failed attempt's number, `succeeded_after_retry` or `exhausted`.
     pub retries: BTreeMap<String, u64>,
+    /// By the name of the [`Event`].
+    pub events: BTreeMap<&'static str, u64>,
 }
 
 #[derive(Debug, Default)]
@@ -86,6 +115,7 @@ impl ServiceStats {
             failed_attempts: Default::default(),
             succeeded_after_retry: Counter::default(),
             exhausted: Counter::default(),
+            events: Default::default(),
         };
         Self((0..cores.max(1)).map(|_| shard().into()).collect())
     }
@@ -127,6 +157,9 @@ impl ServiceStats {
                 recovered,
             );
             add(&mut totals.retries, "exhausted".into(), &shard.exhausted);
+            for (name, counter) in EVENT_NAMES.into_iter().zip(&shard.events) {
+                add(&mut totals.events, name, counter);
+            }
         }
         totals
     }
@@ -142,6 +175,11 @@ impl StatsShard {
         self.durations[bucket.unwrap_or(DURATION_BUCKETS.len())].add(1);
         self.duration_micros.add(took.as_micros() as u64);
         self.fallbacks[fallback as usize].add(1);
+    }
+
+    /// Counts a decision of the scheduler.
+    pub fn record_event(&self, event: Event) {
+        self.events[event as usize].add(1);
     }
 
     /// Counts a step of the retry loop.

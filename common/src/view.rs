@@ -1,6 +1,9 @@
 //! What the control plane knows, as plain data.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
 
 use crate::{Admission, PeerId};
 
@@ -32,6 +35,8 @@ pub struct PeerView {
     pub direct: Vec<SocketAddr>,
     /// The trust level that this node computed for it.
     pub trust: u8,
+    /// When its job ends, if it has said so.
+    pub ends_at: Option<Instant>,
     /// What it serves. Empty for a node that is leaving or drained: its open streams go on.
     pub offers: Vec<Offer>,
 }
@@ -54,6 +59,8 @@ pub struct Offer {
     pub groups: Vec<String>,
     /// Its share under weighted routing.
     pub weight: u32,
+    /// Its share under `max-flow`: the flow that the plan gives it.
+    pub flow: f32,
 }
 
 /// An engine beside this node. Several may share a name; their groups then tell them apart.
@@ -69,6 +76,8 @@ pub struct LocalService {
     pub authority: String,
     /// Sent to it as a bearer token.
     pub api_key: Option<String>,
+    /// How many requests it is given at once; zero if there is no limit.
+    pub max_concurrency: u32,
 }
 
 /// The routing parameters that can change while the node runs.
@@ -76,6 +85,8 @@ pub struct LocalService {
 pub struct Routing {
     /// The name of the load-balancing policy.
     pub policy: String,
+    /// Its module, if it is `wasm:FILE`.
+    pub plugin: Option<Arc<Plugin>>,
     /// Pick in proportion to weight, instead of by `policy`.
     pub weighted: bool,
     /// Whether a failed attempt is followed by another.
@@ -86,17 +97,76 @@ pub struct Routing {
     pub retry_after_send: bool,
     /// When to shed load.
     pub admission: Admission,
+    /// How many requests may wait for a free worker.
+    pub queue_limit: u32,
+    /// How long each may wait.
+    pub queue_timeout: Duration,
+    /// A worker that keeps streams waiting this long, without a token for any, is ejected.
+    pub stall_timeout: Duration,
+    /// When a request with no first token is also sent to a second worker.
+    pub hedge_after: HedgeAfter,
+    /// The share of requests that may be hedged, from 0 to 1.
+    pub hedge_budget: f64,
+    /// How many workers `X-Otela-Race` may start at once.
+    pub max_race: u32,
+}
+
+/// A policy in WebAssembly.
+#[derive(Debug)]
+pub struct Plugin {
+    /// The module, in binary form.
+    pub bytes: Vec<u8>,
+    /// Picks for which another policy had to stand in.
+    pub faults: AtomicU64,
+}
+
+impl Plugin {
+    /// What a policy's name starts with, if the rest is the path of a module.
+    pub const PREFIX: &str = "wasm:";
+
+    /// Takes a module that has been checked.
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self {
+            bytes,
+            faults: AtomicU64::new(0),
+        }
+    }
+}
+
+/// Loading a file again gives another plugin, which starts afresh.
+impl PartialEq for Plugin {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+/// When to hedge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HedgeAfter {
+    /// Never.
+    Off,
+    /// When a request has waited longer than nearly all of its kind do.
+    Auto,
+    /// After this long.
+    Fixed(Duration),
 }
 
 impl Default for Routing {
     fn default() -> Self {
         Self {
             policy: "random".to_owned(),
+            plugin: None,
             weighted: false,
             retry_enabled: true,
             max_retries: 3,
             retry_after_send: true,
             admission: Admission::default(),
+            queue_limit: 1024,
+            queue_timeout: Duration::from_secs(30),
+            stall_timeout: Duration::from_secs(60),
+            hedge_after: HedgeAfter::Off,
+            hedge_budget: 0.05,
+            max_race: 1,
         }
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use otela_common::{Keypair, Routing};
+use otela_common::{Keypair, Plugin, Routing};
 use serde::{Deserialize, Serialize};
 
 use crate::{BootstrapSource, Security};
@@ -48,6 +49,12 @@ pub struct Config {
     pub routing: Routing,
     /// The names that `routing.policy` may be changed to.
     pub policies: Vec<String>,
+    /// Reads and checks the file of a policy `wasm:FILE`.
+    pub load_plugin: fn(&str) -> Result<Arc<Plugin>, String>,
+    /// The requests a second that this node's network link carries, for `max-flow`.
+    pub link_capacity: Option<f64>,
+    /// Nodes that give the same name share that capacity.
+    pub link_name: Option<String>,
     /// What a write to the API must carry. Without one, only direct loopback callers may write.
     pub admin_token: Option<String>,
     /// Whom the node lets in and trusts.
@@ -79,6 +86,9 @@ impl Config {
             services: Vec::new(),
             routing: Routing::default(),
             policies: vec![Routing::default().policy],
+            load_plugin: |_| Err("this node cannot run WebAssembly".to_owned()),
+            link_capacity: None,
+            link_name: None,
             admin_token: None,
             security: Security::default(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -183,6 +193,10 @@ pub struct ServiceConfig {
     pub api_key: Option<String>,
     /// Its share under weighted routing.
     pub weight: u32,
+    /// How many requests it is given at once, by all dispatchers together; zero for no limit.
+    pub max_concurrency: u32,
+    /// The requests a second that it can serve, for `max-flow`. Without it, its weight counts.
+    pub capacity: Option<f64>,
 }
 
 impl ServiceConfig {
@@ -198,6 +212,8 @@ impl ServiceConfig {
             identity_groups: Vec::new(),
             api_key: None,
             weight: 1,
+            max_concurrency: 0,
+            capacity: None,
         }
     }
 }

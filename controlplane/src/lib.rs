@@ -8,6 +8,7 @@ mod bootstrap;
 mod config;
 mod engine;
 mod fetch;
+mod flow;
 mod machine;
 mod mesh;
 mod node;

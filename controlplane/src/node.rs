@@ -35,6 +35,8 @@ pub(crate) struct Local {
     pub(crate) drained: BTreeSet<PeerId>,
     /// Replaces the weights in those peers' records, on this node.
     pub(crate) weights: BTreeMap<PeerId, u32>,
+    /// When its job ends, in Unix seconds.
+    pub(crate) ends_at: Option<u64>,
     pub(crate) leaving: bool,
 }
 
@@ -99,8 +101,13 @@ impl Local {
             routing: config.routing.clone(),
             drained: BTreeSet::new(),
             weights: BTreeMap::new(),
+            ends_at: None,
             leaving: false,
         }
+    }
+
+    pub(crate) fn gives_work_to(&self, node: &Known) -> bool {
+        !node.left && !self.drained.contains(&node.id)
     }
 
     /// Fills in the parts of a record that are decided here.
@@ -110,6 +117,7 @@ impl Local {
             services: offers
                 .filter(|_| !self.drained.contains(&self.id))
                 .collect(),
+            ends_at: self.ends_at,
             profile: self.profile.clone(),
             ..record
         }

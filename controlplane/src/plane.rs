@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use libp2p::Multiaddr;
 use otela_common::{Call, ControlSide};
@@ -111,6 +111,14 @@ impl ControlPlane {
             .node
             .wait_for(patience, |it| it.bootstrap_connected || !it.joining);
         settled.await.bootstrap_connected
+    }
+
+    /// Tells the mesh when this node's job ends, so that it is given no request that would outlast it.
+    pub fn set_end(&self, end: Option<SystemTime>) {
+        let seconds = end.map(|end| end.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs());
+        self.node
+            .local
+            .send_if_modified(|local| std::mem::replace(&mut local.ends_at, seconds) != seconds);
     }
 
     /// Tells the mesh that this node has left, and returns once its peers know or a second has

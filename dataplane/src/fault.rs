@@ -19,6 +19,11 @@ pub(crate) enum Fault {
     Stalled = 6,
     #[error("no link to the worker could be opened")]
     Unreachable = 7,
+    /// Never sent: it is what the end of a link means to its streams.
+    #[error("the link to the worker broke")]
+    LinkLost = 8,
+    #[error("the worker has been given more to do since it was chosen")]
+    Outdated = 9,
 }
 
 impl Fault {
@@ -32,12 +37,16 @@ impl Fault {
             4 => Self::NoService,
             6 => Self::Stalled,
             7 => Self::Unreachable,
+            9 => Self::Outdated,
             _ => Self::Broken,
         }
     }
 
     /// Whether it is certain that no engine has seen the request.
     pub(crate) fn is_unsent(self) -> bool {
-        !matches!(self, Self::Cancelled | Self::Broken | Self::Stalled)
+        !matches!(
+            self,
+            Self::Cancelled | Self::Broken | Self::Stalled | Self::LinkLost
+        )
     }
 }

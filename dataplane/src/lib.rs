@@ -4,6 +4,7 @@
 //! reaches its engine through `engine`. `relay` passes the reply back. Cores share nothing but the
 //! snapshot and a few atomic counters.
 
+mod allowance;
 mod body;
 mod buf;
 mod client;
@@ -13,9 +14,14 @@ mod fault;
 mod http;
 mod link;
 mod listen;
+mod memo;
 mod plane;
 mod policy;
+mod prefix;
+mod queue;
 mod relay;
+mod replay;
+mod responses;
 mod route;
 mod rt;
 mod scan;
@@ -23,7 +29,10 @@ mod shard;
 #[cfg(test)]
 mod testing;
 mod upkeep;
+mod worker;
 
 pub use config::{Config, Driver, Limits, LinkTransport};
 pub use plane::{DataPlane, StartError};
-pub use policy::policy_names;
+pub use policy::{load_plugin, policy_names};
+#[doc(hidden)]
+pub use replay::{Arrived, Routed, VirtualHead, VirtualWorker};

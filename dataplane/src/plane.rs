@@ -13,7 +13,11 @@ use otela_common::{DataSide, Inbox};
 use crate::body::Budget;
 use crate::config::{Config, Driver, Limits};
 use crate::link::Tls;
+use crate::prefix::PrefixIndex;
+use crate::queue::Queue;
+use crate::responses::Owners;
 use crate::shard::Shard;
+use crate::worker::Ledger;
 use crate::{http, listen, rt, upkeep};
 
 /// Why the data plane did not start. Nothing is left running.
@@ -41,6 +45,11 @@ pub(crate) struct Shared {
     pub(crate) tls: Tls,
     pub(crate) started: Instant,
     pub(crate) budget: Arc<Budget>,
+    pub(crate) queue: Queue,
+    pub(crate) prefixes: PrefixIndex,
+    /// Which worker made each stored response.
+    pub(crate) owners: Owners,
+    pub(crate) ledger: Ledger,
     /// The header lines that every reply carries.
     pub(crate) reply_fields: Vec<u8>,
     /// For each thread, what a drain has to wait for.
@@ -75,6 +84,10 @@ impl DataPlane {
             shared: Arc::new(Shared {
                 control,
                 started: Instant::now(),
+                queue: Queue::default(),
+                prefixes: PrefixIndex::default(),
+                owners: Owners::default(),
+                ledger: Ledger::new(inboxes.len()),
                 tls: Tls::new(&config.keypair).map_err(StartError::Certificate)?,
                 budget: Budget::new(config.limits.max_buffered_bytes),
                 reply_fields: http::standing_fields(&config.commit),

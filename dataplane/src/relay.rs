@@ -15,6 +15,7 @@ use crate::http::ReplyHead;
 use crate::rt::Deadline;
 use crate::{engine, link};
 
+const MAX_HELD_BYTES: usize = 64 << 10;
 /// After a WebSocket client has stopped sending, the engine has this long to finish.
 const TUNNEL_CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -110,14 +111,30 @@ impl Reply {
             poll => poll.map_ok(Some),
         });
         let first = first.await?;
-        if let Source::Worker(stream) = &source {
-            stream.commit();
-        }
         Ok(Self {
             head,
             first,
             source: Some(source),
         })
+    }
+
+    pub(crate) fn first(&self) -> Option<&Piece> {
+        self.first.as_ref()
+    }
+
+    /// Adds the next piece to what is held back. Returns `false` if no more can be.
+    pub(crate) async fn hold_more(&mut self, observe: impl FnOnce(&Piece)) -> Result<bool, Fault> {
+        let has_room = |held: &Piece| !held.end && held.data.len() < MAX_HELD_BYTES;
+        let (Some(source), true) = (&mut self.source, self.first.as_ref().is_none_or(has_room))
+        else {
+            return Ok(false);
+        };
+        let piece = poll_fn(|cx| source.poll_recv(cx)).await?;
+        observe(&piece);
+        let held = self.first.get_or_insert_default();
+        held.data.put(&piece.data);
+        held.end = piece.end;
+        Ok(true)
     }
 
     /// Gives the caller the head and the first piece.
@@ -131,6 +148,7 @@ impl Reply {
             &mut self.source,
             self.first.as_ref().is_some_and(|piece| piece.end),
         ) {
+            stream.commit();
             stream.widen_within(budget);
         }
         caller.begin(&self.head, served_by);
@@ -163,6 +181,7 @@ impl Relay {
         caller: &mut impl Caller,
         deadline: &mut Deadline,
         mut idle_limit: Duration,
+        mut observe: impl FnMut(&Piece),
     ) -> Result<(), Fault> {
         let mut progress = None;
         let outcome = poll_fn(|cx| {
@@ -178,7 +197,7 @@ impl Relay {
             let caller_has_ended = self.up.as_ref().is_some_and(|up| up.has_ended);
             if let Some(up) = &mut self.up {
                 // If the engine has stopped reading, what it has sent must still be passed on.
-                if let Poll::Ready(Err(Side::From(_))) = up.poll(cx, caller, source) {
+                if let Poll::Ready(Err(Side::From(_))) = up.poll(cx, caller, source, |_| {}) {
                     return Poll::Ready(Err(Fault::Cancelled));
                 }
                 if up.has_ended && !caller_has_ended {
@@ -186,7 +205,7 @@ impl Relay {
                     progress = None;
                 }
             }
-            if let Poll::Ready(outcome) = self.down.poll(cx, source, caller) {
+            if let Poll::Ready(outcome) = self.down.poll(cx, source, caller, &mut observe) {
                 return Poll::Ready(outcome.map_err(|side| match side {
                     Side::From(Fault::Cancelled) => Fault::Broken,
                     Side::From(fault) => fault,
@@ -230,6 +249,7 @@ impl Pump {
         cx: &mut Context<'_>,
         from: &mut impl Pipe,
         to: &mut impl Pipe,
+        mut observe: impl FnMut(&Piece),
     ) -> Poll<Result<(), Side>> {
         loop {
             ready!(to.poll_flush(cx)).map_err(Side::To)?;
@@ -237,6 +257,7 @@ impl Pump {
                 return Poll::Ready(Ok(()));
             }
             let piece = ready!(from.poll_recv(cx)).map_err(Side::From)?;
+            observe(&piece);
             self.has_ended = piece.end;
             to.send(piece);
         }

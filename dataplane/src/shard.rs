@@ -4,9 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
-use otela_common::{Call, PeerId, Snapshot};
+use otela_common::{Call, PeerId, PeerLoad, Report, Snapshot};
 
 use crate::client::Roster;
 use crate::config::Limits;
@@ -14,11 +13,14 @@ use crate::engine::IdleSockets;
 use crate::link::Links;
 use crate::plane::Shared;
 use crate::policy::{self, Policy};
+use crate::queue::{self, Sleepers};
+use crate::route::Budgets;
+use crate::worker::Audiences;
 
 /// The latest snapshot, as this thread holds it: taking it touches no shared cache line.
 pub(crate) struct Current {
     pub(crate) snapshot: Arc<Snapshot>,
-    pub(crate) policy: Policy,
+    pub(crate) policy: Rc<Policy>,
 }
 
 pub(crate) struct Shard {
@@ -28,6 +30,9 @@ pub(crate) struct Shard {
     pub(crate) own_name: String,
     pub(crate) clients: Roster,
     pub(crate) links: Links,
+    pub(crate) audiences: Audiences,
+    pub(crate) sleepers: Sleepers,
+    pub(crate) budgets: Budgets,
     pub(crate) idle_sockets: IdleSockets,
     pub(crate) random: RefCell<fastrand::Rng>,
     /// The most work that was open at once since `upkeep` last looked.
@@ -46,11 +51,14 @@ impl Shard {
             own_name: own_id.to_base58(),
             clients: Roster::default(),
             links: Links::default(),
+            audiences: Audiences::default(),
+            sleepers: Sleepers::default(),
+            budgets: Budgets::default(),
             idle_sockets: IdleSockets::default(),
             random: RefCell::default(),
             peak_work: Cell::new(0),
             said_dispatching: Cell::new(false),
-            current: RefCell::new(load(&shared)),
+            current: RefCell::new(load(&shared, None)),
             shared,
         })
     }
@@ -58,7 +66,7 @@ impl Shard {
     pub(crate) fn current(&self) -> Rc<Current> {
         let mut current = self.current.borrow_mut();
         if current.snapshot.generation < self.shared.control.generation() {
-            *current = load(&self.shared);
+            *current = load(&self.shared, Some(&current));
         }
         Rc::clone(&current)
     }
@@ -67,9 +75,14 @@ impl Shard {
         &self.shared.config.limits
     }
 
-    /// The clock of the per-worker counters, which all threads share. Never zero.
-    pub(crate) fn ticks(&self, now: Instant) -> u64 {
-        now.duration_since(self.shared.started).as_nanos() as u64 + 1
+    /// Takes in a worker's report, and calls the queue if another dispatcher has freed a slot.
+    pub(crate) fn hear(&self, load: &PeerLoad, report: Report, now: u64) {
+        let before = (load.running(), load.capacity());
+        load.hear(report, now);
+        let has_more_room = load.running() < before.0 || load.capacity() != before.1;
+        if has_more_room && load.capacity().is_some() && !load.is_full() {
+            queue::call_fronts(self);
+        }
     }
 
     pub(crate) fn is_draining(&self) -> bool {
@@ -101,9 +114,13 @@ impl Shard {
     }
 }
 
-fn load(shared: &Shared) -> Rc<Current> {
+fn load(shared: &Shared, before: Option<&Current>) -> Rc<Current> {
     let snapshot = shared.control.snapshot();
-    let policy = policy::for_routing(&snapshot.routing);
+    // A plugin keeps its state while only the mesh changes.
+    let policy = match before.filter(|before| before.snapshot.routing == snapshot.routing) {
+        Some(before) => Rc::clone(&before.policy),
+        None => Rc::new(policy::for_routing(&snapshot.routing)),
+    };
     Rc::new(Current { snapshot, policy })
 }
 

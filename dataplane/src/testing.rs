@@ -33,10 +33,12 @@ pub(crate) fn worker(number: u8, groups: &[&str]) -> PeerView {
         reach: Reach::Connected,
         direct: Vec::new(),
         trust: 0,
+        ends_at: None,
         offers: vec![Offer {
             service: "llm".to_owned(),
             groups: groups.iter().map(|group| (*group).to_owned()).collect(),
             weight: 1,
+            flow: 1.0,
         }],
     }
 }

@@ -11,7 +11,7 @@ use otela_common::Inbox;
 
 use crate::rt::{self, Listener, Socket};
 use crate::shard::Shard;
-use crate::{buf, client, link};
+use crate::{buf, client, link, queue, worker};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// Connections accepted in a row before those that are open get their turn.
@@ -36,6 +36,8 @@ async fn serve(shard: Rc<Shard>, listener: TcpListener, inbox: Inbox) -> io::Res
         while let Some(handover) = inbox.queue.pop() {
             link::take_handover(&shard, handover);
         }
+        queue::wake_called(&shard);
+        worker::announce_if_due(&shard);
         if shard.is_draining() {
             shard.links.send_dispatchers_away();
             shard.clients.wake_all();
@@ -76,6 +78,8 @@ async fn tidy(shard: Rc<Shard>) {
         rt::sleep(TIDY_INTERVAL).await;
         // An idle thread would otherwise keep an old snapshot alive.
         shard.current();
+        worker::note_capacity(&shard);
+        shard.budgets.count_second();
         shard.said_dispatching.set(false);
         shard.idle_sockets.close_expired(Instant::now());
         shard.links.forget_closed();

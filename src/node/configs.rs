@@ -31,6 +31,9 @@ pub(super) fn control(loaded: &Loaded, keypair: Keypair) -> control::Config {
     config.describe_machine = true;
     config.services = loaded.services.clone();
     config.policies = Vec::from_iter(data::policy_names().into_iter().map(str::to_owned));
+    config.load_plugin = data::load_plugin;
+    config.link_capacity = settings.link_capacity.as_ref().map(|rate| rate.0);
+    config.link_name = settings.link_name.clone();
     config.version = VERSION.to_owned();
     config.commit = COMMIT.to_owned();
 
@@ -48,11 +51,18 @@ pub(super) fn control(loaded: &Loaded, keypair: Keypair) -> control::Config {
     }
 
     let routing = &mut config.routing;
-    routing.policy = settings.policy.0.to_owned();
+    routing.policy = settings.policy.0.clone();
+    routing.plugin = settings.policy.1.clone();
     routing.weighted = settings.weighted_routing;
     routing.retry_enabled = settings.retry_enabled;
     routing.max_retries = settings.max_retries;
     routing.retry_after_send = settings.retry_after_send;
+    routing.queue_limit = settings.queue_limit;
+    routing.queue_timeout = settings.queue_timeout.0;
+    routing.stall_timeout = settings.stall_timeout.0;
+    routing.hedge_after = settings.hedge_after;
+    routing.hedge_budget = settings.hedge_budget.0;
+    routing.max_race = settings.max_race.get();
     routing.admission.enabled = settings.admission_control;
     routing.admission.expected_workers = settings.expected_workers;
     routing.admission.expected_by_group = settings.expected_by_group.clone();
@@ -60,7 +70,8 @@ pub(super) fn control(loaded: &Loaded, keypair: Keypair) -> control::Config {
 }
 
 pub(super) fn data(settings: &Settings, keypair: Keypair) -> data::Config {
-    let mut config = data::Config::new(keypair, SocketAddr::new(settings.bind, settings.port));
+    let listen = SocketAddr::new(settings.http_bind.unwrap_or(settings.bind), settings.port);
+    let mut config = data::Config::new(keypair, listen);
     config.driver = settings.driver;
     config.link_transport = settings.link_transport;
     config.link_idle_timeout = settings.link_idle_timeout.0;

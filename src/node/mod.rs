@@ -3,7 +3,7 @@
 mod configs;
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use otela_common::{Keypair, PeerId};
@@ -57,10 +57,6 @@ impl Node {
         info!("Load balancing policy: {}{overridden}", settings.policy.0);
         info!("I/O driver: {}, threads: {threads}", data.driver());
         info!("HTTP listening on {}", data.addr());
-        info!(
-            "Workers join with: otela start --bootstrap.addr {} --service.name llm --service.port <PORT>",
-            control.join_addr()
-        );
         Ok(Self {
             id,
             data,
@@ -77,6 +73,10 @@ impl Node {
             "Server started: id={} bootstrap_connected={connected}",
             self.id
         );
+    }
+
+    pub(crate) fn set_end(&self, end: Option<SystemTime>) {
+        self.control.set_end(end);
     }
 
     pub(crate) fn id(&self) -> PeerId {

@@ -1,5 +1,8 @@
 //! The values that are one of a few names.
 
+use std::sync::Arc;
+
+use otela_common::Plugin;
 use otela_controlplane::{Mode, Reachability, Role};
 use otela_dataplane::{Driver, LinkTransport};
 use tracing::level_filters::LevelFilter;
@@ -46,13 +49,20 @@ pub(crate) enum Component {
     All,
 }
 
-/// The name of a load-balancing policy that the data plane has.
-pub(crate) struct Policy(pub(crate) &'static str);
+/// The name of a load-balancing policy that the data plane has, or a module that it has loaded.
+pub(crate) struct Policy(pub(crate) String, pub(crate) Option<Arc<Plugin>>);
 
 impl Scalar for Policy {
     fn parse(text: &str) -> Result<Self, String> {
+        if let Some(path) = text.strip_prefix(Plugin::PREFIX) {
+            return Ok(Self(
+                text.to_owned(),
+                Some(otela_dataplane::load_plugin(path)?),
+            ));
+        }
         let names = otela_dataplane::policy_names();
         let choices: Vec<_> = names.into_iter().map(|name| (name, name)).collect();
-        choose(text, &choices).map(Self)
+        let name = choose(text, &choices).map_err(|remedy| remedy + ", or wasm:FILE")?;
+        Ok(Self(name.to_owned(), None))
     }
 }

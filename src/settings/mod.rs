@@ -13,6 +13,8 @@ mod table;
 mod tests;
 mod value;
 
+use std::time::SystemTime;
+
 use otela_controlplane::ServiceConfig;
 use otela_dataplane::Limits;
 
@@ -42,6 +44,8 @@ pub(crate) struct Loaded {
     pub(crate) settings: Settings,
     /// `service` and `services` together.
     pub(crate) services: Vec<ServiceConfig>,
+    /// The earliest `expires_at` among them.
+    pub(crate) expires_at: Option<SystemTime>,
     /// Unknown keys.
     pub(crate) warnings: Vec<String>,
     /// OpenTela's keys that were given and have no effect.
@@ -74,7 +78,8 @@ pub(crate) fn load(sources: &Sources) -> Result<Loaded, Problem> {
     });
     Ok(Loaded {
         settings,
-        services,
+        expires_at: services.iter().filter_map(|(_, end)| *end).min(),
+        services: services.into_iter().map(|(config, _)| config).collect(),
         warnings: remarks.warnings,
         unused: remarks.unused.into_iter().collect(),
         refusal,
@@ -147,7 +152,7 @@ fn check_pairs(settings: &Settings, reader: &Reader) -> Result<(), Problem> {
     }
 }
 
-fn service(reader: &mut Reader) -> Result<Option<ServiceConfig>, Problem> {
+fn service(reader: &mut Reader) -> Result<Option<(ServiceConfig, Option<SystemTime>)>, Problem> {
     let service = Service::read(reader)?;
     let mut config = match (service.name, service.port) {
         (Some(name), Some(port)) => ServiceConfig::new(name.0, port.get()),
@@ -161,8 +166,10 @@ fn service(reader: &mut Reader) -> Result<Option<ServiceConfig>, Problem> {
     config.health_interval = service.health_interval.0;
     config.health_failures = service.health_failures.get();
     config.weight = service.weight;
+    config.max_concurrency = service.max_concurrency;
     config.api_key = service.api_key.map(|key| key.0);
-    Ok(Some(config))
+    config.capacity = service.capacity.map(|rate| rate.0);
+    Ok(Some((config, service.expires_at.map(|moment| moment.0))))
 }
 
 /// A `cfg.yaml` that sets nothing and describes every setting.

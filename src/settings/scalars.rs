@@ -3,9 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::num::{NonZeroU16, NonZeroU32};
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use otela_common::is_service_name;
+use otela_common::{HedgeAfter, is_service_name};
 
 use super::kinds::Scalar;
 
@@ -58,6 +58,74 @@ impl Scalar for Period {
             Duration::ZERO => Err("write a time above zero, such as 30s".to_owned()),
             time => Ok(Self(time)),
         }
+    }
+}
+
+impl Scalar for HedgeAfter {
+    fn parse(text: &str) -> Result<Self, String> {
+        match (text.to_ascii_lowercase().as_str(), Duration::parse(text)) {
+            ("auto", _) => Ok(Self::Auto),
+            ("off" | "false" | "no", _) | (_, Ok(Duration::ZERO)) => Ok(Self::Off),
+            (_, Ok(delay)) => Ok(Self::Fixed(delay)),
+            _ => Err("write off, auto, or a time with its unit, such as 500ms".to_owned()),
+        }
+    }
+}
+
+/// A point in time.
+pub(crate) struct Moment(pub(crate) SystemTime);
+
+impl Scalar for Moment {
+    fn parse(text: &str) -> Result<Self, String> {
+        let unix = |seconds: u32| UNIX_EPOCH + Duration::from_secs(seconds.into());
+        // A time without a zone would be a guess, and a wrong one ends a job hours early.
+        let dated = || Some(chrono::DateTime::parse_from_rfc3339(text).ok()?.into());
+        let from_now = || Some(SystemTime::now() + Duration::parse(text).ok()?);
+        let remedy = "write a time with its zone such as 2027-01-31T18:00:00Z, Unix seconds, or a time from now such as 12h";
+        let moment: SystemTime = text
+            .parse()
+            .ok()
+            .map(unix)
+            .or_else(dated)
+            .or_else(from_now)
+            .ok_or(remedy)?;
+        match moment.duration_since(SystemTime::now()) {
+            Ok(left) if left.as_secs() < u64::from(u32::MAX) => Ok(Self(moment)),
+            _ => Err(format!("that time has passed, or is too far off; {remedy}")),
+        }
+    }
+}
+
+/// Requests a second, above zero.
+pub(crate) struct Rate(pub(crate) f64);
+
+impl Scalar for Rate {
+    fn parse(text: &str) -> Result<Self, String> {
+        let rate = text
+            .parse()
+            .ok()
+            .filter(|rate| (0.001..=1e9).contains(rate));
+        rate.map(Self)
+            .ok_or("write requests a second, such as 2.5".into())
+    }
+}
+
+/// A part of a whole, from 0 to 1.
+pub(crate) struct Share(pub(crate) f64);
+
+impl Scalar for Share {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |n| (n, 100.0));
+        let share = number
+            .trim()
+            .parse::<f64>()
+            .ok()
+            .map(|number| number / whole);
+        let remedy = "write a share from 0 to 1, or from 0% to 100%";
+        share
+            .filter(|share| (0.0..=1.0).contains(share))
+            .map(Self)
+            .ok_or(remedy.into())
     }
 }
 

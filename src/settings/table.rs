@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Duration;
 
+use otela_common::HedgeAfter;
 use otela_controlplane::{BootstrapSource, Mode, Reachability, Role};
 use otela_dataplane::{Driver, LinkTransport};
 use tracing::level_filters::LevelFilter;
@@ -14,7 +15,8 @@ use super::choices::{Component, Policy};
 use super::kinds::{Entries, Groups, Kind, MeshSecrets};
 use super::reader::Reader;
 use super::scalars::{
-    Account, CommandLine, Domain, Hex32, Host, Period, PublicHost, Secret, ServiceName, Size, Token,
+    Account, CommandLine, Domain, Hex32, Host, Moment, Period, PublicHost, Rate, Secret,
+    ServiceName, Share, Size, Token,
 };
 use super::value::Problem;
 
@@ -57,6 +59,8 @@ table!(Settings {
     flag "port" => port: u16 = "8092";
     /// The address of every listener
     flag "bind" => bind: IpAddr = "0.0.0.0";
+    /// The address of the HTTP port, if it differs from bind
+    "http_bind" => http_bind: Option<IpAddr>;
     /// The mesh's TCP port; 0 picks a free one
     flag "tcpport" => tcp_port: u16 = "43905";
     /// The mesh's QUIC port; 0 picks a free one
@@ -98,9 +102,9 @@ table!(Settings {
     /// More engines: a list of maps, each with the keys of service
     "services" => services: Entries;
 
-    /// How a worker is picked: random, round-robin, shortest-queue or least-recent
+    /// How a worker is picked: random, round-robin, shortest-queue, least-recent, p2c, peak-ewma, session, cache-aware, max-flow or wasm:FILE
     flag "lb-policy" => policy: Policy = "random";
-    /// Pick workers in proportion to their service.weight, instead of by lb-policy
+    /// Pick workers by their service.weight, free slots and latency, instead of by lb-policy
     "scalability.weighted_routing" => weighted_routing: bool = "false";
     /// Refuse a share of requests while fewer workers are available than expected
     "scalability.admission_control" => admission_control: bool = "false";
@@ -114,6 +118,18 @@ table!(Settings {
     "routing.max_retries" => max_retries: u32 = "3";
     /// Also retry a request that an engine may have begun
     "routing.retry_after_send" => retry_after_send: bool = "true";
+    /// How many requests may wait for a free worker
+    "routing.queue_limit" => queue_limit: u32 = "1024";
+    /// How long a request may wait for a free worker
+    "routing.queue_timeout" => queue_timeout: Period = "30s";
+    /// A worker that keeps streams waiting this long, without a token for any, is ejected
+    "routing.stall_timeout" => stall_timeout: Period = "1m";
+    /// When a request with no first token also goes to a second worker: off, auto or a time
+    "routing.hedge_after" => hedge_after: HedgeAfter = "off";
+    /// The share of requests that may be hedged
+    "routing.hedge_budget" => hedge_budget: Share = "5%";
+    /// How many workers X-Otela-Race may start at once
+    "routing.max_race" => max_race: NonZeroU32 = "1";
 
     /// The largest request body, also after decoding
     "routing.max_request_bytes" => max_request_bytes: Size = "128MiB";
@@ -140,6 +156,10 @@ table!(Settings {
     "link.transport" => link_transport: LinkTransport = "auto";
     /// How long an unused link stays open
     "link.idle_timeout" => link_idle_timeout: Period = "3m";
+    /// The requests a second that this node's network connection carries, for max-flow
+    "link.capacity" => link_capacity: Option<Rate>;
+    /// Nodes that give the same name share one link.capacity
+    "link.name" => link_name: Option<String>;
 
     /// How long requests are still taken after SIGTERM; 5s on heads, else 0s
     "shutdown.grace" => grace: Option<Duration>;
@@ -189,6 +209,12 @@ table!(Service {
     flag "service.health_failures" => health_failures: NonZeroU32 = "3";
     /// Its share of requests under scalability.weighted_routing
     flag "service.weight" => weight: u32 = "1";
+    /// How many requests it is given at once, by all heads together; 0 is no limit
+    flag "service.max_concurrency" => max_concurrency: u32 = "0";
+    /// The requests a second that it can serve, for max-flow; else its weight counts
+    "service.capacity" => capacity: Option<Rate>;
+    /// When its job ends: a time with its zone, Unix seconds, or a time from now; else SLURM is asked
+    flag "service.expires_at" => expires_at: Option<Moment>;
     /// Sent to the engine as a bearer token
     "service.api_key" => api_key: Option<Token>;
 });

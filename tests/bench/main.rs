@@ -5,6 +5,7 @@
 mod faults;
 mod mesh;
 mod overhead;
+mod policies;
 mod run;
 #[path = "../support/mod.rs"]
 mod support;

@@ -58,6 +58,7 @@ fn a_head_that_runs_out_of_descriptors_keeps_its_streams_and_recovers() {
 fn a_worker_that_runs_out_of_descriptors_says_busy_and_stays_in_service() {
     let (head, [worker]) = Setup::head()
         .set("dataplane.threads", 1)
+        .set("routing.queue_limit", 0)
         .with_holding_workers();
     let first = Stream::open(head.connect(), &worker.engine);
     let process = &worker.node.process;

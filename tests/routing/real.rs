@@ -1,39 +1,13 @@
 //! The official OpenAI client, llama.cpp and nginx, unmodified.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Connection, Node, Process, Setup, Stream, free_port, nginx};
-
-/// A file that `.ci/install-llama` put in place.
-fn installed(name: &str) -> PathBuf {
-    let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(
-        || std::env::home_dir().unwrap().join(".cache"),
-        PathBuf::from,
-    );
-    let path = cache.join("otela-ci").join(name);
-    assert!(path.exists(), "{path:?} is missing: run .ci/install-llama");
-    path
-}
-
-fn add_llama_worker(head: &Node, model: &str) -> (Node, Process) {
-    let port = free_port();
-    let mut server = Command::new(installed("llama/bin/llama-server"));
-    server.arg("--model").arg(installed("smollm2.gguf"));
-    server.args([
-        "--alias",
-        model,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        &port.to_string(),
-    ]);
-    server.args(["--threads", "1", "--parallel", "2", "--ctx-size", "1024"]);
-    let engine = Process::spawn("llama-server", &mut server);
-    (Setup::worker(port).serve(head), engine)
-}
+use crate::support::{
+    Connection, Node, Process, Setup, Stream, add_llama_worker, free_port, installed, nginx,
+};
 
 fn openai_client(head: &Node, base_path: &str, args: &[&str]) -> Process {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/routing/openai_client.py");

@@ -120,7 +120,7 @@ fn a_request_that_no_engine_saw_is_retried_even_without_retry_after_send() {
 #[test]
 fn the_engines_own_errors_are_passed_on_and_not_retried() {
     let (head, workers) = Setup::head().with_holding_workers::<2>();
-    let statuses = [400, 404, 429, 500, 502, 503];
+    let statuses = [400, 404, 422, 500, 502, 503];
     for status in statuses {
         let mut client = head.begin(&Request::chat_at("/v1/chat/completions", "m"));
         next_call(&workers)

@@ -223,10 +223,10 @@ fn routed_requests_are_counted_and_timed() {
     head.chat("m").expect(200);
     head.send(&Request::chat_at("/v1/chat/completions", "m"))
         .expect(200);
-    worker.engine.script(|call| call.reply(429, "{}"));
-    head.chat("m").expect(429);
+    worker.engine.script(|call| call.reply(422, "{}"));
+    head.chat("m").expect(422);
     head.wait_for_counted(200, 2);
-    head.wait_for_counted(429, 1);
+    head.wait_for_counted(422, 1);
 
     let llm = ("service", "llm");
     assert_eq!(head.metric("otela_routing_requests_total", &[llm]), 3.0);

@@ -72,6 +72,7 @@ fn ask_for_a_link(worker: &Node) -> u16 {
     let keypair = Keypair::generate_ed25519();
     let (control, data, inboxes) = bridge(keypair.public().to_peer_id(), 1).unwrap();
     let peer = PeerView {
+        ends_at: None,
         id: worker.id.parse().unwrap(),
         reach: Reach::Connected,
         direct: vec![worker.addr],

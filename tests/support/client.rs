@@ -121,6 +121,18 @@ impl Connection {
         Ok(Self { wire, open: None })
     }
 
+    /// Connects from `source`, so that the server sees another client.
+    pub(crate) fn open_from(source: [u8; 4], addr: SocketAddr) -> Self {
+        let socket =
+            socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from((source, 0)).into()).unwrap();
+        socket.connect_timeout(&addr.into(), PATIENCE).unwrap();
+        Self {
+            wire: Wire::new(socket.into()).unwrap(),
+            open: None,
+        }
+    }
+
     #[track_caller]
     pub(crate) fn open(addr: SocketAddr) -> Self {
         Self::try_open(addr).expect("the server takes a connection")

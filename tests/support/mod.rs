@@ -12,6 +12,7 @@
 pub(crate) mod checks;
 mod client;
 mod engine;
+mod llama;
 mod load;
 mod node;
 mod process;
@@ -24,6 +25,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use client::{Connection, Request, Response};
 pub(crate) use engine::{Call, Engine};
+pub(crate) use llama::{add_llama_worker, installed};
 pub(crate) use load::Load;
 pub(crate) use node::{Node, Setup, otela};
 pub(crate) use process::Process;

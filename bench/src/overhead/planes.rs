@@ -97,6 +97,7 @@ fn worker_view(engine: SocketAddr) -> View {
             addrs: vec![engine],
             authority: engine.to_string(),
             api_key: None,
+            max_concurrency: 0,
         }],
         ..View::default()
     }
@@ -112,10 +113,12 @@ fn worker(text: &str) -> Result<PeerView, &'static str> {
         reach: Reach::Connected,
         direct: vec![addr],
         trust: 0,
+        ends_at: None,
         offers: vec![Offer {
             service: SERVICE.to_owned(),
             groups: groups(),
             weight: 1,
+            flow: 1.0,
         }],
     })
 }

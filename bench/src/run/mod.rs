@@ -17,6 +17,8 @@ mod workload;
 
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
+pub(crate) use trace::load as load_trace;
+pub(crate) use workload::Shape;
 
 pub(crate) use args::RunArgs;
 pub(crate) use report::{CompareArgs, compare};

@@ -27,13 +27,13 @@ static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
 
 /// The size of one request.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Shape {
+pub(crate) struct Shape {
     /// When a trace recorded it, counted from the trace's first request.
-    pub(super) at: Duration,
-    pub(super) prompt_tokens: u32,
-    pub(super) output_tokens: u32,
+    pub(crate) at: Duration,
+    pub(crate) prompt_tokens: u32,
+    pub(crate) output_tokens: u32,
     /// The prompt's leading blocks. Equal ids become equal text, and the rest of the prompt is like no other.
-    pub(super) blocks: Vec<u64>,
+    pub(crate) blocks: Vec<u64>,
 }
 
 pub(super) struct Prepared {

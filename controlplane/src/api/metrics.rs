@@ -1,9 +1,11 @@
 //! `GET /metrics`. The data plane counts; this only puts its totals into Prometheus's format.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use otela_common::{ControlSide, DURATION_BUCKETS, ServiceTotals};
+use otela_common::{ControlSide, DURATION_BUCKETS, Plugin, ServiceTotals};
 use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
@@ -12,19 +14,21 @@ use prometheus::{TEXT_FORMAT, TextEncoder};
 use crate::node::Node;
 
 pub(super) async fn metrics(State(node): State<Node>) -> Response {
-    match TextEncoder::new().encode_to_string(&families(&node.side)) {
+    let plugin = node.local.borrow().routing.plugin.clone();
+    match TextEncoder::new().encode_to_string(&families(&node.side, plugin.as_deref())) {
         Ok(text) => ([(header::CONTENT_TYPE, TEXT_FORMAT)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }
 }
 
-fn families(side: &ControlSide) -> Vec<MetricFamily> {
+fn families(side: &ControlSide, plugin: Option<&Plugin>) -> Vec<MetricFamily> {
     let (mut requests, mut durations) = (Vec::new(), Vec::new());
-    let (mut fallbacks, mut retries) = (Vec::new(), Vec::new());
+    let (mut fallbacks, mut retries, mut events) = (Vec::new(), Vec::new(), Vec::new());
     for (service, totals) in side.service_totals() {
         requests.extend(counters(&service, "status", &totals.requests));
         fallbacks.extend(counters(&service, "level", &totals.fallbacks));
         retries.extend(counters(&service, "outcome", &totals.retries));
+        events.extend(counters(&service, "event", &totals.events));
         durations.push(histogram(&service, &totals));
     }
     let mut in_flight = side.in_flight();
@@ -38,7 +42,14 @@ fn families(side: &ControlSide) -> Vec<MetricFamily> {
         metric.set_gauge(gauge);
         metric
     });
+    let faults = plugin.map(|plugin| counter(&[], plugin.faults.load(Relaxed)));
     let families = [
+        (
+            "policy_faults_total",
+            "Picks that the WebAssembly policy failed, since it was loaded.",
+            MetricType::COUNTER,
+            Vec::from_iter(faults),
+        ),
         (
             "requests_total",
             "Dispatched requests, by status.",
@@ -62,6 +73,12 @@ fn families(side: &ControlSide) -> Vec<MetricFamily> {
             "Failed attempts by number, and how retried requests ended.",
             MetricType::COUNTER,
             retries,
+        ),
+        (
+            "events_total",
+            "Busy answers, waits in the queue, hedges and denied retries.",
+            MetricType::COUNTER,
+            events,
         ),
         (
             "in_flight",
@@ -89,13 +106,17 @@ fn counters<'a, K: ToString + 'a>(
     label: &str,
     counts: impl IntoIterator<Item = (&'a K, &'a u64)>,
 ) -> impl Iterator<Item = Metric> {
-    counts.into_iter().map(move |(key, count)| {
-        let mut counter = Counter::default();
-        counter.set_value(*count as f64);
-        let mut metric = labelled(&[("service", service), (label, &key.to_string())]);
-        metric.set_counter(counter);
-        metric
-    })
+    let series = move |(key, count): (&K, &u64)| {
+        counter(&[("service", service), (label, &key.to_string())], *count)
+    };
+    counts.into_iter().map(series)
+}
+
+fn counter(labels: &[(&str, &str)], count: u64) -> Metric {
+    let (mut metric, mut counter) = (labelled(labels), Counter::default());
+    counter.set_value(count as f64);
+    metric.set_counter(counter);
+    metric
 }
 
 fn histogram(service: &str, totals: &ServiceTotals) -> Metric {

@@ -12,6 +12,7 @@ mod refusal;
 mod register;
 mod registry;
 mod routing;
+mod scheduling;
 mod sign;
 mod table;
 mod watch;
@@ -40,6 +41,8 @@ pub(crate) fn router(node: Node) -> Router {
     let mut router = Router::new()
         .route("/metrics", get(metrics::metrics))
         .route("/v1/ready", get(ready))
+        .route("/v1/demand", get(scheduling::demand))
+        .route("/v1/admin/flow", get(scheduling::flow))
         .route("/v1/self", get(own::show))
         .route("/v1/sign", post(sign::sign))
         .route("/v1/dnt/table", get(table::table))

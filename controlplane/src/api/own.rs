@@ -165,11 +165,13 @@ fn add_service(
                 }
             }
             "weight" => service.weight = field(&name, value, "a whole number")?,
+            "max_concurrency" => service.max_concurrency = field(&name, value, "a whole number")?,
+            "capacity" => service.capacity = field(&name, value, "requests a second")?,
             "health_path" => service.health_path = visible_ascii(&name, value)?,
             "api_key" => service.api_key = Some(visible_ascii(&name, value)?),
             "name" | "host" | "port" | "status" | "hardware" => {}
             _ => {
-                let hint = "use name, host, port, identity_group, weight, health_path and api_key";
+                let hint = "use name, host, port, identity_group, weight, capacity, max_concurrency, health_path and api_key";
                 return Err(Refusal::invalid(format!("cannot set {name:?}"), hint));
             }
         }
@@ -229,6 +231,7 @@ fn with_every_engine_up(local: &Local, record: &Record) -> Record {
             port: engine.config.port,
             groups: engine.config.identity_groups.clone(),
             weight: engine.config.weight,
+            capacity: engine.config.capacity,
         })
     });
     Record {

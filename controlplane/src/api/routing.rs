@@ -1,10 +1,12 @@
 //! `GET` and `PATCH /v1/admin/routing`. A patch is applied whole or not at all.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use otela_common::IdentityGroup;
+use otela_common::{HedgeAfter, IdentityGroup, Plugin};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -46,11 +48,23 @@ fn describe(local: &Local) -> Map<String, Value> {
     let (routing, admission) = (&local.routing, &local.routing.admission);
     let weights = local.weights.iter().map(|(id, it)| (id.to_base58(), *it));
     let drained = local.drained.iter().map(|id| id.to_base58());
+    let time = |time| json!(humantime::format_duration(time).to_string());
+    let hedge_after = match routing.hedge_after {
+        HedgeAfter::Off => json!("off"),
+        HedgeAfter::Auto => json!("auto"),
+        HedgeAfter::Fixed(delay) => time(delay),
+    };
     let settings = [
         ("lb-policy", json!(routing.policy)),
         ("routing.retry_enabled", json!(routing.retry_enabled)),
         ("routing.max_retries", json!(routing.max_retries)),
         ("routing.retry_after_send", json!(routing.retry_after_send)),
+        ("routing.queue_limit", json!(routing.queue_limit)),
+        ("routing.queue_timeout", time(routing.queue_timeout)),
+        ("routing.stall_timeout", time(routing.stall_timeout)),
+        ("routing.hedge_after", hedge_after),
+        ("routing.hedge_budget", json!(routing.hedge_budget)),
+        ("routing.max_race", json!(routing.max_race)),
         ("scalability.weighted_routing", json!(routing.weighted)),
         ("scalability.admission_control", json!(admission.enabled)),
         (
@@ -78,7 +92,27 @@ fn apply(local: &mut Local, config: &Config, key: &str, value: &Value) -> Result
     let switch = |initial: bool| scalar(key, value, initial, SWITCH);
     let count = |initial: u32| scalar(key, value, initial, COUNT);
     match (name, value) {
-        ("lb_policy", _) => routing.policy = policy(key, value, config)?,
+        ("lb_policy", _) => (routing.policy, routing.plugin) = policy(key, value, config)?,
+        ("queue_limit", _) => routing.queue_limit = count(initial.queue_limit)?,
+        ("queue_timeout", _) => {
+            routing.queue_timeout = period(key, value)?.unwrap_or(initial.queue_timeout)
+        }
+        ("stall_timeout", _) => {
+            routing.stall_timeout = period(key, value)?.unwrap_or(initial.stall_timeout)
+        }
+        ("hedge_after", Value::String(word)) if word == "off" => {
+            routing.hedge_after = HedgeAfter::Off
+        }
+        ("hedge_after", Value::String(word)) if word == "auto" => {
+            routing.hedge_after = HedgeAfter::Auto
+        }
+        ("hedge_after", _) => {
+            routing.hedge_after = period(key, value)?.map_or(initial.hedge_after, HedgeAfter::Fixed)
+        }
+        ("hedge_budget", _) => {
+            routing.hedge_budget = share(key, value)?.unwrap_or(initial.hedge_budget)
+        }
+        ("max_race", _) => routing.max_race = count(initial.max_race)?.max(1),
         ("retry_enabled", _) => routing.retry_enabled = switch(initial.retry_enabled)?,
         ("max_retries", _) => routing.max_retries = count(initial.max_retries)?,
         ("retry_after_send", _) => routing.retry_after_send = switch(initial.retry_after_send)?,
@@ -125,9 +159,55 @@ fn scalar<T: DeserializeOwned>(
     Ok(refusal::field::<Option<T>>(key, value, expected)?.unwrap_or(initial))
 }
 
-fn policy(key: &str, value: &Value, config: &Config) -> Result<String, Refusal> {
-    let expected = format!("one of {}", config.policies.join(", "));
-    let name = scalar(key, value, config.routing.policy.clone(), &expected)?;
+fn period(key: &str, value: &Value) -> Result<Option<Duration>, Refusal> {
+    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+    let expected = "a time from 1ms to a year with its unit, such as \"30s\"";
+    let text: Option<String> = refusal::field(key, value, expected)?;
+    let read = |text: String| {
+        let time = humantime::parse_duration(&text.to_ascii_lowercase()).ok();
+        let time = time.filter(|time| (Duration::from_millis(1)..=LONGEST).contains(time));
+        time.ok_or_else(|| Refusal::invalid(format!("invalid {key}"), format!("write {expected}")))
+    };
+    text.map(read).transpose()
+}
+
+fn share(key: &str, value: &Value) -> Result<Option<f64>, Refusal> {
+    let percent = || {
+        Some(
+            value
+                .as_str()?
+                .strip_suffix('%')?
+                .trim()
+                .parse::<f64>()
+                .ok()?
+                / 100.0,
+        )
+    };
+    match value.as_f64().or_else(percent) {
+        Some(share @ 0.0..=1.0) => Ok(Some(share)),
+        None if value.is_null() => Ok(None),
+        _ => Err(Refusal::invalid(
+            format!("invalid {key}"),
+            "write a number from 0 to 1",
+        )),
+    }
+}
+
+/// Naming a module's file reads it again, which is how a running one is replaced.
+fn policy(
+    key: &str,
+    value: &Value,
+    config: &Config,
+) -> Result<(String, Option<Arc<Plugin>>), Refusal> {
+    let expected = format!("one of {}, or wasm:FILE", config.policies.join(", "));
+    let Some(name) = refusal::field::<Option<String>>(key, value, &expected)? else {
+        return Ok((config.routing.policy.clone(), config.routing.plugin.clone()));
+    };
+    if let Some(path) = name.strip_prefix(Plugin::PREFIX) {
+        let hint = "name a file on this node's machine";
+        let plugin = (config.load_plugin)(path).map_err(|error| Refusal::invalid(error, hint))?;
+        return Ok((name, Some(plugin)));
+    }
     let spelt = name.to_ascii_lowercase().replace('_', "-");
     let known = config.policies.iter().find(|known| **known == spelt);
     let unknown = || {
@@ -136,7 +216,7 @@ fn policy(key: &str, value: &Value, config: &Config) -> Result<String, Refusal> 
             format!("write {expected}"),
         )
     };
-    known.cloned().ok_or_else(unknown)
+    Ok((known.cloned().ok_or_else(unknown)?, None))
 }
 
 /// Sets the entries that are given, and removes those given as `null`.

@@ -108,6 +108,9 @@ impl Entry {
         if let Some(job) = &record.profile.slurm {
             peer["slurm"] = json!(job);
         }
+        if let Some(end) = record.ends_at {
+            peer["expires_at"] = json!(end);
+        }
         if self.drained {
             peer["drained"] = json!(true);
         }

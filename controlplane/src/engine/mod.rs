@@ -38,6 +38,7 @@ impl Engine {
             port: self.config.port,
             groups: self.groups(self.serving.as_ref()?),
             weight: self.config.weight,
+            capacity: self.config.capacity,
         })
     }
 
@@ -50,6 +51,7 @@ impl Engine {
             addrs: serving.addrs.clone(),
             authority: probe::authority(&self.config),
             api_key: self.config.api_key.clone(),
+            max_concurrency: self.config.max_concurrency,
         })
     }
 

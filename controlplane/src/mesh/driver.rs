@@ -330,6 +330,8 @@ fn base_record(config: &Config, listening: &Listening) -> Record {
         public_addr: config.public_addr.clone(),
         tcp_port: listening.tcp_port,
         http_port: config.http_port,
+        link_capacity: config.link_capacity,
+        link_name: config.link_name.clone(),
         build_attestation: config.security.build.clone(),
         identity_attestation: config.security.wallet.map(vouch),
         ..Record::default()

@@ -222,6 +222,12 @@ impl Driver {
                 ));
             }
         }
+        if local.routing.policy == "max-flow" {
+            let others = self.peers.values();
+            let connected = others.filter_map(|peer| Some((&peer.node, Some(peer.route()?.path))));
+            let nodes: Vec<_> = connected.chain([(&own, None)]).collect();
+            view::follow(&crate::flow::plan(&nodes, local), &mut peers);
+        }
         View {
             peers,
             local: local.engines.iter().filter_map(|it| it.serving()).collect(),

@@ -1,12 +1,13 @@
 //! What the data plane is told about a peer.
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::Instant;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use otela_common::{Offer, PeerView, Reach};
 
 use super::connections::{Path, Route};
 use super::hosts::{Host, Names, is_ordinary};
+use crate::flow::Plan;
 use crate::node::Local;
 use crate::table::{Known, Record};
 
@@ -19,20 +20,37 @@ pub(super) fn peer_view(
     trust: u8,
     local: &Local,
 ) -> PeerView {
-    let takes_work = !node.left && !local.drained.contains(&node.id);
+    let takes_work = local.gives_work_to(node);
     let services = node.record.services.iter().filter(|_| takes_work);
     let offers = services.map(|service| Offer {
         service: service.name.clone(),
         groups: service.groups.clone(),
         weight: *local.weights.get(&node.id).unwrap_or(&service.weight),
+        flow: 0.0,
     });
     PeerView {
         id: node.id,
         reach,
         direct,
         trust,
+        ends_at: node.record.ends_at.and_then(instant_of),
         offers: offers.collect(),
     }
+}
+
+/// Gives each offer its flow. Peers that are still connecting are not in the plan.
+pub(super) fn follow(plan: &Plan, peers: &mut [PeerView]) {
+    for peer in peers {
+        let edges = plan.engines.get(&peer.id.to_base58()).into_iter().flatten();
+        for (offer, edge) in peer.offers.iter_mut().zip(edges) {
+            offer.flow = edge.flow as f32;
+        }
+    }
+}
+
+fn instant_of(unix_seconds: u64) -> Option<Instant> {
+    let left = Duration::from_secs(unix_seconds).saturating_sub(UNIX_EPOCH.elapsed().ok()?);
+    Instant::now().checked_add(left)
 }
 
 /// Where the peer's HTTP port is likely to be, most promising first.

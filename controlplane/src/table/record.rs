@@ -32,6 +32,14 @@ pub(crate) struct Record {
     pub(crate) public_addr: Option<String>,
     pub(crate) tcp_port: u16,
     pub(crate) http_port: u16,
+    /// When its job ends, in Unix seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) ends_at: Option<u64>,
+    /// The requests a second that its network link carries, and the link's name if others share it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) link_capacity: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) link_name: Option<String>,
     pub(crate) profile: Profile,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) build_attestation: Option<BuildAttestation>,
@@ -48,6 +56,9 @@ pub(crate) struct ServiceRecord {
     pub(crate) port: u16,
     pub(crate) groups: Vec<String>,
     pub(crate) weight: u32,
+    /// The requests a second that it can serve.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) capacity: Option<f64>,
 }
 
 impl Record {

@@ -43,6 +43,7 @@ async fn a_patch_is_in_force_when_it_is_answered_and_null_takes_it_back() {
             expected_workers: 4,
             expected_by_group: [("model=Qwen2.5-7B".into(), 2)].into(),
         },
+        ..Routing::default()
     };
     assert_eq!(head.data.snapshot().routing, expected);
     assert_eq!(head.api().get("/v1/admin/routing").await, shown);

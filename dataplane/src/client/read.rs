@@ -15,6 +15,7 @@ use crate::shard::Shard;
 
 /// A body slower than this, beyond the allowance of `body_timeout`, only ties up memory.
 const MIN_BODY_BYTES_PER_SECOND: u64 = 1024;
+const MAX_RESERVED_BYTES: u64 = 2 << 20;
 
 /// `None` if the client leaves, stays idle for too long, or is idle while the node drains. Its next
 /// request would then be refused here, where a new connection may reach another node.
@@ -110,6 +111,10 @@ async fn receive(
     let limits = shard.limits();
     let started = Instant::now();
     let mut chunks = BodyDecoder::new(framing);
+    if let Framing::Length(length) = framing {
+        // Pages cost nothing until they are filled, and growing would copy.
+        body.bytes.reserve(length.min(MAX_RESERVED_BYTES) as usize);
+    }
     loop {
         let now = Instant::now();
         deadline.set_from(

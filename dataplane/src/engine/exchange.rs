@@ -13,6 +13,7 @@ use crate::http::{BodyDecoder, Framing, HeadReader, ReplyHead};
 use crate::relay::{Piece, Pipe};
 use crate::rt::Socket;
 use crate::shard::Shard;
+use crate::worker::Job;
 
 /// A large body is copied to the socket this much at a time.
 const UPLOAD_SLICE_BYTES: usize = 120 << 10;
@@ -27,6 +28,8 @@ pub(crate) struct Exchange {
     /// Where the connection goes when it can be used again.
     home: Option<(Rc<Shard>, SocketAddr)>,
     bytes_heard: u64,
+    /// The engine's slot, which is held until the reply has ended.
+    pub(crate) job: Option<Job>,
 }
 
 /// An engine may reply, and stop reading, before it has the whole body.
@@ -52,6 +55,7 @@ impl Exchange {
             is_head_method: request.is_head_method,
             home,
             bytes_heard: 0,
+            job: None,
         })
     }
 
@@ -120,10 +124,8 @@ impl Exchange {
         }
         Piece { data, end: true }
     }
-}
 
-impl Pipe for Exchange {
-    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece, Fault>> {
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece, Fault>> {
         loop {
             let input = &mut self.socket.as_mut().ok_or(Fault::Broken)?.input;
             let mut data = Buf::default();
@@ -149,6 +151,17 @@ impl Pipe for Exchange {
                 return Poll::Ready(Ok(self.finish(data)));
             }
         }
+    }
+}
+
+impl Pipe for Exchange {
+    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece, Fault>> {
+        let piece = ready!(self.poll_piece(cx))?;
+        if let Some(job) = &mut self.job {
+            job.saw(&piece);
+        }
+        self.job.take_if(|_| piece.end);
+        Poll::Ready(Ok(piece))
     }
 
     fn send(&mut self, piece: Piece) {

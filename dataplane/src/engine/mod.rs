@@ -37,12 +37,12 @@ pub(crate) async fn call(
     engine: &LocalService,
     request: Outgoing<'_>,
     at_most_once: bool,
-) -> Result<(ReplyHead, Source), Fault> {
+) -> Result<(ReplyHead, Box<Exchange>), Fault> {
     let idle = |addr: &SocketAddr| Some((shard.idle_sockets.take(*addr)?, *addr));
     if !at_most_once && let Some((socket, addr)) = engine.addrs.iter().find_map(idle) {
         let mut exchange = Exchange::start(socket, &request, Some((Rc::clone(shard), addr)));
         match exchange.reply_head().await {
-            Ok(head) => return Ok((head, Source::Engine(exchange))),
+            Ok(head) => return Ok((head, exchange)),
             Err(fault) if exchange.has_heard() => return Err(fault),
             Err(_) => {}
         }
@@ -50,7 +50,7 @@ pub(crate) async fn call(
     let (socket, addr) = Box::pin(connect(shard, engine)).await?;
     let home = (!at_most_once).then(|| (Rc::clone(shard), addr));
     let mut exchange = Exchange::start(socket, &request, home);
-    Ok((exchange.reply_head().await?, Source::Engine(exchange)))
+    Ok((exchange.reply_head().await?, exchange))
 }
 
 async fn connect(shard: &Shard, engine: &LocalService) -> Result<(Socket, SocketAddr), Fault> {

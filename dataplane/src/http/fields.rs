@@ -9,7 +9,7 @@ use httparse::Header;
 use super::{Framing, HttpError};
 use crate::buf::Buf;
 
-/// The request fields that we read. Apart from `ContentType`, none is passed on unless the sender
+/// The request fields that we read. Apart from `ContentType` and `SessionId`, none is passed on unless the sender
 /// writes it again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Known {
@@ -24,6 +24,8 @@ pub(crate) enum Known {
     IdentityGroup,
     Trust,
     AllowedPeers,
+    Race,
+    SessionId,
     PreflightHeaders,
 }
 
@@ -63,6 +65,8 @@ pub(super) fn kind_of(name: &str) -> Kind {
         b"x-otela-identity-group" => Kind::Known(Known::IdentityGroup),
         b"x-otela-trust" => Kind::Known(Known::Trust),
         b"x-otela-allowed-peers" => Kind::Known(Known::AllowedPeers),
+        b"x-otela-race" => Kind::Known(Known::Race),
+        b"x-session-id" => Kind::Known(Known::SessionId),
         b"access-control-request-headers" => Kind::Known(Known::PreflightHeaders),
         b"connection" => Kind::Connection,
         b"content-length" => Kind::ContentLength,

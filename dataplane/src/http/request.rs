@@ -67,7 +67,7 @@ impl RequestHead {
             for (header, kind) in fields() {
                 if matches!(
                     kind,
-                    Kind::Other | Kind::Date | Kind::Known(Known::ContentType)
+                    Kind::Other | Kind::Date | Kind::Known(Known::ContentType | Known::SessionId)
                 ) {
                     put_field(text, header.name, header.value);
                 }

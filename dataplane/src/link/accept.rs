@@ -21,6 +21,7 @@ use crate::relay::Pipe;
 use crate::route::{self, Refusal, Request, Style, Trace};
 use crate::rt::{self, Deadline, Socket};
 use crate::shard::Shard;
+use crate::worker::Audience;
 
 const TLS_HANDSHAKE_RECORD: u8 = 22;
 /// What a worker says first when it dials back. The ticket follows, as a big-endian `u64`.
@@ -153,11 +154,11 @@ async fn serve_link(shard: Rc<Shard>, wire: Wire) {
 pub(super) fn spawn_request(
     shard: &Rc<Shard>,
     session: &Rc<Session>,
-    from: PeerId,
+    (from, dispatcher): (PeerId, &Rc<Audience>),
     opened: Opened,
 ) {
     let (shard, mut stream) = (Rc::clone(shard), Stream::new(Rc::clone(session), opened.id));
-    let work = shard.admit();
+    let (work, dispatcher) = (shard.admit(), Rc::clone(dispatcher));
     rt::spawn(async move {
         let mut deadline = Deadline::after(shard.limits().stream_idle_timeout);
         let body = match read_body(&shard, &mut stream, opened.head.framing, &mut deadline).await {
@@ -173,7 +174,8 @@ pub(super) fn spawn_request(
             origin: Origin::Mesh(from),
             trace: Trace::Dispatched {
                 group: opened.group,
-                at_most_once: opened.at_most_once,
+                terms: opened.terms,
+                dispatcher,
             },
         };
         route::serve(&shard, request, work, &mut stream, &mut deadline).await;

@@ -3,24 +3,31 @@
 use std::future::poll_fn;
 use std::io::{self, BufRead, Write};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use otela_common::{PeerId, PeerLoad, Report, ticks};
 
 use super::accept;
-use super::frame::Decoder;
+use super::frame::{Decoder, Frame};
 use super::liveness::{Liveness, TICK, Verdict};
 use super::session::{Role, Session};
 use super::tls::{Wire, put_records};
 use crate::buf::Buf;
 use crate::rt::Deadline;
 use crate::shard::Shard;
+use crate::worker::Audience;
 
 /// A worker checks this often that the dispatcher of an idle link is still there.
 const IDLE_PROBE_INTERVAL: Duration = Duration::from_secs(300);
 
 /// Returns when the link has closed, having failed the streams that were left.
 pub(super) async fn run(shard: Rc<Shard>, session: Rc<Session>, wire: Wire) {
+    let is_worker = session.role == Role::Worker;
     let mut driver = Driver {
+        dispatcher: is_worker.then(|| Audience::join(&shard, wire.peer, Some(Rc::clone(&session)))),
+        worker: Subscription(None),
         shard,
         session,
         wire,
@@ -44,9 +51,40 @@ pub(super) async fn run(shard: Rc<Shard>, session: Rc<Session>, wire: Wire) {
     driver.session.close();
 }
 
+/// The worker's load, which this link keeps current for as long as it lives.
+struct Subscription(Option<Arc<PeerLoad>>);
+
+impl Subscription {
+    fn hear(&mut self, shard: &Shard, worker: PeerId, report: Report) {
+        let snapshot = &shard.current().snapshot;
+        let Some(load) = snapshot.peers.get(&worker).map(|peer| &peer.load) else {
+            return;
+        };
+        // A worker that dropped out of the table for a while has a new record.
+        if !self
+            .0
+            .as_ref()
+            .is_some_and(|known| Arc::ptr_eq(known, load))
+        {
+            load.link_opened();
+            *self = Self(Some(Arc::clone(load)));
+        }
+        shard.hear(load, report, ticks(Instant::now()));
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.0.as_ref().inspect(|load| load.link_closed());
+    }
+}
+
 struct Driver {
     shard: Rc<Shard>,
     session: Rc<Session>,
+    /// The other end, if this one is the worker.
+    dispatcher: Option<Rc<Audience>>,
+    worker: Subscription,
     wire: Wire,
     decoder: Decoder,
     liveness: Liveness,
@@ -90,8 +128,19 @@ impl Driver {
                 let mut reader = tls.reader();
                 let plain = reader.fill_buf()?;
                 let fed = self.decoder.feed(plain, |id, frame| {
-                    if let Some(opened) = self.session.receive(id, frame)? {
-                        accept::spawn_request(&self.shard, &self.session, *peer, opened);
+                    match (self.session.receive(id, frame)?, &self.dispatcher, frame) {
+                        (Some(opened), Some(dispatcher), _) => {
+                            accept::spawn_request(
+                                &self.shard,
+                                &self.session,
+                                (*peer, dispatcher),
+                                opened,
+                            );
+                        }
+                        (_, None, Frame::Load(report)) => {
+                            self.worker.hear(&self.shard, *peer, report)
+                        }
+                        _ => {}
                     }
                     Ok(())
                 });

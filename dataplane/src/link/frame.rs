@@ -3,6 +3,10 @@
 //! Each has a header of ten bytes: kind, flags, stream and payload length, the last two as
 //! big-endian `u32`. Unknown kinds and flags are ignored, so that later versions can add some.
 
+use std::num::NonZeroU32;
+
+use otela_common::Report;
+
 use crate::buf::Buf;
 use crate::config::Limits;
 use crate::fault::Fault;
@@ -19,6 +23,12 @@ const RESET: u8 = 5;
 const PING: u8 = 6;
 const PONG: u8 = 7;
 const GO_AWAY: u8 = 8;
+const LOAD: u8 = 9;
+
+/// Flags of a data frame, and of an open frame.
+const END: u8 = 1;
+const AT_MOST_ONCE: u8 = 1;
+const STREAMS: u8 = 2;
 
 /// How the other end broke the protocol. The link is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,18 +37,24 @@ pub(super) struct Violation(pub(super) &'static str);
 
 /// What a worker is told about a request, besides its head.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Terms<'a> {
-    /// The identity group that the request matched; empty if the dispatcher did not choose.
-    pub(crate) group: &'a [u8],
+pub(crate) struct Terms {
     /// The request must not reach an engine twice.
     pub(crate) at_most_once: bool,
+    /// Its reply is streamed, so its first token shows when its prompt has been read.
+    pub(crate) streams: bool,
+    /// The bytes of its prompt that the engine has not cached, if the dispatcher has a guess.
+    pub(crate) cost: Option<NonZeroU32>,
+    /// With a longer backlog than this, in microseconds, the dispatcher would rather choose again.
+    pub(crate) backlog_limit: Option<NonZeroU32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Frame<'a> {
     /// A request's head. Its `Content-Length` says how much data is its body.
     Open {
-        terms: Terms<'a>,
+        terms: Terms,
+        /// The identity group that it matched; empty if the dispatcher did not choose.
+        group: &'a [u8],
         head: &'a [u8],
     },
     Reply {
@@ -55,30 +71,58 @@ pub(super) enum Frame<'a> {
     Pong,
     /// No more streams are to be opened. Those that are open go on.
     GoAway,
+    Load(Report),
 }
 
 impl<'a> Frame<'a> {
     pub(super) fn put(self, stream: u32, out: &mut Buf) {
-        let mut put = |kind, flag: bool, payload: [&[u8]; 3]| {
+        let mut put = |kind, flags, payload: [&[u8]; 3]| {
             let length = payload.iter().map(|part| part.len() as u32).sum::<u32>();
-            let mut header = [kind, flag.into(), 0, 0, 0, 0, 0, 0, 0, 0];
+            let mut header = [kind, flags, 0, 0, 0, 0, 0, 0, 0, 0];
             header[2..6].copy_from_slice(&stream.to_be_bytes());
             header[6..].copy_from_slice(&length.to_be_bytes());
             out.put_all(&[&header, payload[0], payload[1], payload[2]]);
         };
         let only = |payload| [payload, &[][..], &[]];
         match self {
-            Self::Open { terms, head } => {
-                let group_length = (terms.group.len() as u16).to_be_bytes();
-                put(OPEN, terms.at_most_once, [&group_length, terms.group, head]);
+            Self::Open { terms, group, head } => {
+                let flags =
+                    u8::from(terms.at_most_once) * AT_MOST_ONCE + u8::from(terms.streams) * STREAMS;
+                let numbers =
+                    [terms.cost, terms.backlog_limit].map(|n| n.map_or(0, NonZeroU32::get));
+                let mut fixed = [0; 10];
+                fixed[..8].copy_from_slice(numbers.map(u32::to_be_bytes).as_flattened());
+                fixed[8..].copy_from_slice(&(group.len() as u16).to_be_bytes());
+                put(OPEN, flags, [&fixed, group, head]);
             }
-            Self::Reply { head } => put(REPLY, false, only(head)),
-            Self::Data { bytes, end } => put(DATA, end, only(bytes)),
-            Self::Credit(bytes) => put(CREDIT, false, [&bytes.to_be_bytes(), &[], &[]]),
-            Self::Reset(fault) => put(RESET, false, [&[fault as u8], &[], &[]]),
-            Self::Ping => put(PING, false, only(&[])),
-            Self::Pong => put(PONG, false, only(&[])),
-            Self::GoAway => put(GO_AWAY, false, only(&[])),
+            Self::Load(report) => {
+                let Report {
+                    others,
+                    capacity,
+                    backlog_micros,
+                    prefill_speed,
+                    last_prefill_micros,
+                } = report;
+                let numbers = [
+                    others,
+                    capacity,
+                    backlog_micros,
+                    prefill_speed,
+                    last_prefill_micros,
+                ];
+                put(
+                    LOAD,
+                    0,
+                    [numbers.map(u32::to_be_bytes).as_flattened(), &[], &[]],
+                );
+            }
+            Self::Reply { head } => put(REPLY, 0, only(head)),
+            Self::Data { bytes, end } => put(DATA, u8::from(end) * END, only(bytes)),
+            Self::Credit(bytes) => put(CREDIT, 0, [&bytes.to_be_bytes(), &[], &[]]),
+            Self::Reset(fault) => put(RESET, 0, [&[fault as u8], &[], &[]]),
+            Self::Ping => put(PING, 0, only(&[])),
+            Self::Pong => put(PONG, 0, only(&[])),
+            Self::GoAway => put(GO_AWAY, 0, only(&[])),
         }
     }
 
@@ -86,14 +130,35 @@ impl<'a> Frame<'a> {
         let short = Violation("a frame is too short");
         Ok(Some(match header.kind {
             OPEN => {
-                let (length, rest) = payload.split_first_chunk().ok_or(short)?;
+                let (cost, rest) = payload.split_first_chunk().ok_or(short)?;
+                let (backlog_limit, rest) = rest.split_first_chunk().ok_or(short)?;
+                let (length, rest) = rest.split_first_chunk().ok_or(short)?;
                 let length = u16::from_be_bytes(*length).into();
                 let (group, head) = rest.split_at_checked(length).ok_or(short)?;
                 let terms = Terms {
-                    group,
-                    at_most_once: header.flag,
+                    at_most_once: header.flags & AT_MOST_ONCE != 0,
+                    streams: header.flags & STREAMS != 0,
+                    cost: NonZeroU32::new(u32::from_be_bytes(*cost)),
+                    backlog_limit: NonZeroU32::new(u32::from_be_bytes(*backlog_limit)),
                 };
-                Self::Open { terms, head }
+                Self::Open { terms, group, head }
+            }
+            LOAD => {
+                let numbers = payload.as_chunks().0.first_chunk().ok_or(short)?;
+                let [
+                    others,
+                    capacity,
+                    backlog_micros,
+                    prefill_speed,
+                    last_prefill_micros,
+                ] = numbers.map(u32::from_be_bytes);
+                Self::Load(Report {
+                    others,
+                    capacity,
+                    backlog_micros,
+                    prefill_speed,
+                    last_prefill_micros,
+                })
             }
             REPLY => Self::Reply { head: payload },
             CREDIT => Self::Credit(u32::from_be_bytes(*payload.first_chunk().ok_or(short)?)),
@@ -109,7 +174,7 @@ impl<'a> Frame<'a> {
 #[derive(Clone, Copy, Debug)]
 struct Header {
     kind: u8,
-    flag: bool,
+    flags: u8,
     stream: u32,
     length: usize,
 }
@@ -119,7 +184,7 @@ impl Header {
         let number = |at: usize| u32::from_be_bytes([0, 1, 2, 3].map(|index| bytes[at + index]));
         Self {
             kind: bytes[0],
-            flag: bytes[1] & 1 == 1,
+            flags: bytes[1],
             stream: number(2),
             length: number(6) as usize,
         }
@@ -152,7 +217,7 @@ impl Decoder {
                 let bytes;
                 (bytes, input) = input.split_at(header.length.min(input.len()));
                 header.length -= bytes.len();
-                let end = header.flag && header.length == 0;
+                let end = header.flags & END != 0 && header.length == 0;
                 if end || !bytes.is_empty() {
                     deliver(header.stream, Frame::Data { bytes, end })?;
                 }

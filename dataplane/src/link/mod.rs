@@ -16,6 +16,8 @@ mod tests;
 mod tls;
 
 pub(crate) use accept::{is_link, spawn_accepted, take_handover};
+pub(crate) use frame::Terms;
 pub(crate) use pool::{Links, to_peer};
+pub(crate) use session::Session;
 pub(crate) use stream::Stream;
 pub(crate) use tls::Tls;

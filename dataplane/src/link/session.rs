@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::task::{Context, Waker};
 
 use foldhash::HashMap;
+use otela_common::Report;
 
 use super::frame::{Frame, Terms, Violation};
 use super::stream::Stream;
@@ -37,7 +38,7 @@ pub(super) struct Opened {
     pub(super) id: u32,
     pub(super) head: RequestHead,
     pub(super) group: Text,
-    pub(super) at_most_once: bool,
+    pub(super) terms: Terms,
 }
 
 pub(crate) struct Session {
@@ -146,7 +147,7 @@ impl Session {
         Rc::new(Self { role, state })
     }
 
-    pub(super) fn takes_streams(&self) -> bool {
+    pub(crate) fn takes_streams(&self) -> bool {
         !self.state.borrow().is_retired
     }
 
@@ -159,7 +160,7 @@ impl Session {
         self: Rc<Self>,
         head: &[u8],
         group: &[u8],
-        at_most_once: bool,
+        terms: Terms,
     ) -> Result<Stream, Fault> {
         let mut state = self.state.borrow_mut();
         if state.is_retired {
@@ -172,11 +173,8 @@ impl Session {
         let id = state.last_id;
         state.is_retired = id == u32::MAX;
         state.streams.insert(id, Slot::new());
-        let terms = Terms {
-            group,
-            at_most_once,
-        };
-        state.outbox.put(id, Frame::Open { terms, head });
+
+        state.outbox.put(id, Frame::Open { terms, group, head });
         drop(state);
         Ok(Stream::new(self, id))
     }
@@ -188,7 +186,9 @@ impl Session {
             return Err(Violation("the other end does not read"));
         }
         match (frame, self.role) {
-            (Frame::Open { terms, head }, Role::Worker) => return accept(state, id, terms, head),
+            (Frame::Open { terms, group, head }, Role::Worker) => {
+                return accept(state, id, terms, group, head);
+            }
             (Frame::Open { .. }, _) | (Frame::Reply { .. }, Role::Worker) => {
                 return Err(Violation("a frame came from the wrong end"));
             }
@@ -246,6 +246,10 @@ impl Session {
         self.state.borrow_mut().outbox.put(0, Frame::Ping);
     }
 
+    pub(crate) fn report(&self, report: Report) {
+        self.state.borrow_mut().outbox.put(0, Frame::Load(report));
+    }
+
     pub(super) fn retire(&self) {
         let mut state = self.state.borrow_mut();
         if !mem::replace(&mut state.is_retired, true) && self.role == Role::Worker {
@@ -260,7 +264,7 @@ impl Session {
         state.is_retired = true;
         for (id, slot) in &mut state.streams {
             if !slot.is_committed && slot.fault.is_none() {
-                slot.fail(Fault::Broken);
+                slot.fail(Fault::LinkLost);
                 state.outbox.put(*id, Frame::Reset(Fault::Cancelled));
             }
         }
@@ -281,7 +285,7 @@ impl Session {
             ..Outbox::default()
         };
         for slot in state.streams.values_mut() {
-            slot.fail(Fault::Broken);
+            slot.fail(Fault::LinkLost);
         }
     }
 }
@@ -289,7 +293,8 @@ impl Session {
 fn accept(
     state: &mut State,
     id: u32,
-    terms: Terms<'_>,
+    terms: Terms,
+    group: &[u8],
     head: &[u8],
 ) -> Result<Option<Opened>, Violation> {
     if id <= state.last_id {
@@ -302,8 +307,8 @@ fn accept(
             return Ok(Some(Opened {
                 id,
                 head,
-                group: Text::from_slice(terms.group),
-                at_most_once: terms.at_most_once,
+                group: Text::from_slice(group),
+                terms,
             }));
         }
         Ok(Some(_)) => Fault::Busy,

@@ -1,7 +1,9 @@
+use std::num::NonZeroU32;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
+use otela_common::Report;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -80,7 +82,9 @@ impl Pair {
     }
 
     fn open(&self) -> (Stream, Stream) {
-        let asking = Rc::clone(&self.dispatcher).open(HEAD, b"", false).unwrap();
+        let asking = Rc::clone(&self.dispatcher)
+            .open(HEAD, b"", Terms::default())
+            .unwrap();
         (asking, self.exchange().remove(0))
     }
 }
@@ -103,13 +107,14 @@ proptest! {
 
     #[test]
     fn frames_read_back_wherever_they_are_split(
-        frames in vec((0..9_u8, any::<u32>(), vec(any::<u8>(), 0..12), any::<bool>()), 0..6),
+        frames in vec((0..10_u8, any::<u32>(), vec(any::<u8>(), 0..12), any::<bool>()), 0..6),
     ) {
         let (mut input, mut expected) = (Buf::default(), Buf::default());
         for (kind, id, bytes, flag) in &frames {
             let (group, head) = bytes.split_at(bytes.len() / 3);
             let frame = match kind {
-                0 => Frame::Open { terms: Terms { group, at_most_once: *flag }, head },
+                0 => Frame::Open { terms: Terms { at_most_once: *flag, streams: id % 2 == 0, cost: NonZeroU32::new(id % 3), backlog_limit: NonZeroU32::new(id % 5) }, group, head },
+                8 => Frame::Load(Report { others: *id, capacity: 1, backlog_micros: 2, prefill_speed: 3, last_prefill_micros: !id }),
                 1 => Frame::Reply { head },
                 2 => Frame::Data { bytes, end: *flag },
                 3 => Frame::Credit(!id),
@@ -132,7 +137,7 @@ proptest! {
 
     #[test]
     fn noise_has_one_outcome_wherever_it_is_split(
-        input in vec(prop_oneof![5 => Just(0), 2 => 0..9_u8], 0..80),
+        input in vec(prop_oneof![5 => Just(0), 2 => 0..10_u8], 0..80),
     ) {
         let whole = decode(&[&input]);
         for pieces in splits(&input) {
@@ -168,17 +173,39 @@ proptest! {
 
 #[test]
 fn the_wire_format_is_that_of_version_one() {
-    let mut out = Buf::default();
-    let terms = Terms {
-        group: b"all",
-        at_most_once: true,
+    let bytes = |stream, frame: Frame<'_>| {
+        let mut out = Buf::default();
+        frame.put(stream, &mut out);
+        out.to_vec()
     };
-    Frame::Open { terms, head: b"H" }.put(258, &mut out);
-    Frame::Reset(Fault::Draining).put(1, &mut out);
+    let terms = Terms {
+        at_most_once: true,
+        streams: true,
+        cost: NonZeroU32::new(7),
+        backlog_limit: NonZeroU32::new(8),
+    };
+    let open = Frame::Open {
+        terms,
+        group: b"all",
+        head: b"H",
+    };
     assert_eq!(
-        &*out,
-        b"\x01\x01\0\0\x01\x02\0\0\0\x06\0\x03allH\x05\0\0\0\0\x01\0\0\0\x01\x02"
+        bytes(258, open),
+        b"\x01\x03\0\0\x01\x02\0\0\0\x0e\0\0\0\x07\0\0\0\x08\0\x03allH"
     );
+    assert_eq!(
+        bytes(1, Frame::Reset(Fault::Draining)),
+        b"\x05\0\0\0\0\x01\0\0\0\x01\x02"
+    );
+    let report = Report {
+        others: 1,
+        capacity: 2,
+        backlog_micros: 3,
+        prefill_speed: 4,
+        last_prefill_micros: 5,
+    };
+    let load = b"\x09\0\0\0\0\0\0\0\0\x14\0\0\0\x01\0\0\0\x02\0\0\0\x03\0\0\0\x04\0\0\0\x05";
+    assert_eq!(bytes(0, Frame::Load(report)), load);
 }
 
 #[test]
@@ -211,7 +238,7 @@ fn a_reply_that_breaks_off_gives_its_data_and_then_an_error() {
         },
         |pair, _| pair.dispatcher.close(),
     ];
-    for break_off in breaks {
+    for (break_off, fault) in breaks.into_iter().zip([Fault::Broken, Fault::LinkLost]) {
         let pair = Pair::new();
         let (mut asking, mut serving) = pair.open();
         serving.begin(&ReplyHead::new(200, None, 9), None);
@@ -226,7 +253,7 @@ fn a_reply_that_breaks_off_gives_its_data_and_then_an_error() {
             recv(&mut asking),
             Poll::Ready(Ok((b"part".to_vec(), false)))
         );
-        assert_eq!(recv(&mut asking), Poll::Ready(Err(Fault::Broken)));
+        assert_eq!(recv(&mut asking), Poll::Ready(Err(fault)));
     }
 }
 
@@ -237,7 +264,7 @@ fn a_suspect_link_gives_up_only_what_can_move_and_tells_the_worker() {
     flowing.commit();
     pair.dispatcher.abandon_uncommitted();
     pair.exchange();
-    assert_eq!(recv(&mut waiting), Poll::Ready(Err(Fault::Broken)));
+    assert_eq!(recv(&mut waiting), Poll::Ready(Err(Fault::LinkLost)));
     assert!(cancelled.poll_gone(&mut cx()).is_ready());
     assert!(recv(&mut flowing).is_pending() && serving.poll_gone(&mut cx()).is_pending());
     assert!(!pair.dispatcher.takes_streams());
@@ -250,7 +277,9 @@ fn after_go_away_open_streams_finish_and_no_more_open() {
     pair.worker.retire();
     send(&mut serving, b"last", true);
     pair.exchange();
-    let refused = Rc::clone(&pair.dispatcher).open(HEAD, b"", false).err();
+    let refused = Rc::clone(&pair.dispatcher)
+        .open(HEAD, b"", Terms::default())
+        .err();
     assert!(refused.is_some_and(Fault::is_unsent));
     assert_eq!(recv(&mut asking), Poll::Ready(Ok((b"last".to_vec(), true))));
 }
@@ -261,6 +290,7 @@ fn breaking_the_protocol_is_noticed() {
     let _streams = pair.open();
     let open = Frame::Open {
         terms: Terms::default(),
+        group: b"",
         head: HEAD,
     };
     let flood = Frame::Data {

@@ -3,47 +3,137 @@
 //! It sees only the candidates that are left after matching, filters and earlier attempts. It runs
 //! on every core at once, so it must not lock or wait; state lives in the atomic counters.
 
+mod cache_aware;
 mod least_recent;
+mod max_flow;
+mod p2c;
+mod peak_ewma;
 mod random;
 mod round_robin;
+mod session;
 mod shortest_queue;
 #[cfg(test)]
 mod tests;
+mod wasm;
 mod weighted;
 
 use std::sync::atomic::AtomicUsize;
 
-use otela_common::{Candidate, Routing};
+use otela_common::{Candidate, Routing, stable_hash};
+
+pub use wasm::load_plugin;
+
+use crate::prefix::{Marks, PrefixIndex, Prompt};
+use crate::scan::Traits;
 
 /// Returns an index into `choice.candidates`.
-pub(crate) type Policy = fn(Choice<'_>) -> usize;
+type PickFn = fn(Choice<'_>) -> usize;
 
-const POLICIES: &[(&str, Policy)] = &[
-    ("random", random::pick),
-    ("round-robin", round_robin::pick),
-    ("shortest-queue", shortest_queue::pick),
-    ("least-recent", least_recent::pick),
+const POLICIES: &[(&str, PickFn, Reads)] = &[
+    ("random", random::pick, Reads::Nothing),
+    ("round-robin", round_robin::pick, Reads::Nothing),
+    ("shortest-queue", shortest_queue::pick, Reads::Nothing),
+    ("least-recent", least_recent::pick, Reads::Nothing),
+    ("p2c", p2c::pick, Reads::Nothing),
+    ("peak-ewma", peak_ewma::pick, Reads::Nothing),
+    ("session", session::pick, Reads::Session),
+    ("cache-aware", cache_aware::pick, Reads::Prompt),
+    ("max-flow", max_flow::pick, Reads::Nothing),
 ];
+
+/// Larger pools are sampled, so that a pick costs the same at any size. The best of 64 is nearly
+/// always among the best few per cent.
+const MAX_COMPARED: usize = 64;
+
+pub(crate) struct Policy {
+    pub(crate) pick: Box<dyn Fn(Choice<'_>) -> usize>,
+    pub(crate) reads: Reads,
+}
+
+/// What a policy needs to know of the request, which takes time to work out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reads {
+    Nothing,
+    Session,
+    /// The prompt, and the session too.
+    Prompt,
+}
+
+/// The request, as far as the policy [reads](Reads) it.
+#[derive(Default)]
+pub(crate) struct Subject {
+    /// A hash of its session's name, the same on every head.
+    pub(crate) session: Option<u64>,
+    pub(crate) prompt: Option<Prompt>,
+}
+
+impl Subject {
+    /// Brings it up to date for another pick. Prompts of different `scope` share no prefix.
+    pub(crate) fn read(
+        &mut self,
+        reads: Reads,
+        traits: &Traits<'_>,
+        session_header: Option<&[u8]>,
+        scope: impl FnOnce() -> u64,
+        prefixes: &PrefixIndex,
+    ) {
+        if reads != Reads::Nothing {
+            self.session = session_header.or(traits.session()).map(stable_hash);
+        }
+        if reads == Reads::Prompt && !traits.prompt.is_empty() {
+            let new = || Prompt::new(Marks::of(scope(), traits));
+            prefixes.look_up(self.prompt.get_or_insert_with(new));
+        }
+    }
+}
 
 /// What a policy decides from.
 pub(crate) struct Choice<'a> {
-    /// Never empty, and in a stable order.
+    /// Never empty, and sorted by key.
     pub(crate) candidates: &'a [Candidate],
+    pub(crate) subject: &'a Subject,
     /// A counter of this identity group's own, shared by all cores.
     pub(crate) turn: &'a AtomicUsize,
+    /// In ticks.
+    pub(crate) now: u64,
     pub(crate) random: &'a mut fastrand::Rng,
+}
+
+impl Choice<'_> {
+    /// Every place, or [`MAX_COMPARED`] of them. A random start spreads ties, so that cores and
+    /// heads do not all choose the same worker.
+    fn sample(&mut self) -> impl Iterator<Item = usize> + Clone + use<> {
+        let count = self.candidates.len();
+        let start = self.random.usize(..count);
+        (start..count).chain(0..start).take(MAX_COMPARED)
+    }
+
+    /// Two places at random, which differ if they can.
+    fn two(&mut self) -> [usize; 2] {
+        let count = self.candidates.len();
+        let first = self.random.usize(..count);
+        [first, (first + self.random.usize(1..count.max(2))) % count]
+    }
 }
 
 /// The values that `lb-policy` takes.
 pub fn policy_names() -> Vec<&'static str> {
-    POLICIES.iter().map(|(name, _)| *name).collect()
+    POLICIES.iter().map(|(name, ..)| *name).collect()
 }
 
 /// Names are checked where they are set, so an unknown one here can only be a default's.
 pub(crate) fn for_routing(routing: &Routing) -> Policy {
-    if routing.weighted {
-        return weighted::pick;
+    if let Some(plugin) = routing.plugin.as_ref().filter(|_| !routing.weighted) {
+        return wasm::policy(plugin);
     }
-    let named = POLICIES.iter().find(|(name, _)| *name == routing.policy);
-    named.map_or(random::pick, |(_, policy)| *policy)
+    let named = POLICIES.iter().find(|(name, ..)| *name == routing.policy);
+    let (pick, reads): (PickFn, _) = match named {
+        _ if routing.weighted => (weighted::pick, Reads::Nothing),
+        Some((_, pick, reads)) => (*pick, *reads),
+        None => (random::pick, Reads::Nothing),
+    };
+    Policy {
+        pick: Box::new(pick),
+        reads,
+    }
 }

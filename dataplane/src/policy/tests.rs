@@ -1,23 +1,52 @@
+use otela_common::{Report, SECOND};
+
 use super::*;
 use crate::testing::{snapshot, worker};
 
+const NOW: u64 = 100 * SECOND;
+
 fn candidates(count: u8) -> Vec<Candidate> {
     let snapshot = snapshot((1..=count).map(|number| worker(number, &["all"])));
-    let pool = snapshot.services["llm"].catch_all.as_ref().unwrap();
-    pool.connected.clone()
+    snapshot.services["llm"].everyone.connected.clone()
+}
+
+struct Picker {
+    policy: PickFn,
+    turn: AtomicUsize,
+    random: fastrand::Rng,
+}
+
+impl Picker {
+    fn new(policy: PickFn) -> Self {
+        Self {
+            policy,
+            turn: AtomicUsize::new(0),
+            random: fastrand::Rng::with_seed(1),
+        }
+    }
+
+    fn pick(&mut self, candidates: &[Candidate], session: Option<u64>) -> usize {
+        let subject = &Subject {
+            session,
+            prompt: None,
+        };
+        let (turn, random) = (&self.turn, &mut self.random);
+        (self.policy)(Choice {
+            candidates,
+            subject,
+            turn,
+            now: NOW,
+            random,
+        })
+    }
 }
 
 /// Makes `count` picks, each of which becomes a request that stays open.
-fn picks(policy: Policy, candidates: &[Candidate], count: u64) -> Vec<usize> {
-    let (turn, mut random) = (AtomicUsize::new(0), fastrand::Rng::with_seed(1));
-    let mut open = Vec::new();
+fn picks(policy: PickFn, candidates: &[Candidate], count: u64) -> Vec<usize> {
+    let mut picker = Picker::new(policy);
     let pick = |now| {
-        let index = policy(Choice {
-            candidates,
-            turn: &turn,
-            random: &mut random,
-        });
-        open.push(candidates[index].peer.load.begin(now));
+        let index = picker.pick(candidates, None);
+        candidates[index].peer.load.begin(now);
         index
     };
     (100..100 + count).map(pick).collect()
@@ -27,15 +56,27 @@ fn shares<const N: usize>(picks: &[usize]) -> [usize; N] {
     std::array::from_fn(|index| picks.iter().filter(|pick| **pick == index).count())
 }
 
+fn report(candidate: &Candidate, others: u32, capacity: u32) {
+    candidate.peer.load.hear(
+        Report {
+            others,
+            capacity,
+            ..Report::default()
+        },
+        NOW,
+    );
+}
+
 #[test]
 fn every_policy_reaches_every_candidate() {
-    for (name, policy) in POLICIES {
+    for (name, policy, _) in POLICIES {
         for share in shares::<4>(&picks(*policy, &candidates(4), 4000)) {
             assert!(
                 (900..1100).contains(&share),
                 "{name} gave a share of {share}"
             );
         }
+        assert_eq!(picks(*policy, &candidates(1), 2), [0, 0], "{name}");
     }
 }
 
@@ -48,9 +89,10 @@ fn round_robin_takes_turns() {
 }
 
 #[test]
-fn shortest_queue_evens_out_what_is_open() {
+fn shortest_queue_evens_out_what_all_dispatchers_have_open() {
     let candidates = candidates(3);
-    let _open = [0, 0, 0, 1].map(|index| candidates[index].peer.load.begin(1));
+    report(&candidates[0], 3, 0);
+    candidates[1].peer.load.begin(1);
     assert_eq!(
         shares(&picks(shortest_queue::pick, &candidates, 5)),
         [0, 2, 3]
@@ -58,25 +100,153 @@ fn shortest_queue_evens_out_what_is_open() {
 }
 
 #[test]
+fn p2c_never_takes_the_most_loaded() {
+    let candidates = candidates(3);
+    report(&candidates[1], 1000, 0);
+    assert_eq!(shares::<3>(&picks(p2c::pick, &candidates, 500))[1], 0);
+}
+
+#[test]
 fn least_recent_goes_by_the_time_of_the_last_request() {
     let candidates = candidates(3);
     for (candidate, time) in candidates.iter().zip([30, 10, 20]) {
-        drop(candidate.peer.load.begin(time));
+        candidate.peer.load.begin(time);
     }
     assert_eq!(picks(least_recent::pick, &candidates, 4), [1, 2, 0, 1]);
 }
 
 #[test]
-fn weights_set_the_shares() {
-    let mut candidates = candidates(3);
-    for (candidate, weight) in candidates.iter_mut().zip([1, 0, 3]) {
+fn peak_ewma_loads_workers_in_proportion_to_their_speed_and_forgives() {
+    let loaded = |slow_at| {
+        let candidates = candidates(2);
+        candidates[0].peer.load.observe_latency(4 * SECOND, slow_at);
+        candidates[1].peer.load.observe_latency(SECOND, NOW);
+        shares::<2>(&picks(peak_ewma::pick, &candidates, 100))[0]
+    };
+    assert!((19..=21).contains(&loaded(NOW)));
+    assert!(loaded(NOW - 30 * SECOND) > 50);
+}
+
+#[test]
+fn sessions_stay_put_when_other_workers_leave_and_move_off_an_overloaded_one() {
+    let (candidates, mut picker) = (candidates(5), Picker::new(session::pick));
+    let mut homes =
+        |pool: &[Candidate]| Vec::from_iter((0..1000).map(|id| picker.pick(pool, Some(id))));
+    let before = homes(&candidates);
+    assert!(
+        shares::<5>(&before)
+            .iter()
+            .all(|share| (160..240).contains(share))
+    );
+    let without_last = homes(&candidates[..4]);
+    assert!(
+        before
+            .iter()
+            .zip(&without_last)
+            .all(|(old, new)| old == new || *old == 4)
+    );
+    report(&candidates[4], 10, 0);
+    assert_eq!(homes(&candidates), without_last);
+}
+
+#[test]
+fn max_flow_interleaves_in_proportion_and_a_newcomer_gets_no_run() {
+    let mut candidates = candidates(4);
+    for (candidate, flow) in candidates.iter_mut().zip([4.0, 2.0, 0.0, 2.0]) {
+        candidate.flow = flow;
+    }
+    let mut picker = Picker::new(max_flow::pick);
+    let mut next =
+        |pool: &[Candidate], count| Vec::from_iter((0..count).map(|_| picker.pick(pool, None)));
+    for round in next(&candidates[..3], 600).chunks(3) {
+        assert_eq!(shares(round), [2, 1, 0]);
+    }
+    let [first, second, _, newcomer] = shares(&next(&candidates, 41));
+    assert_eq!([first, second, newcomer], [20, 10, 11]);
+}
+
+#[test]
+fn weights_free_slots_and_latency_set_the_shares() {
+    let mut candidates = candidates(5);
+    for (candidate, weight) in candidates.iter_mut().zip([1, 0, 3, 4, 4]) {
         candidate.weight = weight;
     }
-    let routing = Routing {
-        weighted: true,
-        ..Routing::default()
-    };
-    let [light, none, _] = shares(&picks(for_routing(&routing), &candidates, 4000));
-    assert!((900..1100).contains(&light) && none == 0, "{light}, {none}");
-    assert_eq!(picks(weighted::pick, &candidates[1..2], 1), [0]);
+    report(&candidates[3], 6, 8);
+    candidates[0].peer.load.observe_latency(SECOND / 4, NOW);
+    candidates[4].peer.load.observe_latency(7 * SECOND / 4, NOW);
+    let mut picker = Picker::new(weighted::pick);
+    let shares = shares::<5>(&Vec::from_iter(
+        (0..6000).map(|_| picker.pick(&candidates, None)),
+    ));
+    for (share, expected) in shares.into_iter().zip([1000, 0, 3000, 1000, 1000]) {
+        assert!(share.abs_diff(expected) <= expected / 10, "{shares:?}");
+    }
+    assert_eq!(picker.pick(&candidates[1..2], None), 0);
+}
+
+fn plugin(body: &str) -> Result<std::sync::Arc<otela_common::Plugin>, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("\u{FEFF};; A test.\r\n(module {body})")).unwrap();
+    load_plugin(file.path().to_str().unwrap())
+}
+
+#[test]
+fn a_plugin_that_misbehaves_is_counted_and_p2c_stands_in() {
+    let candidates = candidates(2);
+    report(&candidates[0], 5, 0);
+    let signal =
+        r#"(import "otela_policy_v1" "key" (func $key (param i32) (result f64))) (memory 1)"#;
+    for fault in [
+        "unreachable",
+        "(loop $again (br $again)) (i32.const 0)",
+        "(local.get 0)",
+        "(drop (call $key (i32.const 2))) (i32.const 0)",
+        "(call $pick (local.get 0) (local.get 1))",
+        "(drop (memory.grow (i32.const 300))) (i32.load (i32.const 17000000))",
+    ] {
+        let pick = format!(r#"(func $pick (export "pick") (param i32 i64) (result i32) {fault})"#);
+        let plugin = plugin(&format!("{signal} {pick}")).unwrap();
+        let policy = wasm::policy(&plugin);
+        for now in [NOW, NOW + 1, NOW + 2 * SECOND] {
+            let (subject, turn) = (&Subject::default(), &AtomicUsize::new(0));
+            let random = &mut fastrand::Rng::with_seed(1);
+            assert_eq!(
+                (policy.pick)(Choice {
+                    candidates: &candidates,
+                    subject,
+                    turn,
+                    now,
+                    random
+                }),
+                1
+            );
+        }
+        assert_eq!(
+            plugin.faults.load(std::sync::atomic::Ordering::Relaxed),
+            3,
+            "{fault}"
+        );
+    }
+}
+
+#[test]
+fn a_module_that_is_no_policy_is_refused_with_the_cause() {
+    let pick = r#"(func (export "pick") (param i32 i64) (result i32) (i32.const 0))"#;
+    assert!(plugin(pick).is_ok());
+    for (body, cause) in [
+        (String::new(), "must export pick"),
+        (
+            format!(r#"(import "otela_policy_v2" "key" (func)) {pick}"#),
+            "otela_policy_v2",
+        ),
+        (format!("(memory 300) {pick}"), "memory"),
+        (
+            format!("(func $spin (loop $l (br $l))) (start $spin) {pick}"),
+            "fuel",
+        ),
+        ("(funk)".to_owned(), ":2:"),
+    ] {
+        let error = plugin(&body).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
 }

@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use otela_common::{IdentityGroup, LocalService, Tier};
+use otela_common::{Engine, IdentityGroup, Tier};
 use smallvec::SmallVec;
 
 use super::refusal::Refusal;
@@ -12,101 +13,151 @@ use super::table::Rest;
 use crate::engine;
 use crate::fault::Fault;
 use crate::http::ReplyHead;
+use crate::link::Terms;
 use crate::relay::Source;
+use crate::responses::Owner;
 use crate::scan::Value;
 use crate::shard::Shard;
+use crate::worker::{Job, Order};
 
-type Engines = SmallVec<[Arc<LocalService>; 2]>;
+type Engines = SmallVec<[Arc<Engine>; 2]>;
 
-/// For `/v1/_service`.
-pub(super) async fn forward(
-    shard: &Rc<Shard>,
-    request: &Request,
-    name: &str,
-    rest: Rest<'_>,
-) -> Result<(ReplyHead, Source), Refusal> {
-    let (group, at_most_once) = match &request.trace {
+/// What a request for `/v1/_service` has come with: its group, if a dispatcher chose one.
+pub(super) fn order_of<'a>(shard: &Shard, request: &'a Request) -> (&'a [u8], Order) {
+    match &request.trace {
         Trace::Dispatched {
             group,
-            at_most_once,
-        } => (&group[..], *at_most_once),
-        Trace::Entered { .. } => (&[][..], !shard.current().snapshot.routing.retry_after_send),
-    };
-    let engine = match group {
-        [] => engine_for(shard, request, name, rest)?,
-        group => engine_in_group(shard, name, group)?,
-    };
-    Ok(call(shard, request, &engine, rest, at_most_once).await?)
+            terms,
+            dispatcher,
+        } => (
+            group,
+            Order {
+                terms: *terms,
+                dispatcher: Some(Rc::clone(dispatcher)),
+            },
+        ),
+        Trace::Entered { .. } => {
+            let at_most_once = !shard.current().snapshot.routing.retry_after_send;
+            let terms = Terms {
+                at_most_once,
+                ..Terms::default()
+            };
+            (
+                &[],
+                Order {
+                    terms,
+                    dispatcher: None,
+                },
+            )
+        }
+    }
 }
 
 pub(super) async fn call(
     shard: &Rc<Shard>,
     request: &Request,
-    engine: &LocalService,
-    rest: Rest<'_>,
-    at_most_once: bool,
-) -> Result<(ReplyHead, Source), Fault> {
-    let head = request.head_for_engine(engine, rest);
-    engine::call(shard, engine, request.outgoing(&head), at_most_once).await
-}
-
-/// The dispatcher has matched the request already, so its body is not scanned again.
-pub(super) fn engine_in_group(
-    shard: &Shard,
     name: &str,
+    rest: Rest<'_>,
     group: &[u8],
-) -> Result<Arc<LocalService>, Fault> {
-    let mut engines = named(shard, name)?;
-    engines.retain(|engine| engine.groups.iter().any(|own| own.as_bytes() == group));
-    any_of(shard, engines).ok_or(Fault::NoService)
+    order: Order,
+) -> Result<(ReplyHead, Source), Refusal> {
+    let engine = choose(shard, request, name, rest, group)?;
+    let at_most_once = order.terms.at_most_once;
+    let job = Job::admit(
+        shard,
+        &engine,
+        order,
+        request.body.len(),
+        request.makes_response(rest),
+    )?;
+    let head = request.head_for_engine(&engine.service, rest);
+    let called = engine::call(
+        shard,
+        &engine.service,
+        request.outgoing(&head),
+        at_most_once,
+    );
+    let (reply, mut exchange) = called.await?;
+    exchange.job = Some(job);
+    Ok((reply, Source::Engine(exchange)))
 }
 
-fn engine_for(
+fn choose(
     shard: &Shard,
     request: &Request,
     name: &str,
     rest: Rest<'_>,
-) -> Result<Arc<LocalService>, Refusal> {
-    let mut engines = named(shard, name)?;
-    if engines.len() > 1 {
-        let mut keys: Vec<String> = (engines.iter().flat_map(|engine| groups(engine)))
-            .filter_map(|group| match group {
-                IdentityGroup::Exact(key, _) | IdentityGroup::Wildcard(key) => Some(key.to_owned()),
-                IdentityGroup::All => None,
-            })
-            .collect();
-        keys.sort();
-        keys.dedup();
-        let values = request.values(&keys, rest);
-        let tier = |engine: &LocalService| best_tier(engine, &keys, &values);
-        let best = engines.iter().filter_map(|engine| tier(engine)).min();
-        let best = best.ok_or_else(Refusal::ambiguous_service)?;
-        engines.retain(|engine| tier(engine) == Some(best));
-    }
-    Ok(any_of(shard, engines).ok_or(Fault::NoService)?)
-}
-
-fn named(shard: &Shard, name: &str) -> Result<Engines, Fault> {
+    group: &[u8],
+) -> Result<Arc<Engine>, Refusal> {
     let snapshot = &shard.current().snapshot;
     if snapshot.draining {
-        return Err(Fault::Draining);
+        return Err(Fault::Draining.into());
     }
-    let engines = snapshot.local.iter().filter(|engine| engine.name == name);
-    Ok(engines.cloned().collect())
+    let named = snapshot
+        .local
+        .iter()
+        .filter(|engine| engine.service.name == name);
+    let mut engines: Engines = named.cloned().collect();
+    let owner = || {
+        shard
+            .shared
+            .ledger
+            .responses
+            .get(request.names_response(rest)?)
+    };
+    if !group.is_empty() {
+        // The dispatcher has matched the request already, so its body is not scanned again.
+        engines.retain(|engine| {
+            engine
+                .service
+                .groups
+                .iter()
+                .any(|own| own.as_bytes() == group)
+        });
+    } else if engines.len() > 1 {
+        match owner() {
+            Some(owner) => engines.retain(|engine| Owner::with_key(engine.key) == owner),
+            None => keep_best_matches(&mut engines, request, rest)?,
+        }
+    }
+    shard.random.borrow_mut().shuffle(&mut engines);
+    let freest = engines.into_iter().min_by_key(|engine| {
+        let (running, limit) = (engine.running.load(Relaxed), engine.service.max_concurrency);
+        (limit > 0 && running >= limit, running)
+    });
+    Ok(freest.ok_or(Fault::NoService)?)
 }
 
-fn any_of(shard: &Shard, engines: Engines) -> Option<Arc<LocalService>> {
-    shard.random.borrow_mut().choice(engines)
+fn keep_best_matches(
+    engines: &mut Engines,
+    request: &Request,
+    rest: Rest<'_>,
+) -> Result<(), Refusal> {
+    let mut keys: Vec<String> = (engines.iter().flat_map(|engine| groups(engine)))
+        .filter_map(|group| match group {
+            IdentityGroup::Exact(key, _) | IdentityGroup::Wildcard(key) => Some(key.to_owned()),
+            IdentityGroup::All => None,
+        })
+        .collect();
+    keys.sort();
+    keys.dedup();
+    let (values, _) = request.scan(&keys, rest);
+    let tier = |engine: &Engine| best_tier(engine, &keys, &values);
+    let best = engines.iter().filter_map(|engine| tier(engine)).min();
+    let best = best.ok_or_else(Refusal::ambiguous_service)?;
+    engines.retain(|engine| tier(engine) == Some(best));
+    Ok(())
 }
 
-fn groups(engine: &LocalService) -> impl Iterator<Item = IdentityGroup<'_>> {
+fn groups(engine: &Engine) -> impl Iterator<Item = IdentityGroup<'_>> {
     engine
+        .service
         .groups
         .iter()
         .filter_map(|text| IdentityGroup::parse(text))
 }
 
-fn best_tier(engine: &LocalService, keys: &[String], values: &[Value]) -> Option<Tier> {
+fn best_tier(engine: &Engine, keys: &[String], values: &[Value]) -> Option<Tier> {
     let value = |key| Some(&values[keys.iter().position(|known| known == key)?]);
     let tiers = groups(engine).filter_map(|group| match group {
         IdentityGroup::Exact(key, wanted) => {

@@ -7,9 +7,7 @@ mod models;
 mod peer;
 mod refusal;
 mod request;
-mod select;
 mod table;
-mod tally;
 #[cfg(test)]
 mod tests;
 
@@ -19,12 +17,12 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Instant;
 
-use dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE, Dispatch};
-use otela_common::{InFlight, Origin, Snapshot};
+pub(crate) use dispatch::{Budgets, Demands, Selection, Selector};
+use dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE, Dispatch, Flight, Tally};
+use otela_common::{Origin, Snapshot};
 pub(crate) use refusal::{Refusal, Style};
 pub(crate) use request::{Request, Trace};
 use table::{LLM, Rest, Route};
-use tally::Tally;
 
 use crate::buf::Buf;
 use crate::engine;
@@ -41,7 +39,7 @@ struct Guards {
     /// `None` if the node was draining when the request came.
     work: Option<Work>,
     tally: Option<Tally>,
-    in_flight: Option<InFlight>,
+    flight: Option<Flight>,
 }
 
 pub(crate) async fn serve<C: Caller>(
@@ -54,7 +52,7 @@ pub(crate) async fn serve<C: Caller>(
     let mut guards = Guards {
         work,
         tally: None,
-        in_flight: None,
+        flight: None,
     };
     let answered = {
         let mut answering = pin!(answer(shard, &request, &mut guards, deadline));
@@ -73,14 +71,14 @@ pub(crate) async fn serve<C: Caller>(
         Err(fault) => return caller.abort(fault),
     };
     let status = reply.head.status;
-    let worker = guards.tally.as_ref().and_then(|t| t.worker.as_ref());
-    let mut relay = reply.begin(
-        caller,
-        worker.map(|(peer, _)| &*peer.name),
-        &shard.shared.budget,
-    );
+    let chosen = guards.flight.as_ref().filter(|_| guards.tally.is_some());
+    let mut relay = reply.begin(caller, chosen.map(|f| &*f.peer.name), &shard.shared.budget);
     let idle_limit = shard.limits().stream_idle_timeout;
-    let outcome = relay.finish(caller, deadline, idle_limit).await;
+    let observe = |piece: &_| guards.flight.iter_mut().for_each(|f| f.saw(piece));
+    let outcome = relay.finish(caller, deadline, idle_limit, observe).await;
+    if let (Some(flight), Some(_), Err(fault)) = (&mut guards.flight, &guards.tally, outcome) {
+        flight.failed(fault);
+    }
     if let Some(tally) = &mut guards.tally {
         match outcome {
             Ok(()) => tally.status = status,
@@ -101,7 +99,7 @@ pub(crate) async fn refuse<C: Caller>(
         Ok(reply) => {
             let mut relay = reply.begin(caller, None, &shard.shared.budget);
             let _ = relay
-                .finish(caller, deadline, shard.limits().body_timeout)
+                .finish(caller, deadline, shard.limits().body_timeout, |_| {})
                 .await;
         }
         Err(fault) => caller.abort(fault),
@@ -128,7 +126,11 @@ async fn answer(
     if let Route::Service { name, rest } = route {
         shard.note_dispatching();
         let mut dispatch = Dispatch::new(shard, request, name, rest)?;
-        return dispatch.run(&mut guards.tally, deadline).await;
+        let begun = dispatch.run(deadline).await;
+        guards.tally = dispatch.take_tally();
+        let (reply, flight) = begun?;
+        guards.flight = Some(flight);
+        return Ok(reply);
     }
     deadline.set(shard.limits().first_byte_timeout);
     let answering = answer_once(shard, request, route, origin, guards);
@@ -176,14 +178,24 @@ async fn answer_once(
     let (begun, service) = match route {
         Route::Preflight => return Ok(Reply::whole(ReplyHead::new(200, None, 0), Buf::default())),
         Route::Health => return Ok(json_reply(br#"{"status":"ok"}"#)),
+        Route::HasMade(key) => {
+            let engine = shard.shared.ledger.responses.get(key);
+            return engine
+                .map(|_| json_reply(b"{}"))
+                .ok_or_else(Refusal::unknown_response);
+        }
         Route::Models { id, .. } => return Box::pin(models::answer(shard, id)).await,
-        Route::Local { name, rest } | Route::Service { name, rest } => (
-            local::forward(shard, request, name, rest).await?,
-            Some(name),
-        ),
+        Route::Local { name, rest } | Route::Service { name, rest } => {
+            let (group, order) = local::order_of(shard, request);
+            (
+                local::call(shard, request, name, rest, group, order).await?,
+                Some(name),
+            )
+        }
         Route::Peer { id, service, rest } => {
-            let (begun, load) = Box::pin(peer::forward(shard, request, id, service, rest)).await?;
-            guards.in_flight = Some(load);
+            let (begun, flight) =
+                Box::pin(peer::forward(shard, request, id, service, rest)).await?;
+            guards.flight = Some(flight);
             (begun, service)
         }
         Route::Api(rest) => {

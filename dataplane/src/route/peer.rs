@@ -4,8 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use otela_common::{InFlight, Peer, PeerId};
+use otela_common::{Peer, PeerId, ticks};
 
+use super::dispatch::Flight;
 use super::refusal::Refusal;
 use super::request::Request;
 use super::table::Rest;
@@ -13,7 +14,7 @@ use super::wait_for_table;
 use crate::buf::Buf;
 use crate::fault::Fault;
 use crate::http::ReplyHead;
-use crate::link;
+use crate::link::{self, Terms};
 use crate::relay::Source;
 use crate::shard::Shard;
 
@@ -23,10 +24,10 @@ pub(super) async fn ask(
     head: Buf,
     body: &[u8],
     group: &[u8],
-    at_most_once: bool,
+    terms: Terms,
 ) -> Result<(ReplyHead, Source), Fault> {
     let session = link::to_peer(shard, peer).await?;
-    let mut stream = session.open(&head, group, at_most_once)?;
+    let mut stream = session.open(&head, group, terms)?;
     drop(head);
     let reply = stream.ask(body).await?;
     Ok((reply, Source::Worker(stream)))
@@ -39,7 +40,7 @@ pub(super) async fn forward(
     id: &str,
     service: Option<&str>,
     rest: Rest<'_>,
-) -> Result<((ReplyHead, Source), InFlight), Refusal> {
+) -> Result<((ReplyHead, Source), Flight), Refusal> {
     let peer_id: PeerId = id.parse().map_err(|_| Refusal::invalid_peer(id))?;
     wait_for_table(shard, |snapshot| snapshot.peers.contains_key(&peer_id)).await;
     let (peer, at_most_once) = {
@@ -48,11 +49,15 @@ pub(super) async fn forward(
         let peer = peer.ok_or_else(|| Refusal::unknown_peer(id))?;
         (peer, !snapshot.routing.retry_after_send)
     };
-    let in_flight = peer.load.begin(shard.ticks(Instant::now()));
+    let flight = Flight::unwatched(shard, &peer, ticks(Instant::now()));
+    let terms = Terms {
+        at_most_once,
+        ..Terms::default()
+    };
     let head = request.head_for_peer(service, rest);
-    match ask(shard, &peer, head, &request.body, b"", at_most_once).await {
-        Ok(begun) => Ok((begun, in_flight)),
-        Err(fault @ (Fault::Unreachable | Fault::Broken)) => {
+    match ask(shard, &peer, head, &request.body, b"", terms).await {
+        Ok(begun) => Ok((begun, flight)),
+        Err(fault @ (Fault::Unreachable | Fault::Broken | Fault::LinkLost)) => {
             Err(Refusal::peer_unreachable(id, fault))
         }
         Err(fault) => Err(fault.into()),

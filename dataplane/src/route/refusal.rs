@@ -49,10 +49,6 @@ impl Refusal {
         self
     }
 
-    pub(super) fn status(&self) -> u16 {
-        self.0.status
-    }
-
     /// Set if another worker might do better.
     pub(super) fn fault(&self) -> Option<Fault> {
         self.0.fault
@@ -205,15 +201,42 @@ impl Refusal {
         )
     }
 
+    pub(super) fn invalid_race() -> Self {
+        let hint = "send a whole number, how many workers are to start at once";
+        Self::new(400, "invalid_race", "invalid X-Otela-Race", hint)
+    }
+
+    pub(super) fn all_busy(service: &str, setting: &str) -> Self {
+        let error = format!("all workers are busy for service {service}");
+        Self::new(
+            503,
+            "busy",
+            error,
+            format!("the request could not wait beyond {setting}"),
+        )
+        .retry_after("1")
+    }
+
+    pub(super) fn unknown_response() -> Self {
+        let hint = "no connected worker made it; send the whole conversation instead";
+        Self::new(404, "response_not_found", "response not found", hint)
+    }
+
+    pub(super) fn owner_gone() -> Self {
+        let hint = "the worker that made it is gone; send the whole conversation instead";
+        Self::new(404, "response_not_found", "response not found", hint)
+    }
+
+    pub(super) fn too_many_searches() -> Self {
+        let hint = "this head has been sent too many response IDs that it does not know";
+        Self::new(503, "busy", "the response cannot be looked for now", hint).retry_after("1")
+    }
+
     /// Attempts or candidates have run out.
     pub(super) fn exhausted(service: &str, last: Fault) -> Self {
         let hint = format!("the last attempt failed because {last}");
         match last {
             Fault::Stalled => last.into(),
-            Fault::Busy => {
-                let error = format!("all workers are busy for service {service}");
-                Self::new(503, "busy", error, hint).retry_after("1")
-            }
             _ => {
                 let error = format!("all workers unreachable for service {service}");
                 Self::new(502, "workers_unreachable", error, hint)
@@ -226,7 +249,7 @@ impl From<Fault> for Refusal {
     fn from(fault: Fault) -> Self {
         let mut refusal = match fault {
             Fault::Busy => {
-                let hint = "it holds routing.max_buffered_bytes of requests, or is out of sockets";
+                let hint = "it has reached service.max_concurrency, routing.max_buffered_bytes or its limit of open files";
                 Self::new(503, "busy", "the node is busy, try again later", hint).retry_after("1")
             }
             Fault::Draining => {

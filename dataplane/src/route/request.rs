@@ -1,6 +1,7 @@
 //! A request that has been read whole, and the heads that it is sent on with.
 
 use std::io::Write;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -11,7 +12,10 @@ use crate::body::Body;
 use crate::buf::Buf;
 use crate::engine::Outgoing;
 use crate::http::{Known, RequestHead, put_field};
-use crate::scan::{self, Text, Values};
+use crate::link::Terms;
+use crate::responses::ResponseKey;
+use crate::scan::{self, Text, Traits, Values};
+use crate::worker::Audience;
 
 pub(crate) struct Request {
     pub(crate) head: RequestHead,
@@ -29,7 +33,11 @@ pub(crate) enum Trace {
         client: Rc<str>,
     },
     /// A dispatcher has named it, and has chosen this node for `group` if that is not empty.
-    Dispatched { group: Text, at_most_once: bool },
+    Dispatched {
+        group: Text,
+        terms: Terms,
+        dispatcher: Rc<Audience>,
+    },
 }
 
 impl Trace {
@@ -51,13 +59,35 @@ impl Request {
         Some((&group[..at], &group[at + 1..]))
     }
 
-    /// What the request has under each of `keys`.
-    pub(super) fn values(&self, keys: &[String], rest: Rest<'_>) -> Values {
-        if let Some((key, value)) = self.named_group() {
-            return scan::only(keys, key, value);
-        }
+    /// What the request has under each of `keys`, and what else its body says.
+    pub(super) fn scan(&self, keys: &[String], rest: Rest<'_>) -> (Values, Traits<'_>) {
         let content_type = self.head.field(Known::ContentType).unwrap_or_default();
-        scan::find(keys, content_type, &self.body, rest.query())
+        let (values, traits) = scan::find(keys, content_type, &self.body, rest.query());
+        match self.named_group() {
+            Some((key, value)) => (scan::only(keys, key, value), traits),
+            None => (values, traits),
+        }
+    }
+
+    pub(super) fn makes_response(&self, rest: Rest<'_>) -> bool {
+        rest.after_responses() == Some("") && self.head.method() == b"POST"
+    }
+
+    /// The stored response that it reads, cancels or continues.
+    pub(super) fn names_response(&self, rest: Rest<'_>) -> Option<ResponseKey> {
+        let in_path = ResponseKey::of(rest.after_responses()?.as_bytes());
+        in_path.or_else(|| ResponseKey::of(self.scan(&[], rest).1.previous_response?))
+    }
+
+    /// Who is treated fairly in the queue. One IPv6 customer has a whole /64.
+    pub(super) fn client(&self) -> IpAddr {
+        match self.origin {
+            Origin::Http(addr) => match addr.ip() {
+                IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
+                ip => ip,
+            },
+            Origin::Mesh(_) => Ipv4Addr::UNSPECIFIED.into(),
+        }
     }
 
     /// The client's credentials are not among the fields: a worker may be a stranger's.

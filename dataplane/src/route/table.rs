@@ -4,6 +4,7 @@ use otela_common::is_service_name;
 use percent_encoding::percent_decode_str;
 
 use super::refusal::{Refusal, Style};
+use crate::responses::ResponseKey;
 
 /// The service that is also served at the root.
 pub(super) const LLM: &str = "llm";
@@ -55,6 +56,8 @@ pub(super) enum Route<'a> {
         service: Option<&'a str>,
         rest: Rest<'a>,
     },
+    /// Asks whether this node's engines made a stored response.
+    HasMade(ResponseKey),
     /// The control plane's API.
     Api(Rest<'a>),
 }
@@ -75,6 +78,12 @@ impl<'a> Rest<'a> {
 
     pub(super) fn query(self) -> &'a str {
         self.0.split_once('?').map_or("", |(_, query)| query)
+    }
+
+    /// The segment after `/v1/responses`, which is empty if there is none.
+    pub(super) fn after_responses(self) -> Option<&'a str> {
+        let rest = self.0.strip_prefix("/v1/responses")?;
+        (rest.is_empty() || rest.starts_with(['/', '?'])).then(|| Self(rest).next().0)
     }
 
     fn path(self) -> &'a str {
@@ -146,6 +155,10 @@ impl<'a> Route<'a> {
                     rest,
                 }
             }
+            ("_responses", rest) if reads => match u64::from_str_radix(rest.next().0, 16) {
+                Ok(key) => Self::HasMade(ResponseKey(key)),
+                Err(_) => Self::Api(whole),
+            },
             ("health", rest) if reads && rest.path().is_empty() => Self::Health,
             ("models", _) if reads => llm(whole),
             (segment, _) if ROOT_SEGMENTS.contains(&segment) => Self::Service {

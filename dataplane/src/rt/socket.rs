@@ -147,7 +147,11 @@ impl Socket {
     /// Ready when the kernel has everything that was queued.
     pub(crate) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
-            if let Some((buf, from)) = self.unwritten.take() {
+            if let Some((buf, mut from)) = self.unwritten.take() {
+                from += self.write_now(&buf[from..])?;
+                if from == buf.len() {
+                    return Poll::Ready(Ok(()));
+                }
                 self.written_before = from;
                 self.write.start(Rc::clone(&self.stream), buf, from);
             } else if !self.write.is_busy() {
@@ -163,6 +167,17 @@ impl Socket {
                 self.unwritten = Some((buf, self.written_before + count));
             }
         }
+    }
+
+    /// A socket nearly always has room, and then a plain call is cheaper than a completion.
+    fn write_now(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+        let count = match SockRef::from(&self.fd()).send_with_flags(bytes, flags) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+            sent => sent?,
+        };
+        self.bytes_written += count as u64;
+        Ok(count)
     }
 
     pub(crate) async fn write_all(&mut self, buf: Buf) -> io::Result<()> {

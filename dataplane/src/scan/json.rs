@@ -4,16 +4,17 @@
 use memchr::{memchr, memchr_iter};
 use otela_common::MAX_GROUP_BYTES;
 
-use super::{Found, Value};
+use super::traits::{Ends, note_end};
+use super::{Found, Traits, Value};
 
 /// An escape takes at most six bytes for each one that it stands for.
 const MAX_ESCAPED_BYTES: usize = 6 * MAX_GROUP_BYTES + 2;
 
 /// Stops at the first thing that is not JSON, and keeps what it has found.
-pub(super) fn scan(body: &[u8], found: &mut Found<'_>) {
+pub(super) fn scan<'a>(body: &'a [u8], found: &mut Found<'_>, traits: &mut Traits<'a>) {
     let mut cursor = Cursor(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body));
     let mut opener = b'{';
-    while cursor.member(opener, found).is_some() {
+    while cursor.member(opener, found, traits).is_some() {
         opener = b',';
     }
 }
@@ -21,17 +22,21 @@ pub(super) fn scan(body: &[u8], found: &mut Found<'_>) {
 struct Cursor<'a>(&'a [u8]);
 
 impl<'a> Cursor<'a> {
-    fn member(&mut self, opener: u8, found: &mut Found<'_>) -> Option<()> {
+    fn member(&mut self, opener: u8, found: &mut Found<'_>, traits: &mut Traits<'a>) -> Option<()> {
         self.expect(opener)?;
         let key = self.string()?;
         self.expect(b':')?;
-        let text = self.value()?;
-        let slot = match unescape(key) {
-            Value::Text(key) => found.slot(&key),
-            _ => None,
-        };
-        if let Some(slot) = slot {
-            *slot = text.map_or(Value::Other, unescape);
+        let mut ends = Ends::new();
+        let value = self.value(&mut ends)?;
+        if let Value::Text(key) = unescape(key) {
+            if let Some(slot) = found.slot(&key) {
+                *slot = if value.starts_with(b"\"") {
+                    unescape(value)
+                } else {
+                    Value::Other
+                };
+            }
+            traits.note(&key, value, ends);
         }
         Some(())
     }
@@ -61,11 +66,12 @@ impl<'a> Cursor<'a> {
         Some(string)
     }
 
-    /// Skips a value, and returns it if it is a string.
-    fn value(&mut self) -> Option<Option<&'a [u8]>> {
+    /// Returns a value as it is written, and notes where its last elements end.
+    fn value(&mut self, ends: &mut Ends) -> Option<&'a [u8]> {
         if self.peek()? == b'"' {
-            return self.string().map(Some);
+            return self.string();
         }
+        let start = self.0;
         let mut depth = 0_usize;
         loop {
             let is_structure = |byte: &u8| match byte {
@@ -80,8 +86,13 @@ impl<'a> Cursor<'a> {
                     continue;
                 }
                 b'{' | b'[' => depth += 1,
-                _ if depth == 0 => return Some(None),
-                _ => depth -= 1,
+                _ if depth == 0 => return Some(&start[..start.len() - self.0.len()]),
+                _ => {
+                    depth -= 1;
+                    if depth == 1 {
+                        note_end(ends, start.len() - self.0.len() + 1);
+                    }
+                }
             }
             self.0 = &self.0[1..];
         }

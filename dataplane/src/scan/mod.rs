@@ -5,10 +5,14 @@ mod json;
 mod multipart;
 #[cfg(test)]
 mod tests;
+mod token;
+mod traits;
 
 use otela_common::MAX_GROUP_BYTES;
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
+pub(crate) use token::has_token;
+pub(crate) use traits::Traits;
 
 /// Holds a usual model name without allocating.
 pub(crate) type Text = SmallVec<[u8; 64]>;
@@ -44,14 +48,16 @@ impl Value {
 pub(crate) type Values = SmallVec<[Value; 1]>;
 
 /// Looks for `keys`, which are sorted, in the body, and for the missing ones in the query string.
-pub(crate) fn find(keys: &[String], content_type: &[u8], body: &[u8], query: &str) -> Values {
-    let mut found = Found::new(keys);
-    if keys.is_empty() {
-        return found.values;
-    }
+pub(crate) fn find<'a>(
+    keys: &[String],
+    content_type: &[u8],
+    body: &'a [u8],
+    query: &str,
+) -> (Values, Traits<'a>) {
+    let (mut found, mut traits) = (Found::new(keys), Traits::default());
     match multipart::boundary(content_type) {
         Some(boundary) => multipart::scan(body, boundary, &mut found),
-        None => json::scan(body, &mut found),
+        None => json::scan(body, &mut found, &mut traits),
     }
     // From the end, so that the last duplicate wins here too.
     for pair in query.rsplit('&').filter(|pair| !pair.is_empty()) {
@@ -60,7 +66,7 @@ pub(crate) fn find(keys: &[String], content_type: &[u8], body: &[u8], query: &st
             *slot = Value::text(&form_decode(value));
         }
     }
-    found.values
+    (found.values, traits)
 }
 
 /// The values of a request that has only `key`, set to `value`.

@@ -8,7 +8,9 @@ use crate::testing::seeded;
 const FORM: &[u8] = b"Multipart/Form-Data; charset=utf-8; boundary=\"b;1\"";
 
 fn model(content_type: &[u8], body: &[u8], query: &str) -> Value {
-    find(&["model".to_owned()], content_type, body, query).remove(0)
+    find(&["model".to_owned()], content_type, body, query)
+        .0
+        .remove(0)
 }
 
 /// A JSON string, with each character escaped or not at random.
@@ -106,4 +108,58 @@ fn depth_and_length_are_no_obstacle() {
     assert_eq!(model(b"", deep.as_bytes(), ""), Value::text(b"m"));
     let long = format!(r#"{{"model":"{}"}}"#, "m".repeat(MAX_GROUP_BYTES + 1));
     assert_eq!(model(b"", long.as_bytes(), ""), Value::Other);
+}
+
+#[test]
+fn scheduling_traits_come_from_the_top_level_only() {
+    let body = br#"{"user":"u", "stream" : true ,"input":[{"stream":false,"a":[{}]},{"user":"x"}],
+        "instructions":"i","previous_response_id":null,"prompt_cache_key":""}"#;
+    let (_, traits) = find(&[], b"", body, "");
+    assert!(traits.streams && traits.previous_response.is_none());
+    assert_eq!(
+        (traits.session(), traits.preamble[1]),
+        (Some(&b"u"[..]), &br#""i""#[..])
+    );
+    assert_eq!(
+        &traits.prompt[..traits.turn_ends[0]],
+        br#"[{"stream":false,"a":[{}]}"#
+    );
+    assert_eq!(traits.turn_ends[1..], [traits.prompt.len() - 1]);
+}
+
+#[test]
+fn only_an_event_with_output_is_a_token() {
+    for (event, is_token) in [
+        (
+            r#"{"choices":[{"delta":{"role":"assistant","content":""}}]}"#,
+            false,
+        ),
+        (
+            r#"{"choices":[{"delta":{"content":null},"finish_reason":"stop"}]}"#,
+            false,
+        ),
+        (
+            r#"{"type":"response.created","response":{"text":{"format":{"type":"text"}}}}"#,
+            false,
+        ),
+        (
+            r#"{"type":"content_block_start","content_block":{"type":"text","text":""}}"#,
+            false,
+        ),
+        (r#"{"choices":[{"delta":{"content": "Hi"}}]}"#, true),
+        (
+            r#"{"choices":[{"delta":{"reasoning_content":"\n"}}]}"#,
+            true,
+        ),
+        (
+            r#"{"choices":[{"delta":{"tool_calls":[{"function":{"arguments":"{"}}]}}]}"#,
+            true,
+        ),
+        (
+            r#"{"type":"response.output_text.delta","delta":"Hi"}"#,
+            true,
+        ),
+    ] {
+        assert_eq!(has_token(event.as_bytes()), is_token, "{event}");
+    }
 }

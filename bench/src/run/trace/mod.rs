@@ -73,7 +73,7 @@ impl Record {
     }
 }
 
-pub(super) fn load(path: &Path, block_tokens: u32) -> Result<Vec<Shape>> {
+pub(crate) fn load(path: &Path, block_tokens: u32) -> Result<Vec<Shape>> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))

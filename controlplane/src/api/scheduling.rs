@@ -1,0 +1,47 @@
+//! `GET /v1/demand` and `GET /v1/admin/flow`: what is asked of this node, and what it plans.
+
+use axum::Json;
+use axum::extract::State;
+use serde_json::{Value, json};
+
+use crate::flow;
+use crate::node::Node;
+
+pub(super) async fn demand(State(node): State<Node>) -> Json<Value> {
+    let demand = node.side.demand();
+    let groups = demand.groups.iter().map(|group| {
+        json!({
+            "service": group.service,
+            "identity_group": group.group,
+            "model": group.group.strip_prefix("model=").filter(|model| *model != "*"),
+            "workers": group.workers,
+            "requests": group.requests,
+            "running": group.running,
+            "queued": group.queued,
+            "refused": group.refused,
+        })
+    });
+    let unserved = demand.unserved.iter().map(|wish| {
+        json!({
+            "service": wish.service,
+            "model": wish.model,
+            "refused": wish.refused,
+            "idle_seconds": wish.idle.as_secs(),
+        })
+    });
+    Json(json!({"models": groups.collect::<Value>(), "unserved": unserved.collect::<Value>()}))
+}
+
+pub(super) async fn flow(State(node): State<Node>) -> Json<Value> {
+    let status = node.status();
+    let rows = status.rows.iter();
+    let connected = rows.filter_map(|row| Some((&row.node, Some(row.connection.as_ref()?.0))));
+    let nodes: Vec<_> = connected.chain([(&status.own, None)]).collect();
+    let plan = flow::plan(&nodes, &node.local.borrow());
+    let total = plan
+        .engines
+        .values()
+        .flatten()
+        .fold(0.0, |sum, edge| sum + edge.flow);
+    Json(json!({"total": total, "workers": plan.engines, "links": plan.links}))
+}

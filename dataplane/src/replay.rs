@@ -1,0 +1,131 @@
+//! A head's and a worker's scheduling, without sockets or clocks, for replaying traces in virtual
+//! time. Times are in [`ticks`](otela_common::ticks).
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use otela_common::{PeerLoad, Report, Snapshot};
+
+use crate::policy::{self, Policy, Subject};
+use crate::prefix::{Forecast, PrefixIndex, Prompt};
+use crate::route::{Demands, Selection, Selector};
+use crate::scan;
+use crate::worker::{Place, Prefill};
+
+/// A head, which knows only the requests that it routes and the reports that it hears.
+pub struct VirtualHead {
+    snapshot: Arc<Snapshot>,
+    policy: Policy,
+    prefixes: PrefixIndex,
+    random: fastrand::Rng,
+}
+
+/// A request that a [`VirtualHead`] has sent. Dropping it ends the request.
+pub struct Routed {
+    /// The worker's peer ID.
+    pub worker: otela_common::PeerId,
+    cost: u32,
+    backlog_limit: Option<NonZeroU32>,
+    key: u64,
+    prompt: Option<Prompt>,
+    load: Arc<PeerLoad>,
+    forecast: Option<Forecast>,
+    sent_at: u64,
+}
+
+impl VirtualHead {
+    /// A head that routes service `llm` by the policy that `snapshot` names.
+    pub fn new(snapshot: Arc<Snapshot>, seed: u64) -> Self {
+        Self {
+            policy: policy::for_routing(&snapshot.routing),
+            snapshot,
+            prefixes: PrefixIndex::default(),
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// `None` if no worker serves the JSON `body`, or all that do are full.
+    pub fn route(&mut self, body: &[u8], times_handed_back: u32, now: u64) -> Option<Routed> {
+        let service = self.snapshot.services.get("llm")?;
+        let (values, traits) = scan::find(&service.keys, b"", body, "");
+        let mut subject = Subject::default();
+        subject.read(self.policy.reads, &traits, None, || 0, &self.prefixes);
+        let mut selector = Selector {
+            values: &values,
+            subject: &subject,
+            demands: Demands::NONE,
+            tried: &[],
+            busy: &[],
+            is_admitted: true,
+            admission: &self.snapshot.routing.admission,
+            policy: &self.policy,
+            now,
+            random: &mut self.random,
+        };
+        let Selection::Worker(pick) = selector.select(service) else {
+            return None;
+        };
+        let peer = &pick.candidate.peer;
+        peer.load.begin(now);
+        let forecast = (subject.prompt.as_ref())
+            .map(|prompt| self.prefixes.record(prompt, pick.candidate, now));
+        Some(Routed {
+            worker: peer.id,
+            cost: forecast.map_or(body.len() as u32, |forecast| forecast.cost),
+            backlog_limit: forecast.and_then(|forecast| forecast.backlog_limit(times_handed_back)),
+            key: pick.candidate.key,
+            prompt: subject.prompt,
+            load: Arc::clone(&peer.load),
+            forecast,
+            sent_at: now,
+        })
+    }
+
+    /// The worker has handed the request back.
+    pub fn take_back(&self, routed: Routed) {
+        if let (Some(prompt), Some(forecast)) = (&routed.prompt, routed.forecast) {
+            self.prefixes.retract(prompt, routed.key, forecast);
+        }
+    }
+}
+
+impl Routed {
+    /// Call this after the head has heard the report that comes with the token.
+    pub fn first_token(&self, now: u64) {
+        self.load.observe_latency(now - self.sent_at, now);
+        self.forecast
+            .inspect(|forecast| forecast.settle(&self.load));
+    }
+}
+
+impl Drop for Routed {
+    fn drop(&mut self) {
+        self.load.end();
+    }
+}
+
+/// What a worker works out about its engine.
+#[derive(Default)]
+pub struct VirtualWorker(Prefill);
+
+/// A request that a [`VirtualWorker`] has passed to its engine.
+#[derive(Clone, Copy)]
+pub struct Arrived(Place);
+
+impl VirtualWorker {
+    /// `None` if it hands the request back.
+    pub fn arrive(&self, request: &Routed, now: u64) -> Option<Arrived> {
+        let is_outdated = self.0.exceeds(request.backlog_limit, now);
+        (!is_outdated).then(|| Arrived(self.0.arrive(request.cost, now)))
+    }
+
+    /// The engine has given its first token.
+    pub fn first_token(&self, request: Arrived, now: u64) {
+        self.0.first_token(request.0, now);
+    }
+
+    /// What it tells a head, when it runs `others` requests for other heads.
+    pub fn report(&self, others: u32, now: u64) -> Report {
+        self.0.report(others, 0, now)
+    }
+}

@@ -1,0 +1,99 @@
+//! Remembers who made each stored response, because only that engine can continue or return it.
+
+use memchr::memmem;
+use sha2::{Digest, Sha256};
+
+use crate::memo::Memo;
+
+const ID_PREFIX: &[u8] = b"resp_";
+const MAX_ID_BYTES: usize = 256;
+/// About 450,000 responses.
+const OWNERS_BYTES: usize = 4 << 20;
+/// An entry is 32 bits of the response's key and 32 of its owner's.
+const TAG: u64 = !0 << 32;
+
+/// A digest of a response's ID. The ID itself would let any worker that is asked read the response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ResponseKey(pub(crate) u64);
+
+impl ResponseKey {
+    /// `None` if `id` is not in OpenAI's form; such IDs are not tracked.
+    pub(crate) fn of(id: &[u8]) -> Option<Self> {
+        let digest = id.starts_with(ID_PREFIX).then(|| Sha256::digest(id))?;
+        Some(Self(u64::from_be_bytes(*digest.first_chunk()?)))
+    }
+}
+
+/// The upper half of a worker's key, or of an engine's.
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+pub(crate) struct Owner(u32);
+
+impl Owner {
+    pub(crate) fn with_key(key: u64) -> Self {
+        Self((key >> 32) as u32)
+    }
+}
+
+pub(crate) struct Owners(Memo);
+
+impl Default for Owners {
+    fn default() -> Self {
+        Self(Memo::with_bytes(OWNERS_BYTES))
+    }
+}
+
+impl Owners {
+    pub(crate) fn get(&self, ResponseKey(key): ResponseKey) -> Option<Owner> {
+        let entry = self.0.near(key).find(|entry| (entry ^ key) & TAG == 0);
+        entry.map(|entry| Owner(entry as u32))
+    }
+
+    pub(crate) fn set(&self, ResponseKey(key): ResponseKey, owner: Owner) {
+        self.0.put(key, key & TAG | u64::from(owner.0), TAG);
+    }
+}
+
+/// Finds the first `"id": "resp_…"` in a reply that arrives in pieces.
+#[derive(Default)]
+pub(crate) struct IdFinder {
+    tail: Vec<u8>,
+}
+
+impl IdFinder {
+    pub(crate) fn feed(&mut self, piece: &[u8]) -> Option<ResponseKey> {
+        self.tail.extend_from_slice(piece);
+        let text = &self.tail[..];
+        let found = memmem::find_iter(text, b"\"id\"").find_map(|at| {
+            let value = text[at + 4..].trim_ascii_start().strip_prefix(b":")?;
+            let id = value.trim_ascii_start().strip_prefix(b"\"")?;
+            ResponseKey::of(&id[..id.iter().take(MAX_ID_BYTES).position(|b| *b == b'"')?])
+        });
+        self.tail = text[text.len().saturating_sub(2 * MAX_ID_BYTES)..].to_vec();
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::splits;
+
+    #[test]
+    fn the_id_is_found_wherever_the_reply_is_split_and_not_in_its_text() {
+        let reply = br#"{"output":[{"id":"msg_1","text":"\"id\":\"resp_0\""}],
+            "previous_response_id":"resp_1", "id" : "resp_2","metadata":{"id":"resp_3"}}"#;
+        for pieces in splits(reply) {
+            let mut finder = IdFinder::default();
+            let found = pieces.iter().find_map(|piece| finder.feed(piece));
+            assert_eq!(found, ResponseKey::of(b"resp_2"));
+        }
+    }
+
+    #[test]
+    fn keys_are_the_same_in_every_release() {
+        assert_eq!(
+            ResponseKey::of(b"resp_1"),
+            Some(ResponseKey(0x7a8b_abb8_a116_71df))
+        );
+    }
+}

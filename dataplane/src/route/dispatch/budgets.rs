@@ -1,0 +1,65 @@
+//! Bounds on the work that a dispatcher adds to what clients ask for.
+
+use crate::allowance::Allowance;
+
+/// Retries may add this share, on top of a reserve that lets a quiet node retry at all.
+const RETRY_SHARE: f64 = 0.2;
+const RETRY_CEILING: f64 = 4096.0;
+const RETRY_RESERVE: f64 = 256.0;
+const RETRY_RESERVE_PER_SECOND: f64 = 10.0;
+const HEDGE_CEILING: f64 = 20.0;
+/// Questions about who made a response.
+const QUESTION_CEILING: f64 = 4096.0;
+const QUESTIONS_PER_SECOND: f64 = 1024.0;
+
+pub(crate) struct Budgets {
+    pub(super) retries: Allowance,
+    pub(super) hedges: Allowance,
+    pub(super) questions: Allowance,
+}
+
+impl Default for Budgets {
+    fn default() -> Self {
+        Self {
+            retries: Allowance::new(RETRY_RESERVE),
+            hedges: Allowance::new(1.0),
+            questions: Allowance::new(QUESTION_CEILING),
+        }
+    }
+}
+
+impl Budgets {
+    pub(super) fn count_request(&self, hedge_share: f64) {
+        self.retries.earn(RETRY_SHARE, RETRY_CEILING);
+        self.hedges.earn(
+            hedge_share,
+            if hedge_share > 0.0 {
+                HEDGE_CEILING
+            } else {
+                0.0
+            },
+        );
+    }
+
+    pub(crate) fn count_second(&self) {
+        self.retries.earn(RETRY_RESERVE_PER_SECOND, RETRY_RESERVE);
+        self.questions.earn(QUESTIONS_PER_SECOND, QUESTION_CEILING);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn when_everything_fails_retries_add_a_fifth_and_hedges_their_share() {
+        let (budgets, mut retries, mut hedges) = (Budgets::default(), 0, 0);
+        for _ in 0..10_000 {
+            budgets.count_request(0.05);
+            retries += (0..3).filter(|_| budgets.retries.spend(1.0)).count();
+            hedges += usize::from(budgets.hedges.spend(1.0));
+        }
+        assert!((2255..=2256).contains(&retries), "{retries}");
+        assert!((500..=501).contains(&hedges), "{hedges}");
+    }
+}

@@ -1,0 +1,157 @@
+//! One attempt's mark on its worker: it counts as load, and teaches what the worker is like.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use otela_common::{Candidate, Peer, span, ticks};
+
+use crate::fault::Fault;
+use crate::prefix::Forecast;
+use crate::relay::Piece;
+use crate::responses::{IdFinder, Owner};
+use crate::shard::Shard;
+use crate::{queue, scan};
+
+/// Dropping it releases the count, so that no way of ending can leak it.
+pub(crate) struct Flight {
+    shard: Rc<Shard>,
+    pub(crate) peer: Arc<Peer>,
+    pub(super) key: u64,
+    sent_at: u64,
+    streams: bool,
+    pub(super) awaits_token: bool,
+    is_counted: bool,
+    /// Of the reply, once it has one.
+    pub(super) status: u16,
+    pub(super) forecast: Option<Forecast>,
+    pub(super) response_id: Option<Box<IdFinder>>,
+}
+
+impl Flight {
+    pub(super) fn begin(shard: &Rc<Shard>, candidate: &Candidate, streams: bool, now: u64) -> Self {
+        let mut flight = Self::unwatched(shard, &candidate.peer, now);
+        (flight.key, flight.streams, flight.awaits_token) = (candidate.key, streams, true);
+        if streams {
+            candidate.peer.load.health.begin_waiting(now);
+        }
+        flight
+    }
+
+    /// For a request whose client chose the peer: it counts as load, and nothing is judged by it.
+    pub(crate) fn unwatched(shard: &Rc<Shard>, peer: &Arc<Peer>, now: u64) -> Self {
+        peer.load.begin(now);
+        Self {
+            shard: Rc::clone(shard),
+            peer: Arc::clone(peer),
+            key: 0,
+            sent_at: now,
+            streams: false,
+            awaits_token: false,
+            is_counted: true,
+            status: 0,
+            forecast: None,
+            response_id: None,
+        }
+    }
+
+    pub(crate) fn saw(&mut self, piece: &Piece) {
+        let now = || ticks(Instant::now());
+        if let Some(key) = self
+            .response_id
+            .as_mut()
+            .and_then(|id| id.feed(&piece.data))
+        {
+            self.shard.shared.owners.set(key, Owner::with_key(self.key));
+            self.response_id = None;
+        }
+        let is_success = (200..300).contains(&self.status);
+        if self.awaits_token
+            && is_success
+            && (!self.streams || piece.end || scan::has_token(&piece.data))
+        {
+            self.first_token(now());
+        }
+        let health = &self.peer.load.health;
+        if is_success && !self.awaits_token {
+            health.progressed(now);
+        }
+        if piece.end {
+            // A 4xx is the client's doing, and says nothing either way.
+            match self.status {
+                200..300 => health.succeeded(),
+                500.. => self.count_failure(),
+                _ => {}
+            }
+            self.release(true);
+        }
+    }
+
+    fn first_token(&mut self, now: u64) {
+        let load = &self.peer.load;
+        self.awaits_token = false;
+        load.observe_latency(now.saturating_sub(self.sent_at), now);
+        if self.streams {
+            load.health.end_waiting(now);
+            self.forecast.inspect(|forecast| forecast.settle(load));
+        }
+    }
+
+    /// The attempt brought no reply, or its reply broke off.
+    pub(crate) fn failed(&mut self, fault: Fault) {
+        match fault {
+            Fault::Cancelled => {}
+            // Nothing has come free, so calling the queue would only send it the same way.
+            Fault::Busy | Fault::Outdated => self.release(false),
+            Fault::Draining | Fault::NoService => {
+                self.peer.load.health.avoid(ticks(Instant::now()))
+            }
+            _ => {
+                self.peer.load.health.avoid(ticks(Instant::now()));
+                self.count_failure();
+            }
+        }
+    }
+
+    fn count_failure(&self) {
+        if self.peer.load.health.failed(ticks(Instant::now())) {
+            tracing::warn!(
+                "Ejected worker {} for now: its requests keep failing",
+                self.peer.name
+            );
+        }
+    }
+
+    fn release(&mut self, frees_slot: bool) {
+        if !std::mem::take(&mut self.is_counted) {
+            return;
+        }
+        if self.streams && std::mem::take(&mut self.awaits_token) {
+            self.peer.load.health.end_waiting(ticks(Instant::now()));
+            is_hung(&self.shard, &self.peer);
+        }
+        self.peer.load.end();
+        if frees_slot {
+            queue::call_fronts(&self.shard);
+        }
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        self.release(true);
+    }
+}
+
+/// Whether the worker has kept streams waiting too long without a token for any. That ejects it.
+pub(super) fn is_hung(shard: &Shard, peer: &Peer) -> bool {
+    let limit = shard.current().snapshot.routing.stall_timeout;
+    let (health, now) = (&peer.load.health, ticks(Instant::now()));
+    if health.eject_if_silent(span(limit), now) {
+        tracing::warn!(
+            "Ejected worker {} for now: it has sent no token for {limit:?}",
+            peer.name
+        );
+    }
+    health.silence(now) >= span(limit)
+}

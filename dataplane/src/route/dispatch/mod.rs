@@ -1,0 +1,290 @@
+//! Gets a request to a worker: it waits for a free one, and tries another until a reply begins.
+
+mod attempt;
+mod budgets;
+mod choose;
+mod demands;
+mod flight;
+mod hedge;
+mod locate;
+mod overload;
+mod select;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+use std::cell::{Cell, RefCell};
+use std::hash::BuildHasher;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+pub(crate) use budgets::Budgets;
+use choose::{NotChosen, Progress, Purpose};
+pub(crate) use demands::Demands;
+pub(crate) use flight::Flight;
+use foldhash::quality::FixedState;
+use otela_common::{Event, RetryOutcome, Routing};
+use select::NoPick;
+pub(crate) use select::{Selection, Selector};
+pub(super) use tally::Tally;
+
+use super::hints;
+use super::refusal::Refusal;
+use super::request::Request;
+use super::table::Rest;
+use crate::fault::Fault;
+use crate::queue::{self, Arrival, NoRoom, Waiting};
+use crate::relay::Reply;
+use crate::rt::{self, Deadline};
+use crate::shard::Shard;
+
+/// How long a request waits for candidates that are still connecting, or for the table.
+pub(super) const CANDIDATE_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const CANDIDATE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+
+type Begun = (Reply, Flight);
+
+/// Attempts share it, since several may run at once.
+pub(super) struct Dispatch<'a> {
+    shard: &'a Rc<Shard>,
+    request: &'a Request,
+    service: &'a str,
+    rest: Rest<'a>,
+    demands: Demands<'a>,
+    is_contested: bool,
+    failures: Cell<u32>,
+    extras_sent: Cell<u32>,
+    progress: RefCell<Progress<'a>>,
+}
+
+/// A request's time in the queue, over all the times that it is turned away.
+#[derive(Default)]
+struct Wait {
+    place: Option<Waiting>,
+    since: Option<Instant>,
+    was_turned_away: bool,
+}
+
+impl<'a> Dispatch<'a> {
+    pub(super) fn new(
+        shard: &'a Rc<Shard>,
+        request: &'a Request,
+        service: &'a str,
+        rest: Rest<'a>,
+    ) -> Result<Self, Refusal> {
+        Ok(Self {
+            shard,
+            request,
+            service,
+            rest,
+            demands: Demands::of(&request.head)?,
+            is_contested: false,
+            failures: Cell::new(0),
+            extras_sent: Cell::new(0),
+            progress: RefCell::default(),
+        })
+    }
+
+    pub(super) async fn run(&mut self, deadline: &mut Deadline) -> Result<Begun, Refusal> {
+        let plan = {
+            let routing = &self.shard.current().snapshot.routing;
+            self.shard.budgets.count_request(routing.hedge_budget);
+            hedge::Plan::of(routing, &self.request.head)?
+        };
+        if let Some(key) = self.request.names_response(self.rest) {
+            self.demands.owner =
+                Some(Box::pin(locate::owner(self.shard, self.service, key)).await?);
+        }
+        let plan = plan.filter(|_| self.demands.owner.is_none());
+        self.is_contested = plan.is_some();
+        let main = pin!(self.pursue(deadline));
+        match plan {
+            None => main.await,
+            Some(plan) => Box::pin(self.contest(plan, main)).await,
+        }
+    }
+
+    /// Set if the request got as far as its group.
+    pub(super) fn take_tally(&mut self) -> Option<Tally> {
+        self.progress.get_mut().tally.take()
+    }
+
+    async fn pursue(&self, deadline: &mut Deadline) -> Result<Begun, Refusal> {
+        let (mut purpose, mut wait) = (Purpose::Arrival, Wait::default());
+        let (mut last_fault, mut looking_since) = (Fault::Unreachable, None);
+        loop {
+            let now = Instant::now();
+            let chosen = match self.choose(purpose, now) {
+                Ok(chosen) => chosen,
+                Err(NotChosen::Shed) => return Err(Refusal::shed()),
+                Err(NotChosen::Full) => {
+                    Box::pin(self.wait_for_turn(&mut wait, deadline)).await?;
+                    purpose = Purpose::Admitted;
+                    continue;
+                }
+                Err(NotChosen::Nobody(reason)) => {
+                    let waited = now.duration_since(*looking_since.get_or_insert(now));
+                    if waited < CANDIDATE_PATIENCE && self.is_worth_waiting(reason) {
+                        Box::pin(rt::sleep(CANDIDATE_CHECK_INTERVAL)).await;
+                        continue;
+                    }
+                    if self.failures.get() == 0 {
+                        return Err(self.refusal(reason));
+                    }
+                    break;
+                }
+            };
+            if let Some(mut place) = wait.place.take() {
+                // An engine that turned this request away would do the same to the whole line.
+                place.calls_next =
+                    !wait.was_turned_away || chosen.flight.peer.load.capacity().is_some();
+            }
+            purpose = Purpose::Admitted;
+            match self.attempt(chosen, now, deadline).await {
+                Ok(begun) => {
+                    if self.failures.get() > 0 {
+                        self.record_retry(RetryOutcome::Succeeded);
+                    }
+                    if wait.was_turned_away {
+                        queue::call_fronts(self.shard);
+                    }
+                    return Ok(begun);
+                }
+                Err(Fault::Outdated) => {}
+                Err(Fault::Busy) => wait.was_turned_away = true,
+                Err(fault) => {
+                    last_fault = fault;
+                    if !self.count_failure(fault) {
+                        break;
+                    }
+                }
+            }
+        }
+        self.record_retry(RetryOutcome::Exhausted);
+        Err(Refusal::exhausted(self.service, last_fault))
+    }
+
+    async fn wait_for_turn(&self, wait: &mut Wait, deadline: &mut Deadline) -> Result<(), Refusal> {
+        let Routing {
+            queue_limit,
+            queue_timeout,
+            ..
+        } = self.shard.current().snapshot.routing;
+        let group = self
+            .progress
+            .borrow()
+            .tally
+            .as_ref()
+            .map(|tally| tally.group.clone());
+        let group = group.expect("a request is counted before it is told that its group is full");
+        let refuse = |setting| {
+            group.refused.fetch_add(1, Relaxed);
+            Refusal::all_busy(self.service, setting)
+        };
+        let place = match &mut wait.place {
+            Some(place) => place,
+            vacant => {
+                let tried = self.progress.borrow().tried.clone();
+                let arrival = Arrival {
+                    line: FixedState::default().hash_one((
+                        std::sync::Arc::as_ptr(&group),
+                        self.demands,
+                        tried,
+                    )),
+                    client: self.request.client(),
+                    is_returning: wait.was_turned_away && wait.since.is_some(),
+                    has_just_looked: wait.was_turned_away,
+                };
+                let place = Waiting::join(self.shard, &group, arrival, queue_limit);
+                vacant.insert(place.map_err(|NoRoom| refuse("routing.queue_limit"))?)
+            }
+        };
+        let since = *wait.since.get_or_insert_with(|| {
+            self.record(Event::Queued);
+            Instant::now()
+        });
+        deadline.set_from(since, queue_timeout);
+        match deadline.within(pin!(place.called())).await {
+            Some(Err(NoRoom)) => return Err(refuse("routing.queue_limit")),
+            Some(Ok(())) if since.elapsed() < queue_timeout => {}
+            _ => return Err(refuse("routing.queue_timeout")),
+        }
+        self.progress.borrow_mut().busy.clear();
+        Ok(())
+    }
+
+    /// Returns whether to try again.
+    fn count_failure(&self, fault: Fault) -> bool {
+        self.failures.update(|count| count + 1);
+        self.record_retry(RetryOutcome::Failed(self.failures.get()));
+        if !may_retry(
+            &self.shard.current().snapshot.routing,
+            self.failures.get(),
+            fault,
+        ) {
+            return false;
+        }
+        // Work that no engine saw, or that vanished with its worker, is not done twice.
+        let is_free = fault.is_unsent() || fault == Fault::LinkLost;
+        let is_allowed = is_free || self.shard.budgets.retries.spend(1.0);
+        if !is_allowed {
+            self.record(Event::RetryDenied);
+        }
+        is_allowed
+    }
+
+    /// Whether giving up on a worker that seems hung would lead to another.
+    fn can_move(&self) -> bool {
+        let routing = &self.shard.current().snapshot.routing;
+        may_retry(routing, self.failures.get() + 1, Fault::Stalled)
+            && self.shard.budgets.retries.has_any()
+            && self.has_alternative()
+    }
+
+    fn record(&self, event: Event) {
+        if let Some(tally) = &self.progress.borrow().tally {
+            tally.stats().record_event(event);
+        }
+    }
+
+    fn record_retry(&self, outcome: RetryOutcome) {
+        if let Some(tally) = &self.progress.borrow().tally {
+            tally.stats().record_retry(outcome);
+        }
+    }
+
+    fn is_worth_waiting(&self, reason: NoPick) -> bool {
+        reason == NoPick::Connecting || self.shard.current().snapshot.catching_up
+    }
+
+    fn refusal(&self, reason: NoPick) -> Refusal {
+        let snapshot = &self.shard.current().snapshot;
+        if reason <= NoPick::NoMatch {
+            if self.demands.owner.is_some() {
+                return Refusal::owner_gone();
+            }
+            let (model, _) = self.request.scan(&["model".to_owned()], self.rest);
+            if let Some(model) = model[0].as_str() {
+                self.shard.shared.control.note_unserved(self.service, model);
+            }
+        }
+        match (reason, snapshot.services.get(self.service)) {
+            (NoPick::NoService, _) | (_, None) => Refusal::no_providers(hints::services(snapshot)),
+            (NoPick::NoMatch, _) if self.demands.allowed_peers.is_some() => Refusal::none_allowed(),
+            (NoPick::NoMatch, Some(service)) => Refusal::no_match(hints::groups(service)),
+            (NoPick::NotAllowed, _) => Refusal::none_allowed(),
+            (NoPick::Untrusted, _) => Refusal::untrusted(self.demands.trust),
+            (NoPick::Tried | NoPick::Connecting, _) => {
+                Refusal::exhausted(self.service, Fault::Unreachable)
+            }
+        }
+    }
+}
+
+fn may_retry(routing: &Routing, failures: u32, fault: Fault) -> bool {
+    routing.retry_enabled
+        && failures <= routing.max_retries
+        && (routing.retry_after_send || fault.is_unsent())
+}

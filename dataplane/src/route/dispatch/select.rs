@@ -1,0 +1,205 @@
+//! Chooses the worker for one attempt. It is pure: time and chance are arguments.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::HashSet;
+use otela_common::{Admission, Candidate, Pool, Service, Tier};
+use smallvec::SmallVec;
+
+use super::Demands;
+use crate::policy::{Choice, Policy, Subject};
+use crate::responses::Owner;
+use crate::scan::Value;
+
+pub(crate) struct Selector<'a> {
+    /// The request's value for each of the service's keys.
+    pub(crate) values: &'a [Value],
+    pub(crate) subject: &'a Subject,
+    pub(crate) demands: Demands<'a>,
+    /// The keys of the workers that have the request or have failed it.
+    pub(crate) tried: &'a [u64],
+    /// And of those that have just answered "busy".
+    pub(crate) busy: &'a [u64],
+    /// It has waited its turn or been sent before, so it is neither shed nor queued behind others.
+    pub(crate) is_admitted: bool,
+    pub(crate) admission: &'a Admission,
+    pub(crate) policy: &'a Policy,
+    pub(crate) now: u64,
+    pub(crate) random: &'a mut fastrand::Rng,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pick<'s> {
+    pub(crate) candidate: &'s Candidate,
+    pub(crate) pool: &'s Pool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Selection<'s> {
+    Worker(Pick<'s>),
+    /// The workers that it should go to are busy. It waits for them, and takes no worse tier.
+    Full(&'s Pool),
+    Shed(&'s Pool),
+    Nobody(NoPick),
+}
+
+/// Why there is no worker, in the order of how far the best candidate got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum NoPick {
+    NoService,
+    NoMatch,
+    NotAllowed,
+    Untrusted,
+    Tried,
+    Connecting,
+}
+
+type Pools<'s> = SmallVec<[&'s Pool; 2]>;
+
+impl Selector<'_> {
+    /// Picks from the best permitted tier that has an eligible worker.
+    pub(crate) fn select<'s>(&mut self, service: &'s Service) -> Selection<'s> {
+        let mut reason = NoPick::NoMatch;
+        let (values, fallback) = (self.values, self.demands.fallback);
+        let tiers = [Tier::Exact, Tier::Wildcard, Tier::CatchAll].into_iter();
+        let mut tiers = tiers.filter(|tier| *tier <= fallback);
+        let selection = match self.demands.owner {
+            // Its owner may serve the model no more, and a request for the response names none.
+            Some(_) => self.select_in(&[&service.everyone], &mut reason),
+            None => {
+                tiers.find_map(|tier| self.select_in(&pools(service, values, tier), &mut reason))
+            }
+        };
+        selection.unwrap_or(Selection::Nobody(reason))
+    }
+
+    fn select_in<'s>(&mut self, pools: &[&'s Pool], reason: &mut NoPick) -> Option<Selection<'s>> {
+        let first = *pools.first()?;
+        let is_usual = pools.len() == 1 && self.has_no_filter();
+        let filtered =
+            (!is_usual || first.connected.is_empty()).then(|| self.eligible(pools, reason));
+        let available = filtered.as_ref().map_or(first.connected.len(), Vec::len);
+        if available == 0 {
+            return None;
+        }
+        if !self.is_admitted {
+            let chance = self.admission.shed_probability(&first.group, available);
+            if chance > 0.0 && self.random.f64() < chance {
+                return Some(Selection::Shed(first));
+            }
+            if first.load.queued.load(Relaxed) > 0 {
+                return Some(Selection::Full(first));
+            }
+        }
+        if filtered.is_none() {
+            // The usual case costs the same however large the pool is.
+            let candidate = &first.connected[self.choose(&first.connected, first)];
+            let pick = Pick {
+                candidate,
+                pool: first,
+            };
+            if self.is_free(pick) && is_sound(pick, self.now) {
+                return Some(Selection::Worker(pick));
+            }
+        }
+        let mut eligible = filtered.unwrap_or_else(|| self.eligible(pools, reason));
+        // Doubtful workers are used only if all are doubtful, so ejection never empties a pool.
+        let sound: Vec<_> = eligible
+            .iter()
+            .copied()
+            .filter(|pick| is_sound(*pick, self.now))
+            .collect();
+        if !sound.is_empty() {
+            eligible = sound;
+        }
+        eligible.retain(|pick| self.is_free(*pick));
+        let candidates: Vec<_> = eligible.iter().map(|p| p.candidate.clone()).collect();
+        Some(match candidates.is_empty() {
+            true => Selection::Full(first),
+            false => Selection::Worker(eligible[self.choose(&candidates, first)]),
+        })
+    }
+
+    fn has_no_filter(&self) -> bool {
+        let Demands {
+            trust,
+            allowed_peers,
+            owner,
+            ..
+        } = self.demands;
+        self.tried.is_empty() && trust == 0 && allowed_peers.is_none() && owner.is_none()
+    }
+
+    fn is_free(&self, Pick { candidate, .. }: Pick<'_>) -> bool {
+        !candidate.peer.load.is_full() && !self.busy.contains(&candidate.key)
+    }
+
+    /// Also raises `reason` to that of the candidate that came closest.
+    fn eligible<'s>(&self, pools: &[&'s Pool], reason: &mut NoPick) -> Vec<Pick<'s>> {
+        let allowed = self.demands.allowed_peers.map(|list| {
+            let ids = list.split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
+            ids.collect::<HashSet<_>>()
+        });
+        let objection = |Candidate { peer, key, .. }: &Candidate| {
+            if (self.demands.owner).is_some_and(|owner| owner != Owner::with_key(*key)) {
+                Some(NoPick::NoMatch)
+            } else if (allowed.as_ref()).is_some_and(|ids| !ids.contains(peer.name.as_bytes())) {
+                Some(NoPick::NotAllowed)
+            } else if self.demands.trust > 0 && u32::from(peer.trust) < self.demands.trust {
+                Some(NoPick::Untrusted)
+            } else {
+                self.tried.contains(key).then_some(NoPick::Tried)
+            }
+        };
+        let mut eligible = Vec::new();
+        for pool in pools {
+            for candidate in &pool.connecting {
+                *reason = objection(candidate)
+                    .unwrap_or(NoPick::Connecting)
+                    .max(*reason);
+            }
+            for candidate in &pool.connected {
+                match objection(candidate) {
+                    Some(objection) => *reason = objection.max(*reason),
+                    None => eligible.push(Pick { candidate, pool }),
+                }
+            }
+        }
+        if pools.len() > 1 {
+            eligible.sort_by_key(|pick| pick.candidate.key);
+            eligible.dedup_by_key(|pick| pick.candidate.key);
+        }
+        eligible
+    }
+
+    fn choose(&mut self, candidates: &[Candidate], pool: &Pool) -> usize {
+        (self.policy.pick)(Choice {
+            candidates,
+            subject: self.subject,
+            turn: &pool.load.turn,
+            now: self.now,
+            random: self.random,
+        })
+    }
+}
+
+/// It is not failing, and its job will outlast one of the group's longer requests.
+pub(super) fn is_sound(Pick { candidate, pool }: Pick<'_>, now: u64) -> bool {
+    let peer = &candidate.peer;
+    !peer.load.health.is_doubtful(peer.load.in_flight(), now)
+        && peer.ends_at > now + pool.load.long_duration.load(Relaxed)
+}
+
+fn pools<'s>(service: &'s Service, values: &[Value], tier: Tier) -> Pools<'s> {
+    let by_key = service.by_key.iter().zip(values);
+    match tier {
+        Tier::Exact => by_key
+            .filter_map(|(pools, value)| pools.exact.get(value.as_str()?))
+            .collect(),
+        Tier::Wildcard => by_key
+            .filter(|(_, value)| **value != Value::Absent)
+            .filter_map(|(pools, _)| pools.wildcard.as_ref())
+            .collect(),
+        Tier::CatchAll => service.catch_all.iter().collect(),
+    }
+}

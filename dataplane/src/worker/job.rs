@@ -1,0 +1,112 @@
+//! A request's slot on an engine.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use otela_common::{Engine, ticks};
+
+use super::Place;
+use super::audience::{Audience, record_change};
+use crate::fault::Fault;
+use crate::link::Terms;
+use crate::relay::Piece;
+use crate::responses::{IdFinder, Owner};
+use crate::scan;
+use crate::shard::Shard;
+
+/// Who wants a job done, and on what terms.
+pub(crate) struct Order {
+    pub(crate) terms: Terms,
+    /// `None` for a client of the HTTP port.
+    pub(crate) dispatcher: Option<Rc<Audience>>,
+}
+
+/// Dropping it frees the slot.
+pub(crate) struct Job {
+    shard: Rc<Shard>,
+    engine: Arc<Engine>,
+    order: Order,
+    /// Until its prompt is known to have been read.
+    place: Option<Place>,
+    response_id: Option<Box<IdFinder>>,
+}
+
+impl Job {
+    /// The limit holds across all dispatchers, because it is counted here.
+    pub(crate) fn admit(
+        shard: &Rc<Shard>,
+        engine: &Arc<Engine>,
+        order: Order,
+        body_bytes: usize,
+        makes_response: bool,
+    ) -> Result<Self, Fault> {
+        let limit = engine.service.max_concurrency;
+        let take_slot = |running| (limit == 0 || running < limit).then_some(running + 1);
+        let (prefill, now) = (&shard.shared.ledger.prefill, ticks(Instant::now()));
+        let admitted = match prefill.exceeds(order.terms.backlog_limit, now) {
+            true => Err(Fault::Outdated),
+            false => {
+                (engine.running.fetch_update(Relaxed, Relaxed, take_slot)).map_err(|_| Fault::Busy)
+            }
+        };
+        if let Err(fault) = admitted {
+            order
+                .dispatcher
+                .inspect(|dispatcher| dispatcher.tell(shard));
+            return Err(fault);
+        }
+        let whole = body_bytes.try_into().unwrap_or(u32::MAX);
+        let cost = order.terms.cost.map_or(whole, |cost| cost.get().min(whole));
+        let place = prefill.arrive(cost, now);
+        record_change(shard, order.dispatcher.as_deref(), 1);
+        Ok(Self {
+            shard: Rc::clone(shard),
+            engine: Arc::clone(engine),
+            order,
+            place: Some(place),
+            response_id: makes_response.then(Box::default),
+        })
+    }
+
+    /// Called before the piece is passed on, so that what it teaches is known by the time that a
+    /// dispatcher or a client acts on it.
+    pub(crate) fn saw(&mut self, piece: &Piece) {
+        let ledger = &self.shard.shared.ledger;
+        if let Some(key) = self
+            .response_id
+            .as_mut()
+            .and_then(|id| id.feed(&piece.data))
+        {
+            ledger.responses.set(key, Owner::with_key(self.engine.key));
+            self.response_id = None;
+        }
+        let Some(place) = self.place else {
+            return;
+        };
+        let Order { terms, dispatcher } = &self.order;
+        if terms.streams && scan::has_token(&piece.data) {
+            ledger.prefill.first_token(place, ticks(Instant::now()));
+            record_change(&self.shard, dispatcher.as_deref(), 0);
+        } else if piece.end {
+            ledger.prefill.replied(place, ticks(Instant::now()));
+        } else {
+            return;
+        }
+        self.place = None;
+        if let Some(dispatcher) = dispatcher
+            .as_ref()
+            .filter(|_| terms.streams || terms.cost.is_some())
+        {
+            dispatcher.tell(&self.shard);
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.engine.running.fetch_sub(1, Relaxed);
+        record_change(&self.shard, self.order.dispatcher.as_deref(), -1);
+    }
+}

@@ -1,0 +1,144 @@
+//! The policies that send related requests to the same worker.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    Node, Process, Request, Setup, add_llama_worker, free_port, next_call, otela,
+};
+use crate::{CHAT, another_head, patch, streamed};
+
+const CONVERSATIONS: u64 = 8;
+
+fn words(seed: u64, count: usize) -> String {
+    const WORDS: [&str; 8] = [
+        "river", "stone", "cloud", "paper", "green", "north", "music", "table",
+    ];
+    let mut random = fastrand::Rng::with_seed(seed);
+    Vec::from_iter((0..count).map(|_| WORDS[random.usize(..8)])).join(" ")
+}
+
+#[test]
+fn every_head_sends_a_session_to_the_same_worker() {
+    let setup = Setup::head().flag("lb-policy", "session");
+    let (first, workers) = setup.with_workers::<3>();
+    let second = another_head(&first, setup, &workers);
+    let mut homes = BTreeSet::new();
+    for name in (0..40).map(|number| format!("session-{number}")) {
+        let home = first
+            .send(&Request::chat("m").header("X-Session-Id", &name))
+            .worker();
+        for key in ["prompt_cache_key", "user"] {
+            let request = Request::post(CHAT, json!({"model": "m", key: name}).to_string());
+            assert_eq!(second.send(&request).worker(), home);
+        }
+        homes.insert(home);
+    }
+    assert_eq!(homes.len(), 3);
+}
+
+#[test]
+fn a_shared_system_prompt_does_not_pile_chats_on_one_worker() {
+    let (head, workers) = Setup::head()
+        .flag("lb-policy", "cache-aware")
+        .with_holding_workers::<8>();
+    let system = words(0, 300);
+    for path in [CHAT, "/v1/service/llm/a/path/of/its/own"] {
+        let chat = |number| json!({"model": "m", "messages": [{"content": system}, {"content": words(number, 60)}]});
+        let clients: Vec<_> = (1..=64)
+            .map(|n| head.begin(&Request::post(path, chat(n).to_string())))
+            .collect();
+        let calls: Vec<_> = clients.iter().map(|_| next_call(&workers)).collect();
+        assert_eq!(
+            BTreeSet::from_iter(calls.iter().map(|(worker, _)| worker)).len(),
+            8,
+            "{path}"
+        );
+        calls.into_iter().for_each(|(_, call)| call.ok());
+        head.wait_for_in_flight(0);
+    }
+}
+
+#[test]
+fn a_second_turn_follows_the_first_whenever_the_engine_sends_its_headers() {
+    for headers in ["early", "first-token"] {
+        let (head, home) = (
+            Setup::head().flag("lb-policy", "cache-aware").start(),
+            tempfile::tempdir().unwrap(),
+        );
+        let _workers = [(); 3].map(|()| {
+            let port = free_port();
+            let mut engine = otela(home.path());
+            engine.args([
+                "sim-engine",
+                "--model=m",
+                "--decode-rate=0",
+                "--headers",
+                headers,
+            ]);
+            let engine = Process::spawn("engine", engine.arg(format!("--port={port}")));
+            (Setup::worker(port).serve(&head), engine)
+        });
+        let (system, questions) = (
+            words(0, 20),
+            [1, 2, 3, 4, 5, 6].map(|seed| words(seed, 3000)),
+        );
+        let clients = questions
+            .each_ref()
+            .map(|question| head.begin(&streamed(&[&system, question])));
+        let homes = clients.map(|mut client| client.response().worker());
+        assert_eq!(BTreeSet::from_iter(&homes).len(), 3);
+        for (question, home) in questions.iter().zip(homes) {
+            assert_eq!(
+                head.send(&streamed(&[&system, question, "An answer.", "And?"]))
+                    .worker(),
+                home
+            );
+        }
+    }
+}
+
+/// The cached tokens that the engines report for the second turns of some conversations.
+fn cached_in_follow_ups(head: &Node, seed: u64) -> u64 {
+    let mut cached = 0;
+    for conversation in 0..CONVERSATIONS {
+        let mut messages =
+            vec![json!({"role": "user", "content": words(seed + conversation, 120)})];
+        for turn in 0..2 {
+            let body = json!({"model": "m", "messages": messages, "max_tokens": 1, "stream": true, "stream_options": {"include_usage": true}});
+            let reply = head
+                .send(&Request::post(CHAT, body.to_string()))
+                .expect(200)
+                .text();
+            let events = reply.lines().filter_map(|line| {
+                serde_json::from_str::<Value>(line.strip_prefix("data: ")?).ok()
+            });
+            let mut counts = events.filter_map(|event| {
+                event["usage"]["prompt_tokens_details"]["cached_tokens"].as_u64()
+            });
+            cached += counts.next_back().unwrap() * turn;
+            messages.extend(
+                [("assistant", "Yes."), ("user", "Go on.")]
+                    .map(|(role, text)| json!({"role": role, "content": text})),
+            );
+        }
+    }
+    cached
+}
+
+#[test]
+#[ignore = "needs .ci/install-llama"]
+fn llama_cpp_reuses_more_of_its_cache_than_under_random() {
+    let head = Setup::head().flag("lb-policy", "cache-aware").start();
+    let _workers = [(); 2].map(|()| add_llama_worker(&head, "m"));
+    let aware = cached_in_follow_ups(&head, 100);
+    assert!(aware >= CONVERSATIONS * 120, "{aware}");
+    patch(&head, json!({"lb-policy": "random"})).expect(200);
+    // Random is right by luck in one run of 256, so it gets further chances to be wrong.
+    let random = (2..6)
+        .map(|run| cached_in_follow_ups(&head, run * 100))
+        .find(|cached| cached + 60 < aware);
+    println!("cached tokens: cache-aware {aware}, random {random:?}");
+    assert!(random.is_some());
+}

@@ -1,0 +1,134 @@
+//! Workers that fail, hang or are about to end.
+
+use crate::support::{Engine, Request, Setup, wait_until};
+use crate::{events, stream_one_token, streamed, token};
+
+fn in_turn() -> Setup {
+    Setup::head().flag("lb-policy", "round-robin")
+}
+
+#[test]
+fn a_failing_worker_is_ejected_and_probed_back() {
+    let (mut head, workers) = in_turn().with_workers::<2>();
+    workers[0].engine.script(|call| call.reply(500, "{}"));
+    let mut client = head.connect();
+    let statuses: Vec<_> = (0..30)
+        .map(|_| client.send(&Request::chat("m")).status)
+        .collect();
+    assert_eq!(statuses.iter().filter(|status| **status == 500).count(), 5);
+    head.process
+        .wait_for_log(&format!("Ejected worker {}", workers[0].id));
+
+    workers[0].engine.hold_calls();
+    let mut open = Vec::new();
+    wait_until("it is probed", || {
+        open.push(head.begin(&Request::chat("m")));
+        workers[0].engine.call_count() == 6
+    });
+    (0..10).for_each(|_| {
+        assert_eq!(
+            head.chat("m").worker(),
+            workers[1].id,
+            "one probe at a time"
+        )
+    });
+    workers[0].engine.next_call().ok();
+    workers[0].engine.script(|call| call.ok());
+    wait_until("it is back", || head.chat("m").worker() == workers[0].id);
+}
+
+#[test]
+fn clients_errors_eject_nobody_and_a_pool_is_never_ejected_whole() {
+    let (head, workers) = in_turn().with_workers::<2>();
+    workers[0].engine.script(|call| call.reply(400, "{}"));
+    (0..200).for_each(|_| drop(head.chat("m")));
+    assert_eq!(workers[0].engine.call_count(), 100);
+
+    workers
+        .iter()
+        .for_each(|worker| worker.engine.script(|call| call.reply(500, "{}")));
+    (0..30).for_each(|_| drop(head.chat("m").expect(500)));
+    workers
+        .iter()
+        .for_each(|worker| worker.engine.script(|call| call.ok()));
+    head.chat("m").expect(200);
+}
+
+#[test]
+fn a_healthy_looking_engine_that_gives_no_token_loses_its_requests() {
+    let (mut head, workers) = in_turn()
+        .set("routing.stall_timeout", "1s")
+        .with_workers::<2>();
+    workers[0].engine.hold_calls();
+    workers[1].engine.script(stream_one_token);
+    let only_first = streamed(&["Hi"]).header("X-Otela-Allowed-Peers", &workers[0].id);
+    let (mut nowhere_else, call) = (head.begin(&only_first), workers[0].engine.next_call());
+    let clients = [(); 2].map(|()| head.begin(&streamed(&["Hi"])));
+    for mut client in clients {
+        assert_eq!(client.response().worker(), workers[1].id);
+    }
+    head.process.wait_for_log("it has sent no token");
+    stream_one_token(call);
+    nowhere_else.response().expect(200);
+}
+
+#[test]
+fn a_worker_whose_tokens_flow_is_kept_however_long_one_request_waits() {
+    let (head, workers) = in_turn()
+        .set("routing.stall_timeout", "3s")
+        .with_workers::<2>();
+    let (slow, spare) = (&workers[0].engine, &workers[1].engine);
+    slow.hold_calls();
+    spare.script(stream_one_token);
+    let only_first = streamed(&["Hi"]).header("X-Otela-Allowed-Peers", &workers[0].id);
+    let (mut reader, flowing) = (head.begin(&only_first), slow.next_call());
+    flowing.begin_stream();
+    let _clients = [(); 2].map(|()| head.begin(&streamed(&["Hi"])));
+    let mut waiting = slow.next_call();
+    for _ in 0..50 {
+        token(&flowing);
+        assert!(!waiting.closes_within(std::time::Duration::from_millis(100)));
+    }
+    reader.wait_for_text("token");
+    assert!(!head.process.log().contains("Ejected"));
+}
+
+#[test]
+fn retries_stop_when_nearly_everything_fails() {
+    let (head, workers) = Setup::head()
+        .set("dataplane.threads", 1)
+        .with_workers::<4>();
+    workers
+        .iter()
+        .for_each(|worker| worker.engine.script(|call| call.reset()));
+    wait_until("the budget is spent", || {
+        (0..20).for_each(|_| drop(head.chat("m").refusal(502)));
+        events(&head, "retry_denied") > 0
+    });
+}
+
+#[test]
+fn a_worker_publishes_its_end_and_leaves_before_it_with_its_stream_whole() {
+    let (head, engine) = (Setup::head().start(), Engine::holding("m"));
+    let mut worker = Setup::worker(engine.port)
+        .flag("service.expires_at", "15s")
+        .serve(&head);
+    let stream = crate::support::Stream::open(head.connect(), &engine);
+    wait_until("its end is listed", || {
+        head.record(&worker)["expires_at"].is_u64()
+    });
+    wait_until("it has left", || head.models().is_empty());
+    stream.finish();
+    assert!(worker.process.wait().success());
+}
+
+#[test]
+fn the_end_of_a_slurm_job_is_published() {
+    let (head, engine) = (Setup::head().start(), Engine::new("m"));
+    let worker = Setup::worker(engine.port)
+        .env("SLURM_JOB_END_TIME", "4000000000")
+        .serve(&head);
+    wait_until("its end is listed", || {
+        head.record(&worker)["expires_at"] == 4_000_000_000_u64
+    });
+}

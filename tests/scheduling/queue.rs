@@ -1,0 +1,112 @@
+//! Requests wait at the head when every worker is busy.
+
+use serde_json::json;
+
+use crate::support::{Connection, Node, Request, Setup, wait_until};
+use crate::{BUSY, demand, limited, patch, wait_for_queued};
+
+fn ask_as(client: u8, head: &Node) -> Connection {
+    let connection = Connection::open_from([127, 0, 0, client], head.addr);
+    connection.write(
+        Request::chat("m")
+            .header("X-Client", &client.to_string())
+            .bytes(),
+    );
+    connection
+}
+
+#[test]
+fn clients_take_turns_and_the_greediest_makes_room() {
+    let head = Setup::head().set("routing.queue_limit", 5).start();
+    let [worker] = limited(&head, 1);
+    let (_running, mut call) = (ask_as(2, &head), worker.engine.next_call());
+    let mut clients = Vec::new();
+    for (place, client) in [2, 2, 2, 2, 3].into_iter().enumerate() {
+        clients.push(ask_as(client, &head));
+        wait_for_queued(&head, place + 1);
+    }
+    let refused = ask_as(2, &head).response();
+    assert_eq!(refused.header("retry-after"), Some("1"));
+    assert_eq!(refused.refusal(503), BUSY);
+    let _newcomer = ask_as(4, &head);
+    assert_eq!(clients[3].response().refusal(503), BUSY);
+    let expected = json!({"service": "llm", "identity_group": "model=m", "model": "m", "workers": 1, "requests": 8, "running": 1, "queued": 5, "refused": 2});
+    wait_until("the demand shows it", || {
+        demand(&head)["models"] == json!([expected])
+    });
+
+    let mut order = String::new();
+    for _ in 0..5 {
+        call.ok();
+        call = worker.engine.next_call();
+        order += call.header("x-client").unwrap();
+    }
+    assert_eq!(order, "23422");
+}
+
+#[test]
+fn a_client_that_leaves_the_queue_is_never_dispatched() {
+    let head = Setup::head().start();
+    let [worker] = limited(&head, 1);
+    let (_running, call) = (ask_as(2, &head), worker.engine.next_call());
+    let impatient = ask_as(3, &head);
+    wait_for_queued(&head, 1);
+    let _patient = ask_as(4, &head);
+    wait_for_queued(&head, 2);
+    drop(impatient);
+    wait_for_queued(&head, 1);
+    call.ok();
+    assert_eq!(worker.engine.next_call().header("x-client"), Some("4"));
+    head.wait_for_counted(499, 1);
+}
+
+#[test]
+fn waiting_ends_at_the_timeout_or_with_a_new_worker() {
+    let head = Setup::head().set("routing.queue_timeout", "100ms").start();
+    let [worker] = limited(&head, 1);
+    let _running = (ask_as(2, &head), worker.engine.next_call());
+    let late = head.chat("m");
+    assert!(
+        late.json()["hint"]
+            .as_str()
+            .unwrap()
+            .contains("routing.queue_timeout")
+    );
+    assert_eq!(late.refusal(503), BUSY);
+
+    patch(&head, json!({"routing.queue_timeout": "2m"})).expect(200);
+    let mut waiting: Vec<_> = (0..20).map(|_| ask_as(3, &head)).collect();
+    wait_for_queued(&head, 20);
+    let newcomer = head.add_worker("m");
+    waiting
+        .iter_mut()
+        .for_each(|client| assert_eq!(client.response().worker(), newcomer.id));
+}
+
+#[test]
+fn one_models_queue_does_not_hold_up_another() {
+    let head = Setup::head().start();
+    let ([worker], _other) = (limited(&head, 1), head.add_worker("other"));
+    let _full = (
+        ask_as(2, &head),
+        worker.engine.next_call(),
+        ask_as(2, &head),
+    );
+    wait_for_queued(&head, 1);
+    head.chat("other").expect(200);
+}
+
+#[test]
+fn models_that_nobody_serves_are_listed_until_somebody_does() {
+    let head = Setup::head().start();
+    head.chat("wanted").refusal(400);
+    let _worker = head.add_worker("m");
+    head.chat("wanted").refusal(503);
+    let unserved = &demand(&head)["unserved"];
+    assert_eq!(
+        (&unserved[0]["model"], &unserved[0]["refused"]),
+        (&json!("wanted"), &json!(2))
+    );
+    let _wanted = head.add_worker("wanted");
+    assert_eq!(demand(&head)["unserved"], json!([]));
+}

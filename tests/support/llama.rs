@@ -1,0 +1,34 @@
+//! llama.cpp with a small model, as `.ci/install-llama` leaves them.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::{Node, Process, Setup, free_port};
+
+/// A file that `.ci/install-llama` put in place.
+pub(crate) fn installed(name: &str) -> PathBuf {
+    let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(
+        || std::env::home_dir().unwrap().join(".cache"),
+        PathBuf::from,
+    );
+    let path = cache.join("otela-ci").join(name);
+    assert!(path.exists(), "{path:?} is missing: run .ci/install-llama");
+    path
+}
+
+pub(crate) fn add_llama_worker(head: &Node, model: &str) -> (Node, Process) {
+    let port = free_port();
+    let mut server = Command::new(installed("llama/bin/llama-server"));
+    server.arg("--model").arg(installed("smollm2.gguf"));
+    server.args([
+        "--alias",
+        model,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        &port.to_string(),
+    ]);
+    server.args(["--threads", "1", "--parallel", "2", "--ctx-size", "1024"]);
+    let engine = Process::spawn("llama-server", &mut server);
+    (Setup::worker(port).serve(head), engine)
+}
