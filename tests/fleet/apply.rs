@@ -83,6 +83,7 @@ fn a_fleet_of_llama_servers_follows_its_file() {
     // The new command runs on two nodes, each of which records what it was told.
     let record = "test -e /inside-the-image && \
         echo $MASTER_ADDR $MASTER_PORT $NNODES $SERVICE_PORT $CUDA_VISIBLE_DEVICES $HF_HOME \
+        $HOSTNAME \
         >/scratch/rank-$NODE_RANK; ((NODE_RANK == 0)) || exec sleep 600";
     let spread = format!("{record}; {second}");
     world.apply(&[(&spread, "pair", 1)]);
@@ -96,6 +97,7 @@ fn a_fleet_of_llama_servers_follows_its_file() {
     let ranks = ["scratch/rank-0", "scratch/rank-1"].map(|file| world.read(file));
     let [zero, one] = [0, 1].map(|rank| ranks[rank].split_whitespace().collect::<Vec<_>>());
     let cache = world.path("scratch/models");
+    assert_eq!([zero[6], one[6]], ["n1", "n2"]);
     for told in [&zero, &one] {
         assert_eq!(told[..3], ["n1", zero[1], "2"]);
         assert!(

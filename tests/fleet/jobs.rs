@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::desk::{OTELA, assert_has, fail, is_private};
+use crate::desk::{OTELA, assert_has, fail, is_private, write};
 use crate::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
 use crate::support::{Process, Request, Setup, wait_until};
 
@@ -151,6 +151,30 @@ fn a_job_that_cannot_serve_fails_and_says_why() {
 
 #[test]
 #[ignore = "needs root and .ci/fleet"]
+fn a_job_ends_in_order_when_its_node_leaves_first_or_it_cannot_ask_for_its_limit() {
+    let world = World::start();
+    Process::run(&mut world.start_job(&sim("m"), "--preset small --wait"));
+    let node = world.shell("pgrep -f 'job-1/nod[e] '");
+    world.shell(&format!("kill -TERM {node}"));
+    world.wait_for_queue(&[]);
+
+    // The variables are those that a later SLURM than the test's sets.
+    world.shim(
+        "squeue",
+        r#"[[ -z $SLURM_JOB_ID ]] && exec /usr/bin/squeue "$@""#,
+    );
+    let times = "export SLURM_JOB_START_TIME=$((EPOCHSECONDS - 90)) \
+        SLURM_JOB_END_TIME=$((EPOCHSECONDS + 30))";
+    write(&world.path("home/.bash_profile"), times);
+    Process::run(&mut world.start_job(&sim("m"), "--preset brief"));
+    world.wait_for_queue(&[]);
+    assert_has(&world.desk.run("logs alpha 2"), "the time limit is near");
+    let states = world.shell("squeue --noheader --states=all --format=%T");
+    assert_eq!(states, "COMPLETED\nCOMPLETED");
+}
+
+#[test]
+#[ignore = "needs root and .ci/fleet"]
 fn the_relay_and_the_binary_are_kept_without_touching_the_users_files() {
     let world = World::start();
     let desk = &world.desk;
@@ -190,6 +214,8 @@ fn the_relay_and_the_binary_are_kept_without_touching_the_users_files() {
     desk.edit(CLUSTER_FILE, OTELA, "./otela");
     assert_has(&desk.run("apply fleet.yaml"), "- cancel job 1 on alpha: OK");
     assert!(std::fs::read(world.path("home/opentela/otela")).unwrap() == next_release);
+    let replaced = std::fs::read(world.path("home/opentela/fleet/replaced/1")).unwrap();
+    assert!(replaced == next_release[..next_release.len() - 1]);
     world.wait_for_serving(&[2]);
 
     desk.script("otela", "exit 1");
@@ -208,12 +234,21 @@ fn doctor_names_each_fault_and_changes_nothing() {
     let world = World::start();
     let desk = &world.desk;
     world.use_apptainer("image: example/engine");
+    let per_task = "gpus: 1\n    extra_sbatch: [--ntasks-per-node=1, --gpus-per-task=1]";
+    let sites = format!(
+        "  per_task:\n    <<: *small\n    {per_task}\n  \
+         per_node:\n    <<: *small\n    gpus: 4\n    nodes: 2\n    \
+         extra_sbatch: [--gpus-per-node=4]\n"
+    );
+    desk.write(CLUSTER_FILE, &(desk.read(CLUSTER_FILE) + &sites));
     let report = desk.run("doctor alpha");
     for check in [
         "ssh",
         "architecture",
         "SLURM: slurm",
         "preset pair",
+        "preset per_task",
+        "preset per_node",
         "runtime: apptainer",
         "route",
     ] {

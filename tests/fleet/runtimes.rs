@@ -29,12 +29,13 @@ fn values_arrive_unchanged(world: &World) {
         "~/opentela/otela",
         "~/opentela/it's a $(true) `x`/otela",
     );
-    let report = "printenv ODD CACHE HF_TOKEN >$HF_HOME/seen; echo $LOADED $NNODES >>$HF_HOME/seen";
+    let report =
+        "printenv ODD CACHE HF_TOKEN >$HF_HOME/seen; echo $LOADED $NNODES $UID >>$HF_HOME/seen";
     let engine = sim("m").replace("~/opentela/", "~/opentela/it*/");
     let mut start = world.start_job(&format!("{report}; {engine}"), "--preset small --wait");
     let said = Process::run(start.env("HF_TOKEN", TOKEN));
     let cache = world.path("scratch/c");
-    let expected = format!("{ODD}\n{}\n{TOKEN}\nGCC,CUDA/12, 1\n", cache.display());
+    let expected = format!("{ODD}\n{}\n{TOKEN}\nGCC,CUDA/12, 1 4242\n", cache.display());
     assert_eq!(world.read("scratch/models/seen"), expected);
 
     let processes = world.shell("ps -e -ww -o args=; scontrol show job 1");

@@ -44,11 +44,11 @@ in_background() {
     set +m
 }
 
-# Passes on those of the named variables that are set.
+# Passes on those of the names that are in the environment. Others are this shell's own, like UID.
 forward() {
     local name
     for name; do
-        if [[ -n ${!name-} ]]; then
+        if [[ -n ${!name-} ]] && printenv "$name" >/dev/null; then
             pass "$name" "${!name}"
         fi
     done
@@ -66,6 +66,8 @@ run_engine() {
 }
 
 exec_on_each_node() {
+    # SLURM exports this node's name, and bash on the others would believe it.
+    unset HOSTNAME
     exec srun --nodes="$NNODES" --ntasks="$NNODES" --ntasks-per-node=1 --kill-on-bad-exit=1 \
         --export=ALL ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} "$@"
 }
@@ -91,7 +93,9 @@ is_out_of_time() {
     printf -v now '%(%s)T' -1
     ((now >= leave_at)) || return 1
     read -r start end < <(SLURM_TIME_FORMAT=%s timeout 20 squeue -h -j "$SLURM_JOB_ID" -o '%S %e')
-    if [[ $start$end =~ ^[0-9]+$ ]]; then
+    # Some compute nodes cannot ask the controller. A recent SLURM also says it here.
+    [[ -n $end ]] || start=${SLURM_JOB_START_TIME-} end=${SLURM_JOB_END_TIME-}
+    if [[ $start:$end =~ ^[0-9]+:[0-9]+$ ]]; then
         lead=$(((end - start) / 4))
         leave_at=$((end - (lead < drain_seconds ? lead : drain_seconds)))
     else
@@ -114,6 +118,11 @@ supervise() {
     local healthy_at=$SECONDS ready_checks=0 next_check=0 pause=0 leave_at=0
     until is_out_of_time; do
         check "the engine" "$engine"
+        # The node also watches the time limit, and may be the first to leave.
+        if ((pause > 0)) && ! alive "$node" && wait "$node"; then
+            note "the otela node has left"
+            return
+        fi
         check "the otela node" "$node"
         check "the proxy tunnel" "$tunnel"
         if ((SECONDS < next_check)); then

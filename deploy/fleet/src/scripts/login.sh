@@ -74,7 +74,18 @@ install_binary() {
     if [[ $3 == true ]]; then
         "$partial" version >/dev/null || fail "the binary does not run on $HOSTNAME; $1 is unchanged"
     fi
+    keep_replaced "$1" 2>/dev/null || true
     mv -fT "$partial" "$1"
+}
+
+# On NFS, a program dies when another machine removes its file's last name. So the three binaries
+# that were replaced last keep one, if they are on the home's file system.
+keep_replaced() {
+    local kept=$state/replaced
+    [[ -f $1 ]] && mkdir -p "$kept" && ln -f "$1" "$kept/new" || return
+    mv -f "$kept/2" "$kept/3"
+    mv -f "$kept/1" "$kept/2"
+    mv -f "$kept/new" "$kept/1"
 }
 
 # write_edf FILE TEXT: its first line says whose it is.
