@@ -74,6 +74,9 @@ fn bad_input_is_refused_before_any_connection() {
             "bad.yaml:4: `deployments[1].preset` is wrong",
         );
     }
+    let range = "small, model: m, replicas: {max: 2}";
+    desk.write("range.yaml", &FLEET.replace("small", range));
+    assert_has(&desk.fail("apply range.yaml --watch"), "under `head`");
     assert_has(&desk.fail("stop alpha 1,2"), "invalid value");
     assert_has(
         &desk.fail("start alpha --backend a;b --cmd c --preset small"),
@@ -127,7 +130,7 @@ fn the_manuals_files_are_valid() {
         assert!(said.lines().all(is_expected), "{said}");
         checked += 1;
     }
-    assert_eq!(checked, 3);
+    assert_eq!(checked, 4);
 }
 
 #[test]

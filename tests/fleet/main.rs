@@ -12,5 +12,6 @@ mod files;
 mod heads;
 mod jobs;
 mod runtimes;
+mod scale;
 mod slurm;
 mod watch;

@@ -12,6 +12,8 @@ use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::error::{Error, Result};
+use crate::parallel;
+use crate::scale::{Answers, Demand};
 use crate::slurm::{Job, Phase};
 use crate::yaml::kinds::Kind;
 
@@ -33,9 +35,13 @@ pub(crate) const HEAD_URL: Kind<HeadUrl> = Kind {
     },
 };
 
-/// A head's node table.
-#[derive(Default, Deserialize)]
-pub(crate) struct Table(BTreeMap<String, Record>);
+/// One or more heads of one mesh.
+#[derive(Clone, Debug)]
+pub(crate) struct HeadList(Vec<HeadUrl>);
+
+/// The records in the heads' node tables.
+#[derive(Default)]
+pub(crate) struct Table(Vec<Record>);
 
 #[derive(Deserialize)]
 struct Record {
@@ -44,11 +50,43 @@ struct Record {
     labels: Option<BTreeMap<String, String>>,
 }
 
-impl HeadUrl {
-    pub(crate) fn table(&self) -> Result<Table> {
-        self.get_json("/v1/dnt/table", TIMEOUT)
+impl HeadList {
+    pub(crate) fn new(urls: Vec<HeadUrl>) -> Option<Self> {
+        (!urls.is_empty()).then_some(Self(urls))
     }
 
+    /// Fails only if no head answers.
+    pub(crate) fn table(&self) -> Result<Table> {
+        match self.ask::<BTreeMap<String, Record>>("/v1/dnt/table") {
+            (tables, Some(error)) if tables.is_empty() => Err(error),
+            (tables, _) => Ok(Table(
+                tables
+                    .into_values()
+                    .flat_map(BTreeMap::into_values)
+                    .collect(),
+            )),
+        }
+    }
+
+    /// The error names the heads that gave no answer.
+    pub(crate) fn demand(&self) -> (Answers, Option<Error>) {
+        self.ask::<Demand>("/v1/demand")
+    }
+
+    fn ask<T: DeserializeOwned + Send>(&self, path: &str) -> (BTreeMap<String, T>, Option<Error>) {
+        let (mut answers, mut causes) = (BTreeMap::new(), Vec::new());
+        for (url, answer) in parallel::map(&self.0, |url| (url, url.get_json(path, TIMEOUT))) {
+            match answer {
+                Ok(answer) => drop(answers.insert(url.to_string(), answer)),
+                Err(error) => causes.push(error.to_string()),
+            }
+        }
+        let error = (!causes.is_empty()).then(|| Error::Failed(causes.join("; ")));
+        (answers, error)
+    }
+}
+
+impl HeadUrl {
     pub(crate) fn check_ready(&self) -> Result<()> {
         let reply = agent(CHECK_TIMEOUT).get(format!("{self}/v1/ready")).call();
         reply.map(drop).map_err(|cause| self.failed(cause))
@@ -137,10 +175,10 @@ impl fmt::Display for HeadUrl {
 }
 
 impl Table {
-    /// A job serves when this head can send it a request, whatever the job itself believes.
+    /// A job serves when a head can send it a request, whatever the job itself believes.
     pub(crate) fn correct(&self, jobs: &mut [Job]) {
         for job in jobs.iter_mut().filter(|job| job.is_live()) {
-            if self.0.values().any(|record| record.serves_as(job)) {
+            if self.0.iter().any(|record| record.serves_as(job)) {
                 job.reported = Some(Phase::Serving);
             } else if job.reported == Some(Phase::Serving) {
                 job.reported = Some(Phase::Loading);

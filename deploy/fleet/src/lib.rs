@@ -1,7 +1,8 @@
 //! Runs and reconciles otela workers on SLURM clusters, and keeps heads alive.
 //!
-//! `config` reads the operator's files, `plan` decides, `job` and `scripts` make what runs on a
-//! cluster, and `site` carries it there. The jobs' comments in SLURM are the record of what runs.
+//! `config` reads the operator's files, `scale` and `plan` decide, `job` and `scripts` make what
+//! runs on a cluster, and `site` carries it there. The jobs' comments in SLURM are the record of
+//! what runs.
 
 #![forbid(unsafe_code)]
 
@@ -18,6 +19,7 @@ mod job;
 mod output;
 mod parallel;
 mod plan;
+mod scale;
 mod scripts;
 mod shell;
 mod site;

@@ -63,6 +63,8 @@ pub(crate) struct Tag {
     pub(crate) cluster: String,
     pub(crate) content: String,
     pub(crate) binary: String,
+    /// Ties the job of an entry that scales to that entry's successor, which has another name.
+    pub(crate) model: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -210,6 +212,7 @@ impl Tag {
             cluster: tag_value(pairs, "cluster")?,
             content: tag_value(pairs, "content")?,
             binary: tag_value(pairs, "binary")?,
+            model: tag_value(pairs, "model"),
         })
     }
 }
@@ -219,6 +222,9 @@ impl fmt::Display for Tag {
         write!(formatter, "{TAG_PREFIX}{TAG_VERSION}")?;
         if let Some(fleet) = &self.fleet {
             write!(formatter, ",fleet={fleet}")?;
+        }
+        if let Some(model) = &self.model {
+            write!(formatter, ",model={model}")?;
         }
         write!(
             formatter,
@@ -263,7 +269,7 @@ mod tests {
 
     #[test]
     fn reads_our_jobs_and_skips_the_users_others() {
-        let comment = "otela-fleet/1,fleet=prod,cluster=alpha,content=c0,binary=b0";
+        let comment = "otela-fleet/1,fleet=prod,model=m0,cluster=alpha,content=c0,binary=b0";
         let output = format!(
             "training|a|7|RUNNING|1:00|2:00|1:00|n1|None|two\nlines\n\
              opentela-vllm-1|100|RUNNING|0:10|1:00|0:50|n[1-2]|None|{comment},phase=serving\n\

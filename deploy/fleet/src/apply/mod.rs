@@ -25,16 +25,17 @@ pub(crate) struct Args {
     #[arg(long)]
     all_clusters: bool,
     /// Keep reconciling: replace failed jobs, renew jobs before their time limit, follow edits
+    /// and demand
     #[arg(long)]
     watch: bool,
     /// How often --watch looks at each cluster
     #[arg(long, default_value = "15s", requires = "watch")]
     #[arg(value_name = "TIME", value_parser = |text: &str| DURATION.argument(text))]
     interval: Duration,
-    /// The head that --watch asks which jobs serve [default: the fleet file's `head`]
+    /// A head that --watch asks about jobs and demand (repeatable) [default: the file's `head`]
     #[arg(long, requires = "watch")]
     #[arg(value_name = "URL", value_parser = |text: &str| HEAD_URL.argument(text))]
-    head: Option<HeadUrl>,
+    head: Vec<HeadUrl>,
 }
 
 pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {

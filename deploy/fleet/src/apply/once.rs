@@ -9,6 +9,7 @@ use crate::output::{progress, say, warn};
 use crate::parallel;
 use crate::plan::{Pace, Plan};
 use crate::site::{Effort, Site};
+use crate::slurm::Job;
 
 /// A cluster that could be read.
 struct Survey {
@@ -21,6 +22,9 @@ struct Survey {
 }
 
 pub(super) fn run(directory: &Directory, args: &Args, fleet: &Fleet) -> Result<()> {
+    if fleet.scales() {
+        warn("a range of replicas follows demand only under `apply --watch`");
+    }
     let footprint = Footprint::of(fleet);
     let mut targets = Vec::new();
     for (name, effort) in footprint.clusters(fleet, directory, args.all_clusters)? {
@@ -89,6 +93,17 @@ pub(super) fn run(directory: &Directory, args: &Args, fleet: &Fleet) -> Result<(
     conclude(all_read && all_done)
 }
 
+/// Demand is not asked, so an entry with a range keeps the count that it has, within that range.
+fn plan(target: &Target, jobs: &[Job]) -> Plan {
+    let mut goal = target.goal.clone();
+    for want in &mut goal.wants {
+        if let Some(range) = &want.scaling {
+            want.replicas = target.goal.found(want, jobs).clamp(range.min, range.max);
+        }
+    }
+    goal.plan(jobs, Pace::AtOnce)
+}
+
 fn show_plan(surveys: &[Survey], all_read: bool) {
     let mut actions = Vec::new();
     for Survey { target, plan, .. } in surveys {
@@ -153,7 +168,7 @@ impl Survey {
                 .iter()
                 .filter(|job| job.is_live() && target.goal.owns(job)))
             .count(),
-            plan: target.goal.plan(&jobs, Pace::AtOnce),
+            plan: plan(&target, &jobs),
             start_relay: target.needs_relay_started(&mut site)?,
             target,
             site,
@@ -188,7 +203,7 @@ impl Survey {
         let target = &self.target;
         self.site.exclusively(|site, jobs| {
             let start_relay = target.needs_relay_started(site)?;
-            Ok(target.carry_out(site, &target.goal.plan(&jobs, Pace::AtOnce), start_relay))
+            Ok(target.carry_out(site, &plan(target, &jobs), start_relay))
         })
     }
 }

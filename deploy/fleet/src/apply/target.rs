@@ -32,7 +32,8 @@ impl Target {
         let want = |entry: &Entry| Want {
             job_name: entry.deployment.job_name(),
             content: entry.deployment.content(&cluster),
-            replicas: entry.replicas,
+            replicas: entry.replicas.least(),
+            scaling: entry.replicas.scaling().cloned(),
             renew_before: entry.renew_before,
         };
         let goal = Goal {
@@ -50,7 +51,7 @@ impl Target {
     }
 
     pub(super) fn wants_jobs(&self) -> bool {
-        self.entries.iter().any(|entry| entry.replicas > 0)
+        self.entries.iter().any(|entry| entry.replicas.most() > 0)
     }
 
     /// Removing jobs needs no binary.

@@ -1,4 +1,4 @@
-//! `apply --watch`: this thread follows the files, and each cluster has a thread of its own.
+//! `apply --watch`: this thread follows the files and the demand, and each cluster has a thread of its own.
 //!
 //! Everything that matters is in SLURM, so the process can be killed and restarted at any time.
 
@@ -11,12 +11,13 @@ use super::Args;
 use super::footprint::Footprint;
 use super::target::{Outcome, Target};
 use crate::backoff::Backoff;
-use crate::config::{Directory, Fleet};
+use crate::config::{Directory, Entry, Fleet};
 use crate::error::{Error, Result};
-use crate::head::Table;
+use crate::head::{HeadList, Table};
 use crate::output::{Trouble, event, warn};
 use crate::parallel::lock;
 use crate::plan::{Failures, Pace, Plan, Rollout};
+use crate::scale::Scaler;
 use crate::site::{Binary, Effort, Site};
 use crate::slurm::{Job, Phase};
 
@@ -25,16 +26,21 @@ struct Watch<'a> {
     args: &'a Args,
     directory: &'a Directory,
     footprint: Footprint,
-    /// One lock, so that no plan sees a new file with the old file's rollout.
-    desired: Mutex<(Arc<Fleet>, Rollout)>,
+    /// One lock, so that no plan sees a new file with the old file's rollout or replicas.
+    desired: Mutex<Desired>,
+}
+
+struct Desired {
+    fleet: Arc<Fleet>,
+    rollout: Rollout,
+    scaler: Scaler,
 }
 
 pub(super) fn run(directory: &Directory, args: &Args, fleet: Fleet) -> Result<()> {
+    check_heads(args, &fleet)?;
     check_binaries(&fleet, directory)?;
     let footprint = Footprint::of(&fleet);
     let mut to_visit = footprint.clusters(&fleet, directory, args.all_clusters)?;
-    let mut rollout = Rollout::default();
-    rollout.handle_file(wanted(&fleet));
     event(
         "fleet",
         format!("watching {} as fleet {}", args.file.display(), fleet.name),
@@ -43,11 +49,12 @@ pub(super) fn run(directory: &Directory, args: &Args, fleet: Fleet) -> Result<()
         args,
         directory,
         footprint,
-        desired: Mutex::new((Arc::new(fleet), rollout)),
+        desired: Mutex::new(Desired::new(fleet)),
     };
     thread::scope(|scope| {
         let mut threads = BTreeMap::<String, thread::ScopedJoinHandle<()>>::new();
         let (mut last_read, mut trouble) = (String::new(), Trouble::default());
+        let mut demand_trouble = Trouble::default();
         loop {
             threads.retain(|_, thread| !thread.is_finished());
             let named = watch
@@ -69,6 +76,11 @@ pub(super) fn run(directory: &Directory, args: &Args, fleet: Fleet) -> Result<()
                 "fleet",
                 failure.map(|error| format!("ignoring the edit: {error}")),
             );
+            let silence = watch.follow_demand();
+            demand_trouble.report(
+                "fleet",
+                silence.map(|error| format!("no scaling down until every head answers: {error}")),
+            );
         }
     })
 }
@@ -78,15 +90,57 @@ fn check_binaries(fleet: &Fleet, directory: &Directory) -> Result<()> {
     names.try_for_each(|name| Target::new(fleet, name, directory)?.open_binary(None))
 }
 
-fn wanted(fleet: &Fleet) -> Vec<(String, String)> {
-    (fleet.entries.iter().filter(|entry| entry.replicas > 0))
-        .map(|entry| (entry.cluster.clone(), entry.deployment.job_name()))
-        .collect()
+fn heads(args: &Args, fleet: &Fleet) -> Option<HeadList> {
+    HeadList::new(args.head.clone()).or_else(|| fleet.heads.clone())
+}
+
+fn check_heads(args: &Args, fleet: &Fleet) -> Result<()> {
+    if fleet.scales() && heads(args, fleet).is_none() {
+        return Err(Error::Usage(format!(
+            "{}: a range of replicas needs the heads' demand; list their URLs under `head`",
+            args.file.display()
+        )));
+    }
+    Ok(())
+}
+
+impl Desired {
+    fn new(fleet: Fleet) -> Self {
+        let mut desired = Self {
+            fleet: Arc::new(fleet),
+            rollout: Rollout::default(),
+            scaler: Scaler::default(),
+        };
+        desired.take_up_file();
+        desired
+    }
+
+    fn take_up_file(&mut self) {
+        let key = |entry: &Entry| (entry.cluster.clone(), entry.deployment.job_name());
+        let entries = || self.fleet.entries.iter();
+        let wanted = entries().filter(|entry| entry.replicas.most() > 0);
+        self.rollout.handle_file(wanted.map(key).collect());
+        let scaled = |entry: &Entry| Some((key(entry), entry.replicas.scaling()?.clone()));
+        let scaled: Vec<_> = entries().filter_map(scaled).collect();
+        self.scaler.handle_file(&scaled);
+    }
 }
 
 impl Watch<'_> {
     fn fleet(&self) -> Arc<Fleet> {
-        lock(&self.desired).0.clone()
+        lock(&self.desired).fleet.clone()
+    }
+
+    /// Returns why some heads gave no answer.
+    fn follow_demand(&self) -> Option<Error> {
+        let fleet = self.fleet();
+        let heads = heads(self.args, &fleet).filter(|_| fleet.scales())?;
+        let (answers, silence) = heads.demand();
+        let scaler = &mut lock(&self.desired).scaler;
+        for line in scaler.handle_demand(Instant::now(), answers, silence.is_none()) {
+            event("fleet", line);
+        }
+        silence
     }
 
     /// Takes up an edit once it has read the same twice: a half-saved file can be valid.
@@ -98,13 +152,14 @@ impl Watch<'_> {
                 "another `name` is another fleet; restart to switch".into(),
             ));
         }
+        check_heads(self.args, &fleet)?;
         *last_read = format!("{fleet:?}");
         if *last_read == before && before != format!("{current:?}") {
             event("fleet", "the files have changed");
             fleet.warnings.iter().for_each(warn);
             let mut desired = lock(&self.desired);
-            desired.1.handle_file(wanted(&fleet));
-            desired.0 = Arc::new(fleet);
+            desired.fleet = Arc::new(fleet);
+            desired.take_up_file();
         }
         Ok(())
     }
@@ -185,6 +240,7 @@ impl<'a> Keeper<'a> {
         };
 
         let jobs = correct(site.queue()?);
+        self.scale(&fleet, &mut target, &jobs);
         let has_jobs = jobs
             .iter()
             .any(|job| job.is_live() && target.goal.owns(job));
@@ -233,17 +289,18 @@ impl<'a> Keeper<'a> {
 
     /// A head that does not answer confirms no successor, so no serving job is given up for one.
     fn ask_head(&mut self, fleet: &Fleet) -> Option<Table> {
-        let table = self
-            .watch
-            .args
-            .head
-            .as_ref()
-            .or(fleet.head.as_ref())?
-            .table();
+        let table = heads(self.watch.args, fleet)?.table();
         let trouble = |error| format!("no job counts as serving until the head answers: {error}");
         self.head_trouble
             .report(&self.name, table.as_ref().err().map(trouble));
         Some(table.unwrap_or_default())
+    }
+
+    fn scale(&self, fleet: &Arc<Fleet>, target: &mut Target, jobs: &[Job]) {
+        let mut desired = lock(&self.watch.desired);
+        if Arc::ptr_eq(&desired.fleet, fleet) {
+            (desired.scaler).handle_queue(Instant::now(), &mut target.goal, jobs);
+        }
     }
 
     fn observe(&mut self, site: &mut Site, target: &Target, jobs: &[Job]) {
@@ -270,7 +327,11 @@ impl<'a> Keeper<'a> {
     }
 
     fn plan(&mut self, fleet: &Arc<Fleet>, target: &Target, jobs: &[Job]) -> Plan {
-        let (latest, rollout) = &mut *lock(&self.watch.desired);
+        let Desired {
+            fleet: latest,
+            rollout,
+            ..
+        } = &mut *lock(&self.watch.desired);
         // The next round has the new file.
         if !Arc::ptr_eq(latest, fleet) {
             return Plan::default();

@@ -97,6 +97,7 @@ fn try_preset(site: &mut Site, cluster: &Cluster, preset: &Preset) -> Result<Str
         backend: "doctor".into(),
         cmd: "true".into(),
         preset: preset.clone(),
+        model: None,
     };
     let script = render_script(
         cluster,

@@ -9,9 +9,9 @@ pub(crate) mod stop;
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{Cluster, Directory, head_of_fleet};
+use crate::config::{Cluster, Directory, heads_of_fleet};
 use crate::error::{Error, Result};
-use crate::head::{HEAD_URL, HeadUrl};
+use crate::head::{HEAD_URL, HeadList, HeadUrl};
 use crate::job::Deployment;
 use crate::yaml::kinds::{COMMAND, NAME};
 
@@ -37,6 +37,7 @@ impl JobArgs {
             backend: self.backend.clone(),
             cmd: self.cmd.clone(),
             preset: cluster.preset(&self.preset).map_err(Error::Usage)?.clone(),
+            model: None,
         };
         if let Some(doubt) = deployment.doubt() {
             crate::output::warn(format!("--cmd {doubt}"));
@@ -47,24 +48,24 @@ impl JobArgs {
 
 #[derive(clap::Args)]
 struct HeadArgs {
-    /// A head to ask which jobs serve
+    /// A head to ask which jobs serve (repeatable)
     #[arg(long, value_name = "URL", value_parser = |text: &str| HEAD_URL.argument(text))]
-    head: Option<HeadUrl>,
+    head: Vec<HeadUrl>,
     /// The fleet file whose `head` to ask [default: ./fleet.yaml, if it exists]
     #[arg(long, value_name = "FILE", conflicts_with = "head")]
     fleet: Option<PathBuf>,
 }
 
 impl HeadArgs {
-    fn url(&self) -> Result<Option<HeadUrl>> {
+    fn list(&self) -> Result<Option<HeadList>> {
         let mut usual = ["fleet.yaml", "fleet.yml"].map(Path::new).into_iter();
         match self
             .fleet
             .as_deref()
             .or_else(|| usual.find(|path| path.exists()))
         {
-            Some(file) if self.head.is_none() => head_of_fleet(file),
-            _ => Ok(self.head.clone()),
+            Some(file) if self.head.is_empty() => heads_of_fleet(file),
+            _ => Ok(HeadList::new(self.head.clone())),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::{HeadArgs, JobArgs};
 use crate::config::Directory;
 use crate::error::{Error, Result};
-use crate::head::HeadUrl;
+use crate::head::HeadList;
 use crate::output::{Trouble, progress, say};
 use crate::site::{Binary, Effort, Site};
 use crate::slurm::{Job, Phase};
@@ -32,7 +32,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
     let (cluster, deployment) = args.job.load(directory)?;
-    let head = if args.wait { args.head.url()? } else { None };
+    let head = if args.wait { args.head.list()? } else { None };
     let binary = Binary::open(&cluster, None)?;
     let mut site = Site::connect(&cluster, Effort::Full)?;
     let ids = site.exclusively(|site, _| {
@@ -65,7 +65,7 @@ fn wait(
     site: &mut Site,
     cluster: &str,
     ids: &[u64],
-    head: Option<&HeadUrl>,
+    head: Option<&HeadList>,
     timeout: Duration,
 ) -> Result<()> {
     let began = Instant::now();
@@ -111,7 +111,7 @@ fn wait(
     )))
 }
 
-fn look(site: &mut Site, head: Option<&HeadUrl>) -> Result<Vec<Job>> {
+fn look(site: &mut Site, head: Option<&HeadList>) -> Result<Vec<Job>> {
     let mut jobs = site.queue()?;
     // Until a job says that it serves, the head has nothing to add and must not hide a failure.
     if let Some(head) = head.filter(|_| jobs.iter().any(|job| job.phase() == Phase::Serving)) {

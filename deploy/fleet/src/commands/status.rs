@@ -35,7 +35,7 @@ pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
         Some(name) => vec![name.clone()],
         None => directory.some_names()?,
     };
-    let table = args.head.url()?.map(|head| head.table()).transpose();
+    let table = args.head.list()?.map(|head| head.table()).transpose();
     if let Err(error) = &table {
         complain(format_args!(
             "error: cannot ask the head which jobs serve: {error}"

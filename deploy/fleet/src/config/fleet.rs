@@ -3,18 +3,18 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Cluster, Directory, name_from_path};
+use super::{Cluster, Directory, Replicas, name_from_path};
 use crate::error::{Error, Result};
-use crate::head::{HEAD_URL, HeadUrl};
+use crate::head::{HEAD_URL, HeadList};
 use crate::job::Deployment;
-use crate::yaml::kinds::{COMMAND, DURATION, NAME, REPLICAS, TEXT};
+use crate::yaml::kinds::{COMMAND, DURATION, NAME, TEXT};
 use crate::yaml::{Document, Field};
 
 #[derive(Debug)]
 pub(crate) struct Fleet {
     /// Marks the jobs that this file may remove.
     pub(crate) name: String,
-    pub(crate) head: Option<HeadUrl>,
+    pub(crate) heads: Option<HeadList>,
     /// In the order in which the entries first name them.
     pub(crate) clusters: Vec<Cluster>,
     pub(crate) entries: Vec<Entry>,
@@ -25,7 +25,7 @@ pub(crate) struct Fleet {
 pub(crate) struct Entry {
     pub(crate) cluster: String,
     pub(crate) deployment: Deployment,
-    pub(crate) replicas: usize,
+    pub(crate) replicas: Replicas,
     /// How long before a job's time limit its successor is submitted.
     pub(crate) renew_before: Option<Duration>,
     line: usize,
@@ -36,6 +36,7 @@ const ENTRY_KEYS: &[&str] = &[
     "backend",
     "cmd",
     "preset",
+    "model",
     "replicas",
     "renew_before",
 ];
@@ -59,7 +60,7 @@ impl Fleet {
                 Some(name) => name,
                 None => name_from_path(document.path())?,
             },
-            head: root.get("head").optional(&HEAD_URL)?,
+            heads: heads(&root)?,
             clusters: Vec::new(),
             entries: Vec::new(),
             warnings: Vec::new(),
@@ -75,6 +76,11 @@ impl Fleet {
         self.clusters.iter().find(|cluster| cluster.name == name)
     }
 
+    /// Whether any entry has a range of replicas.
+    pub(crate) fn scales(&self) -> bool {
+        (self.entries.iter()).any(|entry| entry.replicas.scaling().is_some())
+    }
+
     fn add(&mut self, item: &Field, directory: &Directory) -> Result<()> {
         let cluster = self.cluster_named_by(&item.get("cluster"), directory)?;
         let preset = item.get("preset");
@@ -88,14 +94,16 @@ impl Fleet {
             let remedy = format!("is over three quarters of the time limit ({time}); shorten it");
             return Err(item.get("renew_before").error(remedy));
         }
+        let replicas = Replicas::read(item)?;
         let entry = Entry {
             cluster: cluster.name.clone(),
             deployment: Deployment {
                 backend: item.get("backend").required(&NAME)?,
                 cmd: item.get("cmd").required(&COMMAND)?,
                 preset: preset.clone(),
+                model: replicas.scaling().map(|scaling| scaling.model.clone()),
             },
-            replicas: item.get("replicas").optional(&REPLICAS)?.unwrap_or(1),
+            replicas,
             renew_before,
             line: item.line(),
         };
@@ -130,6 +138,10 @@ impl Fleet {
 }
 
 /// A fleet file's `head`, whatever the state of its deployments.
-pub(crate) fn head_of_fleet(path: &Path) -> Result<Option<HeadUrl>> {
-    Document::open(path)?.root().get("head").optional(&HEAD_URL)
+pub(crate) fn heads_of_fleet(path: &Path) -> Result<Option<HeadList>> {
+    heads(&Document::open(path)?.root())
+}
+
+fn heads(root: &Field) -> Result<Option<HeadList>> {
+    Ok(HeadList::new(root.get("head").list(&HEAD_URL)?))
 }

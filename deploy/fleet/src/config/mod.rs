@@ -6,6 +6,7 @@ mod directory;
 mod fleet;
 mod heads;
 mod preset;
+mod replicas;
 mod security;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -13,9 +14,10 @@ pub(crate) mod tests;
 pub(crate) use cluster::{Arch, Cluster, ManagedRelay};
 pub(crate) use container::{Container, Runtime};
 pub(crate) use directory::Directory;
-pub(crate) use fleet::{Entry, Fleet, head_of_fleet};
+pub(crate) use fleet::{Entry, Fleet, heads_of_fleet};
 pub(crate) use heads::{Head, Heads, Timing};
 pub(crate) use preset::Preset;
+pub(crate) use replicas::{Replicas, Scaling};
 
 use std::path::{Path, PathBuf};
 

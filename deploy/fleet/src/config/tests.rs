@@ -211,7 +211,7 @@ fn a_fleet_file_that_could_remove_or_double_jobs_by_accident_is_refused() {
     let with = |old, new| format!("deployments:{}", entry.replace(old, new));
     assert_eq!(
         fleet(&with("serve", "serve")).unwrap().entries[0].replicas,
-        1
+        Replicas::Fixed(1)
     );
     assert!(fleet("deployments: []").unwrap().entries.is_empty());
     for (text, expected) in [
@@ -222,6 +222,23 @@ fn a_fleet_file_that_could_remove_or_double_jobs_by_accident_is_refused() {
         ),
         (with("}", ", replica: 3}"), "did you mean `replicas`?"),
         (with("}", ", replicas: -1}"), "write a whole number"),
+        (with("}", ", replicas: {max: 2}}"), "[0].model` is missing"),
+        (
+            with("}", ", model: m, replicas: {min: 1}}"),
+            "max` is missing",
+        ),
+        (
+            with("}", ", model: m, replicas: {min: 3, max: 2}}"),
+            "is below `min` (3)",
+        ),
+        (
+            with("}", ", model: m, replicas: {max: 2, cooldown: 1m}}"),
+            "did you mean `cool_down`?",
+        ),
+        (
+            with("}", ", model: m, replicas: {max: 2, requests_each: 0}}"),
+            "1 or more",
+        ),
         (with("}", ", renew_before: 11h}"), "over three quarters"),
         (with("small", "tiny"), "use one of small, large"),
         (with("alpha", "beta"), "use one of alpha"),

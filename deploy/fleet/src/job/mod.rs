@@ -21,6 +21,9 @@ pub(crate) struct Deployment {
     pub(crate) backend: String,
     pub(crate) cmd: String,
     pub(crate) preset: Preset,
+    /// The model on whose demand it scales. No job has to restart for it.
+    #[serde(skip)]
+    pub(crate) model: Option<String>,
 }
 
 impl Deployment {
@@ -72,8 +75,14 @@ impl Deployment {
             cluster: cluster.name.clone(),
             content: self.content(cluster),
             binary: binary.to_owned(),
+            model: self.model.as_deref().map(model_tag),
         }
     }
+}
+
+/// Stands for a model in a job's comment, where its name might not be safe.
+pub(crate) fn model_tag(model: &str) -> String {
+    digest::short(model.as_bytes(), 8)
 }
 
 /// The values of `env_from_host` on this machine, as a script for the job to source.

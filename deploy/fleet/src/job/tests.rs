@@ -7,6 +7,7 @@ fn deployment(cluster: &Cluster, cmd: &str) -> Deployment {
         backend: "vllm".into(),
         cmd: cmd.into(),
         preset: cluster.presets[0].clone(),
+        model: None,
     }
 }
 

@@ -3,15 +3,17 @@
 mod failures;
 mod rollout;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub(crate) use failures::Failures;
-pub(crate) use rollout::Rollout;
+pub(crate) use rollout::{Key, Rollout};
 
 use std::cmp::Reverse;
 use std::fmt;
 use std::time::Duration;
 
+use crate::config::Scaling;
+use crate::job::model_tag;
 use crate::slurm::{self, Job, Origin, Phase};
 
 const DEFAULT_RENEWAL: Duration = Duration::from_mins(30);
@@ -31,6 +33,8 @@ pub(crate) struct Want {
     pub(crate) job_name: String,
     pub(crate) content: String,
     pub(crate) replicas: usize,
+    /// The range within which `replicas` follows demand.
+    pub(crate) scaling: Option<Scaling>,
     pub(crate) renew_before: Option<Duration>,
 }
 
@@ -90,6 +94,19 @@ impl Goal {
         self.owns(job) && job.name == want.job_name && job.tag().is_some_and(is_same)
     }
 
+    /// How many live jobs `want` has, or takes over from a removed entry for its model.
+    pub(crate) fn found(&self, want: &Want, jobs: &[Job]) -> usize {
+        let model = want.scaling.as_ref().map(|it| model_tag(&it.model));
+        let is_left_behind = |job: &&Job| {
+            model.is_some()
+                && job.tag().is_some_and(|tag| tag.model == model)
+                && self.wants.iter().all(|want| want.job_name != job.name)
+        };
+        let own = || jobs.iter().filter(|job| job.is_live() && self.owns(job));
+        let named = own().filter(|job| job.name == want.job_name).count();
+        named.max(own().filter(is_left_behind).count())
+    }
+
     /// How many more of `want`'s replicas must serve before it needs no older job.
     pub(crate) fn shortfall(&self, want: &Want, jobs: &[Job]) -> usize {
         let serves = |job: &&Job| self.counts(want, job, true) && job.phase() == Phase::Serving;
@@ -102,7 +119,7 @@ impl Goal {
         for job in jobs.iter().filter(|job| job.is_live()) {
             let index = self.wants.iter().position(|want| want.job_name == job.name);
             let from_opentela = index.is_some() && job.origin == Origin::OpenTela;
-            match index.filter(|index| self.wants[*index].replicas > 0) {
+            match index.filter(|index| self.wants[*index].is_listed()) {
                 _ if !self.owns(job) && !from_opentela => plan.foreign.push(job.clone()),
                 Some(index) => by_want[index].push(job.clone()),
                 None => match pace {
@@ -149,6 +166,7 @@ impl Goal {
                     stand_ins -= 1;
                     continue;
                 }
+                _ if want.replicas == 0 => Reason::Excess,
                 Origin::OpenTela => Reason::FromOpenTela,
                 _ if self.is_current(want, &job) => Reason::Expiring,
                 _ => Reason::Changed,
@@ -159,6 +177,11 @@ impl Goal {
 }
 
 impl Want {
+    /// An entry that has scaled to zero is still there, and its jobs await no replacement.
+    fn is_listed(&self) -> bool {
+        self.replicas > 0 || self.scaling.as_ref().is_some_and(|it| it.max > 0)
+    }
+
     fn is_expiring(&self, job: &Job) -> bool {
         let (Some(remaining), Some(limit)) = (job.remaining, slurm::parse_time(&job.limit)) else {
             return false;

@@ -8,7 +8,7 @@ const ROLLING: Pace = Pace::Rolling {
     awaits_successor: &|_| false,
 };
 
-fn goal(replicas: usize) -> Goal {
+pub(crate) fn goal(replicas: usize) -> Goal {
     Goal {
         fleet: "prod".into(),
         cluster: "alpha".into(),
@@ -17,13 +17,14 @@ fn goal(replicas: usize) -> Goal {
             job_name: "opentela-a".into(),
             content: "c".into(),
             replicas,
+            scaling: None,
             renew_before: None,
         }],
     }
 }
 
 /// A serving replica of `goal`, with three of its four hours left.
-fn job(id: u64) -> Job {
+pub(crate) fn job(id: u64) -> Job {
     Job {
         id,
         name: "opentela-a".into(),
@@ -38,6 +39,7 @@ fn job(id: u64) -> Job {
             cluster: "alpha".into(),
             content: "c".into(),
             binary: "b".into(),
+            model: None,
         }),
         reported: Some(Phase::Serving),
     }
@@ -49,13 +51,13 @@ fn with(id: u64, edit: impl FnOnce(&mut Job)) -> Job {
     job
 }
 
-fn tagged(id: u64, edit: impl FnOnce(&mut Tag)) -> Job {
+pub(crate) fn tagged(id: u64, edit: impl FnOnce(&mut Tag)) -> Job {
     let mut tag = job(id).tag().unwrap().clone();
     edit(&mut tag);
     with(id, |job| job.origin = Origin::Tagged(tag))
 }
 
-fn loading(id: u64) -> Job {
+pub(crate) fn loading(id: u64) -> Job {
     with(id, |job| job.reported = Some(Phase::Loading))
 }
 
@@ -77,6 +79,23 @@ fn submits_what_is_missing_and_stops_the_newest_excess() {
     let newest = vec![(100, Reason::Excess), (10, Reason::Excess)];
     assert_eq!(actions(1, &jobs, Pace::AtOnce), (0, newest));
     assert_eq!(actions(0, &jobs, Pace::AtOnce).1.len(), 3);
+}
+
+#[test]
+fn scaling_to_zero_does_not_wait_for_other_entries_to_serve() {
+    let mut goal = goal(0);
+    goal.wants[0].scaling = Some(Scaling {
+        model: "m".into(),
+        min: 0,
+        max: 1,
+        requests_each: 1,
+        cool_down: Duration::ZERO,
+    });
+    let pace = Pace::Rolling {
+        is_paused: &|_| false,
+        awaits_successor: &|_| true,
+    };
+    assert_eq!(goal.plan(&[job(1)], pace).stop, [(job(1), Reason::Excess)]);
 }
 
 #[test]

@@ -106,6 +106,10 @@ impl<'a> Field<'a> {
         self.value.is_some()
     }
 
+    pub(crate) fn is_map(&self) -> bool {
+        matches!(self.value, Some(Value::Map(_)))
+    }
+
     pub(crate) fn line(&self) -> usize {
         self.line
     }
