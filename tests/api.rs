@@ -33,6 +33,11 @@ fn a_private_node_takes_writes_from_loopback_but_not_from_a_browser_or_a_proxy()
     for header in ["Origin", "X-Forwarded-For", "Forwarded", "X-Real-IP"] {
         let refused = head.send(&change.clone().header(header, "x"));
         assert_eq!(refused.refusal(403), "localhost only");
+        let hidden = change
+            .clone()
+            .header(header, "x")
+            .header("Connection", header);
+        assert_eq!(head.send(&hidden).refusal(403), "localhost only");
     }
     assert_eq!(head.get("/v1/admin/routing").json()["lb-policy"], "random");
     let changed = head.send(&change).expect(200);

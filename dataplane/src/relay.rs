@@ -43,6 +43,8 @@ pub(crate) trait Caller: Pipe {
 
     /// Stages the head. It leaves with the first piece, or with the next flush.
     fn begin(&mut self, head: &ReplyHead, served_by: Option<&str>);
+    /// Marks a reply that a drain is to cut instead of waiting for it.
+    fn make_expendable(&mut self) {}
     /// Ready once the caller has left.
     fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()>;
     /// Ends the reply so that it cannot be taken for a whole one.

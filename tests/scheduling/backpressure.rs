@@ -1,6 +1,6 @@
 //! Workers decide how much they take, and tell the heads.
 
-use crate::support::{Request, Setup, next_call, wait_until};
+use crate::support::{Engine, Request, Setup, next_call, wait_until};
 use crate::{BUSY, another_head, demand, events, limited, wait_for_queued};
 
 #[test]
@@ -105,7 +105,7 @@ fn a_request_waits_until_its_only_engine_stops_saying_429() {
 
 #[test]
 fn a_node_keeps_to_its_limit_for_its_own_clients_too() {
-    let engine = crate::support::Engine::holding("m");
+    let engine = Engine::holding("m");
     let setup = Setup::worker(engine.port).flag("service.max_concurrency", 1);
     let node = setup.set("routing.queue_limit", 1).start();
     wait_until("it serves", || !node.models().is_empty());
@@ -117,4 +117,65 @@ fn a_node_keeps_to_its_limit_for_its_own_clients_too() {
     call.ok();
     engine.next_call().ok();
     second.response().expect(200);
+}
+
+#[test]
+fn requests_that_engines_keep_refusing_hold_up_no_others_and_do_not_spin() {
+    let head = Setup::head().set("routing.queue_timeout", "5m").start();
+    let [worker] = limited(&head, 64);
+    worker.engine.script(|call| match call.header("x-refused") {
+        Some(_) => call.reply(429, "{}"),
+        None => call.ok(),
+    });
+    let started = std::time::Instant::now();
+    let refused = Request::chat("m").header("X-Refused", "always");
+    let _refused: Vec<_> = (0..20).map(|_| head.begin(&refused)).collect();
+    wait_until("they are asked again", || events(&head, "busy") > 40);
+    (0..20).for_each(|_| drop(head.chat("m").expect(200)));
+    // One each to begin with, one for each that ends, and a recall every 50 ms on each thread.
+    let threads = std::thread::available_parallelism().unwrap().get();
+    let busy = events(&head, "busy");
+    assert!(
+        busy <= 100 + threads * started.elapsed().as_millis() as usize / 50,
+        "{busy}"
+    );
+}
+
+#[test]
+fn a_503_is_not_sent_again_where_retries_are_kept_to_unsent_requests() {
+    let (head, [worker]) = Setup::head()
+        .set("routing.retry_after_send", false)
+        .with_workers();
+    worker
+        .engine
+        .script(|call| call.reply(503, r#"{"message":"busy"}"#));
+    assert_eq!(head.chat("m").expect(503).json()["message"], "busy");
+}
+
+#[test]
+fn watching_a_workers_table_takes_no_slot_and_does_not_delay_its_exit() {
+    let head = Setup::head().set("routing.queue_limit", 0).start();
+    let [mut worker] = limited(&head, 1);
+    worker.engine.script(|call| call.ok());
+    let mut watch = head.begin(&Request::get(&format!(
+        "/v1/p2p/{}/v1/dnt/watch",
+        worker.id
+    )));
+    watch.wait_for_text("snapshot");
+    head.chat("m").expect(200);
+    worker.node.process.terminate();
+    assert!(worker.node.process.wait().success());
+}
+
+#[test]
+fn a_worker_tries_its_other_engine_when_one_is_down() {
+    let (head, [mut dying, alive]) = (Setup::head().start(), [(); 2].map(|()| Engine::new("m")));
+    let entry = |engine: &Engine| format!("{{name: llm, port: {}}}", engine.port);
+    let config = format!("services: [{}, {}]", entry(&dying), entry(&alive));
+    let worker = Setup::new("worker").config(&config).serve(&head);
+    wait_until("both are up", || {
+        head.record(&worker)["service"][1].is_object()
+    });
+    dying.stop();
+    (0..20).for_each(|_| drop(head.chat("m").expect(200)));
 }

@@ -39,7 +39,10 @@ fn id_in(response: &Response) -> String {
 
 #[test]
 fn a_chain_stays_on_its_worker_through_any_head_until_that_worker_is_gone() {
-    let setup = Setup::head().flag("lb-policy", "round-robin");
+    let setup = Setup::head()
+        .flag("lb-policy", "round-robin")
+        .set("scalability.admission_control", true)
+        .set("scalability.expected_workers", 3);
     let (first, mut workers) = setup.with_workers::<3>();
     let heads = [&another_head(&first, setup, &workers), &first];
     workers.iter().for_each(make_responses);

@@ -43,9 +43,18 @@ pub(crate) struct Charge(Option<(Arc<Budget>, usize)>);
 impl Charge {
     /// Raises the share to `total`, unless the budget lacks the room.
     pub(crate) fn raise_to(&mut self, total: usize, budget: &Arc<Budget>) -> bool {
+        self.raise_within(total, budget, budget.limit)
+    }
+
+    /// The same for memory that only adds speed, and so must leave most of the room to requests.
+    pub(crate) fn raise_if_spare(&mut self, total: usize, budget: &Arc<Budget>) -> bool {
+        self.raise_within(total, budget, budget.limit / 4)
+    }
+
+    fn raise_within(&mut self, total: usize, budget: &Arc<Budget>, limit: usize) -> bool {
         let (budget, held) = self.0.get_or_insert_with(|| (Arc::clone(budget), 0));
         let more = total.saturating_sub(*held);
-        let add = |used: usize| used.checked_add(more).filter(|sum| *sum <= budget.limit);
+        let add = |used: usize| used.checked_add(more).filter(|sum| *sum <= limit);
         let granted = budget.used.fetch_update(Relaxed, Relaxed, add).is_ok();
         if granted {
             *held += more;
@@ -121,7 +130,9 @@ mod tests {
         let first = hold(7_000).unwrap();
         assert_eq!(hold(3_001).unwrap_err(), BodyError::OverBudget);
         assert!(hold(3_000).is_ok());
+        assert!(!Charge::default().raise_if_spare(1, &budget));
         drop(first);
+        assert!(Charge::default().raise_if_spare(2_500, &budget));
         assert!(hold(8_000).is_ok());
         let too_large = BodyError::TooLarge { limit: 8_000 };
         assert_eq!(hold(8_001).unwrap_err(), too_large);

@@ -38,6 +38,8 @@ pub(crate) struct RequestHead {
     pub(crate) has_one_host: bool,
     pub(crate) expects_continue: bool,
     pub(crate) is_websocket: bool,
+    /// `Connection` named fields, which are therefore not passed on.
+    pub(crate) hides_fields: bool,
 }
 
 impl RequestHead {
@@ -115,6 +117,7 @@ impl RequestHead {
             http_11,
             keep_alive: hop.keeps_alive(http_11),
             has_one_host: hosts.count() == 1,
+            hides_fields: hop.hides_fields(),
             expects_continue: expects_continue && http_11,
             is_websocket: hop.is_websocket() && http_11 && method == "GET" && !has_body,
         };

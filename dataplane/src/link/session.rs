@@ -70,6 +70,7 @@ pub(super) struct Slot {
     pub(super) allowance: usize,
     /// The client has part of the reply, so the request cannot move to another worker.
     pub(super) is_committed: bool,
+    pub(super) is_expendable: bool,
     pub(super) waits_for_room: bool,
     pub(super) waker: Option<Waker>,
 }
@@ -251,9 +252,17 @@ impl Session {
     }
 
     pub(super) fn retire(&self) {
-        let mut state = self.state.borrow_mut();
+        let state = &mut *self.state.borrow_mut();
         if !mem::replace(&mut state.is_retired, true) && self.role == Role::Worker {
             state.outbox.put(0, Frame::GoAway);
+            for (id, slot) in state
+                .streams
+                .iter_mut()
+                .filter(|(_, slot)| slot.is_expendable)
+            {
+                slot.fail(Fault::Cancelled);
+                state.outbox.put(*id, Frame::Reset(Fault::Draining));
+            }
         }
         state.outbox.wake_driver();
     }

@@ -151,7 +151,7 @@ impl Pipe for Stream {
                 // A trickle of tokens gains nothing from a wider window.
                 if data.len() >= INITIAL_WINDOW / 16
                     && let Some((budget, charge)) = &mut self.budget
-                    && charge.raise_to(wider - INITIAL_WINDOW, budget)
+                    && charge.raise_if_spare(wider - INITIAL_WINDOW, budget)
                 {
                     self.window = wider;
                 }
@@ -188,6 +188,10 @@ impl Caller for Stream {
         text.put(b"\r\n");
         let outbox = &mut self.session.state.borrow_mut().outbox;
         outbox.put(self.id, Frame::Reply { head: &text });
+    }
+
+    fn make_expendable(&mut self) {
+        with_slot(&self.session, self.id, |slot, _| slot.is_expendable = true);
     }
 
     fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {

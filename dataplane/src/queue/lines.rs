@@ -21,7 +21,7 @@ pub(crate) struct Arrival {
     pub(crate) client: IpAddr,
     /// It was called, and found its worker busy after all. It goes back to the front.
     pub(crate) is_returning: bool,
-    /// A worker has just told it "busy", so there is no use in calling it at once.
+    /// It would only be refused again if it were called at once.
     pub(crate) has_just_looked: bool,
 }
 

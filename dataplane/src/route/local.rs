@@ -61,34 +61,41 @@ pub(super) async fn call(
     group: &[u8],
     order: Order,
 ) -> Result<(ReplyHead, Source), Refusal> {
-    let engine = choose(shard, request, name, rest, group)?;
-    let at_most_once = order.terms.at_most_once;
-    let job = Job::admit(
-        shard,
-        &engine,
-        order,
-        request.body.len(),
-        request.makes_response(rest),
-    )?;
-    let head = request.head_for_engine(&engine.service, rest);
-    let called = engine::call(
-        shard,
-        &engine.service,
-        request.outgoing(&head),
-        at_most_once,
-    );
-    let (reply, mut exchange) = called.await?;
-    exchange.job = Some(job);
-    Ok((reply, Source::Engine(exchange)))
+    let mut engines = choose(shard, request, name, rest, group)?
+        .into_iter()
+        .peekable();
+    while let Some(engine) = engines.next() {
+        let makes_response = request.makes_response(rest);
+        let job = Job::admit(
+            shard,
+            &engine,
+            order.clone(),
+            request.body.len(),
+            makes_response,
+        )?;
+        let head = request.head_for_engine(&engine.service, rest);
+        let outgoing = request.outgoing(&head);
+        match engine::call(shard, &engine.service, outgoing, order.terms.at_most_once).await {
+            Ok((reply, mut exchange)) => {
+                exchange.job = Some(job);
+                return Ok((reply, Source::Engine(exchange)));
+            }
+            // A dispatcher tries each worker once, so the worker tries its other engines.
+            Err(Fault::EngineDown) if engines.peek().is_some() => {}
+            Err(fault) => return Err(fault.into()),
+        }
+    }
+    Err(Fault::NoService.into())
 }
 
+/// The engines that could take the request, the freest first.
 fn choose(
     shard: &Shard,
     request: &Request,
     name: &str,
     rest: Rest<'_>,
     group: &[u8],
-) -> Result<Arc<Engine>, Refusal> {
+) -> Result<Engines, Refusal> {
     let snapshot = &shard.current().snapshot;
     if snapshot.draining {
         return Err(Fault::Draining.into());
@@ -105,7 +112,11 @@ fn choose(
             .responses
             .get(request.names_response(rest)?)
     };
-    if !group.is_empty() {
+    if engines.len() > 1
+        && let Some(owner) = owner()
+    {
+        engines.retain(|engine| Owner::with_key(engine.key) == owner);
+    } else if !group.is_empty() {
         // The dispatcher has matched the request already, so its body is not scanned again.
         engines.retain(|engine| {
             engine
@@ -115,17 +126,14 @@ fn choose(
                 .any(|own| own.as_bytes() == group)
         });
     } else if engines.len() > 1 {
-        match owner() {
-            Some(owner) => engines.retain(|engine| Owner::with_key(engine.key) == owner),
-            None => keep_best_matches(&mut engines, request, rest)?,
-        }
+        keep_best_matches(&mut engines, request, rest)?;
     }
     shard.random.borrow_mut().shuffle(&mut engines);
-    let freest = engines.into_iter().min_by_key(|engine| {
+    engines.sort_by_cached_key(|engine| {
         let (running, limit) = (engine.running.load(Relaxed), engine.service.max_concurrency);
         (limit > 0 && running >= limit, running)
     });
-    Ok(freest.ok_or(Fault::NoService)?)
+    Ok(engines)
 }
 
 fn keep_best_matches(

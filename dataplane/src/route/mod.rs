@@ -36,7 +36,7 @@ const JSON: &str = "application/json; charset=utf-8";
 
 /// What is held until a reply has been delivered.
 struct Guards {
-    /// `None` if the node was draining when the request came.
+    /// `None` if a drain does not wait for this request.
     work: Option<Work>,
     tally: Option<Tally>,
     flight: Option<Flight>,
@@ -70,6 +70,9 @@ pub(crate) async fn serve<C: Caller>(
         Ok(reply) => reply,
         Err(fault) => return caller.abort(fault),
     };
+    if guards.work.is_none() {
+        caller.make_expendable();
+    }
     let status = reply.head.status;
     let chosen = guards.flight.as_ref().filter(|_| guards.tally.is_some());
     let mut relay = reply.begin(caller, chosen.map(|f| &*f.peer.name), &shard.shared.budget);
@@ -195,7 +198,8 @@ async fn answer_once(
         Route::Peer { id, service, rest } => {
             let (begun, flight) =
                 Box::pin(peer::forward(shard, request, id, service, rest)).await?;
-            guards.flight = Some(flight);
+            guards.flight = flight;
+            guards.work.take_if(|_| guards.flight.is_none());
             (begun, service)
         }
         Route::Api(rest) => {

@@ -33,14 +33,14 @@ pub(super) async fn ask(
     Ok((reply, Source::Worker(stream)))
 }
 
-/// For `/v1/p2p` and `/v1/p2p-service`: no choice and no retry.
+/// For `/v1/p2p` and `/v1/p2p-service`: no choice and no retry. A call of the peer's API is no load.
 pub(super) async fn forward(
     shard: &Rc<Shard>,
     request: &Request,
     id: &str,
     service: Option<&str>,
     rest: Rest<'_>,
-) -> Result<((ReplyHead, Source), Flight), Refusal> {
+) -> Result<((ReplyHead, Source), Option<Flight>), Refusal> {
     let peer_id: PeerId = id.parse().map_err(|_| Refusal::invalid_peer(id))?;
     wait_for_table(shard, |snapshot| snapshot.peers.contains_key(&peer_id)).await;
     let (peer, at_most_once) = {
@@ -49,7 +49,8 @@ pub(super) async fn forward(
         let peer = peer.ok_or_else(|| Refusal::unknown_peer(id))?;
         (peer, !snapshot.routing.retry_after_send)
     };
-    let flight = Flight::unwatched(shard, &peer, ticks(Instant::now()));
+    let reaches_engine = service.is_some() || rest.0.starts_with("/v1/_service/");
+    let flight = reaches_engine.then(|| Flight::unwatched(shard, &peer, ticks(Instant::now())));
     let terms = Terms {
         at_most_once,
         ..Terms::default()

@@ -121,6 +121,10 @@ impl Request {
                 self.pass(out, "X-Api-Key", Known::ApiKey);
             }
             self.pass(out, "X-Forwarded-For", Known::ForwardedFor);
+            // Otherwise a client could hide the field by which the API knows of a proxy.
+            if self.head.hides_fields {
+                put_field(out, "Via", b"1.1 otela");
+            }
         })
     }
 

@@ -11,7 +11,7 @@ mod traits;
 use otela_common::MAX_GROUP_BYTES;
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
-pub(crate) use token::has_token;
+pub(crate) use token::TokenWatch;
 pub(crate) use traits::Traits;
 
 /// Holds a usual model name without allocating.

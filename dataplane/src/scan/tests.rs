@@ -160,6 +160,22 @@ fn only_an_event_with_output_is_a_token() {
             true,
         ),
     ] {
-        assert_eq!(has_token(event.as_bytes()), is_token, "{event}");
+        let piece = format!("data: {event}\n\n");
+        assert_eq!(
+            TokenWatch::default().is_token(piece.as_bytes()),
+            is_token,
+            "{event}"
+        );
     }
+}
+
+#[test]
+fn a_stream_in_an_unknown_format_is_not_waited_on() {
+    let first_token = |piece: &[u8]| {
+        let mut watch = TokenWatch::default();
+        (1..1000).find(|_| watch.is_token(piece))
+    };
+    assert_eq!(first_token(br#"{"response":"hi"}"#), Some(1));
+    assert_eq!(first_token(br#"data: {"audio":"UklG"}"#), Some(7));
+    assert_eq!(first_token(b": ping\n\n"), None);
 }

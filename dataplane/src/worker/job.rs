@@ -13,10 +13,11 @@ use crate::fault::Fault;
 use crate::link::Terms;
 use crate::relay::Piece;
 use crate::responses::{IdFinder, Owner};
-use crate::scan;
+use crate::scan::TokenWatch;
 use crate::shard::Shard;
 
 /// Who wants a job done, and on what terms.
+#[derive(Clone)]
 pub(crate) struct Order {
     pub(crate) terms: Terms,
     /// `None` for a client of the HTTP port.
@@ -30,6 +31,7 @@ pub(crate) struct Job {
     order: Order,
     /// Until its prompt is known to have been read.
     place: Option<Place>,
+    tokens: TokenWatch,
     response_id: Option<Box<IdFinder>>,
 }
 
@@ -66,6 +68,7 @@ impl Job {
             engine: Arc::clone(engine),
             order,
             place: Some(place),
+            tokens: TokenWatch::default(),
             response_id: makes_response.then(Box::default),
         })
     }
@@ -86,7 +89,7 @@ impl Job {
             return;
         };
         let Order { terms, dispatcher } = &self.order;
-        if terms.streams && scan::has_token(&piece.data) {
+        if terms.streams && self.tokens.is_token(&piece.data) {
             ledger.prefill.first_token(place, ticks(Instant::now()));
             record_change(&self.shard, dispatcher.as_deref(), 0);
         } else if piece.end {
@@ -107,6 +110,13 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         self.engine.running.fetch_sub(1, Relaxed);
-        record_change(&self.shard, self.order.dispatcher.as_deref(), -1);
+        let dispatcher = self.order.dispatcher.as_deref();
+        let unread = self.place.inspect(|place| {
+            (self.shard.shared.ledger.prefill).withdraw(*place, ticks(Instant::now()));
+        });
+        record_change(&self.shard, dispatcher, -1);
+        if let (Some(dispatcher), Some(_)) = (dispatcher, unread) {
+            dispatcher.tell(&self.shard);
+        }
     }
 }

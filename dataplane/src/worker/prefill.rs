@@ -28,6 +28,7 @@ pub(crate) struct Prefill {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Place {
     position: u64,
+    cost: u64,
     /// Its own bytes and those that were ahead of it.
     bytes_to_go: u64,
     arrived_at: u64,
@@ -46,6 +47,7 @@ impl Prefill {
         self.busy_until.store(until, Relaxed);
         Place {
             position: self.arrived.fetch_add(cost, Relaxed) + cost,
+            cost,
             bytes_to_go: cost + (backlog as f64 / SECOND as f64 * self.speed()) as u64,
             arrived_at: now,
         }
@@ -72,6 +74,21 @@ impl Prefill {
     pub(crate) fn replied(&self, place: Place, now: u64) {
         let until = self.finish_after(place.position, now);
         self.busy_until.fetch_min(until, Relaxed);
+    }
+
+    /// The request was cancelled or failed, so the engine will not read the rest of its prompt.
+    pub(crate) fn withdraw(&self, place: Place, now: u64) {
+        if place.position <= self.reached.load(Relaxed) {
+            return;
+        }
+        let behind = self.finish_after(place.position, now);
+        let without = (self.busy_until.load(Relaxed)).saturating_sub(self.time_for(place.cost));
+        self.busy_until.fetch_min(without.max(behind), Relaxed);
+        // Where others came after it, their first tokens will pass over its bytes.
+        let before = place.position - place.cost;
+        let _ = self
+            .arrived
+            .compare_exchange(place.position, before, Relaxed, Relaxed);
     }
 
     pub(crate) fn report(&self, others: u32, capacity: u32, now: u64) -> Report {
@@ -133,6 +150,17 @@ mod tests {
             speed.abs_diff(1000) <= 1 && backlog == 0,
             "{speed}, {backlog}"
         );
+    }
+
+    #[test]
+    fn a_cancelled_prompt_leaves_no_backlog() {
+        let prefill = Prefill::default();
+        let [huge, _, last] =
+            [100, 3, 50].map(|s| prefill.arrive(s * ASSUMED_PREFILL_SPEED, SECOND));
+        prefill.withdraw(last, SECOND);
+        assert_eq!(speed_and_backlog(&prefill, SECOND).1, 103);
+        prefill.withdraw(huge, 11 * SECOND);
+        assert_eq!(speed_and_backlog(&prefill, 11 * SECOND).1, 3);
     }
 
     #[test]

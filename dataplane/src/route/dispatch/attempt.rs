@@ -3,6 +3,8 @@
 use std::pin::pin;
 use std::time::Instant;
 
+use otela_common::Peer;
+
 use super::choose::Chosen;
 use super::flight::is_hung;
 use super::overload::is_overload;
@@ -21,6 +23,7 @@ impl Dispatch<'_> {
     pub(super) async fn attempt(
         &self,
         mut chosen: Chosen,
+        peer: &Peer,
         started: Instant,
         deadline: &mut Deadline,
     ) -> Result<Begun, Fault> {
@@ -29,7 +32,7 @@ impl Dispatch<'_> {
             true => self.shard.current().snapshot.routing.stall_timeout / STALL_CHECKS,
             false => limit,
         };
-        let watched = chosen.terms.streams.then(|| chosen.flight.peer.clone());
+        let streams = chosen.terms.streams;
         let outcome = {
             let mut asking = pin!(self.ask(&mut chosen));
             deadline.set_from(started, check_interval.min(limit));
@@ -38,9 +41,7 @@ impl Dispatch<'_> {
                     break outcome;
                 }
                 let left = limit.saturating_sub(started.elapsed());
-                let is_hung = watched
-                    .as_ref()
-                    .is_some_and(|peer| is_hung(self.shard, peer));
+                let is_hung = streams && is_hung(self.shard, peer);
                 if left.is_zero() || (is_hung && self.can_move()) {
                     break Err(Fault::Stalled);
                 }
@@ -90,7 +91,9 @@ impl Dispatch<'_> {
         };
         let hold = service == LLM || begun.0.status == 503;
         let mut reply = Reply::start(begun, hold).await?;
-        if is_overload(&reply.head, reply.first().map_or(&[], |piece| &piece.data)) {
+        // A 429 promises that the engine has not begun. A 503 only suggests it.
+        let may_resend = !terms.at_most_once || reply.head.status != 503;
+        if may_resend && is_overload(&reply.head, reply.first().map_or(&[], |piece| &piece.data)) {
             return Err(Fault::Busy);
         }
         flight.status = reply.head.status;

@@ -8,10 +8,11 @@ use otela_common::{Candidate, Peer, span, ticks};
 
 use crate::fault::Fault;
 use crate::prefix::Forecast;
+use crate::queue;
 use crate::relay::Piece;
 use crate::responses::{IdFinder, Owner};
+use crate::scan::TokenWatch;
 use crate::shard::Shard;
-use crate::{queue, scan};
 
 /// Dropping it releases the count, so that no way of ending can leak it.
 pub(crate) struct Flight {
@@ -21,6 +22,7 @@ pub(crate) struct Flight {
     sent_at: u64,
     streams: bool,
     pub(super) awaits_token: bool,
+    tokens: TokenWatch,
     is_counted: bool,
     /// Of the reply, once it has one.
     pub(super) status: u16,
@@ -48,6 +50,7 @@ impl Flight {
             sent_at: now,
             streams: false,
             awaits_token: false,
+            tokens: TokenWatch::default(),
             is_counted: true,
             status: 0,
             forecast: None,
@@ -68,7 +71,7 @@ impl Flight {
         let is_success = (200..300).contains(&self.status);
         if self.awaits_token
             && is_success
-            && (!self.streams || piece.end || scan::has_token(&piece.data))
+            && (!self.streams || piece.end || self.tokens.is_token(&piece.data))
         {
             self.first_token(now());
         }
@@ -101,6 +104,8 @@ impl Flight {
     pub(crate) fn failed(&mut self, fault: Fault) {
         match fault {
             Fault::Cancelled => {}
+            // A quiet WebSocket is as much the client's doing.
+            Fault::Stalled if self.status == 101 => {}
             // Nothing has come free, so calling the queue would only send it the same way.
             Fault::Busy | Fault::Outdated => self.release(false),
             Fault::Draining | Fault::NoService => {

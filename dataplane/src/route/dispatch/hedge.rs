@@ -146,7 +146,8 @@ impl Dispatch<'_> {
         self.extras_sent.update(|count| count + 1);
         self.record(Event::Hedged);
         let mut deadline = Deadline::after(self.shard.limits().first_byte_timeout);
-        let begun = self.attempt(chosen, now, &mut deadline).await.ok();
+        let peer = chosen.flight.peer.clone();
+        let begun = self.attempt(chosen, &peer, now, &mut deadline).await.ok();
         begun.filter(|(reply, _)| reply.head.status < 400)
     }
 }

@@ -17,6 +17,7 @@ use std::cell::{Cell, RefCell};
 use std::hash::BuildHasher;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -44,6 +45,9 @@ use crate::shard::Shard;
 pub(super) const CANDIDATE_PATIENCE: Duration = Duration::from_secs(2);
 pub(super) const CANDIDATE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
+/// A request that engines keep refusing goes to the back this often, in case the fault is its own.
+const REBUFFS_AT_THE_FRONT: u32 = 8;
+
 type Begun = (Reply, Flight);
 
 /// Attempts share it, since several may run at once.
@@ -64,7 +68,9 @@ pub(super) struct Dispatch<'a> {
 struct Wait {
     place: Option<Waiting>,
     since: Option<Instant>,
-    was_turned_away: bool,
+    /// Times that a worker declined it although its last report showed room: its engine answered 429,
+    /// or only another of its engines is free.
+    rebuffs: u32,
 }
 
 impl<'a> Dispatch<'a> {
@@ -137,23 +143,23 @@ impl<'a> Dispatch<'a> {
                 }
             };
             if let Some(mut place) = wait.place.take() {
-                // An engine that turned this request away would do the same to the whole line.
-                place.calls_next =
-                    !wait.was_turned_away || chosen.flight.peer.load.capacity().is_some();
+                // What rebuffed this request would do the same to the whole line.
+                place.calls_next = wait.rebuffs == 0;
             }
             purpose = Purpose::Admitted;
-            match self.attempt(chosen, now, deadline).await {
+            let peer = Arc::clone(&chosen.flight.peer);
+            match self.attempt(chosen, &peer, now, deadline).await {
                 Ok(begun) => {
                     if self.failures.get() > 0 {
                         self.record_retry(RetryOutcome::Succeeded);
                     }
-                    if wait.was_turned_away {
+                    if wait.rebuffs > 0 {
                         queue::call_fronts(self.shard);
                     }
                     return Ok(begun);
                 }
                 Err(Fault::Outdated) => {}
-                Err(Fault::Busy) => wait.was_turned_away = true,
+                Err(Fault::Busy) => wait.rebuffs += u32::from(!peer.load.is_full()),
                 Err(fault) => {
                     last_fault = fault;
                     if !self.count_failure(fault) {
@@ -187,15 +193,16 @@ impl<'a> Dispatch<'a> {
             Some(place) => place,
             vacant => {
                 let tried = self.progress.borrow().tried.clone();
+                // Rebuffed requests have a line of their own, so that they hold up no others.
+                let is_rebuffed = wait.rebuffs > 0;
+                let kind = (Arc::as_ptr(&group), self.demands, tried, is_rebuffed);
+                let keeps_front =
+                    !is_rebuffed || !wait.rebuffs.is_multiple_of(REBUFFS_AT_THE_FRONT);
                 let arrival = Arrival {
-                    line: FixedState::default().hash_one((
-                        std::sync::Arc::as_ptr(&group),
-                        self.demands,
-                        tried,
-                    )),
+                    line: FixedState::default().hash_one(kind),
                     client: self.request.client(),
-                    is_returning: wait.was_turned_away && wait.since.is_some(),
-                    has_just_looked: wait.was_turned_away,
+                    is_returning: wait.since.is_some() && keeps_front,
+                    has_just_looked: is_rebuffed,
                 };
                 let place = Waiting::join(self.shard, &group, arrival, queue_limit);
                 vacant.insert(place.map_err(|NoRoom| refuse("routing.queue_limit"))?)

@@ -9,7 +9,7 @@ const PHRASES: [&str; 8] = [
     "queue",
     "overload",
     "busy",
-    "capacity",
+    "at capacity",
     "too many",
     "slot",
     "concurren",

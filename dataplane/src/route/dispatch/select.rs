@@ -63,13 +63,15 @@ impl Selector<'_> {
         let (values, fallback) = (self.values, self.demands.fallback);
         let tiers = [Tier::Exact, Tier::Wildcard, Tier::CatchAll].into_iter();
         let mut tiers = tiers.filter(|tier| *tier <= fallback);
-        let selection = match self.demands.owner {
-            // Its owner may serve the model no more, and a request for the response names none.
-            Some(_) => self.select_in(&[&service.everyone], &mut reason),
-            None => {
-                tiers.find_map(|tier| self.select_in(&pools(service, values, tier), &mut reason))
-            }
+        let matched =
+            tiers.find_map(|tier| self.select_in(&pools(service, values, tier), &mut reason));
+        // A request for a stored response names no model, and its owner may serve that one no more.
+        let owned = || {
+            self.demands
+                .owner
+                .and_then(|_| self.select_in(&[&service.everyone], &mut reason))
         };
+        let selection = matched.or_else(owned);
         selection.unwrap_or(Selection::Nobody(reason))
     }
 
@@ -84,7 +86,7 @@ impl Selector<'_> {
         }
         if !self.is_admitted {
             let chance = self.admission.shed_probability(&first.group, available);
-            if chance > 0.0 && self.random.f64() < chance {
+            if chance > 0.0 && self.demands.owner.is_none() && self.random.f64() < chance {
                 return Some(Selection::Shed(first));
             }
             if first.load.queued.load(Relaxed) > 0 {
