@@ -126,7 +126,9 @@ fn solve(leaves: &[Leaf]) -> Plan {
 mod tests {
     use super::*;
 
-    fn flows(leaves: &[(f64, [Option<(&str, f64)>; 2])]) -> Vec<f64> {
+    type Link = Option<(&'static str, f64)>;
+
+    fn flows(leaves: &[(f64, [Link; 2])]) -> Vec<f64> {
         let leaves = leaves
             .iter()
             .enumerate()

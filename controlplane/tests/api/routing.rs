@@ -115,7 +115,7 @@ async fn a_head_drains_a_worker_for_itself_and_a_worker_drains_itself_for_all() 
     first.until_routes(&served).await;
     second.until_routes(&served).await;
 
-    let _open = first.data.snapshot().peers[&worker.id].load.begin(1);
+    first.data.snapshot().peers[&worker.id].load.begin(1);
     let report = first.api().send(&drain, "").await.ok();
     assert_eq!(report, json!({"id": id, "drained": true, "in_flight": 1}));
     assert_eq!((first.routes().len(), second.routes().len()), (0, 1));

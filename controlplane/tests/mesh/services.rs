@@ -65,7 +65,7 @@ async fn a_standalone_node_serves_its_own_engines_and_dials_nobody() {
 
     node.until_routes(&[("a", node.id), ("alias", node.id), ("b", node.id)])
         .await;
-    let local = &node.data.snapshot().local[1];
+    let local = &node.data.snapshot().local[1].service;
     assert_eq!(local.groups, ["model=b", "model=alias"]);
     assert_eq!(local.addrs[0], ([127, 0, 0, 1], keyed.port).into());
     assert_eq!(local.authority, format!("localhost:{}", keyed.port));
