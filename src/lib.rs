@@ -18,5 +18,10 @@ mod subprocess;
 
 pub use cli::main;
 
+/// Runs the `otela-fleet` command in this process's arguments.
+pub fn fleet_main() -> std::process::ExitCode {
+    otela_fleet::main(settings::check_for_remote_node)
+}
+
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const COMMIT: &str = env!("OTELA_COMMIT");

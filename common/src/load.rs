@@ -62,7 +62,9 @@ impl PeerLoad {
     /// Counts a request. The caller must [`end`](Self::end) it, from a guard's drop.
     pub fn begin(&self, now: u64) {
         self.counters.in_flight.fetch_add(1, Relaxed);
-        self.counters.last_picked.store(now, Relaxed);
+        // It always advances, so that requests within one tick of the clock still take turns.
+        let later = now.max(self.last_picked() + 1);
+        self.counters.last_picked.store(later, Relaxed);
     }
 
     /// Releases a request's count.

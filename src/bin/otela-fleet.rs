@@ -1,5 +1,5 @@
 //! Runs and reconciles otela workers on SLURM clusters.
 
 fn main() -> std::process::ExitCode {
-    otela_fleet::main()
+    otela::fleet_main()
 }

@@ -87,6 +87,46 @@ pub(crate) fn load(sources: &Sources) -> Result<Loaded, Problem> {
     })
 }
 
+/// Checks one setting of a node on another machine, and returns a warning if it is unknown.
+pub(crate) fn check_for_remote_node(
+    key: &str,
+    value: &serde_json::Value,
+) -> Result<Option<String>, String> {
+    const PLACE: &str = "setting";
+    // A module's file is on that machine.
+    if value
+        .as_str()
+        .is_some_and(|text| text.starts_with(otela_common::Plugin::PREFIX))
+    {
+        return Ok(None);
+    }
+    // The other halves of the settings that come in pairs.
+    let halves = [
+        ("wsport", "0"),
+        ("service.name", "llm"),
+        ("service.port", "1"),
+    ];
+    let loaded = load(&Sources {
+        file: Some((
+            PLACE.to_owned(),
+            serde_json::json!({ key: value }).to_string(),
+        )),
+        variables: Vec::new(),
+        flags: halves
+            .iter()
+            .filter(|(half, _)| *half != key)
+            .map(|(half, text)| Text::new(half, text, PLACE))
+            .collect(),
+    });
+    let mut loaded = loaded.map_err(|problem| problem.message)?;
+    match loaded.refusal {
+        Some(problem) => Err(problem.message),
+        None => {
+            Ok((loaded.warnings.pop()).map(|text| text.replacen(&format!("{PLACE}:1: "), "", 1)))
+        }
+    }
+}
+
 fn merge(sources: &Sources, remarks: &mut Remarks) -> Result<Given, Problem> {
     let mut given = Given::new();
     if let Some((name, text)) = &sources.file {

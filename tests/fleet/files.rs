@@ -159,3 +159,26 @@ fn scripts_pass_shellcheck() {
             .current_dir(scripts),
     );
 }
+
+#[test]
+fn a_nodes_settings_are_checked_as_the_node_would() {
+    let with = |settings: &str| {
+        let desk = desk();
+        desk.edit(
+            CLUSTER_FILE,
+            "worker:",
+            &format!("worker:\n  settings: {settings}"),
+        );
+        desk
+    };
+    let refusal = with("{service: {max_concurrency: many}}").fail("validate");
+    assert_has(
+        &refusal,
+        "alpha.yaml:18: `worker.settings.service` would stop the node",
+    );
+    assert_has(&refusal, "write a whole number");
+    let warning = with("{service.max_concurency: 8}").run("validate");
+    assert_has(&warning, "service.max_concurrency");
+    let fine = with("{lb-policy: 'wasm:/there.wasm', ws_domain: a.example.org, service.weight: 2}");
+    assert!(!fine.run("validate").contains("settings"));
+}

@@ -250,3 +250,14 @@ fn a_module_that_is_no_policy_is_refused_with_the_cause() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn least_recent_takes_turns_within_one_tick_of_the_clock() {
+    let (candidates, mut picker) = (candidates(3), Picker::new(least_recent::pick));
+    let pick = |_| {
+        let index = picker.pick(&candidates, None);
+        candidates[index].peer.load.begin(NOW);
+        index
+    };
+    assert_eq!(shares(&Vec::from_iter((0..30).map(pick))), [10; 3]);
+}

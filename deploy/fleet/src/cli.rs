@@ -7,6 +7,7 @@ use clap::{Parser, Subcommand};
 
 use crate::commands::{doctor, files, logs, start, status, stop};
 use crate::config::Directory;
+use crate::config::{NODE_SETTING_CHECK, NodeSettingCheck};
 use crate::error::{Error, Result};
 use crate::{apply, heads, output};
 
@@ -69,7 +70,8 @@ enum HeadsCommand {
 /// Runs the command in this process's arguments.
 ///
 /// The status is 2 for a wrong command line, and 1 for any other failure.
-pub fn main() -> ExitCode {
+pub fn main(check: NodeSettingCheck) -> ExitCode {
+    NODE_SETTING_CHECK.get_or_init(|| check);
     let Cli {
         cluster_dir,
         command,

@@ -28,3 +28,4 @@ mod state;
 mod yaml;
 
 pub use cli::main;
+pub use config::NodeSettingCheck;

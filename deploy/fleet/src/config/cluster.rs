@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -120,6 +121,13 @@ const HEALTH_PATH: Kind<String> = Kind {
     },
 };
 
+/// Judges one setting as a node would: why it would not start, or why it would ignore it.
+pub type NodeSettingCheck =
+    fn(&str, &serde_json::Value) -> std::result::Result<Option<String>, String>;
+
+/// The node's settings belong to the binary, which lends its reader at start-up.
+pub(crate) static NODE_SETTING_CHECK: OnceLock<NodeSettingCheck> = OnceLock::new();
+
 /// Node settings that each job or relay gets from us.
 const OUR_SETTINGS: &[&str] = &["seed", "port", "tcpport", "udpport", "role", "subprocess"];
 
@@ -208,7 +216,15 @@ fn settings(field: &Field, security: &Security) -> Result<Settings> {
         if OUR_SETTINGS.contains(&key) || security.settings.contains_key(key) {
             return Err(value.error("is set by otela-fleet; remove it"));
         }
-        Ok((key.to_owned(), value.to_json()?))
+        let json = value.to_json()?;
+        match NODE_SETTING_CHECK.get().map(|check| check(key, &json)) {
+            Some(Err(problem)) => {
+                return Err(value.error(format!("would stop the node: {problem}")));
+            }
+            Some(Ok(Some(remark))) => value.warn(format!("would be ignored by the node: {remark}")),
+            _ => {}
+        }
+        Ok((key.to_owned(), json))
     };
     let shared = security.settings.clone().into_iter().map(Ok);
     let own = field.entries()?.into_iter().map(setting);

@@ -11,7 +11,8 @@ mod security;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use cluster::{Arch, Cluster, ManagedRelay};
+pub use cluster::NodeSettingCheck;
+pub(crate) use cluster::{Arch, Cluster, ManagedRelay, NODE_SETTING_CHECK};
 pub(crate) use container::{Container, Runtime};
 pub(crate) use directory::Directory;
 pub(crate) use fleet::{Entry, Fleet, heads_of_fleet};
