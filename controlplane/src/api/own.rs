@@ -150,6 +150,11 @@ fn add_service(
         local.engines.push(Engine::new(new.clone()));
     }
 
+    // A record that is sent back names the discovered models, which must go on following the engine.
+    let offered = local.engines[index]
+        .offer()
+        .map(|offer| offer.groups)
+        .unwrap_or_default();
     let service = &mut local.engines[index].config;
     for (key, value) in entry.iter().filter(|(_, value)| !is_blank(value)) {
         let name = format!("service.{key}");
@@ -159,7 +164,7 @@ fn add_service(
                     if service.identity_groups.len() >= MAX_GROUPS {
                         return Err(Refusal::invalid("too many identity groups", "use KEY=*"));
                     }
-                    if !service.identity_groups.contains(&text) {
+                    if !service.identity_groups.contains(&text) && !offered.contains(&text) {
                         service.identity_groups.push(group(&text)?);
                     }
                 }

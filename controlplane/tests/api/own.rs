@@ -1,10 +1,12 @@
 //! Changing a node's own record.
 
+use std::time::Duration;
+
 use otela_controlplane::Role;
 use serde_json::json;
 
 use crate::engine::Engine;
-use crate::harness::{Node, config, until};
+use crate::harness::{Node, config, until, worker_config};
 
 const UPDATE: &str = "POST /v1/dnt/_node";
 
@@ -40,6 +42,22 @@ async fn services_labels_and_hardware_are_added_to_the_receiving_nodes_record() 
     worker.api().send(UPDATE, &own).await.ok();
     let again = worker.api().get("/v1/self").await;
     assert_eq!(again["service"], own["service"]);
+}
+
+#[tokio::test]
+async fn a_record_that_is_sent_back_does_not_pin_its_discovered_models() {
+    let engine = Engine::start("a").await;
+    let mut config = worker_config(engine.port, &[]);
+    config.services[0].health_interval = Duration::from_millis(100);
+    let node = Node::start(config).await;
+    let own = until("it offers the model", async || {
+        let own = node.api().get("/v1/self").await;
+        (own["service"][0]["identity_group"] == json!(["model=a"])).then_some(own)
+    })
+    .await;
+    node.api().send(UPDATE, &own).await.ok();
+    engine.with(|script| script.models = vec!["b"]);
+    node.until_routes(&[("b", node.id)]).await;
 }
 
 #[tokio::test]
