@@ -179,9 +179,33 @@ pub(super) async fn stop(process: &mut Process) -> Result<()> {
     until_ended(process).await
 }
 
+/// Any exit status but 0 is an error.
 pub(super) async fn until_ended(process: &mut Process) -> Result<()> {
     until("a node has stopped", SHORT_PAUSE, async || {
-        Ok(process.check_alive().is_err())
+        process.has_succeeded()
     })
     .await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_node_must_end_with_status_0() {
+        let dir = TempDir::new().unwrap();
+        for (script, is_clean) in [("exit 0", true), ("exit 3", false), ("kill $$", false)] {
+            let mut command = Command::new("sh");
+            command.args(["-c", script]);
+            let (cores, log) = (Cores::allowed().unwrap(), dir.path().join("log"));
+            let mut process = Process::spawn(command, cores.all(), log).unwrap();
+            assert_eq!(
+                until_ended(&mut process).await.is_ok(),
+                is_clean,
+                "{script}"
+            );
+        }
+    }
 }

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::client::{SHORT_PAUSE, TABLE_PAUSE, until};
+use super::client::{Row, SHORT_PAUSE, TABLE_PAUSE, until};
 use super::rig::{Rig, SHARED_MODEL, Worker, stop, terminate, until_ended};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Lets the last joins' duplicate connections close.
 const SETTLE: Duration = Duration::from_secs(2);
@@ -54,7 +54,20 @@ pub(super) async fn idle(rig: &mut Rig, length: Duration) -> Result<Idle> {
         idle.head_cpu_percent = idle.head_cpu_percent.max(100.0 * busy / seconds);
         idle.head_mib = idle.head_mib.max(head.process.resident_kib()? / 1024.0);
     }
+    // Last, because serving the table costs a head time and memory.
+    rig.on_every_head(async |head| recount(&head.table().await?, rig.crowd.len()))
+        .await?;
     Ok(idle)
+}
+
+/// A mesh that has lost workers idles cheaply, and its figures mean nothing.
+fn recount(table: &[Row], workers: usize) -> Result<()> {
+    match table.iter().filter(|row| row.is_serving()).count() {
+        listed if listed == workers => Ok(()),
+        listed => Err(Error::new(format!(
+            "after idling, a head lists {listed} of {workers} workers"
+        ))),
+    }
 }
 
 /// From starting a worker beside a healthy engine to an answer through every head.
@@ -174,4 +187,18 @@ pub(super) async fn fresh_head(rig: &Rig) -> Result<Duration> {
     stop(&mut head.process).await?;
     sleep(SETTLE / 2).await;
     Ok(time)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_lost_while_idling_fails_the_trial() {
+        let rows = r#"[{"id": "head", "service": []}, {"id": "worker", "service": [{}]}]"#;
+        let table: Vec<Row> = serde_json::from_str(rows).unwrap();
+        assert!(recount(&table, 1).is_ok());
+        let error = recount(&table, 2).unwrap_err().to_string();
+        assert!(error.contains("1 of 2 workers"), "{error}");
+    }
 }

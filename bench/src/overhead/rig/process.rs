@@ -83,6 +83,16 @@ impl Process {
         }
     }
 
+    /// Whether it has exited, or an error if it did so with any status but 0.
+    pub(crate) fn has_succeeded(&mut self) -> Result<bool> {
+        match self.child.try_wait().context("cannot watch a process")? {
+            Some(status) if !status.success() => {
+                Err(self.failure(&format!("a process failed ({status})")))
+            }
+            status => Ok(status.is_some()),
+        }
+    }
+
     /// Waits until the log has `label`, and returns the word that follows it.
     pub(crate) async fn logged(&mut self, label: &str) -> Result<String> {
         let start = Instant::now();
