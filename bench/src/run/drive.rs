@@ -10,11 +10,15 @@ use tokio::task::JoinSet;
 
 use super::endpoint::Endpoint;
 use super::exchange::exchange;
+use super::occupancy::Occupancy;
 use super::results::{Step, Target};
 use super::tally::Tally;
-use super::workload::{Pace, Workload};
+use super::workload::{Draft, Pace, Prepared, Workload};
 use crate::error::{Context, Result};
 use crate::table::figure;
+
+/// Writing a longer prompt on the runtime's threads would hold up the replies that they time.
+const SHORT_PROMPT_TOKENS: u32 = 4096;
 
 /// When to stop sending. At least one is set.
 #[derive(Clone, Copy)]
@@ -61,9 +65,37 @@ impl Interrupt {
     }
 }
 
+/// An open loop writes a request before it is due, and a closed loop in the task that sends it.
+enum Request {
+    Written(Prepared),
+    Unwritten(Arc<Workload>, Draft),
+}
+
+impl Request {
+    async fn prepare(self, chat: bool) -> Prepared {
+        match self {
+            Self::Written(prepared) => prepared,
+            Self::Unwritten(workload, draft)
+                if draft.shape.prompt_tokens <= SHORT_PROMPT_TOKENS =>
+            {
+                workload.prepare(&draft, chat)
+            }
+            Self::Unwritten(workload, draft) => {
+                let writing = tokio::task::spawn_blocking(move || workload.prepare(&draft, chat));
+                match writing.await {
+                    Ok(prepared) => prepared,
+                    Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                    // The runtime is shutting down, and drops this task next.
+                    Err(_) => std::future::pending().await,
+                }
+            }
+        }
+    }
+}
+
 pub(super) struct Generator {
     pub(super) endpoint: Arc<Endpoint>,
-    pub(super) workload: Workload,
+    pub(super) workload: Arc<Workload>,
     pub(super) bound: Bound,
     /// The most requests that an open loop may have open.
     pub(super) max_open: usize,
@@ -86,13 +118,18 @@ impl Generator {
         let sending_time = self.bound.duration.unwrap_or(Duration::MAX);
         let planned = offered_rate.map_or(0, |rate| self.bound.requests_at(rate));
         let chat = self.endpoint.is_chat();
-        let mut requests = (self.workload.requests(pace, planned, seed, chat))
+        let mut requests = (self.workload.requests(pace, planned, seed))
             .take(
                 self.bound
                     .requests
                     .map_or(usize::MAX, |count| count as usize),
             )
-            .take_while(|(due, _)| due.is_none_or(|due| due < sending_time));
+            .take_while(|(due, _)| due.is_none_or(|due| due < sending_time))
+            .map(|(due, draft)| match due {
+                Some(_) => (due, Request::Written(self.workload.prepare(&draft, chat))),
+                None => (due, Request::Unwritten(self.workload.clone(), draft)),
+            });
+        let mut occupancy = matches!(pace, Pace::Closed(_)).then(|| Occupancy::new(max_open));
         let mut next = requests.next();
         let (mut open, mut tally, mut held_back) = (JoinSet::new(), Tally::new(self.target), false);
         let (bar, mut redraw) = (
@@ -107,11 +144,20 @@ impl Generator {
             held_back |= !has_room && due.is_some_and(|due| due < Instant::now());
             tokio::select! {
                 () = self.interrupt.wait() => break,
-                Some(Ok(outcome)) = open.join_next() => tally.add(&outcome, start.elapsed()),
+                Some(Ok((sent, outcome))) = open.join_next() => {
+                    tally.add(&outcome, start.elapsed());
+                    if let Some(occupancy) = &mut occupancy {
+                        occupancy.add(sent, outcome.total);
+                    }
+                }
                 () = wait_until(due), if next.is_some() && has_room => {
                     if let Some((_, request)) = next.take().filter(|_| start.elapsed() < sending_time) {
-                        let (endpoint, timeout, due) = (self.endpoint.clone(), self.timeout, due.unwrap_or_else(Instant::now));
-                        open.spawn(async move { exchange(&endpoint, request, due, timeout).await });
+                        let (endpoint, timeout) = (self.endpoint.clone(), self.timeout);
+                        open.spawn(async move {
+                            let request = request.prepare(chat).await;
+                            let due = due.unwrap_or_else(Instant::now);
+                            (due - start, exchange(&endpoint, request, due, timeout).await)
+                        });
                         next = requests.next();
                     }
                 }
@@ -138,6 +184,9 @@ impl Generator {
         }
         if held_back {
             step.warnings.push(format!("requests waited because {max_open} were open, the most allowed (--concurrency, ulimit -n)"));
+        }
+        if let Some(occupancy) = occupancy.filter(|_| open.is_empty()) {
+            step.warnings.extend(occupancy.warning());
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
         let busy = (cpu_time().saturating_sub(cpu_before)).as_secs_f64() / elapsed.as_secs_f64();

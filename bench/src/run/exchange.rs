@@ -62,11 +62,11 @@ async fn follow(
             reason.unwrap_or_default(),
         ));
     }
-    let streamed = head
+    outcome.streamed = head
         .headers
         .get(CONTENT_TYPE)
         .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-    let mut reader = Reader::new(streamed);
+    let mut reader = Reader::new(outcome.streamed);
     while let Some(frame) = body.frame().await {
         if let Some(bytes) = frame
             .map_err(|error| Failure::caused_by(Cause::Cut, &error))?

@@ -4,6 +4,7 @@ mod args;
 mod drive;
 mod endpoint;
 mod exchange;
+mod occupancy;
 mod outcome;
 mod reply;
 mod report;
@@ -75,7 +76,7 @@ async fn measure(args: &RunArgs, workload: Workload) -> Result<Run> {
             total_ms: args.target_total.map(millis),
         },
         interrupt: Interrupt::watch()?,
-        workload,
+        workload: workload.into(),
     };
     let seed = args.seed.unwrap_or_else(|| fastrand::u32(..));
     let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
@@ -99,7 +100,7 @@ async fn measure(args: &RunArgs, workload: Workload) -> Result<Run> {
         started,
         url: generator.endpoint.url(),
         model: args.model.clone(),
-        workload: generator.workload.description,
+        workload: generator.workload.description.clone(),
         seed,
         target: generator.target,
         interrupted: generator.interrupt.happened,

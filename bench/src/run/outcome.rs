@@ -10,6 +10,7 @@ pub(super) struct Outcome {
     /// How long after its time the generator got round to sending it.
     pub(super) lateness: Duration,
     pub(super) resent: bool,
+    pub(super) streamed: bool,
     pub(super) max_tokens: u32,
     /// When each event with content arrived. All times count from when the request was due.
     pub(super) token_times: Vec<Duration>,

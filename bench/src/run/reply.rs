@@ -47,7 +47,8 @@ pub(super) struct Reader {
     after_carriage_return: bool,
     /// The data of the event so far, or the whole of a plain reply.
     data: Vec<u8>,
-    complete: bool,
+    has_finish_reason: bool,
+    has_done: bool,
 }
 
 impl Reader {
@@ -96,12 +97,20 @@ impl Reader {
             let chunk = parse(&self.data, outcome)?;
             return chunk
                 .choices
+                .filter(|choices| !choices.is_empty())
                 .map(drop)
                 .ok_or_else(|| Failure::new(Cause::Malformed, &self.data));
         }
         self.data.append(&mut self.line);
-        if self.complete || self.data.trim_ascii().ends_with(b"[DONE]") {
+        let has_done = self.has_done || self.data.trim_ascii().ends_with(b"[DONE]");
+        if self.has_finish_reason || has_done && outcome.first_token().is_some() {
             return Ok(());
+        }
+        if has_done {
+            return Err(Failure::new(
+                Cause::Malformed,
+                "the stream had no content and no finish_reason",
+            ));
         }
         Err(Failure::new(
             Cause::Cut,
@@ -126,7 +135,7 @@ impl Reader {
     fn handle_event(&mut self, now: Duration, outcome: &mut Outcome) -> Result<(), Failure> {
         match self.data.trim_ascii() {
             b"" => {}
-            b"[DONE]" => self.complete = true,
+            b"[DONE]" => self.has_done = true,
             data => {
                 let choices = parse(data, outcome)?.choices.unwrap_or_default();
                 if choices.iter().any(Choice::has_content) {
@@ -142,7 +151,7 @@ impl Reader {
                             format!("finish_reason was {reason}"),
                         ));
                     }
-                    self.complete |= !reason.is_empty();
+                    self.has_finish_reason |= !reason.is_empty();
                 }
             }
         }
@@ -260,11 +269,23 @@ mod tests {
             Cause::Malformed
         );
         assert_eq!(read(false, ["{}"]).unwrap_err(), Cause::Malformed);
+        let whole = USAGE.replace("[]", r#"[{"text":"x"}]"#);
         assert_eq!(
-            read(false, [&USAGE[5..20], &USAGE[20..]])
+            read(false, [&whole[5..20], &whole[20..]])
                 .unwrap()
                 .output_tokens(),
             5
         );
+    }
+
+    #[test]
+    fn a_reply_with_no_content_and_no_finish_reason_is_malformed() {
+        for done in ["data: [DONE]\n\n", "data: [DONE]"] {
+            for before in ["", ROLE, USAGE] {
+                assert_eq!(read(true, [before, done]).unwrap_err(), Cause::Malformed);
+            }
+            assert_eq!(read(true, [FINISH, done]).unwrap().first_token(), None);
+        }
+        assert_eq!(read(false, [&USAGE[5..]]).unwrap_err(), Cause::Malformed);
     }
 }

@@ -50,9 +50,15 @@ impl Target {
 
     pub(super) fn is_met_by(&self, outcome: &Outcome) -> bool {
         let within = |limit: Option<f64>, time| limit.is_none_or(|limit| millis(time) <= limit);
+        // A whole reply brings its first token at its end. A stream may never bring one.
+        let otherwise = if outcome.streamed {
+            Duration::MAX
+        } else {
+            outcome.total
+        };
         within(
             self.first_token_ms,
-            outcome.first_token().unwrap_or(outcome.total),
+            outcome.first_token().unwrap_or(otherwise),
         ) && within(self.per_token_ms, outcome.per_token().unwrap_or_default())
             && within(self.total_ms, outcome.total)
     }
@@ -163,5 +169,25 @@ impl Distribution {
         [
             self.mean, self.p50, self.p90, self.p99, self.p99_9, self.max,
         ]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_without_a_token_misses_the_first_token_target() {
+        let target = Target {
+            first_token_ms: Some(100.0),
+            ..Target::default()
+        };
+        let reply = |streamed| Outcome {
+            streamed,
+            ..Outcome::default()
+        };
+        assert!(!target.is_met_by(&reply(true)));
+        assert!(target.is_met_by(&reply(false)));
+        assert!(Target::default().is_met_by(&reply(true)));
     }
 }

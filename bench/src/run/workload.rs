@@ -36,6 +36,13 @@ pub(crate) struct Shape {
     pub(crate) blocks: Vec<u64>,
 }
 
+/// A request whose text is decided but not yet written.
+pub(super) struct Draft {
+    pub(super) shape: Shape,
+    salt: u64,
+    own_seed: u64,
+}
+
 pub(super) struct Prepared {
     pub(super) body: String,
     pub(super) max_tokens: u32,
@@ -67,7 +74,7 @@ pub(super) struct Workload {
 
 impl Workload {
     pub(super) fn new(args: &RunArgs) -> Result<Self> {
-        let (source, description) = match &args.trace {
+        let (source, mut description) = match &args.trace {
             Some(path) => {
                 let mut shapes = trace::load(path, args.block_tokens)?;
                 for shape in &mut shapes {
@@ -83,6 +90,7 @@ impl Workload {
             }
             None => uniform(args)?,
         };
+        description += &describe_flags(args);
         let mut fields = Map::from_iter([
             ("model".into(), json!(args.model)),
             ("stream".into(), json!(!args.no_stream)),
@@ -126,8 +134,7 @@ impl Workload {
         pace: Pace,
         planned: u64,
         seed: u64,
-        chat: bool,
-    ) -> impl Iterator<Item = (Option<Duration>, Prepared)> {
+    ) -> impl Iterator<Item = (Option<Duration>, Draft)> {
         let (mut random, mut clock) = (Rng::with_seed(seed), 0.0_f64);
         let salt = random.u64(..);
         let mut pauses = pauses(random.u64(..), planned);
@@ -146,19 +153,25 @@ impl Workload {
                 Pace::Recorded(speed) => Some(shape.at.as_secs_f64() / speed),
             };
             clock += pauses.next()?;
-            let body = self.body(
-                self.prompt(&shape, salt, random.u64(..)),
-                shape.output_tokens,
-                chat,
-            );
+            let own_seed = random.u64(..);
             Some((
                 due.map(Duration::from_secs_f64),
-                Prepared {
-                    body,
-                    max_tokens: shape.output_tokens,
+                Draft {
+                    shape,
+                    salt,
+                    own_seed,
                 },
             ))
         })
+    }
+
+    pub(super) fn prepare(&self, draft: &Draft, chat: bool) -> Prepared {
+        let prompt = self.prompt(&draft.shape, draft.salt, draft.own_seed);
+        let max_tokens = draft.shape.output_tokens;
+        Prepared {
+            body: self.body(prompt, max_tokens, chat),
+            max_tokens,
+        }
     }
 
     fn prompt(&self, shape: &Shape, salt: u64, own_seed: u64) -> String {
@@ -206,6 +219,23 @@ fn pauses(seed: u64, planned: u64) -> impl Iterator<Item = f64> {
     let count = planned.clamp(1, ENOUGH) as usize;
     let mean = draws().take(count).sum::<f64>() / count as f64;
     draws().map(move |pause| pause / mean.max(f64::EPSILON))
+}
+
+/// The flags that change what an engine does with a request, so that runs which differ in them say so.
+fn describe_flags(args: &RunArgs) -> String {
+    let mut text = String::new();
+    if args.ignore_eos {
+        text += ", --ignore-eos";
+    }
+    if args.no_stream {
+        text += ", --no-stream";
+    }
+    if let Some(fields) = args.extra_body.clone().filter(|fields| !fields.is_empty()) {
+        let mut fields = Value::Object(fields);
+        fields.sort_all_objects();
+        text += &format!(", --extra-body {fields}");
+    }
+    text
 }
 
 fn uniform(args: &RunArgs) -> Result<(Source, String)> {
@@ -278,7 +308,7 @@ mod tests {
         let workload = workload("--prompt-tokens 1");
         let times = |seed| -> Vec<f64> {
             let requests = workload
-                .requests(Pace::Poisson(50.0), 4999, seed, true)
+                .requests(Pace::Poisson(50.0), 4999, seed)
                 .take(5000);
             requests
                 .map(|(due, _)| due.unwrap().as_secs_f64())
@@ -305,6 +335,15 @@ mod tests {
         assert_eq!(
             body,
             json!({"model": "m", "prompt": "hi", "stream": true, "max_completion_tokens": 5, "top_p": 1})
+        );
+    }
+
+    #[test]
+    fn flags_that_change_the_requests_are_in_the_description() {
+        assert_eq!(workload("").description, "256 tokens in, 64 out");
+        assert_eq!(
+            workload(r#"--no-stream --ignore-eos --extra-body {"top_p":1,"n":2}"#).description,
+            r#"256 tokens in, 64 out, --ignore-eos, --no-stream, --extra-body {"n":2,"top_p":1}"#
         );
     }
 }
