@@ -56,8 +56,6 @@ pub(crate) async fn follow(node: Node, number: usize, source: BootstrapSource, p
                 last_failure = error.to_string();
             }
         }
-        // A worker tries only the first few.
-        fastrand::shuffle(&mut addrs);
         let resolved = Command::Bootstraps(number, addrs.clone());
         if node.commands.send(resolved).await.is_err() {
             return;

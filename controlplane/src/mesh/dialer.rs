@@ -9,6 +9,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// The longest pause during the first minute, so that a restarted head is soon found.
 const EARLY_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// The first pause after a dial that found only the process that has left.
+const DEPARTED_PAUSE: Duration = Duration::from_secs(4);
 const LEISURELY_PAUSE: Duration = Duration::from_secs(60);
 /// A connection that breaks sooner than this goes on with its back-off instead of starting afresh.
 const MEMORY: Duration = Duration::from_secs(5);
@@ -50,6 +52,8 @@ pub(super) struct Target {
     pub(super) delay: Duration,
     /// A circuit already leads there, so failing is normal.
     pub(super) leisurely: bool,
+    /// A process that has left still answers there, and only its replacement is of use.
+    pub(super) departed: bool,
 }
 
 #[derive(Debug)]
@@ -122,6 +126,8 @@ impl Dialer {
         self.running.entry(key.lane).and_modify(|count| *count -= 1);
         let pause = if attempts.target.leisurely {
             LEISURELY_PAUSE
+        } else if attempts.target.departed && failure.is_none() {
+            LONGEST_PAUSE.min(DEPARTED_PAUSE * 2u32.pow(attempts.finished.min(10)))
         } else {
             let limit = ((now - attempts.since) / 30).clamp(EARLY_PAUSE, LONGEST_PAUSE);
             limit.min(FIRST_PAUSE * 2u32.pow(attempts.finished.min(10)))
@@ -168,6 +174,7 @@ mod tests {
             incarnation: 1,
             delay: Duration::ZERO,
             leisurely: false,
+            departed: false,
         }
     }
 

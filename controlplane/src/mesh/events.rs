@@ -191,7 +191,7 @@ impl Driver {
             return;
         };
         connection.greeted = true;
-        if !peer.left {
+        if !peer.left && !self.replica.own().left {
             let (role, path) = (peer.record.role, connection.route.path);
             info!("Connected to {role} {} over {path}", peer.id);
         }
@@ -251,7 +251,10 @@ impl Driver {
             return;
         };
         self.refresh_soon();
-        let is_news = self.dialer.handle_end(key, failure, now);
+        let mut is_news = self.dialer.handle_end(key, failure, now);
+        if let Some(cause) = failure.filter(|_| key.lane == Lane::Bootstrap) {
+            is_news &= self.targets.handle_failure(key.peer, cause);
+        }
         let Some(cause) = failure.filter(|_| is_news) else {
             return;
         };

@@ -43,15 +43,18 @@ impl Readiness {
 
     /// A node that has been ready stays so: it serves what it still reaches.
     pub(super) fn update(&mut self, progress: Progress, now: Instant) {
-        self.ready |= if progress.caught_up {
+        // The head that it copied from may be as new as itself, and know no worker yet.
+        let too_young = progress.is_head && now < self.started + WORKERS_RETURN;
+        let is_informed = if progress.caught_up {
             let since = *self.caught_up.get_or_insert(now);
             !progress.connecting || now >= since + FIRST_DIALS
         } else if progress.is_head {
             // With no other head to copy from, its table is the workers that dial it.
-            now >= self.started + WORKERS_RETURN && (progress.has_peer || !progress.has_bootstraps)
+            progress.has_peer || !progress.has_bootstraps
         } else {
             !progress.has_bootstraps || progress.has_peer && !progress.needs_table
         };
+        self.ready |= is_informed && !too_young;
     }
 }
 
@@ -83,6 +86,8 @@ mod tests {
         (head.caught_up, head.connecting) = (true, true);
         assert_eq!(ready_after(head), Some(4));
         head.connecting = false;
+        assert_eq!(ready_after(head), Some(3));
+        head.is_head = false;
         assert_eq!(ready_after(head), Some(0));
     }
 

@@ -138,7 +138,7 @@ impl Driver {
             let hopeful = !self.dialer.has_failed(key);
             if key.lane == Lane::Bootstrap {
                 outlook.bootstraps_missing = true;
-                outlook.bootstraps_pending |= hopeful;
+                outlook.bootstraps_pending |= hopeful && !self.targets.has_failed(key.peer);
             } else if let Some(peer) = key.peer.and_then(|id| self.peers.get(&id)) {
                 let lost = peer.listing.as_ref().is_some_and(|listing| listing.lost);
                 let is_expected = !lost || now < self.recovering_until;

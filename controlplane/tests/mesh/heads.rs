@@ -1,5 +1,7 @@
 //! Heads come and go, and workers follow without being told.
 
+use std::time::{Duration, Instant};
+
 use otela_controlplane::{BootstrapSource, Role};
 
 use crate::engine::Engine;
@@ -60,4 +62,20 @@ async fn a_worker_holds_the_table_only_once_it_is_polled_and_dials_others_only_t
     assert!(first.data.call(otela_common::Call::Dispatching));
     first.until_routes(&both).await;
     assert!(!first.data.snapshot().catching_up);
+}
+
+#[tokio::test]
+async fn a_head_that_copied_an_empty_table_from_a_new_head_waits_for_workers_to_return() {
+    let (start, first) = (Instant::now(), Node::head(&[]).await);
+    let second = Node::head(&[&first.addr()]).await;
+    until("it is ready", async || {
+        second
+            .get("/v1/ready")
+            .await
+            .0
+            .contains("200")
+            .then_some(())
+    })
+    .await;
+    assert!(start.elapsed() >= Duration::from_millis(2500));
 }
