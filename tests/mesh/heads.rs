@@ -156,6 +156,9 @@ fn heads_behind_haproxy_restart_in_turn_without_a_failed_request() {
         .iter()
         .for_each(|worker| second.wait_for_worker(worker));
 
+    wait_until_ready(&first);
+    wait_until_ready(&second);
+
     // With no retries, HAProxy hides nothing that a head gets wrong.
     let front = ([127, 0, 0, 1], free_port()).into();
     let config = format!(
