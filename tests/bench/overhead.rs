@@ -22,8 +22,8 @@ fn rows(bench: &Bench) -> Vec<Value> {
 fn our_own_contenders_are_measured() {
     let bench = Bench::new();
     let line = format!(
-        "{BRIEFLY} --svg out.svg --scenario request-1k,candidates-10,threads \
-         --contender otela,otela-epoll,otela-mesh,otela-two-threads,random,round-robin,shortest-queue"
+        "{BRIEFLY} --svg out.svg --scenario request-1k,candidates-10,threads,prefixes-1k \
+         --contender otela,otela-epoll,otela-mesh,otela-two-threads,otela-cache-aware,random,round-robin,shortest-queue"
     );
     bench
         .run(&line)
@@ -31,7 +31,7 @@ fn our_own_contenders_are_measured() {
         .says("otela-mesh / otela")
         .says("not judged");
     let rows = rows(&bench);
-    assert_eq!(rows.len(), 8);
+    assert_eq!(rows.len(), 10);
     for row in rows {
         let [head, all] =
             ["cpu_us", "cpu_with_workers_us"].map(|name| number(&row["figures"][name]["median"]));

@@ -19,6 +19,8 @@ pub(super) enum Contender {
     OtelaMesh,
     /// The same with two threads in the head
     OtelaTwoThreads,
+    /// The same with the cache-aware policy
+    OtelaCacheAware,
     /// A head's data plane with this policy
     Random,
     /// A head's data plane with this policy
@@ -43,7 +45,10 @@ pub(super) enum Contender {
 
 impl Contender {
     pub(super) fn is_ours(self) -> bool {
-        matches!(self, Otela | OtelaEpoll | OtelaMesh | OtelaTwoThreads) || POLICIES.contains(&self)
+        matches!(
+            self,
+            Otela | OtelaEpoll | OtelaMesh | OtelaTwoThreads | OtelaCacheAware
+        ) || POLICIES.contains(&self)
     }
 }
 
@@ -143,6 +148,8 @@ pub(super) const SCENARIOS: &[Scenario] = {
         row("unbatched-1000",   requests(1, 1),    1000, Cpu,      POLICIES,    "1 KiB requests on one connection, 1,000 candidates"),
         row("thin-requests",    requests(64, 1),   64,   Cpu,      ENCRYPTED,   "1 KiB requests on 64 connections over 64 workers"),
         row("thin-events",      streams(500, 40),  64,   Cpu,      ENCRYPTED,   "500 streams at 40 events a second over 64 workers"),
+        row("prefixes-1k",      requests(64, 1),   8,    Cpu,      &[Otela, OtelaCacheAware], "1 KiB requests over 8 workers, random against cache-aware"),
+        row("prefixes-64k",     requests(64, 64),  8,    Cpu,      &[Otela, OtelaCacheAware], "64 KiB requests over 8 workers, random against cache-aware"),
         row("threads",          requests(64, 1),   1,    Cpu,      &[Otela, OtelaTwoThreads], "1 KiB requests, one thread against two"),
         row("request-640k",     requests(64, 640), 1,    Cpu,      ENCRYPTED,   "640 KiB requests on 64 connections"),
         row("connections-640",  requests(640, 1),  1,    Cpu,      ENCRYPTED,   "1 KiB requests on 640 connections"),

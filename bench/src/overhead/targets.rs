@@ -37,6 +37,8 @@ fn targets() -> Vec<Target> {
         Target("events",          Otela, Cpu,             BestOf(&[NginxTls]),             0.65),
         Target("memory",          Otela, MemoryPerStream, Nothing,                         8.0),
         Target("latency",         Otela, AddedLatency,    BestOf(ROUTERS),                 0.85),
+        Target("prefixes-1k",  OtelaCacheAware, Cpu,      BestOf(&[Otela]),                1.3),
+        Target("prefixes-64k", OtelaCacheAware, Cpu,      BestOf(&[Otela]),                1.3),
         Target("request-640k",    Otela, Cpu,             TenthOfTheLoad("request-64k"),   10.0),
         Target("request-640k",    Otela, MemoryGrowth,    TenthOfTheLoad("request-64k"),   10.0),
         Target("connections-640", Otela, Cpu,             TenthOfTheLoad("request-1k"),    1.0),

@@ -186,6 +186,7 @@ impl Rig {
         command.args(self.settings.iter().flat_map(|setting| ["--set", setting]));
         match contender {
             Contender::OtelaEpoll => command.args(["--set", "dataplane.driver=epoll"]),
+            Contender::OtelaCacheAware => command.args(["--lb-policy", "cache-aware"]),
             Contender::OtelaMesh => command.args(["--set", "link.transport=mesh"]),
             _ => &mut command,
         };
