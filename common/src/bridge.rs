@@ -174,6 +174,14 @@ impl ControlSide {
         loads.map(|(id, load)| (*id, load.in_flight())).collect()
     }
 
+    /// This node's open links to a peer: direct ones, and those over the mesh.
+    pub fn links(&self, peer: &PeerId) -> [u32; 2] {
+        self.indexer()
+            .loads
+            .get(peer)
+            .map_or([0, 0], |load| load.links())
+    }
+
     /// What clients are asking this node for.
     pub fn demand(&self) -> Demand {
         let groups = self.indexer().demand();

@@ -48,7 +48,8 @@ struct Counters {
     in_flight: AtomicU32,
     others: AtomicU32,
     capacity: AtomicU32,
-    links: AtomicU32,
+    direct_links: AtomicU32,
+    mesh_links: AtomicU32,
     prefill_speed: AtomicU32,
     last_prefill_micros: AtomicU32,
     prefills_until: AtomicU64,
@@ -131,14 +132,27 @@ impl PeerLoad {
         counters.prefills_until.store(until, Relaxed);
     }
 
+    /// This node's open links to it: direct ones, and those over the mesh.
+    pub fn links(&self) -> [u32; 2] {
+        [true, false].map(|is_direct| self.link_count(is_direct).load(Relaxed))
+    }
+
+    fn link_count(&self, is_direct: bool) -> &AtomicU32 {
+        match is_direct {
+            true => &self.counters.direct_links,
+            false => &self.counters.mesh_links,
+        }
+    }
+
     /// A link to it has opened, and will bring its reports.
-    pub fn link_opened(&self) {
-        self.counters.links.fetch_add(1, Relaxed);
+    pub fn link_opened(&self, is_direct: bool) {
+        self.link_count(is_direct).fetch_add(1, Relaxed);
     }
 
     /// With the last link, what it said about others is forgotten: no correction could come.
-    pub fn link_closed(&self) {
-        if self.counters.links.fetch_sub(1, Relaxed) == 1 {
+    pub fn link_closed(&self, is_direct: bool) {
+        self.link_count(is_direct).fetch_sub(1, Relaxed);
+        if self.links() == [0, 0] {
             self.counters.others.store(0, Relaxed);
             self.counters.prefills_until.store(0, Relaxed);
         }

@@ -12,10 +12,14 @@ mod support;
 
 use std::fs;
 use std::process::Command;
+use std::sync::RwLock;
 
 use serde_json::Value;
 use support::{Process, otela};
 use tempfile::TempDir;
+
+/// The large overhead scenarios take every core, and a mesh beside them would miss its heartbeats.
+static MACHINE: RwLock<()> = RwLock::new(());
 
 /// A folder in which `otela bench` runs.
 struct Bench(TempDir);

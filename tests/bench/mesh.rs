@@ -17,6 +17,7 @@ fn figure(results: &Value, name: &str) -> Option<f64> {
 #[test]
 #[ignore = "needs iproute2, and root or user namespaces"]
 fn every_figure_is_measured_and_idle_traffic_is_within_its_budget() {
+    let _alone = crate::MACHINE.write();
     let bench = Bench::new();
     // The idle time stays a whole renewal period: a shorter one can catch every timer at once.
     bench.run(&format!("{BRIEFLY} --workers 60")).expect(0);

@@ -75,6 +75,7 @@ fn run_with_peers(bench: &Bench, selection: &str) -> Vec<Value> {
 #[test]
 #[ignore = "needs the peers that bench/install-peers.sh installs"]
 fn every_peer_passes_requests_and_streams() {
+    let _shared = crate::MACHINE.read();
     let rows = run_with_peers(&Bench::new(), "--scenario request-64k,events");
     assert_eq!(rows.len(), 18);
     for row in rows {
@@ -85,6 +86,7 @@ fn every_peer_passes_requests_and_streams() {
 #[test]
 #[ignore = "needs nginx, and a hard limit of 13,000 open files"]
 fn the_large_scenarios_run() {
+    let _shared = crate::MACHINE.read();
     let selection = "--scenario memory,candidates-1000,thin-requests,burst-bodies \
                      --contender otela,shortest-queue,nginx";
     let rows = run_with_peers(&Bench::new(), selection);
@@ -96,6 +98,7 @@ fn the_large_scenarios_run() {
 #[test]
 #[ignore = "needs nginx, and root to mount tracefs"]
 fn system_calls_and_allocations_are_counted() {
+    let _shared = crate::MACHINE.read();
     let bench = Bench::new();
     let script = format!(
         "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; \

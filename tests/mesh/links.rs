@@ -137,3 +137,17 @@ fn another_node_at_a_workers_address_gets_none_of_its_requests() {
         assert_eq!(stranger.engine.call_count(), 0);
     });
 }
+
+#[test]
+fn a_head_shows_what_its_links_run_over() {
+    for (transport, other) in [("direct", "mesh"), ("mesh", "direct")] {
+        let setup = Setup::head().set("link.transport", transport);
+        let (head, [_worker]) = setup.set("dataplane.threads", 1).with_workers();
+        head.chat("m").expect(200);
+        let status = head.get("/v1/dnt/peers_status").expect(200).json();
+        assert_eq!(
+            status["peers"][0]["links"],
+            serde_json::json!({transport: 1, other: 0})
+        );
+    }
+}

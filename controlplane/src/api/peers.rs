@@ -12,12 +12,12 @@ pub(super) async fn peers(State(node): State<Node>) -> Json<Value> {
 }
 
 pub(super) async fn peers_status(State(node): State<Node>) -> Json<Value> {
-    Json(json!({"peers": known(&node.status())}))
+    Json(json!({"peers": known(&node, &node.status())}))
 }
 
 pub(super) async fn stats(State(node): State<Node>) -> Json<Value> {
     let status = node.status();
-    let (direct, known) = (direct(&status), known(&status));
+    let (direct, known) = (direct(&status), known(&node, &status));
     Json(json!({
         "connected_peers": direct.len(),
         "total_peers_known": known.len(),
@@ -36,16 +36,21 @@ fn direct(status: &Status) -> Vec<Value> {
     rows.collect()
 }
 
-fn known(status: &Status) -> Vec<Value> {
+fn known(node: &Node, status: &Status) -> Vec<Value> {
     let own = json!({
         "id": status.own.id.to_base58(),
         "connectedness": "NotConnected",
         "path": "self",
     });
-    status.rows.iter().map(connectedness).chain([own]).collect()
+    status
+        .rows
+        .iter()
+        .map(|row| connectedness(node, row))
+        .chain([own])
+        .collect()
 }
 
-fn connectedness(row: &Row) -> Value {
+fn connectedness(node: &Node, row: &Row) -> Value {
     let mut peer = json!({"id": row.node.id.to_base58(), "connectedness": "NotConnected"});
     if let Some((path, addr)) = &row.connection {
         let (connectedness, name) = match path {
@@ -60,6 +65,10 @@ fn connectedness(row: &Row) -> Value {
         peer["connectedness"] = json!(connectedness);
         peer["path"] = json!(name);
         peer["address"] = json!(addr.to_string());
+    }
+    let [direct, mesh] = node.side.links(&row.node.id);
+    if direct + mesh > 0 {
+        peer["links"] = json!({"direct": direct, "mesh": mesh});
     }
     peer
 }

@@ -148,7 +148,7 @@ async fn serve_link(shard: Rc<Shard>, wire: Wire) {
         true => session.retire(),
         false => shard.links.add_inbound(&session),
     }
-    driver::run(shard, session, wire).await;
+    driver::run(shard, session, wire, false).await;
 }
 
 pub(super) fn spawn_request(

@@ -22,12 +22,16 @@ use crate::worker::Audience;
 /// A worker checks this often that the dispatcher of an idle link is still there.
 const IDLE_PROBE_INTERVAL: Duration = Duration::from_secs(300);
 
-/// Returns when the link has closed, having failed the streams that were left.
-pub(super) async fn run(shard: Rc<Shard>, session: Rc<Session>, wire: Wire) {
+/// Returns when the link has closed, having failed the streams that were left. Only a dispatcher
+/// keeps track of whether it `is_direct`.
+pub(super) async fn run(shard: Rc<Shard>, session: Rc<Session>, wire: Wire, is_direct: bool) {
     let is_worker = session.role == Role::Worker;
     let mut driver = Driver {
         dispatcher: is_worker.then(|| Audience::join(&shard, wire.peer, Some(Rc::clone(&session)))),
-        worker: Subscription(None),
+        worker: Subscription {
+            load: None,
+            is_direct,
+        },
         shard,
         session,
         wire,
@@ -52,7 +56,10 @@ pub(super) async fn run(shard: Rc<Shard>, session: Rc<Session>, wire: Wire) {
 }
 
 /// The worker's load, which this link keeps current for as long as it lives.
-struct Subscription(Option<Arc<PeerLoad>>);
+struct Subscription {
+    load: Option<Arc<PeerLoad>>,
+    is_direct: bool,
+}
 
 impl Subscription {
     fn hear(&mut self, shard: &Shard, worker: PeerId, report: Report) {
@@ -62,12 +69,15 @@ impl Subscription {
         };
         // A worker that dropped out of the table for a while has a new record.
         if !self
-            .0
+            .load
             .as_ref()
             .is_some_and(|known| Arc::ptr_eq(known, load))
         {
-            load.link_opened();
-            *self = Self(Some(Arc::clone(load)));
+            load.link_opened(self.is_direct);
+            *self = Self {
+                load: Some(Arc::clone(load)),
+                is_direct: self.is_direct,
+            };
         }
         shard.hear(load, report, ticks(Instant::now()));
     }
@@ -75,7 +85,9 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.0.as_ref().inspect(|load| load.link_closed());
+        self.load
+            .as_ref()
+            .inspect(|load| load.link_closed(self.is_direct));
     }
 }
 

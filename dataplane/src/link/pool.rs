@@ -88,7 +88,7 @@ pub(super) fn install(shard: &Rc<Shard>, wire: Wire, is_direct: bool) {
     let session = Session::new(Role::Dispatcher);
     link.session = Some(Rc::clone(&session));
     link.upgrade_at = (!is_direct).then(|| Instant::now() + UPGRADE_INTERVAL);
-    rt::spawn(driver::run(Rc::clone(shard), session, wire));
+    rt::spawn(driver::run(Rc::clone(shard), session, wire, is_direct));
 }
 
 impl Links {
