@@ -1,4 +1,4 @@
-//! `otela bench policies`. Its time is virtual, so its figures are the same on any machine.
+//! `otela bench policies`. Its time is virtual, so its figures do not depend on the machine.
 
 use serde_json::json;
 
