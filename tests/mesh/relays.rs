@@ -1,7 +1,8 @@
 //! Workers that reach nothing but a relay, which itself accepts no connection from outside.
 
 use crate::sites::{
-    Cluster, HEAD, WORKER, connectedness, deployed, head_at, on_the_head_host, worker_on,
+    Cluster, HEAD, LOGIN_NODE, WORKER, connectedness, deployed, head_at, on_the_head_host,
+    worker_on,
 };
 use crate::support::{Node, Request, Setup, Stream, Worker, checks, next_call, wait_until};
 
@@ -189,5 +190,42 @@ fn only_a_node_that_cannot_be_dialled_takes_a_relay() {
         });
         head.wait_for_worker(&open);
         assert!(head.record(&open)["relay_peer"].is_null());
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn max_flow_keeps_the_workers_behind_a_relay_within_its_capacity() {
+    on_the_head_host(|public, _| {
+        let head = head_at(HEAD).flag("lb-policy", "max-flow").start();
+        let cluster = Cluster::new(public);
+        let relay = deployed(Setup::new("relay"))
+            .flag("role", "relay")
+            .flag("public-addr", LOGIN_NODE)
+            .set("link.capacity", 8)
+            .joining(&head);
+        let relay = cluster.login_node().run(|| relay.start());
+        let hosts = [
+            cluster.compute_node(1),
+            cluster.compute_node(2),
+            public.host(WORKER),
+        ];
+        let workers = [(0, 10, &relay), (1, 30, &relay), (2, 12, &head)].map(
+            |(host, capacity, bootstrap)| {
+                let edit =
+                    |setup: Setup| setup.set("service.capacity", capacity).joining(bootstrap);
+                let worker = worker_on(&hosts[host], "m", edit);
+                head.wait_for_worker(&worker);
+                worker
+            },
+        );
+        let plan = head.get("/v1/admin/flow").expect(200).json();
+        assert_eq!(plan["links"][&relay.id]["flow"], 8.0, "{plan}");
+
+        (0..200).for_each(|_| drop(head.chat("m").expect(200)));
+        for (worker, share) in workers.iter().zip([20, 60, 120]) {
+            let calls = worker.engine.call_count();
+            assert!(calls.abs_diff(share) <= 1, "{calls} for {share}");
+        }
     });
 }

@@ -13,7 +13,7 @@ pub(crate) const NAME_SERVER: &str = "203.0.113.53";
 pub(crate) const TCP_PORT: u16 = 43905;
 pub(crate) const UDP_PORT: u16 = 59820;
 pub(crate) const HTTP_PORT: u16 = 8092;
-const LOGIN_NODE: &str = "10.0.0.2";
+pub(crate) const LOGIN_NODE: &str = "10.0.0.2";
 
 /// As deployed: every interface and the usual ports.
 pub(crate) fn deployed(setup: Setup) -> Setup {
