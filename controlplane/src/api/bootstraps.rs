@@ -8,7 +8,9 @@ use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
 use serde_json::{Value, json};
 
+use super::operation::Operation;
 use super::register::Desk;
+use super::schema::*;
 use crate::Role;
 use crate::mesh::{Host, is_ordinary};
 use crate::node::{Node, Row};
@@ -17,10 +19,16 @@ use crate::table::Known;
 /// A joining node reads 256 entries, and registered relays need room among them.
 const MAX_FROM_TABLE: usize = 192;
 
-pub(super) async fn bootstraps(
-    State(node): State<Node>,
-    Extension(desk): Extension<Desk>,
-) -> Json<Value> {
+pub(super) fn operations() -> Vec<Operation> {
+    vec![
+        Operation::get("/v1/dnt/bootstraps", bootstraps)
+            .summary("The addresses at which a new node can join")
+            .open()
+            .reply(200, "Multiaddrs", object([("bootstraps", list(text()))])),
+    ]
+}
+
+async fn bootstraps(State(node): State<Node>, Extension(desk): Extension<Desk>) -> Json<Value> {
     let status = node.status();
     let mut rows: Vec<_> = status.rows.iter().filter(|row| is_usable(row)).collect();
     rows.sort_by_key(|row| {

@@ -1,22 +1,41 @@
 //! `POST /v1/admin/peers/{id}/drain` and `undrain`.
 
 use axum::Json;
+use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use libp2p::PeerId;
 use serde_json::{Value, json};
 
 use super::authority::Admin;
+use super::operation::Operation;
 use super::refusal::{self, Refusal};
 use super::routing::MAX_ENTRIES;
+use super::schema::*;
 use crate::node::Node;
 
-pub(super) async fn drain(
+pub(super) fn operations() -> Vec<Operation> {
+    let report = object([("id", text()), ("drained", flag()), ("in_flight?", count())]);
+    let report = named("Drained", report);
+    vec![
+        Operation::post("/v1/admin/peers/{id}/drain", drain)
+            .summary("Give a worker no new requests")
+            .admin()
+            .reply(200, "With the requests still open there", report.clone())
+            .refusal(404, "No such peer"),
+        Operation::post("/v1/admin/peers/{id}/undrain", undrain)
+            .summary("Give it requests again")
+            .admin()
+            .reply(200, "Done", report),
+    ]
+}
+
+async fn drain(
     State(node): State<Node>,
     _: Admin,
-    Path(id): Path<String>,
+    id: Result<Path<String>, PathRejection>,
 ) -> Result<Json<Value>, Refusal> {
-    let id = refusal::peer_id(&id)?;
+    let id = refusal::peer_id(&id?)?;
     let status = node.table().await;
     let is_known = |id: &PeerId| *id == node.id || status.rows.iter().any(|it| it.node.id == *id);
     let edited = node.edit(|local| {
@@ -37,12 +56,12 @@ pub(super) async fn drain(
     Ok(report(&node, id, true))
 }
 
-pub(super) async fn undrain(
+async fn undrain(
     State(node): State<Node>,
     _: Admin,
-    Path(id): Path<String>,
+    id: Result<Path<String>, PathRejection>,
 ) -> Result<Json<Value>, Refusal> {
-    let id = refusal::peer_id(&id)?;
+    let id = refusal::peer_id(&id?)?;
     let was_drained = node.edit(|local| Ok::<_, Refusal>(local.drained.remove(&id)));
     if was_drained.await? {
         tracing::info!("No longer draining {id}");

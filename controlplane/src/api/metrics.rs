@@ -11,9 +11,18 @@ use prometheus::proto::{
 };
 use prometheus::{TEXT_FORMAT, TextEncoder};
 
+use super::operation::Operation;
 use crate::node::Node;
 
-pub(super) async fn metrics(State(node): State<Node>) -> Response {
+pub(super) fn operations() -> Vec<Operation> {
+    vec![
+        Operation::get("/metrics", metrics)
+            .summary("Prometheus series")
+            .reply_as(200, "text/plain", "The text format, version 0.0.4"),
+    ]
+}
+
+async fn metrics(State(node): State<Node>) -> Response {
     let plugin = node.local.borrow().routing.plugin.clone();
     match TextEncoder::new().encode_to_string(&families(&node.side, plugin.as_deref())) {
         Ok(text) => ([(header::CONTENT_TYPE, TEXT_FORMAT)], text).into_response(),

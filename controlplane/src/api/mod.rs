@@ -1,67 +1,76 @@
 //! The HTTP API. The data plane owns the port, and passes each request on a socket of its own.
 //!
-//! A handler that changes anything takes an [`authority::Admin`].
+//! A route is an [`Operation`], listed in [`OPERATIONS`]. A handler that changes anything takes
+//! an [`authority::Admin`].
 
 mod authority;
 mod bootstraps;
 mod drain;
+mod forwarding;
 mod metrics;
+mod openapi;
+mod operation;
 mod own;
 mod peers;
+mod ready;
 mod refusal;
 mod register;
 mod registry;
 mod routing;
 mod scheduling;
+mod schema;
 mod sign;
 mod table;
 mod watch;
 
 use std::os::unix::net::UnixStream;
 
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::map_response;
 use axum::response::Response;
-use axum::routing::{get, post};
-use axum::{Extension, Json, Router};
+use axum::{Extension, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use otela_common::Origin;
-use serde_json::{Value, json};
 use tower_layer::Layer;
 
+use self::operation::Operation;
 use self::refusal::Refusal;
 use crate::Role;
 use crate::node::Node;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 
+/// Every route of a node.
+const OPERATIONS: &[fn() -> Vec<Operation>] = &[
+    bootstraps::operations,
+    drain::operations,
+    forwarding::operations,
+    metrics::operations,
+    openapi::operations,
+    own::operations,
+    peers::operations,
+    ready::operations,
+    register::operations,
+    routing::operations,
+    scheduling::operations,
+    sign::operations,
+    table::operations,
+    watch::operations,
+];
+
+fn operations() -> impl Iterator<Item = Operation> {
+    OPERATIONS.iter().flat_map(|list| list())
+}
+
 pub(crate) fn router(node: Node) -> Router {
-    let mut router = Router::new()
-        .route("/metrics", get(metrics::metrics))
-        .route("/v1/ready", get(ready))
-        .route("/v1/demand", get(scheduling::demand))
-        .route("/v1/admin/flow", get(scheduling::flow))
-        .route("/v1/self", get(own::show))
-        .route("/v1/sign", post(sign::sign))
-        .route("/v1/dnt/table", get(table::table))
-        .route("/v1/dnt/watch", get(watch::watch))
-        .route("/v1/dnt/peers", get(peers::peers))
-        .route("/v1/dnt/peers_status", get(peers::peers_status))
-        .route("/v1/dnt/stats", get(peers::stats))
-        .route("/v1/dnt/bootstraps", get(bootstraps::bootstraps))
-        .route("/v1/dnt/_node", post(own::update).delete(own::leave))
-        .route(
-            "/v1/admin/routing",
-            get(routing::show).patch(routing::patch),
-        )
-        .route("/v1/admin/peers/{id}/drain", post(drain::drain))
-        .route("/v1/admin/peers/{id}/undrain", post(drain::undrain));
-    if node.config.effective_role() == Role::Head {
-        router = router
-            .route("/v1/dnt/challenge", get(register::challenge))
-            .route("/v1/dnt/register", post(register::register));
+    let is_head = node.config.effective_role() == Role::Head;
+    let mut router = Router::new();
+    for operation in operations().filter(|it| is_head || !it.is_for_heads) {
+        if let Some(handler) = operation.handler {
+            router = router.route(&operation.path, handler);
+        }
     }
     router
         .method_not_allowed_fallback(async || {
@@ -97,16 +106,4 @@ async fn name_the_charset(mut response: Response) -> Response {
         *kind = HeaderValue::from_static("application/json; charset=utf-8");
     }
     response
-}
-
-/// `GET /v1/ready`.
-async fn ready(State(node): State<Node>) -> (StatusCode, Json<Value>) {
-    let (status, id) = (node.status(), node.id.to_base58());
-    let (state, hint) = match (status.ready, status.own.left) {
-        (true, _) => return (StatusCode::OK, Json(json!({"status": "ready", "id": id}))),
-        (_, true) => ("draining", "it has left the mesh; use another node"),
-        (_, false) => ("joining", "it has not caught up with the mesh yet"),
-    };
-    let body = json!({"status": state, "id": id, "error": "node not ready", "hint": hint});
-    (StatusCode::SERVICE_UNAVAILABLE, Json(body))
 }

@@ -8,13 +8,15 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json};
 use otela_common::{Origin, is_service_name};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::authority::{Admin, authorise, is_local, localhost_only};
 use super::bootstraps::is_host_name;
+use super::operation::Operation;
 use super::refusal::{Object, Refusal, field};
 use super::routing::group;
-use super::table::Entry;
+use super::schema::*;
+use super::table::{self, Entry};
 use crate::engine::Engine;
 use crate::machine::Hardware;
 use crate::mesh::Host;
@@ -53,7 +55,42 @@ const IGNORED: &[&str] = &[
     "version",
 ];
 
-pub(super) async fn show(
+pub(super) fn operations() -> Vec<Operation> {
+    let port = with(count(), json!({"minimum": 1, "maximum": 65535}));
+    let service = object([
+        ("name", text()),
+        ("port", json!({"anyOf": [port, text()]})),
+        ("host?", text()),
+        ("identity_group?", list(text())),
+        ("weight?", count()),
+        ("capacity?", number()),
+        ("max_concurrency?", count()),
+        ("health_path?", text()),
+        ("api_key?", text()),
+    ]);
+    let change = object([
+        ("service?", list(service)),
+        ("labels?", map(nullable(text()))),
+        ("hardware?", table::hardware_schema()),
+    ]);
+    vec![
+        Operation::get("/v1/self", show)
+            .summary("This node's record, for a caller on loopback or with the admin token")
+            .reply(200, "The record", table::record_schema()),
+        Operation::post("/v1/dnt/_node", update)
+            .summary("Add services and labels to this node's record")
+            .admin()
+            .body(change)
+            .reply_empty(200, "Published")
+            .refusal(409, "The node has left"),
+        Operation::delete("/v1/dnt/_node", leave)
+            .summary("Leave the mesh until restart")
+            .admin()
+            .reply_empty(200, "It has left"),
+    ]
+}
+
+async fn show(
     State(node): State<Node>,
     Extension(origin): Extension<Origin>,
     headers: HeaderMap,
@@ -65,16 +102,12 @@ pub(super) async fn show(
     Ok(Json(Entry::own(&node, &node.status()).to_json()))
 }
 
-pub(super) async fn leave(State(node): State<Node>, _: Admin) {
+async fn leave(State(node): State<Node>, _: Admin) {
     tracing::info!("Leaving the mesh until restart, as the API asked");
     node.leave().await;
 }
 
-pub(super) async fn update(
-    State(node): State<Node>,
-    _: Admin,
-    Object(record): Object,
-) -> Result<(), Refusal> {
+async fn update(State(node): State<Node>, _: Admin, Object(record): Object) -> Result<(), Refusal> {
     let status = node.status();
     let current = Entry::own(&node, &status).to_json();
     let (mut services, mut labels) = (Vec::new(), BTreeMap::new());

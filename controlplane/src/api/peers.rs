@@ -4,18 +4,60 @@ use axum::Json;
 use axum::extract::State;
 use serde_json::{Value, json};
 
+use super::operation::Operation;
+use super::schema::*;
 use crate::mesh::Path;
 use crate::node::{Node, Row, Status};
 
-pub(super) async fn peers(State(node): State<Node>) -> Json<Value> {
+pub(super) fn operations() -> Vec<Operation> {
+    let direct = object([("ID", text()), ("Addrs", list(text()))]);
+    let known = object([
+        ("id", text()),
+        (
+            "connectedness",
+            words(["Connected", "Limited", "NotConnected"]),
+        ),
+        (
+            "path?",
+            words(["tcp", "quic", "websocket", "relay", "self"]),
+        ),
+        ("address?", text()),
+        ("relay_peer?", text()),
+        ("links?", object([("direct", count()), ("mesh", count())])),
+    ]);
+    let (direct, known) = (
+        list(named("DirectPeer", direct)),
+        list(named("PeerStatus", known)),
+    );
+    let both = object([
+        ("connected_peers", count()),
+        ("total_peers_known", count()),
+        ("connected_peer_details", direct.clone()),
+        ("all_peer_details", known.clone()),
+        ("message", text()),
+    ]);
+    vec![
+        Operation::get("/v1/dnt/peers", peers)
+            .summary("This node's direct connections")
+            .reply(200, "The peers", object([("peers", direct)])),
+        Operation::get("/v1/dnt/peers_status", peers_status)
+            .summary("The path to every known node")
+            .reply(200, "The peers, and this node", object([("peers", known)])),
+        Operation::get("/v1/dnt/stats", stats)
+            .summary("Both lists of peers, and their lengths")
+            .reply(200, "The lists", both),
+    ]
+}
+
+async fn peers(State(node): State<Node>) -> Json<Value> {
     Json(json!({"peers": direct(&node.status())}))
 }
 
-pub(super) async fn peers_status(State(node): State<Node>) -> Json<Value> {
+async fn peers_status(State(node): State<Node>) -> Json<Value> {
     Json(json!({"peers": known(&node, &node.status())}))
 }
 
-pub(super) async fn stats(State(node): State<Node>) -> Json<Value> {
+async fn stats(State(node): State<Node>) -> Json<Value> {
     let status = node.status();
     let (direct, known) = (direct(&status), known(&node, &status));
     Json(json!({

@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::body::Bytes;
+use axum::extract::rejection::PathRejection;
 use axum::extract::{FromRequest, Request};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -44,6 +45,12 @@ impl Refusal {
 impl From<RecordTooLarge> for Refusal {
     fn from(cause: RecordTooLarge) -> Self {
         Self::invalid("record too large", cause.to_string())
+    }
+}
+
+impl From<PathRejection> for Refusal {
+    fn from(cause: PathRejection) -> Self {
+        Self::invalid("invalid path", cause.body_text())
     }
 }
 

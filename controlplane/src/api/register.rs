@@ -17,8 +17,10 @@ use otela_common::Origin;
 use serde_json::{Value, json};
 
 use super::authority::{authorise, is_local, refuse_the_mesh};
+use super::operation::Operation;
 use super::refusal::{self, Object, Refusal};
 use super::registry::{Denial, Nonce, Registry};
+use super::schema::{self, list, object, words};
 use crate::mesh::is_ordinary;
 use crate::node::Node;
 
@@ -56,7 +58,46 @@ impl From<Denial> for Refusal {
     }
 }
 
-pub(super) async fn challenge(
+pub(super) fn operations() -> Vec<Operation> {
+    let response = ["peer_id", "nonce", "signature", "public_key"].map(|it| (it, schema::text()));
+    let claim = object([
+        ("id", schema::text()),
+        ("role", list(words(["relay"]))),
+        ("public_address", schema::text()),
+        ("public_port", schema::text()),
+        ("challenge_response", object(response)),
+    ]);
+    let registered = object([
+        ("status", words(["registered"])),
+        ("multiaddr", schema::text()),
+    ]);
+    vec![
+        Operation::get("/v1/dnt/challenge", challenge)
+            .summary("A nonce with which a relay proves its key")
+            .for_heads()
+            .open()
+            .query("peer_id", schema::text())
+            .reply(
+                200,
+                "Good for a minute",
+                object([("nonce", schema::text())]),
+            ),
+        Operation::post("/v1/dnt/register", register)
+            .summary("List a relay as a bootstrap for ten minutes")
+            .for_heads()
+            .open()
+            .body(claim)
+            .reply(200, "Listed", registered)
+            .refusal(
+                401,
+                "The mesh is closed, and the admin token is missing or wrong",
+            )
+            .refusal(403, "The proof does not hold")
+            .refusal(503, "The list is full"),
+    ]
+}
+
+async fn challenge(
     Extension(desk): Extension<Desk>,
     Query(query): Query<HashMap<String, String>>,
 ) -> Result<Json<Value>, Refusal> {
@@ -67,7 +108,7 @@ pub(super) async fn challenge(
     Ok(Json(json!({"nonce": HEXLOWER.encode(&nonce)})))
 }
 
-pub(super) async fn register(
+async fn register(
     State(node): State<Node>,
     Extension(desk): Extension<Desk>,
     Extension(origin): Extension<Origin>,

@@ -11,7 +11,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::authority::Admin;
+use super::operation::Operation;
 use super::refusal::{self, Object, Refusal};
+use super::schema::*;
 use crate::Config;
 use crate::node::{Local, Node};
 
@@ -21,11 +23,50 @@ const SECTIONS: [&str; 2] = ["routing", "scalability"];
 const SWITCH: &str = "true or false";
 const COUNT: &str = "a whole number from 0 to 4294967295";
 
-pub(super) async fn show(State(node): State<Node>) -> Json<Map<String, Value>> {
+pub(super) fn operations() -> Vec<Operation> {
+    let parameters = [
+        ("lb-policy", text()),
+        ("routing.retry_enabled", flag()),
+        ("routing.max_retries", count()),
+        ("routing.retry_after_send", flag()),
+        ("routing.queue_limit", count()),
+        ("routing.queue_timeout", text()),
+        ("routing.stall_timeout", text()),
+        ("routing.hedge_after", text()),
+        ("routing.hedge_budget", number()),
+        ("routing.max_race", count()),
+        ("scalability.weighted_routing", flag()),
+        ("scalability.admission_control", flag()),
+        ("scalability.expected_workers", count()),
+        ("scalability.expected_workers_by_group", map(count())),
+        ("weights", map(count())),
+        ("drained", list(text())),
+    ];
+    let changes = parameters.clone().map(|(name, mut schema)| {
+        if let Some(entry) = schema.get_mut("additionalProperties") {
+            *entry = nullable(entry.take());
+        }
+        (name.to_owned(), nullable(schema))
+    });
+    let changes = json!({"type": "object", "properties": Map::from_iter(changes)});
+    let all = named("Routing", object(parameters));
+    vec![
+        Operation::get("/v1/admin/routing", show)
+            .summary("The routing parameters in force")
+            .reply(200, "All of them", all.clone()),
+        Operation::patch("/v1/admin/routing", patch)
+            .summary("Change them in one swap; null restores the value at start-up")
+            .admin()
+            .body(changes)
+            .reply(200, "All of them, now", all),
+    ]
+}
+
+async fn show(State(node): State<Node>) -> Json<Map<String, Value>> {
     Json(describe(&node.local.borrow()))
 }
 
-pub(super) async fn patch(
+async fn patch(
     State(node): State<Node>,
     _: Admin,
     Object(patch): Object,

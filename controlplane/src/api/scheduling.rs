@@ -4,10 +4,46 @@ use axum::Json;
 use axum::extract::State;
 use serde_json::{Value, json};
 
+use super::operation::Operation;
+use super::schema::*;
 use crate::flow;
 use crate::node::Node;
 
-pub(super) async fn demand(State(node): State<Node>) -> Json<Value> {
+pub(super) fn operations() -> Vec<Operation> {
+    let group = object([
+        ("service", text()),
+        ("identity_group", text()),
+        ("model", nullable(text())),
+        ("workers", count()),
+        ("requests", count()),
+        ("running", count()),
+        ("queued", count()),
+        ("refused", count()),
+    ]);
+    let wish = object([
+        ("service", text()),
+        ("model", text()),
+        ("refused", count()),
+        ("idle_seconds", count()),
+    ]);
+    let asked = object([("models", list(group)), ("unserved", list(wish))]);
+    let edge = named("Edge", object([("capacity", number()), ("flow", number())]));
+    let plan = object([
+        ("total", number()),
+        ("workers", map(list(edge.clone()))),
+        ("links", map(edge)),
+    ]);
+    vec![
+        Operation::get("/v1/demand", demand)
+            .summary("Running, queued and refused requests for each model")
+            .reply(200, "As this node has seen them", asked),
+        Operation::get("/v1/admin/flow", flow)
+            .summary("The plan that max-flow follows")
+            .reply(200, "In requests a second", plan),
+    ]
+}
+
+async fn demand(State(node): State<Node>) -> Json<Value> {
     let demand = node.side.demand();
     let groups = demand.groups.iter().map(|group| {
         json!({
@@ -32,7 +68,7 @@ pub(super) async fn demand(State(node): State<Node>) -> Json<Value> {
     Json(json!({"models": groups.collect::<Value>(), "unserved": unserved.collect::<Value>()}))
 }
 
-pub(super) async fn flow(State(node): State<Node>) -> Json<Value> {
+async fn flow(State(node): State<Node>) -> Json<Value> {
     let status = node.status();
     let rows = status.rows.iter();
     let connected = rows.filter_map(|row| Some((&row.node, Some(row.connection.as_ref()?.0))));

@@ -10,14 +10,32 @@ use data_encoding::{BASE64, HEXLOWER};
 use serde_json::{Value, json};
 
 use super::authority::Admin;
+use super::operation::Operation;
 use super::refusal::{Object, Refusal};
 use super::register::hex;
 use super::registry::Nonce;
+use super::schema::*;
 use crate::node::Node;
 
 const LABEL: &str = "otela-sign/1:";
 
-pub(super) async fn sign(
+pub(super) fn operations() -> Vec<Operation> {
+    let data = with(text(), json!({"pattern": "^([0-9a-fA-F]{2})*$"}));
+    let signed = ["signature", "public_key", "prefix"].map(|name| (name, text()));
+    vec![
+        Operation::post("/v1/sign", sign)
+            .summary("Sign with the node's key")
+            .admin()
+            .body(object([("data", data)]))
+            .reply(
+                200,
+                "It covers the prefix and then the data",
+                object(signed),
+            ),
+    ]
+}
+
+async fn sign(
     State(node): State<Node>,
     _: Admin,
     Object(body): Object,

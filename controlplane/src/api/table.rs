@@ -9,6 +9,8 @@ use axum::extract::State;
 use libp2p::PeerId;
 use serde_json::{Value, json};
 
+use super::operation::Operation;
+use super::schema::*;
 use crate::Role;
 use crate::machine::Hardware;
 use crate::node::{Node, Status};
@@ -24,7 +26,82 @@ pub(super) struct Entry {
 
 pub(super) type Entries = BTreeMap<PeerId, Entry>;
 
-pub(super) async fn table(State(node): State<Node>) -> Json<Value> {
+pub(super) fn operations() -> Vec<Operation> {
+    vec![
+        Operation::get("/v1/dnt/table", table)
+            .summary("The live nodes")
+            .reply(200, "By a slash and the peer ID", map(record_schema())),
+    ]
+}
+
+pub(super) fn record_schema() -> Value {
+    let texts = |names: &[&str]| object(names.iter().map(|name| (*name, text())));
+    let service = object([
+        ("name", text()),
+        ("hardware", hardware_schema()),
+        ("status", text()),
+        ("host", text()),
+        ("port", text()),
+        ("identity_group", list(text())),
+        ("weight", count()),
+    ]);
+    let identity = object([
+        ("peer_id", text()),
+        ("wallet_pubkey", text()),
+        ("timestamp", integer()),
+        ("signature", text()),
+    ]);
+    let build = texts(&["version", "commit", "sha256", "public_key", "build_sig"]);
+    let record = object([
+        ("id", text()),
+        ("role", list(words(["head", "relay", "worker"]))),
+        ("status", words(["", "left"])),
+        ("version", text()),
+        ("labels", map(text())),
+        ("service", list(service)),
+        ("service_name_counts?", map(count())),
+        ("public_address", text()),
+        ("public_port", text()),
+        ("relay_peer?", text()),
+        ("hardware", hardware_schema()),
+        ("slurm?", texts(&["job_id", "cluster", "partition", "node"])),
+        ("expires_at?", count()),
+        ("trust_level", count()),
+        ("owner", text()),
+        ("provider_id?", text()),
+        ("identity_attestation?", identity),
+        ("build_attestation?", build),
+        ("connected", flag()),
+        ("last_seen", count()),
+        ("drained?", flag()),
+        ("latency", count()),
+        ("privileged", flag()),
+        ("load", any()),
+        ("current_offering", any()),
+        ("available_offering", any()),
+    ]);
+    named("Record", record)
+}
+
+pub(super) fn hardware_schema() -> Value {
+    let gpu = object([
+        ("name", text()),
+        ("total_memory", count()),
+        ("used_memory", count()),
+    ]);
+    let hardware = object([
+        ("gpus", nullable(list(gpu))),
+        ("host_memory", count()),
+        ("host_memory_used", count()),
+        ("host_memory_bandwidth?", count()),
+    ]);
+    named(
+        "Hardware",
+        with(hardware, json!({"description": "Memory is in MiB"})),
+    )
+}
+
+async fn table(State(node): State<Node>) -> Json<Value> {
     let status = node.table().await;
     Json(to_json(&entries(&node, &status)))
 }

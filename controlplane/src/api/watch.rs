@@ -15,6 +15,7 @@ use libp2p::futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::operation::Operation;
 use super::refusal::Refusal;
 use super::table::{self, Entries};
 use crate::mesh::Command;
@@ -38,7 +39,17 @@ struct Watcher {
     _seat: OwnedSemaphorePermit,
 }
 
-pub(super) async fn watch(
+pub(super) fn operations() -> Vec<Operation> {
+    let events = "snapshot with the table, add and update with a record, and remove with its id";
+    vec![
+        Operation::get("/v1/dnt/watch", watch)
+            .summary("The table, and then its changes")
+            .reply_as(200, "text/event-stream", events)
+            .refusal(503, "Too many watchers"),
+    ]
+}
+
+async fn watch(
     State(node): State<Node>,
     Extension(Seats(seats)): Extension<Seats>,
 ) -> Result<impl IntoResponse, Refusal> {
