@@ -16,7 +16,7 @@ use crossbeam_queue::ArrayQueue;
 
 use crate::demand::UnservedList;
 use crate::index::Indexer;
-use crate::{Demand, PeerId, ServiceTotals, Snapshot, View};
+use crate::{Demand, Observer, PeerId, ServiceTotals, Snapshot, Telemetry, View};
 
 const QUEUE_LENGTH: usize = 1024;
 
@@ -66,6 +66,7 @@ struct Shared {
     generation: AtomicU64,
     cores: Vec<Mailbox>,
     unserved: Mutex<UnservedList>,
+    observer: Observer,
 }
 
 #[derive(Debug)]
@@ -115,6 +116,7 @@ pub fn bridge(own_id: PeerId, cores: usize) -> io::Result<(ControlSide, DataSide
         generation: AtomicU64::new(0),
         cores: mailboxes,
         unserved: Mutex::default(),
+        observer: Observer::default(),
     });
     let (sender, calls) = async_channel::bounded(QUEUE_LENGTH);
     let control = ControlSide {
@@ -182,6 +184,16 @@ impl ControlSide {
             .map_or([0, 0], |load| load.links())
     }
 
+    /// What the network does to each peer's traffic. It is renewed about once a second.
+    pub fn telemetry(&self) -> Arc<Telemetry> {
+        self.shared.observer.latest()
+    }
+
+    /// Where connections are noted for the telemetry.
+    pub fn observer(&self) -> &Observer {
+        &self.shared.observer
+    }
+
     /// What clients are asking this node for.
     pub fn demand(&self) -> Demand {
         let groups = self.indexer().demand();
@@ -238,6 +250,11 @@ impl DataSide {
         if let Ok(mut list) = self.shared.unserved.try_lock() {
             list.note(service, model, Instant::now());
         }
+    }
+
+    /// Where connections are noted for the telemetry.
+    pub fn observer(&self) -> &Observer {
+        &self.shared.observer
     }
 
     /// Rings one core's bell.

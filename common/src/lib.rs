@@ -13,9 +13,11 @@ mod hash;
 mod health;
 mod index;
 mod load;
+mod observer;
 mod secret;
 mod snapshot;
 mod stats;
+mod telemetry;
 mod text;
 mod view;
 pub mod yaml;
@@ -29,8 +31,12 @@ pub use hash::{stable_hash, stir};
 pub use health::Health;
 pub use libp2p_identity::{Keypair, PeerId};
 pub use load::{ASSUMED_PREFILL_SPEED, PeerLoad, Report};
+pub use observer::{Carrier, Observed, Observer, Sighting};
 pub use secret::{MAX_MESH_SECRETS, parse_mesh_secrets};
 pub use snapshot::{Candidate, Engine, KeyPools, Peer, Pool, Service, Snapshot};
 pub use stats::{DURATION_BUCKETS, Event, RetryOutcome, ServiceStats, ServiceTotals, StatsShard};
+pub use telemetry::{
+    PeerTelemetry, QuicTraffic, RTT_BUCKETS_MICROS, RttHistogram, Telemetry, TelemetrySource,
+};
 pub use text::{TextError, decode_text};
 pub use view::{HedgeAfter, LocalService, Offer, PeerView, Plugin, Reach, Routing, View};

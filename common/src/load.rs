@@ -57,6 +57,8 @@ struct Counters {
     mean_latency: AtomicU64,
     peak_latency: AtomicU64,
     peak_at: AtomicU64,
+    round_trip_micros: AtomicU32,
+    loss_bits: AtomicU32,
 }
 
 impl PeerLoad {
@@ -156,6 +158,22 @@ impl PeerLoad {
             self.counters.others.store(0, Relaxed);
             self.counters.prefills_until.store(0, Relaxed);
         }
+    }
+
+    /// Takes in what the telemetry has measured of the path to it.
+    pub fn observe_path(&self, round_trip_micros: u32, loss: f32) {
+        (self.counters.round_trip_micros).store(round_trip_micros, Relaxed);
+        self.counters.loss_bits.store(loss.to_bits(), Relaxed);
+    }
+
+    /// The shortest recent round trip to it, or to its relay; zero if that is not known.
+    pub fn round_trip(&self) -> u64 {
+        u64::from(self.counters.round_trip_micros.load(Relaxed)) * 1000
+    }
+
+    /// The share of recent TCP segments to it, or to its relay, that had to be sent again.
+    pub fn loss(&self) -> f32 {
+        f32::from_bits(self.counters.loss_bits.load(Relaxed))
     }
 
     /// Takes in the time that a request waited for its first token.
