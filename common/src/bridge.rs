@@ -16,7 +16,7 @@ use crossbeam_queue::ArrayQueue;
 
 use crate::demand::UnservedList;
 use crate::index::Indexer;
-use crate::{Demand, Observer, PeerId, ServiceTotals, Snapshot, Telemetry, View};
+use crate::{Demand, NodeCounters, Observer, PeerId, ServiceTotals, Snapshot, Telemetry, View};
 
 const QUEUE_LENGTH: usize = 1024;
 
@@ -67,6 +67,7 @@ struct Shared {
     cores: Vec<Mailbox>,
     unserved: Mutex<UnservedList>,
     observer: Observer,
+    counters: NodeCounters,
 }
 
 #[derive(Debug)]
@@ -117,6 +118,7 @@ pub fn bridge(own_id: PeerId, cores: usize) -> io::Result<(ControlSide, DataSide
         cores: mailboxes,
         unserved: Mutex::default(),
         observer: Observer::default(),
+        counters: NodeCounters::default(),
     });
     let (sender, calls) = async_channel::bounded(QUEUE_LENGTH);
     let control = ControlSide {
@@ -167,6 +169,16 @@ impl ControlSide {
         let indexer = self.indexer();
         let stats = indexer.stats.iter();
         stats.map(|(name, s)| (name.clone(), s.totals())).collect()
+    }
+
+    /// The counters that belong to no service.
+    pub fn counters(&self) -> &NodeCounters {
+        &self.shared.counters
+    }
+
+    /// What the data plane routes by now, with each peer's load and health.
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.shared.snapshot.load_full()
     }
 
     /// How many requests this node has open on each peer.
@@ -231,6 +243,11 @@ impl DataSide {
     /// The latest snapshot.
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.shared.snapshot.load_full()
+    }
+
+    /// The counters that belong to no service.
+    pub fn counters(&self) -> &NodeCounters {
+        &self.shared.counters
     }
 
     /// Queues a call. `false` means that the control plane is too far behind, or gone.

@@ -7,12 +7,14 @@
 mod admission;
 mod bridge;
 mod clock;
+mod counters;
 mod demand;
 mod group;
 mod hash;
 mod health;
 mod index;
 mod load;
+mod networks;
 mod observer;
 mod secret;
 mod snapshot;
@@ -25,16 +27,21 @@ pub mod yaml;
 pub use admission::Admission;
 pub use bridge::{Call, ControlSide, DataSide, Handover, Inbox, Origin, Ticket, bridge};
 pub use clock::{SECOND, span, ticks};
+pub use counters::NodeCounters;
 pub use demand::{Demand, GroupDemand, GroupLoad, Unserved};
 pub use group::{IdentityGroup, MAX_GROUP_BYTES, Tier, is_service_name};
 pub use hash::{stable_hash, stir};
 pub use health::Health;
 pub use libp2p_identity::{Keypair, PeerId};
 pub use load::{ASSUMED_PREFILL_SPEED, PeerLoad, Report};
+pub use networks::{Networks, client_of};
 pub use observer::{Carrier, Observed, Observer, Sighting};
 pub use secret::{MAX_MESH_SECRETS, parse_mesh_secrets};
 pub use snapshot::{Candidate, Engine, KeyPools, Peer, Pool, Service, Snapshot};
-pub use stats::{DURATION_BUCKETS, Event, RetryOutcome, ServiceStats, ServiceTotals, StatsShard};
+pub use stats::{
+    DURATION_BUCKETS, Distribution, Event, RetryOutcome, ServiceStats, ServiceTotals, StatsShard,
+    Usage,
+};
 pub use telemetry::{
     PeerTelemetry, QuicTraffic, RTT_BUCKETS_MICROS, RttHistogram, Telemetry, TelemetrySource,
 };

@@ -8,7 +8,7 @@ use crossbeam_utils::CachePadded;
 
 use crate::Tier;
 
-/// Upper bounds of the request duration histogram, in seconds. Generations take minutes.
+/// Upper bounds of the histograms, in seconds. Generations take minutes.
 pub const DURATION_BUCKETS: [f64; 17] = [
     0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0,
     1800.0,
@@ -55,6 +55,56 @@ const EVENT_NAMES: [&str; 6] = [
     "handed_back",
 ];
 
+const TIER_NAMES: [&str; 3] = ["exact", "wildcard", "catch_all"];
+const TOKEN_KINDS: [&str; 3] = ["prompt", "completion", "cached"];
+
+/// The tokens that a reply reports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// In the prompt.
+    pub prompt: u32,
+    /// Generated.
+    pub completion: u32,
+    /// Those of the prompt that the engine had cached.
+    pub cached: u32,
+}
+
+/// Times, in [`DURATION_BUCKETS`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Distribution {
+    /// How many were at most each bound; cumulative.
+    pub buckets: [u64; DURATION_BUCKETS.len()],
+    /// How many there were.
+    pub count: u64,
+    /// Their total, in seconds.
+    pub sum: f64,
+}
+
+#[derive(Debug, Default)]
+struct Histogram {
+    counts: [Counter; DURATION_BUCKETS.len() + 1],
+    micros: Counter,
+}
+
+impl Histogram {
+    fn record(&self, time: Duration) {
+        let seconds = time.as_secs_f64();
+        let bucket = DURATION_BUCKETS.iter().position(|bound| seconds <= *bound);
+        self.counts[bucket.unwrap_or(DURATION_BUCKETS.len())].add(1);
+        self.micros.add(time.as_micros() as u64);
+    }
+
+    fn add_to(&self, total: &mut Distribution) {
+        let mut so_far = 0;
+        for (bucket, counter) in total.buckets.iter_mut().zip(&self.counts) {
+            so_far += counter.get();
+            *bucket += so_far;
+        }
+        total.count += so_far + self.counts[DURATION_BUCKETS.len()].get();
+        total.sum += self.micros.get() as f64 / 1e6;
+    }
+}
+
 /// One service's counters.
 #[derive(Debug)]
 pub struct ServiceStats(Box<[CachePadded<StatsShard>]>);
@@ -63,8 +113,11 @@ pub struct ServiceStats(Box<[CachePadded<StatsShard>]>);
 #[derive(Debug)]
 pub struct StatsShard {
     statuses: [Counter; (STATUSES.end - STATUSES.start) as usize],
-    durations: [Counter; DURATION_BUCKETS.len() + 1],
-    duration_micros: Counter,
+    durations: Histogram,
+    first_tokens: Histogram,
+    queue_waits: Histogram,
+    tiers: [Counter; TIER_NAMES.len()],
+    tokens: [Counter; TOKEN_KINDS.len()],
     fallbacks: [Counter; 3],
     failed_attempts: [Counter; LAST_COUNTED_ATTEMPT],
     succeeded_after_retry: Counter,
@@ -77,12 +130,16 @@ pub struct StatsShard {
 pub struct ServiceTotals {
     /// Finished requests by HTTP status. A reply that was cut counts as 502, a client that left as 499.
     pub requests: BTreeMap<u16, u64>,
-    /// Requests that took at most each of [`DURATION_BUCKETS`]; cumulative.
-    pub duration_buckets: [u64; DURATION_BUCKETS.len()],
-    /// Requests timed.
-    pub duration_count: u64,
-    /// Their total duration, in seconds.
-    pub duration_sum: f64,
+    /// From a request's arrival to the end of its reply.
+    pub duration: Distribution,
+    /// From a streamed request's arrival to its first token, with any wait and retries.
+    pub first_token: Distribution,
+    /// The waits of the requests that had to queue.
+    pub queue_wait: Distribution,
+    /// Answered requests by the tier of their worker: `exact`, `wildcard` or `catch_all`.
+    pub tiers: BTreeMap<&'static str, u64>,
+    /// Tokens that replies reported: `prompt`, `completion` and `cached`.
+    pub tokens: BTreeMap<&'static str, u64>,
     /// Requests by the fallback level that they asked for.
     pub fallbacks: BTreeMap<u8, u64>,
     /// By outcome: a failed attempt's number, `succeeded_after_retry` or `exhausted`.
@@ -110,7 +167,10 @@ impl ServiceStats {
         let shard = || StatsShard {
             statuses: std::array::from_fn(|_| Counter::default()),
             durations: Default::default(),
-            duration_micros: Counter::default(),
+            first_tokens: Histogram::default(),
+            queue_waits: Histogram::default(),
+            tiers: Default::default(),
+            tokens: Default::default(),
             fallbacks: Default::default(),
             failed_attempts: Default::default(),
             succeeded_after_retry: Counter::default(),
@@ -137,13 +197,15 @@ impl ServiceStats {
             for (status, counter) in STATUSES.zip(&shard.statuses) {
                 add(&mut totals.requests, status, counter);
             }
-            let mut so_far = 0;
-            for (total, counter) in totals.duration_buckets.iter_mut().zip(&shard.durations) {
-                so_far += counter.get();
-                *total += so_far;
+            shard.durations.add_to(&mut totals.duration);
+            shard.first_tokens.add_to(&mut totals.first_token);
+            shard.queue_waits.add_to(&mut totals.queue_wait);
+            for (name, counter) in TIER_NAMES.into_iter().zip(&shard.tiers) {
+                add(&mut totals.tiers, name, counter);
             }
-            totals.duration_count += so_far + shard.durations[DURATION_BUCKETS.len()].get();
-            totals.duration_sum += shard.duration_micros.get() as f64 / 1e6;
+            for (kind, counter) in TOKEN_KINDS.into_iter().zip(&shard.tokens) {
+                add(&mut totals.tokens, kind, counter);
+            }
             for (level, counter) in (0..).zip(&shard.fallbacks) {
                 add(&mut totals.fallbacks, level, counter);
             }
@@ -170,11 +232,31 @@ impl StatsShard {
     pub fn record_request(&self, status: u16, fallback: Tier, took: Duration) {
         let status = status.clamp(STATUSES.start, STATUSES.end - 1);
         self.statuses[usize::from(status - STATUSES.start)].add(1);
-        let seconds = took.as_secs_f64();
-        let bucket = DURATION_BUCKETS.iter().position(|bound| seconds <= *bound);
-        self.durations[bucket.unwrap_or(DURATION_BUCKETS.len())].add(1);
-        self.duration_micros.add(took.as_micros() as u64);
+        self.durations.record(took);
         self.fallbacks[fallback as usize].add(1);
+    }
+
+    /// Counts a streamed request's first token.
+    pub fn record_first_token(&self, after: Duration) {
+        self.first_tokens.record(after);
+    }
+
+    /// Counts a request's whole time in the queue.
+    pub fn record_queue_wait(&self, waited: Duration) {
+        self.queue_waits.record(waited);
+    }
+
+    /// Counts a reply by the tier of its worker.
+    pub fn record_tier(&self, tier: Tier) {
+        self.tiers[tier as usize].add(1);
+    }
+
+    /// Counts what a reply reported.
+    pub fn record_usage(&self, usage: Usage) {
+        let amounts = [usage.prompt, usage.completion, usage.cached];
+        for (counter, amount) in self.tokens.iter().zip(amounts) {
+            counter.add(amount.into());
+        }
     }
 
     /// Counts a decision of the scheduler.
@@ -211,10 +293,10 @@ mod tests {
 
         let totals = stats.totals();
         assert_eq!(totals.requests, [(200, 2), (502, 1)].into());
-        assert_eq!(totals.duration_buckets[..3], [1, 1, 2]);
-        assert_eq!(totals.duration_buckets.last(), Some(&2));
-        assert_eq!(totals.duration_count, 3);
-        assert!((totals.duration_sum - 3600.025).abs() < 1e-6);
+        assert_eq!(totals.duration.buckets[..3], [1, 1, 2]);
+        assert_eq!(totals.duration.buckets.last(), Some(&2));
+        assert_eq!(totals.duration.count, 3);
+        assert!((totals.duration.sum - 3600.025).abs() < 1e-6);
         assert_eq!(totals.fallbacks, [(0, 2), (2, 1)].into());
         let retries = [("1".to_owned(), 1), ("exhausted".to_owned(), 1)];
         assert_eq!(totals.retries, retries.into());

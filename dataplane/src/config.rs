@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use otela_common::Keypair;
+use otela_common::{Keypair, Networks};
 
 /// The data plane's settings. It runs one thread for each inbox that it is given.
 #[derive(Clone, Debug)]
@@ -22,6 +22,8 @@ pub struct Config {
     pub link_idle_timeout: Duration,
     /// Bounds on requests.
     pub limits: Limits,
+    /// Callers whose `X-Forwarded-For` is believed.
+    pub trusted_proxies: Networks,
     /// The build's commit, for the `ocf-version` header.
     pub commit: String,
 }
@@ -37,6 +39,7 @@ impl Config {
             // Below the four minutes after which some NATs forget a connection.
             link_idle_timeout: Duration::from_secs(180),
             limits: Limits::default(),
+            trusted_proxies: Networks::default(),
             commit: "unknown".to_owned(),
         }
     }

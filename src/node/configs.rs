@@ -75,6 +75,7 @@ pub(super) fn data(settings: &Settings, keypair: Keypair) -> data::Config {
     config.driver = settings.driver;
     config.link_transport = settings.link_transport;
     config.link_idle_timeout = settings.link_idle_timeout.0;
+    config.trusted_proxies = settings.trusted_proxies.clone();
     config.commit = COMMIT.to_owned();
 
     let limits = &mut config.limits;

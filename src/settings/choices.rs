@@ -30,6 +30,8 @@ macro_rules! choices {
 }
 
 choices! {
+    AccessPolicy { "any" => Any, "self" => Own, "whitelist" => Whitelist, "blacklist" => Blacklist }
+    Ebpf { "auto" => Auto, "on" => On, "off" => Off, "true" => On, "false" => Off }
     Component { "server" => Server, "all" => All }
     Driver { "auto" => Auto, "io_uring" => IoUring, "epoll" => Epoll }
     LevelFilter {
@@ -40,6 +42,21 @@ choices! {
     Reachability { "auto" => Auto, "public" => Public, "private" => Private }
     Role { "worker" => Worker, "head" => Head, "relay" => Relay }
     LinkTransport { "auto" => Auto, "direct" => Direct, "mesh" => Mesh }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum AccessPolicy {
+    Any,
+    Own,
+    Whitelist,
+    Blacklist,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ebpf {
+    Auto,
+    On,
+    Off,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

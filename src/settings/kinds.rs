@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use otela_common::{IdentityGroup, MAX_MESH_SECRETS};
+use otela_common::{IdentityGroup, MAX_MESH_SECRETS, Networks};
 use otela_controlplane::BootstrapSource;
 
 use super::scalars::{Account, Hex32};
@@ -104,6 +104,25 @@ impl Kind for Vec<Hex32> {
 impl Kind for Vec<Account> {
     fn read(nodes: &[Node]) -> Result<Self, Problem> {
         words(nodes)
+    }
+}
+
+impl Kind for Networks {
+    fn read(nodes: &[Node]) -> Result<Self, Problem> {
+        let mut networks = Self::default();
+        for Network(text) in words(nodes)? {
+            networks.add(&text);
+        }
+        Ok(networks)
+    }
+}
+
+struct Network(String);
+
+impl Scalar for Network {
+    fn parse(text: &str) -> Result<Self, String> {
+        let network = Networks::default().add(text).then(|| Self(text.to_owned()));
+        network.ok_or("write an IP address or a range, such as 10.0.0.0/8".into())
     }
 }
 

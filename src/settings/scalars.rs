@@ -110,6 +110,31 @@ impl Scalar for Rate {
     }
 }
 
+/// A number for which OpenTela reads zero or less as "the default".
+pub(crate) struct OrDefault<T>(pub(crate) Option<T>);
+
+impl<T: Scalar> Scalar for OrDefault<T> {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.parse::<f64>() {
+            Ok(..=0.0) => Ok(Self(None)),
+            _ => T::parse(text).map(|value| Self(Some(value))),
+        }
+    }
+}
+
+/// An `http` or `https` URL, without a slash at its end.
+pub(crate) struct Url(pub(crate) String);
+
+impl Scalar for Url {
+    fn parse(text: &str) -> Result<Self, String> {
+        let is_valid = text.parse::<hyper::Uri>().is_ok_and(|uri| {
+            matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none()
+        });
+        let url = is_valid.then(|| Self(text.trim_end_matches('/').to_owned()));
+        url.ok_or("write a URL without a query, such as https://example.org".into())
+    }
+}
+
 /// A part of a whole, from 0 to 1.
 pub(crate) struct Share(pub(crate) f64);
 

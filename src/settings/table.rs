@@ -6,17 +6,17 @@ use std::net::IpAddr;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Duration;
 
-use otela_common::HedgeAfter;
+use otela_common::{HedgeAfter, Networks};
 use otela_controlplane::{BootstrapSource, Mode, Reachability, Role};
 use otela_dataplane::{Driver, LinkTransport};
 use tracing::level_filters::LevelFilter;
 
-use super::choices::{Component, Policy};
+use super::choices::{AccessPolicy, Component, Ebpf, Policy};
 use super::kinds::{Entries, Groups, Kind, MeshSecrets};
 use super::reader::Reader;
 use super::scalars::{
-    Account, CommandLine, Domain, Hex32, Host, Moment, Period, PublicHost, Rate, Secret,
-    ServiceName, Share, Size, Token,
+    Account, CommandLine, Domain, Hex32, Host, Moment, OrDefault, Period, PublicHost, Rate, Secret,
+    ServiceName, Share, Size, Token, Url,
 };
 use super::value::Problem;
 
@@ -184,6 +184,55 @@ table!(Settings {
     /// Wallets whose nodes get trust level 2, besides this node's own
     "trusted_wallets" => trusted_wallets: Vec<Account>;
 
+    /// The file that otela keys manages; by default api-keys.json in the config folder, if it exists
+    "security.api_keys_file" => api_keys_file: Option<String>;
+    /// A service that checks clients' tokens
+    "security.auth_url" => auth_url: Option<Url>;
+    /// Forward for HTTP callers who show no key or admin token, unless there are keys or an auth_url
+    "security.allow_anonymous" => allow_anonymous: bool = "true";
+    /// Limit the requests of each client address
+    "security.rate_limit.enabled" => rate_limit_enabled: bool = "false";
+    /// The steady rate
+    "security.rate_limit.requests_per_second" => rate_limit: OrDefault<Rate> = "100";
+    /// How many requests may come at once
+    "security.rate_limit.burst" => rate_limit_burst: OrDefault<NonZeroU32> = "200";
+    /// Addresses or CIDR ranges whose X-Forwarded-For is believed
+    "security.trusted_proxies" => trusted_proxies: Networks;
+    /// Client connections in all; by default it follows the limit on open files
+    "security.max_connections" => max_connections: Option<NonZeroU32>;
+    /// Client connections from one address; 0 is no limit
+    "security.max_connections_per_address" => max_connections_per_address: u32 = "1024";
+    /// Whose requests this node's engines take: any, self, whitelist or blacklist
+    "security.access_control.policy" => access_policy: AccessPolicy = "any";
+    /// The wallets that policy whitelist admits
+    "security.access_control.whitelist" => whitelist: Vec<Account>;
+    /// The wallets that policy blacklist refuses
+    "security.access_control.blacklist" => blacklist: Vec<Account>;
+    /// A PEM file with the certificate chain for HTTPS
+    "tls.cert" => tls_cert: Option<String>;
+    /// A PEM file with its private key
+    "tls.key" => tls_key: Option<String>;
+
+    /// Measure the network to each peer with eBPF: auto, on or off
+    "telemetry.ebpf" => ebpf: Ebpf = "auto";
+    /// Add Server-Timing to forwarded replies
+    "observability.timing_headers" => timing_headers: bool = "false";
+    /// A file that gets one JSON line for each request, or - for standard output
+    "observability.access_log" => access_log: Option<String>;
+    /// Gather the metrics of workers' engines into /metrics
+    "metrics.aggregation_enabled" => aggregation_enabled: bool = "false";
+    /// The time between two such gatherings
+    "metrics.scrape_interval_seconds" => scrape_interval: NonZeroU32 = "30";
+    /// How long one worker may take
+    "metrics.scrape_timeout_seconds" => scrape_timeout: NonZeroU32 = "5";
+    /// How many workers are asked at once
+    "metrics.max_concurrent_scrapes" => max_concurrent_scrapes: NonZeroU32 = "10";
+    /// The path of an engine's metrics
+    "metrics.worker_metrics_path" => worker_metrics_path: String = "/metrics";
+    /// The port of /health and /status, with component ingress or all
+    "ingest.port" => ingest_port: u16 = "8081";
+    /// Where /v1/system/stats takes its figures from, if not from this node
+    "ingest.url" => ingest_url: Option<Url>;
     /// The least that is logged: error, warn, info, debug or trace
     flag "loglevel" => log_level: LevelFilter = "info";
     /// Log at level debug at least

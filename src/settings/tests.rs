@@ -133,7 +133,7 @@ fn a_file_written_for_opentela_is_accepted_and_its_unused_keys_are_listed() {
         (&*settings.seed, settings.log_level.to_string()),
         ("7", "debug".into())
     );
-    let unused = "cleanslate name p2p path security.access_control.whitelist solana";
+    let unused = "cleanslate name p2p path solana";
     assert_eq!(loaded.unused.join(" "), unused);
 }
 
@@ -203,14 +203,22 @@ fn a_bad_setting_names_its_line_and_remedy() {
 #[test]
 fn asking_for_a_protection_that_is_missing_or_mistyped_stops_the_node() {
     for protection in keys::PROTECTIONS {
-        let complaint = complaint(&format!("{}: true", protection.key));
+        let value = match protection.key {
+            "security.access_control.policy" => "self",
+            "security.auth_url" => "https://example.org",
+            _ => "true",
+        };
+        let complaint = complaint(&format!("{}: {value}", protection.key));
         assert!(
             complaint.contains("this release does not have"),
             "{complaint}"
         );
     }
     for (yaml, words) in [
-        ("security.access_control.policy: whitelst", "set it to any"),
+        (
+            "security.access_control.policy: whitelst",
+            "one of any, self",
+        ),
         (
             "security: {acces_control: {policy: self}}",
             "security.access_control.policy?",

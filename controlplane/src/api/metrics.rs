@@ -129,7 +129,7 @@ fn counter(labels: &[(&str, &str)], count: u64) -> Metric {
 }
 
 fn histogram(service: &str, totals: &ServiceTotals) -> Metric {
-    let buckets = DURATION_BUCKETS.iter().zip(totals.duration_buckets);
+    let buckets = DURATION_BUCKETS.iter().zip(totals.duration.buckets);
     let buckets = buckets.map(|(bound, count)| {
         let mut bucket = Bucket::default();
         bucket.set_upper_bound(*bound);
@@ -138,8 +138,8 @@ fn histogram(service: &str, totals: &ServiceTotals) -> Metric {
     });
     let mut histogram = Histogram::default();
     histogram.set_bucket(buckets.collect());
-    histogram.set_sample_count(totals.duration_count);
-    histogram.set_sample_sum(totals.duration_sum);
+    histogram.set_sample_count(totals.duration.count);
+    histogram.set_sample_sum(totals.duration.sum);
     let mut metric = labelled(&[("service", service)]);
     metric.set_histogram(histogram);
     metric
