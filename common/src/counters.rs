@@ -11,6 +11,8 @@ const MAX_CAUSES: usize = 96;
 #[derive(Debug)]
 pub struct NodeCounters {
     refusals: [(OnceLock<&'static str>, AtomicU64); MAX_CAUSES],
+    /// Refused requests for an engine that no service has counted, as those for an unknown model.
+    pub turned_away: AtomicU64,
     /// Times that a worker was ejected.
     pub ejections: AtomicU64,
     /// Lines that the access log could not take.
@@ -21,6 +23,7 @@ impl Default for NodeCounters {
     fn default() -> Self {
         Self {
             refusals: std::array::from_fn(|_| Default::default()),
+            turned_away: AtomicU64::new(0),
             ejections: AtomicU64::new(0),
             access_log_dropped: AtomicU64::new(0),
         }

@@ -39,8 +39,8 @@ pub use observer::{Carrier, Observed, Observer, Sighting};
 pub use secret::{MAX_MESH_SECRETS, parse_mesh_secrets};
 pub use snapshot::{Candidate, Engine, KeyPools, Peer, Pool, Service, Snapshot};
 pub use stats::{
-    DURATION_BUCKETS, Distribution, Event, RetryOutcome, ServiceStats, ServiceTotals, StatsShard,
-    Usage,
+    DURATION_BUCKETS, Distribution, Event, RetryOutcome, ServiceStats, ServiceTotals, Starts,
+    StatsShard, Usage,
 };
 pub use telemetry::{
     PeerTelemetry, QuicTraffic, RTT_BUCKETS_MICROS, RttHistogram, Telemetry, TelemetrySource,

@@ -80,6 +80,19 @@ pub struct Distribution {
     pub sum: f64,
 }
 
+/// Where the time went until successful replies began. All four count the same requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Starts {
+    /// Replies that have had their first token or, if not streamed, their first byte.
+    pub count: u64,
+    /// The time from their arrival until then, in microseconds.
+    pub micros: u64,
+    /// The part of it that they spent in the queue.
+    pub queue_micros: u64,
+    /// The part of it that they spent on the network.
+    pub network_micros: u64,
+}
+
 #[derive(Debug, Default)]
 struct Histogram {
     counts: [Counter; DURATION_BUCKETS.len() + 1],
@@ -116,6 +129,8 @@ pub struct StatsShard {
     durations: Histogram,
     first_tokens: Histogram,
     queue_waits: Histogram,
+    /// In the order of the fields of [`Starts`].
+    starts: [Counter; 4],
     tiers: [Counter; TIER_NAMES.len()],
     tokens: [Counter; TOKEN_KINDS.len()],
     fallbacks: [Counter; 3],
@@ -136,6 +151,8 @@ pub struct ServiceTotals {
     pub first_token: Distribution,
     /// The waits of the requests that had to queue.
     pub queue_wait: Distribution,
+    /// The time until successful replies began, by where it was spent.
+    pub starts: Starts,
     /// Answered requests by the tier of their worker: `exact`, `wildcard` or `catch_all`.
     pub tiers: BTreeMap<&'static str, u64>,
     /// Tokens that replies reported: `prompt`, `completion` and `cached`.
@@ -169,6 +186,7 @@ impl ServiceStats {
             durations: Default::default(),
             first_tokens: Histogram::default(),
             queue_waits: Histogram::default(),
+            starts: Default::default(),
             tiers: Default::default(),
             tokens: Default::default(),
             fallbacks: Default::default(),
@@ -200,6 +218,11 @@ impl ServiceStats {
             shard.durations.add_to(&mut totals.duration);
             shard.first_tokens.add_to(&mut totals.first_token);
             shard.queue_waits.add_to(&mut totals.queue_wait);
+            let [count, total, queue, network] = &shard.starts;
+            totals.starts.count += count.get();
+            totals.starts.micros += total.get();
+            totals.starts.queue_micros += queue.get();
+            totals.starts.network_micros += network.get();
             for (name, counter) in TIER_NAMES.into_iter().zip(&shard.tiers) {
                 add(&mut totals.tiers, name, counter);
             }
@@ -244,6 +267,15 @@ impl StatsShard {
     /// Counts a request's whole time in the queue.
     pub fn record_queue_wait(&self, waited: Duration) {
         self.queue_waits.record(waited);
+    }
+
+    /// Counts a successful reply that began `total` after its request arrived.
+    pub fn record_start(&self, total: Duration, queued: Duration, network: Duration) {
+        let [count, times @ ..] = &self.starts;
+        for (counter, time) in times.iter().zip([total, queued, network]) {
+            counter.add(time.as_micros() as u64);
+        }
+        count.add(1);
     }
 
     /// Counts a reply by the tier of its worker.
