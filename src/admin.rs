@@ -51,7 +51,7 @@ struct Api {
 
 pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
     let settings = home.load(Vec::new())?.settings;
-    let ip = match settings.bind {
+    let ip = match settings.http_bind.unwrap_or(settings.bind) {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
         IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
         ip => ip,

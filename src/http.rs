@@ -1,12 +1,14 @@
 //! A small HTTP client, for the commands that call a node or an engine.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use hyper::{Method, Request, Response, header};
+use hyper::{Method, Request, Response, Uri, header};
 use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -18,7 +20,9 @@ type Reply = Response<Limited<Incoming>>;
 
 /// Any status but 2xx is an error, which quotes the reply.
 pub(crate) async fn send(request: Request<String>) -> Result<Reply> {
-    let client = Client::builder(TokioExecutor::new()).build_http();
+    let mut connector = HttpConnector::new();
+    connector.set_local_address(loopback_if_own(request.uri()));
+    let client = Client::builder(TokioExecutor::new()).build(connector);
     let reply = client.request(request).await;
     let reply = reply.map_err(|error| anyhow!("{}", Error::new(error).root_cause()))?;
     let reply = reply.map(|body| Limited::new(body, MAX_REPLY_BYTES));
@@ -32,6 +36,19 @@ pub(crate) async fn send(request: Request<String>) -> Result<Reply> {
         (Some(error), Some(hint)) => bail!("it answered {status}: {error}; {hint}"),
         _ => bail!("it answered {status}: {:.500}", text.trim()),
     }
+}
+
+/// A node with HTTPS takes plain HTTP only from loopback, whichever of its addresses is called.
+fn loopback_if_own(url: &Uri) -> Option<IpAddr> {
+    let ip: IpAddr = url.host()?.trim_matches(['[', ']']).parse().ok()?;
+    let (any, loopback): (IpAddr, IpAddr) = match ip {
+        IpAddr::V4(_) => (Ipv4Addr::UNSPECIFIED.into(), Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(_) => (Ipv6Addr::UNSPECIFIED.into(), Ipv6Addr::LOCALHOST.into()),
+    };
+    // This only asks the kernel for a route: no packet is sent.
+    let probe = UdpSocket::bind((any, 0)).ok()?;
+    probe.connect((ip, 1)).ok()?;
+    (probe.local_addr().ok()?.ip() == ip).then_some(loopback)
 }
 
 async fn text_of(reply: Reply) -> Result<String> {

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use otela_common::{Keypair, Networks};
 
+use crate::https::TlsFiles;
+
 /// The data plane's settings. It runs one thread for each inbox that it is given.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -20,6 +22,12 @@ pub struct Config {
     pub link_transport: LinkTransport,
     /// A link with no streams is closed after this long.
     pub link_idle_timeout: Duration,
+    /// The certificate for HTTPS, which is read again when it changes.
+    pub tls: Option<TlsFiles>,
+    /// Connections to the HTTP port; `None` follows the limit on open files.
+    pub max_connections: Option<usize>,
+    /// The same from one address or IPv6 /64; zero is no limit.
+    pub max_connections_per_address: usize,
     /// Bounds on requests.
     pub limits: Limits,
     /// Callers whose `X-Forwarded-For` is believed.
@@ -38,6 +46,9 @@ impl Config {
             link_transport: LinkTransport::Auto,
             // Below the four minutes after which some NATs forget a connection.
             link_idle_timeout: Duration::from_secs(180),
+            tls: None,
+            max_connections: None,
+            max_connections_per_address: 1024,
             limits: Limits::default(),
             trusted_proxies: Networks::default(),
             commit: "unknown".to_owned(),

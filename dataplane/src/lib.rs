@@ -7,11 +7,13 @@
 mod allowance;
 mod body;
 mod buf;
+mod caps;
 mod client;
 mod config;
 mod engine;
 mod fault;
 mod http;
+mod https;
 mod link;
 mod listen;
 mod memo;
@@ -32,6 +34,7 @@ mod upkeep;
 mod worker;
 
 pub use config::{Config, Driver, Limits, LinkTransport};
+pub use https::TlsFiles;
 pub use plane::{DataPlane, StartError};
 pub use policy::{load_plugin, policy_names};
 #[doc(hidden)]

@@ -11,7 +11,9 @@ use crossbeam_utils::CachePadded;
 use otela_common::{DataSide, Inbox};
 
 use crate::body::Budget;
+use crate::caps::Caps;
 use crate::config::{Config, Driver, Limits};
+use crate::https::Https;
 use crate::link::Tls;
 use crate::prefix::PrefixIndex;
 use crate::queue::Queue;
@@ -33,6 +35,9 @@ pub enum StartError {
     /// The node's key cannot sign a link certificate.
     #[error("cannot make a link certificate from the node's key: {0}")]
     Certificate(String),
+    /// The certificate or the key for HTTPS cannot be used.
+    #[error("{0}")]
+    Https(String),
     /// A thread or its event loop could not be made.
     #[error("cannot start a data-plane thread: {0}")]
     Thread(io::Error),
@@ -43,6 +48,8 @@ pub(crate) struct Shared {
     pub(crate) config: Config,
     pub(crate) control: DataSide,
     pub(crate) tls: Tls,
+    pub(crate) https: Option<Https>,
+    pub(crate) caps: Arc<Caps>,
     pub(crate) started: Instant,
     pub(crate) budget: Arc<Budget>,
     pub(crate) queue: Queue,
@@ -89,6 +96,12 @@ impl DataPlane {
                 owners: Owners::default(),
                 ledger: Ledger::new(inboxes.len()),
                 tls: Tls::new(&config.keypair).map_err(StartError::Certificate)?,
+                https: config.tls.as_ref().map(Https::start).transpose()?,
+                caps: Caps::new(
+                    config.max_connections,
+                    config.max_connections_per_address,
+                    rt::file_limit(),
+                ),
                 budget: Budget::new(config.limits.max_buffered_bytes),
                 reply_fields: http::standing_fields(&config.commit),
                 open_work: inboxes.iter().map(|_| CachePadded::default()).collect(),

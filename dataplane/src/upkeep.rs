@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use otela_common::Inbox;
 
+use crate::client::Bar;
 use crate::rt::{self, Listener, Socket};
 use crate::shard::Shard;
 use crate::{buf, client, link, queue, worker};
@@ -16,7 +17,8 @@ use crate::{buf, client, link, queue, worker};
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// Connections accepted in a row before those that are open get their turn.
 const ACCEPT_BURST: u32 = 128;
-/// Out of descriptors, the waiting connections stay queued and are tried again after this long.
+const REFUSAL_BURST: usize = 256;
+/// Out of descriptors, the waiting connections are refused unless one comes free in this time.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
 /// Returns when the data plane stops.
@@ -48,15 +50,14 @@ async fn serve(shard: Rc<Shard>, listener: TcpListener, inbox: Inbox) -> io::Res
     socket2::SockRef::from(&closer).shutdown(std::net::Shutdown::Both)
 }
 
-async fn accept(shard: Rc<Shard>, listener: Listener) {
+async fn accept(shard: Rc<Shard>, mut listener: Listener) {
     let mut is_failing = false;
     loop {
         for _ in 0..ACCEPT_BURST {
-            let accepted = listener.accept().await;
-            match accepted.and_then(|(socket, addr)| Ok((Socket::adopt(socket)?, addr))) {
+            match listener.accept().await {
                 Ok((socket, addr)) => {
                     is_failing = false;
-                    client::spawn(Rc::clone(&shard), socket, addr);
+                    client::take(&shard, socket, addr);
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(_) if shard.shared.stopping.load(Ordering::SeqCst) => return,
@@ -65,6 +66,10 @@ async fn accept(shard: Rc<Shard>, listener: Listener) {
                         tracing::warn!("Cannot accept connections for now: {error}");
                     }
                     rt::sleep(ACCEPT_BACKOFF).await;
+                    if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
+                        let refuse = |socket| Bar::OutOfFiles.turn_away(&shard, socket);
+                        listener.refuse_waiting(REFUSAL_BURST, refuse);
+                    }
                 }
             }
         }

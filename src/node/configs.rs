@@ -74,6 +74,9 @@ pub(super) fn data(settings: &Settings, keypair: Keypair) -> data::Config {
     let mut config = data::Config::new(keypair, listen);
     config.driver = settings.driver;
     config.link_transport = settings.link_transport;
+    config.tls = crate::security::tls_files(settings);
+    config.max_connections = settings.max_connections.map(|most| most.get() as usize);
+    config.max_connections_per_address = settings.max_connections_per_address as usize;
     config.link_idle_timeout = settings.link_idle_timeout.0;
     config.trusted_proxies = settings.trusted_proxies.clone();
     config.commit = COMMIT.to_owned();

@@ -5,8 +5,9 @@ mod executable;
 pub(crate) mod mesh_secret;
 pub(crate) mod wallet;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Error, Result, anyhow, bail};
 use otela_controlplane::Security;
+use otela_dataplane::TlsFiles;
 use tracing::{info, warn};
 
 use crate::home::Home;
@@ -15,6 +16,12 @@ use crate::settings::Settings;
 
 /// Reads every file that the settings name. It writes none.
 pub(crate) fn load(settings: &Settings, home: &Home) -> Result<Security> {
+    match tls_files(settings) {
+        Some(files) => files.check().map_err(Error::msg)?,
+        None if settings.tls_cert.is_some() => bail!("tls.cert needs tls.key as well"),
+        None if settings.tls_key.is_some() => bail!("tls.key needs tls.cert as well"),
+        None => {}
+    }
     let mut security = Security::default();
     security.mesh_secrets = mesh_secret::load(settings, home)?;
     security.require_signed_binary = settings.require_signed_binary;
@@ -39,6 +46,13 @@ pub(crate) fn load(settings: &Settings, home: &Home) -> Result<Security> {
         warn!("This executable is unsigned, so peers with these settings will refuse this node");
     }
     Ok(security)
+}
+
+pub(crate) fn tls_files(settings: &Settings) -> Option<TlsFiles> {
+    Some(TlsFiles {
+        cert: settings.tls_cert.as_ref()?.into(),
+        key: settings.tls_key.as_ref()?.into(),
+    })
 }
 
 pub(crate) fn random_key() -> Result<[u8; 32]> {

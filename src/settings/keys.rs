@@ -42,8 +42,6 @@ pub(super) const PROTECTIONS: &[Protection] = &[
     Protection::new("security.auth_url", "checking tokens with a service"),
     Protection::new("security.control_plane.url", "a hosted control plane"),
     Protection::new("security.rate_limit.enabled", "a rate limit").unless("false"),
-    Protection::new("tls.cert", "HTTPS"),
-    Protection::new("tls.key", "HTTPS"),
 ];
 
 /// A mistyped key in one of these sections is an error, for the same reason.

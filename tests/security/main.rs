@@ -3,9 +3,13 @@
 #![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod builds;
+mod caps;
 mod closed_mesh;
+mod https;
+mod outside;
 #[path = "../support/mod.rs"]
 mod support;
+mod tls;
 mod trust;
 
 use std::path::Path;

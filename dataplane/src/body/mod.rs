@@ -1,17 +1,22 @@
 //! Request bodies, held whole so that they can be sent again, within the node's memory budget.
 
 mod decode;
+mod pace;
 
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub(crate) use decode::{Coding, decode};
+pub(crate) use pace::Pace;
 
 use crate::buf::Buf;
 
 /// A body this small costs no more than its connection does, and is not worth a shared counter.
 const UNCOUNTED_BYTES: usize = 2 << 10;
+
+/// Larger bodies leave an eighth of the budget to these.
+const ORDINARY_BYTES: usize = 1 << 20;
 
 /// Why a body was not accepted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,9 +46,14 @@ impl Budget {
 pub(crate) struct Charge(Option<(Arc<Budget>, usize)>);
 
 impl Charge {
-    /// Raises the share to `total`, unless the budget lacks the room.
-    pub(crate) fn raise_to(&mut self, total: usize, budget: &Arc<Budget>) -> bool {
-        self.raise_within(total, budget, budget.limit)
+    /// Raises a body's share to `total`, unless the budget lacks the room. One of the `largest`
+    /// size always fits an empty budget.
+    fn raise_to(&mut self, total: usize, largest: usize, budget: &Arc<Budget>) -> bool {
+        let limit = match total {
+            ..=ORDINARY_BYTES => budget.limit,
+            _ => largest.clamp(budget.limit - budget.limit / 8, budget.limit),
+        };
+        self.raise_within(total, budget, limit)
     }
 
     /// The same for memory that only adds speed, and so must leave most of the room to requests.
@@ -99,7 +109,7 @@ impl Body {
     pub(crate) fn settle(&mut self, limit: usize, budget: &Arc<Budget>) -> Result<(), BodyError> {
         if self.len() > limit {
             Err(BodyError::TooLarge { limit })
-        } else if self.len() <= UNCOUNTED_BYTES || self.charge.raise_to(self.len(), budget) {
+        } else if self.len() <= UNCOUNTED_BYTES || self.charge.raise_to(self.len(), limit, budget) {
             Ok(())
         } else {
             Err(BodyError::OverBudget)
@@ -118,6 +128,17 @@ impl Deref for Body {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn large_bodies_leave_room_for_ordinary_ones() {
+        let budget = Budget::new(16 << 20);
+        let (mut large, mut ordinary) = (Charge::default(), Charge::default());
+        assert!(large.raise_to(14 << 20, 14 << 20, &budget));
+        assert!(!ordinary.raise_to(2 << 20, 14 << 20, &budget));
+        assert!(ordinary.raise_to(1 << 20, 14 << 20, &budget));
+        drop(ordinary);
+        assert!(large.raise_to(16 << 20, 16 << 20, &budget));
+    }
 
     #[test]
     fn bodies_share_the_budget_and_give_it_back() {

@@ -1,20 +1,25 @@
 //! A connection to the HTTP port: one request after another, each answered before the next is read.
 
+mod door;
 mod read;
 mod roster;
+mod upload;
 mod write;
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
+pub(crate) use door::Bar;
 use otela_common::Origin;
 pub(crate) use roster::Roster;
 use write::{Client, Ending};
 
+use crate::caps::Pass;
+use crate::https::{self, Greeted};
 use crate::link;
 use crate::route::{self, Request, Style, Trace};
 use crate::rt::{self, Deadline, Socket};
@@ -23,34 +28,88 @@ use crate::shard::Shard;
 /// How long a closing connection reads on. A close with bytes unread would be a reset, which can
 /// destroy the reply before the client has read it.
 const LINGER: Duration = Duration::from_secs(5);
+/// How long a connection beyond a cap has, to ask and to read the answer.
+const BEYOND_CAP_PATIENCE: Duration = Duration::from_secs(3);
 
-pub(crate) fn spawn(shard: Rc<Shard>, socket: Socket, addr: SocketAddr) {
-    let mut client = Client::new(Rc::clone(&shard), socket);
-    rt::spawn(async move {
+/// Serves or refuses a connection that has just been accepted.
+pub(crate) fn take(shard: &Rc<Shard>, socket: TcpStream, addr: SocketAddr) {
+    let addr = SocketAddr::new(addr.ip().to_canonical(), addr.port());
+    let pass = match door::admit(shard, addr) {
+        Ok(pass) => pass,
+        Err(bar) => return bar.turn_away(shard, socket),
+    };
+    let client = match Socket::adopt(socket) {
+        Ok(socket) => Client::new(Rc::clone(shard), socket),
+        Err(error) => return tracing::debug!("Cannot take a connection: {error}"),
+    };
+    let is_beyond_cap = pass.beyond.is_some();
+    let attending = attend(Rc::clone(shard), client, addr, pass);
+    if is_beyond_cap {
+        let attending = Box::pin(attending);
+        rt::spawn(async {
+            rt::unless(rt::sleep(BEYOND_CAP_PATIENCE), attending).await;
+        });
+    } else {
+        rt::spawn(attending);
+    }
+}
+
+#[allow(
+    clippy::manual_async_fn,
+    reason = "an async fn would hold its arguments twice"
+)]
+fn attend(
+    shard: Rc<Shard>,
+    mut client: Client,
+    addr: SocketAddr,
+    pass: Pass,
+) -> impl Future<Output = ()> {
+    async move {
         let mut deadline = Deadline::after(shard.limits().header_timeout);
         let Some(Ok(())) = deadline.within(pin!(client.socket.fill())).await else {
             return;
         };
-        if client
-            .socket
-            .input
-            .first()
-            .copied()
-            .is_some_and(link::is_link)
-        {
-            return link::spawn_accepted(shard, client.socket);
+        if link::is_dial_back(client.socket.input[0]) {
+            return link::spawn_dialled_back(shard, client.socket, pass);
         }
-        let addr = SocketAddr::new(addr.ip().to_canonical(), addr.port());
-        serve(&shard, &mut client, addr, &mut deadline).await;
+        if https::is_hello(client.socket.input[0]) {
+            let mut greeting = Box::pin(https::greet(&shard.shared, &mut client.socket));
+            let greeted = deadline.within(greeting.as_mut()).await;
+            drop(greeting);
+            match greeted {
+                Some(Ok(Greeted::Client)) => {}
+                Some(Ok(Greeted::Link(tls))) => {
+                    return link::spawn_accepted(shard, client.socket, *tls, pass);
+                }
+                Some(Err(error)) => {
+                    tracing::debug!("No TLS with {addr}: {error}");
+                    return linger(&mut client.socket, &mut deadline).await;
+                }
+                None => return,
+            }
+        }
+        let bar = Bar::of(&shard, &pass, addr, client.socket.is_encrypted());
+        serve(&shard, &mut client, (addr, bar), &mut deadline).await;
+        if matches!(client.ending, Ending::KeepAlive | Ending::Close) {
+            deadline.set(shard.limits().body_timeout);
+            client.socket.start_clean_end();
+            let flushed = poll_fn(|cx| client.socket.poll_flush(cx));
+            deadline.within(pin!(flushed)).await;
+        }
         match client.ending {
             Ending::Reset => client.socket.reset_on_close(),
-            Ending::Close => linger(&mut client.socket, &mut deadline).await,
+            Ending::Close | Ending::Cut => linger(&mut client.socket, &mut deadline).await,
             Ending::KeepAlive => {}
         }
-    });
+    }
 }
 
-async fn serve(shard: &Rc<Shard>, client: &mut Client, addr: SocketAddr, deadline: &mut Deadline) {
+async fn serve(
+    shard: &Rc<Shard>,
+    client: &mut Client,
+    (addr, bar): (SocketAddr, Option<Bar>),
+    deadline: &mut Deadline,
+) {
     let ip: Rc<str> = addr.ip().to_string().into();
     let _entry = shard.clients.enter().await;
     let refused = loop {
@@ -63,6 +122,11 @@ async fn serve(shard: &Rc<Shard>, client: &mut Client, addr: SocketAddr, deadlin
             }
         };
         client.expect_reply_to(Some(&head));
+        match bar {
+            Some(bar) if Bar::stops(&head) => break (bar.refusal(shard), Style::of(head.target())),
+            Some(Bar::Beyond(_)) => client.ending = Ending::Close,
+            _ => {}
+        }
         let work = shard.admit();
         let body = match read::body(&mut client.socket, &head, shard, deadline).await {
             Ok(body) => Rc::new(body),

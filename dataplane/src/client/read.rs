@@ -3,19 +3,15 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
-use std::time::{Duration, Instant};
 
+use super::upload::receive;
 use crate::body::{self, Body, Coding};
 use crate::buf::Buf;
 use crate::fault::Fault;
-use crate::http::{BodyDecoder, Framing, HeadReader, HttpError, Known, RequestHead};
+use crate::http::{Framing, HeadReader, HttpError, Known, RequestHead};
 use crate::route::Refusal;
 use crate::rt::{self, Deadline, Socket};
 use crate::shard::Shard;
-
-/// A body slower than this, beyond the allowance of `body_timeout`, only ties up memory.
-const MIN_BODY_BYTES_PER_SECOND: u64 = 1024;
-const MAX_RESERVED_BYTES: u64 = 2 << 20;
 
 /// `None` if the client leaves, stays idle for too long, or is idle while the node drains. Its next
 /// request would then be refused here, where a new connection may reach another node.
@@ -98,76 +94,5 @@ pub(super) async fn body(
     match coding {
         Some(coding) => Ok(Box::pin(body::decode(coding, &body, limit, budget, rt::pause)).await?),
         None => Ok(body),
-    }
-}
-
-async fn receive(
-    socket: &mut Socket,
-    framing: Framing,
-    body: &mut Body,
-    shard: &Shard,
-    deadline: &mut Deadline,
-) -> Result<(), Refusal> {
-    let limits = shard.limits();
-    let started = Instant::now();
-    let mut chunks = BodyDecoder::new(framing);
-    if let Framing::Length(length) = framing {
-        // Pages cost nothing until they are filled, and growing would copy.
-        body.bytes.reserve(length.min(MAX_RESERVED_BYTES) as usize);
-    }
-    loop {
-        let now = Instant::now();
-        deadline.set_from(
-            now,
-            patience(limits.body_timeout, now - started, body.len()),
-        );
-        let is_done = if let Framing::Length(length) = framing {
-            let missing = length as usize - body.len();
-            let read = deadline
-                .within(pin!(socket.read_onto(&mut body.bytes, missing)))
-                .await;
-            match read.ok_or_else(too_slow)? {
-                Ok(count @ 1..) => count == missing,
-                _ => return Err(Fault::Cancelled.into()),
-            }
-        } else {
-            if socket.input.is_empty() {
-                let read = deadline.within(pin!(socket.fill())).await;
-                read.ok_or_else(too_slow)?.map_err(|_| Fault::Cancelled)?;
-            }
-            let used = chunks.decode(&socket.input, &mut body.bytes)?;
-            socket.input.consume(used);
-            chunks.is_done()
-        };
-        body.settle(limits.max_request_bytes, &shard.shared.budget)?;
-        if is_done {
-            return Ok(());
-        }
-    }
-}
-
-fn too_slow() -> Refusal {
-    Refusal::too_slow("body", "routing.body_timeout")
-}
-
-/// How long the next bytes of a body may take.
-fn patience(timeout: Duration, elapsed: Duration, received: usize) -> Duration {
-    let earned = Duration::from_millis(received as u64 * 1000 / MIN_BODY_BYTES_PER_SECOND);
-    timeout.min(timeout.saturating_add(earned).saturating_sub(elapsed))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_steady_upload_never_runs_out_of_time_and_a_trickle_does() {
-        let seconds = Duration::from_secs;
-        assert_eq!(
-            patience(seconds(30), seconds(3600), 3600 << 10),
-            seconds(30)
-        );
-        assert_eq!(patience(seconds(30), seconds(25), 1 << 10), seconds(6));
-        assert_eq!(patience(seconds(30), seconds(40), 1 << 10), seconds(0));
     }
 }

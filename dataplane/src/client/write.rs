@@ -21,6 +21,8 @@ const READ_AHEAD_BYTES: usize = 64 << 10;
 pub(super) enum Ending {
     KeepAlive,
     Close,
+    /// A close that TLS does not call a clean end.
+    Cut,
     Reset,
 }
 
@@ -138,7 +140,7 @@ impl Caller for Client {
         // A close delivers what was sent, and a length or a missing last chunk shows the cut.
         let shows_the_cut = self.framing != Some(Framing::UntilClose);
         self.ending = match shows_the_cut && fault != Fault::Cancelled {
-            true => Ending::Close,
+            true => Ending::Cut,
             false => Ending::Reset,
         };
     }

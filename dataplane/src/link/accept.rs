@@ -1,48 +1,50 @@
-//! The worker's end: links that arrive, and the requests on them.
+//! The worker's end: links that arrive, and whether they are taken.
 
-use std::future::{Future, poll_fn};
+use std::future::Future;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use otela_common::{Handover, Origin, PeerId, Reach, Snapshot, Ticket};
+use otela_common::{Handover, PeerId, Reach, Snapshot, Ticket};
+use rustls::Connection;
 
 use super::dial::{self, DIAL_TIMEOUT, MAX_ADDRESSES};
 use super::driver;
-use super::session::{Opened, Role, Session};
-use super::stream::Stream;
-use super::tls::Wire;
-use crate::body::Body;
+use super::frame::{Frame, Grounds};
+use super::session::{Role, Session};
+use super::tls::{self, Wire};
 use crate::buf::Buf;
-use crate::fault::Fault;
-use crate::http::Framing;
-use crate::relay::Pipe;
-use crate::route::{self, Refusal, Request, Style, Trace};
-use crate::rt::{self, Deadline, Socket};
+use crate::caps::Pass;
+use crate::rt::{self, Socket};
 use crate::shard::Shard;
-use crate::worker::Audience;
 
-const TLS_HANDSHAKE_RECORD: u8 = 22;
 /// What a worker says first when it dials back. The ticket follows, as a big-endian `u64`.
 const DIAL_BACK_PREAMBLE: &[u8] = b"\0otela-dial-back/1\n";
 const MAX_DIAL_BACKS: usize = 1024;
 const ADMISSION_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+/// Well within the silence after which a dispatcher gives up, so that it hears the refusal.
+const ADMISSION_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a refused dispatcher has to read why, and to close.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Whether a connection that starts with this byte is a link. No HTTP request does.
-pub(crate) fn is_link(first_byte: u8) -> bool {
-    first_byte == TLS_HANDSHAKE_RECORD || first_byte == DIAL_BACK_PREAMBLE[0]
+/// Whether a connection that starts with this byte was dialled back. No HTTP request does.
+pub(crate) fn is_dial_back(first_byte: u8) -> bool {
+    first_byte == DIAL_BACK_PREAMBLE[0]
 }
 
 /// Takes over a connection to the HTTP port whose first bytes are in `socket.input`.
-pub(crate) fn spawn_accepted(shard: Rc<Shard>, socket: Socket) {
-    if socket.input.first() == Some(&TLS_HANDSHAKE_RECORD) {
-        spawn_worker_end(shard, None, async { Ok(socket) });
-    } else {
-        rt::spawn(async move {
-            rt::unless(rt::sleep(DIAL_TIMEOUT), pass_to_asker(&shard, socket)).await;
-        });
-    }
+pub(crate) fn spawn_dialled_back(shard: Rc<Shard>, socket: Socket, pass: Pass) {
+    rt::spawn(async move {
+        let _pass = pass;
+        rt::unless(rt::sleep(DIAL_TIMEOUT), pass_to_asker(&shard, socket)).await;
+    });
+}
+
+/// Takes over a connection to the HTTP port whose hello `tls` has read.
+pub(crate) fn spawn_accepted(shard: Rc<Shard>, socket: Socket, tls: Connection, pass: Pass) {
+    spawn_worker_end(shard, Some(pass), tls::handshake(socket, tls, None));
 }
 
 /// Gives a dialled-back connection to the thread that asked for it.
@@ -60,14 +62,12 @@ async fn pass_to_asker(shard: &Shard, mut socket: Socket) -> Option<()> {
 pub(crate) fn take_handover(shard: &Rc<Shard>, handover: Handover) {
     match handover {
         Handover::MeshLink(peer, socket) => {
-            spawn_worker_end(Rc::clone(shard), Some(peer), async {
-                Socket::adopt(socket)
-            });
+            spawn_for_peer(shard, peer, async { Socket::adopt(socket) });
         }
         Handover::DialBack(peer, ticket, addrs) => {
             for addr in addrs.into_iter().take(MAX_ADDRESSES) {
                 if let Some(turn) = DialBackTurn::take(shard) {
-                    spawn_worker_end(Rc::clone(shard), Some(peer), turn.dial(addr, ticket));
+                    spawn_for_peer(shard, peer, turn.dial(addr, ticket));
                 }
             }
         }
@@ -108,112 +108,81 @@ impl Drop for DialBackTurn {
     }
 }
 
-fn spawn_worker_end(
-    shard: Rc<Shard>,
-    dispatcher: Option<PeerId>,
+fn spawn_for_peer(
+    shard: &Rc<Shard>,
+    dispatcher: PeerId,
     socket: impl Future<Output = io::Result<Socket>> + 'static,
 ) {
+    let shared = Arc::clone(&shard.shared);
+    let handshake = async move { shared.tls.accept(socket.await?, dispatcher).await };
+    spawn_worker_end(Rc::clone(shard), None, handshake);
+}
+
+fn spawn_worker_end(
+    shard: Rc<Shard>,
+    pass: Option<Pass>,
+    handshake: impl Future<Output = io::Result<Wire>> + 'static,
+) {
+    let handshake = Box::pin(handshake);
     rt::spawn(async move {
-        let tls = &shard.shared.tls;
-        let handshake = Box::pin(async {
-            let wire = tls.accept(socket.await?, dispatcher).await?;
-            until_admitted(&shard, wire.peer).await;
-            io::Result::Ok(wire)
-        });
-        match rt::unless(rt::sleep(DIAL_TIMEOUT), handshake).await {
-            Some(Ok(wire)) => rt::spawn(serve_link(Rc::clone(&shard), wire)),
-            Some(Err(error)) => tracing::debug!("A link was not accepted: {error}"),
-            None => tracing::debug!("A link was not accepted: too slow, or not from a member"),
-        }
+        let wire = match rt::unless(rt::sleep(DIAL_TIMEOUT), handshake).await {
+            Some(Ok(wire)) => wire,
+            Some(Err(error)) => return tracing::debug!("A link was not accepted: {error}"),
+            None => return tracing::debug!("A link was not accepted: too slow"),
+        };
+        let is_beyond_cap = pass.as_ref().is_some_and(|pass| pass.beyond.is_some());
+        let admission = until_admitted(&shard, wire.peer, is_beyond_cap);
+        let grounds = match rt::unless(rt::sleep(ADMISSION_PATIENCE), admission).await {
+            // Anyone can make a key, so only a peer of the mesh is exempt from the caps.
+            Some(is_member) => return spawn_link(shard, wire, pass.filter(|_| !is_member)),
+            None if shard.current().snapshot.closed => Grounds::NotAMember,
+            None if is_beyond_cap => Grounds::TooManyConnections,
+            None => Grounds::Unknown,
+        };
+        tracing::debug!("Refused a link from {}: {grounds:?}", wire.peer);
+        let telling = Box::pin(refuse(wire, grounds));
+        rt::unless(rt::sleep(REFUSAL_PATIENCE), telling).await;
     });
 }
 
-/// In a closed mesh, only a peer that the control plane has admitted gets a link. The peer may learn
-/// of that a moment before this thread does, and before the first snapshot nothing is known.
-async fn until_admitted(shard: &Shard, peer: PeerId) {
-    let is_admitted = |snapshot: &Snapshot| {
-        let reach = snapshot.peers.get(&peer).map(|peer| peer.reach);
-        snapshot.generation > 0 && (!snapshot.closed || reach == Some(Reach::Connected))
+/// In a closed mesh or beyond a cap, only a peer that the control plane has admitted gets a link.
+/// The peer may learn of that a moment before this thread does, and before the first snapshot
+/// nothing is known. Returns whether it is such a member.
+async fn until_admitted(shard: &Shard, peer: PeerId, is_beyond_cap: bool) -> bool {
+    let admit = |snapshot: &Snapshot| {
+        let is_member = snapshot.peers.get(&peer).map(|peer| peer.reach) == Some(Reach::Connected);
+        let takes_anyone = snapshot.generation > 0 && !snapshot.closed && !is_beyond_cap;
+        (is_member || takes_anyone).then_some(is_member)
     };
-    while !is_admitted(&shard.current().snapshot) {
+    loop {
+        if let Some(is_member) = admit(&shard.current().snapshot) {
+            return is_member;
+        }
         rt::sleep(ADMISSION_CHECK_INTERVAL).await;
     }
 }
 
-async fn serve_link(shard: Rc<Shard>, wire: Wire) {
-    // Replies count as delivered only when the dispatcher has closed the link.
-    let _work = shard.begin_work();
-    let session = Session::new(Role::Worker);
-    match shard.is_draining() {
-        true => session.retire(),
-        false => shard.links.add_inbound(&session),
+async fn refuse(mut wire: Wire, grounds: Grounds) -> io::Result<()> {
+    let mut frame = Buf::default();
+    Frame::Refusal(grounds).put(0, &mut frame);
+    let socket = &mut wire.socket;
+    socket.write_all(rt::seal(&mut wire.tls, &frame)?).await?;
+    // A close with bytes unread would be a reset, which can overtake the frame.
+    loop {
+        socket.input.consume(socket.input.len());
+        socket.fill().await?;
     }
-    driver::run(shard, session, wire, false).await;
 }
 
-pub(super) fn spawn_request(
-    shard: &Rc<Shard>,
-    session: &Rc<Session>,
-    (from, dispatcher): (PeerId, &Rc<Audience>),
-    opened: Opened,
-) {
-    let (shard, mut stream) = (Rc::clone(shard), Stream::new(Rc::clone(session), opened.id));
-    let (work, dispatcher) = (shard.admit(), Rc::clone(dispatcher));
+fn spawn_link(shard: Rc<Shard>, wire: Wire, pass: Option<Pass>) {
     rt::spawn(async move {
-        let mut deadline = Deadline::after(shard.limits().stream_idle_timeout);
-        let body = match read_body(&shard, &mut stream, opened.head.framing, &mut deadline).await {
-            Ok(body) => body,
-            Err(refusal) => {
-                let reply = (refusal, Style::Plain);
-                return route::refuse(&shard, reply, &mut stream, &mut deadline).await;
-            }
-        };
-        let request = Request {
-            head: opened.head,
-            body: Rc::new(body),
-            origin: Origin::Mesh(from),
-            trace: Trace::Dispatched {
-                group: opened.group,
-                terms: opened.terms,
-                dispatcher,
-            },
-        };
-        route::serve(&shard, request, work, &mut stream, &mut deadline).await;
+        // Replies count as delivered only when the dispatcher has closed the link.
+        let _held = (shard.begin_work(), pass);
+        let session = Session::new(Role::Worker);
+        match shard.is_draining() {
+            true => session.retire(),
+            false => shard.links.add_inbound(&session),
+        }
+        driver::run(shard, session, wire, false).await;
     });
-}
-
-async fn read_body(
-    shard: &Shard,
-    stream: &mut Stream,
-    framing: Option<Framing>,
-    deadline: &mut Deadline,
-) -> Result<Body, Refusal> {
-    let length = match framing {
-        None => 0,
-        Some(Framing::Length(length)) => length,
-        Some(_) => return Err(Fault::Broken.into()),
-    };
-    let (limits, budget) = (shard.limits(), &shard.shared.budget);
-    Body::check_announced(length, limits.max_request_bytes, budget)?;
-    let length = length as usize;
-    stream.expect(length);
-    let mut body = Body::default();
-    while body.len() < length {
-        let piece = poll_fn(|cx| {
-            let piece = stream.poll_recv(cx);
-            deadline.bound(cx, piece)
-        });
-        let piece = piece.await.unwrap_or(Err(Fault::Stalled))?;
-        if body.is_empty() {
-            body.bytes = piece.data;
-        } else {
-            body.bytes.put(&piece.data);
-            deadline.set(limits.stream_idle_timeout);
-        }
-        if body.len() > length || (piece.end && body.len() < length) {
-            return Err(Fault::Broken.into());
-        }
-        body.settle(limits.max_request_bytes, budget)?;
-    }
-    Ok(body)
 }

@@ -1,7 +1,7 @@
 //! Runs a session over its connection. Frames that are ready together leave in one write.
 
 use std::future::poll_fn;
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufRead};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -9,13 +9,12 @@ use std::time::{Duration, Instant};
 
 use otela_common::{PeerId, PeerLoad, Report, ticks};
 
-use super::accept;
-use super::frame::{Decoder, Frame};
+use super::frame::{Decoder, Frame, Violation};
 use super::liveness::{Liveness, TICK, Verdict};
+use super::requests;
 use super::session::{Role, Session};
-use super::tls::{Wire, put_records};
-use crate::buf::Buf;
-use crate::rt::Deadline;
+use super::tls::Wire;
+use crate::rt::{self, Deadline};
 use crate::shard::Shard;
 use crate::worker::Audience;
 
@@ -45,7 +44,11 @@ pub(super) async fn run(shard: Rc<Shard>, session: Rc<Session>, wire: Wire, is_d
         failed => failed,
     };
     let peer = driver.wire.peer;
+    let is_violation = |error: &io::Error| error.get_ref().is_some_and(|e| e.is::<Violation>());
     match outcome {
+        Err(error) if is_violation(&error) => {
+            tracing::warn!("Closed the link with {peer}: {error}");
+        }
         Err(error) if driver.session.has_streams() => {
             tracing::warn!("The link with {peer} broke with requests open: {error}");
         }
@@ -140,9 +143,10 @@ impl Driver {
                 let mut reader = tls.reader();
                 let plain = reader.fill_buf()?;
                 let fed = self.decoder.feed(plain, |id, frame| {
+                    let took_streams = self.session.takes_streams();
                     match (self.session.receive(id, frame)?, &self.dispatcher, frame) {
                         (Some(opened), Some(dispatcher), _) => {
-                            accept::spawn_request(
+                            requests::spawn(
                                 &self.shard,
                                 &self.session,
                                 (*peer, dispatcher),
@@ -151,6 +155,9 @@ impl Driver {
                         }
                         (_, None, Frame::Load(report)) => {
                             self.worker.hear(&self.shard, *peer, report)
+                        }
+                        (_, None, Frame::Refusal(grounds)) if took_streams => {
+                            tracing::warn!("{peer} refused a link: {grounds}");
                         }
                         _ => {}
                     }
@@ -181,10 +188,7 @@ impl Driver {
             if frames.is_empty() && !tls.wants_write() {
                 return Poll::Ready(Ok(()));
             }
-            let mut records = Buf::with_capacity(frames.len() + frames.len() / 512 + 32);
-            tls.writer().write_all(&frames)?;
-            put_records(tls, &mut records)?;
-            socket.start_write(records);
+            socket.start_write(rt::seal(tls, &frames)?);
         }
     }
 

@@ -24,6 +24,7 @@ const PING: u8 = 6;
 const PONG: u8 = 7;
 const GO_AWAY: u8 = 8;
 const LOAD: u8 = 9;
+const REFUSAL: u8 = 10;
 
 /// Flags of a data frame, and of an open frame.
 const END: u8 = 1;
@@ -34,6 +35,19 @@ const STREAMS: u8 = 2;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("protocol error: {0}")]
 pub(super) struct Violation(pub(super) &'static str);
+
+/// Why a worker does not take a link. It is a number, so that no peer's text reaches a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Grounds {
+    #[error("it gave a reason that this version does not know")]
+    Unknown = 0,
+    #[error(
+        "its mesh is closed to this node; check mesh.secret and security.require_signed_binary"
+    )]
+    NotAMember = 1,
+    #[error("it is at security.max_connections or security.max_connections_per_address")]
+    TooManyConnections = 2,
+}
 
 /// What a worker is told about a request, besides its head.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,6 +86,8 @@ pub(super) enum Frame<'a> {
     /// No more streams are to be opened. Those that are open go on.
     GoAway,
     Load(Report),
+    /// A worker's only frame on a link whose requests it does not look at.
+    Refusal(Grounds),
 }
 
 impl<'a> Frame<'a> {
@@ -120,6 +136,7 @@ impl<'a> Frame<'a> {
             Self::Data { bytes, end } => put(DATA, u8::from(end) * END, only(bytes)),
             Self::Credit(bytes) => put(CREDIT, 0, [&bytes.to_be_bytes(), &[], &[]]),
             Self::Reset(fault) => put(RESET, 0, [&[fault as u8], &[], &[]]),
+            Self::Refusal(grounds) => put(REFUSAL, 0, [&[grounds as u8], &[], &[]]),
             Self::Ping => put(PING, 0, only(&[])),
             Self::Pong => put(PONG, 0, only(&[])),
             Self::GoAway => put(GO_AWAY, 0, only(&[])),
@@ -163,6 +180,11 @@ impl<'a> Frame<'a> {
             REPLY => Self::Reply { head: payload },
             CREDIT => Self::Credit(u32::from_be_bytes(*payload.first_chunk().ok_or(short)?)),
             RESET => Self::Reset(Fault::from_code(*payload.first().ok_or(short)?)),
+            REFUSAL => Self::Refusal(match payload.first() {
+                Some(1) => Grounds::NotAMember,
+                Some(2) => Grounds::TooManyConnections,
+                _ => Grounds::Unknown,
+            }),
             PING => Self::Ping,
             PONG => Self::Pong,
             GO_AWAY => Self::GoAway,

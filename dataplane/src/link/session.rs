@@ -1,6 +1,6 @@
 //! What one end of a link knows: its streams, and the frames that wait to be written.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::mem;
 use std::rc::Rc;
@@ -11,6 +11,7 @@ use otela_common::Report;
 
 use super::frame::{Frame, Terms, Violation};
 use super::stream::Stream;
+use super::vet;
 use crate::buf::Buf;
 use crate::fault::Fault;
 use crate::http::{ReplyHead, RequestHead};
@@ -37,6 +38,7 @@ pub(super) enum Role {
 pub(super) struct Opened {
     pub(super) id: u32,
     pub(super) head: RequestHead,
+    pub(super) head_bytes: usize,
     pub(super) group: Text,
     pub(super) terms: Terms,
 }
@@ -44,6 +46,8 @@ pub(super) struct Opened {
 pub(crate) struct Session {
     pub(super) role: Role,
     pub(super) state: RefCell<State>,
+    /// The memory of the requests that wait for their bodies.
+    pub(super) waiting_bytes: Cell<usize>,
 }
 
 #[derive(Default)]
@@ -71,13 +75,16 @@ pub(super) struct Slot {
     /// The client has part of the reply, so the request cannot move to another worker.
     pub(super) is_committed: bool,
     pub(super) is_expendable: bool,
+    may_upgrade: bool,
+    has_reply: bool,
     pub(super) waits_for_room: bool,
     pub(super) waker: Option<Waker>,
 }
 
 impl Slot {
-    fn new() -> Self {
+    fn new(may_upgrade: bool) -> Self {
         Self {
+            may_upgrade,
             credit: INITIAL_WINDOW,
             allowance: INITIAL_WINDOW,
             ..Self::default()
@@ -107,6 +114,7 @@ pub(super) struct Outbox {
     pub(super) waiting: VecDeque<u32>,
     driver: Option<Waker>,
     is_closed: bool,
+    has_pong: bool,
 }
 
 impl Outbox {
@@ -144,8 +152,11 @@ impl State {
 
 impl Session {
     pub(super) fn new(role: Role) -> Rc<Self> {
-        let state = RefCell::default();
-        Rc::new(Self { role, state })
+        Rc::new(Self {
+            role,
+            state: RefCell::default(),
+            waiting_bytes: Cell::new(0),
+        })
     }
 
     pub(crate) fn takes_streams(&self) -> bool {
@@ -173,8 +184,7 @@ impl Session {
         state.last_id += 1;
         let id = state.last_id;
         state.is_retired = id == u32::MAX;
-        state.streams.insert(id, Slot::new());
-
+        state.streams.insert(id, Slot::new(vet::asks_upgrade(head)));
         state.outbox.put(id, Frame::Open { terms, group, head });
         drop(state);
         Ok(Stream::new(self, id))
@@ -193,7 +203,20 @@ impl Session {
             (Frame::Open { .. }, _) | (Frame::Reply { .. }, Role::Worker) => {
                 return Err(Violation("a frame came from the wrong end"));
             }
-            (Frame::Ping, _) => state.outbox.put(0, Frame::Pong),
+            // One answers any number, so pings cannot fill the queue.
+            (Frame::Ping, _) if !state.outbox.has_pong => {
+                state.outbox.has_pong = true;
+                state.outbox.put(0, Frame::Pong);
+            }
+            (Frame::Refusal(_), Role::Dispatcher) if !state.is_retired => {
+                state.is_retired = true;
+                for slot in state.streams.values_mut() {
+                    slot.fail(match slot.has_reply {
+                        true => Fault::Broken,
+                        false => Fault::Unreachable,
+                    });
+                }
+            }
             (Frame::GoAway, Role::Dispatcher) => state.is_retired = true,
             _ => {}
         }
@@ -202,13 +225,17 @@ impl Session {
             return Ok(None);
         };
         match frame {
-            Frame::Reply { head } => match ReplyHead::parse(head) {
-                Ok(Some((head, _))) if !head.is_interim() => slot.reply = Some(head),
-                _ => {
+            Frame::Reply { .. } if slot.has_reply => {
+                return Err(Violation("a stream was answered twice"));
+            }
+            Frame::Reply { head } => {
+                slot.has_reply = true;
+                slot.reply = vet::reply(head, slot.may_upgrade);
+                if slot.reply.is_none() {
                     slot.fault = Some(Fault::Broken);
                     state.outbox.put(id, Frame::Reset(Fault::Cancelled));
                 }
-            },
+            }
             Frame::Data { bytes, end } => {
                 let left = slot.allowance.checked_sub(bytes.len());
                 let left = left.filter(|_| !slot.has_ended);
@@ -240,6 +267,7 @@ impl Session {
                 slot.wake();
             }
         }
+        state.outbox.has_pong = false;
         mem::take(&mut state.outbox.frames)
     }
 
@@ -311,11 +339,12 @@ fn accept(
     }
     state.last_id = id;
     let fault = match RequestHead::parse(head) {
-        Ok(Some((head, _))) if state.streams.len() < MAX_STREAMS => {
-            state.streams.insert(id, Slot::new());
+        Ok(Some((head, head_bytes))) if state.streams.len() < MAX_STREAMS => {
+            state.streams.insert(id, Slot::new(head.is_websocket));
             return Ok(Some(Opened {
                 id,
                 head,
+                head_bytes: head_bytes + group.len(),
                 group: Text::from_slice(group),
                 terms,
             }));

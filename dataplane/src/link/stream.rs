@@ -86,6 +86,17 @@ impl Stream {
         }
     }
 
+    /// Makes any more data a breach of the protocol, since nobody would take it.
+    pub(super) fn expect_no_more(&mut self) {
+        with_slot(&self.session, self.id, |slot, _| {
+            (slot.has_ended, slot.inbox) = (true, Buf::default());
+        });
+    }
+
+    pub(super) fn session(&self) -> &Rc<Session> {
+        &self.session
+    }
+
     fn push(&mut self, cx: Option<&Context<'_>>) -> Poll<Result<(), Fault>> {
         if self.unsent.is_empty() && !self.owes_end {
             return Poll::Ready(Ok(()));

@@ -17,8 +17,7 @@ use rustls::{
     DistinguishedName, Error, ServerConfig, ServerConnection, SignatureScheme,
 };
 
-use crate::buf::Buf;
-use crate::rt::Socket;
+use crate::rt::{self, Socket};
 
 const ALPN: &[u8] = b"otela-link/1";
 
@@ -73,6 +72,10 @@ impl Tls {
         })
     }
 
+    pub(crate) fn server_config(&self) -> Arc<ServerConfig> {
+        Arc::clone(&self.server)
+    }
+
     /// The dispatcher's side, whichever end dialled.
     pub(super) async fn connect(&self, socket: Socket, peer: PeerId) -> io::Result<Wire> {
         let no_name = ServerName::from(Ipv4Addr::UNSPECIFIED);
@@ -80,36 +83,19 @@ impl Tls {
         handshake(socket, tls.map_err(io::Error::other)?.into(), Some(peer)).await
     }
 
-    /// The worker's side. With `peer`, no other dispatcher is accepted.
-    pub(super) async fn accept(&self, socket: Socket, peer: Option<PeerId>) -> io::Result<Wire> {
+    /// The worker's side. No dispatcher but `peer` is accepted.
+    pub(super) async fn accept(&self, socket: Socket, peer: PeerId) -> io::Result<Wire> {
         let tls = ServerConnection::new(Arc::clone(&self.server));
-        handshake(socket, tls.map_err(io::Error::other)?.into(), peer).await
+        handshake(socket, tls.map_err(io::Error::other)?.into(), Some(peer)).await
     }
 }
 
-async fn handshake(
+pub(super) async fn handshake(
     mut socket: Socket,
     mut tls: Connection,
     expected: Option<PeerId>,
 ) -> io::Result<Wire> {
-    tls.set_buffer_limit(None);
-    let mut progress = Ok(());
-    loop {
-        // After an error this sends the alert that explains it.
-        let mut records = Buf::default();
-        put_records(&mut tls, &mut records)?;
-        socket.write_all(records).await?;
-        progress.map_err(io::Error::other)?;
-        if !tls.is_handshaking() {
-            break;
-        }
-        if socket.input.is_empty() {
-            socket.fill().await?;
-        }
-        let used = tls.read_tls(&mut &socket.input[..])?;
-        socket.input.consume(used);
-        progress = tls.process_new_packets().map(drop);
-    }
+    rt::shake_hands(&mut socket, &mut tls).await?;
     if tls.alpn_protocol() != Some(ALPN) {
         return Err(io::Error::other(
             "the other end does not speak otela-link/1",
@@ -121,13 +107,6 @@ async fn handshake(
         Some(peer) if expected.is_none_or(|id| id == peer) => Ok(Wire { socket, tls, peer }),
         _ => Err(io::Error::other("another node answered")),
     }
-}
-
-pub(super) fn put_records(tls: &mut Connection, out: &mut Buf) -> io::Result<()> {
-    while tls.wants_write() {
-        tls.write_tls(out)?;
-    }
-    Ok(())
 }
 
 /// Accepts any valid libp2p certificate. Whose it is gets checked after the handshake.

@@ -33,7 +33,12 @@ pub(crate) enum Style {
 }
 
 impl Refusal {
-    fn new(status: u16, code: &'static str, error: impl Display, hint: impl Display) -> Self {
+    pub(crate) fn new(
+        status: u16,
+        code: &'static str,
+        error: impl Display,
+        hint: impl Display,
+    ) -> Self {
         Self(Box::new(Details {
             status,
             code,
@@ -44,7 +49,7 @@ impl Refusal {
         }))
     }
 
-    fn retry_after(mut self, seconds: &'static str) -> Self {
+    pub(crate) fn retry_after(mut self, seconds: &'static str) -> Self {
         self.0.retry_after = Some(seconds);
         self
     }

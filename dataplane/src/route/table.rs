@@ -198,5 +198,11 @@ fn climbs(path: &str) -> bool {
     }
     let decoded: Vec<u8> = percent_decode_str(path).collect();
     let mut segments = decoded.split(|byte| matches!(byte, b'/' | b'\\'));
-    segments.any(|segment| segment == b"..")
+    // Some servers first cut off a segment's parameters, a fragment, or all behind a NUL.
+    segments.any(|segment| {
+        matches!(
+            segment,
+            [b'.', b'.'] | [b'.', b'.', b';' | b'#' | b'?' | 0, ..]
+        )
+    })
 }

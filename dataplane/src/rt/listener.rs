@@ -1,5 +1,6 @@
 //! Accepts connections.
 
+use std::fs::File;
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
@@ -8,13 +9,31 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 pub(crate) struct Listener {
     socket: TcpListener,
     readiness: monoio::net::TcpListener,
+    /// A descriptor that is held back for when there is no other.
+    spare: Option<File>,
 }
 
 impl Listener {
     /// `socket` must be non-blocking.
     pub(crate) fn new(socket: TcpListener) -> io::Result<Self> {
         let readiness = monoio::net::TcpListener::from_std(socket.try_clone()?)?;
-        Ok(Self { socket, readiness })
+        Ok(Self {
+            socket,
+            readiness,
+            spare: spare(),
+        })
+    }
+
+    /// If descriptors have run out, hands up to `most` waiting connections to `refuse`.
+    pub(crate) fn refuse_waiting(&mut self, most: usize, refuse: impl FnMut(TcpStream)) {
+        if let Some(free) = spare() {
+            self.spare.get_or_insert(free);
+            return;
+        }
+        self.spare = None;
+        let waiting = self.socket.incoming().map_while(Result::ok);
+        waiting.take(most).for_each(refuse);
+        self.spare = spare();
     }
 
     pub(crate) async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
@@ -27,4 +46,8 @@ impl Listener {
             }
         }
     }
+}
+
+fn spare() -> Option<File> {
+    File::open("/dev/null").ok()
 }

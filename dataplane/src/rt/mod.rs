@@ -1,5 +1,6 @@
 //! The event loop. Only this module names monoio, so that it can be replaced.
 
+mod cipher;
 mod deadline;
 mod listener;
 mod signal;
@@ -12,6 +13,7 @@ use std::pin::pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+pub(crate) use cipher::{seal, shake_hands};
 pub(crate) use deadline::Deadline;
 pub(crate) use listener::Listener;
 use monoio::time::TimeDriver;
@@ -118,4 +120,16 @@ pub(crate) fn release_free_memory() {
     unsafe {
         libc::malloc_trim(0);
     }
+}
+
+/// How many descriptors the process may have open.
+#[allow(unsafe_code)]
+pub(crate) fn file_limit() -> usize {
+    let mut limit = libc::rlimit {
+        rlim_cur: 1024,
+        rlim_max: 0,
+    };
+    // SAFETY: the pointer is to a live `rlimit`, which a failure leaves as it is.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) };
+    limit.rlim_cur.try_into().unwrap_or(usize::MAX)
 }

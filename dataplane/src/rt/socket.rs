@@ -20,6 +20,7 @@ use monoio::io::{AsyncReadRent, AsyncWriteRent};
 use monoio::net::TcpStream;
 use socket2::SockRef;
 
+use super::cipher::{self, Cipher};
 use crate::buf::{Buf, Unread};
 
 /// What a connection pins while it waits, and enough for a small request.
@@ -44,6 +45,7 @@ pub(crate) struct Socket {
     bytes_written: u64,
     read_size: usize,
     ready_reads: u8,
+    cipher: Option<Box<Cipher>>,
 }
 
 impl Socket {
@@ -72,11 +74,44 @@ impl Socket {
             bytes_written: 0,
             read_size: SMALL_READ,
             ready_reads: 0,
+            cipher: None,
         }
+    }
+
+    /// From now on `input` holds plain bytes, and writes are encrypted. The handshake must be done.
+    pub(crate) fn encrypt_with(&mut self, tls: rustls::Connection) -> io::Result<()> {
+        let records = std::mem::take(&mut self.input);
+        let cipher = self.cipher.insert(Box::new(Cipher {
+            tls,
+            has_ended: false,
+            has_failed: false,
+        }));
+        cipher.open(&records, &mut self.input).map(drop)
+    }
+
+    pub(crate) fn is_encrypted(&self) -> bool {
+        self.cipher.is_some()
     }
 
     /// Adds to `input`, and returns how much. Zero means that the peer has closed.
     pub(crate) fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        loop {
+            if self.cipher.as_ref().is_some_and(|cipher| cipher.has_ended) {
+                return Poll::Ready(Ok(0));
+            }
+            let (result, buf) = ready!(self.poll_read_some(cx));
+            let (Some(cipher), Ok(1..)) = (&mut self.cipher, &result) else {
+                self.input.push(buf);
+                return Poll::Ready(result);
+            };
+            if let count @ 1.. = cipher.open(&buf, &mut self.input)? {
+                return Poll::Ready(Ok(count));
+            }
+        }
+    }
+
+    #[inline]
+    fn poll_read_some(&mut self, cx: &mut Context<'_>) -> Poll<Outcome> {
         if !self.read.is_busy() {
             let size = self.read_size;
             let buf = Buf::with_capacity(size);
@@ -88,8 +123,7 @@ impl Socket {
         } else if buf.len() < self.read_size / 8 {
             self.read_size = (self.read_size / 4).max(SMALL_READ);
         }
-        self.input.push(buf);
-        Poll::Ready(result)
+        Poll::Ready((result, buf))
     }
 
     /// Waits for more input. A close is an error here.
@@ -108,7 +142,7 @@ impl Socket {
     /// Appends up to `most` bytes to `buf`, straight from the kernel if none are waiting here.
     /// If this future is dropped, `buf` is lost and the socket is good only for closing.
     pub(crate) async fn read_onto(&mut self, buf: &mut Buf, most: usize) -> io::Result<usize> {
-        if self.input.is_empty() && self.read.is_busy() {
+        if self.input.is_empty() && (self.read.is_busy() || self.is_encrypted()) {
             poll_fn(|cx| self.poll_fill(cx)).await?;
         } else if self.input.is_empty() {
             buf.reserve(most.min(LARGE_READ - LARGE_READ / 4));
@@ -139,8 +173,24 @@ impl Socket {
     /// Queues `buf`. The one before must have been flushed; this one goes out as it is flushed.
     pub(crate) fn start_write(&mut self, buf: Buf) {
         debug_assert!(!self.write.is_busy() && self.unwritten.is_none());
-        if !buf.is_empty() {
-            self.unwritten = Some((buf, 0));
+        if buf.is_empty() {
+            return;
+        }
+        let Some(cipher) = &mut self.cipher else {
+            return self.unwritten = Some((buf, 0));
+        };
+        match cipher::seal(&mut cipher.tls, &buf) {
+            Ok(records) if !cipher.has_failed => self.unwritten = Some((records, 0)),
+            // The reader then finds the connection closed.
+            _ => drop(SockRef::from(&self.fd()).shutdown(Shutdown::Both)),
+        }
+    }
+
+    /// Queues TLS's word that nothing was cut off. All else must have been flushed.
+    pub(crate) fn start_clean_end(&mut self) {
+        if let Some(cipher) = &mut self.cipher {
+            cipher.tls.send_close_notify();
+            self.unwritten = cipher::seal(&mut cipher.tls, &[]).ok().zip(Some(0));
         }
     }
 

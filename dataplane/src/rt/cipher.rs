@@ -1,0 +1,83 @@
+//! TLS on a socket. rustls does no I/O here: it is handed bytes, and its records are taken back.
+
+use std::io::{self, BufRead, Write};
+
+use rustls::Connection;
+
+use super::Socket;
+use crate::buf::{Buf, Unread};
+
+/// Runs a handshake to its end. What arrives behind it stays in `socket.input` or in `tls`.
+pub(crate) async fn shake_hands(socket: &mut Socket, tls: &mut Connection) -> io::Result<()> {
+    tls.set_buffer_limit(None);
+    loop {
+        let progress = tls.process_new_packets();
+        // After an error this sends the alert that explains it.
+        let mut records = Buf::default();
+        put_records(tls, &mut records)?;
+        socket.write_all(records).await?;
+        progress.map_err(io::Error::other)?;
+        if !tls.is_handshaking() {
+            return Ok(());
+        }
+        if socket.input.is_empty() {
+            socket.fill().await?;
+        }
+        match tls.read_tls(&mut &socket.input[..])? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            used => socket.input.consume(used),
+        }
+    }
+}
+
+/// The records that carry `plain`, behind any that `tls` has to send of its own.
+pub(crate) fn seal(tls: &mut Connection, plain: &[u8]) -> io::Result<Buf> {
+    let mut records = Buf::with_capacity(plain.len() + plain.len() / 512 + 32);
+    tls.writer().write_all(plain)?;
+    put_records(tls, &mut records)?;
+    Ok(records)
+}
+
+fn put_records(tls: &mut Connection, out: &mut Buf) -> io::Result<()> {
+    while tls.wants_write() {
+        tls.write_tls(out)?;
+    }
+    Ok(())
+}
+
+/// The TLS of a socket whose users see only plain bytes.
+pub(super) struct Cipher {
+    pub(super) tls: Connection,
+    /// The peer has said that it sends no more.
+    pub(super) has_ended: bool,
+    pub(super) has_failed: bool,
+}
+
+impl Cipher {
+    /// Adds what `records` complete to `input`, and returns how much that is.
+    pub(super) fn open(&mut self, mut records: &[u8], input: &mut Unread) -> io::Result<usize> {
+        let mut plain = Buf::default();
+        loop {
+            let state = self.tls.process_new_packets();
+            self.has_failed |= state.is_err();
+            let state = state.map_err(io::Error::other)?;
+            let mut unread = state.plaintext_bytes_to_read();
+            while unread > 0 {
+                plain.reserve(unread + records.len());
+                let mut reader = self.tls.reader();
+                let chunk = reader.fill_buf()?;
+                let count = chunk.len();
+                plain.put(chunk);
+                reader.consume(count);
+                unread -= count;
+            }
+            self.has_ended = state.peer_has_closed();
+            if self.has_ended || records.is_empty() {
+                let count = plain.len();
+                input.push(plain);
+                return Ok(count);
+            }
+            self.tls.read_tls(&mut records)?;
+        }
+    }
+}

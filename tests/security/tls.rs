@@ -1,0 +1,153 @@
+//! Certificates for the tests, and a client that shows how its TLS connection ends.
+
+use std::fs;
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
+use rustls::pki_types::CertificateDer;
+use rustls::{ClientConfig, ClientConnection, StreamOwned, SupportedProtocolVersion};
+use tempfile::TempDir;
+
+use crate::support::{PATIENCE, Request, Setup};
+
+/// An authority, and a folder with its certificate and one pair that it has issued.
+pub(crate) struct Authority {
+    pub(crate) certificate: rcgen::Certificate,
+    key: KeyPair,
+    dir: TempDir,
+}
+
+impl Authority {
+    pub(crate) fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "test");
+        let key = KeyPair::generate().unwrap();
+        let authority = Self {
+            certificate: params.self_signed(&key).unwrap(),
+            key,
+            dir: TempDir::new().unwrap(),
+        };
+        authority.write("ca.pem", authority.certificate.pem());
+        authority.renew();
+        authority
+    }
+
+    pub(crate) fn issue(&self) -> (rcgen::Certificate, KeyPair) {
+        let names = ["localhost", "127.0.0.1", crate::outside::NODE].map(String::from);
+        let (params, key) = (CertificateParams::new(names), KeyPair::generate().unwrap());
+        let signed = params
+            .unwrap()
+            .signed_by(&key, &self.certificate, &self.key);
+        (signed.unwrap(), key)
+    }
+
+    /// Replaces the pair, and returns its certificate.
+    pub(crate) fn renew(&self) -> CertificateDer<'static> {
+        let (certificate, key) = self.issue();
+        self.write("cert.pem", certificate.pem());
+        self.write("key.pem", key.serialize_pem());
+        certificate.der().clone()
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path("new"), content).unwrap();
+        fs::rename(self.path("new"), self.path(name)).unwrap();
+    }
+
+    pub(crate) fn securing(&self, setup: Setup) -> Setup {
+        setup
+            .set("tls.cert", self.path("cert.pem").display())
+            .set("tls.key", self.path("key.pem").display())
+    }
+
+    pub(crate) fn client(&self, version: &'static SupportedProtocolVersion) -> Arc<ClientConfig> {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(self.certificate.der().clone()).unwrap();
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+        let mut config = ClientConfig::builder_with_provider(provider.into())
+            .with_protocol_versions(&[version])
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        config.into()
+    }
+
+    /// With TLS 1.3, and no session to resume.
+    pub(crate) fn connect(&self, addr: SocketAddr) -> Secure {
+        Secure::open(&self.client(&rustls::version::TLS13), addr)
+    }
+}
+
+pub(crate) struct Secure {
+    pub(crate) tls: StreamOwned<ClientConnection, TcpStream>,
+    unread: Vec<u8>,
+}
+
+impl Secure {
+    pub(crate) fn open(config: &Arc<ClientConfig>, addr: SocketAddr) -> Self {
+        Self::over(config, TcpStream::connect(addr).unwrap())
+    }
+
+    pub(crate) fn over(config: &Arc<ClientConfig>, socket: TcpStream) -> Self {
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_nodelay(true).unwrap();
+        let tls = ClientConnection::new(Arc::clone(config), "localhost".try_into().unwrap());
+        Self {
+            tls: StreamOwned::new(tls.unwrap(), socket),
+            unread: Vec::new(),
+        }
+    }
+
+    pub(crate) fn write(&mut self, bytes: impl AsRef<[u8]>) {
+        self.tls.write_all(bytes.as_ref()).unwrap();
+        self.tls.flush().unwrap();
+    }
+
+    /// Everything up to the end of the next `text`.
+    #[track_caller]
+    pub(crate) fn until(&mut self, text: &str) -> String {
+        loop {
+            if let Some(at) = memchr::memmem::find(&self.unread, text.as_bytes()) {
+                let bytes: Vec<u8> = self.unread.drain(..at + text.len()).collect();
+                return String::from_utf8_lossy(&bytes).into_owned();
+            }
+            let mut more = [0; 4096];
+            match self.tls.read(&mut more) {
+                Ok(count @ 1..) => self.unread.extend(&more[..count]),
+                end => panic!(
+                    "{text:?} never came ({end:?}): {:?}",
+                    self.unread.escape_ascii()
+                ),
+            }
+        }
+    }
+
+    /// The status and the flat JSON object that answer `request`.
+    #[track_caller]
+    pub(crate) fn send(&mut self, request: &Request) -> (u16, String) {
+        self.write(request.bytes());
+        let head = self.until("\r\n\r\n");
+        (head[9..12].parse().unwrap(), self.until("}"))
+    }
+
+    /// What comes until the connection ends, and whether TLS said that nothing was cut off.
+    pub(crate) fn rest(mut self) -> (Vec<u8>, bool) {
+        let ended = self.tls.read_to_end(&mut self.unread).map_err(|e| e.kind());
+        assert_ne!(ended, Err(io::ErrorKind::WouldBlock), "it never ended");
+        (self.unread, ended.is_ok())
+    }
+
+    pub(crate) fn certificate(mut self) -> CertificateDer<'static> {
+        self.send(&Request::get("/v1/health"));
+        self.tls.conn.peer_certificates().unwrap()[0].clone()
+    }
+}
