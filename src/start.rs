@@ -135,7 +135,8 @@ async fn live(purpose: Purpose, loaded: &Loaded, secrets: Secrets) -> Result<()>
         ),
     }
     let command = loaded.settings.subprocess.as_ref();
-    let (mut subprocess, mut outcome) = match command.map(Subprocess::spawn).transpose() {
+    let spawned = command.map(|line| Subprocess::spawn(line, node.monitor()));
+    let (mut subprocess, mut outcome) = match spawned.transpose() {
         Ok(subprocess) => (subprocess, Ok(())),
         Err(error) => (None, Err(error)),
     };

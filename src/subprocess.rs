@@ -8,6 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use otela_dataplane::Monitor;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::signal::unix::{self, SignalKind};
@@ -35,7 +36,7 @@ pub(crate) struct Subprocess {
 }
 
 impl Subprocess {
-    pub(crate) fn spawn(line: &CommandLine) -> Result<Self> {
+    pub(crate) fn spawn(line: &CommandLine, monitor: &Monitor) -> Result<Self> {
         let exits = unix::signal(SignalKind::child())?;
         // Adopting the engine's orphans is the only way to learn when the last of them has gone.
         process::set_child_subreaper(Some(process::getpid()))?;
@@ -47,6 +48,7 @@ impl Subprocess {
                 command.env_remove(name);
             }
         }
+        monitor.keep_out(&mut command);
         let engine = command.process_group(0).spawn().with_context(|| {
             format!(
                 "subprocess: cannot run {:?} (it is not run by a shell; for variables or pipes, \
@@ -55,7 +57,9 @@ impl Subprocess {
             )
         })?;
         let group = Pid::from_child(&engine);
-        let guard = Command::new("/bin/sh")
+        let mut shell = Command::new("/bin/sh");
+        monitor.keep_out(&mut shell);
+        let guard = shell
             .args(["-c", GUARD, "subprocess-guard"])
             .args([engine.id().to_string(), PATIENCE.as_secs().to_string()])
             .stdin(Stdio::piped())

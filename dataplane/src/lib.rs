@@ -28,6 +28,7 @@ mod route;
 mod rt;
 mod scan;
 mod shard;
+mod telemetry;
 #[cfg(test)]
 mod testing;
 mod upkeep;
@@ -39,3 +40,4 @@ pub use plane::{DataPlane, StartError};
 pub use policy::{load_plugin, policy_names};
 #[doc(hidden)]
 pub use replay::{Arrived, Routed, VirtualHead, VirtualWorker};
+pub use telemetry::{Ebpf, Monitor, MonitorError};

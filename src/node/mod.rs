@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use otela_common::{Keypair, PeerId};
 use otela_controlplane::{ControlPlane, Security};
-use otela_dataplane::DataPlane;
+use otela_dataplane::{DataPlane, Monitor};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
@@ -29,6 +29,7 @@ pub(crate) struct Node {
     id: PeerId,
     data: DataPlane,
     control: ControlPlane,
+    monitor: Monitor,
     grace: Duration,
     drain_timeout: Duration,
 }
@@ -44,6 +45,8 @@ impl Node {
 
         let bridge = otela_common::bridge(id, threads);
         let (control_side, data_side, inboxes) = bridge.context("cannot join the two planes")?;
+        let runs_engine = settings.subprocess.is_some();
+        let monitor = Monitor::start(settings.ebpf, runs_engine, data_side.clone())?;
         let data = DataPlane::start(configs::data(settings, keypair), data_side, inboxes)?;
         config.http_port = data.addr().port();
         config.admin_token = secrets.admin_token;
@@ -61,6 +64,7 @@ impl Node {
             id,
             data,
             control,
+            monitor,
             grace,
             drain_timeout: settings.drain_timeout,
         })
@@ -81,6 +85,10 @@ impl Node {
 
     pub(crate) fn id(&self) -> PeerId {
         self.id
+    }
+
+    pub(crate) fn monitor(&self) -> &Monitor {
+        &self.monitor
     }
 
     pub(crate) fn http_addr(&self) -> SocketAddr {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use otela_common::Plugin;
 use otela_controlplane::{Mode, Reachability, Role};
-use otela_dataplane::{Driver, LinkTransport};
+use otela_dataplane::{Driver, Ebpf, LinkTransport};
 use tracing::level_filters::LevelFilter;
 
 use super::keys::canonical;
@@ -50,13 +50,6 @@ pub(crate) enum AccessPolicy {
     Own,
     Whitelist,
     Blacklist,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Ebpf {
-    Auto,
-    On,
-    Off,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use otela_common::{HedgeAfter, Networks};
 use otela_controlplane::{BootstrapSource, Mode, Reachability, Role};
-use otela_dataplane::{Driver, LinkTransport};
+use otela_dataplane::{Driver, Ebpf, LinkTransport};
 use tracing::level_filters::LevelFilter;
 
-use super::choices::{AccessPolicy, Component, Ebpf, Policy};
+use super::choices::{AccessPolicy, Component, Policy};
 use super::kinds::{Entries, Groups, Kind, MeshSecrets};
 use super::reader::Reader;
 use super::scalars::{

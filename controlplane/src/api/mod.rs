@@ -21,6 +21,7 @@ mod scheduling;
 mod schema;
 mod sign;
 mod table;
+mod telemetry;
 mod watch;
 
 use std::os::unix::net::UnixStream;
@@ -57,6 +58,7 @@ const OPERATIONS: &[fn() -> Vec<Operation>] = &[
     scheduling::operations,
     sign::operations,
     table::operations,
+    telemetry::operations,
     watch::operations,
 ];
 

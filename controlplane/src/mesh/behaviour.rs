@@ -5,7 +5,8 @@ use std::time::Duration;
 use libp2p::connection_limits::{self, ConnectionLimits};
 use libp2p::swarm::NetworkBehaviour;
 use libp2p::swarm::behaviour::toggle::Toggle;
-use libp2p::{Swarm, Transport, dcutr, noise, relay, swarm};
+use libp2p::{Swarm, dcutr, noise, relay, swarm};
+use otela_common::Observer;
 
 use super::gate::Gate;
 use super::hosts::Permits;
@@ -26,7 +27,11 @@ pub(super) struct Behaviour {
     hole_punching: dcutr::Behaviour,
 }
 
-pub(super) fn swarm(config: &Config, permits: &Permits) -> Result<Swarm<Behaviour>, noise::Error> {
+pub(super) fn swarm(
+    config: &Config,
+    permits: &Permits,
+    observer: Observer,
+) -> Result<Swarm<Behaviour>, noise::Error> {
     let id = config.keypair.public().to_peer_id();
     let (circuits, relay_client) = relay::client::new(id);
     let limits = ConnectionLimits::default()
@@ -41,11 +46,10 @@ pub(super) fn swarm(config: &Config, permits: &Permits) -> Result<Swarm<Behaviou
         relay_server: config.relays_circuits().then(relay_server).into(),
         hole_punching: dcutr::Behaviour::new(id),
     };
-    let transport = transport::build(&config.keypair, circuits, permits)?;
     let gate = Gate::new(config);
-    let transport = transport.and_then(|connection, endpoint| gate.pass(connection, endpoint));
+    let transport = transport::build(&config.keypair, circuits, permits, gate, observer)?;
     let settings = swarm::Config::with_tokio_executor();
-    Ok(Swarm::new(transport.boxed(), behaviour, id, settings))
+    Ok(Swarm::new(transport, behaviour, id, settings))
 }
 
 /// libp2p's defaults suit a brief introduction before hole punching. Ours carry the traffic.

@@ -102,7 +102,8 @@ impl Driver {
     ) -> Result<(Self, Node), StartError> {
         let (config, now) = (Arc::new(config), Instant::now());
         let unusable = |cause: &dyn std::error::Error| StartError::Unusable(cause.to_string());
-        let mut swarm = behaviour::swarm(&config, permits).map_err(|cause| unusable(&cause))?;
+        let swarm = behaviour::swarm(&config, permits, side.observer().clone());
+        let mut swarm = swarm.map_err(|cause| unusable(&cause))?;
         let listening = listen(&mut swarm, &config)?;
         for addr in &listening.advertised {
             swarm.add_external_address(addr.clone());

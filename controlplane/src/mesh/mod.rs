@@ -14,6 +14,7 @@ mod hosts;
 mod link;
 mod listen;
 mod nested;
+mod observe;
 mod prune;
 mod readiness;
 mod refresh;

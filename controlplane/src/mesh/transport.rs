@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -15,9 +15,12 @@ use libp2p::futures::{AsyncRead, AsyncWrite};
 use libp2p::identity::Keypair;
 use libp2p::multiaddr::Protocol;
 use libp2p::{PeerId, Transport, noise, quic, relay, tcp, websocket, yamux};
+use otela_common::{Observed, Observer};
 use tokio::time::Sleep;
 
+use super::gate::Gate;
 use super::hosts::Permits;
+use super::observe::{Observing, note_quic, note_tcp};
 use super::resolve::{CONNECT_TIMEOUT, Resolving};
 use crate::fetch::SYSTEM_ROOTS;
 
@@ -28,7 +31,7 @@ const MAX_WEBSOCKET_MESSAGE: usize = 1024 * 1024;
 /// A relay's connection to a head has a stream for each worker behind it.
 const MAX_STREAMS: u32 = 4096;
 
-type Mesh = Boxed<(PeerId, StreamMuxerBox)>;
+pub(super) type Mesh = Boxed<(PeerId, StreamMuxerBox)>;
 
 static WSS_TRUST: LazyLock<websocket::tls::Config> = LazyLock::new(|| {
     let mut trust = websocket::tls::Config::builder();
@@ -43,12 +46,14 @@ pub(super) fn build(
     keypair: &Keypair,
     circuits: relay::client::Transport,
     permits: &Permits,
+    gate: Arc<Gate>,
+    observer: Observer,
 ) -> Result<Mesh, noise::Error> {
     let noise = noise::Config::new(keypair)?;
     let tcp = || {
         let config = tcp::Config::new().nodelay(true).listen_backlog(4096);
         let is_tcp = |part: &Protocol<'_>| matches!(part, Protocol::Tcp(_));
-        Resolving::new(tcp::tokio::Transport::new(config), is_tcp, permits)
+        Resolving::new(tcp::tokio::Transport::new(config), is_tcp, permits).map(note_tcp)
     };
 
     let mut websocket = websocket::Config::new(tcp());
@@ -59,8 +64,9 @@ pub(super) fn build(
     quic.max_concurrent_stream_limit = MAX_STREAMS;
     quic.handshake_timeout = HANDSHAKE_TIMEOUT;
     let is_quic = |part: &Protocol<'_>| *part == Protocol::QuicV1;
-    let quic = Resolving::new(quic::tokio::Transport::new(quic), is_quic, permits)
-        .map(|(peer, muxer), _| (peer, PromptClose::boxed(muxer)))
+    let quic = quic::tokio::Transport::new(quic).map(note_quic);
+    let quic = Resolving::new(quic, is_quic, permits)
+        .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)))
         .boxed();
 
     // The first that recognises an address takes it, so those that build on TCP come before it.
@@ -69,10 +75,13 @@ pub(super) fn build(
         secure(websocket, &noise),
         secure(tcp(), &noise),
     ];
-    Ok(in_order.into_iter().rfold(quic, |rest, first| {
+    let any = in_order.into_iter().rfold(quic, |rest, first| {
         let either = first.or_transport(rest);
         either.map(|output, _| output.into_inner()).boxed()
-    }))
+    });
+    let admitted = any.and_then(|connection, endpoint| gate.pass(connection, endpoint));
+    let inner = admitted.boxed();
+    Ok(Observing { inner, observer }.boxed())
 }
 
 fn secure<T>(transport: T, noise: &noise::Config) -> Mesh
@@ -90,27 +99,25 @@ where
         .authenticate(noise.clone())
         .multiplex(yamux)
         .timeout(HANDSHAKE_TIMEOUT)
-        .map(|(peer, muxer), _| (peer, PromptClose::boxed(muxer)))
+        .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)))
         .boxed()
 }
 
 /// Bounds a close. libp2p would wait for a dead peer to take what is buffered, and until then
 /// its relay client would go on using that connection instead of a new one.
-struct PromptClose {
+pub(super) struct PromptClose {
     muxer: StreamMuxerBox,
     deadline: Option<Pin<Box<Sleep>>>,
+    /// Here because it has to end with the muxer.
+    _observed: Option<Observed>,
 }
 
 impl PromptClose {
-    fn boxed<M>(muxer: M) -> StreamMuxerBox
-    where
-        M: StreamMuxer + Send + 'static,
-        M::Substream: Send,
-        M::Error: Send + Sync,
-    {
+    pub(super) fn boxed(muxer: StreamMuxerBox, observed: Option<Observed>) -> StreamMuxerBox {
         StreamMuxerBox::new(Self {
-            muxer: StreamMuxerBox::new(muxer),
+            muxer,
             deadline: None,
+            _observed: observed,
         })
     }
 }

@@ -100,6 +100,9 @@ impl Dial {
             None => {}
         }
         if matches!(way, Way::Address(_)) {
+            if !self.has_direct.has_fired() {
+                shard.shared.control.observer().failed(peer);
+            }
             count_down(&self.addresses_left, &self.addresses_failed);
         }
         if is_awaited {

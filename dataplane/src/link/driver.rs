@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use otela_common::{PeerId, PeerLoad, Report, ticks};
+use otela_common::{Carrier, PeerId, PeerLoad, Report, ticks};
 
 use super::frame::{Decoder, Frame, Violation};
 use super::liveness::{Liveness, TICK, Verdict};
@@ -25,6 +25,8 @@ const IDLE_PROBE_INTERVAL: Duration = Duration::from_secs(300);
 /// keeps track of whether it `is_direct`.
 pub(super) async fn run(shard: Rc<Shard>, session: Rc<Session>, wire: Wire, is_direct: bool) {
     let is_worker = session.role == Role::Worker;
+    let observer = shard.shared.control.observer();
+    let _observed = Carrier::tcp(wire.socket.fd()).and_then(|tcp| observer.opened(wire.peer, tcp));
     let mut driver = Driver {
         dispatcher: is_worker.then(|| Audience::join(&shard, wire.peer, Some(Rc::clone(&session)))),
         worker: Subscription {

@@ -261,3 +261,28 @@ fn least_recent_takes_turns_within_one_tick_of_the_clock() {
     };
     assert_eq!(shares(&Vec::from_iter((0..30).map(pick))), [10; 3]);
 }
+
+#[test]
+fn cache_aware_avoids_a_far_or_lossy_path_but_not_for_microseconds() {
+    let candidates = candidates(4);
+    let paths = [(20, 0.0), (900, 0.001), (80_000, 0.0), (20, 0.2)];
+    for (candidate, (micros, loss)) in candidates.iter().zip(paths) {
+        candidate.peer.load.observe_path(micros, loss);
+    }
+    let (_, traits) = crate::scan::find(&[], b"", br#"{"prompt":"Hello"}"#, "");
+    let subject = &Subject {
+        session: None,
+        prompt: Some(Prompt::new(Marks::of(0, &traits))),
+    };
+    let (turn, random) = (&AtomicUsize::new(0), &mut fastrand::Rng::with_seed(1));
+    let picks = [(); 100].map(|()| {
+        cache_aware::pick(Choice {
+            candidates: &candidates,
+            subject,
+            turn,
+            now: NOW,
+            random,
+        })
+    });
+    assert_eq!(shares(&picks).map(|n| n > 0), [true, true, false, false]);
+}

@@ -29,7 +29,7 @@ const RESTART_DELAY: u64 = SECOND;
 
 const UNCACHED_BYTES: &str = "uncached_bytes";
 type Signal = fn(&Candidate, &Choice<'_>) -> f64;
-const SIGNALS: [(&str, Signal); 8] = [
+const SIGNALS: [(&str, Signal); 10] = [
     // The bits that an f64 holds exactly.
     ("key", |c, _| (c.key >> 11) as f64),
     ("weight", |c, _| c.weight.into()),
@@ -46,6 +46,10 @@ const SIGNALS: [(&str, Signal); 8] = [
     ("prefill_speed", |c, _| {
         c.peer.load.prefill_speed().unwrap_or(0).into()
     }),
+    ("round_trip", |c, _| {
+        c.peer.load.round_trip() as f64 / SECOND as f64
+    }),
+    ("loss", |c, _| c.peer.load.loss().into()),
     (UNCACHED_BYTES, |c, choice| {
         choice
             .subject

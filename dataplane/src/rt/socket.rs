@@ -254,7 +254,7 @@ impl Socket {
         self.fd().try_clone_to_owned().map(Into::into)
     }
 
-    fn fd(&self) -> BorrowedFd<'_> {
+    pub(crate) fn fd(&self) -> BorrowedFd<'_> {
         // SAFETY: `self.stream` keeps the descriptor open for as long as `self` is borrowed.
         unsafe { BorrowedFd::borrow_raw(self.fd) }
     }
