@@ -44,25 +44,14 @@ enum Action {
     Leave,
 }
 
-struct Api {
+/// The node that runs here.
+pub(crate) struct Api {
     addr: SocketAddr,
     token: Option<String>,
 }
 
 pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
-    let settings = home.load(Vec::new())?.settings;
-    let ip = match settings.http_bind.unwrap_or(settings.bind) {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
-        ip => ip,
-    };
-    let api = Api {
-        addr: SocketAddr::new(ip, args.port.unwrap_or(settings.port)),
-        token: match settings.admin_token {
-            Some(token) => Some(token.0),
-            None => identity::stored_admin_token(home)?,
-        },
-    };
+    let api = Api::of(home, args.port)?;
     start::block_on(async {
         let reply = api.perform(args.action).await?;
         Ok(writeln!(io::stdout(), "{reply:#}")?)
@@ -70,6 +59,22 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
 }
 
 impl Api {
+    pub(crate) fn of(home: &Home, port: Option<u16>) -> Result<Self> {
+        let settings = home.load(Vec::new())?.settings;
+        let ip = match settings.http_bind.unwrap_or(settings.bind) {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+            ip => ip,
+        };
+        Ok(Self {
+            addr: SocketAddr::new(ip, port.unwrap_or(settings.port)),
+            token: match settings.admin_token {
+                Some(token) => Some(token.0),
+                None => identity::stored_admin_token(home)?,
+            },
+        })
+    }
+
     async fn perform(&self, action: Action) -> Result<Value> {
         match action {
             Action::Routing { changes } if changes.is_empty() => {
@@ -99,7 +104,12 @@ impl Api {
         }
     }
 
-    async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
+    pub(crate) async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Value> {
         let url = format!("http://{}/v1/{path}", self.addr);
         let body = body.map(|body| body.to_string()).unwrap_or_default();
         let reply = http::json(method, &url, self.token.as_deref(), body).await;

@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 use crate::home::{self, Home};
 use crate::security::{attest, wallet};
 use crate::settings::{self, Flags, Text};
-use crate::{COMMIT, VERSION, admin, connect, demo, identity, logging, start};
+use crate::{COMMIT, VERSION, admin, connect, demo, identity, logging, start, status};
 
 /// Joins GPU workers on many clusters into one LLM endpoint.
 #[derive(Parser)]
@@ -39,6 +39,8 @@ enum Command {
     },
     /// Print the peer ID that `otela start` has with the same settings
     PeerId(Flags<false>),
+    /// Show the models, workers and traffic of the node that runs here
+    Status(status::Args),
     /// Change the routing of the node that runs here, drain a worker, or leave the mesh
     Admin(admin::Args),
     /// Manage the operator's key, which gives nodes a trust level
@@ -83,6 +85,7 @@ fn run(Cli { home, command }: Cli) -> Result<ExitCode> {
         Some(Command::Demo(args)) => demo::run(args)?,
         Some(Command::Init { mesh_secret }) => init(&home, mesh_secret)?,
         Some(Command::PeerId(flags)) => peer_id(&home, flags.0)?,
+        Some(Command::Status(args)) => status::run(&home, args)?,
         Some(Command::Admin(args)) => admin::run(&home, args)?,
         Some(Command::Wallet(command)) => wallet::run(&home, command)?,
         Some(Command::Attest(command)) => attest::run(command)?,

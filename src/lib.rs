@@ -14,6 +14,7 @@ mod security;
 mod settings;
 mod signals;
 mod start;
+mod status;
 mod subprocess;
 
 pub use cli::main;

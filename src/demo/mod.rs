@@ -94,6 +94,7 @@ async fn demo(args: &Args, parts: &mut Parts) -> Result<()> {
             }
         };
         let worker = node(&[
+            ("labels.name", &format!("worker-{number}")),
             ("bootstrap.addr", &join_addr),
             ("service.name", "llm"),
             ("service.host", &host),
@@ -121,6 +122,7 @@ async fn demo(args: &Args, parts: &mut Parts) -> Result<()> {
         return Ok(());
     }
 
+    writeln!(out, "\nThe dashboard is at {base}/ui/")?;
     let body = shell_words::quote(&body.to_string()).into_owned();
     writeln!(
         out,

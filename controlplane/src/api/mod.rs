@@ -5,11 +5,13 @@
 
 mod authority;
 mod bootstraps;
+mod dashboard;
 mod drain;
 mod forwarding;
 mod metrics;
 mod openapi;
 mod operation;
+mod overview;
 mod own;
 mod peers;
 mod ready;
@@ -46,10 +48,12 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 /// Every route of a node.
 const OPERATIONS: &[fn() -> Vec<Operation>] = &[
     bootstraps::operations,
+    dashboard::operations,
     drain::operations,
     forwarding::operations,
     metrics::operations,
     openapi::operations,
+    overview::operations,
     own::operations,
     peers::operations,
     ready::operations,
@@ -82,6 +86,7 @@ pub(crate) fn router(node: Node) -> Router {
         .fallback((StatusCode::NOT_FOUND, "404 page not found"))
         .layer(map_response(name_the_charset))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(Extension(overview::Recorder::start(&node)))
         .layer(Extension(register::Desk::default()))
         .layer(Extension(watch::Seats::default()))
         .with_state(node)

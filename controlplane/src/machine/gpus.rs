@@ -16,7 +16,7 @@ const MAX_GPUS: usize = 64;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Gpu {
-    name: String,
+    pub(super) name: String,
     total_memory: u64,
     used_memory: u64,
 }

@@ -24,6 +24,18 @@ impl Hardware {
         self.host_memory == 0 && self.gpus.as_ref().is_none_or(Vec::is_empty)
     }
 
+    /// Such as `4 × NVIDIA H100`.
+    pub(crate) fn gpu_summary(&self) -> Option<String> {
+        match self.gpus.as_deref()? {
+            [] => None,
+            [gpu] => Some(gpu.name.clone()),
+            all @ [first, ..] => Some(match all.iter().all(|gpu| gpu.name == first.name) {
+                true => format!("{} × {}", all.len(), first.name),
+                false => format!("{} and {} more", first.name, all.len() - 1),
+            }),
+        }
+    }
+
     async fn measure() -> Self {
         let gpus = gpus::detect().await;
         let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
@@ -40,10 +52,10 @@ impl Hardware {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Slurm {
-    job_id: String,
-    cluster: String,
+    pub(crate) job_id: String,
+    pub(crate) cluster: String,
     partition: String,
-    node: String,
+    pub(crate) node: String,
 }
 
 impl Slurm {

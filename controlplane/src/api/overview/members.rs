@@ -1,0 +1,204 @@
+//! A row for each live node: what its record says, and what this node has measured of it.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use otela_common::{Snapshot, ticks};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{millis, models, role_schema};
+use crate::Role;
+use crate::api::schema::*;
+use crate::mesh::Path;
+use crate::node::{Node, Status};
+use crate::table::{Known, Record};
+
+/// A healthy wide-area path stays well below this share of retransmissions.
+const LOSSY: f32 = 0.02;
+/// Peer IDs all begin alike, so their ends stand for them.
+const SHORT_ID: usize = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum State {
+    Ejected,
+    Lossy,
+    #[serde(rename = "no engine")]
+    NoEngine,
+    Drained,
+    Full,
+    #[default]
+    Serving,
+    /// A head or a relay that answers.
+    Up,
+    /// Known only from the table.
+    Listed,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Member {
+    id: String,
+    role: Role,
+    pub(super) name: String,
+    pub(super) state: State,
+    troubled: bool,
+    models: Vec<String>,
+    gpu: Option<String>,
+    cluster: Option<String>,
+    job: Option<String>,
+    labels: BTreeMap<String, String>,
+    version: String,
+    trust: u8,
+    path: Option<&'static str>,
+    relay: Option<String>,
+    pub(super) rtt_ms: Option<f64>,
+    loss: Option<f32>,
+    running: u32,
+    slots: Option<u32>,
+    pub(super) first_token_ms: Option<f64>,
+    pub(super) seconds_left: Option<u64>,
+}
+
+/// This node comes first, and the others by peer ID.
+pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Instant) -> Vec<Member> {
+    let (telemetry, drained) = (node.side.telemetry(), node.local.borrow().drained.clone());
+    let member = |known: &Known, trust: u8, path: Option<Path>| {
+        let mut member = Member::of(known, trust);
+        member.path = path
+            .map(path_name)
+            .or((known.id == node.id).then_some("self"));
+        if let Some(Path::Relay(relay)) = path {
+            member.relay = Some(relay.to_base58());
+        }
+        if let Some(measured) = telemetry.peers.get(&known.id) {
+            // The smoothed time of a quiet connection is mostly delayed acknowledgements.
+            let round_trip = measured.min_rtt_us.or(measured.rtt_us);
+            member.rtt_ms = round_trip.map(|it| millis(Duration::from_micros(it.into())));
+            member.loss = round_trip.map(|_| measured.loss);
+        }
+        let load = snapshot.peers.get(&known.id).map(|peer| &peer.load);
+        if let Some(load) = load {
+            (member.running, member.slots) = (load.running(), load.capacity());
+            member.first_token_ms =
+                (load.mean_latency()).map(|it| millis(Duration::from_nanos(it)));
+        }
+        let offers_nothing = known.record.services.is_empty();
+        member.state = match load {
+            _ if member.path.is_none() => State::Listed,
+            _ if drained.contains(&known.id) || known.left => State::Drained,
+            Some(load) if load.health.is_ejected(ticks(now)) => State::Ejected,
+            _ if member.loss.is_some_and(|loss| loss >= LOSSY) => State::Lossy,
+            _ if offers_nothing && member.role == Role::Worker => State::NoEngine,
+            _ if offers_nothing => State::Up,
+            Some(load) if load.is_full() => State::Full,
+            _ => State::Serving,
+        };
+        member.troubled = match member.state {
+            State::Ejected | State::Lossy => true,
+            // A user's `otela connect` has no engine either.
+            State::NoEngine => member.gpu.is_some() || member.job.is_some(),
+            _ => false,
+        };
+        member
+    };
+    let own_trust = snapshot.peers.get(&node.id).map_or(0, |own| own.trust);
+    let mut own = member(&status.own, own_trust, None);
+    if own.state == State::NoEngine && node.local.borrow().engines.is_empty() {
+        (own.state, own.troubled) = (State::Up, false);
+    }
+    let others = status.rows.iter().filter(|row| row.alive);
+    let others = others.map(|row| {
+        let path = row.connection.as_ref().map(|(path, _)| *path);
+        member(&row.node, row.trust, path)
+    });
+    [own].into_iter().chain(others).collect()
+}
+
+fn path_name(path: Path) -> &'static str {
+    match path {
+        Path::Tcp => "tcp",
+        Path::Quic => "quic",
+        Path::WebSocket => "websocket",
+        Path::Relay(_) => "relay",
+    }
+}
+
+impl Member {
+    fn of(known: &Known, trust: u8) -> Self {
+        let (id, record) = (known.id.to_base58(), &known.record);
+        let (profile, job) = (&record.profile, record.profile.slurm.as_ref());
+        let label = |name: &str| profile.labels.get(name);
+        let first = |texts: &[Option<&String>]| {
+            let mut given = texts.iter().flatten();
+            given.find(|it| !it.is_empty()).map(|it| it.to_string())
+        };
+        let short_id = || id[id.len().saturating_sub(SHORT_ID)..].to_owned();
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        Self {
+            name: first(&[label("name"), job.map(|it| &it.node)]).unwrap_or_else(short_id),
+            role: record.role,
+            models: offered(record),
+            gpu: profile.hardware.gpu_summary(),
+            cluster: first(&[
+                label("cluster"),
+                label("fleet_cluster"),
+                job.map(|it| &it.cluster),
+            ]),
+            job: job.map(|it| it.job_id.clone()),
+            labels: profile.labels.clone(),
+            version: profile.version.clone(),
+            trust,
+            seconds_left: record.ends_at.map(|end| end.saturating_sub(now)),
+            id,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn schema() -> Value {
+        let states = [
+            "ejected",
+            "lossy",
+            "no engine",
+            "drained",
+            "full",
+            "serving",
+            "up",
+            "listed",
+        ];
+        let paths = ["tcp", "quic", "websocket", "relay", "self"];
+        object([
+            ("id", text()),
+            ("role", role_schema()),
+            ("name", text()),
+            ("state", words(states)),
+            ("troubled", flag()),
+            ("models", list(text())),
+            ("gpu", nullable(text())),
+            ("cluster", nullable(text())),
+            ("job", nullable(text())),
+            ("labels", map(text())),
+            ("version", text()),
+            ("trust", count()),
+            ("path", nullable(words(paths))),
+            ("relay", nullable(text())),
+            ("rtt_ms", nullable(number())),
+            ("loss", nullable(number())),
+            ("running", count()),
+            ("slots", nullable(count())),
+            ("first_token_ms", nullable(number())),
+            ("seconds_left", nullable(count())),
+        ])
+    }
+}
+
+fn offered(record: &Record) -> Vec<String> {
+    let groups = record.services.iter().flat_map(|service| {
+        let groups = service.groups.iter();
+        groups.map(|group| models::name(&service.name, group))
+    });
+    let mut names: Vec<_> = groups.collect();
+    names.sort();
+    names.dedup();
+    names
+}

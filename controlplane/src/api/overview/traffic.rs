@@ -1,0 +1,307 @@
+//! Turns counters that only rise into the traffic of the last minutes.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use otela_common::{ControlSide, ServiceTotals};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::millis;
+use crate::api::schema::*;
+
+pub(super) const STEP: Duration = Duration::from_secs(2);
+pub(super) const HISTORY: Duration = Duration::from_secs(180);
+pub(super) const RECENT: Duration = Duration::from_secs(60);
+const HISTORY_STEPS: usize = (HISTORY.as_secs() / STEP.as_secs()) as usize;
+const RECENT_STEPS: usize = (RECENT.as_secs() / STEP.as_secs()) as usize;
+
+/// What is counted. Times are sums, in microseconds.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Counter {
+    Service(String, Figure),
+    TurnedAway,
+    Refusals(&'static str),
+    /// By service and identity group.
+    GroupRequests(String, String),
+    GroupRefused(String, String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Figure {
+    Requests,
+    Errors,
+    Tokens,
+    Starts,
+    StartTime,
+    QueueTime,
+    NetworkTime,
+}
+
+/// Every counter at one moment.
+pub(super) struct Reading {
+    at: Instant,
+    counts: BTreeMap<Counter, u64>,
+}
+
+impl Reading {
+    pub(super) fn take(side: &ControlSide) -> Self {
+        let mut counts = BTreeMap::new();
+        for (service, totals) in side.service_totals() {
+            let named = |(figure, count)| (Counter::Service(service.clone(), figure), count);
+            counts.extend(figures(&totals).map(named));
+        }
+        for it in side.demand().groups {
+            let requests = Counter::GroupRequests(it.service.clone(), it.group.clone());
+            counts.insert(requests, it.requests);
+            counts.insert(Counter::GroupRefused(it.service, it.group), it.refused);
+        }
+        let node = side.counters();
+        counts.insert(Counter::TurnedAway, node.turned_away.load(Relaxed));
+        let refusals = node.refusals().into_iter();
+        counts.extend(refusals.map(|(cause, count)| (Counter::Refusals(cause), count)));
+        Self {
+            at: Instant::now(),
+            counts,
+        }
+    }
+
+    fn since(&self, earlier: &Self) -> Window {
+        let mut window = Window {
+            length: self.at.saturating_duration_since(earlier.at),
+            ..Window::default()
+        };
+        for (counter, now) in &self.counts {
+            // A group that nobody offered for a moment starts from zero again.
+            let before = earlier.counts.get(counter).filter(|before| *before <= now);
+            window.add(counter, now - before.unwrap_or(&0));
+        }
+        window
+    }
+}
+
+fn figures(totals: &ServiceTotals) -> [(Figure, u64); 7] {
+    let failed = totals.requests.range(500..).map(|(_, count)| count);
+    let tokens = totals.tokens.get("completion").copied();
+    [
+        (Figure::Requests, totals.requests.values().sum()),
+        (Figure::Errors, failed.sum()),
+        (Figure::Tokens, tokens.unwrap_or(0)),
+        (Figure::Starts, totals.starts.count),
+        (Figure::StartTime, totals.starts.micros),
+        (Figure::QueueTime, totals.starts.queue_micros),
+        (Figure::NetworkTime, totals.starts.network_micros),
+    ]
+}
+
+/// What was counted in a span of time. Maps hold no zeros.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Window {
+    length: Duration,
+    figures: BTreeMap<Figure, u64>,
+    pub(super) refusals: BTreeMap<&'static str, u64>,
+    /// Requests and refusals, by service and identity group.
+    groups: BTreeMap<(String, String), [u64; 2]>,
+}
+
+impl Window {
+    fn add(&mut self, counter: &Counter, count: u64) {
+        if count == 0 {
+            return;
+        }
+        let mut add_to_group = |service: &str, group: &str, index: usize| {
+            let name = (service.to_owned(), group.to_owned());
+            self.groups.entry(name).or_default()[index] += count;
+        };
+        match counter {
+            Counter::GroupRequests(service, group) => add_to_group(service, group, 0),
+            Counter::GroupRefused(service, group) => add_to_group(service, group, 1),
+            Counter::Service(_, figure) => *self.figures.entry(*figure).or_default() += count,
+            Counter::Refusals(cause) => *self.refusals.entry(cause).or_default() += count,
+            Counter::TurnedAway => {
+                for figure in [Figure::Requests, Figure::Errors] {
+                    *self.figures.entry(figure).or_default() += count;
+                }
+            }
+        }
+    }
+
+    fn extend(mut self, other: &Self) -> Self {
+        self.length += other.length;
+        for (figure, count) in &other.figures {
+            *self.figures.entry(*figure).or_default() += count;
+        }
+        for (cause, count) in &other.refusals {
+            *self.refusals.entry(cause).or_default() += count;
+        }
+        for (name, [requests, refused]) in &other.groups {
+            let sums = self.groups.entry(name.clone()).or_default();
+            *sums = [sums[0] + requests, sums[1] + refused];
+        }
+        self
+    }
+
+    /// A group's requests a second, and how many were refused.
+    pub(super) fn group(&self, service: &str, group: &str) -> (f64, u64) {
+        let counts = self.groups.get(&(service.to_owned(), group.to_owned()));
+        let [requests, refused] = counts.copied().unwrap_or_default();
+        (
+            requests as f64 / self.length.as_secs_f64().max(1.0),
+            refused,
+        )
+    }
+
+    pub(super) fn traffic(&self) -> Traffic {
+        let count = |figure| self.figures.get(&figure).copied().unwrap_or(0);
+        let mean = |figure| count(figure).checked_div(count(Figure::Starts));
+        let first_token = mean(Figure::StartTime).map(|total| {
+            // The network's part can be an estimate, so it must be kept within the whole.
+            let queue = mean(Figure::QueueTime).unwrap_or(0).min(total);
+            let network = mean(Figure::NetworkTime).unwrap_or(0).min(total - queue);
+            let in_millis = |micros| millis(Duration::from_micros(micros));
+            FirstToken {
+                mean_ms: in_millis(total),
+                queue_ms: in_millis(queue),
+                network_ms: in_millis(network),
+                engine_ms: in_millis(total - queue - network),
+            }
+        });
+        Traffic {
+            seconds: self.length.as_millis() as f64 / 1000.0,
+            requests: count(Figure::Requests),
+            errors: count(Figure::Errors),
+            tokens: count(Figure::Tokens),
+            first_token,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(super) struct Traffic {
+    seconds: f64,
+    requests: u64,
+    errors: u64,
+    tokens: u64,
+    pub(super) first_token: Option<FirstToken>,
+}
+
+/// A mean time, and the three parts that add up to it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(super) struct FirstToken {
+    pub(super) mean_ms: f64,
+    pub(super) queue_ms: f64,
+    pub(super) network_ms: f64,
+    pub(super) engine_ms: f64,
+}
+
+impl Traffic {
+    pub(super) fn fields() -> [(&'static str, Value); 5] {
+        let times = ["mean_ms", "queue_ms", "network_ms", "engine_ms"].map(|it| (it, number()));
+        [
+            ("seconds", number()),
+            ("requests", count()),
+            ("errors", count()),
+            ("tokens", count()),
+            ("first_token", nullable(named("FirstToken", object(times)))),
+        ]
+    }
+}
+
+pub(super) struct Log {
+    last: Reading,
+    recent: VecDeque<Window>,
+    history: VecDeque<Traffic>,
+}
+
+impl Log {
+    pub(super) fn new(first: Reading) -> Self {
+        Self {
+            last: first,
+            recent: VecDeque::new(),
+            history: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn record(&mut self, reading: Reading) {
+        let step = reading.since(&self.last);
+        self.last = reading;
+        if self.history.len() == HISTORY_STEPS {
+            self.history.pop_front();
+        }
+        self.history.push_back(step.traffic());
+        if self.recent.len() == RECENT_STEPS {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(step);
+    }
+
+    /// The last minute, up to `now`.
+    pub(super) fn recent(&self, now: &Reading) -> Window {
+        (self.recent.iter()).fold(now.since(&self.last), Window::extend)
+    }
+
+    /// Oldest first.
+    pub(super) fn history(&self) -> Vec<Traffic> {
+        self.history.iter().cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn llm(figure: Figure) -> Counter {
+        Counter::Service("llm".into(), figure)
+    }
+
+    fn reading(at: Instant, counts: impl IntoIterator<Item = (Counter, u64)>) -> Reading {
+        let counts = counts.into_iter().collect();
+        Reading { at, counts }
+    }
+
+    #[test]
+    fn a_burst_leaves_the_last_minute_and_then_the_history() {
+        let start = Instant::now();
+        let after = |steps: u32| reading(start + STEP * steps, [(llm(Figure::Requests), 7)]);
+        let mut log = Log::new(reading(start, []));
+        assert_eq!(log.recent(&after(1)).traffic().requests, 7);
+        for step in 1..=200 {
+            log.record(after(step));
+            let (recent, history) = (log.recent(&after(step)).traffic(), log.history());
+            let plotted: u64 = history.iter().map(|it| it.requests).sum();
+            assert_eq!(recent.requests, if step <= 30 { 7 } else { 0 });
+            assert_eq!(recent.seconds, f64::from(step.min(30) * 2));
+            assert_eq!(plotted, if step <= 90 { 7 } else { 0 });
+        }
+    }
+
+    #[test]
+    fn a_counter_that_starts_again_is_not_a_negative_rate() {
+        let (start, group) = (
+            Instant::now(),
+            Counter::GroupRequests("llm".into(), "all".into()),
+        );
+        let log = Log::new(reading(start, [(group.clone(), 500)]));
+        let window = log.recent(&reading(start + STEP, [(group, 6)]));
+        assert_eq!(window.group("llm", "all"), (3.0, 0));
+    }
+
+    #[test]
+    fn the_parts_add_up_even_if_the_network_is_overestimated() {
+        let start = Instant::now();
+        let split = |network| {
+            let counts = [
+                (llm(Figure::Starts), 2),
+                (llm(Figure::StartTime), 200_000),
+                (llm(Figure::QueueTime), 60_000),
+                (llm(Figure::NetworkTime), network),
+            ];
+            let window = reading(start + STEP, counts).since(&reading(start, []));
+            let it = window.traffic().first_token.unwrap();
+            [it.mean_ms, it.queue_ms, it.network_ms, it.engine_ms]
+        };
+        assert_eq!(split(20_000), [100.0, 30.0, 10.0, 60.0]);
+        assert_eq!(split(900_000), [100.0, 30.0, 70.0, 0.0]);
+    }
+}
