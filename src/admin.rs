@@ -48,6 +48,7 @@ enum Action {
 pub(crate) struct Api {
     addr: SocketAddr,
     token: Option<String>,
+    patience: Duration,
 }
 
 pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
@@ -72,7 +73,13 @@ impl Api {
                 Some(token) => Some(token.0),
                 None => identity::stored_admin_token(home)?,
             },
+            patience: http::PATIENCE,
         })
+    }
+
+    pub(crate) fn waiting_longer(mut self, by: Duration) -> Self {
+        self.patience += by;
+        self
     }
 
     async fn perform(&self, action: Action) -> Result<Value> {
@@ -112,7 +119,7 @@ impl Api {
     ) -> Result<Value> {
         let url = format!("http://{}/v1/{path}", self.addr);
         let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let reply = http::json(method, &url, self.token.as_deref(), body).await;
+        let reply = http::json(method, &url, self.token.as_deref(), body, self.patience).await;
         reply.with_context(|| format!("the node at {}", self.addr))
     }
 }

@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 use crate::home::{self, Home};
 use crate::security::{attest, wallet};
 use crate::settings::{self, Flags, Text};
-use crate::{COMMIT, VERSION, admin, connect, demo, identity, logging, start, status};
+use crate::{COMMIT, VERSION, admin, connect, demo, identity, logging, probe, start, status};
 
 /// Joins GPU workers on many clusters into one LLM endpoint.
 #[derive(Parser)]
@@ -43,6 +43,8 @@ enum Command {
     Status(status::Args),
     /// Change the routing of the node that runs here, drain a worker, or leave the mesh
     Admin(admin::Args),
+    /// Measure the connection from the node that runs here to a peer
+    Probe(probe::Args),
     /// Manage the operator's key, which gives nodes a trust level
     #[command(subcommand)]
     Wallet(wallet::Command),
@@ -87,6 +89,7 @@ fn run(Cli { home, command }: Cli) -> Result<ExitCode> {
         Some(Command::PeerId(flags)) => peer_id(&home, flags.0)?,
         Some(Command::Status(args)) => status::run(&home, args)?,
         Some(Command::Admin(args)) => admin::run(&home, args)?,
+        Some(Command::Probe(args)) => probe::run(&home, args)?,
         Some(Command::Wallet(command)) => wallet::run(&home, command)?,
         Some(Command::Attest(command)) => attest::run(command)?,
         Some(Command::Version) => version()?,

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 
 type Reply = Response<Limited<Incoming>>;
 
@@ -62,13 +62,14 @@ pub(crate) async fn json(
     url: &str,
     bearer: Option<&str>,
     body: String,
+    patience: Duration,
 ) -> Result<Value> {
     let mut request = Request::builder().method(method).uri(url);
     if let Some(token) = bearer {
         request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
     }
     let exchange = async { text_of(send(request.body(body)?).await?).await };
-    let text = timeout(PATIENCE, exchange).await.context("no answer")??;
+    let text = timeout(patience, exchange).await.context("no answer")??;
     match text.as_str() {
         "" => Ok(Value::Null),
         text => serde_json::from_str(text).context("the answer is not JSON"),
@@ -76,5 +77,5 @@ pub(crate) async fn json(
 }
 
 pub(crate) async fn get_json(url: &str, bearer: Option<&str>) -> Result<Value> {
-    json(Method::GET, url, bearer, String::new()).await
+    json(Method::GET, url, bearer, String::new(), PATIENCE).await
 }

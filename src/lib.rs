@@ -10,6 +10,7 @@ mod identity;
 mod job_end;
 mod logging;
 mod node;
+mod probe;
 mod security;
 mod settings;
 mod signals;

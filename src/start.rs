@@ -1,17 +1,19 @@
 //! `otela start`: the life of a node's process.
 
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use otela_common::Keypair;
+use otela_controlplane::Ingest;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 
 use crate::home::Home;
 use crate::node::{Node, Secrets};
-use crate::settings::{Component, Flags, Loaded, Text};
+use crate::settings::{Component, Flags, Loaded, Settings, Text};
 use crate::signals::StopSignals;
 use crate::subprocess::Subprocess;
 use crate::{identity, job_end, logging, security};
@@ -62,6 +64,14 @@ pub(crate) fn run_for(purpose: Purpose, home: &Home, flags: Vec<Text>) -> Result
         let mut lines = loaded.shown.iter();
         return Ok(lines.try_for_each(|line| writeln!(io::stdout(), "{line}"))?);
     }
+    if purpose == Purpose::Serve && settings.component == Component::Ingress {
+        return block_on(async {
+            let mut signals = StopSignals::catch()?;
+            let _ingest = ingest(settings).await?;
+            info!("{}: stopping", signals.next().await);
+            Ok(())
+        });
+    }
 
     let keypair = match identity::seeded_key(settings) {
         Some(keypair) => keypair,
@@ -81,12 +91,8 @@ fn log_remarks(loaded: &Loaded) {
         warn!("{warning}");
     }
     let settings = &loaded.settings;
-    let mut unused = loaded.unused.clone();
-    if settings.component == Component::All {
-        unused.push("the ingest server of component all");
-    }
-    if !unused.is_empty() {
-        let unused = unused.join(", ");
+    if !loaded.unused.is_empty() {
+        let unused = loaded.unused.join(", ");
         info!("These OpenTela settings have no effect here: {unused}");
     }
     if identity::is_public(settings) && settings.seed != "0" && settings.identity_secret.is_none() {
@@ -123,9 +129,23 @@ fn raise_file_limit() {
     }
 }
 
+async fn ingest(settings: &Settings) -> Result<Ingest> {
+    let ip = settings.http_bind.unwrap_or(settings.bind);
+    let addr = SocketAddr::new(ip, settings.ingest_port);
+    let ingest = Ingest::start(addr).await.map_err(|cause| {
+        anyhow!("cannot listen on {addr}: {cause}; choose another ingest.port or --bind")
+    })?;
+    info!("Ingest server listening on {}", ingest.addr());
+    Ok(ingest)
+}
+
 async fn live(purpose: Purpose, loaded: &Loaded, secrets: Secrets) -> Result<()> {
     let mut signals = StopSignals::catch()?;
     // The ports come first: an engine takes minutes to load, and is not started for nothing.
+    let _ingest = match (purpose, loaded.settings.component) {
+        (Purpose::Serve, Component::All) => Some(ingest(&loaded.settings).await?),
+        _ => None,
+    };
     let node = Node::start(loaded, secrets).await?;
     match purpose {
         Purpose::Connect => info!("Point clients at http://{}/v1", node.http_addr()),

@@ -59,6 +59,10 @@ pub struct Config {
     pub admin_token: Option<String>,
     /// Whom the node lets in and trusts.
     pub security: Security,
+    /// How engines' metrics are gathered and offered.
+    pub metrics: MetricsConfig,
+    /// The server whose `/status` is given as `/v1/system/stats`, in place of this machine's.
+    pub ingest_url: Option<String>,
     /// The release, for this node's record.
     pub version: String,
     /// The commit that was built, for this node's record.
@@ -91,6 +95,8 @@ impl Config {
             link_name: None,
             admin_token: None,
             security: Security::default(),
+            metrics: MetricsConfig::default(),
+            ingest_url: None,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             commit: String::new(),
         }
@@ -119,6 +125,34 @@ impl Config {
     /// A node with no engine relays unasked, since OpenTela's relay configurations name no role.
     pub(crate) fn relays_circuits(&self) -> bool {
         self.role == Role::Relay || self.services.is_empty() || !self.needs_relay()
+    }
+}
+
+/// How a node gathers the metrics of workers' engines.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MetricsConfig {
+    /// Whether it does. Its own engines' are offered to others either way.
+    pub aggregate: bool,
+    /// The time between two rounds; not zero.
+    pub interval: Duration,
+    /// How long one worker may take.
+    pub timeout: Duration,
+    /// How many workers are asked at once; not zero.
+    pub concurrency: usize,
+    /// The path at which an engine serves them.
+    pub path: String,
+}
+
+impl Default for MetricsConfig {
+    fn default() -> Self {
+        Self {
+            aggregate: false,
+            interval: Duration::from_secs(30),
+            timeout: Duration::from_secs(5),
+            concurrency: 10,
+            path: "/metrics".to_owned(),
+        }
     }
 }
 

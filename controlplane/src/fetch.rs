@@ -10,7 +10,7 @@ use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-const MAX_REPLY_BYTES: usize = 4 * 1024 * 1024;
+pub(crate) const MAX_REPLY_BYTES: usize = 4 * 1024 * 1024;
 
 /// The machine's trusted certificates, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
 pub(crate) static SYSTEM_ROOTS: LazyLock<Vec<CertificateDer<'static>>> =

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use crate::mesh::{Command, Driver, Host, Permits};
 use crate::node::Node;
-use crate::{Config, api, bootstrap, engine, machine};
+use crate::{Config, api, bootstrap, engine, machine, metrics};
 
 const MAX_API_CALLS: usize = 1024;
 
@@ -67,7 +67,12 @@ pub async fn start(config: Config, side: ControlSide) -> Result<ControlPlane, St
     if node.config.describe_machine {
         helpers.spawn(machine::describe(node.clone()));
     }
-    helpers.spawn(serve_calls(node.clone(), doubts));
+    let gathered = metrics::Gathered::default();
+    if node.config.metrics.aggregate {
+        helpers.spawn(metrics::gather(node.clone(), gathered.clone()));
+    }
+    let router = api::router(node.clone(), gathered);
+    helpers.spawn(serve_calls(node.clone(), router, doubts));
     Ok(ControlPlane {
         node,
         driver,
@@ -75,8 +80,8 @@ pub async fn start(config: Config, side: ControlSide) -> Result<ControlPlane, St
     })
 }
 
-async fn serve_calls(node: Node, doubts: broadcast::Sender<String>) {
-    let (router, mut api_calls) = (api::router(node.clone()), JoinSet::new());
+async fn serve_calls(node: Node, router: axum::Router, doubts: broadcast::Sender<String>) {
+    let mut api_calls = JoinSet::new();
     while let Some(call) = node.side.next_call().await {
         match call {
             Call::Api(origin, socket) => {

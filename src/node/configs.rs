@@ -34,6 +34,12 @@ pub(super) fn control(loaded: &Loaded, keypair: Keypair) -> control::Config {
     config.load_plugin = data::load_plugin;
     config.link_capacity = settings.link_capacity.as_ref().map(|rate| rate.0);
     config.link_name = settings.link_name.clone();
+    config.ingest_url = settings.ingest_url.as_ref().map(|url| url.0.clone());
+    config.metrics.aggregate = settings.aggregation_enabled;
+    config.metrics.interval = Duration::from_secs(settings.scrape_interval.get().into());
+    config.metrics.timeout = Duration::from_secs(settings.scrape_timeout.get().into());
+    config.metrics.concurrency = settings.max_concurrent_scrapes.get() as usize;
+    config.metrics.path = settings.worker_metrics_path.clone();
     config.version = VERSION.to_owned();
     config.commit = COMMIT.to_owned();
 
@@ -140,6 +146,7 @@ mod tests {
                 c.reachability,
                 c.bootstraps,
                 c.routing,
+                c.metrics,
             )
         };
         let theirs = control::Config::new(key.clone());

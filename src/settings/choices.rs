@@ -32,7 +32,7 @@ macro_rules! choices {
 choices! {
     AccessPolicy { "any" => Any, "self" => Own, "whitelist" => Whitelist, "blacklist" => Blacklist }
     Ebpf { "auto" => Auto, "on" => On, "off" => Off, "true" => On, "false" => Off }
-    Component { "server" => Server, "all" => All }
+    Component { "server" => Server, "ingress" => Ingress, "all" => All }
     Driver { "auto" => Auto, "io_uring" => IoUring, "epoll" => Epoll }
     LevelFilter {
         "error" => ERROR, "warn" => WARN, "info" => INFO, "debug" => DEBUG, "trace" => TRACE,
@@ -55,7 +55,8 @@ pub(crate) enum AccessPolicy {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Component {
     Server,
-    /// In OpenTela, the server and a telemetry server beside it.
+    /// Only the ingest server.
+    Ingress,
     All,
 }
 

@@ -14,7 +14,6 @@ const UNUSED: &[(&str, bool)] = &[
     ("analytics.posthog_api_key", false),
     ("analytics.posthog_host", false),
     ("cleanslate", true),
-    ("ingest-url", false),
     ("solana.mint", false),
     ("solana.rpc", false),
     ("solana.skip_verification", true),
@@ -36,7 +35,9 @@ impl<const ALL: bool> Flags<ALL> {
                 "" => row.help.to_owned(),
                 default => format!("{} [default: {default}]", row.help),
             };
-            flag(row.key).help(help).allow_negative_numbers(true)
+            let argument = flag(row.key).help(help).allow_negative_numbers(true);
+            // OpenTela spells this one flag otherwise than its key.
+            argument.visible_aliases((row.key == "ingest.url").then_some("ingest-url"))
         });
         let unused = UNUSED.iter().filter(|_| ALL).map(move |(name, switch)| {
             let hidden = flag(name).hide(true);

@@ -77,7 +77,7 @@ table!(Settings {
     flag "role" => role: Role = "worker";
     /// Whom to dial: node or full (the bootstraps), local (127.0.0.1:43905) or standalone (nobody)
     flag "mode" => mode: Mode = "node";
-    /// What to run: server or all
+    /// What to run: server (a node), ingress (only /health and /status, on ingest.port) or all
     flag "component" => component: Component = "server";
     /// Any text, from which the node's key is derived; 0 uses the key file
     flag "seed" => seed: String = "0";
@@ -232,7 +232,7 @@ table!(Settings {
     /// The port of /health and /status, with component ingress or all
     "ingest.port" => ingest_port: u16 = "8081";
     /// Where /v1/system/stats takes its figures from, if not from this node
-    "ingest.url" => ingest_url: Option<Url>;
+    flag "ingest.url" => ingest_url: Option<Url>;
     /// The least that is logged: error, warn, info, debug or trace
     flag "loglevel" => log_level: LevelFilter = "info";
     /// Log at level debug at least

@@ -14,6 +14,7 @@ mod operation;
 mod overview;
 mod own;
 mod peers;
+mod probes;
 mod ready;
 mod refusal;
 mod register;
@@ -22,6 +23,7 @@ mod routing;
 mod scheduling;
 mod schema;
 mod sign;
+mod system;
 mod table;
 mod telemetry;
 mod watch;
@@ -41,6 +43,8 @@ use tower_layer::Layer;
 use self::operation::Operation;
 use self::refusal::Refusal;
 use crate::Role;
+use crate::machine::Meter;
+use crate::metrics::Gathered;
 use crate::node::Node;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -56,11 +60,13 @@ const OPERATIONS: &[fn() -> Vec<Operation>] = &[
     overview::operations,
     own::operations,
     peers::operations,
+    probes::operations,
     ready::operations,
     register::operations,
     routing::operations,
     scheduling::operations,
     sign::operations,
+    system::operations,
     table::operations,
     telemetry::operations,
     watch::operations,
@@ -70,7 +76,7 @@ fn operations() -> impl Iterator<Item = Operation> {
     OPERATIONS.iter().flat_map(|list| list())
 }
 
-pub(crate) fn router(node: Node) -> Router {
+pub(crate) fn router(node: Node, gathered: Gathered) -> Router {
     let is_head = node.config.effective_role() == Role::Head;
     let mut router = Router::new();
     for operation in operations().filter(|it| is_head || !it.is_for_heads) {
@@ -87,6 +93,9 @@ pub(crate) fn router(node: Node) -> Router {
         .layer(map_response(name_the_charset))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(Extension(overview::Recorder::start(&node)))
+        .layer(Extension(gathered))
+        .layer(Extension(Meter::default()))
+        .layer(Extension(probes::Slots::default()))
         .layer(Extension(register::Desk::default()))
         .layer(Extension(watch::Seats::default()))
         .with_state(node)

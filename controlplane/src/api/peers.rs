@@ -95,17 +95,12 @@ fn known(node: &Node, status: &Status) -> Vec<Value> {
 fn connectedness(node: &Node, row: &Row) -> Value {
     let mut peer = json!({"id": row.node.id.to_base58(), "connectedness": "NotConnected"});
     if let Some((path, addr)) = &row.connection {
-        let (connectedness, name) = match path {
-            Path::Tcp => ("Connected", "tcp"),
-            Path::Quic => ("Connected", "quic"),
-            Path::WebSocket => ("Connected", "websocket"),
-            Path::Relay(relay) => {
-                peer["relay_peer"] = json!(relay.to_base58());
-                ("Limited", "relay")
-            }
-        };
-        peer["connectedness"] = json!(connectedness);
-        peer["path"] = json!(name);
+        peer["connectedness"] = json!("Connected");
+        if let Path::Relay(relay) = path {
+            peer["connectedness"] = json!("Limited");
+            peer["relay_peer"] = json!(relay.to_base58());
+        }
+        peer["path"] = json!(path.name());
         peer["address"] = json!(addr.to_string());
     }
     let [direct, mesh] = node.side.links(&row.node.id);

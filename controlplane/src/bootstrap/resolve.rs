@@ -113,7 +113,7 @@ fn is_https(url: &Uri) -> bool {
     scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case("https"))
 }
 
-async fn get(url: &Uri) -> io::Result<(Response<Bytes>, IpAddr)> {
+pub(crate) async fn get(url: &Uri) -> io::Result<(Response<Bytes>, IpAddr)> {
     let host = Host::parse(url.host().unwrap_or_default());
     let port = url
         .port_u16()

@@ -10,7 +10,7 @@ use tokio::process::Command;
 /// Without persistence mode, `nvidia-smi` takes seconds for each GPU.
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
-const MAX_GPUS: usize = 64;
+pub(super) const MAX_GPUS: usize = 64;
 
 /// Memory is in MiB, and zero where the driver does not tell.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ pub(super) async fn detect() -> Vec<Gpu> {
 }
 
 /// The exit status is not asked: one faulty GPU fails the program, which still lists the others.
-async fn run(program: &str, arguments: &str) -> String {
+pub(super) async fn run(program: &str, arguments: &str) -> String {
     let mut output = Vec::new();
     let read = async {
         let mut child = Command::new(program)
@@ -102,13 +102,13 @@ fn amd(output: &str, visible: &str) -> Vec<Gpu> {
 
 /// The programs list every GPU that they can open, also those of other jobs on the machine.
 /// Anything but a list of valid indices leaves them all.
-fn only_visible(gpus: Vec<Gpu>, visible: &str) -> Vec<Gpu> {
+pub(super) fn only_visible<T: Clone>(gpus: Vec<T>, visible: &str) -> Vec<T> {
     let named = |index: &str| gpus.get(index.trim().parse::<usize>().ok()?).cloned();
     let chosen: Option<_> = visible.split(',').map(named).collect();
     chosen.unwrap_or(gpus)
 }
 
-fn is_name(text: &str) -> bool {
+pub(super) fn is_name(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
     !text.is_empty() && !text.contains("unknown") && !text.contains("n/a")
 }

@@ -1,12 +1,15 @@
 //! What a node's record says about its machine: GPUs, memory and the SLURM job.
 
+mod gpu_load;
 mod gpus;
+mod meter;
 
 use std::env;
 
 use serde::{Deserialize, Serialize};
 
 use self::gpus::Gpu;
+pub(crate) use self::meter::{Meter, Usage};
 use crate::node::{Local, Node};
 use crate::table::RecordTooLarge;
 
@@ -59,6 +62,10 @@ pub(crate) struct Slurm {
 }
 
 impl Slurm {
+    pub(crate) fn cluster(&self) -> &str {
+        &self.cluster
+    }
+
     pub(crate) fn of_this_process() -> Option<Self> {
         let variable = |name| env::var(name).unwrap_or_default();
         let job = Self {
@@ -98,11 +105,7 @@ pub(crate) async fn describe(node: Node) {
 
 /// Total and used, in MiB.
 fn host_memory(meminfo: &str) -> Option<(u64, u64)> {
-    let field = |name: &str| {
-        let rest = meminfo.lines().find_map(|line| line.strip_prefix(name))?;
-        let kib: u64 = rest.split_whitespace().next()?.parse().ok()?;
-        Some(kib >> 10)
-    };
+    let field = |name| Some(meter::field(meminfo, name)? >> 10);
     let total = field("MemTotal:")?;
     let available = field("MemAvailable:").unwrap_or(total);
     Some((total, total.saturating_sub(available)))

@@ -41,6 +41,16 @@ impl Path {
         path
     }
 
+    /// As the API and the metrics write it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Tcp => "tcp",
+            Self::Quic => "quic",
+            Self::WebSocket => "websocket",
+            Self::Relay(_) => "relay",
+        }
+    }
+
     pub(crate) fn is_direct(self) -> bool {
         !matches!(self, Self::Relay(_))
     }

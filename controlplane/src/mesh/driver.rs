@@ -10,7 +10,7 @@ use libp2p::futures::StreamExt;
 use libp2p::swarm::ConnectionId;
 use libp2p::{Multiaddr, PeerId, Swarm};
 use otela_common::{ControlSide, Ticket};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, sleep_until};
 
@@ -27,6 +27,7 @@ use super::streams::Open;
 use super::survey::Survey;
 use super::targets::Targets;
 use crate::node::{Local, Node, Status};
+use crate::query::{Asker, Responder};
 use crate::security::{IdentityAttestation, Standings};
 use crate::table::{Message, Record, Replica, SessionId};
 use crate::{Config, Role, StartError};
@@ -47,6 +48,9 @@ const QUEUE_LENGTH: usize = 1024;
 pub(crate) enum Command {
     OpenLink(PeerId, UnixStream),
     AskDialBack(PeerId, Ticket),
+    OpenQuery(PeerId, oneshot::Sender<Asker>),
+    /// Tries for a direct connection to a relayed peer, and reports what fails.
+    Redial(PeerId, mpsc::Sender<String>),
     /// Someone reads the table.
     Polled,
     /// The data plane routes a client's request.
@@ -74,6 +78,8 @@ pub(crate) struct Driver {
     pub(super) proven_path: Path,
     pub(super) reservations: Reservations,
     pub(super) relayed: Relayed,
+    pub(super) responder: Responder,
+    pub(super) redials: Vec<(PeerId, mpsc::Sender<String>)>,
     pub(super) readiness: Readiness,
     pub(super) names: Names,
     pub(super) lookups: JoinSet<(String, Vec<IpAddr>)>,
@@ -129,6 +135,8 @@ impl Driver {
             commands: command_sender,
         };
         let mut driver = Self {
+            responder: Responder::new(Arc::clone(&config), local.subscribe()),
+            redials: Vec::new(),
             source_count: config.sources().len(),
             standings: Standings::new(&config.security),
             config,
@@ -246,16 +254,12 @@ impl Driver {
     }
 
     fn handle_command(&mut self, command: Command, now: Instant) {
-        let route = |peer| Some(self.peers.get(peer)?.route()?.session);
         match command {
-            Command::OpenLink(peer, socket) => {
-                if let Some(connection) = route(&peer).and_then(|id| self.connections.get_mut(id)) {
-                    let streams = &mut self.swarm.behaviour_mut().streams;
-                    streams.open(peer, connection.id, Open::Link(socket));
-                }
-            }
+            Command::OpenLink(peer, socket) => self.open(peer, Open::Link(socket)),
+            Command::OpenQuery(peer, asker) => self.open(peer, Open::Query(asker)),
+            Command::Redial(peer, failures) => self.redial(peer, failures),
             Command::AskDialBack(peer, Ticket(ticket)) => {
-                if let Some(id) = route(&peer) {
+                if let Some(id) = self.session_with(peer) {
                     self.replica.send(id, Message::DialBack(ticket));
                 }
             }
@@ -274,6 +278,18 @@ impl Driver {
                 self.refresh_soon();
             }
             Command::Stop => {}
+        }
+    }
+
+    fn session_with(&self, peer: PeerId) -> Option<SessionId> {
+        Some(self.peers.get(&peer)?.route()?.session)
+    }
+
+    fn open(&mut self, peer: PeerId, stream: Open) {
+        let session = self.session_with(peer);
+        if let Some(connection) = session.and_then(|id| self.connections.get_mut(id)) {
+            let streams = &mut self.swarm.behaviour_mut().streams;
+            streams.open(peer, connection.id, stream);
         }
     }
 

@@ -51,8 +51,12 @@ impl Driver {
             SwarmEvent::OutgoingConnectionError {
                 connection_id,
                 error,
-                ..
-            } => self.end_dial(connection_id, Some(&explain::dial_failure(&error)), now),
+                peer_id,
+            } => {
+                let cause = explain::dial_failure(&error);
+                self.tell_redials(peer_id, &cause);
+                self.end_dial(connection_id, Some(&cause), now);
+            }
             SwarmEvent::ListenerClosed {
                 listener_id,
                 reason,
@@ -82,6 +86,7 @@ impl Driver {
                 match opened {
                     Opened::Session { stream, by_us } => self.start_session(id, stream, by_us, now),
                     Opened::Link(stream, socket) => self.start_link(id, stream, socket),
+                    Opened::Query(stream, asker) => self.start_query(id, stream, asker),
                     Opened::NoSession(cause) => self.close(id, Some(&cause), now),
                 }
             }
@@ -98,6 +103,7 @@ impl Driver {
             BehaviourEvent::HolePunching(event) => {
                 if let Err(error) = event.result {
                     debug!("Staying on the relay to {}: {error}", event.remote_peer_id);
+                    self.tell_redials(Some(event.remote_peer_id), &error.to_string());
                 }
             }
             _ => {}

@@ -1,12 +1,13 @@
 //! The libp2p mesh: whom this node connects to, by which path, and what the data plane is told.
 //!
 //! One task, the [`Driver`], owns the swarm and all state. Each connection carries one session,
-//! for heartbeats and the table, and any number of link streams.
+//! for heartbeats and the table, and any number of link and query streams.
 
 mod behaviour;
 mod connections;
 mod dialer;
 mod driver;
+mod errands;
 mod events;
 mod explain;
 mod gate;
@@ -31,3 +32,4 @@ pub(crate) use connections::Path;
 pub(crate) use driver::{Command, Driver};
 pub(crate) use hosts::{Host, Permits, is_ordinary};
 pub(crate) use listen::Listening;
+pub(crate) use session::Pulse;

@@ -33,7 +33,7 @@ pub(super) enum Event {
 
 /// When a connection last brought anything. Link streams count: a heartbeat can queue behind them.
 #[derive(Debug)]
-pub(super) struct Pulse {
+pub(crate) struct Pulse {
     origin: Instant,
     heard_ms: AtomicU64,
 }
@@ -46,7 +46,7 @@ impl Pulse {
         })
     }
 
-    pub(super) fn hear(&self) {
+    pub(crate) fn hear(&self) {
         let elapsed = self.origin.elapsed();
         self.heard_ms.store(elapsed.as_millis() as u64, Relaxed);
     }

@@ -17,11 +17,14 @@ use libp2p::swarm::{
     NetworkBehaviour, NotifyHandler, SubstreamProtocol, ToSwarm,
 };
 use libp2p::{Multiaddr, PeerId, Stream, StreamProtocol};
+use tokio::sync::oneshot;
 
 use super::explain;
+use crate::query::Asker;
 
 const SESSION: StreamProtocol = StreamProtocol::new("/otela/mesh/1");
 const LINK: StreamProtocol = StreamProtocol::new("/otela/link/1");
+const QUERY: StreamProtocol = StreamProtocol::new("/otela/query/1");
 
 /// A stream to open.
 #[derive(Debug)]
@@ -29,6 +32,7 @@ pub(super) enum Open {
     Session,
     /// With the data plane's socket, which closes if the stream cannot be opened.
     Link(UnixStream),
+    Query(oneshot::Sender<Asker>),
 }
 
 #[derive(Debug)]
@@ -39,6 +43,8 @@ pub(super) enum Opened {
     },
     /// With the data plane's socket if we opened it.
     Link(Stream, Option<UnixStream>),
+    /// With whoever waits for it, if we opened it.
+    Query(Stream, Option<oneshot::Sender<Asker>>),
     NoSession(String),
 }
 
@@ -121,7 +127,7 @@ impl ConnectionHandler for Handler {
     type OutboundOpenInfo = Open;
 
     fn listen_protocol(&self) -> SubstreamProtocol<Protocols> {
-        SubstreamProtocol::new(Protocols(vec![SESSION, LINK]), ())
+        SubstreamProtocol::new(Protocols(vec![SESSION, LINK, QUERY]), ())
     }
 
     /// The driver closes connections itself.
@@ -142,6 +148,7 @@ impl ConnectionHandler for Handler {
         let protocols = match open {
             Open::Session => Protocols(vec![SESSION]),
             Open::Link(_) => Protocols(vec![LINK]),
+            Open::Query(_) => Protocols(vec![QUERY]),
         };
         let protocol = SubstreamProtocol::new(protocols, open);
         Poll::Ready(ConnectionHandlerEvent::OutboundSubstreamRequest { protocol })
@@ -156,11 +163,13 @@ impl ConnectionHandler for Handler {
         self.opened.push_back(match event {
             ConnectionEvent::FullyNegotiatedInbound(inbound) => match inbound.protocol {
                 (stream, name) if name == SESSION => session(stream, false),
+                (stream, name) if name == QUERY => Opened::Query(stream, None),
                 (stream, _) => Opened::Link(stream, None),
             },
             ConnectionEvent::FullyNegotiatedOutbound(outbound) => match outbound.info {
                 Open::Session => session(outbound.protocol.0, true),
                 Open::Link(socket) => Opened::Link(outbound.protocol.0, Some(socket)),
+                Open::Query(asker) => Opened::Query(outbound.protocol.0, Some(asker)),
             },
             ConnectionEvent::DialUpgradeError(failed) if matches!(failed.info, Open::Session) => {
                 Opened::NoSession(format!(

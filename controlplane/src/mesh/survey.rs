@@ -83,7 +83,9 @@ impl Peer {
                 twin.is_some_and(|(best, _)| {
                     if best.path.is_direct() == route.path.is_direct() {
                         // The ends may rank equals differently. If both chose, both might close.
-                        own_id < said.id
+                        // A second circuit is left the time to arrange a hole punch.
+                        let is_ripe = route.path.is_direct() || now >= route.opened + SWITCH_OVER;
+                        own_id < said.id && is_ripe
                     } else {
                         now >= best.opened + SWITCH_OVER
                     }

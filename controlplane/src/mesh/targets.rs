@@ -19,7 +19,7 @@ use crate::table::Known;
 const HEADS_DELAY: Duration = Duration::from_secs(2);
 /// Lets a direct dial win, or the other of two heads dial first.
 const SHORT_DELAY: Duration = Duration::from_millis(300);
-const MAX_ADDRS: usize = 16;
+pub(super) const MAX_ADDRS: usize = 16;
 const MAX_RELAYS: usize = 4;
 const REMEMBERED_HEADS: usize = 16;
 /// One entry of a list leads to all heads, and a list can name every relay. So a worker dials only

@@ -1,0 +1,77 @@
+//! The ingest server of `--component ingress` and `all`: `/health` and `/status`, on its own port.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::{Duration, SystemTime};
+
+use axum::routing::get;
+use axum::{Json, Router};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::machine::Meter;
+
+const MAX_CONNECTIONS: usize = 128;
+/// A connection carries one request.
+const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_HEAD_BYTES: usize = 16 << 10;
+
+/// Tells anyone who asks how loaded this machine is. It needs no mesh, and stops when dropped.
+pub struct Ingest {
+    addr: SocketAddr,
+    _server: JoinSet<()>,
+}
+
+impl Ingest {
+    /// Returns once the port is bound. Port zero picks a free one.
+    pub async fn start(addr: SocketAddr) -> io::Result<Self> {
+        let (listener, mut server) = (TcpListener::bind(addr).await?, JoinSet::new());
+        let addr = listener.local_addr()?;
+        server.spawn(serve(listener));
+        Ok(Self {
+            addr,
+            _server: server,
+        })
+    }
+
+    /// The address that it listens on.
+    pub fn addr(&self) -> SocketAddr {
+        self.addr
+    }
+}
+
+async fn serve(listener: TcpListener) {
+    let health = async || {
+        let now = humantime::format_rfc3339_seconds(SystemTime::now());
+        Json(json!({"status": "ok", "timestamp": now.to_string()}))
+    };
+    let meter = Meter::default();
+    let router = Router::new()
+        .route("/health", get(health))
+        .route("/status", get(async move || Json(meter.read().await)));
+    let mut connections = JoinSet::new();
+    loop {
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.join_next().await;
+        }
+        let Ok((socket, _)) = listener.accept().await else {
+            // Out of descriptors, most likely.
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let served = hyper::server::conn::http1::Builder::new()
+            .timer(TokioTimer::new())
+            .keep_alive(false)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(
+                TokioIo::new(socket),
+                TowerToHyperService::new(router.clone()),
+            );
+        connections.spawn(timeout(PATIENCE, served));
+    }
+}

@@ -1,0 +1,105 @@
+//! What the data plane has counted: requests by service, and the load of each identity group.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use otela_common::{DURATION_BUCKETS, Distribution, ServiceTotals};
+
+use super::page::{Family, Page};
+use crate::node::Node;
+
+pub(super) fn add(page: &mut Page, node: &Node) {
+    for (service, totals) in node.side.service_totals() {
+        add_service(page, &service, &totals);
+    }
+    for group in node.side.demand().groups {
+        let labels = &[
+            ("service", &*group.service),
+            ("identity_group", &group.group),
+        ];
+        page.gauge("otela_group_workers", "Connected workers that offer it.")
+            .count(labels, group.workers as u64);
+        page.gauge("otela_group_running", "Its requests that a worker has.")
+            .set(labels, group.running);
+        page.gauge("otela_group_queued", "Its requests that wait for a worker.")
+            .set(labels, group.queued);
+        page.counter("otela_group_requests_total", "Requests that matched it.")
+            .count(labels, group.requests);
+    }
+    for (peer, count) in node.side.in_flight() {
+        page.gauge("otela_routing_in_flight", "Requests open on a peer.")
+            .set(&[("peer_id", &peer.to_base58())], count);
+    }
+
+    let counters = node.side.counters();
+    for (cause, count) in counters.refusals() {
+        let help = "Requests and connections that this node refused.";
+        page.counter("otela_routing_refusals_total", help)
+            .count(&[("cause", cause)], count);
+    }
+    page.counter("otela_routing_ejections_total", "Ejections of a worker.")
+        .count(&[], counters.ejections.load(Relaxed));
+    page.counter("otela_access_log_dropped_total", "Lines not logged.")
+        .count(&[], counters.access_log_dropped.load(Relaxed));
+    if let Some(plugin) = &node.local.borrow().routing.plugin {
+        let help = "Picks that the WebAssembly policy failed, since it was loaded.";
+        page.counter("otela_routing_policy_faults_total", help)
+            .count(&[], plugin.faults.load(Relaxed));
+    }
+}
+
+fn add_service(page: &mut Page, service: &str, totals: &ServiceTotals) {
+    let help = "Dispatched requests, by status.";
+    let family = page.counter("otela_routing_requests_total", help);
+    split(family, service, "status", &totals.requests);
+    let help = "Requests, by the fallback level that they asked for.";
+    let family = page.counter("otela_routing_fallback_total", help);
+    split(family, service, "level", &totals.fallbacks);
+    let help = "Answered requests, by the tier of the worker that answered.";
+    let family = page.counter("otela_routing_tier_total", help);
+    split(family, service, "tier", &totals.tiers);
+    let help = "Failed attempts by number, and how retried requests ended.";
+    let family = page.counter("otela_routing_retries_total", help);
+    split(family, service, "outcome", &totals.retries);
+    let help = "Busy answers, waits in the queue, hedges and denied retries.";
+    let family = page.counter("otela_routing_events_total", help);
+    split(family, service, "event", &totals.events);
+    let help = "Tokens that replies reported.";
+    let family = page.counter("otela_routing_tokens_total", help);
+    split(family, service, "kind", &totals.tokens);
+
+    let mut times = |name, help, times: &Distribution| {
+        let buckets = DURATION_BUCKETS.into_iter().zip(times.buckets);
+        page.histogram(name, help).distribute(
+            &[("service", service)],
+            buckets,
+            (times.count, times.sum),
+        );
+    };
+    times(
+        "otela_routing_request_duration_seconds",
+        "Time to the end of the reply.",
+        &totals.duration,
+    );
+    times(
+        "otela_routing_first_token_seconds",
+        "Time to a stream's first token, with any wait and retries.",
+        &totals.first_token,
+    );
+    times(
+        "otela_routing_queue_wait_seconds",
+        "Time in this node's queue, of the requests that had to wait.",
+        &totals.queue_wait,
+    );
+}
+
+fn split<K: ToString>(
+    family: &mut Family,
+    service: &str,
+    label: &'static str,
+    counts: &BTreeMap<K, u64>,
+) {
+    for (key, count) in counts {
+        family.count(&[("service", service), (label, &key.to_string())], *count);
+    }
+}
