@@ -1,12 +1,17 @@
-//! The server's side of TLS on loopback.
+//! TLS on loopback.
 
+use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 
-use rustls::crypto::aws_lc_rs;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::TlsAcceptor;
 
 use crate::error::{Context, Result};
+
+pub(crate) const CERT_FILE: &str = "front.pem";
+pub(crate) const KEY_FILE: &str = "front.key";
 
 /// An acceptor for `localhost`, and its new certificate in PEM.
 /// It speaks TLS 1.3 with AES-128-GCM, the cheapest suite on CPUs with AES instructions.
@@ -14,9 +19,7 @@ pub(crate) fn self_signed() -> Result<(TlsAcceptor, String)> {
     let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])
         .context("cannot make a certificate")?;
     let key = PrivatePkcs8KeyDer::from(identity.key_pair.serialize_der());
-    let mut provider = aws_lc_rs::default_provider();
-    provider.cipher_suites = vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256];
-    let config = rustls::ServerConfig::builder_with_provider(provider.into())
+    let config = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .and_then(|builder| {
             builder
@@ -25,4 +28,27 @@ pub(crate) fn self_signed() -> Result<(TlsAcceptor, String)> {
         })
         .context("cannot set up TLS")?;
     Ok((Arc::new(config).into(), identity.cert.pem()))
+}
+
+/// Writes a new pair for `localhost` into `dir`, and returns a client that trusts it. It offers
+/// only the suite above, so that every server does the same work.
+pub(crate) fn write_pair(dir: &Path) -> Result<Arc<rustls::ClientConfig>> {
+    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])
+        .context("cannot make a certificate")?;
+    fs::write(dir.join(CERT_FILE), identity.cert.pem())
+        .and_then(|()| fs::write(dir.join(KEY_FILE), identity.key_pair.serialize_pem()))
+        .context("cannot write a certificate")?;
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates([identity.cert.der().clone()]);
+    let builder = rustls::ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .context("cannot set up TLS")?;
+    let config = builder.with_root_certificates(roots).with_no_client_auth();
+    Ok(config.into())
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    let mut provider = aws_lc_rs::default_provider();
+    provider.cipher_suites = vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256];
+    provider.into()
 }

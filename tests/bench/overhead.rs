@@ -41,6 +41,16 @@ fn our_own_contenders_are_measured() {
 }
 
 #[test]
+fn a_head_is_measured_with_keys_and_with_https() {
+    let bench = Bench::new();
+    let line =
+        format!("{BRIEFLY} --scenario keys,https --contender otela,otela-guarded,otela-https");
+    let report = bench.run(&line).expect(0).says("otela-guarded / otela");
+    report.says("needs nginx-https and nginx-https-tls");
+    assert_eq!(rows(&bench).len(), 3);
+}
+
+#[test]
 fn a_missing_peer_is_named() {
     let bench = Bench::new();
     let line =
@@ -81,6 +91,20 @@ fn every_peer_passes_requests_and_streams() {
     for row in rows {
         assert!(number(&row["figures"]["cpu_us"]["median"]) > 0.0, "{row}");
     }
+}
+
+#[test]
+#[ignore = "needs nginx, and root for eBPF"]
+fn https_is_measured_against_nginx_and_ebpf_where_it_is_allowed() {
+    let _shared = crate::MACHINE.read();
+    let bench = Bench::new();
+    assert_eq!(run_with_peers(&bench, "--scenario https,ebpf").len(), 5);
+
+    let mut command = Command::new("setpriv");
+    command.args(["--bounding-set=-all", env!("CARGO_BIN_EXE_otela"), "bench"]);
+    command.args(BRIEFLY.split(' ')).arg("--scenario=ebpf");
+    let report = Report::of(command.current_dir(&bench.0)).expect(0);
+    report.says("otela-ebpf is not measured");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use rustls::version::{TLS12, TLS13};
 use tempfile::TempDir;
 
 use crate::outside::{NODE, in_own_network, public_port};
-use crate::support::{Call, Connection, Engine, Process, Request, Setup, noise, wait_until};
+use crate::support::{Call, Connection, Engine, Process, Request, Setup, noise, otela, wait_until};
 use crate::tls::{Authority, Secure};
 use crate::{assert_fails, run};
 
@@ -235,5 +235,25 @@ fn our_own_callers_reach_a_head_that_listens_only_on_its_public_address() {
         wait_until("the worker serves", || {
             authority.connect(head.addr).send(&Request::chat("m")).0 == 200
         });
+
+        let list = format!("https://{}/v1/dnt/bootstraps", head.addr);
+        let own_home = TempDir::new().unwrap();
+        let mut connect = otela(own_home.path());
+        connect.args(["connect", "--port=0", &list]);
+        let mut connect = Process::spawn("connect", connect.env("SSL_CERT_FILE", &ca));
+        let own = connect.wait_for_log("Point clients at http://");
+        let own = own.split('/').next().unwrap().parse().unwrap();
+        wait_until("`otela connect` serves", || {
+            Connection::open(own).send(&Request::chat("m")).status == 200
+        });
+
+        let url = format!("https://{}", head.addr);
+        let heads = format!("heads: [{{name: main, url: '{url}', launch: 'true'}}]");
+        fs::write(own_home.path().join("heads.yaml"), heads).unwrap();
+        let mut fleet = Command::new(env!("CARGO_BIN_EXE_otela-fleet"));
+        fleet.args(["heads", "watch", "heads.yaml"]).env_clear();
+        fleet.env("HOME", own_home.path()).env("SSL_CERT_FILE", &ca);
+        let mut fleet = Process::spawn("fleet", fleet.current_dir(own_home.path()));
+        fleet.wait_for_log(&format!("ready at {url}"));
     });
 }

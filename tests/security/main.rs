@@ -5,12 +5,17 @@
 mod builds;
 mod caps;
 mod closed_mesh;
+mod hostile_dispatcher;
+mod hostile_worker;
 mod https;
 mod outside;
+mod rogue;
+mod siege;
 #[path = "../support/mod.rs"]
 mod support;
 mod tls;
 mod trust;
+mod trust_holds;
 
 use std::path::Path;
 

@@ -35,7 +35,7 @@ pub(super) async fn measure(
     schedule: Schedule,
 ) -> Result<Sample> {
     let idle_kib = resident_kib(running)?;
-    let mut load = Load::start(driver, running.addr, scenario.work).await?;
+    let mut load = Load::start(driver, running.front.clone(), scenario.work).await?;
     load.run_for(schedule.duration / 4).await?;
 
     let mut sample = Sample::new();

@@ -21,6 +21,14 @@ pub(super) enum Contender {
     OtelaTwoThreads,
     /// The same with the cache-aware policy
     OtelaCacheAware,
+    /// The same with an API key and the rate limit to check
+    OtelaGuarded,
+    /// The same with HTTPS towards the clients
+    OtelaHttps,
+    /// The same with telemetry.ebpf on, which needs root
+    OtelaEbpf,
+    /// The same with telemetry.ebpf off
+    OtelaNoEbpf,
     /// A head's data plane with this policy
     Random,
     /// A head's data plane with this policy
@@ -31,6 +39,10 @@ pub(super) enum Contender {
     Nginx,
     /// nginx with a TLS upstream
     NginxTls,
+    /// nginx with HTTPS towards the clients, and a plain upstream
+    NginxHttps,
+    /// nginx with HTTPS towards the clients, and a TLS upstream
+    NginxHttpsTls,
     /// HAProxy with a plain upstream
     Haproxy,
     /// HAProxy with a TLS upstream, reading `model` from the body
@@ -48,7 +60,12 @@ impl Contender {
         matches!(
             self,
             Otela | OtelaEpoll | OtelaMesh | OtelaTwoThreads | OtelaCacheAware
-        ) || POLICIES.contains(&self)
+        ) || matches!(self, OtelaGuarded | OtelaHttps | OtelaEbpf | OtelaNoEbpf)
+            || POLICIES.contains(&self)
+    }
+
+    pub(super) fn serves_https(self) -> bool {
+        HTTPS.contains(&self)
     }
 }
 
@@ -128,6 +145,7 @@ const WITH_DIRECT: &[Contender] = &[
     Direct,
 ];
 const ENCRYPTED: &[Contender] = &[Otela, OtelaEpoll, NginxTls];
+const HTTPS: &[Contender] = &[OtelaHttps, NginxHttps, NginxHttpsTls];
 pub(super) const POLICIES: &[Contender] = &[Random, RoundRobin, ShortestQueue];
 
 #[rustfmt::skip]
@@ -150,6 +168,12 @@ pub(super) const SCENARIOS: &[Scenario] = {
         row("thin-events",      streams(500, 40),  64,   Cpu,      ENCRYPTED,   "500 streams at 40 events a second over 64 workers"),
         row("prefixes-1k",      requests(64, 1),   8,    Cpu,      &[Otela, OtelaCacheAware], "1 KiB requests over 8 workers, random against cache-aware"),
         row("prefixes-64k",     requests(64, 64),  8,    Cpu,      &[Otela, OtelaCacheAware], "64 KiB requests over 8 workers, random against cache-aware"),
+        row("keys",             requests(64, 1),   1,    Cpu,      &[Otela, OtelaGuarded], "1 KiB requests, without and with an API key and the rate limit"),
+        row("https",            requests(64, 1),   1,    Cpu,      HTTPS,       "1 KiB requests on 64 HTTPS connections"),
+        row("https-64k",        requests(64, 64),  1,    Cpu,      HTTPS,       "64 KiB requests on 64 HTTPS connections"),
+        row("https-events",     streams(500, 40),  1,    Cpu,      HTTPS,       "500 HTTPS streams at 40 events a second"),
+        row("https-memory",     streams(5000, 1),  1,    Memory,   HTTPS,       "5,000 open HTTPS streams"),
+        row("ebpf",             requests(64, 1),   1,    Cpu,      &[OtelaNoEbpf, OtelaEbpf], "1 KiB requests, without and with eBPF telemetry"),
         row("threads",          requests(64, 1),   1,    Cpu,      &[Otela, OtelaTwoThreads], "1 KiB requests, one thread against two"),
         row("request-640k",     requests(64, 640), 1,    Cpu,      ENCRYPTED,   "640 KiB requests on 64 connections"),
         row("connections-640",  requests(640, 1),  1,    Cpu,      ENCRYPTED,   "1 KiB requests on 640 connections"),

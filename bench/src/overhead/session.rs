@@ -62,6 +62,13 @@ impl Session {
             Product::behind(row.contender).is_none_or(|product| rig.peer(product).is_some())
         });
 
+        let needs_ebpf = |row: &Row| row.contender == Contender::OtelaEbpf;
+        if rows.iter().any(needs_ebpf) && !may_load_ebpf() {
+            rows.retain(|row| !needs_ebpf(row));
+            let note = "otela-ebpf is not measured: it needs root, or CAP_BPF and CAP_NET_ADMIN";
+            conditions.notes.insert(note.to_owned());
+        }
+
         set_of(rig.cores.others())
             .and_then(|cores| pin(&cores))
             .context("cannot pin the load")?;
@@ -168,6 +175,10 @@ impl Session {
                 "the second thread shares its core with the load, so two threads cannot serve more here",
             ),
             (
+                self.rows.iter().any(|row| row.contender.serves_https()),
+                "HTTPS is TLS 1.3 with AES-128-GCM, from clients on epoll; handshakes are not in the measurement",
+            ),
+            (
                 POLICIES.iter().copied().any(ran),
                 "candidates are real workers' data planes with a link each, all in one process; the head is a \
                  data plane that is handed their list, so no mesh runs",
@@ -192,6 +203,16 @@ impl Session {
         subtract_direct_latency(&mut self.rows);
         (self.conditions, self.rows)
     }
+}
+
+/// Whether this process has the capabilities, and so the nodes that it starts.
+fn may_load_ebpf() -> bool {
+    const NET_ADMIN: u64 = 1 << 12;
+    const SYS_ADMIN_OR_BPF: u64 = 1 << 21 | 1 << 39;
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let held = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let held = held.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());
+    held.is_some_and(|held| held & NET_ADMIN != 0 && held & SYS_ADMIN_OR_BPF != 0)
 }
 
 fn version(otela: &Path) -> Result<String> {

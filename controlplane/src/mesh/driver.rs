@@ -28,7 +28,7 @@ use super::survey::Survey;
 use super::targets::Targets;
 use crate::node::{Local, Node, Status};
 use crate::query::{Asker, Responder};
-use crate::security::{IdentityAttestation, Standings};
+use crate::security::Standings;
 use crate::table::{Message, Record, Replica, SessionId};
 use crate::{Config, Role, StartError};
 
@@ -335,7 +335,6 @@ impl Driver {
 fn base_record(config: &Config, listening: &Listening) -> Record {
     let id = config.keypair.public().to_peer_id();
     let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    let vouch = |wallet| IdentityAttestation::sign(&wallet, id, now.cast_signed());
     Record {
         role: config.effective_role(),
         addrs: listening
@@ -350,7 +349,7 @@ fn base_record(config: &Config, listening: &Listening) -> Record {
         link_capacity: config.link_capacity,
         link_name: config.link_name.clone(),
         build_attestation: config.security.build.clone(),
-        identity_attestation: config.security.wallet.map(vouch),
+        identity_attestation: config.security.attestation(id, now.cast_signed()),
         ..Record::default()
     }
 }

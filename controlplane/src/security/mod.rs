@@ -38,6 +38,7 @@ pub struct Security {
     pub wallet: Option<Bytes32>,
     /// The public keys of wallets whose nodes have trust level 2, besides this node's own.
     pub trusted_wallets: Vec<Bytes32>,
+    borrowed_attestation: Option<IdentityAttestation>,
 }
 
 /// What one end of a connection shows the other.
@@ -69,6 +70,18 @@ pub(crate) enum Denial {
 }
 
 impl Security {
+    /// Has the node publish another's attestation, so that tests can see what its peers make of it.
+    #[doc(hidden)]
+    pub fn show_attestation(&mut self, attestation: &serde_json::Value) {
+        self.borrowed_attestation = IdentityAttestation::deserialize(attestation).ok();
+    }
+
+    /// What node `own` says about its operator in its record.
+    pub(crate) fn attestation(&self, own: PeerId, now: i64) -> Option<IdentityAttestation> {
+        let signed = (self.wallet).map(|wallet| IdentityAttestation::sign(&wallet, own, now));
+        signed.or_else(|| self.borrowed_attestation.clone())
+    }
+
     /// Whether anyone at all can be refused.
     pub(crate) fn is_closed(&self) -> bool {
         !self.mesh_secrets.is_empty() || self.require_signed_binary

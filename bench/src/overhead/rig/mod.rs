@@ -2,6 +2,7 @@
 
 mod cores;
 mod counters;
+mod guards;
 mod peers;
 mod process;
 
@@ -20,8 +21,9 @@ use tempfile::TempDir;
 
 use super::plan::{Contender, POLICIES, Scenario};
 use super::planes::{READY_LINE, WORKER_LINE};
-use super::traffic::{Backend, Driver, probe};
+use super::traffic::{Backend, Driver, Front, probe};
 use crate::error::{Context, Error, Result};
+use crate::tls;
 
 pub(super) struct Rig {
     pub(super) driver: Driver,
@@ -34,7 +36,7 @@ pub(super) struct Rig {
 
 /// A contender that is ready for load. Dropping it ends its processes.
 pub(super) struct Deployment {
-    pub(super) addr: SocketAddr,
+    pub(super) front: Front,
     /// The process under test, unless the load goes straight to the backend.
     pub(super) proxy: Option<Process>,
     pub(super) workers: Vec<Process>,
@@ -61,25 +63,31 @@ impl Rig {
         };
         let backend = Backend::start(
             ports,
-            matches!(contender, Contender::NginxTls | Contender::HaproxyTls),
+            matches!(
+                contender,
+                Contender::NginxTls | Contender::NginxHttpsTls | Contender::HaproxyTls
+            ),
         )?;
         let dir = TempDir::with_prefix("otela-bench-").context("cannot make a temporary folder")?;
         let mut deployment = Deployment {
-            addr: backend.addrs[0],
+            front: backend.addrs[0].into(),
             proxy: None,
             workers: Vec::new(),
             worker_ids: Vec::new(),
             backend,
             dir,
         };
+        if contender.serves_https() {
+            deployment.front.tls = Some(tls::write_pair(deployment.dir.path())?);
+        }
         if let Some(product) = Product::behind(contender) {
             let peer = self
                 .peer(product)
                 .ok_or_else(|| Error::new("not installed"))?;
             let dir = deployment.dir.path();
-            deployment.addr = free_port()?;
+            deployment.front.addr = free_port()?;
             let command =
-                peer.command(deployment.addr, &deployment.backend, &scenario.work, dir)?;
+                peer.command(&deployment.front, &deployment.backend, &scenario.work, dir)?;
             deployment.proxy = Some(Process::spawn(
                 command,
                 self.cores.proxy(1),
@@ -93,6 +101,9 @@ impl Rig {
                 .await?;
         }
         deployment.wait_until_serving(self.driver).await?;
+        if contender == Contender::OtelaGuarded {
+            guards::check_key_is_needed(self.driver, &deployment.front).await?;
+        }
         Ok(deployment)
     }
 
@@ -115,8 +126,10 @@ impl Rig {
             "--set",
             &format!("dataplane.threads={threads}"),
         ]);
+        let settings = guards::head_settings(&self.otela, contender, dir, &mut deployment.front)?;
+        command.args(settings.iter().flat_map(|setting| ["--set", setting]));
         let mut head = Process::spawn(command, self.cores.proxy(threads), dir.join("head.log"))?;
-        deployment.addr = head
+        deployment.front.addr = head
             .logged("HTTP listening on")
             .await?
             .parse()
@@ -175,7 +188,7 @@ impl Rig {
         }
         let mut head = spawn("head", &args, self.cores.proxy(1))?;
         let addr = head.logged(READY_LINE).await?;
-        deployment.addr = addr.parse().context("cannot read the head's address")?;
+        deployment.front.addr = addr.parse().context("cannot read the head's address")?;
         deployment.proxy = Some(head);
         deployment.workers.push(workers);
         Ok(())
@@ -188,6 +201,8 @@ impl Rig {
             Contender::OtelaEpoll => command.args(["--set", "dataplane.driver=epoll"]),
             Contender::OtelaCacheAware => command.args(["--lb-policy", "cache-aware"]),
             Contender::OtelaMesh => command.args(["--set", "link.transport=mesh"]),
+            Contender::OtelaEbpf => command.args(["--set", "telemetry.ebpf=on"]),
+            Contender::OtelaNoEbpf => command.args(["--set", "telemetry.ebpf=off"]),
             _ => &mut command,
         };
         command
@@ -236,7 +251,7 @@ impl Deployment {
     async fn wait_until_serving(&mut self, driver: Driver) -> Result<()> {
         let start = Instant::now();
         for worker in self.worker_ids.clone().into_iter().map(Some).chain([None]) {
-            while let Err(cause) = probe(driver, self.addr, worker.as_deref()).await {
+            while let Err(cause) = probe(driver, &self.front, worker.as_deref()).await {
                 self.check_alive()?;
                 if start.elapsed() > START_TIME {
                     return Err(cause).context("it never began to serve");

@@ -9,7 +9,8 @@ use std::process::Command;
 use super::free_port;
 use crate::error::{Context, Result};
 use crate::overhead::plan::{Contender, Work};
-use crate::overhead::traffic::{Backend, MODEL};
+use crate::overhead::traffic::{Backend, Front, MODEL};
+use crate::tls::{CERT_FILE, KEY_FILE};
 
 const CERTIFICATE: &str = "backend.pem";
 
@@ -24,7 +25,10 @@ pub(crate) enum Product {
 impl Product {
     pub(crate) fn behind(contender: Contender) -> Option<Self> {
         match contender {
-            Contender::Nginx | Contender::NginxTls => Some(Self::Nginx),
+            Contender::Nginx
+            | Contender::NginxTls
+            | Contender::NginxHttps
+            | Contender::NginxHttpsTls => Some(Self::Nginx),
             Contender::Haproxy | Contender::HaproxyTls => Some(Self::Haproxy),
             Contender::SglangRouter => Some(Self::Router("sglang_router")),
             Contender::VllmRouter => Some(Self::Router("vllm_router")),
@@ -83,14 +87,15 @@ impl Peer {
             })
     }
 
-    /// One single-threaded process that listens on `addr`, with its files in `dir`.
+    /// One single-threaded process that listens at `front`, with its files in `dir`.
     pub(super) fn command(
         &self,
-        addr: SocketAddr,
+        front: &Front,
         backend: &Backend,
         work: &Work,
         dir: &Path,
     ) -> Result<Command> {
+        let addr = front.addr;
         let write = |name: &str, text: &str| {
             fs::write(dir.join(name), text).context(format_args!("cannot write {name}"))
         };
@@ -101,7 +106,7 @@ impl Peer {
         command.current_dir(dir);
         match self.product {
             Product::Nginx => {
-                write("nginx.conf", &nginx(addr, backend, work))?;
+                write("nginx.conf", &nginx(front, backend, work))?;
                 command
                     .arg("-p")
                     .arg(dir)
@@ -146,7 +151,14 @@ fn buffer_bytes(work: &Work) -> usize {
     (2 * work.body_bytes).max(16 << 10)
 }
 
-fn nginx(addr: SocketAddr, backend: &Backend, work: &Work) -> String {
+fn nginx(front: &Front, backend: &Backend, work: &Work) -> String {
+    let addr = front.addr;
+    let https = match front.tls {
+        None => String::new(),
+        Some(_) => format!(
+            " ssl; ssl_protocols TLSv1.3; ssl_certificate {CERT_FILE}; ssl_certificate_key {KEY_FILE}"
+        ),
+    };
     let servers: String = backend
         .addrs
         .iter()
@@ -170,7 +182,7 @@ fn nginx(addr: SocketAddr, backend: &Backend, work: &Work) -> String {
            access_log off; keepalive_requests 1000000000; client_body_buffer_size {buffer}; {temporary}
            upstream workers {{ {servers} keepalive {pooled}; keepalive_requests 1000000000; }}
            server {{
-             listen {addr} backlog=4096;
+             listen {addr} backlog=4096{https};
              location / {{ {pass} proxy_http_version 1.1; proxy_set_header Connection \"\"; proxy_buffering off; }}
            }}
          }}\n",

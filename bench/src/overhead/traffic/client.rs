@@ -1,9 +1,8 @@
 //! Just enough of an HTTP/1.1 client to saturate a proxy from one core.
 
-use std::net::SocketAddr;
-
 use httparse::Status;
 
+use super::Front;
 use super::payload::Request;
 use super::socket::{Driver, Socket};
 use crate::error::{Context, Error, Result};
@@ -25,8 +24,8 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub(super) async fn connect(driver: Driver, addr: SocketAddr) -> Result<Self> {
-        let socket = Socket::connect(driver, addr)
+    pub(super) async fn connect(driver: Driver, front: &Front) -> Result<Self> {
+        let socket = Socket::connect(driver, front)
             .await
             .context("cannot connect")?;
         Ok(Self {

@@ -1,7 +1,6 @@
 //! Keeps connections busy and checks every byte that comes back.
 
 use std::cell::{Cell, RefCell};
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +8,7 @@ use hdrhistogram::Histogram;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+use super::Front;
 use super::client::Client;
 use super::payload::{DONE, EVENT_BYTES, Event, Request, now_micros, write_reply};
 use super::socket::Driver;
@@ -39,7 +39,7 @@ impl Default for Timings {
 
 struct Shared {
     driver: Driver,
-    addr: SocketAddr,
+    front: Front,
     work: Work,
     opening: Semaphore,
     opened: Cell<usize>,
@@ -55,10 +55,10 @@ pub(crate) struct Load {
 
 impl Load {
     /// Returns once every connection has had a reply or an event.
-    pub(crate) async fn start(driver: Driver, addr: SocketAddr, work: Work) -> Result<Self> {
+    pub(crate) async fn start(driver: Driver, front: Front, work: Work) -> Result<Self> {
         let shared = Rc::new(Shared {
             driver,
-            addr,
+            front,
             work,
             opening: Semaphore::new(OPENING),
             opened: Cell::new(0),
@@ -126,8 +126,8 @@ impl Load {
 impl Shared {
     async fn connection(self: Rc<Self>, mut id: u64) -> Result<()> {
         let turn = self.opening.acquire().await;
-        let mut client = Client::connect(self.driver, self.addr).await?;
-        let mut request = Request::new(&self.work, "");
+        let mut client = Client::connect(self.driver, &self.front).await?;
+        let mut request = Request::new(&self.work, &self.front.fields);
         let mut expected = Vec::new();
         if self.work.event_interval.is_some() {
             request.set_id(id);
@@ -205,7 +205,7 @@ async fn exchange(
 }
 
 /// One checked request on a connection of its own, to one worker if `worker` names it.
-pub(crate) async fn probe(driver: Driver, addr: SocketAddr, worker: Option<&str>) -> Result<()> {
+pub(crate) async fn probe(driver: Driver, front: &Front, worker: Option<&str>) -> Result<()> {
     let work = Work {
         connections: 1,
         body_bytes: 1024,
@@ -213,9 +213,10 @@ pub(crate) async fn probe(driver: Driver, addr: SocketAddr, worker: Option<&str>
     };
     let header = worker
         .map(|id| format!("X-Otela-Allowed-Peers: {id}\r\n"))
-        .unwrap_or_default();
+        .unwrap_or_default()
+        + &front.fields;
     let attempt = async {
-        let mut client = Client::connect(driver, addr).await?;
+        let mut client = Client::connect(driver, front).await?;
         exchange(
             &mut client,
             &mut Request::new(&work, &header),

@@ -3,6 +3,7 @@
 
 mod backend;
 mod client;
+mod front;
 mod load;
 mod payload;
 mod socket;
@@ -10,6 +11,7 @@ mod socket;
 mod tests;
 
 pub(super) use backend::Backend;
+pub(super) use front::Front;
 pub(super) use load::{Load, Timings, probe};
 pub(super) use payload::MODEL;
 pub(super) use socket::Driver;

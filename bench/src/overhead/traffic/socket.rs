@@ -1,10 +1,13 @@
 //! The load's sockets: tokio-uring, or tokio's epoll where the kernel or a container forbids io_uring.
 
 use std::io;
-use std::net::SocketAddr;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_uring::buf::BoundedBuf;
+
+use super::Front;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Driver {
@@ -33,12 +36,19 @@ impl Driver {
 pub(super) enum Socket {
     Uring(tokio_uring::net::TcpStream),
     Epoll(tokio::net::TcpStream),
+    /// Always on epoll.
+    Tls(Box<TlsStream<tokio::net::TcpStream>>),
 }
 
 impl Socket {
-    pub(super) async fn connect(driver: Driver, addr: SocketAddr) -> io::Result<Self> {
-        let stream = tokio::net::TcpStream::connect(addr).await?;
+    pub(super) async fn connect(driver: Driver, front: &Front) -> io::Result<Self> {
+        let stream = tokio::net::TcpStream::connect(front.addr).await?;
         stream.set_nodelay(true)?;
+        if let Some(config) = front.tls.clone() {
+            let name = "localhost".try_into().map_err(io::Error::other)?;
+            let stream = TlsConnector::from(config).connect(name, stream).await?;
+            return Ok(Self::Tls(Box::new(stream)));
+        }
         if driver == Driver::Epoll {
             return Ok(Self::Epoll(stream));
         }
@@ -52,6 +62,7 @@ impl Socket {
         buffer.reserve(2048);
         match self {
             Self::Epoll(stream) => stream.read_buf(buffer).await,
+            Self::Tls(stream) => stream.read_buf(buffer).await,
             Self::Uring(stream) => {
                 let filled = buffer.len();
                 let (result, slice) = stream.read(std::mem::take(buffer).slice(filled..)).await;
@@ -64,6 +75,10 @@ impl Socket {
     pub(super) async fn write_all(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
         match self {
             Self::Epoll(stream) => stream.write_all(bytes).await,
+            Self::Tls(stream) => {
+                stream.write_all(bytes).await?;
+                stream.flush().await
+            }
             Self::Uring(stream) => {
                 let result;
                 (result, *bytes) = stream.write_all(std::mem::take(bytes)).await;

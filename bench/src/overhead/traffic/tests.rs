@@ -51,7 +51,7 @@ async fn relay(backend: SocketAddr, tamper: Tamper) -> SocketAddr {
 
 async fn drive(driver: Driver, work: Work, tamper: Tamper) -> Result<()> {
     let backend = Backend::start(1, false)?;
-    let mut load = Load::start(driver, relay(backend.addrs[0], tamper).await, work).await?;
+    let mut load = Load::start(driver, relay(backend.addrs[0], tamper).await.into(), work).await?;
     while load.completed() < 30 {
         load.run_for(Duration::from_millis(5)).await?;
     }

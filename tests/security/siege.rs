@@ -1,0 +1,120 @@
+//! A head under a memory cap, beset by slow connections and compressed bodies.
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
+use serde_json::json;
+
+use crate::support::{Connection, Node, Request, Setup, wait_until};
+
+const MIB: usize = 1 << 20;
+const DRIBBLERS: usize = 5000;
+/// Beyond what the idle head has mapped. The dribblers announce a hundred times as much.
+const MEMORY_CAP: usize = 384 * MIB;
+
+/// Limits the head's writable mappings, used or not. An allocation beyond that aborts it.
+fn cap_memory(head: &Node) {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", head.process.pid())).unwrap();
+    let mapped = status.split_once("VmData:").unwrap().1.split_whitespace();
+    let mapped_kib: usize = String::from_iter(mapped.take(1)).parse().unwrap();
+    let cap = Some(((mapped_kib << 10) + MEMORY_CAP) as u64);
+    let limit = Rlimit {
+        current: cap,
+        maximum: cap,
+    };
+    let pid = Pid::from_raw(head.process.pid() as i32);
+    prlimit(pid, Resource::Data, limit).unwrap();
+}
+
+fn announcing(length: usize) -> Vec<u8> {
+    let request = Request::new("POST", "/v1/completions");
+    request
+        .header("Content-Length", &length.to_string())
+        .bytes()
+}
+
+fn prompt(bytes: usize) -> Request {
+    let body = json!({"model": "m", "prompt": "a".repeat(bytes)});
+    Request::post("/v1/completions", body.to_string())
+}
+
+fn bomb() -> Request {
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    gzip.write_all(&vec![0; 8 * MIB]).unwrap();
+    let member = gzip.finish().unwrap();
+    assert!(member.len() * 1000 < 8 * MIB);
+    Request::post("/v1/completions", member.repeat(128)).header("Content-Encoding", "gzip")
+}
+
+#[test]
+fn ordinary_requests_are_served_beside_5000_dribblers_and_compression_bombs() {
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    let has_enough = files.maximum.is_none_or(|most| most >= 8000);
+    assert!(has_enough, "this needs 8000 open files; raise `ulimit -Hn`");
+    setrlimit(Resource::Nofile, files).unwrap();
+    let (mut head, [_worker]) = Setup::head()
+        .set("dataplane.threads", 2)
+        .set("routing.max_request_bytes", "16MiB")
+        .set("routing.max_buffered_bytes", "64MiB")
+        .set("routing.header_timeout", "10m")
+        .set("routing.body_timeout", "10m")
+        .with_workers();
+    let serves = |head: &Node| {
+        for bytes in [10, 20_000, 500_000] {
+            head.send(&prompt(bytes)).expect(200);
+        }
+    };
+    serves(&head);
+    cap_memory(&head);
+
+    let chunked = Request::new("POST", "/v1/completions").header("Transfer-Encoding", "chunked");
+    let starts = [
+        b"POST /v1/completions HTTP/1.1\r\nX-Slow: ".to_vec(),
+        announcing(16 * MIB),
+        announcing(16 * MIB),
+        [&chunked.bytes()[..], b"ffffff\r\n"].concat(),
+    ];
+    let dribble = |start: &Vec<u8>| {
+        let mut socket = TcpStream::connect(head.addr).unwrap();
+        socket.write_all(start).unwrap();
+        socket
+    };
+    let dribblers = Vec::from_iter(starts.iter().cycle().take(DRIBBLERS).map(dribble));
+    let drip = || {
+        for mut socket in &dribblers {
+            socket.write_all(b"a").unwrap();
+        }
+    };
+    wait_until("all are accepted", || head.process.open_files() > DRIBBLERS);
+    for _ in 0..3 {
+        drip();
+        serves(&head);
+    }
+
+    let bomb = bomb();
+    let bombers = [(); 8].map(|()| head.begin(&bomb));
+    serves(&head);
+    for mut bomber in bombers {
+        assert!([413, 503].contains(&bomber.response().status));
+    }
+    head.send(&bomb).expect(413);
+
+    // These send most of their bodies and then stall, which fills the budget until they are cut.
+    let hoard = [announcing(MIB), vec![b' '; MIB - 1]].concat();
+    let hoarders = [(); 64].map(|()| head.connect());
+    hoarders.iter().for_each(|hoarder| hoarder.write(&hoard));
+    let is_refused = |hoarder: &&Connection| {
+        hoarder.socket().set_nonblocking(true).unwrap();
+        hoarder.socket().peek(&mut [0]).is_ok()
+    };
+    wait_until("hoarders make room", || {
+        hoarders.iter().filter(is_refused).count() >= 31
+    });
+    serves(&head);
+    head.send(&prompt(8 * MIB)).expect(200);
+
+    drip();
+    assert!(head.process.is_running() && head.process.open_files() > DRIBBLERS);
+}
