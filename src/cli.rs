@@ -9,7 +9,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::home::{self, Home};
-use crate::security::{attest, wallet};
+use crate::security::{attest, keys, wallet};
 use crate::settings::{self, Flags, Text};
 use crate::{COMMIT, VERSION, admin, connect, demo, identity, logging, probe, start, status};
 
@@ -45,6 +45,8 @@ enum Command {
     Admin(admin::Args),
     /// Measure the connection from the node that runs here to a peer
     Probe(probe::Args),
+    /// Manage the API keys of clients
+    Keys(keys::Args),
     /// Manage the operator's key, which gives nodes a trust level
     #[command(subcommand)]
     Wallet(wallet::Command),
@@ -90,6 +92,7 @@ fn run(Cli { home, command }: Cli) -> Result<ExitCode> {
         Some(Command::Status(args)) => status::run(&home, args)?,
         Some(Command::Admin(args)) => admin::run(&home, args)?,
         Some(Command::Probe(args)) => probe::run(&home, args)?,
+        Some(Command::Keys(args)) => keys::run(&home, args)?,
         Some(Command::Wallet(command)) => wallet::run(&home, command)?,
         Some(Command::Attest(command)) => attest::run(command)?,
         Some(Command::Version) => version()?,

@@ -44,6 +44,10 @@ impl Home {
         Ok(self.folder()?.join("mesh-secret"))
     }
 
+    pub(crate) fn api_keys_file(&self) -> Result<PathBuf> {
+        Ok(self.folder()?.join("api-keys.json"))
+    }
+
     pub(crate) fn wallet_folder(&self) -> Result<PathBuf> {
         Ok(self.folder()?.join("wallets"))
     }

@@ -51,18 +51,22 @@ pub(crate) fn stored_or_new_key(path: &Path) -> Result<Keypair> {
 }
 
 /// The token that writes need. A proxy on this host makes every client look local, so a node that
-/// is reachable from outside always has one.
-pub(crate) fn admin_token(settings: &Settings, home: &Home) -> Result<Option<String>> {
+/// is reachable from outside always has one, as does one that `is_guarded` against anonymous callers.
+pub(crate) fn admin_token(
+    settings: &Settings,
+    home: &Home,
+    is_guarded: bool,
+) -> Result<Option<String>> {
     if let Some(token) = &settings.admin_token {
         return Ok(Some(token.0.clone()));
     }
-    if !is_public(settings) {
+    if !is_public(settings) && !is_guarded {
         return Ok(None);
     }
     let path = home.admin_token_file()?;
     create_secret(&path)?;
     home::warn_if_exposed(&path);
-    tracing::info!("Writes to the API need the token in {}", path.display());
+    tracing::info!("The admin token is in {}", path.display());
     let token = stored_admin_token(home)?;
     token
         .with_context(|| format!("{} has vanished", path.display()))

@@ -60,6 +60,7 @@ pub(crate) fn run_for(purpose: Purpose, home: &Home, flags: Vec<Text>) -> Result
         return Err(refusal.into());
     }
     let security = security::load(settings, home)?;
+    let clients = security::clients::load(&loaded, home, &security)?;
     if purpose == Purpose::Check {
         let mut lines = loaded.shown.iter();
         return Ok(lines.try_for_each(|line| writeln!(io::stdout(), "{line}"))?);
@@ -80,8 +81,9 @@ pub(crate) fn run_for(purpose: Purpose, home: &Home, flags: Vec<Text>) -> Result
     };
     let secrets = Secrets {
         keypair,
-        admin_token: identity::admin_token(settings, home)?,
+        admin_token: identity::admin_token(settings, home, clients.guarding.needs_credentials())?,
         security,
+        clients,
     };
     block_on(live(purpose, &loaded, secrets))
 }

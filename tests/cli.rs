@@ -170,8 +170,8 @@ fn bad_settings_stop_start_up_before_anything_is_made() {
         ("role: head\nlb-policy: fastest", "cfg.yaml:2: lb-policy"),
         ("role: head\n  port: [", "cfg.yaml:2: not valid YAML"),
         (
-            "security:\n  auth_url: https://example.org",
-            "cfg.yaml:2: security.auth_url asks",
+            "security:\n  control_plane.url: https://example.org",
+            "cfg.yaml:2: security.control_plane.url asks",
         ),
     ] {
         let home = home();

@@ -16,7 +16,9 @@ use crossbeam_queue::ArrayQueue;
 
 use crate::demand::UnservedList;
 use crate::index::Indexer;
-use crate::{Demand, NodeCounters, Observer, PeerId, ServiceTotals, Snapshot, Telemetry, View};
+use crate::{
+    Demand, NodeCounters, Observer, PeerId, ServiceTotals, Snapshot, Telemetry, TokenCheck, View,
+};
 
 const QUEUE_LENGTH: usize = 1024;
 
@@ -45,6 +47,8 @@ pub enum Call {
     AskDialBack(PeerId, Ticket),
     /// A local engine of this service refused a connection: check its health now.
     CheckService(String),
+    /// Ask `security.auth_url` about a token.
+    CheckToken(TokenCheck),
     /// This node routes requests, so it needs the table. Sent at most once a second by each core.
     Dispatching,
 }

@@ -61,6 +61,7 @@ impl Indexer {
                 reach: seen.reach,
                 direct: seen.direct.clone(),
                 trust: seen.trust,
+                wallet: seen.wallet.clone(),
                 ends_at: seen.ends_at.map_or(u64::MAX, ticks),
                 load: Arc::clone(self.loads.entry(seen.id).or_default()),
             });
@@ -211,6 +212,7 @@ mod tests {
             reach: Reach::Connected,
             direct: Vec::new(),
             trust: 0,
+            wallet: None,
             ends_at: None,
             offers: vec![Offer {
                 service: "llm".into(),

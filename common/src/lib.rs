@@ -21,6 +21,7 @@ mod snapshot;
 mod stats;
 mod telemetry;
 mod text;
+mod token;
 mod view;
 pub mod yaml;
 
@@ -46,4 +47,5 @@ pub use telemetry::{
     PeerTelemetry, QuicTraffic, RTT_BUCKETS_MICROS, RttHistogram, Telemetry, TelemetrySource,
 };
 pub use text::{TextError, decode_text};
+pub use token::{TokenCheck, Verdict};
 pub use view::{HedgeAfter, LocalService, Offer, PeerView, Plugin, Reach, Routing, View};

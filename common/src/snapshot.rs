@@ -56,6 +56,8 @@ pub struct Peer {
     pub direct: Vec<SocketAddr>,
     /// Its trust level.
     pub trust: u8,
+    /// The wallet that vouches for it, in base58.
+    pub wallet: Option<Arc<str>>,
     /// When its job ends, in ticks; `u64::MAX` if that is not known.
     pub ends_at: u64,
     /// Its load and health.

@@ -35,6 +35,8 @@ pub struct PeerView {
     pub direct: Vec<SocketAddr>,
     /// The trust level that this node computed for it.
     pub trust: u8,
+    /// The wallet that vouches for it, in base58.
+    pub wallet: Option<Arc<str>>,
     /// When its job ends, if it has said so.
     pub ends_at: Option<Instant>,
     /// What it serves. Empty for a node that is leaving or drained: its open streams go on.

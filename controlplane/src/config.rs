@@ -6,10 +6,12 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use otela_common::{Keypair, Plugin, Routing};
+use otela_common::{Keypair, Plugin, Routing, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use crate::{BootstrapSource, Security};
+
+type Explain = fn(&Snapshot, &str, &[u8], &[u8]) -> Result<serde_json::Value, String>;
 
 /// Everything [`start`](crate::start) needs. Begin with [`Config::new`], then set fields.
 #[derive(Clone)]
@@ -51,6 +53,8 @@ pub struct Config {
     pub policies: Vec<String>,
     /// Reads and checks the file of a policy `wasm:FILE`.
     pub load_plugin: fn(&str) -> Result<Arc<Plugin>, String>,
+    /// Tells how a request for a service would be routed, given its HTTP head and its body.
+    pub explain: Explain,
     /// The requests a second that this node's network link carries, for `max-flow`.
     pub link_capacity: Option<f64>,
     /// Nodes that give the same name share that capacity.
@@ -91,6 +95,7 @@ impl Config {
             routing: Routing::default(),
             policies: vec![Routing::default().policy],
             load_plugin: |_| Err("this node cannot run WebAssembly".to_owned()),
+            explain: |_, _, _, _| Err("this node routes no requests".to_owned()),
             link_capacity: None,
             link_name: None,
             admin_token: None,

@@ -19,6 +19,7 @@ mod probe;
 mod query;
 mod security;
 mod table;
+mod tokens;
 
 pub use bootstrap::{BootstrapError, BootstrapSource};
 pub use config::{Config, MetricsConfig, Mode, Reachability, Role, ServiceConfig};

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 
 use crate::mesh::{Command, Driver, Host, Permits};
 use crate::node::Node;
+use crate::tokens::TokenDesk;
 use crate::{Config, api, bootstrap, engine, machine, metrics};
 
 const MAX_API_CALLS: usize = 1024;
@@ -82,12 +83,18 @@ pub async fn start(config: Config, side: ControlSide) -> Result<ControlPlane, St
 
 async fn serve_calls(node: Node, router: axum::Router, doubts: broadcast::Sender<String>) {
     let mut api_calls = JoinSet::new();
+    let mut tokens = node.config.security.auth_url.as_deref().map(TokenDesk::new);
     while let Some(call) = node.side.next_call().await {
         match call {
             Call::Api(origin, socket) => {
                 while api_calls.try_join_next().is_some() {}
                 if api_calls.len() < MAX_API_CALLS {
                     api_calls.spawn(api::serve(router.clone(), origin, socket));
+                }
+            }
+            Call::CheckToken(check) => {
+                if let Some(desk) = &mut tokens {
+                    desk.take(check);
                 }
             }
             Call::Dispatching => node.command(Command::Dispatching),

@@ -2,9 +2,12 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use otela_common::{Keypair, Networks};
+
+use crate::guard::Guarding;
 
 use crate::https::TlsFiles;
 
@@ -32,6 +35,12 @@ pub struct Config {
     pub limits: Limits,
     /// Callers whose `X-Forwarded-For` is believed.
     pub trusted_proxies: Networks,
+    /// What is demanded of callers.
+    pub guarding: Guarding,
+    /// Forwarded replies say where their time went.
+    pub timing_headers: bool,
+    /// A file that gets a line for each request; `-` is standard output.
+    pub access_log: Option<PathBuf>,
     /// The build's commit, for the `ocf-version` header.
     pub commit: String,
 }
@@ -51,6 +60,9 @@ impl Config {
             max_connections_per_address: 1024,
             limits: Limits::default(),
             trusted_proxies: Networks::default(),
+            guarding: Guarding::default(),
+            timing_headers: false,
+            access_log: None,
             commit: "unknown".to_owned(),
         }
     }

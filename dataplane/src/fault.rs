@@ -24,6 +24,9 @@ pub(crate) enum Fault {
     LinkLost = 8,
     #[error("the worker has been given more to do since it was chosen")]
     Outdated = 9,
+    /// Never sent: the worker has answered 403.
+    #[error("the worker's access policy refuses the caller")]
+    Denied = 10,
 }
 
 impl Fault {

@@ -4,6 +4,7 @@
 //! reaches its engine through `engine`. `relay` passes the reply back. Cores share nothing but the
 //! snapshot and a few atomic counters.
 
+mod access_log;
 mod allowance;
 mod body;
 mod buf;
@@ -12,6 +13,7 @@ mod client;
 mod config;
 mod engine;
 mod fault;
+mod guard;
 mod http;
 mod https;
 mod link;
@@ -35,9 +37,11 @@ mod upkeep;
 mod worker;
 
 pub use config::{Config, Driver, Limits, LinkTransport};
+pub use guard::{AccessPolicy, ApiKey, Guarding, KEY_PREFIX, Keyring, RateLimit};
 pub use https::TlsFiles;
 pub use plane::{DataPlane, StartError};
 pub use policy::{load_plugin, policy_names};
 #[doc(hidden)]
 pub use replay::{Arrived, Routed, VirtualHead, VirtualWorker};
+pub use route::explain;
 pub use telemetry::{Ebpf, Monitor, MonitorError};

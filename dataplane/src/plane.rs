@@ -10,9 +10,11 @@ use std::time::Instant;
 use crossbeam_utils::CachePadded;
 use otela_common::{DataSide, Inbox};
 
+use crate::access_log::AccessLog;
 use crate::body::Budget;
 use crate::caps::Caps;
 use crate::config::{Config, Driver, Limits};
+use crate::guard::Guard;
 use crate::https::Https;
 use crate::link::Tls;
 use crate::prefix::PrefixIndex;
@@ -38,6 +40,9 @@ pub enum StartError {
     /// The certificate or the key for HTTPS cannot be used.
     #[error("{0}")]
     Https(String),
+    /// The access log cannot be opened.
+    #[error("observability.access_log: cannot open {0}: {1}")]
+    AccessLog(String, io::Error),
     /// A thread or its event loop could not be made.
     #[error("cannot start a data-plane thread: {0}")]
     Thread(io::Error),
@@ -50,6 +55,8 @@ pub(crate) struct Shared {
     pub(crate) tls: Tls,
     pub(crate) https: Option<Https>,
     pub(crate) caps: Arc<Caps>,
+    pub(crate) guard: Guard,
+    pub(crate) access_log: Option<AccessLog>,
     pub(crate) started: Instant,
     pub(crate) budget: Arc<Budget>,
     pub(crate) queue: Queue,
@@ -84,12 +91,18 @@ impl DataPlane {
         limits.max_header_bytes = limits.max_header_bytes.min(Limits::MAX_HEADER_BYTES);
         let (addr, listeners) = listen::bind(config.listen, inboxes.len())
             .map_err(|error| StartError::Listen(config.listen, error))?;
+        let access_log = config.access_log.as_ref().map(|path| {
+            AccessLog::open(path, control.clone())
+                .map_err(|error| StartError::AccessLog(path.display().to_string(), error))
+        });
         let mut plane = Self {
             addr,
             driver: config.driver,
             threads: Vec::new(),
             shared: Arc::new(Shared {
                 control,
+                guard: Guard::new(&config.guarding),
+                access_log: access_log.transpose()?,
                 started: Instant::now(),
                 queue: Queue::default(),
                 prefixes: PrefixIndex::default(),
@@ -173,5 +186,6 @@ impl Drop for DataPlane {
         for thread in self.threads.drain(..) {
             let _ = thread.join();
         }
+        self.shared.access_log.iter().for_each(AccessLog::close);
     }
 }

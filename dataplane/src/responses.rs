@@ -3,6 +3,7 @@
 use memchr::memmem;
 use sha2::{Digest, Sha256};
 
+use crate::guard::Tenant;
 use crate::memo::Memo;
 
 const ID_PREFIX: &[u8] = b"resp_";
@@ -21,6 +22,11 @@ impl ResponseKey {
     pub(crate) fn of(id: &[u8]) -> Option<Self> {
         let digest = id.starts_with(ID_PREFIX).then(|| Sha256::digest(id))?;
         Some(Self(u64::from_be_bytes(*digest.first_chunk()?)))
+    }
+
+    /// Where a key's own responses are filed, so that another key does not find them.
+    pub(crate) fn within(self, tenant: Option<Tenant>) -> Self {
+        Self(self.0 ^ tenant.map_or(0, |tenant| tenant.0))
     }
 }
 
@@ -57,9 +63,16 @@ impl Owners {
 #[derive(Default)]
 pub(crate) struct IdFinder {
     tail: Vec<u8>,
+    /// Whose response it is.
+    pub(crate) tenant: Option<Tenant>,
 }
 
 impl IdFinder {
+    pub(crate) fn new(tenant: Option<Tenant>) -> Box<Self> {
+        let tail = Vec::new();
+        Box::new(Self { tail, tenant })
+    }
+
     pub(crate) fn feed(&mut self, piece: &[u8]) -> Option<ResponseKey> {
         self.tail.extend_from_slice(piece);
         let text = &self.tail[..];

@@ -10,6 +10,7 @@ use otela_common::{Call, PeerId, PeerLoad, Report, Snapshot};
 use crate::client::Roster;
 use crate::config::Limits;
 use crate::engine::IdleSockets;
+use crate::guard::Verified;
 use crate::link::Links;
 use crate::plane::Shared;
 use crate::policy::{self, Policy};
@@ -29,6 +30,7 @@ pub(crate) struct Shard {
     pub(crate) own_id: PeerId,
     pub(crate) own_name: String,
     pub(crate) clients: Roster,
+    pub(crate) verified: Verified,
     pub(crate) links: Links,
     pub(crate) audiences: Audiences,
     pub(crate) sleepers: Sleepers,
@@ -50,6 +52,7 @@ impl Shard {
             own_id,
             own_name: own_id.to_base58(),
             clients: Roster::default(),
+            verified: Verified::default(),
             links: Links::default(),
             audiences: Audiences::default(),
             sleepers: Sleepers::default(),

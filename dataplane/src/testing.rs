@@ -33,6 +33,7 @@ pub(crate) fn worker(number: u8, groups: &[&str]) -> PeerView {
         reach: Reach::Connected,
         direct: Vec::new(),
         trust: 0,
+        wallet: None,
         ends_at: None,
         offers: vec![Offer {
             service: "llm".to_owned(),

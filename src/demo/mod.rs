@@ -155,6 +155,7 @@ async fn node(own: &[(&str, &str)]) -> Result<Node> {
         keypair: Keypair::generate_ed25519(),
         admin_token: None,
         security: Security::default(),
+        clients: Default::default(),
     };
     Node::start(&loaded, secrets).await
 }

@@ -32,6 +32,7 @@ pub(super) fn control(loaded: &Loaded, keypair: Keypair) -> control::Config {
     config.services = loaded.services.clone();
     config.policies = Vec::from_iter(data::policy_names().into_iter().map(str::to_owned));
     config.load_plugin = data::load_plugin;
+    config.explain = data::explain;
     config.link_capacity = settings.link_capacity.as_ref().map(|rate| rate.0);
     config.link_name = settings.link_name.clone();
     config.ingest_url = settings.ingest_url.as_ref().map(|url| url.0.clone());
@@ -84,6 +85,8 @@ pub(super) fn data(settings: &Settings, keypair: Keypair) -> data::Config {
     config.max_connections = settings.max_connections.map(|most| most.get() as usize);
     config.max_connections_per_address = settings.max_connections_per_address as usize;
     config.link_idle_timeout = settings.link_idle_timeout.0;
+    config.timing_headers = settings.timing_headers;
+    config.access_log = settings.access_log.as_ref().map(crate::home::expand_tilde);
     config.trusted_proxies = settings.trusted_proxies.clone();
     config.commit = COMMIT.to_owned();
 

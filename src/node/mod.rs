@@ -9,9 +9,11 @@ use anyhow::{Context, Result};
 use otela_common::{Keypair, PeerId};
 use otela_controlplane::{ControlPlane, Security};
 use otela_dataplane::{DataPlane, Monitor};
+use sha2::{Digest, Sha256};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use crate::security::clients::Clients;
 use crate::settings::Loaded;
 
 /// The planes never wake each other's tasks, so the data plane's state is polled.
@@ -23,6 +25,7 @@ pub(crate) struct Secrets {
     pub(crate) keypair: Keypair,
     pub(crate) admin_token: Option<String>,
     pub(crate) security: Security,
+    pub(crate) clients: Clients,
 }
 
 pub(crate) struct Node {
@@ -47,7 +50,16 @@ impl Node {
         let (control_side, data_side, inboxes) = bridge.context("cannot join the two planes")?;
         let runs_engine = settings.subprocess.is_some();
         let monitor = Monitor::start(settings.ebpf, runs_engine, data_side.clone())?;
-        let data = DataPlane::start(configs::data(settings, keypair), data_side, inboxes)?;
+        let mut data_config = configs::data(settings, keypair);
+        data_config.guarding = secrets.clients.guarding;
+        data_config.guarding.admin_token_sha256 = secrets
+            .admin_token
+            .as_ref()
+            .map(|token| Sha256::digest(token).into());
+        if let Some(keys) = secrets.clients.keys {
+            tokio::spawn(keys.follow());
+        }
+        let data = DataPlane::start(data_config, data_side, inboxes)?;
         config.http_port = data.addr().port();
         config.admin_token = secrets.admin_token;
         config.security = secrets.security;

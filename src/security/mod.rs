@@ -1,7 +1,10 @@
 //! The node's secrets and signatures: the commands that make them, and how they are loaded.
 
 pub(crate) mod attest;
+pub(crate) mod clients;
 mod executable;
+mod key_file;
+pub(crate) mod keys;
 pub(crate) mod mesh_secret;
 pub(crate) mod wallet;
 
@@ -28,6 +31,7 @@ pub(crate) fn load(settings: &Settings, home: &Home) -> Result<Security> {
     security.trusted_build_keys = settings.trusted_build_keys.iter().map(|it| it.0).collect();
     security.revoked_builds = settings.revoked_builds.iter().map(|it| it.0).collect();
     security.trusted_wallets = settings.trusted_wallets.iter().map(|it| it.0).collect();
+    security.auth_url = settings.auth_url.as_ref().map(|url| url.0.clone());
     security.wallet = wallet::load(settings, home)?;
     security.build = executable::own_attestation().unwrap_or_else(|error| {
         warn!("This node counts as unsigned: {error:#}");

@@ -85,7 +85,7 @@ pub(super) fn load(settings: &Settings, home: &Home) -> Result<Option<[u8; 32]>>
     Ok(Some(key))
 }
 
-fn account(public_key: &[u8; 32]) -> String {
+pub(super) fn account(public_key: &[u8; 32]) -> String {
     bs58::encode(public_key).into_string()
 }
 

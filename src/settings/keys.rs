@@ -1,9 +1,6 @@
-//! Every key that a user may write: ours, OpenTela's that have no effect here, and those that
-//! ask for a protection that this release lacks.
+//! Every key that a user may write: ours, and those of OpenTela's that have no effect here.
 
-use super::kinds::Scalar;
 use super::table::{Row, Service, Settings};
-use super::value::Node;
 
 /// OpenTela's keys that have no effect. A name that ends in `.` stands for a whole section.
 pub(super) const UNUSED: &[&str] = &[
@@ -35,53 +32,15 @@ pub(super) const UNUSED: &[&str] = &[
     "vacuum.",
 ];
 
-/// A node that ignored one of these would run open while its operator believes it closed.
-pub(super) const PROTECTIONS: &[Protection] = &[
-    Protection::new("security.access_control.policy", "access control").unless("any"),
-    Protection::new("security.api_keys_file", "API keys"),
-    Protection::new("security.auth_url", "checking tokens with a service"),
-    Protection::new("security.control_plane.url", "a hosted control plane"),
-    Protection::new("security.rate_limit.enabled", "a rate limit").unless("false"),
-];
+/// A node that ignored this would run open while its operator believes it closed.
+pub(super) const HOSTED_CONTROL_PLANE: &str = "security.control_plane.url";
 
 /// A mistyped key in one of these sections is an error, for the same reason.
 const GUARDED_SECTIONS: &[&str] = &["identity", "mesh", "security", "tls"];
 
-pub(super) struct Protection {
-    pub(super) key: &'static str,
-    feature: &'static str,
-    off: Option<&'static str>,
-}
-
-impl Protection {
-    const fn new(key: &'static str, feature: &'static str) -> Self {
-        let off = None;
-        Self { key, feature, off }
-    }
-
-    const fn unless(mut self, off: &'static str) -> Self {
-        self.off = Some(off);
-        self
-    }
-
-    /// Why a node must not start with this value, if it turns the protection on.
-    pub(super) fn refusal(&self, node: &Node) -> Option<String> {
-        let text = node.to_string();
-        let text = bool::parse(&text).map_or(text, |switch| switch.to_string());
-        if node.is_empty() || self.off.is_some_and(|off| off.eq_ignore_ascii_case(&text)) {
-            return None;
-        }
-        let Self { key, feature, off } = self;
-        let remedy = off.map_or("remove it".to_owned(), |off| format!("set it to {off}"));
-        Some(format!(
-            "{key} asks for {feature}, which this release does not have; {remedy} to run without"
-        ))
-    }
-}
-
 /// What a key turns out to be.
 pub(super) enum Meaning {
-    /// A setting or a protection, by its proper name.
+    /// A setting, by its proper name.
     Known(&'static str),
     Unused(&'static str),
     /// The start of longer keys, such as the one given.
@@ -94,8 +53,7 @@ pub(super) fn rows() -> impl Iterator<Item = &'static Row> {
 }
 
 fn known() -> impl Iterator<Item = &'static str> {
-    let protections = PROTECTIONS.iter().map(|protection| protection.key);
-    rows().map(|row| row.key).chain(protections)
+    rows().map(|row| row.key).chain([HOSTED_CONTROL_PLANE])
 }
 
 /// Names match in any case, and `-`, `_` and `.` are alike, as a variable's name cannot tell them apart.

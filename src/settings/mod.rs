@@ -18,12 +18,12 @@ use std::time::SystemTime;
 use otela_controlplane::ServiceConfig;
 use otela_dataplane::Limits;
 
-pub(crate) use self::choices::Component;
+pub(crate) use self::choices::{AccessPolicy, Component};
 pub(crate) use self::flags::Flags;
 pub(crate) use self::layer::Text;
 use self::layer::{Given, Layer, Remarks};
 use self::reader::Reader;
-pub(crate) use self::scalars::{CommandLine, Hex32};
+pub(crate) use self::scalars::{Account, CommandLine, Hex32};
 use self::table::Service;
 pub(crate) use self::table::Settings;
 use self::value::{Node, Problem};
@@ -72,9 +72,13 @@ pub(crate) fn load(sources: &Sources) -> Result<Loaded, Problem> {
         reader.shown.extend(entry_reader.shown);
     }
 
-    let refusal = keys::PROTECTIONS.iter().find_map(|protection| {
-        let node = reader.nodes(protection.key).last()?;
-        Some(node.problem(protection.refusal(node)?))
+    let hosted = reader.nodes(keys::HOSTED_CONTROL_PLANE).last();
+    let refusal = hosted.filter(|node| !node.is_empty()).map(|node| {
+        node.problem(format!(
+            "{} asks for a hosted control plane, which otela does not have; remove it, and use \
+             `otela keys` or security.auth_url",
+            keys::HOSTED_CONTROL_PLANE
+        ))
     });
     Ok(Loaded {
         settings,

@@ -279,6 +279,14 @@ pub(crate) struct Account(pub(crate) [u8; 32]);
 
 impl Scalar for Account {
     fn parse(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl FromStr for Account {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
         let mut bytes = [0; 32];
         match bs58::decode(text).onto(&mut bytes) {
             Ok(32) => Ok(Self(bytes)),

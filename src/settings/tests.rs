@@ -202,19 +202,13 @@ fn a_bad_setting_names_its_line_and_remedy() {
 
 #[test]
 fn asking_for_a_protection_that_is_missing_or_mistyped_stops_the_node() {
-    for protection in keys::PROTECTIONS {
-        let value = match protection.key {
-            "security.access_control.policy" => "self",
-            "security.auth_url" => "https://example.org",
-            _ => "true",
-        };
-        let complaint = complaint(&format!("{}: {value}", protection.key));
-        assert!(
-            complaint.contains("this release does not have"),
-            "{complaint}"
-        );
-    }
     for (yaml, words) in [
+        (
+            "security.control_plane.url: https://example.org",
+            "does not have",
+        ),
+        ("security.auth_url: example.org", "write a URL"),
+        ("security.trusted_proxies: [10.0.0.0/33]", "or a range"),
         (
             "security.access_control.policy: whitelst",
             "one of any, self",
@@ -292,8 +286,7 @@ fn the_manual_describes_exactly_the_keys_that_exist() {
         missing.collect::<Vec<_>>()
     );
 
-    let protections = keys::PROTECTIONS.iter().map(|protection| &protection.key);
-    for key in protections.chain(keys::UNUSED) {
+    for key in keys::UNUSED.iter().chain([&keys::HOSTED_CONTROL_PLANE]) {
         let key = key
             .strip_suffix('.')
             .map_or(key.to_string(), |k| format!("{k}.*"));

@@ -151,7 +151,7 @@ fn the_request_id_is_the_heads_own_and_survives_a_retry() {
     second.ok();
     assert_eq!(
         client.response().expect(200).header("x-otela-request-id"),
-        None
+        Some(id.as_str())
     );
 
     client.write(Request::chat("m").bytes());

@@ -11,6 +11,7 @@ mod descriptors;
 mod headers;
 mod http;
 mod limits;
+mod observing;
 mod policies;
 mod real;
 mod retries;

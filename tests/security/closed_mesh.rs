@@ -77,6 +77,7 @@ fn ask_for_a_link(worker: &Node) -> u16 {
         reach: Reach::Connected,
         direct: vec![worker.addr],
         trust: 0,
+        wallet: None,
         offers: Vec::new(),
     };
     control.publish(View {

@@ -2,18 +2,22 @@
 
 #![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
 
+mod access;
 mod builds;
 mod caps;
 mod closed_mesh;
 mod hostile_dispatcher;
 mod hostile_worker;
 mod https;
+mod keys;
 mod outside;
+mod rate_limit;
 mod rogue;
 mod siege;
 #[path = "../support/mod.rs"]
 mod support;
 mod tls;
+mod tokens;
 mod trust;
 mod trust_holds;
 

@@ -9,14 +9,14 @@ use tempfile::TempDir;
 use crate::support::{Node, Request, Setup};
 use crate::{assert_fails, run};
 
-struct Wallet {
-    account: String,
+pub(crate) struct Wallet {
+    pub(crate) account: String,
     file: PathBuf,
     home: TempDir,
 }
 
 impl Wallet {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let home = TempDir::new().unwrap();
         let account = run(home.path(), &["wallet", "create"]);
         let file = home.path().join(format!("wallets/{account}.json"));
@@ -27,7 +27,7 @@ impl Wallet {
         }
     }
 
-    fn vouching(&self) -> impl Fn(Setup) -> Setup {
+    pub(crate) fn vouching(&self) -> impl Fn(Setup) -> Setup {
         |setup| setup.flag("account.wallet", self.file.display())
     }
 }
@@ -58,6 +58,15 @@ fn a_request_reaches_only_workers_of_the_level_that_it_asks_for() {
     expected.sort();
     assert_eq!(served, expected);
     assert_eq!(ask(&head, "3").refusal(503), unmet(3));
+
+    for (worker, status) in [(&named, 503), (&trusted[0], 200)] {
+        let named = Request::chat_at(
+            &format!("/v1/p2p-service/{}/llm/v1/chat/completions", worker.id),
+            "m",
+        );
+        head.send(&named.header("X-Otela-Trust", "2"))
+            .expect(status);
+    }
 
     // When the trusted workers fail, no retry goes to the others.
     let calls = || nameless.engine.call_count() + named.engine.call_count();

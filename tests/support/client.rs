@@ -51,6 +51,10 @@ impl Request {
     }
 
     /// Sets the body, and with it `Content-Length`.
+    pub(crate) fn bearer(self, token: &str) -> Self {
+        self.header("Authorization", &format!("Bearer {token}"))
+    }
+
     pub(crate) fn body(mut self, body: impl Into<Vec<u8>>) -> Self {
         self.body = Some(body.into());
         self
@@ -88,6 +92,15 @@ impl Response {
         match response.json()["error"].as_str() {
             Some(text) => text.to_owned(),
             None => panic!("no error text in {response:?}"),
+        }
+    }
+
+    /// The same for a test that calls root routes too, whose errors have OpenAI's shape.
+    #[track_caller]
+    pub(crate) fn complaint(self, status: u16) -> String {
+        match self.json()["error"]["message"].as_str() {
+            Some(message) if self.status == status => message.to_owned(),
+            _ => self.refusal(status),
         }
     }
 

@@ -136,6 +136,8 @@ impl Setup {
             id,
             addr: addr.parse().unwrap(),
             join_addr: first_word(join_line.unwrap_or_default().1),
+            admin_token: (self.flags.iter())
+                .find_map(|(_, pair)| Some(pair.strip_prefix("security.admin_token=")?.to_owned())),
             process,
             dir,
         }
@@ -161,6 +163,7 @@ pub(crate) struct Node {
     pub(crate) addr: SocketAddr,
     /// The multiaddr in the line that it logs for workers.
     pub(crate) join_addr: String,
+    admin_token: Option<String>,
     pub(crate) process: Process,
     /// Its home and config folder.
     pub(crate) dir: TempDir,
@@ -190,6 +193,17 @@ impl Node {
         self.send(&Request::get(target))
     }
 
+    /// A GET that must succeed, with the admin token if the node was given one.
+    #[track_caller]
+    pub(crate) fn read(&self, target: &str) -> Response {
+        let request = Request::get(target);
+        let request = match &self.admin_token {
+            Some(token) => request.bearer(token),
+            None => request,
+        };
+        self.send(&request).expect(200)
+    }
+
     #[track_caller]
     pub(crate) fn chat(&self, model: &str) -> Response {
         self.send(&Request::chat(model))
@@ -198,7 +212,7 @@ impl Node {
     /// The sorted names in `/v1/models`.
     #[track_caller]
     pub(crate) fn models(&self) -> Vec<String> {
-        let list = self.get("/v1/models").expect(200).json();
+        let list = self.read("/v1/models").json();
         let mut names: Vec<_> = (list["data"].as_array().unwrap().iter())
             .map(|model| model["id"].as_str().unwrap().to_owned())
             .collect();
@@ -209,7 +223,7 @@ impl Node {
     /// This node's record of `peer`, or null.
     #[track_caller]
     pub(crate) fn record(&self, peer: &Node) -> Value {
-        self.get("/v1/dnt/table").expect(200).json()[format!("/{}", peer.id)].take()
+        self.read("/v1/dnt/table").json()[format!("/{}", peer.id)].take()
     }
 
     /// Whether this node lists `worker` as connected and offering a service.
@@ -227,7 +241,7 @@ impl Node {
     /// The sum of the series of `name` that carry all of `labels`.
     #[track_caller]
     pub(crate) fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
-        let page = self.get("/metrics").expect(200).text();
+        let page = self.read("/metrics").text();
         page.lines()
             .filter(|line| line.split(['{', ' ']).next() == Some(name))
             .filter(|line| {

@@ -113,6 +113,7 @@ fn worker(text: &str) -> Result<PeerView, &'static str> {
         reach: Reach::Connected,
         direct: vec![addr],
         trust: 0,
+        wallet: None,
         ends_at: None,
         offers: vec![Offer {
             service: SERVICE.to_owned(),

@@ -316,6 +316,7 @@ fn view(policy: &str, workers: &[Worker], specs: &[Spec]) -> View {
         reach: Reach::Connected,
         direct: Vec::new(),
         trust: 0,
+        wallet: None,
         ends_at: None,
         offers: vec![Offer {
             service: "llm".to_owned(),

@@ -7,6 +7,7 @@ mod authority;
 mod bootstraps;
 mod dashboard;
 mod drain;
+mod explain;
 mod forwarding;
 mod metrics;
 mod openapi;
@@ -54,6 +55,7 @@ const OPERATIONS: &[fn() -> Vec<Operation>] = &[
     bootstraps::operations,
     dashboard::operations,
     drain::operations,
+    explain::operations,
     forwarding::operations,
     metrics::operations,
     openapi::operations,

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::operation::Operation;
 use super::schema::*;
-use crate::bootstrap;
+use crate::fetch;
 use crate::machine::Meter;
 use crate::node::Node;
 
@@ -88,7 +88,7 @@ async fn ask(base: &str) -> Result<Json<Map<String, Value>>, (StatusCode, Json<V
         let url = Uri::try_from(format!("{}/status", base.trim_end_matches('/')));
         timeout(
             PATIENCE,
-            bootstrap::get(&url.map_err(std::io::Error::other)?),
+            fetch::from_url(&url.map_err(std::io::Error::other)?, None),
         )
         .await?
     };

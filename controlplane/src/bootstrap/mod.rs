@@ -5,7 +5,6 @@ mod source;
 
 use std::time::Duration;
 
-pub(crate) use self::resolve::get;
 use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
 pub use source::{BootstrapError, BootstrapSource};

@@ -1,8 +1,6 @@
 //! Turns a bootstrap source into multiaddrs.
 
 use std::io::{self, Error};
-use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::body::Bytes;
@@ -10,33 +8,17 @@ use axum::http::{Response, Uri, header};
 use hickory_resolver::TokioResolver;
 use hickory_resolver::proto::rr::RData;
 use libp2p::Multiaddr;
-use libp2p::futures::{FutureExt, future};
-use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, RootCertStore};
+use libp2p::futures::future;
 use serde::Deserialize;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 
 use super::source::{Source, parse_multiaddr};
-use crate::fetch::{self, SYSTEM_ROOTS};
+use crate::fetch::{self, is_https};
 use crate::mesh::{Host, Permits};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ADDRS: usize = 256;
 const MAX_REDIRECTS: usize = 3;
 const MAX_TXT_LOOKUPS: usize = 16;
-
-static TLS: LazyLock<TlsConnector> = LazyLock::new(|| {
-    let mut roots = RootCertStore::from_iter(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
-    roots.add_parsable_certificates(SYSTEM_ROOTS.iter().cloned());
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .expect("the provider supports the default versions")
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    Arc::new(config).into()
-});
 
 pub(super) async fn resolve(source: &Source, permits: &Permits) -> io::Result<Vec<Multiaddr>> {
     let read = async {
@@ -73,7 +55,7 @@ async fn read_list(url: &str) -> io::Result<(Vec<Multiaddr>, bool)> {
 
     let mut url: Uri = url.parse().map_err(Error::other)?;
     for _ in 0..=MAX_REDIRECTS {
-        let (reply, from) = get(&url).await?;
+        let (reply, from) = fetch::from_url(&url, None).await?;
         if let Some(next) = redirect(&url, &reply) {
             url = next;
             continue;
@@ -106,37 +88,6 @@ fn redirect(from: &Uri, reply: &Response<Bytes>) -> Option<Uri> {
     to.authority = to.authority.or_else(|| from.authority().cloned());
     let to = Uri::from_parts(to).ok()?;
     (to.host() == from.host() && (is_https(&to) || !is_https(from))).then_some(to)
-}
-
-fn is_https(url: &Uri) -> bool {
-    let scheme = url.scheme_str();
-    scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case("https"))
-}
-
-pub(crate) async fn get(url: &Uri) -> io::Result<(Response<Bytes>, IpAddr)> {
-    let host = Host::parse(url.host().unwrap_or_default());
-    let port = url
-        .port_u16()
-        .unwrap_or(if is_https(url) { 443 } else { 80 });
-    let connect = |ip| TcpStream::connect(SocketAddr::new(ip, port)).boxed();
-    let connects: Vec<_> = host.lookup().await?.into_iter().map(connect).collect();
-    if connects.is_empty() {
-        return Err(Error::other("its host has no address"));
-    }
-    let (socket, _) = future::select_ok(connects).await?;
-    let from = socket.peer_addr()?.ip();
-    let authority = url.authority().map_or("", |authority| authority.as_str());
-    let path = url.path_and_query().map_or("/", |path| path.as_str());
-    let reply = if is_https(url) {
-        let name = match host {
-            Host::Ip(ip) => ServerName::from(ip),
-            Host::Name(name) => ServerName::try_from(name).map_err(Error::other)?,
-        };
-        fetch::get(TLS.connect(name, socket).await?, authority, path, None).await
-    } else {
-        fetch::get(socket, authority, path, None).await
-    };
-    Ok((reply?, from))
 }
 
 async fn read_dnsaddr(host: &str) -> io::Result<Vec<Multiaddr>> {

@@ -28,11 +28,17 @@ pub(super) fn peer_view(
         weight: *local.weights.get(&node.id).unwrap_or(&service.weight),
         flow: 0.0,
     });
+    let attested = node
+        .record
+        .identity_attestation
+        .as_ref()
+        .filter(|_| trust > 0);
     PeerView {
         id: node.id,
         reach,
         direct,
         trust,
+        wallet: attested.map(|attestation| attestation.wallet().into()),
         ends_at: node.record.ends_at.and_then(instant_of),
         offers: offers.collect(),
     }

@@ -39,6 +39,8 @@ pub struct Security {
     /// The public keys of wallets whose nodes have trust level 2, besides this node's own.
     pub trusted_wallets: Vec<Bytes32>,
     borrowed_attestation: Option<IdentityAttestation>,
+    /// The service that is asked about clients' tokens, without a slash at its end.
+    pub auth_url: Option<String>,
 }
 
 /// What one end of a connection shows the other.

@@ -74,8 +74,8 @@ impl Bar {
         }
     }
 
-    pub(super) fn refusal(self, shard: &Shard) -> Refusal {
-        self.count(shard);
+    pub(super) fn refusal(self) -> Refusal {
+        self.warn();
         let (status, code, error, hint) = self.words();
         let refusal = Refusal::new(status, code, error, hint);
         match self {
@@ -86,7 +86,12 @@ impl Bar {
 
     /// Answers and closes at once, for when there is no room to wait for the request.
     pub(crate) fn turn_away(self, shard: &Shard, mut socket: TcpStream) {
-        self.count(shard);
+        self.warn();
+        shard
+            .shared
+            .control
+            .counters()
+            .count_refusal(self.words().1);
         if socket.set_nonblocking(true).is_err() {
             return;
         }
@@ -109,12 +114,11 @@ impl Bar {
         });
     }
 
-    fn count(self, shard: &Shard) {
+    fn warn(self) {
         thread_local! {
             static WARNED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
         }
-        let (_, code, error, hint) = self.words();
-        shard.shared.control.counters().count_refusal(code);
+        let (_, _, error, hint) = self.words();
         let is_due = (WARNED_AT.get()).is_none_or(|at| at.elapsed() >= WARNING_INTERVAL);
         if matches!(self, Self::Beyond(_)) && is_due {
             WARNED_AT.set(Some(Instant::now()));

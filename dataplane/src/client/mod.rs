@@ -19,11 +19,12 @@ pub(crate) use roster::Roster;
 use write::{Client, Ending};
 
 use crate::caps::Pass;
+use crate::http::Known;
 use crate::https::{self, Greeted};
-use crate::link;
 use crate::route::{self, Request, Style, Trace};
 use crate::rt::{self, Deadline, Socket};
 use crate::shard::Shard;
+use crate::{guard, link};
 
 /// How long a closing connection reads on. A close with bytes unread would be a reset, which can
 /// destroy the reply before the client has read it.
@@ -112,41 +113,64 @@ async fn serve(
 ) {
     let ip: Rc<str> = addr.ip().to_string().into();
     let _entry = shard.clients.enter().await;
-    let refused = loop {
+    while client.ending == Ending::KeepAlive {
         let head = match read::head(&mut client.socket, shard, deadline).await {
             Ok(Some(head)) => head,
             Ok(None) => return,
             Err(refusal) => {
                 client.expect_reply_to(None);
-                break (refusal, Style::Plain);
+                // Where the next request starts is no longer known.
+                client.ending = Ending::Close;
+                return Box::pin(route::refuse(
+                    shard,
+                    (refusal, Style::Plain),
+                    client,
+                    deadline,
+                ))
+                .await;
             }
         };
         client.expect_reply_to(Some(&head));
-        match bar {
-            Some(bar) if Bar::stops(&head) => break (bar.refusal(shard), Style::of(head.target())),
-            Some(Bar::Beyond(_)) => client.ending = Ending::Close,
-            _ => {}
-        }
         let work = shard.admit();
-        let body = match read::body(&mut client.socket, &head, shard, deadline).await {
-            Ok(body) => Rc::new(body),
-            Err(refusal) => break (refusal, Style::of(head.target())),
+        let trusted = &shard.shared.config.trusted_proxies;
+        let behind = guard::client_ip(addr.ip(), head.field(Known::ForwardedFor), trusted);
+        let mut trace = Trace::entered(&ip, behind, shard.random.borrow_mut().u32(..));
+        let barred = bar.filter(|_| Bar::stops(&head));
+        if barred.is_some() || matches!(bar, Some(Bar::Beyond(_))) {
+            client.ending = Ending::Close;
+        }
+        let checked = match barred {
+            Some(bar) => Err(bar.refusal()),
+            None => guard::admit(shard, &head, behind).await,
+        };
+        let body = match checked {
+            Ok(pass) => {
+                let limit = guard::body_limit(shard, &pass);
+                trace.swap_pass(pass);
+                let body = read::body(&mut client.socket, &head, limit, shard, deadline).await;
+                body.inspect_err(|_| client.ending = Ending::Close)
+            }
+            Err(refusal) => {
+                if !read::skip_body(&mut client.socket, &head) {
+                    client.ending = Ending::Close;
+                }
+                Err(refusal)
+            }
         };
         client.socket.expect_little();
+        let (body, refusal) = match body {
+            Ok(body) => (Rc::new(body), None),
+            Err(refusal) => (Rc::default(), Some(refusal)),
+        };
+        let origin = Origin::Http(addr);
         let request = Request {
             head,
             body,
-            origin: Origin::Http(addr),
-            trace: Trace::entered(&ip, shard.random.borrow_mut().u32(..)),
+            origin,
+            trace,
         };
-        route::serve(shard, request, work, client, deadline).await;
-        if client.ending != Ending::KeepAlive {
-            return;
-        }
-    };
-    // Where the next request starts is no longer known.
-    client.ending = Ending::Close;
-    route::refuse(shard, refused, client, deadline).await;
+        route::serve(shard, request, refusal, work, client, deadline).await;
+    }
 }
 
 async fn linger(socket: &mut Socket, deadline: &mut Deadline) {

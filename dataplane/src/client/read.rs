@@ -62,10 +62,11 @@ pub(super) async fn head(
 pub(super) async fn body(
     socket: &mut Socket,
     head: &RequestHead,
+    limit: usize,
     shard: &Shard,
     deadline: &mut Deadline,
 ) -> Result<Body, Refusal> {
-    let (limit, budget) = (shard.limits().max_request_bytes, &shard.shared.budget);
+    let budget = &shard.shared.budget;
     let mut body = Body::default();
     let framing = match head.framing {
         None | Some(Framing::Length(0)) => return Ok(body),
@@ -88,11 +89,23 @@ pub(super) async fn body(
                 let sent = deadline.within(pin!(go_on)).await;
                 sent.and_then(Result::ok).ok_or(Fault::Cancelled)?;
             }
-            receive(socket, framing, &mut body, shard, deadline).await?;
+            receive(socket, framing, &mut body, limit, shard, deadline).await?;
         }
     }
     match coding {
         Some(coding) => Ok(Box::pin(body::decode(coding, &body, limit, budget, rt::pause)).await?),
         None => Ok(body),
+    }
+}
+
+/// Passes over the body of a refused request, if it is all here. If not, the connection is spent.
+pub(super) fn skip_body(socket: &mut Socket, head: &RequestHead) -> bool {
+    match head.framing {
+        None => true,
+        Some(Framing::Length(length)) if length <= socket.input.len() as u64 => {
+            socket.input.consume(length as usize);
+            true
+        }
+        Some(_) => false,
     }
 }

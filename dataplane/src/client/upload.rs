@@ -49,6 +49,7 @@ pub(super) async fn receive(
     socket: &mut Socket,
     framing: Framing,
     body: &mut Body,
+    limit: usize,
     shard: &Shard,
     deadline: &mut Deadline,
 ) -> Result<(), Refusal> {
@@ -72,7 +73,7 @@ pub(super) async fn receive(
             socket.input.consume(used);
             decoder.is_done()
         };
-        body.settle(shard.limits().max_request_bytes, &shard.shared.budget)?;
+        body.settle(limit, &shard.shared.budget)?;
         if is_done {
             return Ok(());
         }

@@ -26,6 +26,9 @@ pub(crate) enum Known {
     AllowedPeers,
     Race,
     SessionId,
+    ClientWallet,
+    Tenant,
+    Timing,
     PreflightHeaders,
 }
 
@@ -42,6 +45,8 @@ pub(super) enum Kind {
     Upgrade,
     Expect,
     Date,
+    /// A worker's word to its dispatcher, on how long it has had the request.
+    Held,
     /// Meant for one hop, or only ours to write.
     Dropped,
     Other,
@@ -66,6 +71,9 @@ pub(super) fn kind_of(name: &str) -> Kind {
         b"x-otela-trust" => Kind::Known(Known::Trust),
         b"x-otela-allowed-peers" => Kind::Known(Known::AllowedPeers),
         b"x-otela-race" => Kind::Known(Known::Race),
+        b"x-otela-client-wallet" => Kind::Known(Known::ClientWallet),
+        b"x-otela-tenant" => Kind::Known(Known::Tenant),
+        b"x-otela-timing" => Kind::Known(Known::Timing),
         b"x-session-id" => Kind::Known(Known::SessionId),
         b"access-control-request-headers" => Kind::Known(Known::PreflightHeaders),
         b"connection" => Kind::Connection,
@@ -74,6 +82,7 @@ pub(super) fn kind_of(name: &str) -> Kind {
         b"upgrade" => Kind::Upgrade,
         b"expect" => Kind::Expect,
         b"host" => Kind::Known(Known::Host),
+        b"x-otela-held" => Kind::Held,
         b"date" => Kind::Date,
         b"keep-alive"
         | b"te"
@@ -82,7 +91,6 @@ pub(super) fn kind_of(name: &str) -> Kind {
         | b"proxy-authenticate"
         | b"proxy-authorization"
         | b"http2-settings"
-        | b"x-otela-client-wallet"
         | b"x-otela-key-hash"
         | b"x-computing-node"
         | b"x-accel-buffering"

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use super::fields::{Hop, Kind, UPGRADE_FIELDS, put_field};
+use super::fields::{Hop, Kind, Known, UPGRADE_FIELDS, put_field};
 use super::{Framing, HttpError, MAX_FIELDS};
 use crate::buf::Buf;
 
@@ -14,6 +14,8 @@ pub(crate) struct ReplyHead {
     pub(crate) framing: Framing,
     pub(crate) keep_alive: bool,
     pub(crate) has_date: bool,
+    /// How long a worker says that it had the request before this left, in microseconds.
+    pub(crate) held_micros: Option<u32>,
 }
 
 impl ReplyHead {
@@ -33,6 +35,7 @@ impl ReplyHead {
             framing: Framing::Length(length as u64),
             keep_alive: true,
             has_date: false,
+            held_micros: None,
         }
     }
 
@@ -57,7 +60,8 @@ impl ReplyHead {
         let mut text = Buf::with_capacity(length);
         put_status_line(&mut text, status, parsed.reason.unwrap_or_default());
         for (header, kind) in parsed.headers.iter().zip(kinds.iter()) {
-            if matches!(kind, Kind::Other | Kind::Date | Kind::Known(_)) {
+            let is_ours = matches!(kind, Kind::Known(Known::RequestId | Known::ClientWallet));
+            if matches!(kind, Kind::Other | Kind::Date | Kind::Known(_)) && !is_ours {
                 put_field(&mut text, header.name, header.value);
             }
         }
@@ -65,7 +69,10 @@ impl ReplyHead {
             text.put(UPGRADE_FIELDS);
         }
         let declared = hop.framing().filter(|_| !matches!(status, ..200 | 204));
+        let held = kinds.iter().position(|kind| *kind == Kind::Held);
+        let held = held.and_then(|at| str::from_utf8(parsed.headers[at].value).ok());
         let head = Self {
+            held_micros: held.and_then(|micros| micros.parse().ok()),
             status,
             text,
             framing: declared.unwrap_or(Framing::UntilClose),
@@ -73,6 +80,18 @@ impl ReplyHead {
             has_date: kinds.contains(&Kind::Date),
         };
         Ok(Some((head, length)))
+    }
+
+    /// The last value of a field that a node of ours has written, and so spelt like `name`.
+    pub(crate) fn field(&self, name: &str) -> Option<&[u8]> {
+        let mut lines = self.text.rsplit(|byte| *byte == b'\n');
+        lines.find_map(|line| {
+            Some(
+                line.strip_prefix(name.as_bytes())?
+                    .strip_prefix(b":")?
+                    .trim_ascii(),
+            )
+        })
     }
 
     /// Such as `100 Continue`: the real reply is still to come.
@@ -96,12 +115,14 @@ fn reason_for(status: u16) -> &'static str {
     match status {
         200 => "OK",
         400 => "Bad Request",
+        401 => "Unauthorized",
         403 => "Forbidden",
         404 => "Not Found",
         405 => "Method Not Allowed",
         408 => "Request Timeout",
         413 => "Content Too Large",
         415 => "Unsupported Media Type",
+        429 => "Too Many Requests",
         431 => "Request Header Fields Too Large",
         502 => "Bad Gateway",
         503 => "Service Unavailable",

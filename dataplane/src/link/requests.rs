@@ -54,7 +54,7 @@ pub(super) fn spawn(
                 dispatcher,
             },
         };
-        route::serve(&shard, request, work, &mut stream, &mut deadline).await;
+        route::serve(&shard, request, None, work, &mut stream, &mut deadline).await;
     });
 }
 

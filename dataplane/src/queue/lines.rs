@@ -8,6 +8,13 @@ use std::net::IpAddr;
 
 use foldhash::HashMap;
 
+/// Who is treated fairly: an API key, or else an address.
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Client {
+    Address(IpAddr),
+    Key(u64),
+}
+
 /// Where a request stands. A lower rank, its round and then its number, is served sooner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Place {
@@ -18,7 +25,7 @@ pub(super) struct Place {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival {
     pub(crate) line: u64,
-    pub(crate) client: IpAddr,
+    pub(crate) client: Client,
     /// It was called, and found its worker busy after all. It goes back to the front.
     pub(crate) is_returning: bool,
     /// It would only be refused again if it were called at once.
@@ -27,16 +34,16 @@ pub(crate) struct Arrival {
 
 pub(super) struct Lines<T> {
     lines: HashMap<u64, Line<T>>,
-    by_client: HashMap<IpAddr, usize>,
+    by_client: HashMap<Client, usize>,
     length: usize,
     arrivals: u64,
 }
 
 struct Line<T> {
-    waiting: BTreeMap<(u64, u64), (IpAddr, T)>,
+    waiting: BTreeMap<(u64, u64), (Client, T)>,
     /// The round being served, and each client's last while that is not past.
     round: u64,
-    last_rounds: HashMap<IpAddr, u64>,
+    last_rounds: HashMap<Client, u64>,
 }
 
 impl<T> Default for Lines<T> {
@@ -56,7 +63,7 @@ impl<T> Lines<T> {
     }
 
     /// Takes the newest request of the client with the most, if it has more than `client` would.
-    pub(super) fn make_room_for(&mut self, client: IpAddr) -> Option<T> {
+    pub(super) fn make_room_for(&mut self, client: Client) -> Option<T> {
         let (greediest, most) = self.by_client.iter().max_by_key(|(_, count)| **count)?;
         if *most <= self.by_client.get(&client).unwrap_or(&0) + 1 {
             return None;
@@ -150,7 +157,7 @@ mod tests {
     use super::*;
 
     fn join(lines: &mut Lines<char>, name: char) -> Place {
-        let client = [10, 0, 0, name.to_ascii_lowercase() as u8].into();
+        let client = Client::Key(name.to_ascii_lowercase().into());
         let is_returning = name.is_uppercase();
         lines.join(
             Arrival {
@@ -189,7 +196,7 @@ mod tests {
     #[test]
     fn a_full_queue_makes_room_only_at_the_cost_of_a_greedier_client() {
         let mut lines = lines("aaab");
-        let mut room_for = |name: u8| lines.make_room_for([10, 0, 0, name].into());
+        let mut room_for = |name: u8| lines.make_room_for(Client::Key(name.into()));
         assert_eq!(
             [b'a', b'b', b'b', b'c', b'd'].map(&mut room_for),
             [None, Some('a'), None, Some('a'), None]

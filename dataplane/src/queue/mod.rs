@@ -15,7 +15,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
-pub(crate) use lines::Arrival;
+pub(crate) use lines::{Arrival, Client};
 use lines::{Lines, Place};
 use otela_common::GroupLoad;
 

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use otela_common::{Engine, IdentityGroup, Tier};
 use smallvec::SmallVec;
 
+use super::permit;
 use super::refusal::Refusal;
 use super::request::{Request, Trace};
 use super::table::Rest;
@@ -43,7 +44,7 @@ pub(super) fn order_of<'a>(shard: &Shard, request: &'a Request) -> (&'a [u8], Or
                 ..Terms::default()
             };
             (
-                &[],
+                request.confined_to().unwrap_or_default(),
                 Order {
                     terms,
                     dispatcher: None,
@@ -61,19 +62,25 @@ pub(super) async fn call(
     group: &[u8],
     order: Order,
 ) -> Result<(ReplyHead, Source), Refusal> {
+    permit::admit_to_engine(shard, request).await?;
+    if request.tenant().is_some()
+        && let Some(named) = request.names_response(rest)
+        && shard.shared.ledger.responses.get(named).is_none()
+    {
+        return Err(Refusal::unknown_response());
+    }
     let mut engines = choose(shard, request, name, rest, group)?
         .into_iter()
         .peekable();
     while let Some(engine) = engines.next() {
-        let makes_response = request.makes_response(rest);
         let job = Job::admit(
             shard,
             &engine,
             order.clone(),
             request.body.len(),
-            makes_response,
+            request.response_finder(rest),
         )?;
-        let head = request.head_for_engine(&engine.service, rest);
+        let head = request.head_for_engine(shard, &engine.service, rest);
         let outgoing = request.outgoing(&head);
         match engine::call(shard, &engine.service, outgoing, order.terms.at_most_once).await {
             Ok((reply, mut exchange)) => {

@@ -1,10 +1,14 @@
 //! Takes a request that has been read whole to wherever it is answered, and brings the reply back.
 
+mod deliver;
 mod dispatch;
 mod hints;
+mod journal;
 mod local;
 mod models;
+mod need;
 mod peer;
+mod permit;
 mod refusal;
 mod request;
 mod table;
@@ -14,11 +18,15 @@ mod tests;
 use std::future::{Future, poll_fn};
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Instant;
 
+use deliver::{Guards, deliver, reply_or_fault};
+pub use dispatch::explain;
 pub(crate) use dispatch::{Budgets, Demands, Selection, Selector};
-use dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE, Dispatch, Flight, Tally};
+use dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE, Dispatch};
+pub(crate) use need::Need;
 use otela_common::{Origin, Snapshot};
 pub(crate) use refusal::{Refusal, Style};
 pub(crate) use request::{Request, Trace};
@@ -27,68 +35,66 @@ use table::{LLM, Rest, Route};
 use crate::buf::Buf;
 use crate::engine;
 use crate::fault::Fault;
-use crate::http::ReplyHead;
+use crate::guard::Pass;
+use crate::http::{ReplyHead, put_field};
 use crate::relay::{Caller, Reply, Source};
 use crate::rt::{self, Deadline};
 use crate::shard::{Shard, Work};
 
 const JSON: &str = "application/json; charset=utf-8";
 
-/// What is held until a reply has been delivered.
-struct Guards {
-    /// `None` if a drain does not wait for this request.
-    work: Option<Work>,
-    tally: Option<Tally>,
-    flight: Option<Flight>,
-}
-
+/// A request that was refused before its body was read comes with that `refusal`.
 pub(crate) async fn serve<C: Caller>(
     shard: &Rc<Shard>,
-    request: Request,
+    mut request: Request,
+    refusal: Option<Refusal>,
     work: Option<Work>,
     caller: &mut C,
     deadline: &mut Deadline,
 ) {
-    let mut guards = Guards {
-        work,
-        tally: None,
-        flight: None,
+    let mut guards = Guards::new(shard, Some(&request), work);
+    let arrived = C::IS_DISPATCHER.then(Instant::now);
+    let answered = match refusal {
+        Some(refusal) => Err(refusal),
+        None => {
+            let mut answering = pin!(answer(shard, &request, &mut guards, deadline));
+            poll_fn(|cx| match answering.as_mut().poll(cx) {
+                Poll::Ready(answered) => Poll::Ready(answered),
+                Poll::Pending => caller.poll_gone(cx).map(|()| Err(Fault::Cancelled.into())),
+            })
+            .await
+        }
     };
-    let answered = {
-        let mut answering = pin!(answer(shard, &request, &mut guards, deadline));
-        poll_fn(|cx| match answering.as_mut().poll(cx) {
-            Poll::Ready(answered) => Poll::Ready(answered),
-            Poll::Pending => caller.poll_gone(cx).map(|()| Err(Fault::Cancelled.into())),
-        })
-        .await
-    };
-    let reply =
-        answered.or_else(|refusal| reply_or_fault::<C>(refusal, Style::of(request.head.target())));
+    if let Err(refusal) = &answered
+        && refusal.fault() != Some(Fault::Cancelled)
+        && !C::IS_DISPATCHER
+        && guards.tally.is_none()
+        && Need::of(&request.head) == Need::Forwarding
+    {
+        shard
+            .shared
+            .control
+            .counters()
+            .turned_away
+            .fetch_add(1, Relaxed);
+    }
+    let style = || Style::of(request.head.target());
+    let mut reply =
+        answered.or_else(|refusal| reply_or_fault::<C>(shard, &mut guards, refusal, style()));
+    match (&mut reply, arrived) {
+        (Ok(reply), None) => request.put_id(&mut reply.head.text),
+        (Ok(reply), Some(arrived)) => {
+            let mut digits = itoa::Buffer::new();
+            let held = digits.format(arrived.elapsed().as_micros());
+            put_field(&mut reply.head.text, "X-Otela-Held", held.as_bytes());
+        }
+        (Err(_), _) => {}
+    }
+    guards.pass = request.trace.swap_pass(Pass::Anonymous);
     // From here on there is no retry, so a long reply does not hold its request's body.
     drop(request);
-    let reply = match reply {
-        Ok(reply) => reply,
-        Err(fault) => return caller.abort(fault),
-    };
-    if guards.work.is_none() {
-        caller.make_expendable();
-    }
-    let status = reply.head.status;
-    let chosen = guards.flight.as_ref().filter(|_| guards.tally.is_some());
-    let mut relay = reply.begin(caller, chosen.map(|f| &*f.peer.name), &shard.shared.budget);
     let idle_limit = shard.limits().stream_idle_timeout;
-    let observe = |piece: &_| guards.flight.iter_mut().for_each(|f| f.saw(piece));
-    let outcome = relay.finish(caller, deadline, idle_limit, observe).await;
-    if let (Some(flight), Some(_), Err(fault)) = (&mut guards.flight, &guards.tally, outcome) {
-        flight.failed(fault);
-    }
-    if let Some(tally) = &mut guards.tally {
-        match outcome {
-            Ok(()) => tally.status = status,
-            Err(Fault::Cancelled) => {}
-            Err(_) => tally.status = 502,
-        }
-    }
+    deliver(shard, reply, &mut guards, caller, deadline, idle_limit).await;
 }
 
 /// Answers a request that could not be read.
@@ -98,22 +104,17 @@ pub(crate) async fn refuse<C: Caller>(
     caller: &mut C,
     deadline: &mut Deadline,
 ) {
-    match reply_or_fault::<C>(refusal, style) {
-        Ok(reply) => {
-            let mut relay = reply.begin(caller, None, &shard.shared.budget);
-            let _ = relay
-                .finish(caller, deadline, shard.limits().body_timeout, |_| {})
-                .await;
-        }
-        Err(fault) => caller.abort(fault),
-    }
-}
-
-fn reply_or_fault<C: Caller>(refusal: Refusal, style: Style) -> Result<Reply, Fault> {
-    match refusal.fault() {
-        Some(fault) if C::IS_DISPATCHER || fault == Fault::Cancelled => Err(fault),
-        _ => Ok(refusal.into_reply(style)),
-    }
+    let mut guards = Guards::new(shard, None, None);
+    let reply = reply_or_fault::<C>(shard, &mut guards, refusal, style);
+    deliver(
+        shard,
+        reply,
+        &mut guards,
+        caller,
+        deadline,
+        shard.limits().body_timeout,
+    )
+    .await;
 }
 
 async fn answer(
@@ -126,12 +127,16 @@ async fn answer(
     if route.is_forwarded() && guards.work.is_none() {
         return Err(Fault::Draining.into());
     }
+    if request.key().is_some()
+        && let Some(rest) = route.for_engine(request.head.method())
+    {
+        permit::confine(request, rest)?;
+    }
     if let Route::Service { name, rest } = route {
         shard.note_dispatching();
-        let mut dispatch = Dispatch::new(shard, request, name, rest)?;
-        let begun = dispatch.run(deadline).await;
-        guards.tally = dispatch.take_tally();
-        let (reply, flight) = begun?;
+        let mut dispatch = Dispatch::new(shard, request, name, rest, &mut guards.tally)?;
+        let (reply, flight) = dispatch.run(deadline).await?;
+        drop(dispatch);
         guards.flight = Some(flight);
         return Ok(reply);
     }
@@ -187,9 +192,14 @@ async fn answer_once(
                 .map(|_| json_reply(b"{}"))
                 .ok_or_else(Refusal::unknown_response);
         }
-        Route::Models { id, .. } => return Box::pin(models::answer(shard, id)).await,
+        Route::Models { id, .. } => {
+            return Box::pin(models::answer(shard, request.key(), id)).await;
+        }
         Route::Local { name, rest } | Route::Service { name, rest } => {
             let (group, order) = local::order_of(shard, request);
+            if let Some(journal) = &mut guards.journal {
+                journal.called_engine = Some(Instant::now());
+            }
             (
                 local::call(shard, request, name, rest, group, order).await?,
                 Some(name),
@@ -203,6 +213,7 @@ async fn answer_once(
             (begun, service)
         }
         Route::Api(rest) => {
+            permit::admit_to_api(shard, request, rest)?;
             // A drain does not wait for the API, some of whose replies never end.
             guards.work = None;
             (

@@ -9,13 +9,19 @@ use serde_json::json;
 use super::refusal::Refusal;
 use super::table::LLM;
 use super::{hints, json_reply, wait_for_table};
+use crate::guard::Key;
 use crate::relay::Reply;
 use crate::shard::Shard;
 
-pub(super) async fn answer(shard: &Shard, id: Option<&str>) -> Result<Reply, Refusal> {
+pub(super) async fn answer(
+    shard: &Shard,
+    key: Option<&Key>,
+    id: Option<&str>,
+) -> Result<Reply, Refusal> {
     wait_for_table(shard, |_| false).await;
     let snapshot = &shard.current().snapshot;
-    let models = served(snapshot);
+    let mut models = served(snapshot);
+    models.retain(|model| key.is_none_or(|key| key.allows(model)));
     // Engines give their start time here, and so do we.
     let started = SystemTime::now().checked_sub(shard.shared.started.elapsed());
     let created = started.and_then(|time| time.duration_since(UNIX_EPOCH).ok());

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use otela_common::{Peer, PeerId, ticks};
 
-use super::dispatch::Flight;
+use super::dispatch::{Demands, Flight};
 use super::refusal::Refusal;
 use super::request::Request;
 use super::table::Rest;
@@ -49,14 +49,19 @@ pub(super) async fn forward(
         let peer = peer.ok_or_else(|| Refusal::unknown_peer(id))?;
         (peer, !snapshot.routing.retry_after_send)
     };
+    let level = Demands::of(&request.head)?.trust;
+    if u32::from(peer.trust) < level {
+        return Err(Refusal::untrusted(level));
+    }
     let reaches_engine = service.is_some() || rest.0.starts_with("/v1/_service/");
     let flight = reaches_engine.then(|| Flight::unwatched(shard, &peer, ticks(Instant::now())));
     let terms = Terms {
         at_most_once,
         ..Terms::default()
     };
-    let head = request.head_for_peer(service, rest);
-    match ask(shard, &peer, head, &request.body, b"", terms).await {
+    let head = request.head_for_peer(shard, service, rest);
+    let group = request.confined_to().unwrap_or_default();
+    match ask(shard, &peer, head, &request.body, group, terms).await {
         Ok(begun) => Ok((begun, flight)),
         Err(fault @ (Fault::Unreachable | Fault::Broken | Fault::LinkLost)) => {
             Err(Refusal::peer_unreachable(id, fault))

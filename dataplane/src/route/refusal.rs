@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::body::BodyError;
 use crate::buf::Buf;
@@ -21,7 +21,7 @@ struct Details {
     code: &'static str,
     error: String,
     hint: String,
-    retry_after: Option<&'static str>,
+    retry_after: Option<String>,
     fault: Option<Fault>,
 }
 
@@ -49,14 +49,34 @@ impl Refusal {
         }))
     }
 
-    pub(crate) fn retry_after(mut self, seconds: &'static str) -> Self {
-        self.0.retry_after = Some(seconds);
+    pub(crate) fn retry_after(mut self, seconds: impl Display) -> Self {
+        self.0.retry_after = Some(seconds.to_string());
         self
     }
 
     /// Set if another worker might do better.
     pub(super) fn fault(&self) -> Option<Fault> {
         self.0.fault
+    }
+
+    /// The cause, for counters and the log.
+    pub(super) fn code(&self) -> &'static str {
+        self.0.code
+    }
+
+    pub(super) fn error(&self) -> &str {
+        &self.0.error
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        let Details {
+            status,
+            code,
+            error,
+            hint,
+            ..
+        } = &*self.0;
+        json!({ "status": status, "code": code, "error": error, "hint": hint })
     }
 
     pub(super) fn into_reply(self, style: Style) -> Reply {
@@ -82,6 +102,9 @@ impl Refusal {
         let mut head = ReplyHead::new(status, Some(super::JSON), body.len());
         if let Some(seconds) = retry_after {
             put_field(&mut head.text, "Retry-After", seconds.as_bytes());
+        }
+        if status == 401 {
+            put_field(&mut head.text, "WWW-Authenticate", b"Bearer");
         }
         Reply::whole(head, Buf::copy_of(body.as_bytes()))
     }

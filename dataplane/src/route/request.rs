@@ -1,20 +1,25 @@
 //! A request that has been read whole, and the heads that it is sent on with.
 
+use std::cell::OnceCell;
 use std::io::Write;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use otela_common::{LocalService, Origin};
+use otela_common::{LocalService, Origin, client_of};
 
+use super::permit;
 use super::table::Rest;
 use crate::body::Body;
 use crate::buf::Buf;
 use crate::engine::Outgoing;
+use crate::guard::{Key, Pass, Tenant};
 use crate::http::{Known, RequestHead, put_field};
 use crate::link::Terms;
-use crate::responses::ResponseKey;
+use crate::queue::Client;
+use crate::responses::{IdFinder, ResponseKey};
 use crate::scan::{self, Text, Traits, Values};
+use crate::shard::Shard;
 use crate::worker::Audience;
 
 pub(crate) struct Request {
@@ -30,7 +35,13 @@ pub(crate) enum Trace {
     Entered {
         unix_nanos: u64,
         salt: u32,
-        client: Rc<str>,
+        /// The socket's address, as text.
+        hop: Rc<str>,
+        /// The same, or the address that a trusted proxy names.
+        client: IpAddr,
+        pass: Pass,
+        /// The only identity group that its key lets it reach.
+        confined: OnceCell<Box<str>>,
     },
     /// A dispatcher has named it, and has chosen this node for `group` if that is not empty.
     Dispatched {
@@ -41,20 +52,94 @@ pub(crate) enum Trace {
 }
 
 impl Trace {
-    pub(crate) fn entered(client: &Rc<str>, salt: u32) -> Self {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH);
+    pub(crate) fn entered(hop: &Rc<str>, client: IpAddr, salt: u32) -> Self {
         Self::Entered {
-            unix_nanos: now.unwrap_or_default().as_nanos() as u64,
+            unix_nanos: unix_nanos(),
             salt,
-            client: Rc::clone(client),
+            hop: Rc::clone(hop),
+            client,
+            pass: Pass::Anonymous,
+            confined: OnceCell::new(),
+        }
+    }
+
+    /// Returns the pass that it had.
+    pub(crate) fn swap_pass(&mut self, other: Pass) -> Pass {
+        match self {
+            Self::Entered { pass, .. } => std::mem::replace(pass, other),
+            Self::Dispatched { .. } => other,
         }
     }
 }
 
+fn unix_nanos() -> u64 {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH);
+    now.unwrap_or_default().as_nanos() as u64
+}
+
 impl Request {
+    pub(super) fn pass(&self) -> &Pass {
+        match &self.trace {
+            Trace::Entered { pass, .. } => pass,
+            Trace::Dispatched { .. } => &Pass::Anonymous,
+        }
+    }
+
+    pub(super) fn key(&self) -> Option<&Key> {
+        self.pass().key()
+    }
+
+    pub(super) fn confined_to(&self) -> Option<&[u8]> {
+        match &self.trace {
+            Trace::Entered { confined, .. } => confined.get().map(|group| group.as_bytes()),
+            Trace::Dispatched { .. } => None,
+        }
+    }
+
+    /// Whose stored responses it may see. Without one, everyone's.
+    pub(super) fn tenant(&self) -> Option<Tenant> {
+        if let Trace::Entered { .. } = self.trace {
+            return self.key().map(|key| key.tenant);
+        }
+        let hex = str::from_utf8(self.head.field(Known::Tenant)?).ok()?;
+        u64::from_str_radix(hex, 16).ok().map(Tenant)
+    }
+
+    /// The time since its head was read, if that was here.
+    pub(super) fn age(&self) -> Duration {
+        match self.trace {
+            Trace::Entered {
+                unix_nanos: read, ..
+            } => Duration::from_nanos(unix_nanos().saturating_sub(read)),
+            Trace::Dispatched { .. } => Duration::ZERO,
+        }
+    }
+
+    pub(super) fn id(&self) -> Option<Text> {
+        let Trace::Entered {
+            unix_nanos, salt, ..
+        } = self.trace
+        else {
+            return self.head.field(Known::RequestId).map(Text::from_slice);
+        };
+        let mut id = Text::from_slice(itoa::Buffer::new().format(unix_nanos).as_bytes());
+        let digit = |place: u32| b"0123456789abcdef"[(salt >> (4 * place)) as usize & 15];
+        id.push(b'-');
+        id.extend((0..8).rev().map(digit));
+        Some(id)
+    }
+
+    pub(super) fn put_id(&self, out: &mut Buf) {
+        if let Some(id) = self.id() {
+            put_field(out, "X-Otela-Request-Id", &id);
+        }
+    }
+
     /// The key and value of `X-Otela-Identity-Group`, which is matched instead of the body.
     pub(super) fn named_group(&self) -> Option<(&[u8], &[u8])> {
-        let group = self.head.field(Known::IdentityGroup)?;
+        let group = self
+            .confined_to()
+            .or(self.head.field(Known::IdentityGroup))?;
         let at = memchr::memchr(b'=', group)?;
         Some((&group[..at], &group[at + 1..]))
     }
@@ -69,42 +154,66 @@ impl Request {
         }
     }
 
-    pub(super) fn makes_response(&self, rest: Rest<'_>) -> bool {
-        rest.after_responses() == Some("") && self.head.method() == b"POST"
+    /// Set if it makes a stored response.
+    pub(super) fn response_finder(&self, rest: Rest<'_>) -> Option<Box<IdFinder>> {
+        let makes_one = rest.after_responses() == Some("") && self.head.method() == b"POST";
+        makes_one.then(|| IdFinder::new(self.tenant()))
+    }
+
+    /// Whatever the content type claims, since not every engine looks at that.
+    pub(super) fn previous_response(&self) -> Option<&[u8]> {
+        scan::find(&[], b"", &self.body, "").1.previous_response
     }
 
     /// The stored response that it reads, cancels or continues.
     pub(super) fn names_response(&self, rest: Rest<'_>) -> Option<ResponseKey> {
         let in_path = ResponseKey::of(rest.after_responses()?.as_bytes());
-        in_path.or_else(|| ResponseKey::of(self.scan(&[], rest).1.previous_response?))
+        let key = in_path.or_else(|| ResponseKey::of(self.previous_response()?))?;
+        Some(key.within(self.tenant()))
     }
 
-    /// Who is treated fairly in the queue. One IPv6 customer has a whole /64.
-    pub(super) fn client(&self) -> IpAddr {
-        match self.origin {
-            Origin::Http(addr) => match addr.ip() {
-                IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
-                ip => ip,
-            },
-            Origin::Mesh(_) => Ipv4Addr::UNSPECIFIED.into(),
+    pub(super) fn client(&self) -> Client {
+        match (self.key(), &self.trace) {
+            (Some(key), _) => Client::Key(key.tenant.0),
+            (_, Trace::Entered { client, .. }) => Client::Address(client_of(*client)),
+            _ => Client::Address(Ipv4Addr::UNSPECIFIED.into()),
         }
     }
 
     /// The client's credentials are not among the fields: a worker may be a stranger's.
-    pub(super) fn head_for_peer(&self, service: Option<&str>, rest: Rest<'_>) -> Buf {
+    pub(super) fn head_for_peer(
+        &self,
+        shard: &Shard,
+        service: Option<&str>,
+        rest: Rest<'_>,
+    ) -> Buf {
         self.head_with(rest.target(service), |out| {
-            self.pass(out, "X-Otela-Identity-Group", Known::IdentityGroup);
-            self.put_trace(out);
+            self.copy(out, "X-Otela-Identity-Group", Known::IdentityGroup);
+            // Only where it is needed, since it lets a worker tell one client's requests from another's.
+            if let Some(Tenant(tenant)) = self.tenant()
+                && (service.is_none() || rest.after_responses().is_some())
+            {
+                let _ = write!(out, "X-Otela-Tenant: {tenant:x}\r\n");
+            }
+            if shard.shared.config.timing_headers {
+                put_field(out, "X-Otela-Timing", b"1");
+            }
+            self.put_trace(shard, out);
         })
     }
 
-    pub(super) fn head_for_engine(&self, engine: &LocalService, rest: Rest<'_>) -> Buf {
+    pub(super) fn head_for_engine(
+        &self,
+        shard: &Shard,
+        engine: &LocalService,
+        rest: Rest<'_>,
+    ) -> Buf {
         self.head_with(rest.target(None), |out| {
             put_field(out, "Host", engine.authority.as_bytes());
             if let Some(key) = &engine.api_key {
                 out.put_all(&[b"Authorization: Bearer ", key.as_bytes(), b"\r\n"]);
             }
-            self.put_trace(out);
+            self.put_trace(shard, out);
         })
     }
 
@@ -117,10 +226,14 @@ impl Request {
                 self.head.field(Known::Host).unwrap_or(b"localhost"),
             );
             if matches!(self.origin, Origin::Http(_)) {
-                self.pass(out, "Authorization", Known::Authorization);
-                self.pass(out, "X-Api-Key", Known::ApiKey);
+                self.copy(out, "Authorization", Known::Authorization);
+                self.copy(out, "X-Api-Key", Known::ApiKey);
             }
-            self.pass(out, "X-Forwarded-For", Known::ForwardedFor);
+            self.copy(out, "X-Forwarded-For", Known::ForwardedFor);
+            self.copy(out, "X-Otela-Fallback", Known::Fallback);
+            self.copy(out, "X-Otela-Identity-Group", Known::IdentityGroup);
+            self.copy(out, "X-Otela-Allowed-Peers", Known::AllowedPeers);
+            self.copy(out, "X-Otela-Trust", Known::Trust);
             // Otherwise a client could hide the field by which the API knows of a proxy.
             if self.head.hides_fields {
                 put_field(out, "Via", b"1.1 otela");
@@ -145,28 +258,21 @@ impl Request {
         out
     }
 
-    fn pass(&self, out: &mut Buf, name: &str, field: Known) {
+    fn copy(&self, out: &mut Buf, name: &str, field: Known) {
         if let Some(value) = self.head.field(field) {
             put_field(out, name, value);
         }
     }
 
-    fn put_trace(&self, out: &mut Buf) {
-        let Trace::Entered {
-            unix_nanos,
-            salt,
-            client,
-        } = &self.trace
-        else {
-            self.pass(out, "X-Otela-Request-Id", Known::RequestId);
-            return self.pass(out, "X-Forwarded-For", Known::ForwardedFor);
+    fn put_trace(&self, shard: &Shard, out: &mut Buf) {
+        self.put_id(out);
+        if let Some(wallet) = permit::client_wallet(shard, self) {
+            put_field(out, "X-Otela-Client-Wallet", wallet.as_bytes());
+        }
+        let Trace::Entered { hop, .. } = &self.trace else {
+            return self.copy(out, "X-Forwarded-For", Known::ForwardedFor);
         };
-        let mut digits = itoa::Buffer::new();
-        out.put_all(&[
-            b"X-Otela-Request-Id: ",
-            digits.format(*unix_nanos).as_bytes(),
-        ]);
-        let _ = write!(out, "-{salt:08x}\r\nX-Forwarded-For: ");
+        out.put(b"X-Forwarded-For: ");
         if let Some(earlier) = self
             .head
             .field(Known::ForwardedFor)
@@ -174,6 +280,6 @@ impl Request {
         {
             out.put_all(&[earlier, b", "]);
         }
-        out.put_all(&[client.as_bytes(), b"\r\n"]);
+        out.put_all(&[hop.as_bytes(), b"\r\n"]);
     }
 }

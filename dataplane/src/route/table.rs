@@ -86,7 +86,7 @@ impl<'a> Rest<'a> {
         (rest.is_empty() || rest.starts_with(['/', '?'])).then(|| Self(rest).next().0)
     }
 
-    fn path(self) -> &'a str {
+    pub(super) fn path(self) -> &'a str {
         self.0.split_once('?').map_or(self.0, |(path, _)| path)
     }
 

@@ -7,12 +7,14 @@ mod multipart;
 mod tests;
 mod token;
 mod traits;
+mod usage;
 
 use otela_common::MAX_GROUP_BYTES;
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 pub(crate) use token::TokenWatch;
 pub(crate) use traits::Traits;
+pub(crate) use usage::UsageWatch;
 
 /// Holds a usual model name without allocating.
 pub(crate) type Text = SmallVec<[u8; 64]>;

@@ -150,6 +150,7 @@ fn side_with(peer: PeerId) -> DataSide {
             reach: Reach::Connected,
             direct: Vec::new(),
             trust: 0,
+            wallet: None,
             ends_at: None,
             offers: Vec::new(),
         }],

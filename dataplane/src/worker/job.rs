@@ -42,7 +42,7 @@ impl Job {
         engine: &Arc<Engine>,
         order: Order,
         body_bytes: usize,
-        makes_response: bool,
+        response_id: Option<Box<IdFinder>>,
     ) -> Result<Self, Fault> {
         let limit = engine.service.max_concurrency;
         let take_slot = |running| (limit == 0 || running < limit).then_some(running + 1);
@@ -69,7 +69,7 @@ impl Job {
             order,
             place: Some(place),
             tokens: TokenWatch::default(),
-            response_id: makes_response.then(Box::default),
+            response_id,
         })
     }
 
@@ -77,12 +77,15 @@ impl Job {
     /// dispatcher or a client acts on it.
     pub(crate) fn saw(&mut self, piece: &Piece) {
         let ledger = &self.shard.shared.ledger;
-        if let Some(key) = self
-            .response_id
-            .as_mut()
-            .and_then(|id| id.feed(&piece.data))
+        if let Some(finder) = &mut self.response_id
+            && let Some(key) = finder.feed(&piece.data)
         {
-            ledger.responses.set(key, Owner::with_key(self.engine.key));
+            // Some engines let a client choose the ID, which must not win it another's response.
+            let owner = Owner::with_key(self.engine.key);
+            if ledger.responses.get(key).is_none() {
+                ledger.responses.set(key.within(finder.tenant), owner);
+            }
+            ledger.responses.set(key, owner);
             self.response_id = None;
         }
         let Some(place) = self.place else {

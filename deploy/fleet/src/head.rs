@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -37,7 +38,11 @@ pub(crate) const HEAD_URL: Kind<HeadUrl> = Kind {
 
 /// One or more heads of one mesh.
 #[derive(Clone, Debug)]
-pub(crate) struct HeadList(Vec<HeadUrl>);
+pub(crate) struct HeadList {
+    urls: Vec<HeadUrl>,
+    /// Heads with API keys show their table only to the admin.
+    token_file: Option<PathBuf>,
+}
 
 /// The records in the heads' node tables.
 #[derive(Default)]
@@ -51,8 +56,20 @@ struct Record {
 }
 
 impl HeadList {
-    pub(crate) fn new(urls: Vec<HeadUrl>) -> Option<Self> {
-        (!urls.is_empty()).then_some(Self(urls))
+    pub(crate) fn new(urls: Vec<HeadUrl>, token_file: Option<PathBuf>) -> Option<Self> {
+        (!urls.is_empty()).then_some(Self { urls, token_file })
+    }
+
+    /// The command line's heads and token, each in place of the fleet file's. The file's token is
+    /// for the file's heads alone.
+    pub(crate) fn chosen(
+        urls: &[HeadUrl],
+        token_file: Option<&Path>,
+        filed: Option<Self>,
+    ) -> Option<Self> {
+        let mut list = Self::new(urls.to_vec(), None).or(filed)?;
+        list.token_file = token_file.map(Path::to_owned).or(list.token_file);
+        Some(list)
     }
 
     /// Fails only if no head answers.
@@ -75,7 +92,12 @@ impl HeadList {
 
     fn ask<T: DeserializeOwned + Send>(&self, path: &str) -> (BTreeMap<String, T>, Option<Error>) {
         let (mut answers, mut causes) = (BTreeMap::new(), Vec::new());
-        for (url, answer) in parallel::map(&self.0, |url| (url, url.get_json(path, TIMEOUT))) {
+        let token = match self.token_file.as_deref().map(read_token).transpose() {
+            Ok(token) => token,
+            Err(error) => return (answers, Some(error)),
+        };
+        let ask = |url| (url, HeadUrl::get_json(url, path, token.as_deref(), TIMEOUT));
+        for (url, answer) in parallel::map(&self.urls, ask) {
             match answer {
                 Ok(answer) => drop(answers.insert(url.to_string(), answer)),
                 Err(error) => causes.push(error.to_string()),
@@ -98,7 +120,7 @@ impl HeadUrl {
         struct Own {
             id: String,
         }
-        let own: Own = self.get_json("/v1/ready", CHECK_TIMEOUT)?;
+        let own: Own = self.get_json("/v1/ready", None, CHECK_TIMEOUT)?;
         Ok(own.id)
     }
 
@@ -132,11 +154,24 @@ impl HeadUrl {
         self == other || resolve(self).iter().any(|address| theirs.contains(address))
     }
 
-    fn get_json<T: DeserializeOwned>(&self, path: &str, timeout: Duration) -> Result<T> {
-        let request = agent(timeout).get(format!("{self}{path}")).config();
-        let reply = request.http_status_as_error(false).build().call();
+    fn get_json<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        token: Option<&str>,
+        timeout: Duration,
+    ) -> Result<T> {
+        let mut request = agent(timeout).get(format!("{self}{path}"));
+        if let Some(token) = token {
+            request = request.header("Authorization", format!("Bearer {token}"));
+        }
+        let reply = request.config().http_status_as_error(false).build().call();
         let mut reply = reply.map_err(|cause| self.failed(cause))?;
         let status = reply.status();
+        if status == 401 {
+            return Err(self.failed(
+                "it needs its admin token; name the file as admin_token_file in the fleet file, or as --admin-token-file",
+            ));
+        }
         let body = reply.body_mut().with_config().limit(MAX_TABLE_BYTES);
         let body = body.read_to_vec().map_err(|cause| self.failed(cause))?;
         let unreadable = |_| self.failed(format!("{path} gave {status}, and not a head's answer"));
@@ -146,6 +181,13 @@ impl HeadUrl {
     fn failed(&self, cause: impl fmt::Display) -> Error {
         Error::Failed(format!("{self}: {cause}"))
     }
+}
+
+pub(crate) fn read_token(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path).map_err(Error::io(path))?;
+    let text = otela_common::decode_text(&bytes);
+    let text = text.map_err(|error| Error::Usage(format!("{}: {error}", path.display())))?;
+    Ok(text.trim().to_owned())
 }
 
 /// The system's authorities, which include a site's own, or the usual ones where it has none.

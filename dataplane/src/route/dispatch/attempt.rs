@@ -3,13 +3,14 @@
 use std::pin::pin;
 use std::time::Instant;
 
-use otela_common::Peer;
+use otela_common::{Peer, ticks};
 
 use super::choose::Chosen;
 use super::flight::is_hung;
 use super::overload::is_overload;
 use super::{Begun, Dispatch};
 use crate::fault::Fault;
+use crate::guard::Denial;
 use crate::relay::Reply;
 use crate::route::table::LLM;
 use crate::route::{local, peer};
@@ -57,7 +58,7 @@ impl Dispatch<'_> {
         };
         tracing::debug!("An attempt on {} failed: {fault}", flight.peer.name);
         flight.failed(fault);
-        if matches!(fault, Fault::Busy | Fault::Outdated) {
+        if matches!(fault, Fault::Busy | Fault::Outdated | Fault::Denied) {
             self.note_declined(&flight, fault);
         }
         Err(fault)
@@ -78,23 +79,41 @@ impl Dispatch<'_> {
             rest,
             ..
         } = *self;
+        if shard.shared.config.timing_headers {
+            flight.sent_at = ticks(Instant::now());
+        }
         let begun = if flight.peer.is_self {
             let order = Order {
                 terms: *terms,
                 dispatcher: Some(Audience::own(shard)),
             };
             let called = Box::pin(local::call(shard, request, service, rest, group, order)).await;
-            called.map_err(|refusal| refusal.fault().unwrap_or(Fault::NoService))?
+            called.map_err(
+                |refusal| match Denial::in_text(refusal.error().as_bytes()) {
+                    Some(denial) => self.note_denial(denial),
+                    None => refusal.fault().unwrap_or(Fault::NoService),
+                },
+            )?
         } else {
-            let head = request.head_for_peer(Some(service), rest);
+            let head = request.head_for_peer(shard, Some(service), rest);
             peer::ask(shard, &flight.peer, head, &request.body, group, *terms).await?
         };
-        let hold = service == LLM || begun.0.status == 503;
+        let hold = service == LLM || matches!(begun.0.status, 403 | 503);
         let mut reply = Reply::start(begun, hold).await?;
         // A 429 promises that the engine has not begun. A 503 only suggests it.
         let may_resend = !terms.at_most_once || reply.head.status != 503;
-        if may_resend && is_overload(&reply.head, reply.first().map_or(&[], |piece| &piece.data)) {
+        let start = reply.first().map_or(&[][..], |piece| &piece.data);
+        if may_resend && is_overload(&reply.head, start) {
             return Err(Fault::Busy);
+        }
+        if reply.head.status == 403
+            && let Some(denial) = Denial::in_body(start)
+        {
+            return Err(self.note_denial(denial));
+        }
+        if let Some(held) = reply.head.held_micros.filter(|_| !flight.peer.is_self) {
+            let away = ticks(Instant::now()).saturating_sub(flight.sent_at);
+            flight.network = away.saturating_sub(u64::from(held) * 1000);
         }
         flight.status = reply.head.status;
         reply.first().inspect(|piece| flight.saw(piece));
@@ -105,5 +124,10 @@ impl Dispatch<'_> {
             }
         }
         Ok(reply)
+    }
+
+    fn note_denial(&self, denial: Denial) -> Fault {
+        self.denial.set(Some(denial));
+        Fault::Denied
     }
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 use otela_common::{Event, Service, stable_hash, ticks};
 use smallvec::SmallVec;
 
-use super::select::{NoPick, Pick, Selection, Selector, is_sound};
+use super::select::{NoPick, Pick, Selection, Selector, is_sound, tier_of};
 use super::{Dispatch, Flight, Tally};
 use crate::fault::Fault;
 use crate::http::Known;
@@ -62,7 +62,7 @@ impl<'a> Dispatch<'a> {
         let selection = self.select(service, purpose, at);
         let progress = &mut *self.progress.borrow_mut();
         let mut count_in = |pool| {
-            let tally = || Tally::new(service, pool, shard.index, self.demands.fallback, now);
+            let tally = || Tally::new(service, pool, shard, self.demands.fallback, now);
             progress.tally.get_or_insert_with(tally);
         };
         let pick @ Pick { candidate, pool } = match selection {
@@ -90,7 +90,8 @@ impl<'a> Dispatch<'a> {
         let mut flight = Flight::begin(shard, candidate, streams, at);
         let prompt = progress.subject.prompt.as_ref();
         flight.forecast = prompt.map(|prompt| shard.shared.prefixes.record(prompt, candidate, at));
-        flight.response_id = self.request.makes_response(self.rest).then(Box::default);
+        flight.response_id = self.request.response_finder(self.rest);
+        flight.tier = tier_of(pool);
         let terms = Terms {
             at_most_once: !current.snapshot.routing.retry_after_send,
             streams,
@@ -108,18 +109,22 @@ impl<'a> Dispatch<'a> {
         })
     }
 
-    /// The worker has declined the request, which is no failure: it may be asked again.
+    /// The worker has declined the request, which is no failure. It may be asked again, unless its
+    /// reason was the caller.
     pub(super) fn note_declined(&self, flight: &Flight, fault: Fault) {
-        self.record(if fault == Fault::Busy {
-            Event::Busy
-        } else {
-            Event::HandedBack
-        });
+        match fault {
+            Fault::Busy => self.record(Event::Busy),
+            Fault::Outdated => self.record(Event::HandedBack),
+            _ => {}
+        }
         let progress = &mut *self.progress.borrow_mut();
-        progress.tried.retain(|key| *key != flight.key);
+        progress
+            .tried
+            .retain(|key| *key != flight.key || fault == Fault::Denied);
         match fault {
             Fault::Busy => progress.busy.push(flight.key),
-            _ => progress.handed_back += 1,
+            Fault::Outdated => progress.handed_back += 1,
+            _ => {}
         }
         if let (Some(prompt), Some(forecast)) = (&progress.subject.prompt, flight.forecast) {
             self.shard

@@ -12,7 +12,7 @@ pub(crate) struct Demands<'a> {
     pub(super) fallback: Tier,
     /// Peer IDs, separated by commas.
     pub(super) allowed_peers: Option<&'a [u8]>,
-    pub(super) trust: u32,
+    pub(in crate::route) trust: u32,
     /// The worker that made the response that the request refers to. No other will do.
     pub(super) owner: Option<Owner>,
 }
@@ -25,7 +25,7 @@ impl<'a> Demands<'a> {
         owner: None,
     };
 
-    pub(super) fn of(head: &'a RequestHead) -> Result<Self, Refusal> {
+    pub(in crate::route) fn of(head: &'a RequestHead) -> Result<Self, Refusal> {
         let fallback = match head.field(Known::Fallback) {
             Some(b"1") => Tier::Wildcard,
             Some(b"2") => Tier::CatchAll,

@@ -2,16 +2,17 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use otela_common::{Candidate, Peer, span, ticks};
+use otela_common::{Candidate, Peer, Tier, Usage, span, ticks};
 
 use crate::fault::Fault;
 use crate::prefix::Forecast;
 use crate::queue;
 use crate::relay::Piece;
 use crate::responses::{IdFinder, Owner};
-use crate::scan::TokenWatch;
+use crate::scan::{TokenWatch, UsageWatch};
 use crate::shard::Shard;
 
 /// Dropping it releases the count, so that no way of ending can leak it.
@@ -19,8 +20,14 @@ pub(crate) struct Flight {
     shard: Rc<Shard>,
     pub(crate) peer: Arc<Peer>,
     pub(super) key: u64,
-    sent_at: u64,
-    streams: bool,
+    pub(crate) sent_at: u64,
+    /// When its first token came, or its first byte if it is not streamed; zero before.
+    pub(super) started_at: u64,
+    /// What is left of the time to its first byte without the worker's own.
+    pub(crate) network: u64,
+    pub(super) streams: bool,
+    pub(super) tier: Tier,
+    usage: UsageWatch,
     pub(super) awaits_token: bool,
     tokens: TokenWatch,
     is_counted: bool,
@@ -48,7 +55,11 @@ impl Flight {
             peer: Arc::clone(peer),
             key: 0,
             sent_at: now,
+            started_at: 0,
+            network: 0,
             streams: false,
+            tier: Tier::Exact,
+            usage: UsageWatch::default(),
             awaits_token: false,
             tokens: TokenWatch::default(),
             is_counted: true,
@@ -60,11 +71,10 @@ impl Flight {
 
     pub(crate) fn saw(&mut self, piece: &Piece) {
         let now = || ticks(Instant::now());
-        if let Some(key) = self
-            .response_id
-            .as_mut()
-            .and_then(|id| id.feed(&piece.data))
+        if let Some(finder) = &mut self.response_id
+            && let Some(key) = finder.feed(&piece.data)
         {
+            let key = key.within(finder.tenant);
             self.shard.shared.owners.set(key, Owner::with_key(self.key));
             self.response_id = None;
         }
@@ -74,6 +84,9 @@ impl Flight {
             && (!self.streams || piece.end || self.tokens.is_token(&piece.data))
         {
             self.first_token(now());
+        }
+        if is_success {
+            self.usage.feed(&piece.data, piece.end);
         }
         let health = &self.peer.load.health;
         if is_success && !self.awaits_token {
@@ -90,9 +103,18 @@ impl Flight {
         }
     }
 
+    /// What the reply has reported so far.
+    pub(crate) fn usage(&self) -> Option<Usage> {
+        Some(self.usage.usage).filter(|usage| *usage != Usage::default())
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        !self.is_counted
+    }
+
     fn first_token(&mut self, now: u64) {
         let load = &self.peer.load;
-        self.awaits_token = false;
+        (self.awaits_token, self.started_at) = (false, now);
         load.observe_latency(now.saturating_sub(self.sent_at), now);
         if self.streams {
             load.health.end_waiting(now);
@@ -103,7 +125,7 @@ impl Flight {
     /// The attempt brought no reply, or its reply broke off.
     pub(crate) fn failed(&mut self, fault: Fault) {
         match fault {
-            Fault::Cancelled => {}
+            Fault::Cancelled | Fault::Denied => {}
             // A quiet WebSocket is as much the client's doing.
             Fault::Stalled if self.status == 101 => {}
             // Nothing has come free, so calling the queue would only send it the same way.
@@ -120,6 +142,7 @@ impl Flight {
 
     fn count_failure(&self) {
         if self.peer.load.health.failed(ticks(Instant::now())) {
+            count_ejection(&self.shard);
             tracing::warn!(
                 "Ejected worker {} for now: its requests keep failing",
                 self.peer.name
@@ -153,10 +176,20 @@ pub(super) fn is_hung(shard: &Shard, peer: &Peer) -> bool {
     let limit = shard.current().snapshot.routing.stall_timeout;
     let (health, now) = (&peer.load.health, ticks(Instant::now()));
     if health.eject_if_silent(span(limit), now) {
+        count_ejection(shard);
         tracing::warn!(
             "Ejected worker {} for now: it has sent no token for {limit:?}",
             peer.name
         );
     }
     health.silence(now) >= span(limit)
+}
+
+fn count_ejection(shard: &Shard) {
+    shard
+        .shared
+        .control
+        .counters()
+        .ejections
+        .fetch_add(1, Relaxed);
 }

@@ -4,6 +4,7 @@ mod attempt;
 mod budgets;
 mod choose;
 mod demands;
+mod explain;
 mod flight;
 mod hedge;
 mod locate;
@@ -24,18 +25,20 @@ use std::time::{Duration, Instant};
 pub(crate) use budgets::Budgets;
 use choose::{NotChosen, Progress, Purpose};
 pub(crate) use demands::Demands;
+pub use explain::explain;
 pub(crate) use flight::Flight;
 use foldhash::quality::FixedState;
-use otela_common::{Event, RetryOutcome, Routing};
+use otela_common::{Event, RetryOutcome, Routing, Tier};
 use select::NoPick;
 pub(crate) use select::{Selection, Selector};
-pub(super) use tally::Tally;
+pub(super) use tally::{CLIENT_LEFT, Tally};
 
 use super::hints;
 use super::refusal::Refusal;
 use super::request::Request;
 use super::table::Rest;
 use crate::fault::Fault;
+use crate::guard::Denial;
 use crate::queue::{self, Arrival, NoRoom, Waiting};
 use crate::relay::Reply;
 use crate::rt::{self, Deadline};
@@ -47,6 +50,9 @@ pub(super) const CANDIDATE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A request that engines keep refusing goes to the back this often, in case the fault is its own.
 const REBUFFS_AT_THE_FRONT: u32 = 8;
+
+/// Each is sent the whole request, so not all workers of a large pool are asked.
+const MAX_DENIALS: usize = 64;
 
 type Begun = (Reply, Flight);
 
@@ -60,7 +66,11 @@ pub(super) struct Dispatch<'a> {
     is_contested: bool,
     failures: Cell<u32>,
     extras_sent: Cell<u32>,
+    /// The last refusal by a worker's access policy.
+    denial: Cell<Option<Denial>>,
     progress: RefCell<Progress<'a>>,
+    /// Gets the request's tally when the dispatch ends, however it does.
+    heir: &'a mut Option<Tally>,
 }
 
 /// A request's time in the queue, over all the times that it is turned away.
@@ -73,23 +83,42 @@ struct Wait {
     rebuffs: u32,
 }
 
+/// Notes the time since the request began to wait, also if its client leaves meanwhile.
+struct QueueClock<'d, 'a>(&'d Dispatch<'a>, Instant);
+
+impl Drop for QueueClock<'_, '_> {
+    fn drop(&mut self) {
+        if let Some(tally) = &mut self.0.progress.borrow_mut().tally {
+            tally.queued = Some(self.1.elapsed());
+        }
+    }
+}
+
 impl<'a> Dispatch<'a> {
     pub(super) fn new(
         shard: &'a Rc<Shard>,
         request: &'a Request,
         service: &'a str,
         rest: Rest<'a>,
+        heir: &'a mut Option<Tally>,
     ) -> Result<Self, Refusal> {
+        let mut demands = Demands::of(&request.head)?;
+        if request.confined_to().is_some() {
+            // A worker in group `all` may run any model.
+            demands.fallback = demands.fallback.min(Tier::Wildcard);
+        }
         Ok(Self {
             shard,
             request,
             service,
             rest,
-            demands: Demands::of(&request.head)?,
+            demands,
             is_contested: false,
             failures: Cell::new(0),
             extras_sent: Cell::new(0),
+            denial: Cell::new(None),
             progress: RefCell::default(),
+            heir,
         })
     }
 
@@ -110,11 +139,6 @@ impl<'a> Dispatch<'a> {
             None => main.await,
             Some(plan) => Box::pin(self.contest(plan, main)).await,
         }
-    }
-
-    /// Set if the request got as far as its group.
-    pub(super) fn take_tally(&mut self) -> Option<Tally> {
-        self.progress.get_mut().tally.take()
     }
 
     async fn pursue(&self, deadline: &mut Deadline) -> Result<Begun, Refusal> {
@@ -159,6 +183,8 @@ impl<'a> Dispatch<'a> {
                     return Ok(begun);
                 }
                 Err(Fault::Outdated) => {}
+                Err(Fault::Denied) if self.progress.borrow().tried.len() < MAX_DENIALS => {}
+                Err(Fault::Denied) => return Err(self.refusal(NoPick::Tried)),
                 Err(Fault::Busy) => wait.rebuffs += u32::from(!peer.load.is_full()),
                 Err(fault) => {
                     last_fault = fault;
@@ -213,7 +239,11 @@ impl<'a> Dispatch<'a> {
             Instant::now()
         });
         deadline.set_from(since, queue_timeout);
-        match deadline.within(pin!(place.called())).await {
+        let called = {
+            let _clock = QueueClock(self, since);
+            deadline.within(pin!(place.called())).await
+        };
+        match called {
             Some(Err(NoRoom)) => return Err(refuse("routing.queue_limit")),
             Some(Ok(())) if since.elapsed() < queue_timeout => {}
             _ => return Err(refuse("routing.queue_timeout")),
@@ -267,6 +297,9 @@ impl<'a> Dispatch<'a> {
     }
 
     fn refusal(&self, reason: NoPick) -> Refusal {
+        if let Some(denial) = self.denial.get() {
+            return Refusal::denied(denial);
+        }
         let snapshot = &self.shard.current().snapshot;
         if reason <= NoPick::NoMatch {
             if self.demands.owner.is_some() {
@@ -280,6 +313,9 @@ impl<'a> Dispatch<'a> {
         match (reason, snapshot.services.get(self.service)) {
             (NoPick::NoService, _) | (_, None) => Refusal::no_providers(hints::services(snapshot)),
             (NoPick::NoMatch, _) if self.demands.allowed_peers.is_some() => Refusal::none_allowed(),
+            (NoPick::NoMatch, _) if self.request.confined_to().is_some() => {
+                Refusal::no_match("no worker serves this model now".to_owned())
+            }
             (NoPick::NoMatch, Some(service)) => Refusal::no_match(hints::groups(service)),
             (NoPick::NotAllowed, _) => Refusal::none_allowed(),
             (NoPick::Untrusted, _) => Refusal::untrusted(self.demands.trust),
@@ -287,6 +323,12 @@ impl<'a> Dispatch<'a> {
                 Refusal::exhausted(self.service, Fault::Unreachable)
             }
         }
+    }
+}
+
+impl Drop for Dispatch<'_> {
+    fn drop(&mut self) {
+        *self.heir = self.progress.get_mut().tally.take();
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
-use otela_common::{Admission, Candidate, Pool, Service, Tier};
+use otela_common::{Admission, Candidate, IdentityGroup, Pool, Service, Tier};
 use smallvec::SmallVec;
 
 use super::Demands;
@@ -138,21 +138,7 @@ impl Selector<'_> {
 
     /// Also raises `reason` to that of the candidate that came closest.
     fn eligible<'s>(&self, pools: &[&'s Pool], reason: &mut NoPick) -> Vec<Pick<'s>> {
-        let allowed = self.demands.allowed_peers.map(|list| {
-            let ids = list.split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
-            ids.collect::<HashSet<_>>()
-        });
-        let objection = |Candidate { peer, key, .. }: &Candidate| {
-            if (self.demands.owner).is_some_and(|owner| owner != Owner::with_key(*key)) {
-                Some(NoPick::NoMatch)
-            } else if (allowed.as_ref()).is_some_and(|ids| !ids.contains(peer.name.as_bytes())) {
-                Some(NoPick::NotAllowed)
-            } else if self.demands.trust > 0 && u32::from(peer.trust) < self.demands.trust {
-                Some(NoPick::Untrusted)
-            } else {
-                self.tried.contains(key).then_some(NoPick::Tried)
-            }
-        };
+        let objection = objections(self.demands, self.tried);
         let mut eligible = Vec::new();
         for pool in pools {
             for candidate in &pool.connecting {
@@ -185,6 +171,28 @@ impl Selector<'_> {
     }
 }
 
+/// Tells why a candidate cannot have the request, if it cannot.
+pub(super) fn objections<'a>(
+    demands: Demands<'a>,
+    tried: &'a [u64],
+) -> impl Fn(&Candidate) -> Option<NoPick> {
+    let allowed = demands.allowed_peers.map(|list| {
+        let ids = list.split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
+        ids.collect::<HashSet<_>>()
+    });
+    move |Candidate { peer, key, .. }| {
+        if (demands.owner).is_some_and(|owner| owner != Owner::with_key(*key)) {
+            Some(NoPick::NoMatch)
+        } else if (allowed.as_ref()).is_some_and(|ids| !ids.contains(peer.name.as_bytes())) {
+            Some(NoPick::NotAllowed)
+        } else if u32::from(peer.trust) < demands.trust {
+            Some(NoPick::Untrusted)
+        } else {
+            tried.contains(key).then_some(NoPick::Tried)
+        }
+    }
+}
+
 /// It is not failing, and its job will outlast one of the group's longer requests.
 pub(super) fn is_sound(Pick { candidate, pool }: Pick<'_>, now: u64) -> bool {
     let peer = &candidate.peer;
@@ -192,7 +200,7 @@ pub(super) fn is_sound(Pick { candidate, pool }: Pick<'_>, now: u64) -> bool {
         && peer.ends_at > now + pool.load.long_duration.load(Relaxed)
 }
 
-fn pools<'s>(service: &'s Service, values: &[Value], tier: Tier) -> Pools<'s> {
+pub(super) fn pools<'s>(service: &'s Service, values: &[Value], tier: Tier) -> Pools<'s> {
     let by_key = service.by_key.iter().zip(values);
     match tier {
         Tier::Exact => by_key
@@ -203,5 +211,13 @@ fn pools<'s>(service: &'s Service, values: &[Value], tier: Tier) -> Pools<'s> {
             .filter_map(|(pools, _)| pools.wildcard.as_ref())
             .collect(),
         Tier::CatchAll => service.catch_all.iter().collect(),
+    }
+}
+
+pub(super) fn tier_of(pool: &Pool) -> Tier {
+    match IdentityGroup::parse(&pool.group) {
+        Some(IdentityGroup::Wildcard(_)) => Tier::Wildcard,
+        Some(IdentityGroup::All) => Tier::CatchAll,
+        _ => Tier::Exact,
     }
 }

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
-use otela_common::{GroupLoad, Pool, Service, ServiceStats, StatsShard, Tier, span};
+use otela_common::{GroupLoad, Pool, Service, ServiceStats, StatsShard, Tier, span, ticks};
+
+use super::Flight;
+use crate::shard::Shard;
 
 /// nginx's number for a client that left, which dashboards know.
-const CLIENT_LEFT: u16 = 499;
+pub(crate) const CLIENT_LEFT: u16 = 499;
 /// A worker whose job ends sooner than this quantile of durations is passed over.
 const LONG_QUANTILE: f64 = 0.95;
 /// How far one sample moves a quantile.
@@ -19,7 +22,14 @@ pub(crate) struct Tally {
     pub(super) group: Arc<CachePadded<GroupLoad>>,
     thread: usize,
     fallback: Tier,
-    started: Instant,
+    /// For the access log, if there is one.
+    pub(crate) group_name: Option<Box<str>>,
+    pub(crate) started: Instant,
+    pub(crate) queued: Option<Duration>,
+    /// Of a stream.
+    pub(crate) first_token: Option<Duration>,
+    has_start: bool,
+    has_usage: bool,
     /// What is recorded on drop.
     pub(crate) status: u16,
 }
@@ -28,7 +38,7 @@ impl Tally {
     pub(super) fn new(
         service: &Service,
         pool: &Pool,
-        thread: usize,
+        shard: &Shard,
         fallback: Tier,
         now: Instant,
     ) -> Self {
@@ -37,10 +47,41 @@ impl Tally {
         Self {
             stats: Arc::clone(&service.stats),
             group: Arc::clone(&pool.load),
-            thread,
+            thread: shard.index,
+            group_name: (shard.shared.access_log.as_ref()).map(|_| pool.group.as_str().into()),
+            queued: None,
+            first_token: None,
+            has_start: false,
+            has_usage: false,
             fallback,
             started: now,
             status: CLIENT_LEFT,
+        }
+    }
+
+    /// The attempt that won is about to be passed on.
+    pub(crate) fn begin_reply(&mut self, flight: &Flight) {
+        self.stats().record_tier(flight.tier);
+        self.follow(flight, false);
+    }
+
+    /// Counts what the reply has shown since the last call: at once, since it may run for minutes.
+    pub(crate) fn follow(&mut self, flight: &Flight, is_over: bool) {
+        if flight.started_at > 0 && !std::mem::replace(&mut self.has_start, true) {
+            let after = Duration::from_nanos(flight.started_at.saturating_sub(ticks(self.started)));
+            let network = Duration::from_nanos(flight.network);
+            self.stats()
+                .record_start(after, self.queued.unwrap_or_default(), network);
+            if flight.streams {
+                self.first_token = Some(after);
+                self.stats().record_first_token(after);
+            }
+        }
+        if (is_over || flight.has_ended())
+            && !std::mem::replace(&mut self.has_usage, true)
+            && let Some(usage) = flight.usage()
+        {
+            self.stats().record_usage(usage);
         }
     }
 
@@ -54,6 +95,9 @@ impl Drop for Tally {
         let took = self.started.elapsed();
         self.stats()
             .record_request(self.status, self.fallback, took);
+        if let Some(waited) = self.queued {
+            self.stats().record_queue_wait(waited);
+        }
         self.group.open.fetch_sub(1, Relaxed);
         if self.status == 200 {
             track(&self.group.long_duration, span(took), LONG_QUANTILE);

@@ -36,6 +36,9 @@ pub(crate) struct Args {
     #[arg(long, requires = "watch")]
     #[arg(value_name = "URL", value_parser = |text: &str| HEAD_URL.argument(text))]
     head: Vec<HeadUrl>,
+    /// The heads' admin token, if they have API keys [default: the file's `admin_token_file`]
+    #[arg(long, requires = "watch", value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
 }
 
 pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {

@@ -91,7 +91,11 @@ fn check_binaries(fleet: &Fleet, directory: &Directory) -> Result<()> {
 }
 
 fn heads(args: &Args, fleet: &Fleet) -> Option<HeadList> {
-    HeadList::new(args.head.clone()).or_else(|| fleet.heads.clone())
+    HeadList::chosen(
+        &args.head,
+        args.admin_token_file.as_deref(),
+        fleet.heads.clone(),
+    )
 }
 
 fn check_heads(args: &Args, fleet: &Fleet) -> Result<()> {

@@ -54,18 +54,26 @@ struct HeadArgs {
     /// The fleet file whose `head` to ask [default: ./fleet.yaml, if it exists]
     #[arg(long, value_name = "FILE", conflicts_with = "head")]
     fleet: Option<PathBuf>,
+    /// The heads' admin token, if they have API keys [default: the file's `admin_token_file`]
+    #[arg(long, value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
 }
 
 impl HeadArgs {
     fn list(&self) -> Result<Option<HeadList>> {
         let mut usual = ["fleet.yaml", "fleet.yml"].map(Path::new).into_iter();
-        match self
+        let filed = match self
             .fleet
             .as_deref()
             .or_else(|| usual.find(|path| path.exists()))
         {
-            Some(file) if self.head.is_empty() => heads_of_fleet(file),
-            _ => Ok(HeadList::new(self.head.clone())),
-        }
+            Some(file) if self.head.is_empty() => heads_of_fleet(file)?,
+            _ => None,
+        };
+        Ok(HeadList::chosen(
+            &self.head,
+            self.admin_token_file.as_deref(),
+            filed,
+        ))
     }
 }

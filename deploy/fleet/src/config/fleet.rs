@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Cluster, Directory, Replicas, name_from_path};
+use super::{Cluster, Directory, Replicas, local_path, name_from_path};
 use crate::error::{Error, Result};
 use crate::head::{HEAD_URL, HeadList};
 use crate::job::Deployment;
@@ -48,7 +48,7 @@ impl Fleet {
 
     pub(crate) fn read(document: &Document, directory: &Directory) -> Result<Self> {
         let root = document.root();
-        let root = root.with_keys(&["name", "head", "deployments"])?;
+        let root = root.with_keys(&["name", "head", "admin_token_file", "deployments"])?;
         let deployments = root.get("deployments");
         // An empty or half-saved file must not read as "remove everything".
         if !deployments.is_written() {
@@ -60,7 +60,7 @@ impl Fleet {
                 Some(name) => name,
                 None => name_from_path(document.path())?,
             },
-            heads: heads(&root)?,
+            heads: heads(document)?,
             clusters: Vec::new(),
             entries: Vec::new(),
             warnings: Vec::new(),
@@ -139,9 +139,15 @@ impl Fleet {
 
 /// A fleet file's `head`, whatever the state of its deployments.
 pub(crate) fn heads_of_fleet(path: &Path) -> Result<Option<HeadList>> {
-    heads(&Document::open(path)?.root())
+    heads(&Document::open(path)?)
 }
 
-fn heads(root: &Field) -> Result<Option<HeadList>> {
-    Ok(HeadList::new(root.get("head").list(&HEAD_URL)?))
+fn heads(document: &Document) -> Result<Option<HeadList>> {
+    let (root, folder) = (
+        document.root(),
+        document.path().parent().unwrap_or(Path::new(".")),
+    );
+    let token_file = root.get("admin_token_file").optional(&TEXT)?;
+    let token_file = token_file.map(|path| folder.join(local_path(&path)));
+    Ok(HeadList::new(root.get("head").list(&HEAD_URL)?, token_file))
 }

@@ -53,13 +53,10 @@ pub(crate) fn watch(file: &Path) -> Result<()> {
 }
 
 fn admin_token(head: &Head) -> Result<Option<String>> {
-    let Some(path) = &head.admin_token_file else {
-        return Ok(None);
-    };
-    let bytes = std::fs::read(path).map_err(Error::io(path))?;
-    let text = otela_common::decode_text(&bytes);
-    let text = text.map_err(|error| Error::Usage(format!("{}: {error}", path.display())))?;
-    Ok(Some(text.trim().to_owned()))
+    head.admin_token_file
+        .as_deref()
+        .map(crate::head::read_token)
+        .transpose()
 }
 
 /// Looks after one head.

@@ -41,9 +41,10 @@ forget_node_settings() {
 }
 
 # exec_node BINARY FOLDER FLAG...: other users share the machine, so the node gets an admin token,
-# and not through its arguments.
+# and not through its arguments, and forwards for nobody else.
 exec_node() {
     umask 077
     od -An -tx1 -N32 /dev/urandom | tr -d ' \n' >"$2/admin-token"
-    OF_SECURITY_ADMIN_TOKEN=$(<"$2/admin-token") exec "$1" start --config-dir "$2" "${@:3}"
+    OF_SECURITY_ADMIN_TOKEN=$(<"$2/admin-token") exec "$1" start --config-dir "$2" \
+        --set security.allow_anonymous=false "${@:3}"
 }

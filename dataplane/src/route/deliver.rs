@@ -1,0 +1,147 @@
+//! Passes a reply or a refusal to its caller, and counts it.
+
+use std::time::Duration;
+
+use super::dispatch::{CLIENT_LEFT, Flight, Tally};
+use super::journal::Journal;
+use super::{Refusal, Request, Style};
+use crate::access_log::Line;
+use crate::fault::Fault;
+use crate::guard::Pass;
+use crate::relay::{Caller, Piece, Relay, Reply};
+use crate::rt::Deadline;
+use crate::shard::{Shard, Work};
+
+/// What is held until a reply has been delivered.
+pub(super) struct Guards {
+    /// `None` if a drain does not wait for this request.
+    pub(super) work: Option<Work>,
+    pub(super) tally: Option<Tally>,
+    pub(super) flight: Option<Flight>,
+    pub(super) pass: Pass,
+    pub(super) journal: Option<Box<Journal>>,
+}
+
+impl Guards {
+    pub(super) fn new(shard: &Shard, request: Option<&Request>, work: Option<Work>) -> Self {
+        Self {
+            work,
+            tally: None,
+            flight: None,
+            pass: Pass::Anonymous,
+            journal: Journal::open(shard, request),
+        }
+    }
+
+    fn line(&mut self) -> Option<&mut Line> {
+        self.journal.as_mut()?.line.as_deref_mut()
+    }
+
+    /// Called before a piece is passed on, so that a client that has it finds it counted.
+    fn passing(&mut self, piece: &Piece) {
+        if let (Some(tally), Some(flight)) = (&mut self.tally, &self.flight) {
+            tally.follow(flight, false);
+        }
+        if let Some(line) = self.line() {
+            line.reply_bytes += piece.data.len() as u64;
+        }
+        if piece.end {
+            self.pass = Pass::Anonymous;
+        }
+    }
+
+    /// `outcome` is the status of a reply that was delivered whole.
+    fn close(&mut self, shard: &Shard, outcome: Result<u16, Fault>) {
+        let status = match outcome {
+            Ok(status) => status,
+            Err(Fault::Cancelled) => CLIENT_LEFT,
+            Err(Fault::Busy | Fault::Outdated | Fault::Draining) => 503,
+            Err(_) => 502,
+        };
+        if let Some(tally) = &mut self.tally {
+            tally.status = status;
+            self.flight
+                .as_ref()
+                .inspect(|flight| tally.follow(flight, true));
+        }
+        if let Some(journal) = self.journal.take() {
+            journal.close(shard, status, self.tally.as_ref(), self.flight.as_ref());
+        }
+    }
+}
+
+pub(super) async fn deliver(
+    shard: &Shard,
+    reply: Result<Reply, Fault>,
+    guards: &mut Guards,
+    caller: &mut impl Caller,
+    deadline: &mut Deadline,
+    idle_limit: Duration,
+) {
+    let (status, mut relay) = match reply {
+        Ok(reply) => (reply.head.status, begin(shard, reply, guards, caller)),
+        Err(fault) => {
+            guards.close(shard, Err(fault));
+            return caller.abort(fault);
+        }
+    };
+    let observe = |piece: &_| {
+        guards
+            .flight
+            .iter_mut()
+            .for_each(|flight| flight.saw(piece));
+        guards.passing(piece);
+    };
+    let outcome = relay.finish(caller, deadline, idle_limit, observe).await;
+    if let (Some(flight), Some(_), Err(fault)) = (&mut guards.flight, &guards.tally, outcome) {
+        flight.failed(fault);
+    }
+    // Whatever a worker gives as its reason, the reply was cut.
+    let cut = |fault| {
+        if fault == Fault::Cancelled {
+            fault
+        } else {
+            Fault::Broken
+        }
+    };
+    guards.close(shard, outcome.map(|()| status).map_err(cut));
+}
+
+fn begin(shard: &Shard, mut reply: Reply, guards: &mut Guards, caller: &mut impl Caller) -> Relay {
+    if guards.work.is_none() {
+        caller.make_expendable();
+    }
+    if let (Some(tally), Some(flight)) = (&mut guards.tally, &guards.flight) {
+        tally.begin_reply(flight);
+    }
+    reply.first().inspect(|piece| guards.passing(piece));
+    let dispatched = guards.tally.as_ref().zip(guards.flight.as_ref());
+    if let Some(journal) = &guards.journal {
+        journal.time(&mut reply.head, dispatched);
+    }
+    let served_by = dispatched.map(|(_, flight)| &*flight.peer.name);
+    reply.begin(caller, served_by, &shard.shared.budget)
+}
+
+pub(super) fn reply_or_fault<C: Caller>(
+    shard: &Shard,
+    guards: &mut Guards,
+    refusal: Refusal,
+    style: Style,
+) -> Result<Reply, Fault> {
+    if refusal.fault() == Some(Fault::Cancelled) {
+        return Err(Fault::Cancelled);
+    }
+    shard
+        .shared
+        .control
+        .counters()
+        .count_refusal(refusal.code());
+    if let Some(line) = guards.line() {
+        line.error = Some(refusal.code());
+    }
+    match refusal.fault() {
+        Some(fault) if C::IS_DISPATCHER => Err(fault),
+        _ => Ok(refusal.into_reply(style)),
+    }
+}

@@ -1,0 +1,207 @@
+//! Shows how a request would be routed now, step by step, without sending it or changing a counter.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use otela_common::{Candidate, Pool, Reach, Service, Snapshot, Tier, ticks};
+use serde_json::{Value, json};
+
+use super::Demands;
+use super::select::{NoPick, Pick, is_sound, objections, pools, tier_of};
+use crate::http::{Known, RequestHead};
+use crate::route::{Refusal, hints};
+use crate::scan;
+
+const TIERS: [(Tier, &str); 3] = [
+    (Tier::Exact, "exact"),
+    (Tier::Wildcard, "wildcard"),
+    (Tier::CatchAll, "catch_all"),
+];
+
+/// `head` is the request's HTTP/1.1 head. The error is what the request's client would be told.
+pub fn explain(
+    snapshot: &Snapshot,
+    service: &str,
+    head: &[u8],
+    body: &[u8],
+) -> Result<Value, String> {
+    let Ok(Some((head, _))) = RequestHead::parse(head) else {
+        return Err("malformed request".to_owned());
+    };
+    let demands = Demands::of(&head).map_err(|refusal| refusal.error().to_owned())?;
+    let mut report = Report::default();
+    let verdict = match snapshot.services.get(service) {
+        Some(offered) => report.walk(snapshot, offered, &head, body, demands),
+        None => {
+            report.step("service", |_| None);
+            Err(Refusal::no_providers(hints::services(snapshot)))
+        }
+    };
+    let routing = &snapshot.routing;
+    let candidates = Vec::from_iter(report.left.iter().map(|pick| describe(*pick, report.now)));
+    let mut explained = json!({
+        "service": service,
+        "policy": if routing.weighted { "weighted" } else { &routing.policy },
+        "steps": report.steps,
+        "candidates": candidates,
+        "shed_probability": report.shed_probability,
+        "outcome": verdict.as_ref().map_or("refused", |outcome| outcome),
+    });
+    if let Err(refusal) = verdict {
+        explained["refusal"] = refusal.to_json();
+    }
+    Ok(explained)
+}
+
+#[derive(Default)]
+struct Report<'s> {
+    now: u64,
+    left: Vec<Pick<'s>>,
+    steps: Vec<Value>,
+    shed_probability: f64,
+}
+
+impl<'s> Report<'s> {
+    /// Takes the selector's steps in its order, with its own tests.
+    fn walk(
+        &mut self,
+        snapshot: &Snapshot,
+        service: &'s Service,
+        head: &RequestHead,
+        body: &[u8],
+        demands: Demands<'_>,
+    ) -> Result<&'static str, Refusal> {
+        self.now = ticks(Instant::now());
+        let now = self.now;
+        self.left = members(&service.everyone).collect();
+        self.step("service", |_| None);
+
+        let named = head.field(Known::IdentityGroup).and_then(|group| {
+            let at = memchr::memchr(b'=', group)?;
+            Some(scan::only(&service.keys, &group[..at], &group[at + 1..]))
+        });
+        let content_type = head.field(Known::ContentType).unwrap_or_default();
+        let values = named.unwrap_or_else(|| scan::find(&service.keys, content_type, body, "").0);
+        let mut best = BTreeMap::new();
+        for (tier, _) in TIERS {
+            for pick in pools(service, &values, tier).into_iter().flat_map(members) {
+                best.entry(pick.candidate.key).or_insert(pick);
+            }
+        }
+        for pick in &mut self.left {
+            *pick = best.get(&pick.candidate.key).copied().unwrap_or(*pick);
+        }
+        self.step("identity_group", |pick| {
+            match (pick.pool.group.is_empty(), tier_of(pick.pool)) {
+                (true, _) => Some("none of its identity groups matches".to_owned()),
+                (_, tier) if tier > demands.fallback => Some(format!(
+                    "its group {} needs X-Otela-Fallback: {}",
+                    pick.pool.group, tier as u8
+                )),
+                _ => None,
+            }
+        });
+        self.or_refuse(|| match demands.allowed_peers {
+            Some(_) => Refusal::none_allowed(),
+            None => Refusal::no_match(hints::groups(service)),
+        })?;
+
+        let objection = objections(demands, &[]);
+        let fails = |pick: Pick<'_>, reason| objection(pick.candidate) == Some(reason);
+        self.step("allowed_peers", |pick| {
+            fails(pick, NoPick::NotAllowed).then(|| "it is not in X-Otela-Allowed-Peers".to_owned())
+        });
+        self.or_refuse(Refusal::none_allowed)?;
+        self.step("trust", |pick| {
+            let level = pick.candidate.peer.trust;
+            fails(pick, NoPick::Untrusted)
+                .then(|| format!("its trust level is {level}, below {}", demands.trust))
+        });
+        self.or_refuse(|| Refusal::untrusted(demands.trust))?;
+        self.step("connected", |pick| {
+            (pick.candidate.peer.reach != Reach::Connected)
+                .then(|| "it is still being dialled".to_owned())
+        });
+        let Some(first) = self
+            .left
+            .iter()
+            .map(|pick| pick.pool)
+            .min_by_key(|pool| tier_of(pool))
+        else {
+            return Ok("waiting");
+        };
+        self.step("tier", |pick| {
+            (tier_of(pick.pool) > tier_of(first)).then(|| "a better tier has a worker".to_owned())
+        });
+
+        self.shed_probability =
+            (snapshot.routing.admission).shed_probability(&first.group, self.left.len());
+        let any_is_sound = self.left.iter().any(|pick| is_sound(*pick, now));
+        self.step("health", |pick| {
+            let load = &pick.candidate.peer.load;
+            let reason = match (
+                load.health.is_ejected(now),
+                load.health.is_doubtful(load.in_flight(), now),
+            ) {
+                (true, _) => "it is ejected for failing",
+                (_, true) => "it has just failed, or is on probation",
+                _ => "its job ends before a long request would",
+            };
+            (any_is_sound && !is_sound(pick, now)).then(|| reason.to_owned())
+        });
+        self.step("capacity", |pick| {
+            pick.candidate
+                .peer
+                .load
+                .is_full()
+                .then(|| "all its slots are taken".to_owned())
+        });
+        let must_queue = self.left.is_empty() || first.load.queued.load(Relaxed) > 0;
+        Ok(if must_queue { "queued" } else { "sent" })
+    }
+
+    fn step(&mut self, name: &str, objection: impl Fn(Pick<'_>) -> Option<String>) {
+        let mut dropped = Vec::new();
+        self.left.retain(|pick| {
+            let reason = objection(*pick);
+            let id = &pick.candidate.peer.name;
+            dropped.extend(
+                reason
+                    .as_ref()
+                    .map(|reason| json!({"id": id, "reason": reason})),
+            );
+            reason.is_none()
+        });
+        let left = Vec::from_iter(self.left.iter().map(|pick| &pick.candidate.peer.name));
+        self.steps
+            .push(json!({"step": name, "candidates": left, "dropped": dropped}));
+    }
+
+    fn or_refuse(&self, refusal: impl FnOnce() -> Refusal) -> Result<(), Refusal> {
+        if self.left.is_empty() {
+            Err(refusal())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn members(pool: &Pool) -> impl Iterator<Item = Pick<'_>> {
+    let all = pool.connected.iter().chain(&pool.connecting);
+    all.map(move |candidate| Pick { candidate, pool })
+}
+
+fn describe(Pick { candidate, pool }: Pick<'_>, now: u64) -> Value {
+    let Candidate { peer, weight, .. } = candidate;
+    json!({
+        "id": peer.name,
+        "group": pool.group,
+        "tier": TIERS[tier_of(pool) as usize].1,
+        "trust": peer.trust,
+        "weight": weight,
+        "running": peer.load.running(),
+        "slots": peer.load.capacity(),
+        "backlog_ms": peer.load.backlog(now) / 1_000_000,
+    })
+}

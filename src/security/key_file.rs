@@ -1,0 +1,248 @@
+//! The file of API keys. It holds their digests, so it gives a reader no key.
+
+use std::collections::HashSet;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::num::NonZeroU32;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use otela_dataplane::{ApiKey, RateLimit};
+use rustix::fs::{FlockOperation, flock};
+use serde::{Deserialize, Serialize};
+
+use crate::home;
+use crate::settings::{Account, Hex32};
+
+const VERSION: u32 = 1;
+/// About 200,000 keys.
+const MAX_BYTES: u64 = 64 << 20;
+const RATES: std::ops::RangeInclusive<f64> = 0.001..=1e9;
+
+/// A misspelt limit would be no limit, so unknown fields are refused.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct KeyFile {
+    version: u32,
+    pub(super) keys: Vec<Entry>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Entry {
+    pub(super) id: String,
+    pub(super) name: String,
+    pub(super) sha256: String,
+    pub(super) created: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) revoked: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) models: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) rate: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) burst: Option<NonZeroU32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) concurrency: Option<NonZeroU32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) wallet: Option<String>,
+}
+
+impl Entry {
+    fn terms(&self) -> Result<ApiKey> {
+        ensure!(
+            self.rate.is_none_or(|rate| RATES.contains(&rate)),
+            "its rate must be from 0.001 to 1000000000 a second"
+        );
+        ensure!(
+            self.rate.is_some() || self.burst.is_none(),
+            "its burst needs a rate"
+        );
+        ensure!(
+            !self.models.iter().any(String::is_empty),
+            "one of its models is empty"
+        );
+        if let Some(Err(remedy)) = self.wallet.as_deref().map(str::parse::<Account>) {
+            bail!("its wallet is not valid; {remedy}");
+        }
+        let mut key = ApiKey::default();
+        (key.id, key.name) = (self.id.clone(), self.name.clone());
+        key.sha256 = self
+            .sha256
+            .parse::<Hex32>()
+            .ok()
+            .context("its sha256 is not 64 hex digits")?
+            .0;
+        (key.models, key.wallet) = (self.models.clone(), self.wallet.clone());
+        key.concurrency = self.concurrency.map(NonZeroU32::get);
+        key.rate = self.rate.map(|per_second| RateLimit {
+            per_second,
+            burst: self.burst.map_or(per_second.ceil() as u32, NonZeroU32::get),
+        });
+        Ok(key)
+    }
+}
+
+impl KeyFile {
+    /// `None` if it does not exist.
+    pub(super) fn read(path: &Path) -> Result<Option<Self>> {
+        let (name, mut bytes) = (path.display(), Vec::new());
+        match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => {
+                return Ok(None);
+            }
+            read => read.with_context(|| format!("cannot read {name}"))?,
+        };
+        ensure!(
+            bytes.len() as u64 <= MAX_BYTES,
+            "{name} is over 64 MiB; is it the right file?"
+        );
+        let parsed =
+            Self::parse(&bytes).with_context(|| format!("{name} is not a file of `otela keys`"));
+        parsed.map(Some)
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let text = otela_common::decode_text(bytes)?;
+        if text.trim().is_empty() {
+            return Ok(Self::default());
+        }
+        // The parser's messages quote values, and someone may have pasted a key here.
+        ensure!(
+            !text.contains(otela_dataplane::KEY_PREFIX),
+            "it holds a key in clear; keys are added with `otela keys create`"
+        );
+        let Versioned { version } = serde_json::from_str(&text)?;
+        ensure!(
+            version == VERSION,
+            "its version is {version}, and this release reads {VERSION}"
+        );
+        let file: Self = serde_json::from_str(&text)?;
+        file.live_keys()?;
+        Ok(file)
+    }
+
+    /// The keys that are not revoked.
+    pub(super) fn live_keys(&self) -> Result<Vec<ApiKey>> {
+        let (mut keys, mut seen) = (Vec::new(), HashSet::new());
+        for entry in &self.keys {
+            let name = &entry.name;
+            let is_new = seen.insert(entry.id.clone()) && seen.insert(entry.sha256.to_lowercase());
+            ensure!(is_new, "key {name:?} has the id or the sha256 of another");
+            let terms = entry.terms().with_context(|| format!("key {name:?}"))?;
+            keys.extend(entry.revoked.is_none().then_some(terms));
+        }
+        Ok(keys)
+    }
+
+    /// Changes the file whole or not at all, and one command at a time. It keeps its owner and mode,
+    /// since the node may run as another user.
+    pub(super) fn change<T>(path: &Path, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let mut lock = path.clone().into_os_string();
+        lock.push(".lock");
+        let lock = PathBuf::from(lock);
+        home::create_private(&lock, b"")?;
+        let held = File::options().write(true).open(&lock);
+        let held = held.with_context(|| format!("cannot open {}", lock.display()))?;
+        flock(&held, FlockOperation::LockExclusive)?;
+
+        let mut file = Self::read(&path)?.unwrap_or_default();
+        let outcome = change(&mut file)?;
+        file.live_keys()?;
+        let text = serde_json::to_string_pretty(&file)? + "\n";
+        ensure!(
+            text.len() as u64 <= MAX_BYTES,
+            "{} is full; remove its revoked keys",
+            path.display()
+        );
+        replace(&path, text.as_bytes())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(outcome)
+    }
+}
+
+impl Default for KeyFile {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            keys: Vec::new(),
+        }
+    }
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = path
+        .parent()
+        .filter(|it| !it.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
+    let mut new = tempfile::NamedTempFile::new_in(folder)?;
+    if let (Ok(old), made) = (path.metadata(), new.as_file().metadata()?) {
+        if (old.uid(), old.gid()) != (made.uid(), made.gid()) {
+            fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
+        }
+        new.as_file()
+            .set_permissions(Permissions::from_mode(old.mode()))?;
+    }
+    new.write_all(bytes)?;
+    new.as_file().sync_all()?;
+    new.persist(path)?;
+    // A revocation must outlast a power cut.
+    File::open(folder)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORED: &str = r#"{"version": 1, "keys": [
+        {"id": "01", "name": "a", "created": "2026-12-25T08:00:00Z", "models": ["m"], "rate": 2.5, "concurrency": 4,
+         "sha256": "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"},
+        {"id": "02", "name": "b", "created": "2026-12-25T08:00:00Z", "revoked": "2026-12-25T09:00:00Z",
+         "sha256": "bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb"}]}"#;
+
+    #[test]
+    fn version_1_opens_also_as_an_editor_saves_it() {
+        let saved = format!("\u{feff}{}\r\n", STORED.replace('\n', "\r\n"));
+        for text in [STORED, &saved] {
+            let keys = KeyFile::parse(text.as_bytes())
+                .unwrap()
+                .live_keys()
+                .unwrap();
+            let [key] = &keys[..] else { panic!("{keys:?}") };
+            assert_eq!(
+                (&*key.name, key.sha256, key.concurrency),
+                ("a", [0xaa; 32], Some(4))
+            );
+            assert_eq!(
+                key.rate,
+                Some(RateLimit {
+                    per_second: 2.5,
+                    burst: 3
+                })
+            );
+        }
+    }
+
+    #[test]
+    fn a_damaged_file_names_its_fault_and_no_key() {
+        for (from, to, cause) in [
+            ("\"models\"", "\"model\"", "unknown field `model`"),
+            ("\"version\": 1", "\"version\": 2", "its version is 2"),
+            ("2.5", "0", "its rate must be"),
+            ("\"02\"", "\"01\"", "the id or the sha256 of another"),
+            ("4,", "\"sk-otela-hush\",", "a key in clear"),
+        ] {
+            let error = KeyFile::parse(STORED.replace(from, to).as_bytes())
+                .err()
+                .unwrap();
+            let error = format!("{error:#}");
+            assert!(error.contains(cause) && !error.contains("hush"), "{error}");
+        }
+    }
+}
