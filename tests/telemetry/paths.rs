@@ -24,8 +24,13 @@ fn with_a_head(link_transport: &str, test: impl FnOnce(&Switch, &Node) + Send) {
     });
 }
 
-/// Two workers join by `way` from behind one address, and one gets a prompt. Gives its figures.
-fn stay_apart(link_transport: &str, way: &str, bytes_sent: &str) -> serde_json::Value {
+/// Two workers join over `path` from behind one address, and one gets a prompt. Gives its figures.
+fn stay_apart(link_transport: &str, path: &str) -> serde_json::Value {
+    let (way, bytes_sent) = match path {
+        "quic" => (format!("udp/{UDP_PORT}/quic-v1"), "/quic/bytes_sent"),
+        "websocket" => (format!("tcp/{WS_PORT}/ws"), "/bytes_sent"),
+        _ => (format!("tcp/{TCP_PORT}"), "/bytes_sent"),
+    };
     let mut of_the_busy = None;
     with_a_head(link_transport, |public, head| {
         let cluster = Cluster::new(public);
@@ -39,6 +44,14 @@ fn stay_apart(link_transport: &str, way: &str, bytes_sent: &str) -> serde_json::
             send_to(head, &worker, 0);
             worker
         });
+        let status = head.get("/v1/dnt/peers_status").expect(200).json();
+        let is_from_the_gateway = |peer: &&serde_json::Value| {
+            let address = peer["address"].as_str().unwrap_or_default();
+            peer["path"] == path && address.starts_with("/ip4/203.0.113.1/")
+        };
+        let peers = status["peers"].as_array().unwrap().iter();
+        assert_eq!(peers.filter(is_from_the_gateway).count(), 2, "{status}");
+
         send_to(head, &busy, PROMPT);
         of_the_busy = Some(once(head, &busy.id, bytes_sent, PROMPT));
         let quiet = once(head, &idle.id, bytes_sent, 1);
@@ -53,24 +66,20 @@ fn stay_apart(link_transport: &str, way: &str, bytes_sent: &str) -> serde_json::
 #[test]
 #[ignore = "needs root, cgroup2, iproute2 and nftables"]
 fn workers_that_dial_back_through_one_nat_stay_apart() {
-    let figures = stay_apart("direct", &format!("tcp/{TCP_PORT}"), "/bytes_sent");
+    let figures = stay_apart("direct", "tcp");
     assert!(count(&figures["connects"]) >= 2, "{figures}");
 }
 
 #[test]
 #[ignore = "needs root, cgroup2, iproute2 and nftables"]
 fn so_do_workers_on_websockets() {
-    stay_apart("mesh", &format!("tcp/{WS_PORT}/ws"), "/bytes_sent");
+    stay_apart("mesh", "websocket");
 }
 
 #[test]
 #[ignore = "needs root, cgroup2, iproute2 and nftables"]
 fn so_do_workers_on_quic_whose_datagrams_are_counted_one_by_one() {
-    let figures = stay_apart(
-        "mesh",
-        &format!("udp/{UDP_PORT}/quic-v1"),
-        "/quic/bytes_sent",
-    );
+    let figures = stay_apart("mesh", "quic");
     let quic = &figures["quic"];
     // They leave in batches, and none is longer than the network's 1,500 bytes.
     assert!(count(&quic["datagrams_sent"]) > PROMPT / 1500, "{quic}");
@@ -104,14 +113,18 @@ fn a_relayed_worker_is_attributed_to_its_relay() {
 
 #[test]
 #[ignore = "needs root, cgroup2, iproute2 and nftables"]
-fn a_firewall_before_the_http_port_shows_as_failed_connects() {
+fn firewalls_before_the_http_ports_show_as_failed_connects_at_both_ends() {
     with_a_head("auto", |public, head| {
         let host = public.host(WORKER);
         host.disturb(&format!("tcp dport {HTTP_PORT} reject with tcp reset"));
+        host.nft(&format!(
+            "add rule inet fault outbound oif != lo tcp dport {HTTP_PORT} reject with tcp reset"
+        ));
         let worker = worker_on(&host, "m", |setup| setup.joining(head));
         head.wait_for_worker(&worker);
         assert_eq!(once(head, &worker.id, "/connects", 1)["failed_connects"], 0);
         send_to(head, &worker, 0);
         once(head, &worker.id, "/failed_connects", 1);
+        host.run(|| once(&worker, &head.id, "/failed_connects", 1));
     });
 }

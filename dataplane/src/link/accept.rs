@@ -66,7 +66,7 @@ pub(crate) fn take_handover(shard: &Rc<Shard>, handover: Handover) {
         }
         Handover::DialBack(peer, ticket, addrs) => {
             for addr in addrs.into_iter().take(MAX_ADDRESSES) {
-                if let Some(turn) = DialBackTurn::take(shard) {
+                if let Some(turn) = DialBackTurn::take(shard, peer) {
                     spawn_for_peer(shard, peer, turn.dial(addr, ticket));
                 }
             }
@@ -82,29 +82,40 @@ pub(crate) fn take_handover(shard: &Rc<Shard>, handover: Handover) {
 }
 
 /// One of the dial-backs that a thread may be making at once.
-struct DialBackTurn(Rc<Shard>);
+struct DialBackTurn {
+    shard: Rc<Shard>,
+    /// Set until the dial has succeeded, so that a timeout counts as a failure too.
+    unreached: Option<PeerId>,
+}
 
 impl DialBackTurn {
-    fn take(shard: &Rc<Shard>) -> Option<Self> {
+    fn take(shard: &Rc<Shard>, peer: PeerId) -> Option<Self> {
         let count = &shard.links.dialling_back;
         (count.get() < MAX_DIAL_BACKS).then(|| {
             count.update(|n| n + 1);
-            Self(Rc::clone(shard))
+            Self {
+                shard: Rc::clone(shard),
+                unreached: Some(peer),
+            }
         })
     }
 
-    async fn dial(self, addr: SocketAddr, ticket: Ticket) -> io::Result<Socket> {
+    async fn dial(mut self, addr: SocketAddr, ticket: Ticket) -> io::Result<Socket> {
         let mut socket = Socket::connect(addr).await?;
         let mut greeting = Buf::default();
         greeting.put_all(&[DIAL_BACK_PREAMBLE, &ticket.0.to_be_bytes()]);
         socket.write_all(greeting).await?;
+        self.unreached = None;
         Ok(socket)
     }
 }
 
 impl Drop for DialBackTurn {
     fn drop(&mut self) {
-        self.0.links.dialling_back.update(|n| n - 1);
+        self.shard.links.dialling_back.update(|n| n - 1);
+        if let Some(peer) = self.unreached {
+            self.shard.shared.control.observer().failed(peer);
+        }
     }
 }
 

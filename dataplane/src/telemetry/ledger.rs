@@ -44,6 +44,9 @@ pub(super) struct Ledger {
 #[derive(Default)]
 struct Account {
     figures: PeerTelemetry,
+    /// It has been in the mesh, or been dialled. Anyone can make a key and open a link with it,
+    /// and that alone must not add a series to the metrics.
+    is_shown: bool,
     open_tcp: u32,
     open_quic: u32,
     /// One for each open circuit.
@@ -101,6 +104,7 @@ impl Ledger {
     pub(super) fn handle_failure(&mut self, peer: PeerId, now: Instant) {
         if let Some(account) = self.admit(peer) {
             account.figures.failed_connects += 1;
+            account.is_shown = true;
             account.kept_until = Some(now + KEPT_AFTER_FAILURE);
         }
     }
@@ -145,14 +149,19 @@ impl Ledger {
     }
 
     /// Ends a round, in which every open socket has been read.
-    pub(super) fn finish_round(&mut self, now: Instant) -> BTreeMap<PeerId, PeerTelemetry> {
+    pub(super) fn finish_round(
+        &mut self,
+        now: Instant,
+        is_member: impl Fn(&PeerId) -> bool,
+    ) -> BTreeMap<PeerId, PeerTelemetry> {
         let elapsed = now - self.last_round.replace(now).unwrap_or(now);
         let kept = 0.5f32.powf(elapsed.div_duration_f32(LOSS_HALF_LIFE));
-        self.accounts.retain(|_, account| {
+        self.accounts.retain(|id, account| {
+            account.is_shown |= is_member(id);
             account.finish_round(kept);
             account.is_direct() || !account.relays.is_empty() || account.kept_until > Some(now)
         });
-        let accounts = self.accounts.iter();
+        let accounts = self.accounts.iter().filter(|(_, it)| it.is_shown);
         accounts.map(|(id, it)| (*id, self.figures(it))).collect()
     }
 

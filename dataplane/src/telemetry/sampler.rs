@@ -174,8 +174,9 @@ impl Sampler {
                 flow.read(*addr, kernel, &mut self.ledger);
             }
         }
-        let (source, peers) = (self.source(), self.ledger.finish_round(now));
-        for peer in self.side.snapshot().peers.values() {
+        let (source, snapshot) = (self.source(), self.side.snapshot());
+        let peers = (self.ledger).finish_round(now, |id| snapshot.peers.contains_key(id));
+        for peer in snapshot.peers.values() {
             let path = peers.get(&peer.id).map(|it| (it.min_rtt_us, it.loss));
             let (round_trip, loss) = path.unwrap_or_default();
             peer.load.observe_path(round_trip.unwrap_or(0), loss);

@@ -50,13 +50,13 @@ fn sockets_add_up_across_a_wrap_and_the_busiest_gives_the_round_trip() {
         assert!(ledger.handle_open(peer, Way::Tcp));
         ledger.handle_tcp(peer, &before, &after);
     }
-    let first = &ledger.finish_round(now)[&peer];
+    let first = &ledger.finish_round(now, |_| true)[&peer];
     assert_eq!((first.segments_sent, first.retransmits), (100, 5));
     assert_eq!((first.rtt_us, first.min_rtt_us), (Some(900), Some(450)));
 
     ledger.handle_tcp(peer, &busy, &busy);
     ledger.handle_tcp(peer, &quiet, &quiet);
-    assert_eq!(ledger.finish_round(now + SECOND)[&peer], *first);
+    assert_eq!(ledger.finish_round(now + SECOND, |_| true)[&peer], *first);
 }
 
 #[test]
@@ -67,10 +67,10 @@ fn loss_is_recent_and_one_lost_heartbeat_is_little() {
         ledger.handle_open(peer, Way::Tcp);
         ledger.handle_tcp(peer, &TcpTotals::default(), &after);
     }
-    let first = ledger.finish_round(now);
+    let first = ledger.finish_round(now, |_| true);
     assert_eq!(first[&lossy].loss, 0.1);
     assert!(first[&idle].loss < 0.02);
-    let last = (1..300).map(|second| ledger.finish_round(now + second * SECOND));
+    let last = (1..300).map(|second| ledger.finish_round(now + second * SECOND, |_| true));
     let last = &last.fold(first, |_, round| round)[&lossy];
     assert_eq!((last.loss, last.retransmits), (0.0, 100));
 }
@@ -83,13 +83,13 @@ fn a_relayed_peer_has_the_path_of_its_first_hop_until_it_has_its_own() {
     ledger.handle_open(relay, Way::Relay(head));
     ledger.handle_open(worker, Way::Relay(relay));
     ledger.handle_tcp(head, &TcpTotals::default(), &totals(50, 10, 7000));
-    let relayed = &ledger.finish_round(now)[&worker];
+    let relayed = &ledger.finish_round(now, |_| true)[&worker];
     assert_eq!((relayed.relay, relayed.rtt_us), (Some(relay), Some(7000)));
     assert_eq!((relayed.loss, relayed.retransmits), (0.1, 0));
 
     ledger.handle_open(worker, Way::Tcp);
     ledger.handle_tcp(worker, &TcpTotals::default(), &totals(1, 0, 30));
-    let direct = &ledger.finish_round(now)[&worker];
+    let direct = &ledger.finish_round(now, |_| true)[&worker];
     assert_eq!((direct.relay, direct.rtt_us), (None, Some(30)));
     assert_eq!(direct.loss, 0.0);
 }
@@ -102,14 +102,24 @@ fn peers_are_bounded_and_go_some_time_after_their_last_event() {
     ledger.handle_open(left, Way::Tcp);
     ledger.handle_close(left, Way::Tcp, now);
     ledger.handle_failure(unreachable, now);
-    assert_eq!(ledger.finish_round(now)[&left].closes, 1);
-    let later = ledger.finish_round(now + KEPT_AFTER_CLOSE);
+    assert_eq!(ledger.finish_round(now, |_| true)[&left].closes, 1);
+    let later = ledger.finish_round(now + KEPT_AFTER_CLOSE, |_| true);
     assert!(!later.contains_key(&left) && later[&unreachable].failed_connects == 1);
 
     (0..MAX_PEERS).for_each(|_| ledger.handle_failure(PeerId::random(), now));
     assert!(!ledger.handle_open(left, Way::Tcp) && ledger.handle_open(stays, Way::Tcp));
-    let last = ledger.finish_round(now + KEPT_AFTER_FAILURE);
+    let last = ledger.finish_round(now + KEPT_AFTER_FAILURE, |_| true);
     assert_eq!(Vec::from_iter(last.into_keys()), [stays]);
+}
+
+#[test]
+fn a_stranger_is_not_shown_and_a_member_is_with_all_that_came_before() {
+    let (mut ledger, peer, now) = (Ledger::default(), PeerId::random(), Instant::now());
+    ledger.handle_open(peer, Way::Tcp);
+    assert!(ledger.finish_round(now, |_| false).is_empty());
+    assert_eq!(ledger.finish_round(now, |_| true)[&peer].connects, 1);
+    ledger.handle_close(peer, Way::Tcp, now);
+    assert_eq!(ledger.finish_round(now, |_| false)[&peer].closes, 1);
 }
 
 #[test]
