@@ -134,7 +134,12 @@ fn the_api_needs_the_admin_token_by_any_way() {
     let key = keys.create("app");
     let head = keys.guarding(Setup::head()).start();
     let worker = head.add_worker("m");
-    for open in ["health", "ready", "dnt/bootstraps", "dnt/challenge"] {
+    for open in [
+        "health",
+        "ready",
+        "dnt/bootstraps",
+        &format!("dnt/challenge?peer_id={}", worker.id),
+    ] {
         wait_until(open, || head.get(&format!("/v1/{open}")).status == 200);
     }
     let through = |node: &Node| format!("/v1/p2p/{}/v1/dnt/table", node.id);
