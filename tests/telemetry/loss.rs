@@ -12,7 +12,7 @@ use crate::support::{Node, Process, wait_until};
 
 const ADDRESSES: [&str; 2] = ["203.0.113.21", "203.0.113.22"];
 const REQUESTS: u64 = 30;
-const ONE_LOST_IN: u64 = 5;
+const ONE_LOST_IN: u64 = 3;
 /// More than a connection carries that loses the race between two dials, and that `ss` forgets.
 const HANDSHAKE_BYTES: u64 = 8192;
 
@@ -67,9 +67,15 @@ fn single_out(rights: Rights, expected_source: &str) {
             count(&bad["retransmits"]) >= REQUESTS / ONE_LOST_IN,
             "{both}"
         );
-        assert!(count(&good["retransmits"]) <= 1, "{both}");
-        let [little, much] = [&good, &bad].map(|it| it["loss"].as_f64().unwrap());
-        assert!(much > 0.01 && much > 2.0 * little, "{both}");
+        // A sound path has a few too, whenever an acknowledgement is late. They are no loss.
+        assert!(
+            count(&bad["retransmits"]) > 2 * count(&good["retransmits"]),
+            "{both}"
+        );
+        assert!(bad["loss"].as_f64().unwrap() > 0.02, "{both}");
+        wait_until("the sound worker shows no loss", || {
+            figures(&head, &sound.id)["loss"].as_f64().unwrap() < 0.005
+        });
 
         // Polling sees a round trip a second, and the programs see that of every request.
         let counts = good["rtt_histogram"]["counts"].as_array().unwrap();

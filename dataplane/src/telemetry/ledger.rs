@@ -24,6 +24,8 @@ pub(super) struct TcpTotals {
     pub(super) record: TcpRecord,
     pub(super) min_rtt_us: Option<u32>,
     pub(super) segments_sent: u32,
+    /// Retransmissions that the peer says it did not need.
+    pub(super) duplicates: u32,
     pub(super) bytes_sent: u64,
     pub(super) bytes_received: u64,
 }
@@ -54,7 +56,7 @@ struct Account {
     kept_until: Option<Instant>,
     /// These two fade with [`LOSS_HALF_LIFE`].
     recent_segments: f32,
-    recent_retransmits: f32,
+    recent_losses: f32,
     /// In this round: the most segments that one socket sent, and that socket's round trip.
     busiest: Option<(u32, u32)>,
     shortest_rtt_us: Option<u32>,
@@ -118,7 +120,9 @@ impl Ledger {
         let segments = after.segments_sent.wrapping_sub(before.segments_sent);
         let retransmits = new.retransmits.wrapping_sub(old.retransmits);
         account.recent_segments += segments as f32;
-        account.recent_retransmits += retransmits as f32;
+        // A late acknowledgement, as from a busy machine, also brings a retransmission.
+        let duplicates = after.duplicates.wrapping_sub(before.duplicates);
+        account.recent_losses += retransmits as f32 - duplicates as f32;
         if new.rtt_us > 0 {
             account.busiest = account.busiest.max(Some((segments, new.rtt_us)));
         }
@@ -198,10 +202,11 @@ impl Account {
         let fresh = self.busiest.take().filter(is_news).map(|(_, rtt)| rtt);
         figures.rtt_us = fresh.or(figures.rtt_us).filter(|_| is_open);
         figures.min_rtt_us = self.shortest_rtt_us.take().filter(|_| is_open);
-        let share = self.recent_retransmits / (self.recent_segments + ASSUMED_SEGMENTS);
+        self.recent_losses = self.recent_losses.max(0.0);
+        let share = self.recent_losses / (self.recent_segments + ASSUMED_SEGMENTS);
         // Rounded, so that old losses come to an end.
         figures.loss = (share.min(1.0) * 1e4).round() / 1e4;
         self.recent_segments *= kept;
-        self.recent_retransmits *= kept;
+        self.recent_losses *= kept;
     }
 }

@@ -215,6 +215,7 @@ impl Connection {
             record,
             min_rtt_us: Some(info.tcpi_min_rtt).filter(|rtt| (1..u32::MAX).contains(rtt)),
             segments_sent: info.tcpi_data_segs_out,
+            duplicates: info.tcpi_dsack_dups,
             bytes_sent: info.tcpi_bytes_acked,
             bytes_received: info.tcpi_bytes_received,
         };

@@ -76,6 +76,19 @@ fn loss_is_recent_and_one_lost_heartbeat_is_little() {
 }
 
 #[test]
+fn a_needless_retransmission_is_no_loss() {
+    let (mut ledger, peer, now) = (Ledger::default(), PeerId::random(), Instant::now());
+    let (sent, mut answered) = (totals(50, 3, 1), totals(50, 3, 1));
+    answered.duplicates = 2;
+    ledger.handle_open(peer, Way::Tcp);
+    ledger.handle_tcp(peer, &TcpTotals::default(), &sent);
+    assert_eq!(ledger.finish_round(now, |_| true)[&peer].loss, 0.03);
+    ledger.handle_tcp(peer, &sent, &answered);
+    let figures = &ledger.finish_round(now, |_| true)[&peer];
+    assert_eq!((figures.loss, figures.retransmits), (0.01, 3));
+}
+
+#[test]
 fn a_relayed_peer_has_the_path_of_its_first_hop_until_it_has_its_own() {
     let (mut ledger, now) = (Ledger::default(), Instant::now());
     let [head, relay, worker] = [(); 3].map(|()| PeerId::random());
