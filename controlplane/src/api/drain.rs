@@ -20,11 +20,13 @@ pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::post("/v1/admin/peers/{id}/drain", drain)
             .summary("Give a worker no new requests")
+            .parameter("path", "id", peer_id())
             .admin()
             .reply(200, "With the requests still open there", report.clone())
             .refusal(404, "No such peer"),
         Operation::post("/v1/admin/peers/{id}/undrain", undrain)
             .summary("Give it requests again")
+            .parameter("path", "id", peer_id())
             .admin()
             .reply(200, "Done", report),
     ]

@@ -124,7 +124,11 @@ fn forwarded(method: &'static str, path: &str) -> Operation {
     }
     if path.contains("{name}") {
         let pattern = json!({"pattern": "^[A-Za-z0-9][A-Za-z0-9._-]{0,79}$", "examples": ["llm"]});
-        operation = operation.parameter("path", "name", with(text(), pattern));
+        let name = named("ServiceName", with(text(), pattern));
+        operation = operation.parameter("path", "name", name);
+    }
+    if path.contains("{peer}") {
+        operation = operation.parameter("path", "peer", peer_id());
     }
     let rest = json!({"description": "The rest of the path, with any number of segments"});
     match path.contains("{*path}") {

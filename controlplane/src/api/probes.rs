@@ -67,7 +67,7 @@ impl Limit {
 
 /// The body of a request: a target, and these numbers.
 fn request(limits: &[Limit]) -> Value {
-    let mut schema = object([("target", text())]);
+    let mut schema = object([("target", peer_id())]);
     for Limit(name, default, most) in limits {
         schema["properties"][name] = with(count(), json!({"default": default, "maximum": most}));
     }

@@ -76,7 +76,7 @@ pub(super) fn operations() -> Vec<Operation> {
             .summary("A nonce with which a relay proves its key")
             .for_heads()
             .open()
-            .query("peer_id", schema::text())
+            .query("peer_id", schema::peer_id())
             .reply(
                 200,
                 "Good for a minute",

@@ -73,6 +73,12 @@ pub(super) fn named(name: &str, schema: Value) -> Value {
     with(schema, json!({"title": name}))
 }
 
+/// One that a request names.
+pub(super) fn peer_id() -> Value {
+    let base58 = json!({"pattern": "^[1-9A-HJ-NP-Za-km-z]{46,128}$"});
+    named("PeerId", with(text(), base58))
+}
+
 /// The body of a [`Refusal`](super::refusal::Refusal).
 pub(super) fn refusal() -> Value {
     named("Error", object([("error", text()), ("hint", text())]))

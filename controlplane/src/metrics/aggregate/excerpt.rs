@@ -13,6 +13,8 @@ use crate::metrics::page::tame;
 
 pub(super) const PREFIX: &str = "otela_node_";
 const MAX_FAMILIES: usize = 1000;
+/// Bad lines take no room, but reading them takes time.
+const MAX_SKIPPED: usize = 1000;
 /// An engine's label with one of these names gets `exported_` in front, as Prometheus would do it.
 const RESERVED: [&str; 7] = [
     "peer_id",
@@ -43,13 +45,17 @@ pub(super) struct Excerpt {
 }
 
 impl Excerpt {
-    /// `None` if it has too many families, or would take more than `room` bytes.
+    /// `None` if it has too many families or bad lines, or would take more than `room` bytes.
     pub(super) fn of(page: &[u8], owner: &[(&str, String)], mut room: usize) -> Option<Self> {
         let page = String::from_utf8_lossy(page);
         let (mut kinds, mut helps) = (HashMap::new(), HashMap::new());
         let mut samples = BTreeMap::<&str, (Kind, String)>::new();
         let (mut seen, mut skipped) = (HashSet::new(), 0);
         for text in page.trim_start_matches('\u{feff}').lines() {
+            let families = samples.len().max(kinds.len()).max(helps.len());
+            if families > MAX_FAMILIES || skipped > MAX_SKIPPED {
+                return None;
+            }
             match line::parse(text) {
                 None => skipped += 1,
                 Some(Line::Comment) => {}
@@ -68,9 +74,6 @@ impl Excerpt {
                     let _ = writeln!(lines, "{series} {}", number(value));
                     room = room.checked_sub(lines.len() - before)?;
                 }
-            }
-            if samples.len().max(kinds.len()).max(helps.len()) > MAX_FAMILIES {
-                return None;
             }
         }
         samples.retain(|_, (_, lines)| !lines.is_empty());

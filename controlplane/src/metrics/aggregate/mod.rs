@@ -203,7 +203,7 @@ async fn scrape(node: &Node, worker: &Known, trust: u8, harvest: &mut Harvest) {
                 .map_err(|it| it.to_string())?;
             let excerpt = tokio::task::spawn_blocking(move || Excerpt::of(&page, &owner, room));
             let excerpt = excerpt.await.ok().flatten();
-            excerpt.ok_or_else(|| "it has too many series".to_owned())
+            excerpt.ok_or_else(|| "it has too many series, or bad lines".to_owned())
         };
         match read.await {
             Ok(excerpt) => {

@@ -81,6 +81,7 @@ fn a_page_may_not_grow_without_bound() {
     );
     assert!(Excerpt::of(series.as_bytes(), &[], 1 << 20).is_some());
     assert!(Excerpt::of(series.as_bytes(), &[], 10_000).is_none());
+    assert!(Excerpt::of(&b"x 1\n".repeat(2000), &[], 1 << 20).is_none());
     assert!(Excerpt::of(families.as_bytes(), &[], 1 << 20).is_none());
 }
 
