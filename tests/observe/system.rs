@@ -1,0 +1,151 @@
+//! The ingest server and `/v1/system/stats`. No GPU is needed: a script stands in for `nvidia-smi`.
+
+use std::net::{SocketAddr, TcpListener};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{Call, Connection, Engine, Process, Request, Response, Setup, wait_until};
+
+/// A folder for `PATH`, whose `nvidia-smi` prints the file `output` beside it and notes each run.
+fn scripted_gpus(output: &str) -> TempDir {
+    let tools = TempDir::new().unwrap();
+    let script = "#!/bin/sh\nPATH=/usr/bin:/bin\ncd \"${0%/*}\"\necho \"$*\" >>runs\ncat output\n";
+    // Written by another process: a test that forks beside this one must not hold it open.
+    let write = r#"printf %s "$0" >nvidia-smi && chmod +x nvidia-smi"#;
+    Process::run(
+        Command::new("sh")
+            .current_dir(&tools)
+            .args(["-c", write, script]),
+    );
+    std::fs::write(tools.path().join("output"), output).unwrap();
+    tools
+}
+
+fn ingest_addr(process: &mut Process) -> SocketAddr {
+    process
+        .wait_for_log("Ingest server listening on ")
+        .parse()
+        .unwrap()
+}
+
+fn get(addr: SocketAddr, path: &str) -> Response {
+    let mut connection = Connection::open(addr);
+    connection.write(Request::get(path).bytes());
+    connection.response()
+}
+
+fn ingress(component: &str) -> Setup {
+    Setup::new(component)
+        .flag("component", component)
+        .set("ingest.port", 0)
+}
+
+#[test]
+fn ingress_alone_serves_current_figures_and_opens_no_other_port() {
+    let tools =
+        scripted_gpus("0, Other job, 30, 0, 1, 81559\n1, NVIDIA H100, 61, 97, 70123, 81559\n");
+    let (home, path) = (TempDir::new().unwrap(), tools.path().to_str().unwrap());
+    let setup = ingress("ingress")
+        .env("PATH", path)
+        .env("CUDA_VISIBLE_DEVICES", "1");
+    let mut process = setup.spawn(home.path());
+    let addr = ingest_addr(&mut process);
+    assert_eq!(process.listeners().len(), 1);
+    let health = get(addr, "/health").expect(200).json();
+    assert_eq!(health["status"], "ok");
+    humantime::parse_rfc3339(health["timestamp"].as_str().unwrap()).unwrap();
+    get(addr, "/v1/dnt/table").expect(404);
+
+    let status = || get(addr, "/status").expect(200).json();
+    let gpus = json!([{
+        "index": 1, "name": "NVIDIA H100", "temperature": 61, "utilization_percent": 97,
+        "memory_usage": 70123, "memory_total": 81559,
+    }]);
+    wait_until("the GPU is listed", || status()["gpu"] == gpus);
+    std::fs::write(
+        tools.path().join("output"),
+        "0, A, 0, 0, 0, 0\n1, B, 80, 1, 2, 3\n",
+    )
+    .unwrap();
+    wait_until("it has warmed up", || {
+        status()["gpu"][0]["temperature"] == 80
+    });
+
+    let (figures, kernels) = (status(), |path: &str, name: &str| {
+        let text = std::fs::read_to_string(path).unwrap();
+        let line = text.lines().find(|it| it.starts_with(name)).unwrap();
+        line.split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            << 10
+    });
+    let memory = |name: &str| figures["memory"][name].as_u64().unwrap();
+    assert_eq!(
+        memory("host_total_bytes"),
+        kernels("/proc/meminfo", "MemTotal:")
+    );
+    assert!((1..memory("host_total_bytes")).contains(&memory("host_used_bytes")));
+    let resident = kernels(&format!("/proc/{}/status", process.pid()), "VmRSS:");
+    assert!((resident / 2..resident * 2).contains(&memory("alloc_bytes")));
+    let cores = std::thread::available_parallelism().unwrap().get();
+    assert_eq!(figures["cpu"]["num_cpu"], cores);
+    // This loop is load enough.
+    wait_until("the processors are in use", || {
+        status()["cpu"]["usage_percent"].as_f64() > Some(0.0)
+    });
+
+    let runs = || {
+        std::fs::read_to_string(tools.path().join("runs"))
+            .unwrap()
+            .lines()
+            .count()
+    };
+    let (before, began) = (runs(), std::time::Instant::now());
+    (0..50).for_each(|_| drop(status()));
+    assert!(runs() - before <= began.elapsed().as_secs() as usize + 1);
+
+    process.terminate();
+    assert!(process.wait().success());
+}
+
+#[test]
+fn component_all_is_a_node_too_and_a_taken_port_stops_it() {
+    let mut node = ingress("all").start();
+    let addr = ingest_addr(&mut node.process);
+    let total = |reply: Response| reply.expect(200).json()["memory"]["host_total_bytes"].take();
+    assert_ne!(total(get(addr, "/status")), Value::Null);
+    assert_eq!(
+        total(node.get("/v1/system/stats")),
+        total(get(addr, "/status"))
+    );
+
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let setup = ingress("all").set("ingest.port", taken.local_addr().unwrap().port());
+    let mut second = setup.spawn(TempDir::new().unwrap().path());
+    assert_eq!(second.wait().code(), Some(1));
+    assert!(second.log().contains("ingest.port"), "{}", second.log());
+}
+
+#[test]
+fn with_an_ingest_url_the_figures_and_the_failures_are_that_servers() {
+    let mut server = Engine::new("unused");
+    let url = format!("http://127.0.0.1:{}/", server.port);
+    let node = Setup::head().flag("ingest-url", url).start();
+    let stats = || node.get("/v1/system/stats");
+    server.script(|call| call.reply(200, r#"{"gpu":[]}"#));
+    assert_eq!(stats().expect(200).json(), json!({"gpu": []}));
+    assert_eq!(server.last_call().second_word(), "/status");
+    server.script(|call| call.reply(200, "<html>"));
+    assert_eq!(stats().refusal(500), "failed to decode ingest response");
+    server.script(|call| call.reply(404, "{}"));
+    assert_eq!(stats().expect(502).json()["status"], 404);
+    server.hold_calls();
+    assert_eq!(stats().refusal(502), "failed to contact ingest service");
+    server.script(Call::ok);
+    server.stop();
+    assert_eq!(stats().refusal(502), "failed to contact ingest service");
+}
