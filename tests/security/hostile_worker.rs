@@ -6,6 +6,9 @@ use crate::support::{Connection, Node, Request, Setup, Stream, Worker};
 
 const OK: &str = "HTTP/1.1 200 OK\r\n\r\n";
 
+/// The frames that are sent in answer to this stream.
+type Breach = fn(u32) -> Vec<u8>;
+
 /// A head, the rogue, and an honest worker with a stream that must outlast whatever is tried.
 struct Scene {
     head: Node,
@@ -52,7 +55,7 @@ impl Scene {
 #[test]
 fn breaking_the_protocol_costs_a_worker_its_link_and_nobody_else_anything() {
     let mut scene = Scene::new();
-    let breaches: [(&str, fn(u32) -> Vec<u8>); 7] = [
+    let breaches: [(&str, Breach); 7] = [
         ("too long", |id| header(REPLY, 0, id, u32::MAX)),
         ("too long", |id| header(200, 0, id, 2 << 20)),
         ("too short", |id| frame(CREDIT, id, "1")),

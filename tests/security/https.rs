@@ -248,7 +248,7 @@ fn our_own_callers_reach_a_head_that_listens_only_on_its_public_address() {
         });
 
         let url = format!("https://{}", head.addr);
-        let heads = format!("heads: [{{name: main, url: '{url}', launch: 'true'}}]");
+        let heads = format!("heads: [{{name: main, url: '{url}', seed: s, launch: 'true'}}]");
         fs::write(own_home.path().join("heads.yaml"), heads).unwrap();
         let mut fleet = Command::new(env!("CARGO_BIN_EXE_otela-fleet"));
         fleet.args(["heads", "watch", "heads.yaml"]).env_clear();
