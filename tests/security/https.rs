@@ -147,6 +147,28 @@ fn files_are_read_as_people_save_them() {
 }
 
 #[test]
+#[ignore = "needs openssl"]
+fn the_keys_and_certificates_that_openssl_makes_are_taken() {
+    let home = TempDir::new().unwrap();
+    let openssl = |line: &str| {
+        let mut openssl = Command::new("openssl");
+        Process::run(openssl.args(line.split(' ')).current_dir(&home));
+    };
+    for make_key in [
+        "genrsa -traditional -out key 2048",
+        "ecparam -name secp384r1 -genkey -out key",
+        "genpkey -algorithm ed25519 -out key",
+    ] {
+        openssl(make_key);
+        openssl("req -new -key key -subj /CN=localhost -out request");
+        openssl("x509 -req -in request -signkey key -out cert");
+        let [cert, key] = ["cert", "key"]
+            .map(|name| format!("--set=tls.{name}={}", home.path().join(name).display()));
+        run(home.path(), &["start", "--check", &cert, &key]);
+    }
+}
+
+#[test]
 fn a_bad_pair_stops_start_up_and_is_named() {
     let (authority, home) = (Authority::new(), TempDir::new().unwrap());
     let key = fs::read_to_string(authority.path("key.pem")).unwrap();
@@ -229,7 +251,7 @@ fn our_own_callers_reach_a_head_that_listens_only_on_its_public_address() {
             let worker = worker.env("SSL_CERT_FILE", ca.to_str().unwrap());
             worker.flag("bootstrap.addr", list).start()
         };
-        worker("http").process.wait_for_log("403 Forbidden");
+        worker("http").process.wait_for_log("requires HTTPS");
         let _worker = worker("https");
         engine.script(Call::ok);
         wait_until("the worker serves", || {

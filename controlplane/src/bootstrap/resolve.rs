@@ -10,6 +10,7 @@ use hickory_resolver::proto::rr::RData;
 use libp2p::Multiaddr;
 use libp2p::futures::future;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::source::{Source, parse_multiaddr};
 use crate::fetch::{self, is_https};
@@ -61,7 +62,11 @@ async fn read_list(url: &str) -> io::Result<(Vec<Multiaddr>, bool)> {
             continue;
         }
         if !reply.status().is_success() {
-            return Err(Error::other(format!("it answered {}", reply.status())));
+            let refusal: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+            let why = refusal["error"].as_str();
+            let why = why.map(|why| format!(": {:.200}", why.escape_debug().to_string()));
+            let (status, why) = (reply.status(), why.unwrap_or_default());
+            return Err(Error::other(format!("it answered {status}{why}")));
         }
         let text = otela_common::decode_text(reply.body()).map_err(Error::other)?;
         let list: List = serde_json::from_str(&text).map_err(|cause| {

@@ -43,9 +43,11 @@ impl TlsFiles {
             let kinds = "RSA of 2048 bits or more, ECDSA (P-256, P-384, P-521) or Ed25519";
             of_key(format!("the key is damaged, or is not {kinds}"))
         })?;
-        let is_own = |cert: &CertificateDer<'static>| {
-            let alone = CertifiedKey::new(vec![cert.clone()], key.clone());
-            alone.keys_match().is_ok()
+        // rustls's own comparison refuses version 1 certificates, which `openssl x509` can make.
+        let public = key.public_key();
+        let is_own = |der: &CertificateDer<'_>| {
+            x509_parser::parse_x509_certificate(der)
+                .is_ok_and(|(_, cert)| Some(cert.public_key().raw) == public.as_deref())
         };
         let own = chain.iter().position(is_own).ok_or_else(|| {
             let cert = self.cert.display();

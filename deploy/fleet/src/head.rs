@@ -172,6 +172,10 @@ impl HeadUrl {
                 "it needs its admin token; name the file as admin_token_file in the fleet file, or as --admin-token-file",
             ));
         }
+        if status == 403 && self.0.starts_with("http:") {
+            let cause = format!("{path} gave {status}; a head that has tls.cert needs https://");
+            return Err(self.failed(cause));
+        }
         let body = reply.body_mut().with_config().limit(MAX_TABLE_BYTES);
         let body = body.read_to_vec().map_err(|cause| self.failed(cause))?;
         let unreadable = |_| self.failed(format!("{path} gave {status}, and not a head's answer"));
