@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use crate::Error;
+use crate::chaos::{ChaosArgs, ChaosEngineArgs, chaos, chaos_engine};
 use crate::mesh::{MeshArgs, mesh};
 use crate::overhead::{OverheadArgs, Planes, overhead, serve_planes};
 use crate::policies::{PoliciesArgs, policies};
@@ -30,6 +31,11 @@ enum Command {
     Mesh(MeshArgs),
     /// Replay a trace through each routing policy, on modelled engines in virtual time
     Policies(PoliciesArgs),
+    /// Kill, freeze, drain and restart the processes of a mesh under load, and check every reply
+    Chaos(ChaosArgs),
+    /// The engine that `chaos` starts beside each worker
+    #[command(hide = true)]
+    ChaosEngine(ChaosEngineArgs),
 }
 
 /// Runs `otela bench`. It blocks and builds its own runtimes, so call it outside any other.
@@ -41,5 +47,7 @@ pub fn bench(args: BenchArgs) -> Result<ExitCode, Error> {
         Command::Planes(planes) => serve_planes(planes),
         Command::Mesh(args) => mesh(&args),
         Command::Policies(args) => policies(&args),
+        Command::Chaos(args) => chaos(&args),
+        Command::ChaosEngine(args) => chaos_engine(args),
     }
 }

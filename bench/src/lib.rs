@@ -1,5 +1,6 @@
 //! The load generator, benchmarks and simulated engine behind `otela bench` and `otela sim-engine`.
 
+mod chaos;
 mod command;
 mod error;
 mod mesh;

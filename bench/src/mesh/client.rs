@@ -20,7 +20,7 @@ pub(super) const SHORT_PAUSE: Duration = Duration::from_millis(5);
 pub(super) const TABLE_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
-pub(super) struct Client(pub(super) SocketAddr);
+pub(crate) struct Client(pub(crate) SocketAddr);
 
 #[derive(Deserialize)]
 pub(super) struct Row {
@@ -39,21 +39,17 @@ impl Client {
     /// Whether a request for `model` is answered with success.
     pub(super) async fn complete(self, model: &str) -> bool {
         let body = json!({"model": model, "prompt": ""}).to_string();
-        self.call(Method::POST, "/v1/completions", body)
-            .await
-            .is_ok()
+        self.post("/v1/completions", body).await.is_ok()
     }
 
     /// Whether the head's data plane has a worker for `model`.
     pub(super) async fn routes(self, model: &str) -> Result<bool> {
-        let list = self.call(Method::GET, "/v1/models", String::new()).await?;
+        let list = self.get("/v1/models").await?;
         Ok(String::from_utf8_lossy(&list).contains(&json!(model).to_string()))
     }
 
     pub(super) async fn table(self) -> Result<Vec<Row>> {
-        let table = self
-            .call(Method::GET, "/v1/dnt/table", String::new())
-            .await?;
+        let table = self.get("/v1/dnt/table").await?;
         let rows: std::collections::HashMap<String, Row> =
             serde_json::from_slice(&table).context("cannot read a head's table")?;
         Ok(rows.into_values().collect())
@@ -61,6 +57,14 @@ impl Client {
 
     pub(super) async fn lists(self, id: &str) -> Result<bool> {
         Ok(self.table().await?.iter().any(|row| row.id == id))
+    }
+
+    pub(crate) async fn get(self, path: &str) -> Result<Bytes> {
+        self.call(Method::GET, path, String::new()).await
+    }
+
+    pub(crate) async fn post(self, path: &str, body: String) -> Result<Bytes> {
+        self.call(Method::POST, path, body).await
     }
 
     async fn call(self, method: Method, path: &str, body: String) -> Result<Bytes> {
@@ -82,13 +86,13 @@ impl Client {
             Ok::<_, Box<dyn std::error::Error + Send + Sync>>(reply.collect().await?.to_bytes())
         };
         let outcome = tokio::time::timeout(PATIENCE, exchange).await;
-        let doing = format!("{path} on a head");
+        let doing = format!("{path} on {}", self.0);
         outcome.context(&doing)?.context(&doing)
     }
 }
 
 /// Repeats `test` until it holds.
-pub(super) async fn until(
+pub(crate) async fn until(
     what: &str,
     pause: Duration,
     mut test: impl AsyncFnMut() -> Result<bool>,

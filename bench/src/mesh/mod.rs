@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use crate::error::{Context, Error, Result};
 use crate::system::{self, Output};
+pub(crate) use client::{Client, until};
 use network::Network;
 use report::{Figure, Results};
 use rig::Rig;

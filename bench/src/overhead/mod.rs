@@ -22,7 +22,7 @@ use crate::system::{self, Output};
 use plan::{Contender, SCENARIOS};
 pub(crate) use planes::{Planes, serve_planes};
 use results::Row;
-pub(crate) use rig::{Cores, Process, node_command};
+pub(crate) use rig::{Cores, Process, node_command, node_command_on};
 use session::Session;
 pub(crate) use session::machine;
 use traffic::Driver;

@@ -211,15 +211,26 @@ impl Rig {
 
 /// `otela start` on free ports.
 pub(crate) fn node_command(otela: &Path, config_dir: &Path, bind: Ipv4Addr) -> Command {
+    node_command_on(otela, config_dir, bind, 0, 0)
+}
+
+/// The same with these ports for HTTP and for the mesh over TCP.
+pub(crate) fn node_command_on(
+    otela: &Path,
+    config_dir: &Path,
+    bind: Ipv4Addr,
+    port: u16,
+    tcp_port: u16,
+) -> Command {
     let mut command = Command::new(otela);
     command.args([
         "start",
         "--bind",
         &bind.to_string(),
         "--port",
-        "0",
+        &port.to_string(),
         "--tcpport",
-        "0",
+        &tcp_port.to_string(),
         "--udpport",
         "0",
     ]);

@@ -1,0 +1,241 @@
+//! Starts the processes of a run, and strikes them.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::net::TcpSocket;
+use tokio::time::{sleep, timeout};
+
+use super::cast::{HEADS, Part, SLOTS, is_limited, is_relayed};
+use super::judge::Offence;
+use super::ledger::Ledger;
+use super::schedule::{Action, Fault};
+use super::{ChaosArgs, Plant};
+use crate::error::{Context, Error, Result};
+use crate::mesh::{Client, until};
+use crate::overhead::{Cores, Process, node_command_on};
+
+/// Nothing listens here. Heads and relayed workers publish it, so neither can dial the other.
+const NOWHERE: &str = "127.0.0.2";
+const POLL: Duration = Duration::from_millis(50);
+
+/// A port that stays ours while its process is down, so that no other program is sent our requests.
+struct Port {
+    number: u16,
+    _bound_but_not_listening: TcpSocket,
+}
+
+impl Port {
+    fn reserve() -> std::io::Result<Self> {
+        let socket = TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        socket.bind((Ipv4Addr::UNSPECIFIED, 0).into())?;
+        Ok(Self {
+            number: socket.local_addr()?.port(),
+            _bound_but_not_listening: socket,
+        })
+    }
+}
+
+pub(super) struct Stage<'a> {
+    args: &'a ChaosArgs,
+    dir: &'a Path,
+    /// For HTTP and for the mesh.
+    ports: BTreeMap<Part, [Port; 2]>,
+    ids: BTreeMap<Part, String>,
+    /// Those that no fault has in hand. Dropping one kills it, frozen or not.
+    running: RefCell<BTreeMap<Part, Process>>,
+}
+
+impl<'a> Stage<'a> {
+    pub(super) async fn start(args: &'a ChaosArgs, dir: &'a Path) -> Result<Self> {
+        let reserve = |part| Ok((part, [Port::reserve()?, Port::reserve()?]));
+        let ports: std::io::Result<_> = Part::all().map(reserve).collect();
+        let mut stage = Self {
+            args,
+            dir,
+            ports: ports.context("cannot reserve a port")?,
+            ids: BTreeMap::new(),
+            running: RefCell::default(),
+        };
+        for part in Part::all() {
+            let mut process = stage.spawn(part)?;
+            if !matches!(part, Part::Engine(_)) {
+                let id = process.logged("Server started: id=").await.context(part)?;
+                stage.ids.insert(part, id);
+            }
+            stage.running.get_mut().insert(part, process);
+        }
+        Ok(stage)
+    }
+
+    pub(super) fn addr(&self, part: Part) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.ports[&part][0].number).into()
+    }
+
+    pub(super) fn client(&self, part: Part) -> Client {
+        Client(self.addr(part))
+    }
+
+    pub(super) fn peer_id(&self, node: Part) -> &str {
+        &self.ids[&node]
+    }
+
+    pub(super) fn pid(&self, part: Part) -> Option<u32> {
+        self.running.borrow().get(&part).map(Process::id)
+    }
+
+    fn log(&self, part: Part) -> PathBuf {
+        self.dir.join(format!("{part}.log"))
+    }
+
+    pub(super) fn logged(&self, part: Part) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.log(part)).unwrap_or_default()).into_owned()
+    }
+
+    fn spawn(&self, part: Part) -> Result<Process> {
+        // The file may be replaced during a long run.
+        let otela = Path::new("/proc/self/exe");
+        let [http, mesh] = self.ports[&part].each_ref().map(|port| port.number);
+        let mut command;
+        if let Part::Engine(worker) = part {
+            command = Command::new(otela);
+            command.args([
+                "bench",
+                "chaos-engine",
+                &format!("--port={http}"),
+                &format!("--worker={worker}"),
+            ]);
+            command.args(
+                self.args
+                    .plant
+                    .contains(&Plant::Replies)
+                    .then_some("--spoil"),
+            );
+        } else {
+            let home = self.dir.join(part.to_string());
+            command = node_command_on(otela, &home, Ipv4Addr::LOCALHOST, http, mesh);
+            let settings = self.settings(part).into_iter().chain(self.args.set.clone());
+            command.args(settings.map(|setting| format!("--set={setting}")));
+        }
+        Process::spawn(command, Cores::allowed()?.all(), self.log(part))
+    }
+
+    fn settings(&self, node: Part) -> Vec<String> {
+        let mut settings = vec![
+            format!("dataplane.driver={}", self.args.driver),
+            // So that a node at rest has no link, whatever it had before.
+            "link.idle_timeout=5s".to_owned(),
+        ];
+        let mut bootstraps: Vec<_> = (0..HEADS).map(Part::Head).collect();
+        match node {
+            Part::Head(n) => {
+                bootstraps.truncate(n);
+                let access_log = self.dir.join(format!("{node}.access.log"));
+                settings.extend([
+                    "role=head".to_owned(),
+                    format!("public-addr={NOWHERE}"),
+                    "dataplane.threads=2".to_owned(),
+                    format!("link.transport={}", if n == 0 { "auto" } else { "mesh" }),
+                    format!("observability.access_log={}", access_log.display()),
+                ]);
+            }
+            Part::Relay => {
+                settings.extend(["role=relay", "public-addr=127.0.0.1"].map(String::from))
+            }
+            Part::Worker(n) | Part::Engine(n) => {
+                settings.extend([
+                    "service.name=llm".to_owned(),
+                    "service.host=127.0.0.1".to_owned(),
+                    format!("service.port={}", self.addr(Part::Engine(n)).port()),
+                    format!(
+                        "service.max_concurrency={}",
+                        if is_limited(n) { SLOTS } else { 0 }
+                    ),
+                ]);
+                if is_relayed(n) {
+                    bootstraps = vec![Part::Relay];
+                    settings.extend([
+                        format!("public-addr={NOWHERE}"),
+                        "reachability=private".to_owned(),
+                    ]);
+                }
+            }
+        }
+        let join_addr = |hub: &Part| {
+            format!(
+                "/ip4/127.0.0.1/tcp/{}/p2p/{}",
+                self.ports[hub][1].number, self.ids[hub]
+            )
+        };
+        let bootstraps: Vec<_> = bootstraps.iter().map(join_addr).collect();
+        settings.push(format!("bootstrap.addr={}", bootstraps.join(",")));
+        settings
+    }
+
+    /// An error if a process has ended that no fault ended.
+    pub(super) fn check_alive(&self) -> Result<()> {
+        let mut running = self.running.borrow_mut();
+        running
+            .iter_mut()
+            .try_for_each(|(part, process)| process.check_alive().context(part))
+    }
+
+    /// Returns when the process, or its successor, answers again.
+    pub(super) async fn strike(&self, fault: Fault, ledger: &Ledger) -> Result<()> {
+        let Fault {
+            part,
+            action,
+            pause,
+            ..
+        } = fault;
+        let taken = self.running.borrow_mut().remove(&part);
+        let mut process =
+            taken.ok_or_else(|| Error::new(format!("{part} was struck twice at once")))?;
+        process.check_alive().context(part)?;
+        let pid = Pid::from_raw(process.id() as i32);
+        let signal = |signal| kill(pid, signal).context(format_args!("cannot signal {part}"));
+        let since = ledger.now();
+        ledger.begin_outage(part, action);
+        if action == Action::Freeze {
+            signal(Signal::SIGSTOP)?;
+            sleep(pause).await;
+            signal(Signal::SIGCONT)?;
+        } else {
+            if action == Action::Drain {
+                signal(Signal::SIGTERM)?;
+                let ended = until("it has drained", POLL, async || process.has_succeeded());
+                match timeout(self.args.patience, ended).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(error)) => {
+                        ledger.accuse(Offence::Crash, since, &format!("{part}: {error}"))
+                    }
+                    Err(_) => ledger.accuse(
+                        Offence::Hang,
+                        since,
+                        &format!("{part} never finished draining"),
+                    ),
+                }
+            }
+            drop(process);
+            sleep(pause).await;
+            process = self.spawn(part)?;
+        }
+        self.running.borrow_mut().insert(part, process);
+        let path = match part {
+            Part::Head(_) => "/v1/ready",
+            Part::Engine(_) => "/health",
+            Part::Relay | Part::Worker(_) => "/v1/health",
+        };
+        let answers = async || Ok(self.client(part).get(path).await.is_ok());
+        until(&format!("{part} answers again"), POLL, answers).await?;
+        ledger.end_outage(part);
+        Ok(())
+    }
+}
