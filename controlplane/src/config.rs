@@ -13,6 +13,8 @@ use crate::{BootstrapSource, Security};
 
 type Explain = fn(&Snapshot, &str, &[u8], &[u8]) -> Result<serde_json::Value, String>;
 
+type WalletTest = dyn Fn(Option<&str>) -> bool + Send + Sync;
+
 /// Everything [`start`](crate::start) needs. Begin with [`Config::new`], then set fields.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -63,6 +65,8 @@ pub struct Config {
     pub admin_token: Option<String>,
     /// Whom the node lets in and trusts.
     pub security: Security,
+    /// Whether a peer with this wallet, or none, may use the engines, and so read their metrics.
+    pub serves_wallet: Arc<WalletTest>,
     /// How engines' metrics are gathered and offered.
     pub metrics: MetricsConfig,
     /// The server whose `/status` is given as `/v1/system/stats`, in place of this machine's.
@@ -100,6 +104,7 @@ impl Config {
             link_name: None,
             admin_token: None,
             security: Security::default(),
+            serves_wallet: Arc::new(|_| true),
             metrics: MetricsConfig::default(),
             ingest_url: None,
             version: env!("CARGO_PKG_VERSION").to_owned(),

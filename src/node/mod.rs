@@ -3,6 +3,7 @@
 mod configs;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -56,6 +57,8 @@ impl Node {
             .admin_token
             .as_ref()
             .map(|token| Sha256::digest(token).into());
+        let access = data_config.guarding.access.clone();
+        config.serves_wallet = Arc::new(move |wallet| access.admits(wallet));
         if let Some(keys) = secrets.clients.keys {
             tokio::spawn(keys.follow());
         }

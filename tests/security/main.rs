@@ -10,6 +10,7 @@ mod hostile_dispatcher;
 mod hostile_worker;
 mod https;
 mod keys;
+mod observing;
 mod outside;
 mod rate_limit;
 mod rogue;

@@ -49,7 +49,7 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::post("/v1/admin/explain", explain)
             .summary("Show how a request with this body and these X-Otela headers would be routed")
             .admin()
-            .query("service", text())
+            .query("service?", text())
             .body(map(any()))
             .reply(200, "The candidates that each step leaves", explanation),
     ]

@@ -64,7 +64,8 @@ pub(super) fn operations() -> Vec<Operation> {
             forwarded(method, "/v1/_service/{name}/{*path}")
                 .summary("Forward to this node's own engine"),
             forwarded(method, "/v1/p2p/{peer}/{*path}")
-                .summary("Call one peer's own routes, which never changes that peer"),
+                .summary("Call one peer's own routes, which never changes that peer")
+                .access(Access::Operator),
         ]);
     }
     operations
@@ -108,7 +109,8 @@ fn forwarded(method: &'static str, path: &str) -> Operation {
             "400",
             "The request is not valid, or nobody offers the service",
         ),
-        ("401", "The API key is missing or wrong"),
+        ("401", "The key or token is missing or wrong"),
+        ("403", "The key, or the workers' access control, forbids it"),
         ("413", "The body is over routing.max_request_bytes"),
         ("429", "The rate limit is reached"),
         ("502", "No worker could be reached"),

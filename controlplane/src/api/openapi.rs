@@ -73,7 +73,10 @@ fn describe(mut operation: Operation, path: &str) -> Value {
         Access::Open => ("operators", json!([])),
         Access::Operator => ("operators", json!([{"adminToken": []}, {}])),
         Access::Admin => ("operators", json!([{"adminToken": []}])),
-        Access::Client => ("clients", json!([{"apiKey": []}, {"apiKeyHeader": []}, {}])),
+        Access::Client => (
+            "clients",
+            json!([{"apiKey": []}, {"apiKeyHeader": []}, {"adminToken": []}, {}]),
+        ),
     };
     let id = format!("{}{path}", operation.method).replace(['{', '}'], "");
     let mut described = json!({
@@ -101,6 +104,9 @@ fn shared_refusals(operation: &Operation) -> Vec<(u16, &'static str)> {
     if operation.body.is_some() {
         refusals.push((413, "The body is too large"));
     }
+    if !["/v1/health", "/v1/ready"].contains(&operation.path.as_str()) {
+        refusals.push((429, "The rate limit is reached"));
+    }
     let no_token = (401, "The admin token is missing or wrong");
     match operation.access {
         Access::Open => {}
@@ -109,7 +115,8 @@ fn shared_refusals(operation: &Operation) -> Vec<(u16, &'static str)> {
         }
         Access::Client => refusals.extend([
             (401, "The API key is missing or wrong"),
-            (429, "The rate limit is reached"),
+            (403, "The caller is not served here"),
+            (503, "The token cannot be checked just now"),
         ]),
     }
     refusals

@@ -27,7 +27,13 @@ impl Driver {
         };
         if let Some(asker) = asker {
             let _ = asker.send(Asker::new(stream, Arc::clone(&connection.pulse)));
-        } else if let Some(answering) = self.responder.serve(connection.peer, None, stream) {
+            return;
+        }
+        let vouched = self.peers.get(&connection.peer).filter(|it| it.trust > 0);
+        let attestation = vouched.and_then(|it| it.node.record.identity_attestation.as_ref());
+        let is_served = (self.config.serves_wallet)(attestation.map(|it| it.wallet()));
+        let refusal = (!is_served).then_some("its access control refuses this node's wallet");
+        if let Some(answering) = self.responder.serve(connection.peer, refusal, stream) {
             // Counting frees the tasks that have ended.
             connection.open_links();
             connection.link_tasks.spawn(answering);

@@ -26,6 +26,11 @@ pub(crate) enum Denial {
 }
 
 impl AccessPolicy {
+    /// Whether it serves a node that asks for itself, with this wallet or none.
+    pub fn admits(&self, wallet: Option<&str>) -> bool {
+        self.judge(wallet.as_slice()).is_ok()
+    }
+
     /// `wallets` are those that stand behind a request, the client's before its dispatcher's.
     pub(crate) fn judge(&self, wallets: &[&str]) -> Result<(), Denial> {
         let caller = wallets.first().copied();

@@ -1,0 +1,70 @@
+//! Engines' metrics, probes and the API's document, on nodes that are guarded.
+
+use serde_json::json;
+
+use crate::keys::{ADMIN, Keys};
+use crate::support::{Engine, Request, Setup, wait_until};
+use crate::trust::Wallet;
+
+#[test]
+fn a_guarded_worker_gives_its_engines_metrics_only_to_those_whom_it_serves() {
+    let (keys, wallet, engine) = (Keys::new(), Wallet::new(), Engine::new("m"));
+    keys.create("app");
+    engine.script(|call| call.reply(200, "waiting 3\n"));
+    let gathering = Setup::head()
+        .set("metrics.aggregation_enabled", true)
+        .set("metrics.scrape_interval_seconds", 1);
+    let listed = wallet.vouching()(gathering.clone()).start();
+    let setup = wallet.vouching()(keys.guarding(Setup::worker(engine.port)));
+    let worker = setup
+        .set("security.access_control.policy", "self")
+        .serve(&listed);
+    worker.get("/metrics").expect(401);
+    let provider = format!("otela-{:.12}", wallet.account);
+    wait_until("the engine's series is on the page", || {
+        listed.metric("otela_node_waiting", &[("provider_id", &provider)]) == 3.0
+    });
+
+    let mut nameless = gathering.joining(&listed).start();
+    let cause = nameless.process.wait_for_log(" are missing: ");
+    assert!(cause.contains("access control"), "{cause}");
+    assert_eq!(nameless.metric("otela_node_waiting", &[]), 0.0);
+    for (head, kind, is_served) in [
+        (&listed, "throughput", true),
+        (&nameless, "throughput", false),
+        (&nameless, "latency", true),
+    ] {
+        let body = json!({"target": worker.id, "kind": kind, "count": 1, "bytes": 1});
+        let reply = head.send(&Request::post("/v1/probe/run", body.to_string()));
+        assert_eq!(reply.json()["ok"], is_served, "{reply:?}");
+    }
+}
+
+#[test]
+fn with_keys_each_operation_takes_exactly_the_credentials_that_the_document_names() {
+    let keys = Keys::new();
+    let key = keys.create("app");
+    let head = keys.guarding(Setup::head()).start();
+    let document = head.send(&Request::get("/openapi.json").bearer(ADMIN));
+    for (path, methods) in document.expect(200).json()["paths"].as_object().unwrap() {
+        for (method, operation) in methods.as_object().unwrap() {
+            let target = path.replace("{peer}", &head.id).replace(['{', '}'], "");
+            let request = Request::new(&method.to_uppercase(), &target).body("{}");
+            let schemes = operation["security"].as_array().unwrap();
+            for (scheme, request) in [
+                ("none", request.clone()),
+                ("apiKey", request.clone().bearer(&key)),
+                ("apiKeyHeader", request.clone().header("X-Api-Key", &key)),
+                ("adminToken", request.bearer(ADMIN)),
+            ] {
+                let is_named = schemes.iter().any(|it| it.get(scheme).is_some());
+                let is_let_in = head.begin(&request).head().status != 401;
+                assert_eq!(
+                    is_let_in,
+                    is_named || schemes.is_empty(),
+                    "{method} {path} with {scheme}"
+                );
+            }
+        }
+    }
+}
