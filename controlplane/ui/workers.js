@@ -72,13 +72,15 @@ const COLUMNS = [
     about: "From this node. For a relayed worker it is that to the relay.",
     isNumber: true,
     order: (node) => node.rtt_ms,
-    cell: ({ rtt_ms, loss }) =>
-      html(
-        "span",
-        {},
-        loss && loss >= 0.001 ? html("small", { class: "warn" }, `${percent(loss)} lost `) : null,
-        millis(rtt_ms),
-      ),
+    cell: (node) => millis(node.rtt_ms),
+  },
+  {
+    name: "Loss",
+    about: "The share of recent TCP segments to it that had to be sent again",
+    isNumber: true,
+    order: (node) => node.loss,
+    cell: ({ loss, state }) =>
+      html("span", { class: state === "lossy" ? "warn" : "muted" }, loss === null ? UNKNOWN : percent(loss)),
   },
   {
     name: "First token",

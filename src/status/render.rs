@@ -77,9 +77,10 @@ const NODE_COLUMNS: &[Column] = &[
     words("CLUSTER", 4, |it| shown(&it["cluster"])),
     figure("TRUST", 2, |it| shown(&it["trust"])),
     words("PATH", 5, |it| shown(&it["path"])),
-    figure("RTT", 10, |it| match amount(&it["loss"]) * 100.0 {
-        lost @ 0.1.. => format!("{}% lost, {}", number(lost), millis(it["rtt_ms"].as_f64())),
-        _ => millis(it["rtt_ms"].as_f64()),
+    figure("RTT", 10, |it| millis(it["rtt_ms"].as_f64())),
+    figure("LOSS", 5, |it| match it["loss"].as_f64() {
+        Some(share) => format!("{}%", number(share * 100.0)),
+        None => UNKNOWN.to_owned(),
     }),
     figure("1ST TOKEN", 9, first_token),
     figure("LOAD", 8, load),

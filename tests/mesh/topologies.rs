@@ -42,6 +42,10 @@ fn only_a_relay_behind_nat(public: &Switch, _: &Host) {
     let worker = cluster.relayed_worker(&relay, &head);
     assert_eq!(connectedness(&head, &worker).as_deref(), Some("Limited"));
     assert_eq!(head.record(&worker)["relay_peer"], relay.id);
+    let nodes = head.get("/v1/overview").json()["nodes"].take();
+    let mut nodes = nodes.as_array().unwrap().iter();
+    let shown = nodes.find(|node| node["id"] == worker.id).unwrap();
+    assert_eq!([&shown["path"], &shown["relay"]], ["relay", &relay.id]);
     assert_eq!(path_to(&mut head, &worker), format!("relay {}", relay.id));
     carries_large_and_long_requests(&head, &worker);
 

@@ -1,7 +1,6 @@
 //! `GET /ui/`: the dashboard's files, which are part of the binary. They hold no data, so they are open to all.
 
-use axum::extract::Path;
-use axum::http::{StatusCode, header};
+use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 
 use super::operation::Operation;
@@ -48,9 +47,11 @@ const FILES: &[(&str, &str)] = files![
 ];
 
 pub(super) fn operations() -> Vec<Operation> {
-    let named = Operation::get("/ui/{file}", async |Path(name): Path<String>| file(&name))
-        .summary("A file of the dashboard")
-        .refusal(404, "There is no such file");
+    let named = Operation::get("/ui/{file}", async |uri: Uri| {
+        file(uri.path().trim_start_matches("/ui/"))
+    })
+    .summary("A file of the dashboard")
+    .refusal(404, "There is no such file");
     let named = MEDIA_TYPES.iter().fold(named, |named, (_, kind)| {
         named.reply_as(200, kind, "The file")
     });

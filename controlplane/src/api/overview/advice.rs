@@ -29,14 +29,9 @@ pub(super) fn verdict(times: &FirstToken, nodes: &[Member]) -> String {
         return format!("{share}% is the network between this node and its workers.{farthest}");
     }
     let slowest = outlier(nodes, |node| node.first_token_ms);
-    let next = match slowest {
-        _ if nodes.iter().any(|node| node.state == State::Lossy) => {
-            " Lost packets may account for some of that.".to_owned()
-        }
-        Some(name) => format!(" The slowest worker is {name}."),
-        None => String::new(),
-    };
-    format!("{}% is spent in the engines.{next}", share(times.engine_ms))
+    let slowest = slowest.map(|name| format!(" The slowest worker is {name}."));
+    let (share, slowest) = (share(times.engine_ms), slowest.unwrap_or_default());
+    format!("{share}% is spent in the engines.{slowest}")
 }
 
 /// The name of the node with the largest figure, if that stands out.

@@ -16,6 +16,8 @@ use crate::table::{Known, Record};
 
 /// A healthy wide-area path stays well below this share of retransmissions.
 const LOSSY: f32 = 0.02;
+/// On a new, quiet connection, fewer than these are a large share and prove nothing.
+const FEWEST_RETRANSMITS: u64 = 5;
 /// Peer IDs all begin alike, so their ends stand for them.
 const SHORT_ID: usize = 8;
 
@@ -71,7 +73,12 @@ pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Insta
         if let Some(Path::Relay(relay)) = path {
             member.relay = Some(relay.to_base58());
         }
+        let mut is_lossy = false;
         if let Some(measured) = telemetry.peers.get(&known.id) {
+            let relay = measured.relay.and_then(|relay| telemetry.peers.get(&relay));
+            let first_hop = relay.unwrap_or(measured);
+            is_lossy = measured.loss >= LOSSY
+                && (first_hop.retransmits >= FEWEST_RETRANSMITS || first_hop.relay.is_some());
             // The smoothed time of a quiet connection is mostly delayed acknowledgements.
             let round_trip = measured.min_rtt_us.or(measured.rtt_us);
             member.rtt_ms = round_trip.map(|it| millis(Duration::from_micros(it.into())));
@@ -88,7 +95,7 @@ pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Insta
             _ if member.path.is_none() => State::Listed,
             _ if drained.contains(&known.id) || known.left => State::Drained,
             Some(load) if load.health.is_ejected(ticks(now)) => State::Ejected,
-            _ if member.loss.is_some_and(|loss| loss >= LOSSY) => State::Lossy,
+            _ if is_lossy => State::Lossy,
             _ if offers_nothing && member.role == Role::Worker => State::NoEngine,
             _ if offers_nothing => State::Up,
             Some(load) if load.is_full() => State::Full,

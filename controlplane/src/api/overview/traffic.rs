@@ -156,7 +156,7 @@ impl Window {
         let count = |figure| self.figures.get(&figure).copied().unwrap_or(0);
         let mean = |figure| count(figure).checked_div(count(Figure::Starts));
         let first_token = mean(Figure::StartTime).map(|total| {
-            // The network's part can be an estimate, so it must be kept within the whole.
+            // The sums are not read at one instant, so a part must be kept within the whole.
             let queue = mean(Figure::QueueTime).unwrap_or(0).min(total);
             let network = mean(Figure::NetworkTime).unwrap_or(0).min(total - queue);
             let in_millis = |micros| millis(Duration::from_micros(micros));
@@ -288,7 +288,7 @@ mod tests {
     }
 
     #[test]
-    fn the_parts_add_up_even_if_the_network_is_overestimated() {
+    fn the_parts_add_up_even_if_one_was_read_late() {
         let start = Instant::now();
         let split = |network| {
             let counts = [

@@ -1,0 +1,82 @@
+//! A thousand workers on one real head. Each is a real control plane in this process, with its own connection.
+
+use std::time::Duration;
+
+use otela_bench::SimEngine;
+use otela_common::{Keypair, bridge};
+use otela_controlplane::{BootstrapSource, Config, ControlPlane, ServiceConfig, start};
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+use crate::page::open;
+use crate::support::{Node, Setup, wait_until};
+
+const WORKERS: usize = 1000;
+const BATCH: usize = 50;
+const NAMES: &str = "#worker-table td:first-child bdi";
+
+async fn join(head: &Node, engine: &SimEngine, number: usize) -> ControlPlane {
+    let mut config = Config::new(Keypair::generate_ed25519());
+    let (side, ..) = bridge(config.keypair.public().to_peer_id(), 1).unwrap();
+    let mut service = ServiceConfig::new("llm", engine.addr().port());
+    service.host = engine.addr().ip().to_string();
+    service.health_interval = Duration::from_secs(3600);
+    config.services = vec![service];
+    (config.bind, config.tcp_port, config.udp_port) = (engine.addr().ip(), 0, 0);
+    config.bootstraps = BootstrapSource::parse_list(&head.join_addr).unwrap();
+    let labels = [
+        ("name", format!("node{number}")),
+        ("cluster", format!("site{}", number % 10)),
+    ];
+    config.labels = labels.map(|(key, value)| (key.to_owned(), value)).into();
+    start(config, side).await.unwrap()
+}
+
+#[test]
+#[ignore = "needs Chromium, and 10,000 open files"]
+fn a_thousand_workers_can_be_paged_sorted_and_filtered() {
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    setrlimit(Resource::Nofile, files).unwrap();
+    let (head, runtime) = (
+        Setup::head().start(),
+        tokio::runtime::Runtime::new().unwrap(),
+    );
+    let engine = runtime.block_on(SimEngine::start("m")).unwrap();
+    let mut crowd = Vec::new();
+    for number in 1..=WORKERS {
+        crowd.push(runtime.block_on(join(&head, &engine, number)));
+        if number % BATCH == 0 {
+            wait_until("they have joined", || {
+                head.get("/v1/demand").json()["models"][0]["workers"] == number
+            });
+        }
+    }
+
+    let mut page = open(&head);
+    page.wait_for_text("#range", "1–25 of 1,000");
+    page.wait_for_text("#model-table", "1,000");
+    page.wait_for_text("#mesh", "5 more groups");
+    page.screenshot("crowd");
+    // What makes it quick is that the document does not grow with the mesh.
+    let elements = page.evaluate("document.querySelectorAll('*').length");
+    assert!(elements.as_u64().unwrap() < 2000, "{elements}");
+
+    page.click("#worker-table [data-sort=Node]");
+    assert_eq!(page.texts(NAMES)[..2], ["node1", "node2"]);
+    page.press("Enter");
+    assert_eq!(page.texts(NAMES)[..2], ["node1000", "node999"]);
+    page.click("#next");
+    page.wait_for_text("#range", "26–50 of 1,000");
+    assert_eq!(page.texts(NAMES)[0], "node975");
+
+    page.press("/");
+    page.type_text("SITE7 node77");
+    page.wait_for(NAMES, |names| names == "node777\nnode77");
+    crowd.swap_remove(776);
+    page.wait_for(NAMES, |names| names == "node77");
+    assert_eq!(page.evaluate("document.activeElement.id"), "filter");
+
+    page.click("#mesh .group");
+    page.wait_for_text("#range", "1–25 of 100");
+    page.finish();
+}

@@ -1,0 +1,201 @@
+//! The dashboard in Chromium.
+
+use std::net::SocketAddr;
+
+use serde_json::json;
+
+use crate::browser::Browser;
+use crate::overview::Guarded;
+use crate::support::{Call, Node, Request, Setup, free_port, nginx, wait_until};
+
+const ROWS: &str = "#worker-table tbody tr";
+
+pub(crate) fn open(node: &Node) -> Browser {
+    Browser::open(&format!("http://{}/", node.addr))
+}
+
+pub(crate) fn say(call: &Call, text: &str) {
+    let event = json!({"choices": [{"delta": {"content": text}}]});
+    assert!(call.event(&event.to_string()));
+}
+
+fn short(id: &str) -> &str {
+    &id[id.len() - 8..]
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_worker_joins_by_the_line_that_an_empty_mesh_shows_and_leaves_again() {
+    let head = Setup::head().start();
+    let mut page = open(&head);
+    let line = page.wait_for_text("#join", "otela start --bootstrap.addr ");
+    page.screenshot("empty");
+
+    let mut worker = head.add_worker_with("m", |setup| {
+        let job = setup
+            .env("SLURM_JOB_ID", "7")
+            .env("SLURMD_NODENAME", "nid7");
+        job.env("SLURM_CLUSTER_NAME", "alps")
+            .set("service.expires_at", "3h")
+    });
+    assert_eq!(line.split(' ').nth(3), Some(&*head.join_addr));
+    let gpus = json!({"hardware": {"gpus": [{"name": "H100"}, {"name": "H100"}]}});
+    (worker.send(&Request::post("/v1/dnt/_node", gpus.to_string()))).expect(200);
+    let row = page.wait_for_text(ROWS, "2 × H100");
+    for fact in ["serving", "nid7", short(&worker.id), "alps", "TCP", "2 h 5"] {
+        assert!(row.contains(fact), "{fact} is not in {row:?}");
+    }
+    assert_eq!(page.texts("#model-table td")[..2], ["m", "1"]);
+    assert!(page.texts("#mesh .group")[0].contains("alps"));
+    assert_eq!(page.texts("#empty"), [""; 0]);
+
+    worker.node.process.terminate();
+    page.wait_for(ROWS, str::is_empty);
+    page.wait_for_text("#empty", "No worker has joined yet");
+    page.finish();
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_prompt_streams_and_every_way_of_ending_is_told_apart() {
+    let (head, [worker]) = Setup::head().with_holding_workers();
+    let mut page = open(&head);
+    page.click("#prompt");
+    page.type_text("Say it");
+    let begin = |page: &mut Browser, text: &str| {
+        page.click("#send");
+        let call = worker.engine.next_call();
+        call.begin_stream();
+        say(&call, text);
+        page.wait_for("#answer", |shown| shown == text);
+        call
+    };
+
+    let call = begin(&mut page, "One");
+    assert_eq!(call.json()["messages"][0]["content"], "Say it");
+    let event = "data: {\"choices\":[{\"delta\":{\"content\":\" <i>é\"}}]}\r\n\r\ndata: [DONE]\n\n";
+    let (first, second) = event.as_bytes().split_at(event.find('é').unwrap() + 1);
+    assert!(call.chunk(first) && call.chunk(second));
+    call.end_stream();
+    page.wait_for_text("#outcome", &format!("Done · worker {}", short(&worker.id)));
+    assert_eq!(page.texts("#answer"), ["One <i>é"]);
+
+    let mut call = begin(&mut page, "Two");
+    page.click("#stop");
+    call.expect_close();
+    page.wait_for_text("#outcome", "Stopped");
+
+    begin(&mut page, "Three").reset();
+    page.wait_for_text("#outcome", "The stream was cut");
+    begin(&mut page, "Four").end_stream();
+    page.wait_for_text("#outcome", "The stream was cut");
+
+    let call = begin(&mut page, "Five");
+    call.event(r#"{"error":{"message":"out of memory"}}"#);
+    page.wait_for_text("#outcome", "The engine failed: out of memory");
+
+    page.click("#send");
+    (worker.engine.next_call()).reply(400, r#"{"error":{"message":"too long"}}"#);
+    page.wait_for_text("#outcome", "400 too long");
+
+    page.wait_for_text("#tiles", "1 of 6 requests");
+    page.wait_for_text("#verdict", "% is");
+    let is_drawn = "[...document.querySelectorAll('.plot')].every((plot) =>
+        [...plot.querySelectorAll('.area')].some((area) => area.getBBox().height > 1))";
+    wait_until("all three plots show it", || {
+        page.evaluate(is_drawn) == true
+    });
+    page.finish();
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn markup_from_a_peer_shows_as_text_and_fits_a_phone() {
+    let markup =
+        r#"<img src=x onerror="document.title='broken'"></td><script>alert(1)</script>&amp;"#;
+    let head = Setup::head().start();
+    let worker = head.add_worker_with(markup, |setup| {
+        setup
+            .set("labels.name", markup)
+            .set("labels.cluster", markup)
+    });
+    head.chat("<b>unserved</b>");
+    let mut page = open(&head);
+    page.wait_for_text("#model-table", markup);
+    assert_eq!(page.texts(ROWS)[0].matches(markup).count(), 3);
+    page.wait_for_text("#notices", "<b>unserved</b>");
+    page.wait_for_text("#mesh", "<img src=x");
+    let strays = "document.querySelectorAll('main img, main script, #notices b').length";
+    assert_eq!(page.evaluate(strays), 0);
+
+    worker.engine.hold_calls();
+    page.click("#send");
+    assert_eq!(worker.engine.next_call().json()["model"], markup);
+
+    page.resize(360, 700);
+    let overhang = "document.documentElement.scrollWidth - document.documentElement.clientWidth";
+    wait_until("nothing sticks out", || page.evaluate(overhang) == 0);
+    page.screenshot("phone");
+    page.finish();
+}
+
+#[test]
+#[ignore = "needs Chromium and nginx"]
+fn it_works_under_a_proxys_prefix_and_says_when_the_node_is_gone() {
+    let (mut head, [worker]) = Setup::head().with_holding_workers();
+    let addr = SocketAddr::from(([127, 0, 0, 1], free_port()));
+    let server = format!(
+        "listen {addr}; location /a/b/ {{ proxy_pass http://{}/; proxy_http_version 1.1; }}",
+        head.addr
+    );
+    let proxy = nginx(addr, &server);
+    let mut page = Browser::open(&format!("http://{addr}/a/b/"));
+    page.click("#send");
+    let call = worker.engine.next_call();
+    call.begin_stream();
+    say(&call, "Through");
+    page.wait_for_text("#answer", "Through");
+
+    drop(proxy);
+    page.wait_for_text("#trouble", "not answering: the connection failed");
+    assert_eq!(page.texts(ROWS).len(), 1);
+    page.screenshot("offline");
+    let _proxy = nginx(addr, &server);
+    page.wait_for_text("#pulse", "Live");
+    assert_eq!(page.texts("#trouble"), [""; 0]);
+
+    head.process.signal(libc::SIGSTOP);
+    page.wait_for_text("#trouble", "not answering: no reply in 8 s");
+    page.finish();
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn it_asks_for_the_token_and_sends_a_prompt_with_an_api_key() {
+    let Guarded { head, key, .. } = &Guarded::start();
+    head.send(&Request::get("/v1/overview")).expect(401);
+    let mut page = open(head);
+    page.wait_for_text("#login", "needs its admin token");
+    assert_eq!(page.texts("#dashboard"), [""; 0]);
+    for (token, complaint) in [("wröng→", "only ASCII"), ("wrong", "did not accept")] {
+        page.type_text(token);
+        page.press("Enter");
+        page.wait_for_text("#login-error", complaint);
+    }
+    page.screenshot("token");
+    page.type_text(&format!(" {} ", Guarded::TOKEN));
+    page.press("Enter");
+    page.wait_for_text(ROWS, "serving");
+    assert_eq!(
+        page.evaluate("localStorage.length + sessionStorage.length"),
+        0
+    );
+
+    for (key, outcome) in [("", "Done"), ("wrong", "401"), (key, "Done")] {
+        page.click("#key");
+        page.type_text(key);
+        page.press("Enter");
+        page.wait_for_text("#outcome", outcome);
+    }
+    page.finish();
+}
