@@ -33,13 +33,17 @@ enum Action {
     },
     /// Give a worker no new requests; on a worker, its own ID withdraws it from every head
     Drain {
+        /// The worker, as `otela status --json` names it
         peer_id: PeerId,
         /// Return only when this node has no request open there
         #[arg(long)]
         wait: bool,
     },
-    /// Give it requests again
-    Undrain { peer_id: PeerId },
+    /// Give a drained worker requests again
+    Undrain {
+        /// The worker that was drained
+        peer_id: PeerId,
+    },
     /// Make the node leave the mesh until it is restarted
     Leave,
 }

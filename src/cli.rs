@@ -6,6 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use tracing::level_filters::LevelFilter;
 
 use crate::home::{self, Home};
@@ -13,9 +14,15 @@ use crate::security::{attest, keys, wallet};
 use crate::settings::{self, Flags, Text};
 use crate::{COMMIT, VERSION, admin, connect, demo, identity, logging, probe, start, status};
 
+const EXAMPLES: &str = "\
+Examples:
+  otela demo                                  Try it on this machine, without a GPU
+  otela start --public-addr 203.0.113.10      Run a head; it logs the line that workers join with
+  otela status                                See what it serves";
+
 /// Joins GPU workers on many clusters into one LLM endpoint.
 #[derive(Parser)]
-#[command(name = "otela", version)]
+#[command(name = "otela", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(flatten)]
     home: Home,
@@ -53,7 +60,13 @@ enum Command {
     /// Sign an otela executable, or check its signature
     #[command(subcommand)]
     Attest(attest::Command),
-    /// Print the version
+    /// Print a script that completes otela's commands and flags in a shell
+    #[command(after_help = "Example:\n  source <(otela completions bash)")]
+    Completions {
+        /// The shell that will read it
+        shell: Shell,
+    },
+    /// Print the release, the commit and the time of the build
     Version,
     SimEngine(otela_bench::SimEngineArgs),
     Bench(otela_bench::BenchArgs),
@@ -95,6 +108,7 @@ fn run(Cli { home, command }: Cli) -> Result<ExitCode> {
         Some(Command::Keys(args)) => keys::run(&home, args)?,
         Some(Command::Wallet(command)) => wallet::run(&home, command)?,
         Some(Command::Attest(command)) => attest::run(command)?,
+        Some(Command::Completions { shell }) => completions(shell)?,
         Some(Command::Version) => version()?,
         Some(Command::SimEngine(args)) => otela_bench::sim_engine(args)?,
         Some(Command::Bench(args)) => return Ok(otela_bench::bench(args)?),
@@ -147,6 +161,13 @@ fn peer_id(home: &Home, flags: Vec<Text>) -> Result<()> {
         }
     };
     Ok(writeln!(io::stdout(), "{}", key.public().to_peer_id())?)
+}
+
+fn completions(shell: Shell) -> io::Result<()> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "otela", &mut script);
+    io::stdout().write_all(&script)
 }
 
 fn version() -> Result<()> {

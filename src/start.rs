@@ -21,7 +21,20 @@ use crate::{identity, job_end, logging, security};
 /// How long the last line of start-up waits for the first dials.
 const JOIN_PATIENCE: Duration = Duration::from_secs(2);
 
+const EXAMPLES: &str = "\
+Each of these settings is also a key of cfg.yaml and a variable: --service.port is OF_SERVICE_PORT.
+`otela init` writes a cfg.yaml that describes every key, also those without a flag.
+
+Examples:
+  A head, which logs the ADDRESS that workers join at:
+    otela start --public-addr 203.0.113.10
+  A worker beside an engine on port 8000:
+    otela start --bootstrap.addr ADDRESS --service.name llm --service.port 8000
+  A relay on a cluster's login node:
+    otela start --role relay --public-addr 10.0.0.2 --bootstrap.addr ADDRESS";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     #[command(flatten)]
     flags: Flags<true>,

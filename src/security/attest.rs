@@ -20,7 +20,7 @@ const KEY_PREFIX: &str = "otela-build-key-1:";
 pub(crate) enum Command {
     /// Make a signing key, and print its public key
     Keygen {
-        /// The file to make
+        /// The file to make, which holds the secret key
         #[arg(long, value_name = "KEY")]
         out: PathBuf,
     },
@@ -29,6 +29,7 @@ pub(crate) enum Command {
         /// A file that keygen has made
         #[arg(long)]
         key: PathBuf,
+        /// The executable, which is changed in place; strip it first
         binary: PathBuf,
     },
     /// Check that an executable is unchanged since this key signed it
@@ -36,6 +37,7 @@ pub(crate) enum Command {
         /// What keygen printed
         #[arg(long, value_name = "HEX")]
         public_key: Hex32,
+        /// The executable to check
         binary: PathBuf,
     },
 }

@@ -31,7 +31,7 @@ enum Action {
     Create(NewKey),
     /// Print the keys' names and limits
     List {
-        /// As JSON
+        /// Print JSON instead of a table
         #[arg(long)]
         json: bool,
     },
@@ -47,7 +47,7 @@ enum Action {
 
 #[derive(clap::Args)]
 struct NewKey {
-    /// Whose it is
+    /// A name for the key, such as its user's
     #[arg(long)]
     name: String,
     /// A model that it may use; repeatable [default: all]

@@ -36,6 +36,8 @@ impl<const ALL: bool> Flags<ALL> {
                 default => format!("{} [default: {default}]", row.help),
             };
             let argument = flag(row.key).help(help).allow_negative_numbers(true);
+            let is_engines = row.key.starts_with("service.") || row.key == "subprocess";
+            let argument = argument.help_heading(is_engines.then_some("A worker's engine"));
             // OpenTela spells this one flag otherwise than its key.
             argument.visible_aliases((row.key == "ingest.url").then_some("ingest-url"))
         });

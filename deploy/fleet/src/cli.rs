@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 use crate::commands::{doctor, files, logs, start, status, stop};
 use crate::config::Directory;
@@ -11,9 +12,15 @@ use crate::config::{NODE_SETTING_CHECK, NodeSettingCheck};
 use crate::error::{Error, Result};
 use crate::{apply, heads, output};
 
+const EXAMPLES: &str = "\
+Examples, in a folder with clusters/alpha.yaml and fleet.yaml:
+  otela-fleet doctor alpha                  Check that the cluster is ready
+  otela-fleet apply fleet.yaml --dry-run    See what would change
+  otela-fleet apply fleet.yaml --watch      Make it so, and keep it so";
+
 /// Runs and reconciles otela workers on SLURM clusters, and keeps heads alive.
 #[derive(Parser)]
-#[command(name = "otela-fleet", version)]
+#[command(name = "otela-fleet", version, after_help = EXAMPLES)]
 struct Cli {
     /// The folder of cluster files [default: ./clusters, else ~/.config/opentela/fleet/clusters]
     #[arg(long, global = true, value_name = "DIR", display_order = 900)]
@@ -43,7 +50,7 @@ enum Command {
     Apply(apply::Args),
     /// Check a cluster, fleet or heads file without connecting anywhere
     Validate {
-        /// [default: every cluster file]
+        /// The file to check [default: every cluster file]
         file: Option<PathBuf>,
     },
     /// Print the job script that `start` would submit
@@ -56,6 +63,12 @@ enum Command {
     /// Keep heads alive
     #[command(subcommand)]
     Heads(HeadsCommand),
+    /// Print a script that completes otela-fleet's commands and flags in a shell
+    #[command(after_help = "Example:\n  source <(otela-fleet completions bash)")]
+    Completions {
+        /// The shell that will read it
+        shell: Shell,
+    },
 }
 
 #[derive(Subcommand)]
@@ -97,5 +110,18 @@ fn run(directory: &Directory, command: Command) -> Result<()> {
         Command::Render(args) => files::render(directory, &args),
         Command::Doctor { cluster } => doctor::run(&directory.load(&cluster)?),
         Command::Heads(HeadsCommand::Watch { file }) => heads::watch(&file),
+        Command::Completions { shell } => {
+            completions(shell);
+            Ok(())
+        }
     }
+}
+
+fn completions(shell: Shell) {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "otela-fleet", &mut script);
+    // For bash it spells a name with a hyphen in two ways, and so completes nothing after a command.
+    let script = String::from_utf8_lossy(&script).replace("otela__subcmd__fleet", "otela__fleet");
+    output::write(script.as_bytes());
 }

@@ -16,6 +16,7 @@ const LOGS: [(&str, &str); 2] = [("out", "STDOUT"), ("err", "STDERR")];
 pub(crate) struct Args {
     /// The cluster file's name, without .yaml
     cluster: String,
+    /// SLURM's number for the job, as `status` shows it
     job_id: u64,
     /// Keep printing until the job ends
     #[arg(short, long)]

@@ -15,7 +15,7 @@ const JSON_VERSION: u32 = 1;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// [default: every cluster]
+    /// A cluster file's name, without .yaml [default: every cluster]
     cluster: Option<String>,
     /// Print one JSON object
     #[arg(long)]

@@ -9,7 +9,7 @@ use crate::site::Site;
 pub(crate) struct Args {
     /// The cluster file's name, without .yaml
     cluster: String,
-    /// [default: all of your opentela-* jobs]
+    /// SLURM's number for the job [default: all of your opentela-* jobs]
     job_id: Option<u64>,
     /// Cancel at once, cutting off open requests
     #[arg(long)]

@@ -1,0 +1,165 @@
+# Two heads. docs/install.md has the steps, and the Secret that this needs.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: otela-head
+data:
+  cfg.yaml: |
+    role: head
+    bootstrap.addr:
+      - http://otela-head-0.otela-heads:8092/v1/dnt/bootstraps
+      - http://otela-head-1.otela-heads:8092/v1/dnt/bootstraps
+    security.api_keys_file: /etc/otela/keys/api-keys.json
+    # As many as the CPU request. The default is one for each core of the machine.
+    dataplane.threads: 2
+    production_logging: true
+    shutdown:
+      # Time for the cluster to take a terminating pod out of its services.
+      grace: 15s
+      drain_timeout: 10m
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: otela-head
+spec:
+  replicas: 2
+  serviceName: otela-heads
+  # Neither head should wait for the other to start.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {app.kubernetes.io/name: otela-head}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: otela-head}
+    spec:
+      # Above shutdown.grace plus shutdown.drain_timeout.
+      terminationGracePeriodSeconds: 660
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        fsGroup: 10001
+        # Most runtimes' profile refuses io_uring, and the head then uses epoll.
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: otela-head}
+      containers:
+        - name: otela
+          # Change this to where you pushed the image.
+          image: registry.example.org/otela:0.1.0
+          args: [start, --config, /etc/otela/settings/cfg.yaml]
+          env:
+            # With identity.secret, the pod's name gives the same peer ID every time.
+            - name: OF_SEED
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            # Change the domain. Each name points at the Service of that pod, below.
+            - name: OF_PUBLIC_ADDR
+              value: $(OF_SEED).example.org
+            - name: OF_IDENTITY_SECRET
+              valueFrom:
+                secretKeyRef: {name: otela-head, key: identity-secret}
+            - name: OF_MESH_SECRET
+              valueFrom:
+                secretKeyRef: {name: otela-head, key: mesh-secret}
+            - name: OF_SECURITY_ADMIN_TOKEN
+              valueFrom:
+                secretKeyRef: {name: otela-head, key: admin-token}
+          ports:
+            - {name: http, containerPort: 8092}
+            - {name: mesh, containerPort: 43905}
+          readinessProbe:
+            httpGet: {path: /v1/ready, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 2
+          # Not /v1/ready, which also fails while a head joins or drains.
+          livenessProbe:
+            httpGet: {path: /v1/health, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests: {cpu: "2", memory: 2Gi}
+            # Request bodies alone may take routing.max_buffered_bytes, which is 1 GiB.
+            limits: {memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: settings, mountPath: /etc/otela/settings, readOnly: true}
+            - {name: keys, mountPath: /etc/otela/keys, readOnly: true}
+      volumes:
+        - name: settings
+          configMap: {name: otela-head}
+        # As a file, a change reaches the heads without a restart.
+        - name: keys
+          secret:
+            secretName: otela-head
+            items: [{key: api-keys.json, path: api-keys.json}]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: otela-head
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: otela-head}
+---
+# For clients. Put an Ingress or a Gateway with HTTPS in front of it.
+apiVersion: v1
+kind: Service
+metadata:
+  name: otela
+spec:
+  selector: {app.kubernetes.io/name: otela-head}
+  ports:
+    - {name: http, port: 8092, targetPort: http}
+---
+# For heads to find each other, which they must do to become ready.
+apiVersion: v1
+kind: Service
+metadata:
+  name: otela-heads
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {app.kubernetes.io/name: otela-head}
+  ports:
+    - {name: http, port: 8092, targetPort: http}
+---
+# For workers, which connect to every head by its own address.
+apiVersion: v1
+kind: Service
+metadata:
+  name: otela-head-0
+spec:
+  type: LoadBalancer
+  externalTrafficPolicy: Local
+  publishNotReadyAddresses: true
+  selector:
+    statefulset.kubernetes.io/pod-name: otela-head-0
+  ports:
+    - {name: mesh, port: 43905, targetPort: mesh}
+    - {name: http, port: 8092, targetPort: http}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: otela-head-1
+spec:
+  type: LoadBalancer
+  externalTrafficPolicy: Local
+  publishNotReadyAddresses: true
+  selector:
+    statefulset.kubernetes.io/pod-name: otela-head-1
+  ports:
+    - {name: mesh, port: 43905, targetPort: mesh}
+    - {name: http, port: 8092, targetPort: http}
