@@ -77,7 +77,7 @@ fn a_node_tells_its_own_engines_apart() {
 #[test]
 fn workers_that_hang_fail_or_flood_cost_only_their_own_series() {
     let setup = gathering(Setup::head()).set("metrics.scrape_timeout_seconds", 3);
-    let (head, workers) = setup.with_workers::<4>();
+    let (mut head, workers) = setup.with_workers::<4>();
     for worker in &workers {
         shows(&worker.engine, page_with(1));
     }
@@ -102,9 +102,8 @@ fn workers_that_hang_fail_or_flood_cost_only_their_own_series() {
     }
     shows(&good.engine, page_with(2));
     wait_for_running(&head, good, 2);
-    let log = head.process.log();
     for cause in ["scrape_timeout_seconds", "answered 500", "length limit"] {
-        assert!(log.contains(cause), "{cause} is not in {log}");
+        head.process.wait_for_log(cause);
     }
 }
 
@@ -114,8 +113,8 @@ fn a_head_cannot_have_any_other_path_of_an_engine_read() {
         .set("metrics.worker_metrics_path", "/flush_cache")
         .start();
     let plain = head.add_worker("m");
-    let cause = (head.process).wait_for_log(&format!("{} are missing: ", plain.id));
-    assert!(cause.contains("on the worker"), "{cause}");
+    head.process
+        .wait_for_log("set metrics.worker_metrics_path on the worker");
     assert_eq!(plain.engine.call_count(), 0);
 
     let own = head.add_worker_with("m", |it| it.set("metrics.worker_metrics_path", "/stats"));

@@ -1,5 +1,7 @@
 //! `otela probe` and `/v1/probe`.
 
+use std::fs;
+
 use otela_common::Keypair;
 use serde_json::{Value, json};
 
@@ -82,6 +84,12 @@ fn a_probe_that_fails_says_why_and_ends_in_time() {
     );
 
     worker.node.process.signal(libc::SIGSTOP);
+    wait_until("all its threads have stopped", || {
+        let threads = fs::read_dir(format!("/proc/{}/task", worker.process.pid()));
+        let state = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("stat"));
+        let mut states = threads.unwrap().flatten().flat_map(state);
+        states.all(|stat| stat.contains(") T "))
+    });
     let reply = run(&head, json!({"target": worker.id, "timeout_ms": 200}))
         .expect(200)
         .json();
@@ -168,10 +176,15 @@ fn a_relayed_peer_is_measured_and_a_hole_is_punched_once_the_firewall_allows_it(
         let head = head_at(HEAD).start();
         let [near, far] = ["203.0.113.1", "203.0.113.2"]
             .map(|gateway| Cluster::with_predictable_ports(public, gateway));
-        let worker = worker_on(far.login_node(), "m", |setup| setup.joining(&head));
+        let mut worker = worker_on(far.login_node(), "m", |setup| {
+            setup.flag("loglevel", "debug").joining(&head)
+        });
         let [near_host, far_host] = [near.login_node(), far.login_node()];
         for host in [near_host, far_host] {
-            host.firewall("", &format!("ip daddr {HEAD} accept"));
+            host.firewall(
+                "",
+                &format!("ip daddr {HEAD} accept; meta l4proto tcp reject with tcp reset"),
+            );
         }
         near_host.run(|| {
             let node = deployed(Setup::new("dispatcher")).joining(&head).start();
@@ -184,6 +197,8 @@ fn a_relayed_peer_is_measured_and_a_hole_is_punched_once_the_firewall_allows_it(
                 "--kind throughput --count 1 --bytes 500000",
             );
             assert!(reply["ok"] == true && reply["path"] == "relay", "{reply}");
+            // The punch that the first circuit began has been given up, so any other is a probe's.
+            worker.node.process.wait_for_log("Staying on the relay");
             let reply = probe(&node, &worker.id, "--kind holepunch --count 1");
             assert!(
                 reply["ok"] == false && reply["connectedness"] == "Limited",

@@ -26,8 +26,7 @@ fn a_guarded_worker_gives_its_engines_metrics_only_to_those_whom_it_serves() {
     });
 
     let mut nameless = gathering.joining(&listed).start();
-    let cause = nameless.process.wait_for_log(" are missing: ");
-    assert!(cause.contains("access control"), "{cause}");
+    nameless.process.wait_for_log("its access control refuses");
     assert_eq!(nameless.metric("otela_node_waiting", &[]), 0.0);
     for (head, kind, is_served) in [
         (&listed, "throughput", true),

@@ -133,7 +133,7 @@ impl State {
 impl Worker {
     /// Old figures are not served in place of missing ones.
     fn keep(&mut self, id: PeerId, Harvest { excerpts, trouble }: Harvest) {
-        if let (Some(trouble), None) = (&trouble, &self.trouble) {
+        if let Some(trouble) = trouble.as_ref().filter(|_| trouble != self.trouble) {
             tracing::warn!("Metrics of worker {id} are missing: {trouble}");
         }
         self.errors += u64::from(trouble.is_some());
