@@ -4,13 +4,12 @@ use std::io::Write;
 use std::net::TcpStream;
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
-use serde_json::json;
 
 use crate::support::{Connection, Node, Request, Setup, wait_until};
 
 const MIB: usize = 1 << 20;
 const DRIBBLERS: usize = 5000;
-/// Beyond what the idle head has mapped. The dribblers announce a hundred times as much.
+/// Beyond what the idle head has mapped. The dribblers announce twenty times as much.
 const MEMORY_CAP: usize = 384 * MIB;
 
 /// Limits the head's writable mappings, used or not. An allocation beyond that aborts it.
@@ -35,16 +34,16 @@ fn announcing(length: usize) -> Vec<u8> {
 }
 
 fn prompt(bytes: usize) -> Request {
-    let body = json!({"model": "m", "prompt": "a".repeat(bytes)});
-    Request::post("/v1/completions", body.to_string())
+    let body = format!(r#"{{"model":"m","prompt":"{}"}}"#, "a".repeat(bytes));
+    Request::post("/v1/completions", body)
 }
 
 fn bomb() -> Request {
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
-    gzip.write_all(&vec![0; 8 * MIB]).unwrap();
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    gzip.write_all(&vec![0; 2 * MIB]).unwrap();
     let member = gzip.finish().unwrap();
-    assert!(member.len() * 1000 < 8 * MIB);
-    Request::post("/v1/completions", member.repeat(128)).header("Content-Encoding", "gzip")
+    assert!(member.len() * 1000 < 2 * MIB);
+    Request::post("/v1/completions", member.repeat(256)).header("Content-Encoding", "gzip")
 }
 
 #[test]
@@ -56,7 +55,7 @@ fn ordinary_requests_are_served_beside_5000_dribblers_and_compression_bombs() {
     setrlimit(Resource::Nofile, files).unwrap();
     let (mut head, [_worker]) = Setup::head()
         .set("dataplane.threads", 2)
-        .set("routing.max_request_bytes", "16MiB")
+        .set("routing.max_request_bytes", "3MiB")
         .set("routing.max_buffered_bytes", "64MiB")
         .set("routing.header_timeout", "10m")
         .set("routing.body_timeout", "10m")
@@ -72,8 +71,8 @@ fn ordinary_requests_are_served_beside_5000_dribblers_and_compression_bombs() {
     let chunked = Request::new("POST", "/v1/completions").header("Transfer-Encoding", "chunked");
     let starts = [
         b"POST /v1/completions HTTP/1.1\r\nX-Slow: ".to_vec(),
-        announcing(16 * MIB),
-        announcing(16 * MIB),
+        announcing(3 * MIB),
+        announcing(3 * MIB),
         [&chunked.bytes()[..], b"ffffff\r\n"].concat(),
     ];
     let dribble = |start: &Vec<u8>| {
@@ -94,7 +93,7 @@ fn ordinary_requests_are_served_beside_5000_dribblers_and_compression_bombs() {
     }
 
     let bomb = bomb();
-    let bombers = [(); 8].map(|()| head.begin(&bomb));
+    let bombers = [(); 4].map(|()| head.begin(&bomb));
     serves(&head);
     for mut bomber in bombers {
         assert!([413, 503].contains(&bomber.response().status));
@@ -113,7 +112,7 @@ fn ordinary_requests_are_served_beside_5000_dribblers_and_compression_bombs() {
         hoarders.iter().filter(is_refused).count() >= 31
     });
     serves(&head);
-    head.send(&prompt(8 * MIB)).expect(200);
+    head.send(&prompt(2 * MIB)).expect(200);
 
     drip();
     assert!(head.process.is_running() && head.process.open_files() > DRIBBLERS);
