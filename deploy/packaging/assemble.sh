@@ -31,7 +31,9 @@ for program in otela otela-fleet; do
     "${completions[@]}" fish >"$prefix/share/fish/vendor_completions.d/$program.fish"
 done
 put "$prefix/lib/systemd/system" "$deploy"/systemd/*.service
-put "$prefix/lib/sysusers.d" "$deploy/systemd/otela.conf"
+for tool in sysusers tmpfiles; do
+    install -D --mode 644 "$deploy/systemd/$tool.conf" "$prefix/lib/$tool.d/otela.conf"
+done
 put "$doc" "$deploy"/../{LICENSE,README.md} "$built/THIRD-PARTY"
 put "$doc/docs" "$deploy"/../docs/*.*
 for folder in kubernetes monitoring policies systemd two-heads; do
@@ -60,7 +62,7 @@ Version: $version
 Architecture: $arch
 Maintainer: ${DEBFULLNAME:-otela} <${DEBEMAIL:-root@localhost}>
 Installed-Size: $(du --summarize --apparent-size -k "$deb" | cut -f1)
-Depends: libc6 (>= $glibc), init-system-helpers, systemd | systemd-standalone-sysusers | systemd-sysusers
+Depends: libc6 (>= $glibc), init-system-helpers, systemd | systemd-standalone-sysusers, systemd | systemd-standalone-tmpfiles
 Recommends: ca-certificates
 Suggests: openssh-client
 Section: net

@@ -92,6 +92,7 @@ fn the_packages_install_and_an_upgrade_keeps_edited_settings() {
         let unit = fs::read_to_string(root.join(format!("lib/systemd/system/{name}.service")));
         assert!(unit.unwrap().contains(&format!("\nUser={name}\n")));
         assert!(users.contains(&format!(":/var/lib/{name}:")), "{users}");
+        assert!(root.join("var/lib").join(name).is_dir());
     }
 
     let settings = root.join("etc/otela/head.yaml");
