@@ -18,4 +18,5 @@ mod retries;
 mod routes;
 mod services;
 mod shutdown;
+mod standards;
 mod streams;

@@ -35,8 +35,8 @@ pub(super) async fn head(
             let read = reader.read(&socket.input, limits.max_header_bytes, RequestHead::parse)?;
             if let Some((head, length)) = read {
                 socket.input.consume(length);
-                if head.http_11 && !head.has_one_host {
-                    return Err(HttpError::Malformed("there must be one Host header").into());
+                if !head.has_valid_host {
+                    return Err(HttpError::Malformed("there must be one valid Host header").into());
                 }
                 return Ok(Some(head));
             }

@@ -118,15 +118,22 @@ pub(super) struct Hop<'a> {
 
 impl<'a> Hop<'a> {
     /// Also fills `kinds`, which is as long as `headers`.
-    pub(super) fn read(headers: &[Header<'a>], kinds: &mut [Kind]) -> Result<Self, HttpError> {
+    pub(super) fn read(
+        headers: &[Header<'a>],
+        kinds: &mut [Kind],
+        http_11: bool,
+    ) -> Result<Self, HttpError> {
         let mut hop = Self::default();
         for (header, kind) in headers.iter().zip(kinds.iter_mut()) {
             *kind = kind_of(header.name);
             match kind {
                 Kind::ContentLength => hop.read_length(header.value)?,
+                Kind::TransferEncoding if !http_11 => {
+                    return Err(HttpError::Malformed("HTTP/1.0 has no Transfer-Encoding"));
+                }
                 Kind::TransferEncoding => {
                     if hop.chunked || !header.value.eq_ignore_ascii_case(b"chunked") {
-                        return Err(HttpError::Malformed("Transfer-Encoding must be chunked"));
+                        return Err(coding_error(header.value));
                     }
                     hop.chunked = true;
                 }
@@ -198,6 +205,15 @@ impl<'a> Hop<'a> {
 
     pub(super) fn is_websocket(&self) -> bool {
         self.asks_upgrade && self.names_websocket
+    }
+}
+
+/// Only codings that end with a single `chunked` say where the body ends.
+fn coding_error(codings: &[u8]) -> HttpError {
+    let is_chunked = |coding: &[u8]| coding.eq_ignore_ascii_case(b"chunked");
+    match list(codings).position(is_chunked) {
+        Some(at @ 1..) if at + 1 == list(codings).count() => HttpError::UnknownTransferCoding,
+        _ => HttpError::Malformed("Transfer-Encoding must be chunked"),
     }
 }
 

@@ -17,12 +17,18 @@ pub(crate) use request::RequestHead;
 
 /// More fields than this are refused, whatever their size.
 const MAX_FIELDS: usize = 256;
+/// A worker has room for a client's fields and its dispatcher's, or it would fail a valid request.
+const MAX_DISPATCHED_FIELDS: usize = MAX_FIELDS + 16;
 
 /// Why a message was refused. The connection cannot be used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum HttpError {
     Malformed(&'static str),
     HeadTooLarge,
+    /// The first line alone is beyond the limit.
+    LineTooLong,
+    /// The body is chunked, with another transfer coding inside.
+    UnknownTransferCoding,
 }
 
 impl From<httparse::Error> for HttpError {
@@ -65,7 +71,10 @@ impl HeadReader {
             return Ok(Some(parsed));
         }
         if input.len() >= limit {
-            return Err(HttpError::HeadTooLarge);
+            return Err(match allowed.contains(&b'\n') {
+                true => HttpError::HeadTooLarge,
+                false => HttpError::LineTooLong,
+            });
         }
         Ok(None)
     }

@@ -43,11 +43,10 @@ impl ReplyHead {
     pub(crate) fn parse(input: &[u8]) -> Result<Option<(Self, usize)>, HttpError> {
         let mut headers = [const { MaybeUninit::uninit() }; MAX_FIELDS];
         let mut parsed = httparse::Response::new(&mut []);
-        let progress = httparse::ParserConfig::default().parse_response_with_uninit_headers(
-            &mut parsed,
-            input,
-            &mut headers,
-        )?;
+        // A proxy is to remove a space before a reply's colon, not refuse it (RFC 9112, 5.1).
+        let progress = httparse::ParserConfig::default()
+            .allow_spaces_after_header_name_in_responses(true)
+            .parse_response_with_uninit_headers(&mut parsed, input, &mut headers)?;
         let (httparse::Status::Complete(length), Some(status)) = (progress, parsed.code) else {
             return Ok(None);
         };
@@ -55,7 +54,8 @@ impl ReplyHead {
             return Err(httparse::Error::Status.into());
         }
         let kinds = &mut [Kind::Other; MAX_FIELDS][..parsed.headers.len()];
-        let hop = Hop::read(parsed.headers, kinds)?;
+        let http_11 = parsed.version == Some(1);
+        let hop = Hop::read(parsed.headers, kinds, http_11)?;
 
         let mut text = Buf::with_capacity(length);
         put_status_line(&mut text, status, parsed.reason.unwrap_or_default());
@@ -76,7 +76,7 @@ impl ReplyHead {
             status,
             text,
             framing: declared.unwrap_or(Framing::UntilClose),
-            keep_alive: hop.keeps_alive(parsed.version == Some(1)),
+            keep_alive: hop.keeps_alive(http_11),
             has_date: kinds.contains(&Kind::Date),
         };
         Ok(Some((head, length)))
@@ -121,9 +121,11 @@ fn reason_for(status: u16) -> &'static str {
         405 => "Method Not Allowed",
         408 => "Request Timeout",
         413 => "Content Too Large",
+        414 => "URI Too Long",
         415 => "Unsupported Media Type",
         429 => "Too Many Requests",
         431 => "Request Header Fields Too Large",
+        501 => "Not Implemented",
         502 => "Bad Gateway",
         503 => "Service Unavailable",
         504 => "Gateway Timeout",

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::fields::{Hop, Kind, Known, UPGRADE_FIELDS, put_field, put_length};
-use super::{Framing, HttpError, MAX_FIELDS};
+use super::{Framing, HttpError, MAX_DISPATCHED_FIELDS, MAX_FIELDS};
 use crate::buf::Buf;
 
 /// A place in a head's text. Heads are far smaller than 4 GiB.
@@ -35,7 +35,8 @@ pub(crate) struct RequestHead {
     pub(crate) framing: Option<Framing>,
     pub(crate) http_11: bool,
     pub(crate) keep_alive: bool,
-    pub(crate) has_one_host: bool,
+    /// It names its host once and validly, or is HTTP/1.0 and names none.
+    pub(crate) has_valid_host: bool,
     pub(crate) expects_continue: bool,
     pub(crate) is_websocket: bool,
     /// `Connection` named fields, which are therefore not passed on.
@@ -45,26 +46,33 @@ pub(crate) struct RequestHead {
 impl RequestHead {
     /// Returns the head and its length, or `None` if it is not whole yet.
     pub(crate) fn parse(input: &[u8]) -> Result<Option<(Self, usize)>, HttpError> {
-        let mut headers = [const { MaybeUninit::uninit() }; MAX_FIELDS];
+        Self::parse_within(input, MAX_FIELDS)
+    }
+
+    /// The same for a head that a dispatcher has added its fields to.
+    pub(crate) fn parse_dispatched(input: &[u8]) -> Result<Option<(Self, usize)>, HttpError> {
+        Self::parse_within(input, MAX_DISPATCHED_FIELDS)
+    }
+
+    fn parse_within(input: &[u8], max_fields: usize) -> Result<Option<(Self, usize)>, HttpError> {
+        let mut headers = [const { MaybeUninit::uninit() }; MAX_DISPATCHED_FIELDS];
         let mut parsed = httparse::Request::new(&mut []);
-        let status = parsed.parse_with_uninit_headers(input, &mut headers)?;
+        let status = parsed.parse_with_uninit_headers(input, &mut headers[..max_fields])?;
         let (httparse::Status::Complete(length), Some(method), Some(target)) =
             (status, parsed.method, parsed.path)
         else {
             return Ok(None);
         };
         let headers = &*parsed.headers;
-        let kinds = &mut [Kind::Other; MAX_FIELDS][..headers.len()];
-        let hop = Hop::read(headers, kinds)?;
+        let kinds = &mut [Kind::Other; MAX_DISPATCHED_FIELDS][..headers.len()];
         let http_11 = parsed.version == Some(1);
-        if !http_11 && hop.framing() == Some(Framing::Chunked) {
-            return Err(HttpError::Malformed("HTTP/1.0 has no Transfer-Encoding"));
-        }
+        let hop = Hop::read(headers, kinds, http_11)?;
         let fields = || headers.iter().zip(kinds.iter().copied());
 
         let mut text = Buf::with_capacity(length);
         let method_span = Span::of(&mut text, |text| text.put(method.as_bytes()));
-        let target = Span::of(&mut text, |text| put_origin_form(text, target));
+        let (authority, slash, path) = split_target(target);
+        let target = Span::of(&mut text, |text| text.put_all(&[slash, path.as_bytes()]));
         let passed = Span::of(&mut text, |text| {
             for (header, kind) in fields() {
                 if matches!(
@@ -103,9 +111,17 @@ impl RequestHead {
             }
         }
 
-        let hosts = kinds
-            .iter()
-            .filter(|kind| **kind == Kind::Known(Known::Host));
+        let mut hosts = fields().filter(|(_, kind)| *kind == Kind::Known(Known::Host));
+        let mut has_valid_host = match (hosts.next(), hosts.next()) {
+            (None, _) => !http_11,
+            (Some((host, _)), None) => is_host(host.value),
+            _ => false,
+        };
+        // The target's host outranks the field (RFC 9112, 3.2.2).
+        if let Some(host) = authority.map(str::as_bytes) {
+            has_valid_host &= !host.is_empty() && is_host(host);
+            known[Known::Host as usize] = Span::of(&mut text, |text| text.put(host));
+        }
         let has_body = !matches!(hop.framing(), None | Some(Framing::Length(0)));
         let head = Self {
             text,
@@ -116,7 +132,7 @@ impl RequestHead {
             framing: hop.framing(),
             http_11,
             keep_alive: hop.keeps_alive(http_11),
-            has_one_host: hosts.count() == 1,
+            has_valid_host,
             hides_fields: hop.hides_fields(),
             expects_continue: expects_continue && http_11,
             is_websocket: hop.is_websocket() && http_11 && method == "GET" && !has_body,
@@ -155,15 +171,33 @@ impl RequestHead {
     }
 }
 
-/// A client may name scheme and host in the target, as it would for a proxy.
-fn put_origin_form(text: &mut Buf, target: &str) {
-    let absolute = (!target.starts_with('/')).then(|| target.split_once("://"));
-    let Some((_, rest)) = absolute.flatten() else {
-        return text.put(target.as_bytes());
+/// A client may name scheme and host in the target, as it would for a proxy. Returns that host, the
+/// slash that the path may then lack, and the path with its query.
+fn split_target(target: &str) -> (Option<&str>, &[u8], &str) {
+    let is_ours = |scheme: &str| {
+        ["http", "https"]
+            .iter()
+            .any(|it| scheme.eq_ignore_ascii_case(it))
     };
-    let path = &rest[rest.find(['/', '?']).unwrap_or(rest.len())..];
-    if !path.starts_with('/') {
-        text.put(b"/");
-    }
-    text.put(path.as_bytes());
+    let absolute = (!target.starts_with('/')).then(|| target.split_once("://"));
+    let Some((_, rest)) = absolute.flatten().filter(|(scheme, _)| is_ours(scheme)) else {
+        return (None, b"", target);
+    };
+    let (host, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    (
+        Some(host),
+        if path.starts_with('/') { b"" } else { b"/" },
+        path,
+    )
+}
+
+/// Whether it has only what a host and its port are written with (RFC 3986, 3.2.2).
+fn is_host(text: &[u8]) -> bool {
+    text.iter().all(|byte| {
+        byte.is_ascii_alphanumeric()
+            || matches!(
+                byte,
+                b'!' | b'$'..=b'.' | b':' | b';' | b'=' | b'[' | b']' | b'_' | b'~'
+            )
+    })
 }

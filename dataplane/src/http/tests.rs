@@ -5,9 +5,9 @@ use super::*;
 use crate::buf::Buf;
 use crate::testing::{seeded, splits};
 
-type Parse<T> = fn(&[u8]) -> Result<Option<(T, usize)>, HttpError>;
+pub(super) type Parse<T> = fn(&[u8]) -> Result<Option<(T, usize)>, HttpError>;
 
-fn read_head<T>(
+pub(super) fn read_head<T>(
     pieces: &[&[u8]],
     limit: usize,
     parse: Parse<T>,
@@ -23,7 +23,10 @@ fn read_head<T>(
 }
 
 /// The body, and how many bytes it took if it ended.
-fn read_body(framing: Framing, pieces: &[&[u8]]) -> Result<(Vec<u8>, Option<usize>), HttpError> {
+pub(super) fn read_body(
+    framing: Framing,
+    pieces: &[&[u8]],
+) -> Result<(Vec<u8>, Option<usize>), HttpError> {
     let (mut decoder, mut body, mut used) = (BodyDecoder::new(framing), Buf::default(), 0);
     for piece in pieces {
         used += decoder.decode(piece, &mut body)?;
@@ -162,7 +165,8 @@ fn framing_that_readers_could_disagree_about_is_refused() {
         "Content-Length:\r\n",
         "Content-Length: 18446744073709551616\r\n",
         "Content-Length : 1\r\n",
-        "Transfer-Encoding: gzip, chunked\r\n",
+        "Transfer-Encoding: chunked, gzip\r\n",
+        "Transfer-Encoding: chunked, chunked\r\n",
         "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked\r\n",
         "X-Folded: a\r\n b\r\n",
     ] {
@@ -212,4 +216,12 @@ fn fields_for_one_hop_stop_here() {
         Some(&b"192.0.2.1, 192.0.2.2"[..])
     );
     assert!(!head.keep_alive);
+}
+
+#[test]
+fn a_host_in_the_target_outranks_the_field() {
+    let head = RequestHead::parse(b"GET HTTP://[::1]:80?a HTTP/1.1\r\nHost: h\r\n\r\n");
+    let (head, _) = head.unwrap().unwrap();
+    assert_eq!(head.field(Known::Host), Some(&b"[::1]:80"[..]));
+    assert_eq!((head.target(), head.has_valid_host), ("/?a", true));
 }

@@ -338,7 +338,7 @@ fn accept(
         return Err(Violation("a stream's number was used before"));
     }
     state.last_id = id;
-    let fault = match RequestHead::parse(head) {
+    let fault = match RequestHead::parse_dispatched(head) {
         Ok(Some((head, head_bytes))) if state.streams.len() < MAX_STREAMS => {
             state.streams.insert(id, Slot::new(head.is_websocket));
             return Ok(Some(Opened {

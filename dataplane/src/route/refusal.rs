@@ -103,8 +103,12 @@ impl Refusal {
         if let Some(seconds) = retry_after {
             put_field(&mut head.text, "Retry-After", seconds.as_bytes());
         }
-        if status == 401 {
-            put_field(&mut head.text, "WWW-Authenticate", b"Bearer");
+        let mut put = |name, value: &str| put_field(&mut head.text, name, value.as_bytes());
+        match status {
+            401 => put("WWW-Authenticate", "Bearer"),
+            405 => put("Allow", "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"),
+            415 => put("Accept-Encoding", "gzip, zstd"),
+            _ => {}
         }
         Reply::whole(head, Buf::copy_of(body.as_bytes()))
     }
@@ -310,6 +314,19 @@ impl From<HttpError> for Refusal {
             HttpError::Malformed(cause) => {
                 let error = format!("malformed request: {cause}");
                 Self::new(400, "malformed_request", error, "this port speaks HTTP/1.1")
+            }
+            HttpError::LineTooLong => {
+                let hint = "the limit is routing.max_header_bytes";
+                Self::new(414, "uri_too_long", "the request's URL is too long", hint)
+            }
+            HttpError::UnknownTransferCoding => {
+                let hint = "use chunked alone, and Content-Encoding to compress";
+                Self::new(
+                    501,
+                    "unsupported_encoding",
+                    "unsupported Transfer-Encoding",
+                    hint,
+                )
             }
             HttpError::HeadTooLarge => {
                 let hint = "the limits are routing.max_header_bytes and 256 fields";

@@ -272,6 +272,11 @@ impl Request {
         let Trace::Entered { hop, .. } = &self.trace else {
             return self.copy(out, "X-Forwarded-For", Known::ForwardedFor);
         };
+        // The mesh counts as one gateway.
+        out.put(match self.head.http_11 {
+            true => b"Via: 1.1 otela\r\n",
+            false => b"Via: 1.0 otela\r\n",
+        });
         out.put(b"X-Forwarded-For: ");
         if let Some(earlier) = self
             .head

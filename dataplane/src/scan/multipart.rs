@@ -16,11 +16,15 @@ pub(super) fn boundary(content_type: &[u8]) -> Option<&[u8]> {
 pub(super) fn scan(body: &[u8], boundary: &[u8], found: &mut Found<'_>) {
     let delimiter = [b"\r\n--", boundary].concat();
     // The first delimiter needs no line break before it.
-    let mut start = body
-        .starts_with(&delimiter[2..])
-        .then(|| delimiter.len() - 2);
-    for at in memmem::find_iter(body, &delimiter) {
-        let after = at + delimiter.len();
+    let opens = body.starts_with(&delimiter[2..]);
+    let first = opens.then_some((0, delimiter.len() - 2));
+    let skipped = first.map_or(0, |(_, after)| after);
+    let others = memmem::find_iter(&body[skipped..], &delimiter).map(|at| skipped + at);
+    let mut start = None;
+    for (at, after) in first
+        .into_iter()
+        .chain(others.map(|at| (at, at + delimiter.len())))
+    {
         let is_last = body[after..].starts_with(b"--");
         if !is_last && !matches!(body.get(after), Some(b'\r' | b' ' | b'\t')) {
             continue;

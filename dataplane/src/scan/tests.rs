@@ -94,6 +94,15 @@ proptest! {
 }
 
 #[test]
+fn a_form_begins_only_at_a_whole_delimiter_and_ends_at_the_last() {
+    let field = "\r\nContent-Disposition: form-data; name=model\r\n\r\nm\r\n--b;1--";
+    let after = |start: &str| model(FORM, format!("{start}{field}").as_bytes(), "");
+    assert_eq!(after("--b;1"), Value::text(b"m"));
+    assert_eq!(after("--b;12"), Value::Absent);
+    assert_eq!(after("--b;1--\r\n--b;1"), Value::Absent);
+}
+
+#[test]
 fn the_query_counts_only_where_the_body_is_silent() {
     let query = "model=first&mod%65l=a%2Fb+c&x";
     assert_eq!(model(b"", b"", query), Value::text(b"a/b c"));
@@ -178,4 +187,16 @@ fn a_stream_in_an_unknown_format_is_not_waited_on() {
     assert_eq!(first_token(br#"{"response":"hi"}"#), Some(1));
     assert_eq!(first_token(br#"data: {"audio":"UklG"}"#), Some(7));
     assert_eq!(first_token(b": ping\n\n"), None);
+}
+
+#[test]
+fn every_spelling_of_an_event_stream_has_the_same_first_token() {
+    for end in ["\n", "\r\n", "\r"] {
+        let mut watch = TokenWatch::default();
+        let mut is_token = |piece: &str| watch.is_token(piece.replace('\n', end).as_bytes());
+        assert!(!is_token("\u{feff}: no data: yet\n\n"));
+        assert!((0..10).all(|_| !is_token("retry: 3000\nid: 1\n\n")));
+        assert!(!is_token("id: 2\nevent: message_start\n"));
+        assert!(is_token(": at last\ndata:{\"text\":\"a\"}\n\n"));
+    }
 }

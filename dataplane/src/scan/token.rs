@@ -14,6 +14,9 @@ const OUTPUT_KEYS: [&[u8]; 8] = [
     b"\"partial_json",
 ];
 
+/// How the lines of an event stream begin that carry no event: comments, and hints for reconnecting.
+const IDLE_LINES: [&[u8]; 3] = [b":", b"id:", b"retry:"];
+
 /// The Responses API sends four events before its first token. More mean a format that we do not know.
 const MOST_PIECES_WITHOUT_TOKEN: u8 = 6;
 
@@ -25,13 +28,19 @@ pub(crate) struct TokenWatch {
 
 impl TokenWatch {
     pub(crate) fn is_token(&mut self, piece: &[u8]) -> bool {
-        let piece = piece.trim_ascii_start();
-        let has_data = memmem::find(piece, b"data:").is_some();
-        // An engine that has hung may still send comments to keep the connection open.
-        if piece.is_empty() || (piece.starts_with(b":") && !has_data) {
+        let piece = piece.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(piece);
+        let lines = || {
+            let lines = piece.split(|byte| matches!(byte, b'\r' | b'\n'));
+            lines
+                .map(<[u8]>::trim_ascii_start)
+                .filter(|line| !line.is_empty())
+        };
+        // An engine that has hung may still send these to keep the connection open.
+        if lines().all(|line| IDLE_LINES.iter().any(|start| line.starts_with(start))) {
             return false;
         }
-        let is_unknown = self.pieces == 0 && !has_data && !piece.starts_with(b"event:");
+        let is_event = |line: &[u8]| line.starts_with(b"data:") || line.starts_with(b"event:");
+        let is_unknown = self.pieces == 0 && !lines().any(is_event);
         self.pieces = self.pieces.saturating_add(1);
         is_unknown || self.pieces > MOST_PIECES_WITHOUT_TOKEN || has_token(piece)
     }

@@ -1,0 +1,81 @@
+//! What RFC 9110 and 9112 demand of a gateway, beyond what clients commonly send.
+
+use crate::support::{Request, Setup};
+
+#[test]
+fn a_request_that_breaks_the_rules_gets_the_status_for_its_fault() {
+    let head = Setup::head()
+        .set("routing.max_header_bytes", "2KiB")
+        .start();
+    let long = format!("GET /{} HTTP/1.1\r\nHost: h", "a".repeat(2048));
+    for (request, status) in [
+        ("GET /v1/health HTTP/1.1\r\nHost: a_b.test:80", 200),
+        ("GET /v1/health HTTP/1.1\r\nHost:", 200),
+        ("GET https://h/v1/health HTTP/1.1\r\nHost: h", 200),
+        ("GET /v1/health HTTP/1.1", 400),
+        ("GET /v1/health HTTP/1.1\r\nHost: a b", 400),
+        ("GET /v1/health HTTP/1.1\r\nHost: a/b", 400),
+        ("GET /v1/health HTTP/1.0\r\nHost: a\r\nHost: b", 400),
+        ("GET http://user@h/v1/health HTTP/1.1\r\nHost: h", 400),
+        ("GET http:///v1/health HTTP/1.1\r\nHost: h", 400),
+        ("GET a?b=://h/v1/health HTTP/1.1\r\nHost: h", 400),
+        (&long, 414),
+        (
+            "POST / HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: gzip, chunked",
+            501,
+        ),
+    ] {
+        let mut client = head.connect();
+        client.write(format!("{request}\r\n\r\n"));
+        assert_eq!(client.response().status, status, "{request:?}");
+    }
+}
+
+#[test]
+fn a_refused_method_or_coding_names_those_that_work() {
+    let head = Setup::head().start();
+    let response = head.send(&Request::new("TRACE", "/")).expect(405);
+    assert!(response.header("allow").unwrap().contains("POST"));
+    let response = head.send(&Request::chat("m").header("Content-Encoding", "br"));
+    assert_eq!(
+        response.expect(415).header("accept-encoding"),
+        Some("gzip, zstd")
+    );
+}
+
+#[test]
+fn an_engine_is_told_of_the_gateway() {
+    let (head, [worker]) = Setup::head().with_workers();
+    head.send(&Request::chat("m").header("Via", "1.1 front"))
+        .expect(200);
+    let call = worker.engine.last_call();
+    assert_eq!(call.header_values("via"), ["1.1 front", "1.1 otela"]);
+}
+
+#[test]
+fn a_space_before_a_replys_colon_is_removed_and_chunks_in_http_1_0_are_refused() {
+    let (head, [worker]) = Setup::head().with_workers();
+    (worker.engine).script(|call| {
+        call.reply_raw("HTTP/1.1 200 OK\r\nX-A : b\r\nContent-Length\t: 2\r\n\r\nab")
+    });
+    let response = head.chat("m").expect(200);
+    assert_eq!(response.header("x-a"), Some("b"));
+    assert_eq!(response.text(), "ab");
+
+    (worker.engine).script(|call| {
+        call.reply_raw("HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n")
+    });
+    head.chat("m").expect(502);
+}
+
+#[test]
+fn a_request_with_as_many_fields_as_a_head_takes_reaches_its_engine() {
+    let (head, [_worker]) = Setup::head().with_workers();
+    for (fields, status) in [(256, 200), (257, 431)] {
+        let (mut client, others) = (head.connect(), "a: b\r\n".repeat(fields - 1));
+        client.write(format!(
+            "GET /v1/service/llm/run?model=m HTTP/1.1\r\nHost: h\r\n{others}\r\n"
+        ));
+        client.response().expect(status);
+    }
+}
