@@ -9,6 +9,8 @@ mod config;
 mod engine;
 mod fetch;
 mod flow;
+#[cfg(test)]
+mod fuzz;
 mod ingest;
 mod machine;
 mod mesh;

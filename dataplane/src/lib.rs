@@ -13,6 +13,8 @@ mod client;
 mod config;
 mod engine;
 mod fault;
+#[cfg(test)]
+mod fuzz;
 mod guard;
 mod http;
 mod https;

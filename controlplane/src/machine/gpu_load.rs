@@ -39,7 +39,7 @@ fn whole(text: &str) -> Option<u64> {
 }
 
 /// A faulty GPU stays in the list, without figures: that is worth seeing.
-fn nvidia(output: &str) -> Vec<GpuLoad> {
+pub(super) fn nvidia(output: &str) -> Vec<GpuLoad> {
     let rows = output.lines().filter_map(|line| {
         let (index, rest) = line.split_once(',')?;
         let mut fields = rest.rsplitn(5, ',');
@@ -56,7 +56,7 @@ fn nvidia(output: &str) -> Vec<GpuLoad> {
 }
 
 /// Each die of a module is a card of its own here, with its own heat and load.
-fn amd(output: &str) -> Vec<GpuLoad> {
+pub(super) fn amd(output: &str) -> Vec<GpuLoad> {
     let mut lines = output.lines().skip_while(|it| !it.starts_with("device,"));
     let header = lines.next().unwrap_or_default();
     let rows = lines.filter_map(|line| {

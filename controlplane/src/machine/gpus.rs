@@ -55,7 +55,7 @@ pub(super) async fn run(program: &str, arguments: &str) -> String {
     String::from_utf8_lossy(&output).into_owned()
 }
 
-fn nvidia(output: &str, visible: &str) -> Vec<Gpu> {
+pub(super) fn nvidia(output: &str, visible: &str) -> Vec<Gpu> {
     // Shared memory reads `[N/A]`, and a partitioned GPU's `[Insufficient Permissions]`.
     let mebibytes = |text: &str| text.parse().ok().or(text.starts_with('[').then_some(0));
     let rows = output.lines().filter_map(|line| {
@@ -71,7 +71,7 @@ fn nvidia(output: &str, visible: &str) -> Vec<Gpu> {
     gpus
 }
 
-fn amd(output: &str, visible: &str) -> Vec<Gpu> {
+pub(super) fn amd(output: &str, visible: &str) -> Vec<Gpu> {
     // Warnings may come before the table.
     let mut lines = output.lines().skip_while(|it| !it.starts_with("device,"));
     let header = lines.next().unwrap_or_default();

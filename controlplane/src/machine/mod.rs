@@ -1,5 +1,7 @@
 //! What a node's record says about its machine: GPUs, memory and the SLURM job.
 
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod gpu_load;
 mod gpus;
 mod meter;

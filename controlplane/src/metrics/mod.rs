@@ -11,6 +11,8 @@ mod routing;
 
 use prometheus::TextEncoder;
 
+#[cfg(test)]
+pub(crate) use self::aggregate::fuzz;
 pub(crate) use self::aggregate::{Gathered, gather};
 use self::page::Page;
 use crate::node::Node;

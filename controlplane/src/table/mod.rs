@@ -3,6 +3,8 @@
 //! Everything here is pure. [`Replica`] takes messages and the time, and yields messages.
 
 mod budget;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod lease;
 mod own;
 mod profile;

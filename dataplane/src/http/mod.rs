@@ -5,6 +5,8 @@
 
 mod fields;
 mod framing;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod reply;
 mod request;
 #[cfg(test)]

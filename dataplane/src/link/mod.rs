@@ -8,6 +8,8 @@ mod accept;
 mod dial;
 mod driver;
 mod frame;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod liveness;
 mod pool;
 mod requests;

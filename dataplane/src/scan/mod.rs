@@ -1,6 +1,8 @@
 //! Finds a request's routing keys as its engine would read them: at the top level only, with
 //! escapes decoded, the last duplicate winning. The body is scanned once and never validated.
 
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod json;
 mod multipart;
 #[cfg(test)]

@@ -1,5 +1,8 @@
 //! What SLURM says about jobs, and what we store in their comments.
 
+#[cfg(test)]
+mod fuzz;
+
 use std::fmt;
 use std::time::Duration;
 

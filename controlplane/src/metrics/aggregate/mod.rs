@@ -2,6 +2,8 @@
 //! the latest answers. A scrape of this node never waits for a worker.
 
 mod excerpt;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod line;
 mod merge;
 #[cfg(test)]

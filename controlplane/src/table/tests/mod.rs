@@ -11,13 +11,13 @@ use libp2p::identity::Keypair;
 use super::{Record, ServiceRecord};
 use crate::Role;
 
-fn key(number: u64) -> Keypair {
+pub(super) fn key(number: u64) -> Keypair {
     let mut secret = [0; 32];
     secret[..8].copy_from_slice(&number.to_be_bytes());
     Keypair::ed25519_from_bytes(secret).unwrap()
 }
 
-fn record(role: Role, model: &str) -> Record {
+pub(super) fn record(role: Role, model: &str) -> Record {
     let service = ServiceRecord {
         name: "llm".into(),
         groups: vec![format!("model={model}")],

@@ -1,0 +1,57 @@
+//! Fuzz target: what `squeue` prints.
+
+#[path = "../../../../fuzz/harness.rs"]
+mod harness;
+
+use harness::Target;
+
+use super::*;
+
+const TARGETS: &[Target] = &[Target {
+    name: "slurm",
+    check,
+    seeds: || vec![OURS.into(), OTHERS.into()],
+    words: "|~\n~\r\n~opentela-~otela-fleet/1,~,fleet=~,model=~,phase=draining~,phase=loading~\
+        COMPLETING~UNLIMITED~INVALID~4294967295~18446744073709551616~-~:~+~\u{a0}",
+}];
+
+const OURS: &str = "opentela-a|100|RUNNING|0:10|1-00:00:00|23:59:50|n[1-2]|None|\
+    otela-fleet/1,fleet=f,model=m,cluster=c,content=0,binary=1,phase=serving\n";
+const OTHERS: &str = "training|7|RUNNING|1:00|2:00|1:00|n1|None|two\nlines\n\
+    opentela-b|99|PENDING|0:00|30|NOT_SET||Priority|(null)\n\
+    opentela-c|98|FAILED|0:01|1-2|4:30|n1|None|otela-fleet/2,a|b\n";
+
+/// No job of ours goes missing without an error, whatever other lines surround it.
+fn check(input: &[u8]) -> bool {
+    let output = String::from_utf8_lossy(input);
+    let Ok(jobs) = parse_queue(&output) else {
+        return false;
+    };
+    let is_ours = |line: &&str| line.starts_with(NAME_PREFIX) && line.contains(TAG_PREFIX);
+    assert!(jobs.len() >= output.lines().filter(is_ours).count());
+    assert!(jobs.is_sorted_by_key(|job| job.id));
+    let with_ours = parse_queue(&format!("{output}\n{OURS}{output}")).unwrap();
+    assert_eq!(with_ours.len(), 2 * jobs.len() + 1);
+    assert!(with_ours.contains(&parse_queue(OURS).unwrap()[0]));
+
+    for job in &jobs {
+        assert!(job.phase() != Phase::Serving || job.is_running());
+        if let Some(tag) = job.tag() {
+            assert_eq!(
+                Tag::parse(&tag.to_string()[TAG_PREFIX.len()..]).as_ref(),
+                Some(tag)
+            );
+        }
+        for time in [&job.elapsed, &job.limit]
+            .map(|text| parse_time(text))
+            .iter()
+            .flatten()
+        {
+            let seconds = time.as_secs();
+            let (days, hours) = (seconds / 86_400, seconds / 3600 % 24);
+            let written = format!("{days}-{hours}:{}:{}", seconds / 60 % 60, seconds % 60);
+            assert!(days > u32::MAX.into() || parse_time(&written) == Some(*time));
+        }
+    }
+    !jobs.is_empty()
+}
