@@ -21,8 +21,10 @@ use crate::error::{Context, Error, Result};
 use crate::mesh::{Client, until};
 use crate::overhead::{Cores, Process, node_command_on};
 
-/// Nothing listens here. Heads and relayed workers publish it, so neither can dial the other.
+/// Every node publishes this address, where nothing listens, so it reaches only its bootstraps.
 const NOWHERE: &str = "127.0.0.2";
+/// The mesh listens here. Its connections leave from 127.0.0.1, so a hole punch finds no listener.
+const MESH_HOST: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 3);
 const POLL: Duration = Duration::from_millis(50);
 
 /// A port that stays ours while its process is down, so that no other program is sent our requests.
@@ -120,7 +122,7 @@ impl<'a> Stage<'a> {
             );
         } else {
             let home = self.dir.join(part.to_string());
-            command = node_command_on(otela, &home, Ipv4Addr::LOCALHOST, http, mesh);
+            command = node_command_on(otela, &home, MESH_HOST, http, mesh);
             let settings = self.settings(part).into_iter().chain(self.args.set.clone());
             command.args(settings.map(|setting| format!("--set={setting}")));
         }
@@ -130,6 +132,8 @@ impl<'a> Stage<'a> {
     fn settings(&self, node: Part) -> Vec<String> {
         let mut settings = vec![
             format!("dataplane.driver={}", self.args.driver),
+            format!("public-addr={NOWHERE}"),
+            "http_bind=127.0.0.1".to_owned(),
             // So that a node at rest has no link, whatever it had before.
             "link.idle_timeout=5s".to_owned(),
         ];
@@ -140,15 +144,12 @@ impl<'a> Stage<'a> {
                 let access_log = self.dir.join(format!("{node}.access.log"));
                 settings.extend([
                     "role=head".to_owned(),
-                    format!("public-addr={NOWHERE}"),
                     "dataplane.threads=2".to_owned(),
                     format!("link.transport={}", if n == 0 { "auto" } else { "mesh" }),
                     format!("observability.access_log={}", access_log.display()),
                 ]);
             }
-            Part::Relay => {
-                settings.extend(["role=relay", "public-addr=127.0.0.1"].map(String::from))
-            }
+            Part::Relay => settings.push("role=relay".to_owned()),
             Part::Worker(n) | Part::Engine(n) => {
                 settings.extend([
                     "service.name=llm".to_owned(),
@@ -161,16 +162,13 @@ impl<'a> Stage<'a> {
                 ]);
                 if is_relayed(n) {
                     bootstraps = vec![Part::Relay];
-                    settings.extend([
-                        format!("public-addr={NOWHERE}"),
-                        "reachability=private".to_owned(),
-                    ]);
+                    settings.push("reachability=private".to_owned());
                 }
             }
         }
         let join_addr = |hub: &Part| {
             format!(
-                "/ip4/127.0.0.1/tcp/{}/p2p/{}",
+                "/ip4/{MESH_HOST}/tcp/{}/p2p/{}",
                 self.ports[hub][1].number, self.ids[hub]
             )
         };
