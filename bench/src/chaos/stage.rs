@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -126,6 +127,7 @@ impl<'a> Stage<'a> {
             let settings = self.settings(part).into_iter().chain(self.args.set.clone());
             command.args(settings.map(|setting| format!("--set={setting}")));
         }
+        command.arg0("otela");
         Process::spawn(command, Cores::allowed()?.all(), self.log(part))
     }
 
@@ -229,7 +231,8 @@ impl<'a> Stage<'a> {
         let path = match part {
             Part::Head(_) => "/v1/ready",
             Part::Engine(_) => "/health",
-            Part::Relay | Part::Worker(_) => "/v1/health",
+            // `/v1/health` is answered before the mesh has been started.
+            Part::Relay | Part::Worker(_) => "/v1/self",
         };
         let answers = async || Ok(self.client(part).get(path).await.is_ok());
         until(&format!("{part} answers again"), POLL, answers).await?;

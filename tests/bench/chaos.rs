@@ -1,0 +1,95 @@
+//! `bench chaos`: a short run passes, planted defects fail it, and it leaves no process behind.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::wait_until;
+use crate::{Bench, Report};
+
+/// The logs of a failed run go with the test's folder.
+fn chaos(bench: &Bench, flags: &str) -> Command {
+    let mut command = bench.command(&format!("chaos {flags}"));
+    command.env("TMPDIR", bench.0.path());
+    command
+}
+
+#[test]
+#[ignore = "runs for over a minute"]
+fn a_minute_of_faults_is_survived_on_both_drivers() {
+    let _no_large_scenario = crate::MACHINE.read();
+    std::thread::scope(|scope| {
+        for flags in ["--seed 1 --driver auto", "--seed 2 --driver epoll"] {
+            scope.spawn(move || {
+                let flags = format!("{flags} --duration 1m --rate 15");
+                Report::of(&mut chaos(&Bench::new(), &flags))
+                    .expect(0)
+                    .says("failed with no healthy worker")
+                    .says("failed while the head was down")
+                    .says("left by the client")
+                    .says("Passed.");
+            });
+        }
+    });
+}
+
+#[test]
+fn each_planted_defect_fails_the_run() {
+    let _no_large_scenario = crate::MACHINE.read();
+    let flags = "--duration 5s --patience 6s --rate 40 --plant replies --plant leaks";
+    let bench = Bench::new();
+    Report::of(&mut chaos(&bench, flags))
+        .expect(1)
+        .says("mixed up: request")
+        .says("duplicated: request")
+        .says("cut without an error: request")
+        .says("failed beside a healthy worker: request")
+        .says("hang: request")
+        .says("not at rest: head-0 counts requests in flight and holds")
+        .says("more file descriptors and holds")
+        .says("MiB more memory")
+        .says("not at rest: engine-1 counts requests in flight")
+        .says(", back at")
+        .says(&format!("The logs are in {}", bench.0.path().display()));
+}
+
+/// The state's letter, while the process exists.
+fn state(pid: &str) -> Option<char> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.chars().next()
+}
+
+#[test]
+fn no_process_outlives_an_interrupted_or_killed_run_even_if_frozen() {
+    let _no_large_scenario = crate::MACHINE.read();
+    for signal in [Signal::INT, Signal::KILL] {
+        let bench = Bench::new();
+        let mut command = chaos(&bench, "--duration 1m");
+        let mut run = command
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(run.stderr.take().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap() == "Load and faults begin"));
+        let list = format!("/proc/{0}/task/{0}/children", run.id());
+        let mut children = Vec::new();
+        wait_until("a process is frozen", || {
+            let pids = fs::read_to_string(&list).unwrap();
+            children = pids.split_whitespace().map(str::to_owned).collect();
+            children.iter().any(|pid| state(pid) == Some('T'))
+        });
+        kill_process(Pid::from_child(&run), signal).unwrap();
+        assert_eq!(
+            run.wait().unwrap().code(),
+            (signal == Signal::INT).then_some(1)
+        );
+        wait_until("every process has ended", || {
+            children
+                .iter()
+                .all(|pid| state(pid).is_none_or(|state| state == 'Z'))
+        });
+    }
+}
