@@ -25,6 +25,8 @@ pub struct GroupLoad {
     pub long_duration: AtomicU64,
     /// The wait for a first token beyond which a request is hedged, for plain and streamed ones.
     pub slow_start: [AtomicU64; 2],
+    /// From a streamed request's arrival to its first token.
+    pub first_token: crate::RecentMean,
 }
 
 /// What this node is asked for.

@@ -16,6 +16,7 @@ mod index;
 mod load;
 mod networks;
 mod observer;
+mod recent;
 mod secret;
 mod snapshot;
 mod stats;
@@ -37,6 +38,7 @@ pub use libp2p_identity::{Keypair, PeerId};
 pub use load::{ASSUMED_PREFILL_SPEED, PeerLoad, Report};
 pub use networks::{Networks, client_of};
 pub use observer::{Carrier, Observed, Observer, Sighting};
+pub use recent::RecentMean;
 pub use secret::{MAX_MESH_SECRETS, parse_mesh_secrets};
 pub use snapshot::{Candidate, Engine, KeyPools, Peer, Pool, Service, Snapshot};
 pub use stats::{

@@ -41,6 +41,8 @@ pub struct PeerLoad {
     pub cache_horizon: AtomicU64,
     /// Its turn in a weighted round robin.
     pub flow_clock: AtomicU64,
+    /// From sending it a streamed request to the first token.
+    pub first_token: crate::RecentMean,
 }
 
 #[derive(Debug, Default)]

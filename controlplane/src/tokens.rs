@@ -1,9 +1,9 @@
 //! Asks the service at `security.auth_url` about clients' tokens, and remembers its verdicts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::http::{StatusCode, Uri};
@@ -33,12 +33,14 @@ pub(crate) struct TokenDesk {
     service: Arc<Service>,
     /// By the token's digest. Requests that come together share one question.
     answers: HashMap<[u8; 32], Answer>,
+    accepted: Arc<Mutex<HashSet<[u8; 32]>>>,
     waiting: JoinSet<()>,
 }
 
 struct Service {
     url: String,
-    seats: Semaphore,
+    /// For new tokens, and for those that were accepted before, which strangers must not crowd out.
+    seats: [Semaphore; 2],
     is_failing: AtomicBool,
 }
 
@@ -46,25 +48,28 @@ impl TokenDesk {
     pub(crate) fn new(auth_url: &str) -> Self {
         let service = Service {
             url: format!("{auth_url}/api/keys/verify"),
-            seats: Semaphore::new(MAX_QUESTIONS),
+            seats: [(); 2].map(|()| Semaphore::new(MAX_QUESTIONS / 2)),
             is_failing: AtomicBool::new(false),
         };
         Self {
             service: Arc::new(service),
             answers: HashMap::new(),
+            accepted: Arc::default(),
             waiting: JoinSet::new(),
         }
     }
 
     pub(crate) fn take(&mut self, check: TokenCheck) {
         while self.waiting.try_join_next().is_some() {}
-        if self.waiting.len() >= MAX_WAITING {
+        let digest = Sha256::digest(&check.token).into();
+        let is_familiar = lock(&self.accepted).contains(&digest);
+        if self.waiting.len() >= MAX_WAITING * (1 + usize::from(is_familiar)) {
             return;
         }
         if self.answers.len() >= MAX_REMEMBERED {
             self.answers.clear();
         }
-        let answer = self.answers.entry(Sha256::digest(&check.token).into());
+        let answer = self.answers.entry(digest);
         let answer = answer.or_default();
         if answer
             .get()
@@ -73,8 +78,18 @@ impl TokenDesk {
             *answer = Answer::default();
         }
         let (answer, service) = (Arc::clone(answer), Arc::clone(&self.service));
+        let accepted = Arc::clone(&self.accepted);
         self.waiting.spawn(async move {
-            if let (Some(verdict), _) = answer.get_or_init(|| service.answer(&check.token)).await {
+            let ask = || service.answer(&check.token, is_familiar);
+            if let (Some(verdict), _) = answer.get_or_init(ask).await {
+                let mut accepted = lock(&accepted);
+                if accepted.len() >= MAX_REMEMBERED {
+                    accepted.clear();
+                }
+                match verdict {
+                    Verdict::Refused => accepted.remove(&digest),
+                    Verdict::Accepted { .. } => accepted.insert(digest),
+                };
                 let _ = check.verdict.set(verdict.clone());
             }
             drop(check.done);
@@ -82,9 +97,13 @@ impl TokenDesk {
     }
 }
 
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Service {
-    async fn answer(&self, token: &str) -> (Option<Verdict>, Instant) {
-        let asked = tokio::time::timeout(TIMEOUT, self.ask(token)).await;
+    async fn answer(&self, token: &str, is_familiar: bool) -> (Option<Verdict>, Instant) {
+        let asked = tokio::time::timeout(TIMEOUT, self.ask(token, is_familiar)).await;
         let verdict = asked.unwrap_or_else(|_| Err(io::Error::other("it did not answer in time")));
         if let (false, Err(cause)) = (self.is_failing.swap(verdict.is_err(), Relaxed), &verdict) {
             tracing::warn!("Refusing new tokens, because security.auth_url fails: {cause}");
@@ -97,8 +116,8 @@ impl Service {
         (verdict.ok(), until)
     }
 
-    async fn ask(&self, token: &str) -> io::Result<Verdict> {
-        let _seat = self.seats.acquire().await;
+    async fn ask(&self, token: &str, is_familiar: bool) -> io::Result<Verdict> {
+        let _seat = self.seats[usize::from(is_familiar)].acquire().await;
         let url: Uri = self.url.parse().map_err(io::Error::other)?;
         let (reply, _) = fetch::from_url(&url, Some(json!({ "token": token }).to_string())).await?;
         read(reply.status(), reply.body(), Instant::now()).map_err(io::Error::other)
@@ -140,6 +159,40 @@ fn read(status: StatusCode, body: &[u8], now: Instant) -> Result<Verdict, String
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_token_that_was_accepted_is_checked_again_while_strangers_fill_the_line() {
+        let service =
+            axum::Router::new().fallback(async |body: String| match body.contains("good") {
+                true => r#"{"key_id":"k"}"#,
+                false => std::future::pending().await,
+            });
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut desk = TokenDesk::new(&format!("http://{}", listener.local_addr().unwrap()));
+        tokio::spawn(axum::serve(listener, service).into_future());
+        let ask = |desk: &mut TokenDesk, token: String| {
+            let (ours, done) = std::os::unix::net::UnixStream::pair().unwrap();
+            let verdict = Arc::default();
+            desk.take(TokenCheck {
+                token,
+                verdict: Arc::clone(&verdict),
+                done,
+            });
+            ours.set_nonblocking(true).unwrap();
+            async move {
+                let _ = tokio::net::UnixStream::from_std(ours)
+                    .unwrap()
+                    .readable()
+                    .await;
+                verdict.get().is_some()
+            }
+        };
+        assert!(ask(&mut desk, "good".into()).await);
+        (0..2 * MAX_QUESTIONS).for_each(|number| drop(ask(&mut desk, number.to_string())));
+        desk.answers.clear();
+        assert!(ask(&mut desk, "good".into()).await);
+        assert!(desk.waiting.len() >= 2 * MAX_QUESTIONS && !desk.service.is_failing.load(Relaxed));
+    }
 
     #[test]
     fn only_a_reply_that_names_the_holder_accepts() {

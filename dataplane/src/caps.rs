@@ -1,10 +1,12 @@
 //! Caps on the connections to the HTTP port, counted over all threads without a lock.
 
 use std::hash::{BuildHasher, RandomState};
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
+
+use otela_common::client_of;
 
 /// Connections beyond a cap that are kept for a moment, to be told why or to prove to be links.
 const MAX_WAITING: usize = 256;
@@ -86,7 +88,7 @@ impl Caps {
 
     /// Counts a connection. Returns its slot, and how many the address has with it.
     fn count(&self, ip: IpAddr) -> (u32, u64) {
-        let hash = self.hasher.hash_one(customer(ip));
+        let hash = self.hasher.hash_one(client_of(ip));
         let (first, tag) = (hash as usize % BUCKETS * BUCKET_SLOTS, hash & !COUNT_MASK);
         let bucket = &self.slots()[first..first + BUCKET_SLOTS];
         let shared = hash as usize / BUCKETS % BUCKET_SLOTS;
@@ -132,14 +134,6 @@ impl Drop for Pass {
 fn take_one(count: &AtomicUsize, most: usize) -> bool {
     let add = |count| (count < most).then_some(count + 1);
     count.fetch_update(Relaxed, Relaxed, add).is_ok()
-}
-
-/// One IPv6 customer has a whole /64.
-fn customer(ip: IpAddr) -> IpAddr {
-    match ip.to_canonical() {
-        IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
-        ip => ip,
-    }
 }
 
 #[cfg(test)]

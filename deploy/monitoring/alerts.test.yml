@@ -49,6 +49,19 @@ tests:
             exp_annotations: {summary: "10% of the requests for llm fail"}
   - interval: 1m
     input_series:
+      - {series: 'otela_ready{instance="empty"}', values: 1x30}
+      - {series: 'otela_routing_refusals_total{instance="empty",cause="no_providers"}', values: 0+5x30}
+      - {series: 'otela_routing_refusals_total{instance="busy",cause="model_not_found"}', values: 0+1x30}
+      - {series: 'otela_routing_refusals_total{instance="busy",cause="invalid_api_key"}', values: 0+90x30}
+      - {series: 'otela_routing_requests_total{instance="busy",status="200"}', values: 0+100x30}
+    alert_rule_test:
+      - alertname: OtelaRequestsUnserved
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: empty}
+            exp_annotations: {summary: "empty keeps refusing requests that it cannot serve"}
+  - interval: 1m
+    input_series:
       - {series: 'otela_routing_first_token_seconds_bucket{service="llm",le="10"}', values: 0+80x30}
       - {series: 'otela_routing_first_token_seconds_bucket{service="llm",le="30"}', values: 0+100x30}
       - {series: 'otela_routing_first_token_seconds_bucket{service="llm",le="+Inf"}', values: 0+100x30}

@@ -36,6 +36,16 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the requests for {{ $labels.service }} fail"
 
+      # These find no worker, so the rule above never sees them.
+      - alert: OtelaRequestsUnserved
+        expr: |
+          sum by (instance) (rate(otela_routing_refusals_total{cause=~"no_providers|model_not_found|degraded|auth_unavailable"}[5m]))
+            > 0.05 * (sum by (instance) (rate(otela_routing_requests_total[5m])) or 0 * max by (instance) (otela_ready))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing requests that it cannot serve"
+
       - alert: OtelaFirstTokenSlow
         expr: |
           histogram_quantile(0.95,

@@ -13,6 +13,7 @@ use tracing::{error, info, warn};
 use super::key_file::KeyFile;
 use super::{public_key, wallet};
 use crate::home::{self, Home};
+use crate::identity;
 use crate::settings::{self, Account, Loaded, Settings};
 
 const RELOAD_CHECK: Duration = Duration::from_millis(250);
@@ -33,17 +34,15 @@ pub(crate) fn load(loaded: &Loaded, home: &Home, security: &Security) -> Result<
     guarding.keys = keys.as_ref().map(|keys| keys.keyring.clone());
     guarding.verifies_tokens = security.auth_url.is_some();
     guarding.refuses_anonymous = !settings.allow_anonymous;
-    guarding.rate_limit = settings.rate_limit_enabled.then(|| RateLimit {
-        per_second: settings
-            .rate_limit
-            .0
-            .as_ref()
-            .map_or(USUAL_RATE.per_second, |rate| rate.0),
-        burst: settings
-            .rate_limit_burst
-            .0
-            .map_or(USUAL_RATE.burst, NonZeroU32::get),
-    });
+    let (rate, burst) = (settings.rate_limit.0.as_ref(), settings.rate_limit_burst.0);
+    let rate_limit = RateLimit {
+        per_second: rate.map_or(USUAL_RATE.per_second, |rate| rate.0),
+        burst: burst.map_or(USUAL_RATE.burst, NonZeroU32::get),
+    };
+    guarding.rate_limit = settings.rate_limit_enabled.then_some(rate_limit);
+    if !settings.rate_limit_enabled && rate_limit != USUAL_RATE {
+        warn!("security.rate_limit.enabled is false, so its rate and burst have no effect");
+    }
     // Heads and workers often share one file, and the policy guards engines.
     if !loaded.services.is_empty() {
         guarding.access = access_policy(settings, security)?;
@@ -54,6 +53,12 @@ pub(crate) fn load(loaded: &Loaded, home: &Home, security: &Security) -> Result<
         warn!(
             "Clients need keys, but the mesh is open: anyone can join it and use its workers \
              without one. Close it with `otela init --mesh-secret`"
+        );
+    }
+    if !guarding.needs_credentials() && identity::is_public(settings) {
+        warn!(
+            "Anyone who reaches this node's HTTP port can use the mesh's engines. Require keys with \
+             `otela keys create --name NAME`, or set security.allow_anonymous to false"
         );
     }
     Ok(Clients { guarding, keys })
@@ -134,6 +139,16 @@ impl KeyWatch {
         Ok(())
     }
 
+    /// A file that is copied over, or written to a full disk, is empty for a while.
+    fn reload_changed(&self, now: Stamp) -> Result<()> {
+        ensure!(
+            !matches!(now, Some((_, 0, ..))),
+            "{} is empty",
+            self.path.display()
+        );
+        self.reload()
+    }
+
     /// Takes up each change of the file. A slow file system holds up a blocking thread, and no more.
     pub(crate) async fn follow(mut self) {
         loop {
@@ -142,7 +157,7 @@ impl KeyWatch {
             let look = tokio::task::spawn_blocking(move || {
                 let now = stamp(&watch.path);
                 if now != watch.seen
-                    && let Err(cause) = watch.reload()
+                    && let Err(cause) = watch.reload_changed(now)
                 {
                     error!("Keeping the API keys as they were: {cause:#}");
                 }

@@ -157,3 +157,36 @@ fn the_page_is_served_under_a_strict_policy_and_nothing_beside_it_is() {
         head.get(&format!("/ui/{name}")).expect(404);
     }
 }
+
+#[test]
+fn first_tokens_are_of_each_models_own_streams_and_a_worker_that_fails_is_noticed() {
+    let head = Setup::head().start();
+    let mut worker = head.add_worker_with("m", |setup| {
+        let setup = setup
+            .flag("service.health_interval", "100ms")
+            .flag("labels", "name=only,cluster=alps");
+        setup.flag("service.identity_group", "model=unused")
+    });
+    let first_tokens = || {
+        let now = overview(&head);
+        [&now["models"][0], &now["models"][1], &now["nodes"][1]]
+            .map(|row| row["first_token_ms"].is_number())
+    };
+    head.chat("m").expect(200);
+    assert_eq!(first_tokens(), [false; 3]);
+    worker.engine.script(answer);
+    head.send(&streamed()).expect(200);
+    assert_eq!(first_tokens(), [true, false, true]);
+    assert_eq!(
+        head.metric("otela_peer_info", &[("name", "only"), ("cluster", "alps")]),
+        1.0
+    );
+
+    let noticed = |text: &str| wait_until(text, || overview(&head)["notices"][0] == text);
+    worker.engine.set_healthy(false);
+    noticed("No healthy engine: only");
+    worker.engine.set_healthy(true);
+    head.wait_for_worker(&worker);
+    worker.node.process.kill();
+    noticed("Not answering: only");
+}

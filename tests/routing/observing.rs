@@ -147,7 +147,11 @@ fn the_access_log_has_a_line_for_each_ending_and_follows_a_rotation() {
     assert_eq!(lines(&log, 1)[0]["error"], "model_not_found");
     let (client, _call) = (head.begin(&streamed), worker.engine.next_call());
     drop(client);
-    assert_eq!(lines(&log, 2)[1]["status"], 499);
+    let left = &lines(&log, 2)[1];
+    assert_eq!(
+        json!([left["status"], left["worker"], left["attempts"]]),
+        json!([499, worker.id, 1])
+    );
 }
 
 #[test]
@@ -222,6 +226,24 @@ fn explain_names_each_dropped_worker_and_agrees_with_what_happens() {
         let refusal = &explain(model, header)["refusal"];
         assert_eq!(refusal["error"], ask(CHAT, model, header).complaint(503));
     }
+    head.send(&Request::new(
+        "POST",
+        &format!("/v1/admin/peers/{}/drain", free.id),
+    ))
+    .expect(200);
+    let exact = ("X-Otela-Fallback", "0");
+    let explained = explain("m", exact);
+    assert_eq!(
+        explained["steps"][0]["dropped"],
+        json!([{"id": free.id, "reason": "it is drained"}])
+    );
+    assert_eq!(explained["outcome"], "queued");
+    head.send(&Request::new("PATCH", "/v1/admin/routing").body(r#"{"queue_limit":0}"#))
+        .expect(200);
+    assert_eq!(
+        explain("m", exact)["refusal"]["error"],
+        ask(CHAT, "m", exact).complaint(503)
+    );
     let elsewhere = ask("/v1/admin/explain?service=absent", "m", fallback).json();
     assert_eq!(elsewhere["refusal"]["error"], "no providers found");
     ask("/v1/admin/explain", "m", ("X-Otela-Trust", "high")).expect(400);

@@ -48,7 +48,9 @@ fn a_worker_judges_the_wallet_of_the_links_peer_and_nothing_that_a_client_says()
         Some("access denied: the caller has no wallet"),
     ];
     let claim = |request: Request, wallet: &Wallet| {
-        request.header("X-Otela-Client-Wallet", &wallet.account)
+        request
+            .header("X-Otela-Client-Wallet", &wallet.account)
+            .header("X_Otela_Client_Wallet", &wallet.account)
     };
 
     for (head, claimed, expected) in [
@@ -80,11 +82,12 @@ fn a_worker_judges_the_wallet_of_the_links_peer_and_nothing_that_a_client_says()
     for worker in &workers {
         let calls = worker.engine.calls();
         assert_eq!(calls.len(), 2);
-        assert!(
-            calls
+        assert!(calls.iter().all(|call| {
+            !call
+                .headers
                 .iter()
-                .all(|call| call.header("x-otela-client-wallet").is_none())
-        );
+                .any(|(name, _)| name.to_lowercase().contains("wallet"))
+        }));
     }
 }
 
@@ -108,6 +111,20 @@ fn a_clients_wallet_counts_only_from_a_trusted_head() {
     for (head, key) in [(&first, &*unlisted), (&first, ADMIN), (&second, &listed)] {
         assert_eq!(ask(head, key).as_deref(), Some(NOT_LISTED));
     }
+}
+
+#[test]
+fn a_worker_is_the_head_of_its_own_keys() {
+    let (wallet, keys) = (Wallet::new(), Keys::new());
+    let own = keys.create("own");
+    let guest = keys.create(&format!("guest --wallet {}", Wallet::new().account));
+    let head = Setup::head().start();
+    let worker = head.add_worker_with("m", |setup| policy(keys.guarding(setup), "self", &wallet));
+    assert_eq!(verdict(&worker, Request::chat("m").bearer(&own)), None);
+    assert_eq!(
+        verdict(&worker, Request::chat("m").bearer(&guest)).as_deref(),
+        Some(NOT_OWN)
+    );
 }
 
 #[test]

@@ -81,11 +81,14 @@ fn every_forwarding_route_needs_a_key_which_reaches_no_worker_and_no_log() {
             .expect(200);
         head.send(&chat().bearer(ADMIN)).expect(200);
     }
-    assert_eq!(worker.engine.call_count(), 12);
+    let careless = Request::chat("m").bearer(&key).header("api-key", &key);
+    head.send(&careless.header("Sec-WebSocket-Protocol", &format!("a, b.{key}")))
+        .expect(200);
+    assert_eq!(worker.engine.call_count(), 13);
     for target in ["/v1/models", "/v1/_service/llm/health"] {
         assert_eq!(head.get(target).complaint(401), MISSING);
     }
-    assert_eq!(head.metric("otela_routing_requests_total", &[]), 6.0);
+    assert_eq!(head.metric("otela_routing_requests_total", &[]), 7.0);
 
     wait_until("the key is logged by its name", || {
         head.process.log().contains(r#""key":"app""#)
@@ -193,9 +196,10 @@ fn keys_come_and_go_without_a_restart_and_a_damaged_file_changes_nothing() {
     let home = keys.0.path();
     assert_fails(home, &["keys", "create", "--name", "second"], "already");
     assert_fails(home, &["keys", "revoke", "third"], "no such key");
+    fs::write(keys.file(), "").unwrap();
+    head.process.wait_for_log("api-keys.json is empty");
     fs::write(keys.file(), "{").unwrap();
-    head.process
-        .wait_for_log("Keeping the API keys as they were");
+    head.process.wait_for_log("is not a file of");
     let statuses = [&first, &second].map(|key| status(&head, Request::chat("m"), key));
     assert_eq!(statuses, [401, 200]);
     assert_fails(
@@ -237,11 +241,25 @@ fn no_way_leads_a_key_to_another_model() {
     let named = |request: Request, group| request.header("X-Otela-Identity-Group", group);
     let at = |node: &Node| format!("/v1/p2p-service/{}/llm{CHAT}", node.id);
     let via = |node: &Node| format!("/v1/p2p/{}/v1/_service/llm{CHAT}", node.id);
+    const FORM: &str = "application/x-www-form-urlencoded";
+    const MULTIPART: &str = "multipart/form-data; boundary=x";
+    const PART: &str =
+        "--x\r\nContent-Disposition: form-data; name=\"model\"\r\n\r\nm\r\n--x--\r\n";
+    let typed = |kind, body: &str| {
+        Request::new("POST", CHAT)
+            .header("Content-Type", kind)
+            .body(body)
+    };
     let utf_16 = Vec::from_iter(r#"{"model":"other"}"#.encode_utf16().flat_map(u16::to_le_bytes));
     for (number, refused) in [
         Request::chat("other"),
         Request::post(CHAT, "{}"),
         Request::post(CHAT, r#"{"model":"m","model":"other"}"#),
+        Request::post(CHAT, r#"{"model":"other","model":"m"}"#),
+        Request::post(CHAT, r#"{"model":"m","Model":"other"}"#),
+        typed(FORM, r#"{"model":"m","x":"&model=other&"}"#),
+        typed(MULTIPART, &format!("{{\"model\":\"other\"}}\r\n{PART}")),
+        Request::chat_at(&format!("{CHAT}?model=other&model=m"), "m"),
         Request::post(&format!("{CHAT}?model=m"), utf_16),
         Request::chat_at(&format!("{CHAT}?model=other"), "m"),
         named(Request::chat("other"), "model=m"),
@@ -256,6 +274,10 @@ fn no_way_leads_a_key_to_another_model() {
     {
         assert_eq!(status(refused), 403, "request {number}");
     }
+    assert_eq!(
+        status(Request::chat("m").header("Content-Type", MULTIPART)),
+        400
+    );
     assert_eq!(status(Request::chat("absent")), 503);
     assert_eq!(own.engine.call_count(), 0);
     for _ in 0..8 {
@@ -267,14 +289,18 @@ fn no_way_leads_a_key_to_another_model() {
     for allowed in [
         Request::chat_at(&at(&own), "m"),
         Request::chat_at(&via(&own), "m"),
+        typed(FORM, r#"{"model":"m"}"#),
+        typed(MULTIPART, PART),
     ] {
         assert_eq!(status(allowed), 200);
     }
     assert_eq!(
         (own.engine.call_count(), other.engine.call_count()),
-        (10, 0)
+        (12, 0)
     );
-    let listed = head.send(&Request::get("/v1/models").bearer(&key)).json();
+    let listed = head
+        .send(&named(Request::get("/v1/models"), "model=m").bearer(&key))
+        .json();
     assert_eq!(
         json!([listed["data"][0]["id"], listed["data"][1]]),
         json!(["m", null])
@@ -425,7 +451,8 @@ fn a_stored_response_is_its_keys_own_on_every_head() {
             get("/v1/service/llm/v1/%72esponses/resp_1"),
             get("/v1/service/llm//v1/./responses/resp_1"),
             Request::post("/v1/responses", next(r"\u0072esp_1")),
-            Request::post("/v1/responses?model=m", next("resp_1"))
+            Request::new("POST", "/v1/responses?model=m")
+                .body(next("resp_1"))
                 .header("Content-Type", multipart),
         ];
         for (number, request) in plain().into_iter().chain(disguised).enumerate() {
@@ -450,5 +477,8 @@ fn a_node_that_refuses_anonymous_callers_still_serves_its_mesh() {
         .get(&format!("/v1/p2p/{}/v1/health", head.id))
         .expect(401);
     worker.get("/v1/dnt/table").expect(200);
+    let mut stranger = worker.connect();
+    stranger.write("OPTIONS / HTTP/1.1\r\nHost: x\r\nContent-Length: 9000000\r\n\r\n");
+    stranger.response().expect(413);
     head.chat("m").expect(200);
 }

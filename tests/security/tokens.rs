@@ -34,6 +34,8 @@ fn a_token_is_checked_once_and_a_bad_or_uncheckable_one_is_refused() {
         "POST /auth/api/keys/verify HTTP/1.1"
     );
 
+    head.send(&chat("EMPTY").header("x-api-key", "good"))
+        .expect(200);
     let served = worker.engine.call_count();
     head.chat("m").expect(401);
     assert_eq!(

@@ -47,6 +47,26 @@ fn a_request_reaches_only_workers_of_the_level_that_it_asks_for() {
     let nameless = head.add_worker("m");
     assert_eq!(ask(&head, "0").worker(), nameless.id);
     assert_eq!(ask(&head, "1").refusal(503), unmet(1));
+    for prefix in [
+        "/v1/_service".to_owned(),
+        format!("/v1/p2p-service/{}", nameless.id),
+    ] {
+        let own = |levels: &[&str]| {
+            let chat = Request::chat_at(&format!("{prefix}/llm/v1/completions"), "m");
+            nameless
+                .send(
+                    &levels
+                        .iter()
+                        .fold(chat, |chat, level| chat.header("X-Otela-Trust", level)),
+                )
+                .status
+        };
+        assert_eq!(
+            [own(&["0"]), own(&["1"]), own(&["1", "0"])],
+            [200, 503, 503]
+        );
+        assert_eq!([own(&["junk"]), own(&["-1"]), own(&[""])], [400; 3]);
+    }
     let named = head.add_worker_with("m", stranger.vouching());
     assert!((0..4).all(|_| ask(&head, "1").worker() == named.id));
     assert_eq!(ask(&head, "2").refusal(503), unmet(2));

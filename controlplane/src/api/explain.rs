@@ -5,7 +5,7 @@ use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{RawQuery, State};
 use axum::http::{HeaderMap, StatusCode, header};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::authority::Admin;
 use super::operation::Operation;
@@ -75,13 +75,30 @@ async fn explain(
     head.extend(b"\r\n");
     let hint = "send the request as its client would, with at most 1 MiB of its body";
     let body = body.map_err(|cause| Refusal::new(cause.status(), cause.body_text(), hint))?;
-    let explained = (node.config.explain)(
-        &node.side.snapshot(),
-        service.unwrap_or("llm"),
-        &head,
-        &body,
-    );
-    explained
-        .map(Json)
-        .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error, hint))
+    let service = service.unwrap_or("llm");
+    let explained = (node.config.explain)(&node.side.snapshot(), service, &head, &body);
+    let mut explained =
+        explained.map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error, hint))?;
+    explained["steps"][0]["dropped"] = withheld(&node, service).await.into();
+    Ok(Json(explained))
+}
+
+/// The service's workers that the data plane is not even told of.
+async fn withheld(node: &Node, service: &str) -> Vec<Value> {
+    let status = node.table().await;
+    let drained = &node.local.borrow().drained;
+    let others = status.rows.iter().map(|row| (&row.node, row.alive));
+    let workers = others.chain([(&status.own, true)]);
+    let workers =
+        workers.filter(|(known, _)| known.record.services.iter().any(|it| it.name == service));
+    let reasons = workers.filter_map(|(known, is_alive)| {
+        let reason = match (known.left, drained.contains(&known.id), is_alive) {
+            (true, ..) => "it has left the mesh",
+            (_, true, _) => "it is drained",
+            (.., false) => "it does not answer",
+            _ => return None,
+        };
+        Some(json!({"id": known.id.to_base58(), "reason": reason}))
+    });
+    reasons.collect()
 }

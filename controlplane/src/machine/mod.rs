@@ -64,10 +64,6 @@ pub(crate) struct Slurm {
 }
 
 impl Slurm {
-    pub(crate) fn cluster(&self) -> &str {
-        &self.cluster
-    }
-
     pub(crate) fn of_this_process() -> Option<Self> {
         let variable = |name| env::var(name).unwrap_or_default();
         let job = Self {

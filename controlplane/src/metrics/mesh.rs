@@ -89,13 +89,13 @@ fn add_peer(page: &mut Page, row: &Row) {
         Some((Path::Relay(relay), _)) => relay.to_base58(),
         _ => String::new(),
     };
-    let job = record.profile.slurm.as_ref();
     let labels = [
         ("peer_id", &*id),
         ("role", &record.role.to_string()),
         ("path", path_of(row)),
         ("relay", &relay),
-        ("cluster", job.map_or("", |job| job.cluster())),
+        ("name", record.profile.name().unwrap_or_default()),
+        ("cluster", record.profile.cluster().unwrap_or_default()),
         ("trust", &row.trust.to_string()),
         ("version", &record.profile.version),
     ];
@@ -124,12 +124,12 @@ fn add_load(page: &mut Page, id: &str, load: &PeerLoad, now: u64) {
         "Its estimated time to read waiting prompts.",
     )
     .set(labels, seconds(load.backlog(now)));
-    if let Some(mean) = load.mean_latency() {
+    if let Some(mean) = load.first_token.get(now) {
         page.gauge(
             "otela_peer_first_token_seconds",
-            "Its recent mean time to a first token.",
+            "Its mean time to a stream's first token in the last minute.",
         )
-        .set(labels, seconds(mean));
+        .set(labels, mean.as_secs_f64());
     }
     page.gauge("otela_peer_ejected", "Whether it is ejected.")
         .set(labels, load.health.is_ejected(now));

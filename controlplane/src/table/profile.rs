@@ -18,3 +18,24 @@ pub(crate) struct Profile {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) slurm: Option<Slurm>,
 }
+
+impl Profile {
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.first_of(&["name"], self.slurm.as_ref().map(|job| &job.node))
+    }
+
+    pub(crate) fn cluster(&self) -> Option<&str> {
+        self.first_of(
+            &["cluster", "fleet_cluster"],
+            self.slurm.as_ref().map(|job| &job.cluster),
+        )
+    }
+
+    fn first_of<'a>(&'a self, labels: &[&str], of_job: Option<&'a String>) -> Option<&'a str> {
+        let given = labels.iter().filter_map(|label| self.labels.get(*label));
+        given
+            .chain(of_job)
+            .map(String::as_str)
+            .find(|text| !text.is_empty())
+    }
+}

@@ -114,7 +114,7 @@ async fn serve(
     let ip: Rc<str> = addr.ip().to_string().into();
     let _entry = shard.clients.enter().await;
     while client.ending == Ending::KeepAlive {
-        let head = match read::head(&mut client.socket, shard, deadline).await {
+        let mut head = match read::head(&mut client.socket, shard, deadline).await {
             Ok(Some(head)) => head,
             Ok(None) => return,
             Err(refusal) => {
@@ -141,7 +141,7 @@ async fn serve(
         }
         let checked = match barred {
             Some(bar) => Err(bar.refusal()),
-            None => guard::admit(shard, &head, behind).await,
+            None => guard::admit(shard, &mut head, behind).await,
         };
         let body = match checked {
             Ok(pass) => {

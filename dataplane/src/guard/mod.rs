@@ -8,6 +8,7 @@ mod refusals;
 mod verified;
 
 use std::net::IpAddr;
+use std::sync::LazyLock;
 use std::time::Instant;
 
 pub use access::AccessPolicy;
@@ -15,6 +16,7 @@ pub(crate) use access::Denial;
 pub(crate) use address::client_ip;
 pub use keys::{ApiKey, KEY_PREFIX, Keyring};
 pub(crate) use keys::{Key, Lease, Tenant};
+use memchr::memmem::Finder;
 use otela_common::{client_of, ticks};
 pub use rate::RateLimit;
 use rate::RateTable;
@@ -90,31 +92,48 @@ impl Guard {
 
 pub(crate) async fn admit(
     shard: &Shard,
-    head: &RequestHead,
+    head: &mut RequestHead,
     client: IpAddr,
 ) -> Result<Pass, Refusal> {
+    static ANY_KEY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(KEY_PREFIX));
+    if shard.shared.config.guarding.keys.is_some() {
+        head.withhold(&ANY_KEY);
+    }
     match check(shard, head, client)? {
         Checked::Passed(pass) => Ok(pass),
-        Checked::Unknown(token) => Box::pin(shard.verified.pass(shard, token)).await,
+        Checked::Unknown => Box::pin(verify(shard, head)).await,
     }
 }
 
-/// Where clients need keys, the routes that need none have no use for a large body.
+async fn verify(shard: &Shard, head: &RequestHead) -> Result<Pass, Refusal> {
+    let mut refusal = Refusal::bad_token();
+    // A key of ours that was revoked is no business of another service.
+    for token in tokens(head).filter(|token| !token.starts_with(KEY_PREFIX.as_bytes())) {
+        match shard.verified.pass(shard, token).await {
+            Err(other) if other != Refusal::bad_token() => refusal = other,
+            Err(_) => {}
+            passed => return passed,
+        }
+    }
+    Err(refusal)
+}
+
+/// Where forwarding needs a credential, a caller without one has no use for more than the API reads.
 pub(crate) fn body_limit(shard: &Shard, pass: &Pass) -> usize {
     let limit = shard.limits().max_request_bytes;
     match pass {
-        Pass::Anonymous if shard.shared.config.guarding.knows_clients() => limit.min(64 << 10),
+        Pass::Anonymous if shard.shared.config.guarding.needs_credentials() => limit.min(1 << 20),
         _ => limit,
     }
 }
 
-enum Checked<'a> {
+enum Checked {
     Passed(Pass),
     /// Only the control plane can tell.
-    Unknown(&'a [u8]),
+    Unknown,
 }
 
-fn check<'a>(shard: &Shard, head: &'a RequestHead, client: IpAddr) -> Result<Checked<'a>, Refusal> {
+fn check(shard: &Shard, head: &RequestHead, client: IpAddr) -> Result<Checked, Refusal> {
     let (guarding, rates) = (&shard.shared.config.guarding, &shard.shared.guard.rates);
     let anonymous = Ok(Checked::Passed(Pass::Anonymous));
     if rates.is_none() && !guarding.needs_credentials() {
@@ -138,7 +157,6 @@ fn check<'a>(shard: &Shard, head: &'a RequestHead, client: IpAddr) -> Result<Che
     }
 
     // Some clients fill one of the two fields with a placeholder.
-    let mut unknown = None;
     for token in tokens(head) {
         // Digests are compared, so the time taken says nothing about a token.
         let digest: Digest = Sha256::digest(token).into();
@@ -149,9 +167,8 @@ fn check<'a>(shard: &Shard, head: &'a RequestHead, client: IpAddr) -> Result<Che
         if let Some(key) = keyring.and_then(|keyring| keyring.find(&digest)) {
             return Ok(Checked::Passed(Pass::Key(Lease::take(key, now)?)));
         }
-        unknown = unknown.or(Some(token));
     }
-    match (need, unknown) {
+    match (need, tokens(head).next()) {
         (Need::Forwarding, _) if !guarding.knows_clients() => {
             Err(match guarding.access.judge(&[]) {
                 Err(denial) => Refusal::denied(denial),
@@ -159,12 +176,7 @@ fn check<'a>(shard: &Shard, head: &'a RequestHead, client: IpAddr) -> Result<Che
             })
         }
         (Need::Forwarding, None) => Err(Refusal::no_token()),
-        // A key of ours that was revoked is no business of another service.
-        (Need::Forwarding, Some(token))
-            if guarding.verifies_tokens && !token.starts_with(KEY_PREFIX.as_bytes()) =>
-        {
-            Ok(Checked::Unknown(token))
-        }
+        (Need::Forwarding, Some(_)) if guarding.verifies_tokens => Ok(Checked::Unknown),
         (Need::Forwarding, Some(_)) => Err(Refusal::bad_token()),
         _ => Err(Refusal::no_admin_token()),
     }

@@ -91,6 +91,7 @@ pub(super) fn kind_of(name: &str) -> Kind {
         | b"proxy-authenticate"
         | b"proxy-authorization"
         | b"http2-settings"
+        | b"api-key"
         | b"x-otela-key-hash"
         | b"x-computing-node"
         | b"x-accel-buffering"
@@ -99,6 +100,10 @@ pub(super) fn kind_of(name: &str) -> Kind {
         | b"access-control-allow-credentials"
         | b"access-control-allow-methods"
         | b"access-control-allow-headers" => Kind::Dropped,
+        // Some servers read `_` as `-`.
+        name @ [b'x', b'-' | b'_', b'o', b't', b'e', b'l', b'a', ..] if name.contains(&b'_') => {
+            Kind::Dropped
+        }
         _ => Kind::Other,
     }
 }

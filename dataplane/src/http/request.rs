@@ -3,6 +3,8 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use memchr::memmem::Finder;
+
 use super::fields::{Hop, Kind, Known, UPGRADE_FIELDS, put_field, put_length};
 use super::{Framing, HttpError, MAX_DISPATCHED_FIELDS, MAX_FIELDS};
 use crate::buf::Buf;
@@ -92,7 +94,9 @@ impl RequestHead {
                     expects_continue |= header.value.eq_ignore_ascii_case(b"100-continue");
                 }
                 // These are lists, which may be spread over several lines.
-                Kind::Known(name @ (Known::ForwardedFor | Known::ContentEncoding)) => {
+                Kind::Known(
+                    name @ (Known::ForwardedFor | Known::ContentEncoding | Known::Trust),
+                ) => {
                     if known[name as usize] != Span::default() {
                         continue;
                     }
@@ -102,6 +106,13 @@ impl RequestHead {
                             text.put_all(&[if index == 0 { b"" } else { b", " }, line.value]);
                         }
                     });
+                }
+                // We and the engine might each read the body by another one.
+                Kind::Known(name @ Known::ContentType)
+                    if known[name as usize] != Span::default()
+                        && text[known[name as usize].range()] != *header.value =>
+                {
+                    return Err(HttpError::Malformed("there must be one Content-Type"));
                 }
                 // The last wins, so that a gateway's field overrides its client's.
                 Kind::Known(name) => {
@@ -153,6 +164,19 @@ impl RequestHead {
     pub(crate) fn field(&self, name: Known) -> Option<&[u8]> {
         let span = self.known[name as usize];
         (span != Span::default()).then(|| &self.text[span.range()])
+    }
+
+    /// Keeps every line that holds `secret` from the next hop.
+    pub(crate) fn withhold(&mut self, secret: &Finder<'_>) {
+        if secret.find(&self.text[self.passed.range()]).is_none() {
+            return;
+        }
+        let passed = self.text[self.passed.range()].to_vec();
+        let lines = passed.split_inclusive(|byte| *byte == b'\n');
+        let harmless = lines.filter(|line| secret.find(line).is_none());
+        self.passed = Span::of(&mut self.text, |text| {
+            harmless.for_each(|line| text.put(line))
+        });
     }
 
     /// Writes the head for the next hop, without its final blank line so that fields can be added.

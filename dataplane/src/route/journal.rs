@@ -98,9 +98,13 @@ impl Journal {
         };
         line.status = status;
         line.duration = self.reading + self.read.elapsed();
-        line.worker = flight.map(|flight| flight.peer.name.clone());
+        let worker = flight
+            .map(|flight| &flight.peer)
+            .or_else(|| tally?.last_worker.as_ref());
+        line.worker = worker.map(|peer| peer.name.clone());
         line.usage = flight.and_then(Flight::usage);
         if let Some(tally) = tally {
+            line.attempts = Some(tally.attempts);
             line.group = tally.group_name.as_deref().map(str::to_owned);
             (line.queued, line.first_token) = (tally.queued, tally.first_token);
         }

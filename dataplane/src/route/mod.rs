@@ -36,7 +36,7 @@ use crate::buf::Buf;
 use crate::engine;
 use crate::fault::Fault;
 use crate::guard::Pass;
-use crate::http::{ReplyHead, put_field};
+use crate::http::{Known, ReplyHead, put_field};
 use crate::relay::{Caller, Reply, Source};
 use crate::rt::{self, Deadline};
 use crate::shard::{Shard, Work};
@@ -163,6 +163,7 @@ fn resolve<'a>(shard: &Shard, request: &'a Request) -> Result<(Route<'a>, Origin
     }
     if let Route::Models { rest, .. } = route
         && request.named_group().is_some()
+        && request.key().is_none_or(|key| key.terms.models.is_empty())
     {
         route = Route::Service { name: LLM, rest };
     }
@@ -196,6 +197,9 @@ async fn answer_once(
             return Box::pin(models::answer(shard, request.key(), id)).await;
         }
         Route::Local { name, rest } | Route::Service { name, rest } => {
+            if request.head.field(Known::Trust).is_some() {
+                permit::check_own_trust(shard, request)?;
+            }
             let (group, order) = local::order_of(shard, request);
             if let Some(journal) = &mut guards.journal {
                 journal.called_engine = Some(Instant::now());

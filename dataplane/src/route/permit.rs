@@ -6,7 +6,7 @@ use otela_common::{Origin, Peer};
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
-use super::dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE};
+use super::dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE, Demands};
 use super::need::Need;
 use super::refusal::Refusal;
 use super::request::{Request, Trace};
@@ -42,10 +42,9 @@ pub(super) fn confine(request: &Request, rest: Rest<'_>) -> Result<(), Refusal> 
 /// The request's model, if the key allows it wherever it is named. An engine reads the body, so a
 /// body that names none is refused: another parser might find one there.
 fn model_of(request: &Request, rest: Rest<'_>, key: &Key) -> Option<String> {
-    let keys = ["model".to_owned()];
     let content_type = request.head.field(Known::ContentType).unwrap_or_default();
-    let in_body = scan::find(&keys, content_type, &request.body, "").0.pop()?;
-    let in_query = scan::find(&keys, b"", b"", rest.query()).0.pop()?;
+    let in_body = scan::sole("model", content_type, &request.body, "");
+    let in_query = scan::sole("model", b"", b"", rest.query());
     let in_header = match request.named_group() {
         Some((b"model", model)) => Value::text(model),
         Some(_) => Value::Other,
@@ -92,6 +91,21 @@ fn has_clear_response_ids(request: &Request, rest: Rest<'_>) -> bool {
         && is_utf_8
         && !request.head.is_websocket
         && previous.is_none_or(|id| id.starts_with(b"resp_"))
+}
+
+/// `X-Otela-Trust` holds also where a client names this node as its worker.
+pub(super) fn check_own_trust(shard: &Shard, request: &Request) -> Result<(), Refusal> {
+    let level = Demands::of(&request.head)?.trust;
+    let own = shard
+        .current()
+        .snapshot
+        .peers
+        .get(&shard.own_id)
+        .map_or(0, |own| own.trust);
+    match u32::from(own) < level {
+        true => Err(Refusal::untrusted(level)),
+        false => Ok(()),
+    }
 }
 
 /// The mesh may read what any caller may. On a node with keys, that is little.
@@ -141,8 +155,10 @@ pub(super) fn client_wallet<'a>(shard: &Shard, request: &'a Request) -> Option<&
 }
 
 fn with_dispatcher<T>(shard: &Shard, request: &Request, read: impl Fn(&Peer) -> T) -> Option<T> {
-    let Origin::Mesh(id) = request.origin else {
-        return None;
+    let id = match (&request.trace, request.origin) {
+        (Trace::Dispatched { .. }, Origin::Mesh(id)) => id,
+        // This node is the head of those to whom it has given a key.
+        _ => request.key().map(|_| shard.own_id)?,
     };
     shard
         .current()

@@ -58,19 +58,29 @@ pub(crate) fn find<'a>(
     body: &'a [u8],
     query: &str,
 ) -> (Values, Traits<'a>) {
-    let (mut found, mut traits) = (Found::new(keys), Traits::default());
-    match multipart::boundary(content_type) {
-        Some(boundary) => multipart::scan(body, boundary, &mut found),
-        None => json::scan(body, &mut found, &mut traits),
-    }
-    // From the end, so that the last duplicate wins here too.
-    for pair in query.rsplit('&').filter(|pair| !pair.is_empty()) {
-        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        if let Some(slot @ Value::Absent) = found.slot(&form_decode(key)) {
-            *slot = Value::text(&form_decode(value));
-        }
-    }
+    let mut found = Found::new(keys);
+    let traits = found.scan(content_type, body, query);
     (found.values, traits)
+}
+
+/// What a request has under `key`, if every parser would agree: `Other` if it is named twice, in
+/// another case, or where the content type and the body disagree.
+pub(crate) fn sole(key: &str, content_type: &[u8], body: &[u8], query: &str) -> Value {
+    let keys = [key.to_owned()];
+    let mut found = Found::new(&keys);
+    found.mentions = Some(0);
+    // curl sends JSON under this type, unless it is told otherwise.
+    let kind = content_type.to_ascii_lowercase();
+    let as_form = kind.starts_with(b"application/x-www-form-urlencoded");
+    let form = as_form.then(|| String::from_utf8_lossy(body));
+    found.scan(content_type, body, form.as_deref().unwrap_or(query));
+    let has_preamble =
+        multipart::boundary(content_type).is_some() && !body.trim_ascii_start().starts_with(b"--");
+    match (found.values.pop().unwrap_or_default(), found.mentions) {
+        (Value::Absent, Some(0)) => Value::Absent,
+        (value @ Value::Text(_), Some(1)) if !has_preamble => value,
+        _ => Value::Other,
+    }
 }
 
 /// The values of a request that has only `key`, set to `value`.
@@ -89,15 +99,45 @@ fn form_decode(text: &str) -> Text {
 struct Found<'a> {
     keys: &'a [String],
     values: Values,
+    /// How often a key was named in any case, if that is counted.
+    mentions: Option<u32>,
 }
 
 impl<'a> Found<'a> {
     fn new(keys: &'a [String]) -> Self {
         let values = keys.iter().map(|_| Value::Absent).collect();
-        Self { keys, values }
+        Self {
+            keys,
+            values,
+            mentions: None,
+        }
+    }
+
+    fn scan<'b>(&mut self, content_type: &[u8], body: &'b [u8], query: &str) -> Traits<'b> {
+        let mut traits = Traits::default();
+        match multipart::boundary(content_type) {
+            Some(boundary) => multipart::scan(body, boundary, self),
+            None => json::scan(body, self, &mut traits),
+        }
+        // From the end, so that the last duplicate wins here too.
+        for pair in query.rsplit('&').filter(|pair| !pair.is_empty()) {
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            if let Some(slot @ Value::Absent) = self.slot(&form_decode(key)) {
+                *slot = Value::text(&form_decode(value));
+            }
+        }
+        traits
     }
 
     fn slot(&mut self, key: &[u8]) -> Option<&mut Value> {
+        if let Some(count) = &mut self.mentions
+            && self
+                .keys
+                .iter()
+                .any(|own| own.as_bytes().eq_ignore_ascii_case(key))
+        {
+            *count = count.saturating_add(1);
+        }
         let index = self.keys.binary_search_by(|k| k.as_bytes().cmp(key));
         Some(&mut self.values[index.ok()?])
     }

@@ -46,6 +46,7 @@ fn outlier(nodes: &[Member], figure: impl Fn(&Member) -> Option<f64>) -> Option<
 /// What an operator should look at, most urgent first.
 pub(super) fn notices(
     nodes: &[Member],
+    lost: Vec<String>,
     unserved: &[Unserved],
     refusals: &BTreeMap<&'static str, u64>,
 ) -> Vec<String> {
@@ -65,6 +66,11 @@ pub(super) fn notices(
         .map(|(cause, count)| format!("{} ({count})", cause.replace('_', " ")));
 
     let findings = [
+        ("Not answering", lost),
+        (
+            "No healthy engine",
+            names(&|it| it.state == State::NoEngine && it.troubled),
+        ),
         (
             "Ejected for failing",
             names(&|it| it.state == State::Ejected),
@@ -124,9 +130,9 @@ mod tests {
     #[test]
     fn a_notice_stays_short_however_many_workers_it_is_about() {
         let mut nodes = workers(&[1.0; 1000]);
-        assert_eq!(notices(&nodes, &[], &BTreeMap::new()), [""; 0]);
+        assert_eq!(notices(&nodes, Vec::new(), &[], &BTreeMap::new()), [""; 0]);
         nodes.iter_mut().for_each(|it| it.state = State::Ejected);
         let expected = ["Ejected for failing: w0, w1, w2 and 997 more"];
-        assert_eq!(notices(&nodes, &[], &BTreeMap::new()), expected);
+        assert_eq!(notices(&nodes, Vec::new(), &[], &BTreeMap::new()), expected);
     }
 }

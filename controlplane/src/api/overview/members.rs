@@ -44,7 +44,7 @@ pub(super) struct Member {
     role: Role,
     pub(super) name: String,
     pub(super) state: State,
-    troubled: bool,
+    pub(super) troubled: bool,
     models: Vec<String>,
     gpu: Option<String>,
     cluster: Option<String>,
@@ -87,8 +87,7 @@ pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Insta
         let load = snapshot.peers.get(&known.id).map(|peer| &peer.load);
         if let Some(load) = load {
             (member.running, member.slots) = (load.running(), load.capacity());
-            member.first_token_ms =
-                (load.mean_latency()).map(|it| millis(Duration::from_nanos(it)));
+            member.first_token_ms = load.first_token.get(ticks(now)).map(millis);
         }
         let offers_nothing = known.record.services.is_empty();
         member.state = match load {
@@ -104,7 +103,10 @@ pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Insta
         member.troubled = match member.state {
             State::Ejected | State::Lossy => true,
             // A user's `otela connect` has no engine either.
-            State::NoEngine => member.gpu.is_some() || member.job.is_some(),
+            State::NoEngine => {
+                let has_served = load.is_some_and(|load| load.mean_latency().is_some());
+                has_served || member.gpu.is_some() || member.job.is_some()
+            }
             _ => false,
         };
         member
@@ -122,6 +124,21 @@ pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Insta
     [own].into_iter().chain(others).collect()
 }
 
+/// Those that have stopped answering without a word, while the table still lists them.
+pub(super) fn lost(status: &Status) -> Vec<String> {
+    let lost = status
+        .rows
+        .iter()
+        .filter(|row| !row.alive && !row.node.left && !row.node.record.services.is_empty());
+    lost.map(|row| format!("{:.40}", name(&row.node))).collect()
+}
+
+fn name(known: &Known) -> String {
+    let id = known.id.to_base58();
+    let short_id = &id[id.len().saturating_sub(SHORT_ID)..];
+    known.record.profile.name().unwrap_or(short_id).to_owned()
+}
+
 fn path_name(path: Path) -> &'static str {
     match path {
         Path::Tcp => "tcp",
@@ -135,23 +152,13 @@ impl Member {
     fn of(known: &Known, trust: u8) -> Self {
         let (id, record) = (known.id.to_base58(), &known.record);
         let (profile, job) = (&record.profile, record.profile.slurm.as_ref());
-        let label = |name: &str| profile.labels.get(name);
-        let first = |texts: &[Option<&String>]| {
-            let mut given = texts.iter().flatten();
-            given.find(|it| !it.is_empty()).map(|it| it.to_string())
-        };
-        let short_id = || id[id.len().saturating_sub(SHORT_ID)..].to_owned();
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         Self {
-            name: first(&[label("name"), job.map(|it| &it.node)]).unwrap_or_else(short_id),
+            name: name(known),
             role: record.role,
             models: offered(record),
             gpu: profile.hardware.gpu_summary(),
-            cluster: first(&[
-                label("cluster"),
-                label("fleet_cluster"),
-                job.map(|it| &it.cluster),
-            ]),
+            cluster: profile.cluster().map(str::to_owned),
             job: job.map(|it| it.job_id.clone()),
             labels: profile.labels.clone(),
             version: profile.version.clone(),

@@ -105,7 +105,12 @@ async fn overview(
     let traffic = window.traffic();
     Json(Overview {
         node: Identity::of(&node, &status),
-        notices: advice::notices(&nodes, &demand.unserved, &window.refusals),
+        notices: advice::notices(
+            &nodes,
+            members::lost(&status),
+            &demand.unserved,
+            &window.refusals,
+        ),
         recent: Recent {
             running: demand.groups.iter().map(|group| group.running).sum(),
             queued: demand.groups.iter().map(|group| group.queued).sum(),

@@ -1,8 +1,8 @@
 //! A row for each model, or other identity group.
 
-use std::time::Duration;
+use std::time::Instant;
 
-use otela_common::{Demand, GroupDemand, IdentityGroup, Pool, Snapshot};
+use otela_common::{Demand, GroupDemand, IdentityGroup, Pool, Snapshot, ticks};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -32,8 +32,7 @@ pub(super) fn rows(demand: &Demand, snapshot: &Snapshot, recent: &Window) -> Vec
         let workers = pool(snapshot, group).map_or(&[][..], |pool| &pool.connected);
         let loads = || workers.iter().map(|worker| &worker.peer.load);
         let slots: Option<u64> = loads().map(|it| it.capacity().map(u64::from)).sum();
-        let latencies: Vec<_> = loads().filter_map(|it| it.mean_latency()).collect();
-        let latency = (latencies.iter().sum::<u64>()).checked_div(latencies.len() as u64);
+        let now = ticks(Instant::now());
         let (rate, refused) = recent.group(&group.service, &group.group);
         Model {
             service: group.service.clone(),
@@ -45,7 +44,9 @@ pub(super) fn rows(demand: &Demand, snapshot: &Snapshot, recent: &Window) -> Vec
             queued: group.queued,
             rate,
             refused,
-            first_token_ms: latency.map(|ticks| millis(Duration::from_nanos(ticks))),
+            first_token_ms: pool(snapshot, group)
+                .and_then(|pool| pool.load.first_token.get(now))
+                .map(millis),
         }
     };
     demand.groups.iter().map(model).collect()

@@ -86,6 +86,14 @@ impl<'a> Dispatch<'a> {
         }
         count_in(pool);
         progress.tried.push(candidate.key);
+        if let Some(tally) = progress
+            .tally
+            .as_mut()
+            .filter(|tally| tally.group_name.is_some())
+        {
+            (tally.last_worker, tally.attempts) =
+                (Some(Arc::clone(&candidate.peer)), tally.attempts + 1);
+        }
         let streams = progress.traits.streams;
         let mut flight = Flight::begin(shard, candidate, streams, at);
         let prompt = progress.subject.prompt.as_ref();

@@ -35,10 +35,24 @@ impl<'a> Demands<'a> {
             fallback,
             allowed_peers: head.field(Known::AllowedPeers),
             // Ignoring a level that we cannot read would send the request where its client forbade.
-            trust: number(head, Known::Trust).ok_or_else(Refusal::invalid_trust)?,
+            trust: head
+                .field(Known::Trust)
+                .map_or(Some(0), highest_level)
+                .ok_or_else(Refusal::invalid_trust)?,
             owner: None,
         })
     }
+}
+
+/// Neither a client nor a gateway can lower what the other asks for.
+fn highest_level(list: &[u8]) -> Option<u32> {
+    str::from_utf8(list)
+        .ok()?
+        .split(',')
+        .try_fold(0, |highest, level| {
+            let level: u64 = level.trim().parse().ok()?;
+            Some(highest.max(level.try_into().unwrap_or(u32::MAX)))
+        })
 }
 
 /// Zero if the field is absent or not positive, and `None` if it is no number.

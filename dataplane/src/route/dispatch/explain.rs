@@ -32,7 +32,7 @@ pub fn explain(
     let demands = Demands::of(&head).map_err(|refusal| refusal.error().to_owned())?;
     let mut report = Report::default();
     let verdict = match snapshot.services.get(service) {
-        Some(offered) => report.walk(snapshot, offered, &head, body, demands),
+        Some(offered) => report.walk(snapshot, (service, offered), &head, body, demands),
         None => {
             report.step("service", |_| None);
             Err(Refusal::no_providers(hints::services(snapshot)))
@@ -67,7 +67,7 @@ impl<'s> Report<'s> {
     fn walk(
         &mut self,
         snapshot: &Snapshot,
-        service: &'s Service,
+        (name, service): (&str, &'s Service),
         head: &RequestHead,
         body: &[u8],
         demands: Demands<'_>,
@@ -158,6 +158,9 @@ impl<'s> Report<'s> {
                 .then(|| "all its slots are taken".to_owned())
         });
         let must_queue = self.left.is_empty() || first.load.queued.load(Relaxed) > 0;
+        if must_queue && queue_length(snapshot) >= snapshot.routing.queue_limit {
+            return Err(Refusal::all_busy(name, "routing.queue_limit"));
+        }
         Ok(if must_queue { "queued" } else { "sent" })
     }
 
@@ -185,6 +188,17 @@ impl<'s> Report<'s> {
             Ok(())
         }
     }
+}
+
+fn queue_length(snapshot: &Snapshot) -> u32 {
+    let pools = snapshot.services.values().flat_map(|service| {
+        let keyed = service
+            .by_key
+            .iter()
+            .flat_map(|pools| pools.exact.values().chain(&pools.wildcard));
+        keyed.chain(&service.catch_all)
+    });
+    pools.map(|pool| pool.load.queued.load(Relaxed)).sum()
 }
 
 fn members(pool: &Pool) -> impl Iterator<Item = Pick<'_>> {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
-use otela_common::{GroupLoad, Pool, Service, ServiceStats, StatsShard, Tier, span, ticks};
+use otela_common::{GroupLoad, Peer, Pool, Service, ServiceStats, StatsShard, Tier, span, ticks};
 
 use super::Flight;
 use crate::shard::Shard;
@@ -24,6 +24,9 @@ pub(crate) struct Tally {
     fallback: Tier,
     /// For the access log, if there is one.
     pub(crate) group_name: Option<Box<str>>,
+    /// For the same: the worker that was tried last, and how many were.
+    pub(crate) last_worker: Option<Arc<Peer>>,
+    pub(crate) attempts: u32,
     pub(crate) started: Instant,
     pub(crate) queued: Option<Duration>,
     /// Of a stream.
@@ -49,6 +52,8 @@ impl Tally {
             group: Arc::clone(&pool.load),
             thread: shard.index,
             group_name: (shard.shared.access_log.as_ref()).map(|_| pool.group.as_str().into()),
+            last_worker: None,
+            attempts: 0,
             queued: None,
             first_token: None,
             has_start: false,
@@ -74,6 +79,13 @@ impl Tally {
                 .record_start(after, self.queued.unwrap_or_default(), network);
             if flight.streams {
                 self.first_token = Some(after);
+                self.group.first_token.add(span(after), flight.started_at);
+                let at_worker = flight.started_at.saturating_sub(flight.sent_at);
+                flight
+                    .peer
+                    .load
+                    .first_token
+                    .add(at_worker, flight.started_at);
                 self.stats().record_first_token(after);
             }
         }
