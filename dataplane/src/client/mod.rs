@@ -19,9 +19,9 @@ pub(crate) use roster::Roster;
 use write::{Client, Ending};
 
 use crate::caps::Pass;
-use crate::http::Known;
+use crate::http::{Known, RequestHead};
 use crate::https::{self, Greeted};
-use crate::route::{self, Request, Style, Trace};
+use crate::route::{self, Refusal, Request, Style, Trace};
 use crate::rt::{self, Deadline, Socket};
 use crate::shard::Shard;
 use crate::{guard, link};
@@ -114,8 +114,8 @@ async fn serve(
     let ip: Rc<str> = addr.ip().to_string().into();
     let _entry = shard.clients.enter().await;
     while client.ending == Ending::KeepAlive {
-        let mut head = match read::head(&mut client.socket, shard, deadline).await {
-            Ok(Some(head)) => head,
+        let mut request = match read::head(&mut client.socket, shard, deadline).await {
+            Ok(Some(head)) => enter(shard, head, addr, &ip),
             Ok(None) => return,
             Err(refusal) => {
                 client.expect_reply_to(None);
@@ -130,47 +130,56 @@ async fn serve(
                 .await;
             }
         };
-        client.expect_reply_to(Some(&head));
+        client.expect_reply_to(Some(&request.head));
         let work = shard.admit();
-        let trusted = &shard.shared.config.trusted_proxies;
-        let behind = guard::client_ip(addr.ip(), head.field(Known::ForwardedFor), trusted);
-        let mut trace = Trace::entered(&ip, behind, shard.random.borrow_mut().u32(..));
-        let barred = bar.filter(|_| Bar::stops(&head));
+        let barred = bar.filter(|_| Bar::stops(&request.head));
         if barred.is_some() || matches!(bar, Some(Bar::Beyond(_))) {
             client.ending = Ending::Close;
         }
-        let checked = match barred {
-            Some(bar) => Err(bar.refusal()),
-            None => guard::admit(shard, &mut head, behind).await,
-        };
-        let body = match checked {
-            Ok(pass) => {
-                let limit = guard::body_limit(shard, &pass);
-                trace.swap_pass(pass);
-                let body = read::body(&mut client.socket, &head, limit, shard, deadline).await;
-                body.inspect_err(|_| client.ending = Ending::Close)
-            }
-            Err(refusal) => {
-                if !read::skip_body(&mut client.socket, &head) {
-                    client.ending = Ending::Close;
-                }
-                Err(refusal)
-            }
-        };
+        let refusal = complete(shard, client, &mut request, barred, deadline)
+            .await
+            .err();
         client.socket.expect_little();
-        let (body, refusal) = match body {
-            Ok(body) => (Rc::new(body), None),
-            Err(refusal) => (Rc::default(), Some(refusal)),
-        };
-        let origin = Origin::Http(addr);
-        let request = Request {
-            head,
-            body,
-            origin,
-            trace,
-        };
         route::serve(shard, request, refusal, work, client, deadline).await;
     }
+}
+
+/// Boxed, so that a stream does not hold its room for as long as it runs.
+fn enter(shard: &Shard, head: RequestHead, addr: SocketAddr, ip: &Rc<str>) -> Box<Request> {
+    let trusted = &shard.shared.config.trusted_proxies;
+    let client = guard::client_ip(addr.ip(), head.field(Known::ForwardedFor), trusted);
+    Box::new(Request {
+        head,
+        body: Rc::default(),
+        origin: Origin::Http(addr),
+        trace: Trace::entered(ip, client, shard.random.borrow_mut().u32(..)),
+    })
+}
+
+/// Checks the client, and only then reads the body.
+async fn complete(
+    shard: &Shard,
+    client: &mut Client,
+    request: &mut Request,
+    barred: Option<Bar>,
+    deadline: &mut Deadline,
+) -> Result<(), Refusal> {
+    let address = request.address();
+    let checked = match barred {
+        Some(bar) => Err(bar.refusal()),
+        None => guard::admit(shard, &mut request.head, address).await,
+    };
+    let pass = checked.inspect_err(|_| {
+        if !read::skip_body(&mut client.socket, &request.head) {
+            client.ending = Ending::Close;
+        }
+    })?;
+    let limit = guard::body_limit(shard, &pass);
+    request.trace.swap_pass(pass);
+    let body = read::body(&mut client.socket, &request.head, limit, shard, deadline).await;
+    let body = body.inspect_err(|_| client.ending = Ending::Close)?;
+    *Rc::get_mut(&mut request.body).expect("it has not been sent yet") = body;
+    Ok(())
 }
 
 async fn linger(socket: &mut Socket, deadline: &mut Deadline) {

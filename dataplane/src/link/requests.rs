@@ -54,7 +54,15 @@ pub(super) fn spawn(
                 dispatcher,
             },
         };
-        route::serve(&shard, request, None, work, &mut stream, &mut deadline).await;
+        route::serve(
+            &shard,
+            Box::new(request),
+            None,
+            work,
+            &mut stream,
+            &mut deadline,
+        )
+        .await;
     });
 }
 

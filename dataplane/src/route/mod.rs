@@ -46,7 +46,7 @@ const JSON: &str = "application/json; charset=utf-8";
 /// A request that was refused before its body was read comes with that `refusal`.
 pub(crate) async fn serve<C: Caller>(
     shard: &Rc<Shard>,
-    mut request: Request,
+    mut request: Box<Request>,
     refusal: Option<Refusal>,
     work: Option<Work>,
     caller: &mut C,

@@ -172,11 +172,18 @@ impl Request {
         Some(key.within(self.tenant()))
     }
 
+    /// The client's address, if it entered here.
+    pub(crate) fn address(&self) -> IpAddr {
+        match self.trace {
+            Trace::Entered { client, .. } => client,
+            Trace::Dispatched { .. } => Ipv4Addr::UNSPECIFIED.into(),
+        }
+    }
+
     pub(super) fn client(&self) -> Client {
-        match (self.key(), &self.trace) {
-            (Some(key), _) => Client::Key(key.tenant.0),
-            (_, Trace::Entered { client, .. }) => Client::Address(client_of(*client)),
-            _ => Client::Address(Ipv4Addr::UNSPECIFIED.into()),
+        match self.key() {
+            Some(key) => Client::Key(key.tenant.0),
+            None => Client::Address(client_of(self.address())),
         }
     }
 
