@@ -46,14 +46,18 @@ fn a_shared_system_prompt_does_not_pile_chats_on_one_worker() {
     let system = words(0, 300);
     for path in [CHAT, "/v1/service/llm/a/path/of/its/own"] {
         let chat = |number| json!({"model": "m", "messages": [{"content": system}, {"content": words(number, 60)}]});
-        let clients: Vec<_> = (1..=64)
+        // Enough that running requests alone outweigh reading the system prompt afresh. A backlog
+        // drains with time, so relying on it would make this depend on the machine's speed.
+        let clients: Vec<_> = (1..=96)
             .map(|n| head.begin(&Request::post(path, chat(n).to_string())))
             .collect();
         let calls: Vec<_> = clients.iter().map(|_| next_call(&workers)).collect();
-        assert_eq!(
-            BTreeSet::from_iter(calls.iter().map(|(worker, _)| worker)).len(),
-            8,
-            "{path}"
+        let shares: [_; 8] = std::array::from_fn(|index| {
+            calls.iter().filter(|(worker, _)| *worker == index).count()
+        });
+        assert!(
+            shares.iter().all(|share| (1..=24).contains(share)),
+            "{path}: {shares:?}"
         );
         calls.into_iter().for_each(|(_, call)| call.ok());
         head.wait_for_in_flight(0);
