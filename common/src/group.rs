@@ -39,6 +39,20 @@ pub enum Tier {
     CatchAll = 2,
 }
 
+impl Tier {
+    /// From the best to the worst.
+    pub const ALL: [Self; 3] = [Self::Exact, Self::Wildcard, Self::CatchAll];
+
+    /// As the metrics and the API spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Exact => "exact",
+            Self::Wildcard => "wildcard",
+            Self::CatchAll => "catch_all",
+        }
+    }
+}
+
 /// Whether `name` is 1 to 80 letters, digits, `.`, `_` or `-`, and starts with a letter or digit.
 pub fn is_service_name(name: &str) -> bool {
     name.len() <= 80

@@ -55,7 +55,6 @@ const EVENT_NAMES: [&str; 6] = [
     "handed_back",
 ];
 
-const TIER_NAMES: [&str; 3] = ["exact", "wildcard", "catch_all"];
 const TOKEN_KINDS: [&str; 3] = ["prompt", "completion", "cached"];
 
 /// The tokens that a reply reports.
@@ -131,7 +130,7 @@ pub struct StatsShard {
     queue_waits: Histogram,
     /// In the order of the fields of [`Starts`].
     starts: [Counter; 4],
-    tiers: [Counter; TIER_NAMES.len()],
+    tiers: [Counter; Tier::ALL.len()],
     tokens: [Counter; TOKEN_KINDS.len()],
     fallbacks: [Counter; 3],
     failed_attempts: [Counter; LAST_COUNTED_ATTEMPT],
@@ -223,8 +222,8 @@ impl ServiceStats {
             totals.starts.micros += total.get();
             totals.starts.queue_micros += queue.get();
             totals.starts.network_micros += network.get();
-            for (name, counter) in TIER_NAMES.into_iter().zip(&shard.tiers) {
-                add(&mut totals.tiers, name, counter);
+            for (tier, counter) in Tier::ALL.into_iter().zip(&shard.tiers) {
+                add(&mut totals.tiers, tier.name(), counter);
             }
             for (kind, counter) in TOKEN_KINDS.into_iter().zip(&shard.tokens) {
                 add(&mut totals.tokens, kind, counter);

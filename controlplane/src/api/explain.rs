@@ -5,6 +5,7 @@ use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{RawQuery, State};
 use axum::http::{HeaderMap, StatusCode, header};
+use otela_common::Tier;
 use serde_json::{Value, json};
 
 use super::authority::Admin;
@@ -23,7 +24,7 @@ pub(super) fn operations() -> Vec<Operation> {
     let candidate = object([
         ("id", text()),
         ("group", text()),
-        ("tier", words(["exact", "wildcard", "catch_all"])),
+        ("tier", words(Tier::ALL.map(Tier::name))),
         ("trust", count()),
         ("weight", count()),
         ("running", count()),

@@ -68,7 +68,7 @@ pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Insta
     let member = |known: &Known, trust: u8, path: Option<Path>| {
         let mut member = Member::of(known, trust);
         member.path = path
-            .map(path_name)
+            .map(Path::name)
             .or((known.id == node.id).then_some("self"));
         if let Some(Path::Relay(relay)) = path {
             member.relay = Some(relay.to_base58());
@@ -137,15 +137,6 @@ fn name(known: &Known) -> String {
     let id = known.id.to_base58();
     let short_id = &id[id.len().saturating_sub(SHORT_ID)..];
     known.record.profile.name().unwrap_or(short_id).to_owned()
-}
-
-fn path_name(path: Path) -> &'static str {
-    match path {
-        Path::Tcp => "tcp",
-        Path::Quic => "quic",
-        Path::WebSocket => "websocket",
-        Path::Relay(_) => "relay",
-    }
 }
 
 impl Member {

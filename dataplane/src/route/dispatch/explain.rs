@@ -13,12 +13,6 @@ use crate::http::{Known, RequestHead};
 use crate::route::{Refusal, hints};
 use crate::scan;
 
-const TIERS: [(Tier, &str); 3] = [
-    (Tier::Exact, "exact"),
-    (Tier::Wildcard, "wildcard"),
-    (Tier::CatchAll, "catch_all"),
-];
-
 /// `head` is the request's HTTP/1.1 head. The error is what the request's client would be told.
 pub fn explain(
     snapshot: &Snapshot,
@@ -84,7 +78,7 @@ impl<'s> Report<'s> {
         let content_type = head.field(Known::ContentType).unwrap_or_default();
         let values = named.unwrap_or_else(|| scan::find(&service.keys, content_type, body, "").0);
         let mut best = BTreeMap::new();
-        for (tier, _) in TIERS {
+        for tier in Tier::ALL {
             for pick in pools(service, &values, tier).into_iter().flat_map(members) {
                 best.entry(pick.candidate.key).or_insert(pick);
             }
@@ -211,7 +205,7 @@ fn describe(Pick { candidate, pool }: Pick<'_>, now: u64) -> Value {
     json!({
         "id": peer.name,
         "group": pool.group,
-        "tier": TIERS[tier_of(pool) as usize].1,
+        "tier": tier_of(pool).name(),
         "trust": peer.trust,
         "weight": weight,
         "running": peer.load.running(),
