@@ -3,11 +3,13 @@
 mod chaos;
 mod command;
 mod error;
+mod local;
 mod mesh;
 mod overhead;
 mod policies;
 mod run;
 mod sim;
+mod spread;
 mod svg;
 mod system;
 mod table;

@@ -1,14 +1,16 @@
 //! What every benchmark command needs from the operating system.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File, OpenOptions};
+use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 
 /// Raises the soft limit on open files, for this process and its children, and returns the limit now in force.
 pub(crate) fn allow_many_files() -> u64 {
@@ -30,6 +32,62 @@ pub(crate) fn listen(addr: SocketAddr) -> std::io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(addr)?;
     socket.listen(4096)
+}
+
+/// SIGINT and SIGTERM, either of which asks a command to finish.
+pub(crate) struct Interrupt {
+    signals: [Signal; 2],
+    pub(crate) happened: bool,
+}
+
+impl Interrupt {
+    pub(crate) fn watch() -> Result<Self> {
+        let watch = |kind| signal(kind).context("cannot watch for signals");
+        Ok(Self {
+            signals: [
+                watch(SignalKind::interrupt())?,
+                watch(SignalKind::terminate())?,
+            ],
+            happened: false,
+        })
+    }
+
+    pub(crate) async fn wait(&mut self) {
+        let [interrupt, terminate] = &mut self.signals;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        self.happened = true;
+    }
+}
+
+/// The processor, its cores and the kernel, for a report.
+pub(crate) fn machine() -> String {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let processors = read("/proc/cpuinfo");
+    let model = processors
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    let model = model.map_or(std::env::consts::ARCH, |(_, name)| name.trim());
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    format!(
+        "{model}, {cores} cores, Linux {}",
+        read("/proc/sys/kernel/osrelease").trim()
+    )
+}
+
+/// A whole file that a person named, which may turn out to be a device that never ends.
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    const MAX_BYTES: u64 = 1 << 30;
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .context("cannot read")?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Error::new("the file may be 1 GiB at most"));
+    }
+    Ok(bytes)
 }
 
 /// A file for results. It is tried before the run, so that a bad path costs no measurement, and an earlier
@@ -61,7 +119,6 @@ impl Output {
 
 /// Prints a report. A reader that has gone, such as `head`, must not keep the result files from being written.
 pub(crate) fn print(report: &str) {
-    use std::io::Write;
     let _ = std::io::stdout().write_all(report.as_bytes());
 }
 

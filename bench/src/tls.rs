@@ -16,8 +16,7 @@ pub(crate) const KEY_FILE: &str = "front.key";
 /// An acceptor for `localhost`, and its new certificate in PEM.
 /// It speaks TLS 1.3 with AES-128-GCM, the cheapest suite on CPUs with AES instructions.
 pub(crate) fn self_signed() -> Result<(TlsAcceptor, String)> {
-    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])
-        .context("cannot make a certificate")?;
+    let identity = identity()?;
     let key = PrivatePkcs8KeyDer::from(identity.key_pair.serialize_der());
     let config = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
@@ -33,8 +32,7 @@ pub(crate) fn self_signed() -> Result<(TlsAcceptor, String)> {
 /// Writes a new pair for `localhost` into `dir`, and returns a client that trusts it. It offers
 /// only the suite above, so that every server does the same work.
 pub(crate) fn write_pair(dir: &Path) -> Result<Arc<rustls::ClientConfig>> {
-    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])
-        .context("cannot make a certificate")?;
+    let identity = identity()?;
     fs::write(dir.join(CERT_FILE), identity.cert.pem())
         .and_then(|()| fs::write(dir.join(KEY_FILE), identity.key_pair.serialize_pem()))
         .context("cannot write a certificate")?;
@@ -45,6 +43,11 @@ pub(crate) fn write_pair(dir: &Path) -> Result<Arc<rustls::ClientConfig>> {
         .context("cannot set up TLS")?;
     let config = builder.with_root_certificates(roots).with_no_client_auth();
     Ok(config.into())
+}
+
+fn identity() -> Result<rcgen::CertifiedKey> {
+    rcgen::generate_simple_self_signed(["localhost".to_owned()])
+        .context("cannot make a certificate")
 }
 
 fn provider() -> Arc<CryptoProvider> {

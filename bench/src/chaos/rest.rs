@@ -142,7 +142,7 @@ pub(super) async fn until_serving(stage: &Stage<'_>, patience: Duration) -> Resu
 /// Waits until no node has a link, and measures.
 pub(super) async fn baseline(stage: &Stage<'_>) -> Result<Holdings> {
     for head in (0..HEADS).map(Part::Head) {
-        crate::mesh::until("idle links have closed", POLL, async || {
+        crate::local::until("idle links have closed", POLL, async || {
             let status = stage.client(head).get("/v1/dnt/peers_status").await?;
             let status: Value =
                 serde_json::from_slice(&status).context("cannot read its connections")?;

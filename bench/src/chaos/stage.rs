@@ -19,8 +19,7 @@ use super::ledger::Ledger;
 use super::schedule::{Action, Fault};
 use super::{ChaosArgs, Plant};
 use crate::error::{Context, Error, Result};
-use crate::mesh::{Client, until};
-use crate::overhead::{Cores, Process, node_command_on};
+use crate::local::{Client, Cores, Process, node_command_on, until};
 
 /// Every node publishes this address, where nothing listens, so it reaches only its bootstraps.
 const NOWHERE: &str = "127.0.0.2";

@@ -16,8 +16,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::error::{Context, Error, Result};
-use crate::system::{self, Output};
-pub(crate) use client::{Client, until};
+use crate::system::{self, Interrupt, Output};
 use network::Network;
 use report::{Figure, Results};
 use rig::Rig;
@@ -65,9 +64,10 @@ pub(crate) fn mesh(args: &MeshArgs) -> Result<ExitCode> {
     }
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     let outcome = runtime.block_on(async {
+        let mut interrupt = Interrupt::watch()?;
         tokio::select! {
             outcome = measure(args, network, &mut results) => outcome,
-            _ = tokio::signal::ctrl_c() => Err(Error::new("interrupted")),
+            () = interrupt.wait() => Err(Error::new("interrupted")),
         }
     });
     results.failure = outcome.err().map(|error| error.to_string());

@@ -6,7 +6,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::FEW_WORKERS;
-use crate::overhead::machine;
+use crate::spread::Spread;
+use crate::system::machine;
 use crate::table::{figure, table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -91,16 +92,15 @@ impl Results {
         let targets = TARGETS.into_iter().filter(move |target| applies(target.0));
         targets.map(|(figure, title, unit, limit)| {
             let rounds = self.rounds.get(&figure).map_or(&[][..], Vec::as_slice);
-            let mut sorted = rounds.to_vec();
-            sorted.sort_by(f64::total_cmp);
-            let worst = sorted.last().copied();
+            let spread = Spread::of(rounds.iter().copied());
+            let worst = spread.map(|spread| spread.max);
             Judgement {
                 figure,
                 title,
                 unit,
                 limit,
                 rounds,
-                median: sorted.get(sorted.len() / 2).copied(),
+                median: spread.map(|spread| spread.median),
                 worst,
                 met: worst.map(|worst| worst <= limit),
             }

@@ -4,16 +4,15 @@ use std::cell::Cell;
 use std::net::Ipv4Addr;
 
 use futures_util::future::try_join_all;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use super::client::{Client, Row, SHORT_PAUSE, TABLE_PAUSE, until};
+use super::client::{Row, SHORT_PAUSE, TABLE_PAUSE};
 use super::crowd::Member;
 use super::engine::Engine;
 use super::network::Network;
 use crate::error::{Context, Result};
-use crate::overhead::{Cores, Process, node_command};
+use crate::local::{Client, Cores, Process, node_command, until};
 
 /// Served by a standby that never goes, and by every worker of a trial.
 pub(super) const SHARED_MODEL: &str = "shared";
@@ -169,13 +168,9 @@ impl Rig {
     }
 }
 
-pub(super) fn terminate(process: &Process) -> Result<()> {
-    kill(Pid::from_raw(process.id() as i32), Signal::SIGTERM).context("cannot stop a node")
-}
-
 /// A node that was only killed would be dialled in vain during the next trial.
 pub(super) async fn stop(process: &mut Process) -> Result<()> {
-    terminate(process)?;
+    process.signal(Signal::SIGTERM)?;
     until_ended(process).await
 }
 

@@ -5,12 +5,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::client::{Row, SHORT_PAUSE, TABLE_PAUSE, until};
-use super::rig::{Rig, SHARED_MODEL, Worker, stop, terminate, until_ended};
+use super::client::{Row, SHORT_PAUSE, TABLE_PAUSE};
+use super::rig::{Rig, SHARED_MODEL, Worker, stop, until_ended};
 use crate::error::{Error, Result};
+use crate::local::until;
 
 /// Lets the last joins' duplicate connections close.
 const SETTLE: Duration = Duration::from_secs(2);
@@ -121,7 +123,7 @@ pub(super) async fn leave(rig: &Rig, worker: &mut Worker) -> Result<Departure> {
     .await?;
 
     let start = Instant::now();
-    terminate(&worker.process)?;
+    worker.process.signal(Signal::SIGTERM)?;
     rig.until_unroutable(&worker.model).await?;
     let unroutable = Instant::now();
     until_ended(&mut worker.process).await?;

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::plan::{Focus, Scenario, Work};
 use super::results::{Metric, Sample};
-use super::rig::{Counter, Deployment, Process};
+use super::rig::{Counter, Deployment};
 use super::traffic::{Driver, Load, Timings};
 use crate::error::{Error, Result};
+use crate::local::Process;
 
 /// Reading a process's memory holds up its page faults, so it is done seldom.
 const MEMORY_READINGS: u32 = 4;

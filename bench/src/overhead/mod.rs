@@ -18,13 +18,11 @@ use std::time::Duration;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
 use crate::error::{Context, Error, Result};
-use crate::system::{self, Output};
+use crate::system::{self, Interrupt, Output};
 use plan::{Contender, SCENARIOS};
 pub(crate) use planes::{Planes, serve_planes};
 use results::Row;
-pub(crate) use rig::{Cores, Process, node_command, node_command_on};
 use session::Session;
-pub(crate) use session::machine;
 use traffic::Driver;
 
 #[derive(Debug, clap::Args)]
@@ -132,9 +130,10 @@ pub(crate) fn overhead(args: &OverheadArgs) -> Result<ExitCode> {
     let rows = args.rows()?;
     let session = Driver::block_on(async |driver| {
         let mut session = Session::prepare(args, driver, rows)?;
+        let mut interrupt = Interrupt::watch()?;
         tokio::select! {
             () = session.run(args.rounds.into()) => {}
-            _ = tokio::signal::ctrl_c() => session.note("interrupted: some rounds are missing"),
+            () = interrupt.wait() => session.note("interrupted: some rounds are missing"),
         }
         Ok::<_, Error>(session)
     });

@@ -57,11 +57,7 @@ pub(super) enum Contender {
 
 impl Contender {
     pub(super) fn is_ours(self) -> bool {
-        matches!(
-            self,
-            Otela | OtelaEpoll | OtelaMesh | OtelaTwoThreads | OtelaCacheAware
-        ) || matches!(self, OtelaGuarded | OtelaHttps | OtelaEbpf | OtelaNoEbpf)
-            || POLICIES.contains(&self)
+        self != Direct && Product::behind(self).is_none()
     }
 
     pub(super) fn serves_https(self) -> bool {
@@ -73,6 +69,35 @@ impl fmt::Display for Contender {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.to_possible_value()
             .map_or(Ok(()), |value| f.pad(value.get_name()))
+    }
+}
+
+/// Another project's router, which runs one or more of the contenders.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Product {
+    Nginx,
+    Haproxy,
+    /// A Python package, by its module's name.
+    Router(&'static str),
+}
+
+impl Product {
+    pub(super) fn behind(contender: Contender) -> Option<Self> {
+        match contender {
+            Nginx | NginxTls | NginxHttps | NginxHttpsTls => Some(Self::Nginx),
+            Haproxy | HaproxyTls => Some(Self::Haproxy),
+            SglangRouter => Some(Self::Router("sglang_router")),
+            VllmRouter => Some(Self::Router("vllm_router")),
+            _ => None,
+        }
+    }
+
+    pub(super) fn name(self) -> String {
+        match self {
+            Self::Nginx => "nginx".to_owned(),
+            Self::Haproxy => "haproxy".to_owned(),
+            Self::Router(module) => module.replace('_', "-"),
+        }
     }
 }
 
@@ -121,17 +146,6 @@ const fn streams(connections: usize, events_a_second: u64) -> Work {
     }
 }
 
-const ALL: &[Contender] = &[
-    Otela,
-    OtelaEpoll,
-    OtelaMesh,
-    Nginx,
-    NginxTls,
-    Haproxy,
-    HaproxyTls,
-    SglangRouter,
-    VllmRouter,
-];
 const WITH_DIRECT: &[Contender] = &[
     Otela,
     OtelaEpoll,
@@ -144,6 +158,7 @@ const WITH_DIRECT: &[Contender] = &[
     VllmRouter,
     Direct,
 ];
+const ALL: &[Contender] = WITH_DIRECT.split_at(WITH_DIRECT.len() - 1).0;
 const ENCRYPTED: &[Contender] = &[Otela, OtelaEpoll, NginxTls];
 const HTTPS: &[Contender] = &[OtelaHttps, NginxHttps, NginxHttpsTls];
 pub(super) const POLICIES: &[Contender] = &[Random, RoundRobin, ShortestQueue];

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::plan::{Contender, Scenario};
+use crate::spread::Spread;
 
 /// In the order of a table's columns. The first that a scenario has is its main figure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -65,13 +66,6 @@ impl Metric {
 
 pub(super) type Sample = BTreeMap<Metric, f64>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub(super) struct Spread {
-    pub(super) median: f64,
-    pub(super) min: f64,
-    pub(super) max: f64,
-}
-
 /// One contender in one scenario.
 #[derive(Debug)]
 pub(super) struct Row {
@@ -84,21 +78,8 @@ pub(super) struct Row {
 
 impl Row {
     pub(super) fn spread(&self, metric: Metric) -> Option<Spread> {
-        let mut values: Vec<f64> = self
-            .rounds
-            .iter()
-            .filter_map(|round| round.get(&metric).copied())
-            .collect();
-        if values.is_empty() || self.failure.is_some() {
-            return None;
-        }
-        values.sort_by(f64::total_cmp);
-        let last = values.len() - 1;
-        Some(Spread {
-            median: values[last / 2].midpoint(values[values.len() / 2]),
-            min: values[0],
-            max: values[last],
-        })
+        let values = self.rounds.iter().filter_map(|round| round.get(&metric));
+        Spread::of(values.copied()).filter(|_| self.failure.is_none())
     }
 
     pub(super) fn median(&self, metric: Metric) -> Option<f64> {

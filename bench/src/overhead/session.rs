@@ -6,12 +6,13 @@ use std::process::Command;
 
 use super::OverheadArgs;
 use super::measure::{Schedule, measure};
-use super::plan::{Contender, Focus, POLICIES, Scenario};
+use super::plan::{Contender, Focus, POLICIES, Product, Scenario};
 use super::report::Conditions;
 use super::results::{Metric, Row, Sample, subtract_direct_latency};
-use super::rig::{Cores, Peer, Product, Rig, pin, set_of};
+use super::rig::{Peer, Rig};
 use super::traffic::Driver;
 use crate::error::{Context, Error, Result};
+use crate::local::{Cores, pin, set_of};
 use crate::system;
 use crate::table::figure;
 
@@ -32,7 +33,7 @@ impl Session {
             .map_or_else(std::env::current_exe, Ok)
             .context("cannot find this program")?;
         let mut conditions = Conditions {
-            machine: machine(),
+            machine: system::machine(),
             ..Conditions::default()
         };
         conditions
@@ -225,18 +226,4 @@ fn version(otela: &Path) -> Result<String> {
         .split_whitespace()
         .skip_while(|word| !word.contains(|c: char| c.is_ascii_digit()));
     Ok(words.collect::<Vec<_>>().join(" "))
-}
-
-pub(crate) fn machine() -> String {
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    let processors = read("/proc/cpuinfo");
-    let model = processors
-        .lines()
-        .find_map(|line| line.strip_prefix("model name")?.split_once(':'));
-    let model = model.map_or(std::env::consts::ARCH, |(_, name)| name.trim());
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    format!(
-        "{model}, {cores} cores, Linux {}",
-        read("/proc/sys/kernel/osrelease").trim()
-    )
 }

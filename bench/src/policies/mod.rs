@@ -16,8 +16,9 @@ use replay::{Router, Setting, replay};
 use report::{Row, Section};
 use rules::Rule;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::run::load_trace;
+use crate::system::{Output, print};
 
 const CACHE_AWARE: &str = "cache-aware";
 
@@ -67,16 +68,17 @@ pub(crate) fn policies(args: &PoliciesArgs) -> Result<ExitCode> {
             "--speed must be from 0.001 to 1000000, and --delay at most 1m",
         ));
     }
+    let svg = Output::prepare(args.svg.as_deref())?;
     let mut trace = load_trace(&args.trace, args.block_tokens)?;
     trace.truncate(args.requests.map_or(usize::MAX, |count| count as usize));
     for shape in &mut trace {
         shape.at = shape.at.div_f64(args.speed);
     }
-    println!(
-        "Replaying {} requests on {} modelled engines.",
+    print(&format!(
+        "Replaying {} requests on {} modelled engines.\n",
         trace.len(),
         args.workers
-    );
+    ));
     let mut sections = Vec::new();
     for (is_crowded, is_mixed) in [(false, false), (false, true), (true, false), (true, true)] {
         let engines = args.pool(is_mixed, is_crowded);
@@ -93,12 +95,10 @@ pub(crate) fn policies(args: &PoliciesArgs) -> Result<ExitCode> {
             is_crowded,
             rows,
         };
-        println!("\n{section}");
+        print(&format!("\n{section}\n"));
         sections.push(section);
     }
-    if let Some(path) = &args.svg {
-        std::fs::write(path, report::plots(&sections)).context(path.display())?;
-    }
+    svg.map_or(Ok(()), |file| file.write(&report::plots(&sections)))?;
     Ok(ExitCode::SUCCESS)
 }
 

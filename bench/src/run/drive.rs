@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use nix::time::ClockId;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 
 use super::endpoint::Endpoint;
@@ -14,7 +13,7 @@ use super::occupancy::Occupancy;
 use super::results::{Step, Target};
 use super::tally::Tally;
 use super::workload::{Draft, Pace, Prepared, Workload};
-use crate::error::{Context, Result};
+use crate::system::Interrupt;
 use crate::table::figure;
 
 /// Writing a longer prompt on the runtime's threads would hold up the replies that they time.
@@ -34,34 +33,6 @@ impl Bound {
             .duration
             .map(|time| (rate * time.as_secs_f64()).ceil() as u64);
         self.requests.into_iter().chain(in_time).min().unwrap_or(0)
-    }
-}
-
-/// SIGINT and SIGTERM, either of which ends a run with a report.
-pub(super) struct Interrupt {
-    signals: [Signal; 2],
-    pub(super) happened: bool,
-}
-
-impl Interrupt {
-    pub(super) fn watch() -> Result<Self> {
-        let watch = |kind| signal(kind).context("cannot watch for signals");
-        Ok(Self {
-            signals: [
-                watch(SignalKind::interrupt())?,
-                watch(SignalKind::terminate())?,
-            ],
-            happened: false,
-        })
-    }
-
-    async fn wait(&mut self) {
-        let [interrupt, terminate] = &mut self.signals;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-        self.happened = true;
     }
 }
 

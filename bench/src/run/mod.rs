@@ -18,15 +18,15 @@ mod workload;
 
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
-pub(crate) use trace::load as load_trace;
-pub(crate) use workload::Shape;
 
 pub(crate) use args::RunArgs;
 pub(crate) use report::{CompareArgs, compare};
+pub(crate) use trace::load as load_trace;
+pub(crate) use workload::Shape;
 
 use crate::error::{Context, Result};
-use crate::system::{self, Output};
-use drive::{Bound, Generator, Interrupt};
+use crate::system::{self, Interrupt, Output};
+use drive::{Bound, Generator};
 use endpoint::Endpoint;
 use results::{FORMAT, Run, Target, millis};
 use sweep::Sweep;

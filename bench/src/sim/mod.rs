@@ -14,11 +14,10 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use axum::serve::ListenerExt;
 use clap::Parser;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 
 use crate::error::{Context, Result};
-use crate::system::{allow_many_files, listen};
+use crate::system::{Interrupt, allow_many_files, listen};
 
 /// Serve a simulated OpenAI-compatible engine, for trials and benchmarks without a GPU.
 #[derive(Debug, Clone, Parser)]
@@ -116,17 +115,14 @@ pub fn sim_engine(args: SimEngineArgs) -> Result<()> {
     allow_many_files();
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     runtime.block_on(async {
-        let mut terminate = signal(SignalKind::terminate()).context("cannot watch for SIGTERM")?;
+        let mut interrupt = Interrupt::watch()?;
         let models = args.models.join(", ");
         let engine = SimEngine::serve(args)?;
         println!(
             "Simulated engine (no real model) serving {models}, listening on http://{}",
             engine.addr
         );
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = tokio::signal::ctrl_c() => {}
-        }
+        interrupt.wait().await;
         Ok(())
     })
 }

@@ -1,28 +1,23 @@
 //! Starts a contender's processes afresh, on the right cores, in front of a backend.
 
-mod cores;
 mod counters;
 mod guards;
 mod peers;
-mod process;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-pub(crate) use cores::Cores;
-pub(super) use cores::{pin, set_of};
 pub(super) use counters::Counter;
-pub(super) use peers::{Peer, Product};
-pub(crate) use process::Process;
-use process::{START_TIME, word_after};
+pub(super) use peers::Peer;
 use tempfile::TempDir;
 
-use super::plan::{Contender, POLICIES, Scenario};
+use super::plan::{Contender, POLICIES, Product, Scenario};
 use super::planes::{READY_LINE, WORKER_LINE};
 use super::traffic::{Backend, Driver, Front, probe};
 use crate::error::{Context, Error, Result};
+use crate::local::{Cores, Process, START_TIME, node_command};
 use crate::tls;
 
 pub(super) struct Rig {
@@ -209,45 +204,10 @@ impl Rig {
     }
 }
 
-/// `otela start` on free ports.
-pub(crate) fn node_command(otela: &Path, config_dir: &Path, bind: Ipv4Addr) -> Command {
-    node_command_on(otela, config_dir, bind, 0, 0)
-}
-
-/// The same with these ports for HTTP and for the mesh over TCP.
-pub(crate) fn node_command_on(
-    otela: &Path,
-    config_dir: &Path,
-    bind: Ipv4Addr,
-    port: u16,
-    tcp_port: u16,
-) -> Command {
-    let mut command = Command::new(otela);
-    command.args([
-        "start",
-        "--bind",
-        &bind.to_string(),
-        "--port",
-        &port.to_string(),
-        "--tcpport",
-        &tcp_port.to_string(),
-        "--udpport",
-        "0",
-    ]);
-    command.arg("--config-dir").arg(config_dir);
-    // The user's own settings could join these nodes to a real mesh, or hide the lines that are read here.
-    for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"OF_") || name == "RUST_LOG" {
-            command.env_remove(name);
-        }
-    }
-    command
-}
-
 impl Deployment {
     /// The I/O driver that our head chose.
     pub(super) fn driver(&self) -> Option<String> {
-        word_after(&self.proxy.as_ref()?.log(), "I/O driver:").map(str::to_owned)
+        self.proxy.as_ref()?.word_logged("I/O driver:")
     }
 
     /// An error that quotes the log of a process that has died, if one has.

@@ -8,42 +8,11 @@ use std::process::Command;
 
 use super::free_port;
 use crate::error::{Context, Result};
-use crate::overhead::plan::{Contender, Work};
+use crate::overhead::plan::{Product, Work};
 use crate::overhead::traffic::{Backend, Front, MODEL};
 use crate::tls::{CERT_FILE, KEY_FILE};
 
 const CERTIFICATE: &str = "backend.pem";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Product {
-    Nginx,
-    Haproxy,
-    /// A Python package, by its module's name.
-    Router(&'static str),
-}
-
-impl Product {
-    pub(crate) fn behind(contender: Contender) -> Option<Self> {
-        match contender {
-            Contender::Nginx
-            | Contender::NginxTls
-            | Contender::NginxHttps
-            | Contender::NginxHttpsTls => Some(Self::Nginx),
-            Contender::Haproxy | Contender::HaproxyTls => Some(Self::Haproxy),
-            Contender::SglangRouter => Some(Self::Router("sglang_router")),
-            Contender::VllmRouter => Some(Self::Router("vllm_router")),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn name(self) -> String {
-        match self {
-            Self::Nginx => "nginx".to_owned(),
-            Self::Haproxy => "haproxy".to_owned(),
-            Self::Router(module) => module.replace('_', "-"),
-        }
-    }
-}
 
 pub(crate) struct Peer {
     pub(crate) product: Product,

@@ -1,6 +1,5 @@
 //! Two saved runs, side by side.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -10,6 +9,7 @@ use super::{figures, latencies, row, warnings};
 use crate::error::{Context, Error, Result};
 use crate::run::outcome::printable;
 use crate::run::results::{Distribution, FORMAT, Run, Step};
+use crate::system;
 use crate::table::table;
 
 #[derive(Debug, clap::Args)]
@@ -86,7 +86,7 @@ pub(crate) fn compare(args: &CompareArgs) -> Result<ExitCode> {
             .chain(own)
             .map(|warning| format!("Warning: {warning}\n")),
     );
-    crate::system::print(&out);
+    system::print(&out);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -112,8 +112,7 @@ fn comparable(run: &Run, step: &Step) -> Vec<(String, Option<f64>)> {
 
 fn load(path: &Path) -> Result<Run> {
     const NOT_OURS: &str = "not a file from `otela bench run --json`";
-    let text =
-        otela_common::decode_text(&fs::read(path).context("cannot read")?).context(NOT_OURS)?;
+    let text = otela_common::decode_text(&system::read(path)?).context(NOT_OURS)?;
     let value: Value = serde_json::from_str(&text).context(NOT_OURS)?;
     match value["format"].as_str() {
         Some(FORMAT) => serde_json::from_str(&text).context("damaged"),

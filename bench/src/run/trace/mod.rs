@@ -6,15 +6,11 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
 use super::workload::Shape;
 use crate::error::{Context, Error, Result};
-
-const MAX_FILE_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Field {
@@ -74,20 +70,12 @@ impl Record {
 }
 
 pub(crate) fn load(path: &Path, block_tokens: u32) -> Result<Vec<Shape>> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .context(path.display())?;
-    parse(&bytes, block_tokens).context(path.display())
+    let shapes = crate::system::read(path).and_then(|bytes| parse(&bytes, block_tokens));
+    shapes.context(path.display())
 }
 
 /// The requests in order of time.
 fn parse(bytes: &[u8], block_tokens: u32) -> Result<Vec<Shape>> {
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Error::new(
-            "a trace may be 1 GiB at most; keep the part that you want to replay",
-        ));
-    }
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\x1f\x8b") {
         return Err(Error::new(
             "this is a workbook or an archive; unpack it, or save it as CSV",

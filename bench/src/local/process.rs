@@ -7,14 +7,14 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
 use super::cores;
 use crate::error::{Context, Error, Result};
 
-pub(super) const START_TIME: Duration = Duration::from_secs(90);
+pub(crate) const START_TIME: Duration = Duration::from_secs(90);
 
 pub(crate) struct Process {
     child: Child,
@@ -53,9 +53,17 @@ impl Process {
         self.child.id()
     }
 
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.id() as i32)
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
+        kill(self.pid(), signal).context(format_args!("cannot send {signal}"))
+    }
+
     /// User and system time of all its threads.
     pub(crate) fn cpu_time(&self) -> Result<Duration> {
-        let clock = clock_getcpuclockid(Pid::from_raw(self.id() as i32));
+        let clock = clock_getcpuclockid(self.pid());
         clock
             .and_then(|clock| clock.now())
             .map(Duration::from)
@@ -71,7 +79,7 @@ impl Process {
             .ok_or_else(|| Error::new("cannot read the memory use"))
     }
 
-    pub(super) fn log(&self) -> String {
+    pub(crate) fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
@@ -93,14 +101,19 @@ impl Process {
         }
     }
 
-    /// Waits until the log has `label`, and returns the word that follows it.
+    /// The word that follows `label` in the log so far.
+    pub(crate) fn word_logged(&self, label: &str) -> Option<String> {
+        let log = self.log();
+        let (whole_lines, _) = log.rsplit_once('\n')?;
+        word_after(whole_lines, label).map(str::to_owned)
+    }
+
+    /// Waits for that word.
     pub(crate) async fn logged(&mut self, label: &str) -> Result<String> {
         let start = Instant::now();
         loop {
-            let log = self.log();
-            let whole_lines = log.rsplit_once('\n').map_or("", |(lines, _)| lines);
-            if let Some(word) = word_after(whole_lines, label) {
-                return Ok(word.to_owned());
+            if let Some(word) = self.word_logged(label) {
+                return Ok(word);
             }
             self.check_alive()?;
             if start.elapsed() > START_TIME {
@@ -127,7 +140,7 @@ impl Drop for Process {
     }
 }
 
-pub(super) fn word_after<'a>(text: &'a str, label: &str) -> Option<&'a str> {
+fn word_after<'a>(text: &'a str, label: &str) -> Option<&'a str> {
     let rest = text.split_once(label)?.1.trim_start();
     rest.split(|c: char| c.is_whitespace() || c.is_control() || c == ',')
         .next()

@@ -1,0 +1,11 @@
+//! Real processes on this machine, as `overhead`, `mesh` and `chaos` start, watch and ask them.
+
+mod client;
+mod cores;
+mod node;
+mod process;
+
+pub(crate) use client::{Client, until};
+pub(crate) use cores::{Cores, pin, set_of};
+pub(crate) use node::{node_command, node_command_on};
+pub(crate) use process::{Process, START_TIME};

@@ -1,0 +1,40 @@
+//! The command that starts a node apart from the user's own.
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::process::Command;
+
+/// `otela start` on free ports.
+pub(crate) fn node_command(otela: &Path, config_dir: &Path, bind: Ipv4Addr) -> Command {
+    node_command_on(otela, config_dir, bind, 0, 0)
+}
+
+/// The same with these ports for HTTP and for the mesh over TCP.
+pub(crate) fn node_command_on(
+    otela: &Path,
+    config_dir: &Path,
+    bind: Ipv4Addr,
+    port: u16,
+    tcp_port: u16,
+) -> Command {
+    let mut command = Command::new(otela);
+    command.args([
+        "start",
+        "--bind",
+        &bind.to_string(),
+        "--port",
+        &port.to_string(),
+        "--tcpport",
+        &tcp_port.to_string(),
+        "--udpport",
+        "0",
+    ]);
+    command.arg("--config-dir").arg(config_dir);
+    // The user's own settings could join these nodes to a real mesh, or hide the lines that are read here.
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"OF_") || name == "RUST_LOG" {
+            command.env_remove(name);
+        }
+    }
+    command
+}
