@@ -7,12 +7,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 use nix::time::ClockId;
 use tokio::task::JoinSet;
 
+use super::body::Prepared;
 use super::endpoint::Endpoint;
 use super::exchange::exchange;
 use super::occupancy::Occupancy;
 use super::results::{Step, Target};
 use super::tally::Tally;
-use super::workload::{Draft, Pace, Prepared, Workload};
+use super::workload::{Draft, Pace, Workload};
 use crate::system::Interrupt;
 use crate::table::figure;
 

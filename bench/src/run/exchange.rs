@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use http_body_util::{BodyExt, Limited};
 use hyper::header::CONTENT_TYPE;
 
+use super::body::Prepared;
 use super::endpoint::Endpoint;
 use super::outcome::{Cause, Failure, Outcome, printable};
 use super::reply::Reader;
-use super::workload::Prepared;
 
 const MAX_REFUSAL_BYTES: usize = 64 << 10;
 
@@ -65,7 +65,7 @@ async fn follow(
     outcome.streamed = head
         .headers
         .get(CONTENT_TYPE)
-        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        .is_some_and(|kind| is_event_stream(kind.as_bytes()));
     let mut reader = Reader::new(outcome.streamed);
     while let Some(frame) = body.frame().await {
         if let Some(bytes) = frame
@@ -77,4 +77,20 @@ async fn follow(
     }
     endpoint.keep(connection);
     reader.handle_end(outcome)
+}
+
+fn is_event_stream(content_type: &[u8]) -> bool {
+    let kind = content_type.split(|byte| *byte == b';').next();
+    kind.is_some_and(|kind| kind.trim_ascii().eq_ignore_ascii_case(b"text/event-stream"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_media_type_has_any_case_and_parameters() {
+        assert!(is_event_stream(b"Text/Event-Stream ; charset=utf-8"));
+        assert!(!is_event_stream(b"application/json"));
+    }
 }

@@ -1,8 +1,10 @@
 //! `otela bench run` and `compare`: load on any OpenAI-compatible endpoint, and what it did.
 
 mod args;
+mod body;
 mod drive;
 mod endpoint;
+mod events;
 mod exchange;
 mod occupancy;
 mod outcome;

@@ -14,6 +14,7 @@ pub(super) struct Outcome {
     pub(super) max_tokens: u32,
     /// When each event with content arrived. All times count from when the request was due.
     pub(super) token_times: Vec<Duration>,
+    pub(super) showed_reasoning: bool,
     pub(super) total: Duration,
     pub(super) usage: Usage,
     pub(super) failure: Option<Failure>,
@@ -25,6 +26,8 @@ pub(super) struct Usage {
     pub(super) prompt: Option<u32>,
     pub(super) cached: Option<u32>,
     pub(super) output: Option<u32>,
+    /// The part of `output` that was reasoning.
+    pub(super) reasoning: Option<u32>,
 }
 
 impl Outcome {
@@ -41,7 +44,10 @@ impl Outcome {
         let [first, .., last] = self.token_times[..] else {
             return None;
         };
-        (last - first).checked_div(self.output_tokens().saturating_sub(1))
+        // OpenAI's models count their reasoning as output, but finish it before they send anything.
+        let unsent = self.usage.reasoning.filter(|_| !self.showed_reasoning);
+        let sent = self.output_tokens().saturating_sub(unsent.unwrap_or(0));
+        (last - first).checked_div(sent.saturating_sub(1))
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::events::{Event, Events};
 use super::outcome::{Cause, Failure, Outcome, Usage};
 use super::workload::MAX_TOKENS;
 
@@ -12,6 +13,8 @@ const MAX_EVENT_BYTES: usize = 16 << 20;
 
 #[derive(Deserialize)]
 struct Chunk {
+    #[serde(default)]
+    object: Value,
     choices: Option<Vec<Choice>>,
     #[serde(default)]
     usage: Value,
@@ -27,26 +30,30 @@ struct Choice {
 }
 
 impl Choice {
-    /// An event that only announces a role is no token. Reasoning and tool calls are.
+    /// An event that only announces a role is no token. Reasoning, refusals and tool calls are.
     fn has_content(&self) -> bool {
-        let texts =
-            ["content", "reasoning_content", "reasoning"].map(|field| self.delta[field].as_str());
-        texts
-            .into_iter()
-            .chain([self.text.as_deref()])
-            .flatten()
-            .any(|text| !text.is_empty())
+        self.text.as_ref().is_some_and(|text| !text.is_empty())
+            || self.has_text_in(["content", "refusal"])
+            || self.has_reasoning()
             || self.delta["tool_calls"].get(0).is_some()
+            || self.delta["function_call"].is_object()
+    }
+
+    fn has_reasoning(&self) -> bool {
+        self.has_text_in(["reasoning_content", "reasoning"])
+    }
+
+    fn has_text_in(&self, fields: [&str; 2]) -> bool {
+        let mut texts = fields.iter().filter_map(|field| self.delta[field].as_str());
+        texts.any(|text| !text.is_empty())
     }
 }
 
 #[derive(Default)]
 pub(super) struct Reader {
-    streamed: bool,
-    line: Vec<u8>,
-    after_carriage_return: bool,
-    /// The data of the event so far, or the whole of a plain reply.
-    data: Vec<u8>,
+    /// Absent for a plain reply.
+    events: Option<Events>,
+    plain: Vec<u8>,
     has_finish_reason: bool,
     has_done: bool,
 }
@@ -54,7 +61,7 @@ pub(super) struct Reader {
 impl Reader {
     pub(super) fn new(streamed: bool) -> Self {
         Self {
-            streamed,
+            events: streamed.then(Events::default),
             ..Self::default()
         }
     }
@@ -65,7 +72,8 @@ impl Reader {
         now: Duration,
         outcome: &mut Outcome,
     ) -> Result<(), Failure> {
-        if self.line.len() + self.data.len() + bytes.len() > MAX_EVENT_BYTES
+        let buffered = self.plain.len() + self.events.as_ref().map_or(0, Events::buffered_bytes);
+        if buffered + bytes.len() > MAX_EVENT_BYTES
             || outcome.token_times.len() > MAX_TOKENS as usize
         {
             return Err(Failure::new(
@@ -73,36 +81,26 @@ impl Reader {
                 "far longer than any completion",
             ));
         }
-        if !self.streamed {
-            self.data.extend_from_slice(bytes);
-            return Ok(());
+        while let Some(event) = self.events.as_mut().and_then(|it| it.next(&mut bytes)) {
+            self.handle_event(&event, now, outcome)?;
         }
-        while let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) {
-            self.line.extend_from_slice(&bytes[..end]);
-            let rest_of_crlf =
-                self.after_carriage_return && self.line.is_empty() && bytes[end] == b'\n';
-            self.after_carriage_return = bytes[end] == b'\r';
-            bytes = &bytes[end + 1..];
-            if !rest_of_crlf {
-                self.handle_line(now, outcome)?;
-            }
-        }
-        self.line.extend_from_slice(bytes);
+        self.plain.extend_from_slice(bytes);
         Ok(())
     }
 
     /// The body has ended as HTTP promised. A proxy can do that to half a stream, so the content must agree.
-    pub(super) fn handle_end(mut self, outcome: &mut Outcome) -> Result<(), Failure> {
-        if !self.streamed {
-            let chunk = parse(&self.data, outcome)?;
-            return chunk
-                .choices
-                .filter(|choices| !choices.is_empty())
-                .map(drop)
-                .ok_or_else(|| Failure::new(Cause::Malformed, &self.data));
+    pub(super) fn handle_end(self, outcome: &mut Outcome) -> Result<(), Failure> {
+        let Some(events) = self.events else {
+            return match parse(&self.plain, outcome)?[..] {
+                [] => Err(Failure::new(Cause::Malformed, &self.plain)),
+                _ => Ok(()),
+            };
+        };
+        let last = events.unfinished();
+        if last.name == b"error" {
+            return Err(Failure::new(Cause::ErrorEvent, &last.data));
         }
-        self.data.append(&mut self.line);
-        let has_done = self.has_done || self.data.trim_ascii().ends_with(b"[DONE]");
+        let has_done = self.has_done || last.data.trim_ascii() == b"[DONE]";
         if self.has_finish_reason || has_done && outcome.first_token().is_some() {
             return Ok(());
         }
@@ -118,50 +116,41 @@ impl Reader {
         ))
     }
 
-    fn handle_line(&mut self, now: Duration, outcome: &mut Outcome) -> Result<(), Failure> {
-        if let Some(data) = self.line.strip_prefix(b"data:") {
-            self.data.extend_from_slice(data);
-            self.data.push(b'\n');
-        } else if let Some(error) = self.line.strip_prefix(b"error:") {
-            return Err(Failure::new(Cause::ErrorEvent, error));
-        } else if self.line.is_empty() {
-            self.handle_event(now, outcome)?;
-            self.data.clear();
-        }
-        self.line.clear();
-        Ok(())
-    }
-
-    fn handle_event(&mut self, now: Duration, outcome: &mut Outcome) -> Result<(), Failure> {
-        match self.data.trim_ascii() {
-            b"" => {}
-            b"[DONE]" => self.has_done = true,
-            data => {
-                let choices = parse(data, outcome)?.choices.unwrap_or_default();
+    fn handle_event(
+        &mut self,
+        event: &Event,
+        now: Duration,
+        outcome: &mut Outcome,
+    ) -> Result<(), Failure> {
+        match (&event.name[..], event.data.trim_ascii()) {
+            (b"error", data) => return Err(Failure::new(Cause::ErrorEvent, data)),
+            (b"ping", _) | (_, b"") => {}
+            (_, b"[DONE]") => self.has_done = true,
+            (_, data) => {
+                let choices = parse(data, outcome)?;
                 if choices.iter().any(Choice::has_content) {
                     outcome.token_times.push(now);
                 }
-                for reason in choices
-                    .iter()
-                    .filter_map(|choice| choice.finish_reason.as_deref())
-                {
-                    if matches!(reason, "abort" | "error") {
-                        return Err(Failure::new(
-                            Cause::Cut,
-                            format!("finish_reason was {reason}"),
-                        ));
-                    }
-                    self.has_finish_reason |= !reason.is_empty();
-                }
+                outcome.showed_reasoning |= choices.iter().any(Choice::has_reasoning);
+                self.has_finish_reason |= finish_reasons(&choices).any(|it| !it.is_empty());
             }
         }
         Ok(())
     }
 }
 
-fn parse(data: &[u8], outcome: &mut Outcome) -> Result<Chunk, Failure> {
+fn finish_reasons(choices: &[Choice]) -> impl Iterator<Item = &str> {
+    choices.iter().filter_map(|it| it.finish_reason.as_deref())
+}
+
+/// The choices of an event or a plain reply, unless it reports a failure. Its usage goes into `outcome`.
+fn parse(data: &[u8], outcome: &mut Outcome) -> Result<Vec<Choice>, Failure> {
     let chunk: Chunk =
         serde_json::from_slice(data).map_err(|_| Failure::new(Cause::Malformed, data))?;
+    // SGLang, and vLLM in older releases, write an error's fields at the top.
+    if chunk.object == "error" {
+        return Err(Failure::new(Cause::ErrorEvent, data));
+    }
     if let Some(error) = &chunk.error {
         return Err(Failure::new(Cause::ErrorEvent, error.to_string()));
     }
@@ -171,9 +160,15 @@ fn parse(data: &[u8], outcome: &mut Outcome) -> Result<Chunk, Failure> {
             prompt: count("/prompt_tokens"),
             cached: count("/prompt_tokens_details/cached_tokens"),
             output: count("/completion_tokens"),
+            reasoning: count("/completion_tokens_details/reasoning_tokens"),
         };
     }
-    Ok(chunk)
+    let choices = chunk.choices.unwrap_or_default();
+    if let Some(reason) = finish_reasons(&choices).find(|it| matches!(*it, "abort" | "error")) {
+        let detail = format!("finish_reason was {reason}");
+        return Err(Failure::new(Cause::Cut, detail));
+    }
+    Ok(choices)
 }
 
 #[cfg(test)]
@@ -217,7 +212,8 @@ mod tests {
             Usage {
                 prompt: Some(9),
                 cached: Some(4),
-                output: Some(5)
+                output: Some(5),
+                reasoning: None
             }
         );
     }
@@ -287,5 +283,71 @@ mod tests {
             assert_eq!(read(true, [FINISH, done]).unwrap().first_token(), None);
         }
         assert_eq!(read(false, [&USAGE[5..]]).unwrap_err(), Cause::Malformed);
+    }
+
+    #[test]
+    fn each_engines_way_of_failing_is_an_error_with_its_message() {
+        for (streamed, reply) in [
+            (true, "error: {\"code\":500,\"message\":\"full\"}\n\n"),
+            (true, "error: {\"code\":500,\"message\":\"full\"}"),
+            (true, "event: error\ndata: {\"message\":\"full\"}\n\n"),
+            (
+                true,
+                "data: {\"object\":\"error\",\"message\":\"full\"}\n\n",
+            ),
+            (false, r#"{"object":"error","message":"full"}"#),
+        ] {
+            let (mut reader, mut outcome) = (Reader::new(streamed), Outcome::default());
+            let read = reader.handle_bytes(reply.as_bytes(), Duration::ZERO, &mut outcome);
+            let failure = read
+                .and_then(|()| reader.handle_end(&mut outcome))
+                .unwrap_err();
+            assert_eq!(failure.cause, Cause::ErrorEvent, "{reply}");
+            assert!(failure.detail.contains("full"), "{reply}");
+        }
+    }
+
+    #[test]
+    fn an_aborted_plain_reply_is_cut() {
+        let reply = r#"{"choices":[{"message":{"content":"x"},"finish_reason":"abort"}]}"#;
+        assert_eq!(read(false, [reply]).unwrap_err(), Cause::Cut);
+    }
+
+    #[test]
+    fn a_byte_order_mark_and_pings_make_no_difference() {
+        let ping = "event: ping\ndata: 2023-04-16 12:00:00\n\n:\n\n";
+        let stream = ["\u{FEFF}", TOKEN, ping, TOKEN, FINISH].concat();
+        let outcome = read(true, stream.as_bytes().chunks(2)).unwrap();
+        assert_eq!(outcome.token_times.len(), 2);
+    }
+
+    fn event(delta: &str) -> String {
+        format!("data: {{\"choices\":[{{\"delta\":{delta}}}]}}\n\n")
+    }
+
+    #[test]
+    fn whatever_the_model_wrote_is_content() {
+        for (delta, tokens) in [
+            (r#"{"reasoning":"x"}"#, 1),
+            (r#"{"reasoning_content":"x","content":null}"#, 1),
+            (r#"{"refusal":"x"}"#, 1),
+            (r#"{"tool_calls":[{"index":0}]}"#, 1),
+            (r#"{"function_call":{"arguments":"x"}}"#, 1),
+            (r#"{"content":null,"refusal":null,"tool_calls":[]}"#, 0),
+        ] {
+            let outcome = read(true, [&event(delta), FINISH]).unwrap();
+            assert_eq!(outcome.token_times.len(), tokens, "{delta}");
+        }
+    }
+
+    #[test]
+    fn reasoning_that_was_not_sent_does_not_speed_up_the_tokens_that_were() {
+        let usage = "data: {\"usage\":{\"completion_tokens\":11,\
+                     \"completion_tokens_details\":{\"reasoning_tokens\":8}}}\n\n";
+        for (first, millis) in [(r#"{"content":"x"}"#, 500), (r#"{"reasoning":"x"}"#, 100)] {
+            let outcome = read(true, [&event(first), TOKEN, FINISH, usage]).unwrap();
+            assert_eq!(outcome.per_token(), Some(Duration::from_millis(millis)));
+            assert_eq!(outcome.output_tokens(), 11);
+        }
     }
 }

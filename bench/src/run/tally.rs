@@ -263,6 +263,7 @@ mod tests {
                 prompt: Some(100),
                 cached: Some(50),
                 output: Some(3),
+                reasoning: None,
             },
             ..Outcome::default()
         }

@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use fastrand::Rng;
-use serde_json::{Map, Value, json};
 
 use super::args::RunArgs;
+use super::body::{Prepared, Template, describe_flags};
 use super::trace;
 use crate::error::{Error, Result};
 
@@ -43,11 +43,6 @@ pub(super) struct Draft {
     own_seed: u64,
 }
 
-pub(super) struct Prepared {
-    pub(super) body: String,
-    pub(super) max_tokens: u32,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Pace {
     /// A request is sent whenever fewer than this many are open.
@@ -66,9 +61,7 @@ enum Source {
 pub(super) struct Workload {
     source: Source,
     block_tokens: u32,
-    /// Every field of a request but its prompt and token limit.
-    fields: Map<String, Value>,
-    limit_field: Option<&'static str>,
+    template: Template,
     pub(super) description: String,
 }
 
@@ -91,30 +84,11 @@ impl Workload {
             None => uniform(args)?,
         };
         description += &describe_flags(args);
-        let mut fields = Map::from_iter([
-            ("model".into(), json!(args.model)),
-            ("stream".into(), json!(!args.no_stream)),
-        ]);
-        fields.extend(
-            (!args.no_stream).then(|| ("stream_options".into(), json!({"include_usage": true}))),
-        );
-        fields.extend(args.ignore_eos.then(|| ("ignore_eos".into(), json!(true))));
-        fields.extend(args.extra_body.clone().unwrap_or_default());
-        // Some servers know only the older name and some only the newer, so removing one brings in the other.
-        let limit_field = match fields.get("max_tokens") {
-            None => Some("max_tokens"),
-            Some(Value::Null) if !fields.contains_key("max_completion_tokens") => {
-                Some("max_completion_tokens")
-            }
-            Some(_) => None,
-        };
-        fields.retain(|_, value| !value.is_null());
         let block_tokens = args.prefix_tokens.unwrap_or(args.block_tokens);
         Ok(Self {
             source,
             block_tokens,
-            fields,
-            limit_field,
+            template: Template::new(args)?,
             description,
         })
     }
@@ -167,11 +141,7 @@ impl Workload {
 
     pub(super) fn prepare(&self, draft: &Draft, chat: bool) -> Prepared {
         let prompt = self.prompt(&draft.shape, draft.salt, draft.own_seed);
-        let max_tokens = draft.shape.output_tokens;
-        Prepared {
-            body: self.body(prompt, max_tokens, chat),
-            max_tokens,
-        }
+        self.template.fill(prompt, draft.shape.output_tokens, chat)
     }
 
     fn prompt(&self, shape: &Shape, salt: u64, own_seed: u64) -> String {
@@ -188,23 +158,6 @@ impl Workload {
             .collect::<Vec<_>>()
             .join(" ")
     }
-
-    fn body(&self, prompt: String, max_tokens: u32, chat: bool) -> String {
-        let mut fields = self.fields.clone();
-        fields.extend(
-            self.limit_field
-                .map(|name| (name.to_owned(), max_tokens.into())),
-        );
-        if chat {
-            fields.insert(
-                "messages".to_owned(),
-                json!([{"role": "user", "content": prompt}]),
-            );
-        } else {
-            fields.insert("prompt".to_owned(), prompt.into());
-        }
-        Value::Object(fields).to_string()
-    }
 }
 
 /// Exponential pauses, of which the first `planned` average exactly one. Otherwise chance alone would put a
@@ -219,23 +172,6 @@ fn pauses(seed: u64, planned: u64) -> impl Iterator<Item = f64> {
     let count = planned.clamp(1, ENOUGH) as usize;
     let mean = draws().take(count).sum::<f64>() / count as f64;
     draws().map(move |pause| pause / mean.max(f64::EPSILON))
-}
-
-/// The flags that change what an engine does with a request, so that runs which differ in them say so.
-fn describe_flags(args: &RunArgs) -> String {
-    let mut text = String::new();
-    if args.ignore_eos {
-        text += ", --ignore-eos";
-    }
-    if args.no_stream {
-        text += ", --no-stream";
-    }
-    if let Some(fields) = args.extra_body.clone().filter(|fields| !fields.is_empty()) {
-        let mut fields = Value::Object(fields);
-        fields.sort_all_objects();
-        text += &format!(", --extra-body {fields}");
-    }
-    text
 }
 
 fn uniform(args: &RunArgs) -> Result<(Source, String)> {
@@ -324,18 +260,6 @@ mod tests {
         assert!((1740..1940).contains(&long), "{long}");
         assert_eq!(due, times(1));
         assert_ne!(due, times(2));
-    }
-
-    #[test]
-    fn extra_fields_are_merged_and_null_removes_one() {
-        let workload = workload(
-            r#"--output-tokens 5 --extra-body {"max_tokens":null,"stream_options":null,"top_p":1}"#,
-        );
-        let body: Value = serde_json::from_str(&workload.body("hi".into(), 5, false)).unwrap();
-        assert_eq!(
-            body,
-            json!({"model": "m", "prompt": "hi", "stream": true, "max_completion_tokens": 5, "top_p": 1})
-        );
     }
 
     #[test]

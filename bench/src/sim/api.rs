@@ -69,7 +69,7 @@ impl IntoResponse for Refusal {
         };
         (
             status,
-            Json(json!({"error": {"message": message, "type": kind, "code": status.as_u16()}})),
+            Json(json!({"error": {"message": message, "type": kind, "param": null, "code": status.as_u16()}})),
         )
             .into_response()
     }
@@ -139,10 +139,8 @@ async fn complete(State(engine): Shared, body: Bytes, api: Api) -> Result<Respon
         request.text_prompt()
     }
     .map_err(bad_request)?;
-    let reply = Reply::new(api, model, prompt.len(), request.token_limit());
-    if reply.tokens == 0 {
-        return Err(bad_request("`max_tokens` must be at least 1"));
-    }
+    request.check_options().map_err(bad_request)?;
+    let reply = Reply::new(api, model, prompt.len(), &request);
     let accepted = accept(&engine, prompt.len().saturating_add(reply.tokens))?;
     let prefill = async move { accepted.prefill(&prompt).await };
 
@@ -157,9 +155,8 @@ async fn complete(State(engine): Shared, body: Bytes, api: Api) -> Result<Respon
         Headers::Early => prefill.left_future(),
         Headers::FirstToken => future::ready(prefill.await).right_future(),
     };
-    let with_usage = request.wants_usage_event();
     let events = prefill
-        .map(move |decoding| events(reply, decoding, with_usage))
+        .map(move |decoding| events(reply, decoding))
         .flatten_stream();
     let headers = [
         (header::CONTENT_TYPE, "text/event-stream"),
@@ -168,15 +165,11 @@ async fn complete(State(engine): Shared, body: Bytes, api: Api) -> Result<Respon
     Ok((headers, Body::from_stream(events.map(Ok::<_, Infallible>))).into_response())
 }
 
-fn events(
-    reply: Reply,
-    decoding: Decoding,
-    with_usage: bool,
-) -> impl stream::Stream<Item = String> {
+fn events(reply: Reply, decoding: Decoding) -> impl stream::Stream<Item = String> {
     stream::unfold(Some((reply, decoding)), move |state| async move {
         let (reply, mut decoding) = state?;
         if decoding.generated_tokens == reply.tokens {
-            return Some((reply.closing_events(&decoding, with_usage), None));
+            return Some((reply.closing_events(&decoding), None));
         }
         let position = decoding.next_token().await;
         Some((reply.token_events(position), Some((reply, decoding))))

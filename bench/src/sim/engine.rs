@@ -68,26 +68,25 @@ impl Engine {
         let running = slots - self.slots.available_permits();
         let waiting =
             (slots + MAX_WAITING - self.places.available_permits()).saturating_sub(running);
+        let [prompt, cached, generated] = [
+            &self.prompt_tokens,
+            &self.cached_tokens,
+            &self.generated_tokens,
+        ]
+        .map(|it| it.load(Relaxed));
+        // Like vLLM, it counts everything under its first name. Rust quotes a printable one as Prometheus does.
+        let model = self.settings.models.first().map_or("", String::as_str);
         [
             ("num_requests_running", "gauge", running as u64),
             ("num_requests_waiting", "gauge", waiting as u64),
-            (
-                "prompt_tokens_total",
-                "counter",
-                self.prompt_tokens.load(Relaxed),
-            ),
-            (
-                "prefix_cache_hits_total",
-                "counter",
-                self.cached_tokens.load(Relaxed),
-            ),
-            (
-                "generation_tokens_total",
-                "counter",
-                self.generated_tokens.load(Relaxed),
-            ),
+            ("prompt_tokens_total", "counter", prompt),
+            ("prefix_cache_queries_total", "counter", prompt),
+            ("prefix_cache_hits_total", "counter", cached),
+            ("generation_tokens_total", "counter", generated),
         ]
-        .map(|(name, kind, value)| format!("# TYPE vllm:{name} {kind}\nvllm:{name} {value}\n"))
+        .map(|(name, kind, value)| {
+            format!("# TYPE vllm:{name} {kind}\nvllm:{name}{{model_name={model:?}}} {value}\n")
+        })
         .concat()
     }
 }

@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 use super::engine::Decoding;
+use super::request::Request;
 
 /// One token a word. A request with a token limit gets exactly that many, by repeating this.
 const ANSWER: [&str; 16] = [
@@ -39,16 +40,13 @@ pub(super) struct Reply {
     created: u64,
     prompt_tokens: usize,
     finish_reason: &'static str,
+    has_usage_event: bool,
     pub(super) tokens: usize,
 }
 
 impl Reply {
-    pub(super) fn new(
-        api: Api,
-        model: String,
-        prompt_tokens: usize,
-        token_limit: Option<usize>,
-    ) -> Self {
+    pub(super) fn new(api: Api, model: String, prompt_tokens: usize, request: &Request) -> Self {
+        let token_limit = request.token_limit();
         let prefix = if api == Api::Chat { "chatcmpl" } else { "cmpl" };
         Self {
             api,
@@ -61,6 +59,7 @@ impl Reply {
             } else {
                 "stop"
             },
+            has_usage_event: request.wants_usage_event(),
             tokens: token_limit.unwrap_or(ANSWER.len()),
         }
     }
@@ -70,11 +69,12 @@ impl Reply {
         let (object, mut choice) = match self.api {
             Api::Chat => (
                 "chat.completion",
-                json!({"message": {"role": "assistant", "content": text}}),
+                json!({"message": {"role": "assistant", "content": text, "refusal": null}}),
             ),
             Api::Text => ("text_completion", json!({"text": text})),
         };
         choice["index"] = 0.into();
+        choice["logprobs"] = Value::Null;
         choice["finish_reason"] = self.finish_reason.into();
         let mut reply = self.envelope(object, json!([choice]));
         reply["usage"] = self.usage(done);
@@ -90,9 +90,9 @@ impl Reply {
         self.choice_event(json!({"role": "assistant", "content": ""}), None) + &token
     }
 
-    pub(super) fn closing_events(&self, done: &Decoding, with_usage: bool) -> String {
+    pub(super) fn closing_events(&self, done: &Decoding) -> String {
         let mut events = self.choice_event(json!({}), Some(self.finish_reason));
-        if with_usage {
+        if self.has_usage_event {
             let mut chunk = self.chunk(json!([]));
             chunk["usage"] = self.usage(done);
             events += &format!("data: {chunk}\n\n");
@@ -101,7 +101,7 @@ impl Reply {
     }
 
     fn choice_event(&self, delta: Value, finish_reason: Option<&str>) -> String {
-        let mut choice = json!({"index": 0, "finish_reason": finish_reason});
+        let mut choice = json!({"index": 0, "logprobs": null, "finish_reason": finish_reason});
         match self.api {
             Api::Chat => choice["delta"] = delta,
             Api::Text => choice["text"] = delta["content"].as_str().unwrap_or_default().into(),
@@ -110,14 +110,15 @@ impl Reply {
     }
 
     fn chunk(&self, choices: Value) -> Value {
-        self.envelope(
-            if self.api == Api::Chat {
-                "chat.completion.chunk"
-            } else {
-                "text_completion"
-            },
-            choices,
-        )
+        let object = match self.api {
+            Api::Chat => "chat.completion.chunk",
+            Api::Text => "text_completion",
+        };
+        let mut chunk = self.envelope(object, choices);
+        if self.has_usage_event {
+            chunk["usage"] = Value::Null;
+        }
+        chunk
     }
 
     fn envelope(&self, object: &str, choices: Value) -> Value {

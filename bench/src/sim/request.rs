@@ -13,6 +13,7 @@ pub(super) struct Request {
     input: Option<Input>,
     max_tokens: Option<usize>,
     max_completion_tokens: Option<usize>,
+    n: Option<usize>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
     pub(super) dimensions: Option<usize>,
@@ -92,6 +93,19 @@ impl Request {
             .as_ref()
             .ok_or("`input` is required")?
             .sequences())
+    }
+
+    /// Refuses what a real engine would, and what this one would otherwise get wrong in silence.
+    pub(super) fn check_options(&self) -> Result<(), &'static str> {
+        if self.token_limit() == Some(0) {
+            Err("`max_tokens` must be at least 1")
+        } else if self.stream_options.is_some() && !self.streamed() {
+            Err("`stream_options` needs `stream` to be true")
+        } else if self.n.is_some_and(|choices| choices != 1) {
+            Err("the simulated engine makes one choice, so `n` must be 1")
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn token_limit(&self) -> Option<usize> {

@@ -24,7 +24,8 @@ fn engine(flags: &str) -> Router {
 
 fn chat(words: usize, max_tokens: usize, stream: bool) -> Value {
     let messages = json!([{"role": "user", "content": "word ".repeat(words)}]);
-    json!({"messages": messages, "max_tokens": max_tokens, "stream": stream, "stream_options": {"include_usage": true}})
+    let options = stream.then(|| json!({"include_usage": true}));
+    json!({"messages": messages, "max_tokens": max_tokens, "stream": stream, "stream_options": options})
 }
 
 async fn post(engine: &Router, path: &str, body: Value) -> Response {
@@ -76,6 +77,11 @@ async fn a_cached_prefix_is_not_prefilled_again() {
             "This answer is simulated: no"
         );
     }
+    let metrics = metrics(&engine).await;
+    for (name, tokens) in [("queries", 400), ("hits", 192)] {
+        let line = format!("vllm:prefix_cache_{name}_total{{model_name=\"sim\"}} {tokens}\n");
+        assert!(metrics.contains(&line), "{metrics}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -115,13 +121,13 @@ async fn a_dropped_stream_frees_its_slot() {
     assert!(
         metrics(&engine)
             .await
-            .contains("vllm:num_requests_running 1\n")
+            .contains("vllm:num_requests_running{model_name=\"sim\"} 1\n")
     );
     drop(events);
     assert!(
         metrics(&engine)
             .await
-            .contains("vllm:num_requests_running 0\n")
+            .contains("vllm:num_requests_running{model_name=\"sim\"} 0\n")
     );
 }
 
@@ -144,6 +150,8 @@ async fn a_stream_has_a_role_tokens_a_finish_usage_and_an_end() {
         [Some(""), Some("This"), Some(" answer"), None, None]
     );
     assert_eq!(events[3]["choices"][0]["finish_reason"], "length");
+    assert_eq!(events[3].get("usage"), Some(&Value::Null));
+    assert_eq!(events[3]["choices"][0].get("logprobs"), Some(&Value::Null));
     assert_eq!(events[4]["usage"]["total_tokens"], 9);
 }
 
@@ -188,6 +196,18 @@ async fn bad_requests_are_refused_with_a_reason() {
             "`max_tokens`",
         ),
         (
+            "",
+            json!({"messages": [{}], "stream_options": {"include_usage": true}}),
+            StatusCode::BAD_REQUEST,
+            "`stream_options`",
+        ),
+        (
+            "",
+            json!({"messages": [{}], "n": 2}),
+            StatusCode::BAD_REQUEST,
+            "`n`",
+        ),
+        (
             "--context-tokens 10",
             chat(8, 3, true),
             StatusCode::BAD_REQUEST,
@@ -202,6 +222,11 @@ async fn bad_requests_are_refused_with_a_reason() {
     ] {
         let response = post(&engine(flags), CHAT, body).await;
         assert_eq!(response.status(), status);
-        assert!(text(response).await.contains(reason), "{reason}");
+        let error = &serde_json::from_str::<Value>(&text(response).await).unwrap()["error"];
+        assert!(
+            error["message"].as_str().unwrap().contains(reason),
+            "{error}"
+        );
+        assert_eq!(error.get("param"), Some(&Value::Null));
     }
 }
