@@ -17,7 +17,7 @@ import urllib.request
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -204,15 +204,21 @@ def judge(what: str, ratio: float, low: float = 0, high: float = float("inf")) -
 
 def thinned_trace(path: Path, count: int) -> str:
     try:
-        with path.open(encoding="utf-8-sig") as lines:
-            rows = [
-                json.loads(line) for line in islice(filter(str.strip, lines), count)
-            ]
-        for row in rows:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except (OSError, ValueError) as error:
+        sys.exit(f"Cannot read {path} as UTF-8: {error}")
+    rows = []
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
             row["output_length"] = max(1, round(row["output_length"] / TOKENS_AN_EVENT))
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        sys.exit(f"Cannot read {path} as a Mooncake trace in UTF-8: {error!r}")
-    return "".join(f"{json.dumps(row)}\n" for row in rows)
+            rows.append((float(row["timestamp"]), json.dumps(row)))
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
+            sys.exit(f"{path}: line {number} is not a Mooncake request: {error!r}")
+    rows.sort(key=lambda row: row[0])
+    return "".join(f"{text}\n" for _, text in rows[:count])
 
 
 def cache(args: argparse.Namespace) -> None:

@@ -8,6 +8,8 @@ mod mesh;
 mod overhead;
 mod policies;
 mod run;
+#[cfg(test)]
+mod samples;
 mod sim;
 mod spread;
 mod svg;

@@ -151,6 +151,18 @@ impl Results {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::samples::assert_holds;
+
+    #[test]
+    fn the_first_format_is_written_whole() {
+        let mut results = Results::new(60);
+        for (figure, ..) in TARGETS {
+            results.rounds.insert(figure, vec![0.25, 0.125, 0.375]);
+        }
+        results.notes.push("a note".to_owned());
+        results.failure = Some("interrupted".to_owned());
+        assert_holds(&results.json(), include_str!("../../samples/mesh-1.json"));
+    }
 
     #[test]
     fn the_worst_round_is_judged_and_only_a_failed_request_fails_the_run() {

@@ -187,3 +187,42 @@ pub(super) fn plot(rows: &[Row]) -> String {
     };
     Chart::grid(&by_scenario(rows).filter_map(chart).collect::<Vec<_>>(), 2)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::plan::SCENARIOS;
+    use super::super::results::{Metric::*, Sample};
+    use super::*;
+    use crate::samples::assert_holds;
+
+    #[rustfmt::skip]
+    const METRICS: [Metric; 15] = [
+        Cpu, AddedLatency, MemoryPerStream, MemoryKept, SystemCalls, Allocations, CpuWithWorkers, Rate,
+        Busy, MedianLatency, TailLatency, EventDelay, EventGap, MemoryGrowth, IdleMemory,
+    ];
+
+    #[test]
+    fn the_first_format_is_written_whole() {
+        let conditions = Conditions {
+            machine: "a machine".to_owned(),
+            method: "a method".to_owned(),
+            versions: [("nginx".to_owned(), "1.22.1".to_owned())].into(),
+            missing_peers: ["haproxy".to_owned()].into(),
+            notes: ["a note".to_owned()].into(),
+        };
+        let row = |contender, rounds, failure: Option<&str>| Row {
+            scenario: &SCENARIOS[0],
+            contender,
+            rounds,
+            failure: failure.map(str::to_owned),
+        };
+        let numbered: Sample = METRICS.into_iter().zip((1..).map(f64::from)).collect();
+        let rows = [
+            row(Contender::Otela, vec![numbered], None),
+            row(Contender::Nginx, vec![[(Cpu, 4.0)].into()], None),
+            row(Contender::OtelaMesh, Vec::new(), Some("status 502")),
+        ];
+        let sample = include_str!("../../samples/overhead-1.json");
+        assert_holds(&json(&conditions, &rows), sample);
+    }
+}

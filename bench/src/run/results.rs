@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::outcome::Outcome;
+use crate::error::{Context, Error, Result};
 
 pub(super) const FORMAT: &str = "otela-bench-run/1";
 
@@ -26,6 +28,21 @@ pub(super) struct Run {
 }
 
 impl Run {
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
+        const NOT_OURS: &str = "not a file from `otela bench run --json`";
+        let text = otela_common::decode_text(bytes).context(NOT_OURS)?;
+        let value: Value = serde_json::from_str(&text).context(NOT_OURS)?;
+        let complaint = match value["format"].as_str() {
+            Some(FORMAT) => return serde_json::from_str(&text).context("damaged"),
+            Some(other) if other.starts_with("otela-bench-run/") => format!(
+                "its format is {other:?} and this release reads {FORMAT:?}; use a newer otela"
+            ),
+            Some(other) => format!("{NOT_OURS}: its format is {other:?}"),
+            None => NOT_OURS.to_owned(),
+        };
+        Err(Error::new(complaint))
+    }
+
     /// The step that stands for the run: in a sweep, the fastest that was served well.
     pub(super) fn main_step(&self) -> Option<&Step> {
         self.steps
@@ -175,6 +192,30 @@ impl Distribution {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::samples::assert_holds;
+
+    const SAMPLE: &str = include_str!("../../samples/run-1.json");
+
+    #[test]
+    fn the_first_format_is_read_and_written_whole() {
+        let run = Run::parse(SAMPLE.as_bytes()).unwrap();
+        assert_holds(&serde_json::to_value(run).unwrap(), SAMPLE);
+    }
+
+    #[test]
+    fn a_newer_format_and_another_benchmarks_are_refused() {
+        for (format, complaint) in [
+            ("otela-bench-run/2", "use a newer otela"),
+            ("otela-bench-mesh/1", "not a file from `otela bench run"),
+        ] {
+            let text = SAMPLE.replace(FORMAT, format);
+            let error = Run::parse(text.as_bytes()).unwrap_err().to_string();
+            assert!(
+                error.contains(format) && error.contains(complaint),
+                "{error}"
+            );
+        }
+    }
 
     #[test]
     fn a_stream_without_a_token_misses_the_first_token_target() {

@@ -3,12 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use serde_json::Value;
-
 use super::{figures, latencies, row, warnings};
 use crate::error::{Context, Error, Result};
 use crate::run::outcome::printable;
-use crate::run::results::{Distribution, FORMAT, Run, Step};
+use crate::run::results::{Distribution, Run, Step};
 use crate::system;
 use crate::table::table;
 
@@ -23,7 +21,10 @@ pub(crate) struct CompareArgs {
 }
 
 pub(crate) fn compare(args: &CompareArgs) -> Result<ExitCode> {
-    let read = |path: &Path| load(path).context(path.display());
+    let read = |path: &Path| {
+        let run = system::read(path).and_then(|bytes| Run::parse(&bytes));
+        run.context(path.display())
+    };
     let (a, b) = (read(&args.a)?, read(&args.b)?);
     let (Some(step_a), Some(step_b)) = (a.main_step(), b.main_step()) else {
         return Err(Error::new("one of the files holds no results"));
@@ -108,17 +109,4 @@ fn comparable(run: &Run, step: &Step) -> Vec<(String, Option<f64>)> {
         }));
     }
     all
-}
-
-fn load(path: &Path) -> Result<Run> {
-    const NOT_OURS: &str = "not a file from `otela bench run --json`";
-    let text = otela_common::decode_text(&system::read(path)?).context(NOT_OURS)?;
-    let value: Value = serde_json::from_str(&text).context(NOT_OURS)?;
-    match value["format"].as_str() {
-        Some(FORMAT) => serde_json::from_str(&text).context("damaged"),
-        Some(other) => Err(Error::new(format!(
-            "its format is {other:?}, and this release compares {FORMAT:?}"
-        ))),
-        None => Err(Error::new(NOT_OURS)),
-    }
 }
