@@ -21,25 +21,17 @@ const CLEAR_DATES: [&str; 9] = [
 const DAY_FIRST: [&str; 3] = ["%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y"];
 const MONTH_FIRST: [&str; 3] = ["%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"];
 const CLOCKS: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
+const DECIMALS_OR_THOUSANDS: &str =
+    "that could be decimals or thousands; write plain whole numbers";
 
 /// Microseconds from any fixed moment.
 pub(super) fn times(records: &[Record], numbers_are_millis: bool) -> Result<Vec<i64>> {
-    let millis = |record: &Record| {
-        let millis = record
-            .cell(Field::Time)
-            .parse::<f64>()
-            .ok()
-            .filter(|millis| (0.0..1e14).contains(millis));
-        millis
-            .map(|millis| (millis * 1e3).round() as i64)
-            .ok_or_else(|| record.refuse(Field::Time, "expected milliseconds"))
-    };
     if numbers_are_millis
         && records
             .first()
             .is_some_and(|first| !first.cell(Field::Time).contains(':'))
     {
-        return records.iter().map(millis).collect();
+        return numeric_times(records);
     }
     let read = |order| {
         records
@@ -66,6 +58,25 @@ pub(super) fn times(records: &[Record], numbers_are_millis: bool) -> Result<Vec<
         )),
         None => Ok(day_first),
     }
+}
+
+fn numeric_times(records: &[Record]) -> Result<Vec<i64>> {
+    let may_be_grouped = |record: &Record| {
+        let parts = record.cell(Field::Time).split_once('.');
+        parts.map(|(whole, rest)| whole.len() <= 3 && whole != "0" && rest.len() == 3)
+    };
+    // One point that can only be a decimal point settles it for the others.
+    let has_decimals = records.iter().any(|it| may_be_grouped(it) == Some(false));
+    let micros = |record: &Record| {
+        if !has_decimals && may_be_grouped(record) == Some(true) {
+            return Err(record.refuse(Field::Time, DECIMALS_OR_THOUSANDS));
+        }
+        match record.cell(Field::Time).parse::<f64>() {
+            Ok(millis) if (0.0..1e14).contains(&millis) => Ok((millis * 1e3).round() as i64),
+            _ => Err(record.refuse(Field::Time, "expected milliseconds")),
+        }
+    };
+    records.iter().map(micros).collect()
 }
 
 fn moment(text: &str, order: &[&str]) -> Option<i64> {
@@ -120,10 +131,7 @@ impl Counts {
         let text = record.cell(field);
         let whole = match text.rsplit_once(['.', ',']) {
             Some((_, "000")) if !self.has_bare_number => {
-                return Err(record.refuse(
-                    field,
-                    "that could be decimals or thousands; write plain whole numbers",
-                ));
+                return Err(record.refuse(field, DECIMALS_OR_THOUSANDS));
             }
             Some((whole, decimals))
                 if decimals.len() != 3 && decimals.bytes().all(|digit| digit == b'0') =>

@@ -74,7 +74,7 @@ pub(super) fn records(text: &str) -> Result<(Vec<Record>, bool)> {
                 .is_empty()
         };
         if row.iter().all(is_blank)
-            || is_comment(row.as_slice().trim_start())
+            || is_comment(row.as_slice().trim_start()) && !starts_with_broken_cell(&row)
             || row == header.names
         {
             continue;
@@ -98,10 +98,18 @@ pub(super) fn records(text: &str) -> Result<(Vec<Record>, bool)> {
         }
         records.push(record);
     }
-    Ok((
-        records,
-        header.names.as_slice().to_lowercase().contains("length"),
-    ))
+    let is_mooncake = (header.names.iter().zip(&header.fields))
+        .any(|(name, field)| field.is_some() && name.to_lowercase().contains("length"));
+    Ok((records, is_mooncake))
+}
+
+/// What a spreadsheet writes for a value that it lacks, or has no room for, begins as a comment does.
+fn starts_with_broken_cell(row: &StringRecord) -> bool {
+    const MARKS: [&str; 7] = ["", "N/A", "VALUE!", "REF!", "NAME?", "NUM!", "DIV/0!"];
+    let mut cells = row.iter().map(str::trim);
+    let mark = cells.next().and_then(|cell| cell.strip_prefix('#'));
+    mark.is_some_and(|mark| MARKS.contains(&mark.trim_start_matches('#')))
+        && cells.any(|cell| cell.parse::<f64>().is_ok())
 }
 
 /// The header, its line number, and the text below it.

@@ -57,6 +57,7 @@ fn a_mooncake_trace_reads_the_same_however_it_was_saved() {
         format!("\u{FEFF}# exported\r\n\r\n{second}\r\n  \r\n{first}\r\n"),
         format!("[\n{},\n{second}\n]\n", first.replace(", ", ",\n  ")),
         "timestamp,input_length,output_length,hash_ids\n500,1000,44,\"[0, 7]\"\n3000,396,1209,[0]\n".to_owned(),
+        "timestamp;input_length;output_length;hash_ids\n500.000;1000;44;0 7\n3000.000;396;1209;0\n".to_owned(),
     ] {
         assert_eq!(parse(text.as_bytes(), 512).unwrap(), shapes(&[0, 7], &[0]), "{text}");
     }
@@ -91,6 +92,18 @@ fn what_is_wrong_or_in_doubt_is_refused_with_its_line() {
         (
             table("01/02/2023 10:00,3,1\n02/02/2023 10:00,3,1\n"),
             "line 3: the timestamp is \"02/02/2023 10:00\"; either",
+        ),
+        (
+            table("########\n# a note,1\n2023-11-16 18:15:46,3,1\n#VALUE!,4,1\n"),
+            "line 5: the timestamp is \"#VALUE!\"",
+        ),
+        (
+            "timestamp;input_length;output_length\n0;100;5\n3.000;1.200;5\n".to_owned(),
+            "line 3: the timestamp is \"3.000\"; that could be decimals or thousands",
+        ),
+        (
+            "TIMESTAMP,ContextTokens,GeneratedTokens,total length\n45246.76,3,1,4\n".to_owned(),
+            "expected a date and time",
         ),
         (table(""), "no requests"),
         (String::new(), "no requests"),
