@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use crate::support::Process;
 use crate::{Bench, Report};
 
 const BRIEFLY: &str = "mesh --rounds 1 --json mesh.json";
@@ -46,6 +47,17 @@ fn without_a_namespace_the_rest_is_measured_on_loopback() {
     assert_eq!(figure(&results, "loss"), None);
     assert_eq!(figure(&results, "leave_failures"), Some(0.0));
     assert!(figure(&results, "fresh_head").is_some());
+}
+
+#[test]
+fn sigterm_still_reports() {
+    let bench = Bench::new();
+    let mut command = bench.command(&format!("{BRIEFLY} --workers 1 --idle 1h"));
+    let mut process = Process::spawn("bench", command.env("PATH", ""));
+    process.wait_for_log("Idling with ");
+    process.signal(libc::SIGTERM);
+    assert_eq!(process.wait().code(), Some(1));
+    assert_eq!(bench.json("mesh.json")["failure"], "interrupted");
 }
 
 #[test]
