@@ -123,7 +123,8 @@ fn new_connections_do_not_make_a_worker_probe_its_hardware_again() {
         dir.path().join("nvidia-smi"),
         dir.path().join("nvidia-smi.runs"),
     );
-    let script = "#!/bin/sh\necho run >>\"$0.runs\"\necho 'Test GPU, 40960, 1024'\n";
+    let script =
+        "#!/bin/sh\necho run >>\"$0.runs\"\necho '0, GPU-a, 30, 0, 1024, 40960, Test GPU'\n";
     std::fs::write(&tool, script).unwrap();
     std::fs::set_permissions(&tool, std::fs::Permissions::from_mode(0o755)).unwrap();
     let path = format!(

@@ -44,8 +44,9 @@ fn ingress(component: &str) -> Setup {
 
 #[test]
 fn ingress_alone_serves_current_figures_and_opens_no_other_port() {
-    let tools =
-        scripted_gpus("0, Other job, 30, 0, 1, 81559\n1, NVIDIA H100, 61, 97, 70123, 81559\n");
+    let tools = scripted_gpus(
+        "0, GPU-a, 30, 0, 1, 81559, Other\n1, GPU-b, 61, 97, 70123, 81559, NVIDIA H100\n",
+    );
     let (home, path) = (TempDir::new().unwrap(), tools.path().to_str().unwrap());
     let setup = ingress("ingress")
         .env("PATH", path)
@@ -66,7 +67,7 @@ fn ingress_alone_serves_current_figures_and_opens_no_other_port() {
     wait_until("the GPU is listed", || status()["gpu"] == gpus);
     std::fs::write(
         tools.path().join("output"),
-        "0, A, 0, 0, 0, 0\n1, B, 80, 1, 2, 3\n",
+        "0, GPU-a, 0, 0, 0, 0, A\n1, GPU-b, 80, 1, 2, 3, B\n",
     )
     .unwrap();
     wait_until("it has warmed up", || {

@@ -1,15 +1,15 @@
 //! The fuzzer's check of what `nvidia-smi` and `rocm-smi` print.
 
-use super::{gpu_load, gpus};
+use super::{gpus, smi};
 
-/// The first line says which devices are visible. Returns whether a GPU was found.
+/// The first line, unless it is empty, says which devices are visible. Returns whether a GPU was found.
 pub(crate) fn gpus(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     let (visible, output) = text.split_once('\n').unwrap_or(("", &text));
-    let found = [gpus::nvidia(output, visible), gpus::amd(output, visible)].concat();
-    assert!(found.iter().all(|gpu| gpus::is_name(&gpu.name)));
-    for loads in [gpu_load::nvidia(output), gpu_load::amd(output)] {
-        assert!(loads.len() <= output.lines().count());
-    }
+    let variable = |_: &str| Some(visible.to_owned()).filter(|it| !it.is_empty());
+    let listed = [smi::nvidia(output, variable), smi::amd(output, variable)];
+    assert!(listed.iter().all(|it| it.len() <= output.lines().count()));
+    let found = listed.map(gpus::usable).concat();
+    assert!(found.iter().all(|gpu| smi::is_name(&gpu.name)));
     !found.is_empty()
 }

@@ -7,12 +7,16 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
+use super::smi::{self, Device};
+
 /// Without persistence mode, `nvidia-smi` takes seconds for each GPU.
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
-pub(super) const MAX_GPUS: usize = 64;
+const MAX_DEVICES: usize = 64;
+/// In the names of AMD's modules of two dies, by the driver's version.
+const TWO_DIES: [&str; 2] = ["MCM", "MI250"];
 
-/// Memory is in MiB, and zero where the driver does not tell.
+/// As a record has it. Memory is in MiB, and zero where the driver does not tell.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Gpu {
@@ -21,21 +25,19 @@ pub(super) struct Gpu {
     used_memory: u64,
 }
 
-pub(super) async fn detect() -> Vec<Gpu> {
-    let variable = |name| std::env::var(name).unwrap_or_default();
-    let query = "--query-gpu=name,memory.total,memory.used --format=csv,noheader,nounits";
-    let output = run("nvidia-smi", query).await;
-    let mut gpus = nvidia(&output, &variable("CUDA_VISIBLE_DEVICES"));
-    if gpus.is_empty() {
-        let output = run("rocm-smi", "--showproductname --showmeminfo vram --csv").await;
-        gpus = amd(&output, &variable("ROCR_VISIBLE_DEVICES"));
+/// The devices that this process's job may use, as they are just now.
+pub(super) async fn measure() -> Vec<Device> {
+    let variable = |name: &str| std::env::var(name).ok();
+    let mut devices = smi::nvidia(&run("nvidia-smi", smi::NVIDIA_QUERY).await, variable);
+    if devices.is_empty() {
+        devices = smi::amd(&run("rocm-smi", smi::AMD_QUERY).await, variable);
     }
-    gpus.truncate(MAX_GPUS);
-    gpus
+    devices.truncate(MAX_DEVICES);
+    devices
 }
 
-/// The exit status is not asked: one faulty GPU fails the program, which still lists the others.
-pub(super) async fn run(program: &str, arguments: &str) -> String {
+/// The exit status is not asked: one faulty GPU fails the program, which may still list the others.
+async fn run(program: &str, arguments: &str) -> String {
     let mut output = Vec::new();
     let read = async {
         let mut child = Command::new(program)
@@ -55,101 +57,58 @@ pub(super) async fn run(program: &str, arguments: &str) -> String {
     String::from_utf8_lossy(&output).into_owned()
 }
 
-pub(super) fn nvidia(output: &str, visible: &str) -> Vec<Gpu> {
-    // Shared memory reads `[N/A]`, and a partitioned GPU's `[Insufficient Permissions]`.
-    let mebibytes = |text: &str| text.parse().ok().or(text.starts_with('[').then_some(0));
-    let rows = output.lines().filter_map(|line| {
-        let mut fields = line.rsplitn(3, ',').map(str::trim);
-        Some(Gpu {
-            used_memory: mebibytes(fields.next()?)?,
-            total_memory: mebibytes(fields.next()?)?,
-            name: fields.next()?.to_owned(),
-        })
-    });
-    let mut gpus = only_visible(rows.collect(), visible);
-    gpus.retain(|gpu| is_name(&gpu.name));
-    gpus
-}
-
-pub(super) fn amd(output: &str, visible: &str) -> Vec<Gpu> {
-    // Warnings may come before the table.
-    let mut lines = output.lines().skip_while(|it| !it.starts_with("device,"));
-    let header = lines.next().unwrap_or_default();
-    let rows = lines.filter(|it| it.starts_with("card")).map(|line| {
-        let field = |column: &str| {
-            let mut fields = header.split(',').zip(line.split(','));
-            let found = fields.find(|(name, _)| name.trim().eq_ignore_ascii_case(column));
-            found.map_or("", |(_, value)| value.trim())
-        };
-        let mebibytes = |column| field(column).parse().map_or(0, |bytes: u64| bytes >> 20);
-        let names = [field("Card series"), field("Card model"), "AMD GPU"];
+/// Leaves out the faulty devices, and joins the dies of each module.
+pub(super) fn usable(mut devices: Vec<Device>) -> Vec<Gpu> {
+    devices.retain(|device| smi::is_name(&device.name));
+    devices.sort_by_key(|device| device.index);
+    let is_die = |device: &Device| TWO_DIES.iter().any(|mark| device.name.contains(mark));
+    let modules = devices.chunk_by(|a, b| is_die(a) && is_die(b) && a.index / 2 == b.index / 2);
+    let gpus = modules.map(|dies| {
+        let sum = |of: fn(&Device) -> _| dies.iter().filter_map(of).fold(0, u64::saturating_add);
         Gpu {
-            name: names.into_iter().filter(|it| is_name(it)).take(1).collect(),
-            total_memory: mebibytes("VRAM Total Memory (B)"),
-            used_memory: mebibytes("VRAM Total Used Memory (B)"),
+            name: dies[0].name.clone(),
+            total_memory: sum(|die| die.memory_total),
+            used_memory: sum(|die| die.memory_usage),
         }
     });
-    let dies = only_visible(rows.collect(), visible);
-    // A multi-chip module shows each of its two dies as a card.
-    let is_module = dies.first().is_some_and(|die| die.name.contains("MCM"));
-    let cards = dies.chunks(if is_module { 2 } else { 1 }).map(|dies| Gpu {
-        name: dies[0].name.clone(),
-        total_memory: dies.iter().map(|die| die.total_memory).sum(),
-        used_memory: dies.iter().map(|die| die.used_memory).sum(),
-    });
-    cards.collect()
-}
-
-/// The programs list every GPU that they can open, also those of other jobs on the machine.
-/// Anything but a list of valid indices leaves them all.
-pub(super) fn only_visible<T: Clone>(gpus: Vec<T>, visible: &str) -> Vec<T> {
-    let named = |index: &str| gpus.get(index.trim().parse::<usize>().ok()?).cloned();
-    let chosen: Option<_> = visible.split(',').map(named).collect();
-    chosen.unwrap_or(gpus)
-}
-
-pub(super) fn is_name(text: &str) -> bool {
-    let text = text.to_ascii_lowercase();
-    !text.is_empty() && !text.contains("unknown") && !text.contains("n/a")
+    gpus.collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn shown(gpus: Vec<Gpu>) -> Vec<String> {
+    fn shown(devices: Vec<Device>) -> Vec<String> {
         let show = |gpu: Gpu| format!("{} {}/{}", gpu.name, gpu.used_memory, gpu.total_memory);
-        gpus.into_iter().map(show).collect()
+        usable(devices).into_iter().map(show).collect()
     }
 
     #[test]
-    fn nvidia_rows_survive_faulty_neighbours_and_unreadable_memory() {
-        let output = "NVIDIA A100-SXM4-40GB, 40960, 35120\r\n\
-            [Unknown Error], [Unknown Error], [Unknown Error]\n\
-            NVIDIA GB10, [N/A], [N/A]\n\
-            Failed, for one reason, or another\n";
-        let all = ["NVIDIA A100-SXM4-40GB 35120/40960", "NVIDIA GB10 0/0"];
-        for visible in ["", "0,2", "7", "GPU-0123abcd"] {
-            assert_eq!(shown(nvidia(output, visible)), all, "{visible}");
+    fn a_faulty_gpu_is_left_out_and_unreadable_memory_is_zero() {
+        let output = "0, GPU-a, 50, 9, 35120, 40960, NVIDIA A100-SXM4-40GB\n\
+            1, GPU-b, [N/A], [N/A], [N/A], [N/A], [GPU is lost]\n\
+            2, GPU-c, 40, 0, [N/A], [N/A], NVIDIA GB10\n";
+        let expected = ["NVIDIA A100-SXM4-40GB 35120/40960", "NVIDIA GB10 0/0"];
+        assert_eq!(shown(smi::nvidia(output, |_| None)), expected);
+    }
+
+    #[test]
+    fn the_dies_of_a_module_are_summed_under_any_of_its_names() {
+        let memory = |name: &str, visible: &str| {
+            let header = "device,Card series,VRAM Total Used Memory (B),VRAM Total Memory (B)\n";
+            let rows = [0, 1, 2, 3].map(|index| format!("card{index},{name},2097152,1073741824\n"));
+            let variable = |name: &str| name.starts_with("ROCR").then(|| visible.to_owned());
+            let gpus = shown(smi::amd(&(header.to_owned() + &rows.concat()), variable));
+            gpus.concat().replace(name, "")
+        };
+        for name in [
+            "AMD INSTINCT MI200 (MCM) OAM",
+            "Aldebaran/MI200 [Instinct MI250X/MI250]",
+        ] {
+            assert_eq!(memory(name, "0,2,1,3"), " 4/2048 4/2048");
+            assert_eq!(memory(name, "1,2"), " 2/1024 2/1024");
         }
-        assert_eq!(shown(nvidia(output, "2")), all[1..]);
-        assert_eq!(nvidia("No devices were found\n", ""), []);
-    }
-
-    #[test]
-    fn amd_columns_are_found_by_name_and_the_dies_of_a_module_are_summed() {
-        let recent = "WARNING: a device is in a low-power state\n\n\
-            device,VRAM Total Memory (B),VRAM Total Used Memory (B),Card Series,Card Model\n\
-            card0,4294967296,1048576,AMD Instinct MI300X,0x74a1\n\
-            card1,2147483648,N/A,N/A,0x744c\n\n";
-        let both = ["AMD Instinct MI300X 1/4096", "0x744c 0/2048"];
-        assert_eq!(shown(amd(recent, "")), both);
-
-        let die = "card0,MI200 (MCM) OAM,2097152,1073741824\n";
-        let header = "device,Card series,VRAM Total Used Memory (B),VRAM Total Memory (B)\n";
-        let modules = header.to_owned() + &die.repeat(4);
-        assert_eq!(shown(amd(&modules, "")), ["MI200 (MCM) OAM 4/2048"; 2]);
-        assert_eq!(shown(amd(&modules, "3")), ["MI200 (MCM) OAM 2/1024"]);
-        assert_eq!(amd("Driver not initialized\n", ""), []);
+        let single = "Aldebaran/MI200 [Instinct MI210]";
+        assert_eq!(memory(single, "0,1"), " 2/1024 2/1024");
     }
 }

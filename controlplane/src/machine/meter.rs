@@ -10,7 +10,8 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::gpu_load::{self, GpuLoad};
+use super::gpus;
+use super::smi::Device;
 
 /// However many ask, the machine is measured this often at most.
 const FRESH: Duration = Duration::from_secs(1);
@@ -25,7 +26,7 @@ const GPU_WAIT: Duration = Duration::from_millis(1500);
 pub(crate) struct Reading {
     cpu: Cpu,
     memory: Memory,
-    gpu: Vec<GpuLoad>,
+    gpu: Vec<Device>,
     /// Since the GPUs were asked; `None` before their first answer.
     gpu_age_seconds: Option<u64>,
 }
@@ -59,8 +60,8 @@ pub(crate) struct Meter(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     last: Option<(Instant, Ticks, Reading)>,
-    gpus: Option<(Instant, Vec<GpuLoad>)>,
-    asking: Option<JoinHandle<(Instant, Vec<GpuLoad>)>>,
+    gpus: Option<(Instant, Vec<Device>)>,
+    asking: Option<JoinHandle<(Instant, Vec<Device>)>>,
 }
 
 impl Meter {
@@ -110,7 +111,7 @@ impl Meter {
 
 impl State {
     async fn ask_gpus(&mut self) {
-        let ask = || tokio::spawn(async { (Instant::now(), gpu_load::measure().await) });
+        let ask = || tokio::spawn(async { (Instant::now(), gpus::measure().await) });
         // An answer that came after its asker had gone may be very old.
         if let Some(late) = self.asking.take_if(|it| it.is_finished()) {
             self.gpus = late.await.ok();

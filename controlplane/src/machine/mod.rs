@@ -2,9 +2,9 @@
 
 #[cfg(test)]
 pub(crate) mod fuzz;
-mod gpu_load;
 mod gpus;
 mod meter;
+mod smi;
 
 use std::env;
 
@@ -42,7 +42,7 @@ impl Hardware {
     }
 
     async fn measure() -> Self {
-        let gpus = gpus::detect().await;
+        let gpus = gpus::usable(gpus::measure().await);
         let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
         let (host_memory, host_memory_used) = host_memory(&meminfo).unwrap_or_default();
         Self {
@@ -76,7 +76,7 @@ impl Slurm {
     }
 }
 
-/// Measures at start-up, and again when an engine first comes up and so has taken its memory.
+/// Measures at start-up, and again whenever an engine comes up and so has taken its memory.
 /// Every change is sent to every head, so the figures are not kept current.
 pub(crate) async fn describe(node: Node) {
     let serving = |local: &Local| local.engines.iter().filter_map(|it| it.offer()).count();
