@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn only_failures_in_a_row_withdraw_and_one_success_restores() {
-        let slow = || Err(Trouble::Slow);
+        let slow = || Err(Trouble::Slow(Duration::ZERO));
         let probes = [
             slow(),
             up("a"),

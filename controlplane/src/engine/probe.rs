@@ -8,6 +8,7 @@ use axum::body::Bytes;
 use axum::http::{Response, StatusCode};
 use otela_common::MAX_GROUP_BYTES;
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -16,14 +17,17 @@ use crate::mesh::Host;
 use crate::{ServiceConfig, fetch};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// SGLang holds a health check until its scheduler next gives any output, which a long prompt
+/// delays. It answers 503 by itself after 20 s.
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(25);
 const MODELS_PATH: &str = "/v1/models";
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Trouble {
     #[error("nothing listens on that port")]
     Refused,
-    #[error("it did not answer within {TIMEOUT:?}")]
-    Slow,
+    #[error("it did not answer within {0:?}")]
+    Slow(Duration),
     #[error("{0}")]
     Broken(io::Error),
     #[error("{path} answered {status}{}", remedy(*status, path))]
@@ -66,12 +70,11 @@ pub(super) async fn probe(
     addrs.dedup();
 
     if config.health_path.is_empty() {
-        let connected = timeout(TIMEOUT, connect(&mut addrs)).await;
-        connected.map_err(|_| Trouble::Slow)??;
+        within(TIMEOUT, connect(&mut addrs)).await?;
     } else {
         let path = config.health_path.strip_prefix('/');
         let path = format!("/{}", path.unwrap_or(&config.health_path));
-        get(config, &mut addrs, &path).await?;
+        get(config, &mut addrs, &path, HEALTH_TIMEOUT).await?;
     }
     let models = match config.name.as_str() {
         "llm" => models(config, &mut addrs).await?,
@@ -82,7 +85,7 @@ pub(super) async fn probe(
 
 async fn models(config: &ServiceConfig, addrs: &mut [SocketAddr]) -> Result<Vec<String>, Trouble> {
     let has_groups = !config.identity_groups.is_empty();
-    let models = match get(config, addrs, MODELS_PATH).await {
+    let models = match get(config, addrs, MODELS_PATH, TIMEOUT).await {
         Ok(reply) => parse_models(reply.body()).map_err(|cause| cause.to_string()),
         Err(Trouble::Status { status, .. }) if has_groups && status == 404 => Ok(Vec::new()),
         Err(trouble) => Err(trouble.to_string()),
@@ -96,21 +99,25 @@ async fn models(config: &ServiceConfig, addrs: &mut [SocketAddr]) -> Result<Vec<
 fn parse_models(body: &[u8]) -> serde_json::Result<Vec<String>> {
     #[derive(Deserialize)]
     struct List {
-        data: Option<Vec<serde_json::Value>>,
+        data: Option<Vec<Value>>,
     }
 
     let list: List = serde_json::from_slice(body)?;
-    let ids = list
-        .data
-        .iter()
-        .flatten()
-        .filter_map(|it| it["id"].as_str());
+    let ids = list.data.iter().flatten().flat_map(names).flatten();
     // `model=*` would be a wildcard, and claim requests for every other model.
-    let ids = ids.filter(|id| *id != "*" && "model=".len() + id.len() <= MAX_GROUP_BYTES);
-    let mut ids: Vec<_> = ids.map(str::to_owned).collect();
+    let ids = ids.filter(|id| id != "*" && "model=".len() + id.len() <= MAX_GROUP_BYTES);
+    let mut ids: Vec<_> = ids.collect();
     ids.sort();
     ids.dedup();
     Ok(ids)
+}
+
+/// SGLang lists a LoRA adapter by its own name, but applies it to requests for `BASE:ADAPTER`.
+fn names(entry: &Value) -> [Option<String>; 2] {
+    let (id, base) = (entry["id"].as_str(), entry["parent"].as_str());
+    let adapter = base.zip(id).filter(|_| entry["owned_by"] == "sglang");
+    let adapter = adapter.map(|(base, id)| format!("{base}:{id}"));
+    [id.map(str::to_owned), adapter]
 }
 
 /// Moves the address that accepts to the front.
@@ -118,15 +125,14 @@ async fn get(
     config: &ServiceConfig,
     addrs: &mut [SocketAddr],
     path: &str,
+    patience: Duration,
 ) -> Result<Response<Bytes>, Trouble> {
+    let socket = within(TIMEOUT, connect(addrs)).await?;
     let exchange = async {
-        let socket = connect(addrs).await?;
         let reply = fetch::get(socket, &authority(config), path, config.api_key.as_deref()).await;
         reply.map_err(Trouble::Broken)
     };
-    let reply = timeout(TIMEOUT, exchange)
-        .await
-        .map_err(|_| Trouble::Slow)??;
+    let reply = within(patience, exchange).await?;
     match reply.status() {
         status if status.is_success() => Ok(reply),
         status => Err(Trouble::Status {
@@ -134,6 +140,14 @@ async fn get(
             status,
         }),
     }
+}
+
+async fn within<T>(
+    patience: Duration,
+    step: impl Future<Output = Result<T, Trouble>>,
+) -> Result<T, Trouble> {
+    let outcome = timeout(patience, step).await;
+    outcome.unwrap_or(Err(Trouble::Slow(patience)))
 }
 
 async fn connect(addrs: &mut [SocketAddr]) -> Result<TcpStream, Trouble> {
@@ -157,6 +171,9 @@ async fn connect(addrs: &mut [SocketAddr]) -> Result<TcpStream, Trouble> {
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
     use super::*;
 
     #[test]
@@ -166,5 +183,39 @@ mod tests {
         assert_eq!(parse_models(body).unwrap(), ["a/é", "b"]);
         assert!(parse_models(br#"{"data":null}"#).unwrap().is_empty());
         assert!(parse_models(b"<html>").is_err());
+    }
+
+    #[test]
+    fn an_adapter_is_offered_under_the_name_that_selects_it() {
+        let list = |engine: &str| {
+            let base = serde_json::json!({"id": "m", "parent": null, "owned_by": engine});
+            let adapter = serde_json::json!({"id": "sql", "parent": "m", "owned_by": engine});
+            parse_models(format!(r#"{{"data":[{base},{adapter}]}}"#).as_bytes()).unwrap()
+        };
+        assert_eq!(list("vllm"), ["m", "sql"]);
+        assert_eq!(list("sglang"), ["m", "m:sql", "sql"]);
+    }
+
+    /// The outcome of a health check that the engine answers after `delay`.
+    async fn check_held_for(delay: Duration) -> Result<Serving, Trouble> {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut config = ServiceConfig::new("other", listener.local_addr().unwrap().port());
+        config.host = "127.0.0.1".into();
+        let checked = tokio::spawn(async move { probe(&config, &[]).await });
+        let (mut socket, _) = listener.accept().await.unwrap();
+        assert_ne!(socket.read(&mut [0; 1024]).await.unwrap(), 0);
+        // The clock is stopped only here: it would otherwise jump whenever a socket is waited for.
+        tokio::time::pause();
+        tokio::time::sleep(delay).await;
+        tokio::time::resume();
+        let _ = (socket.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")).await;
+        checked.await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_health_check_may_take_as_long_as_sglang_allows_itself_and_no_longer() {
+        assert!(check_held_for(Duration::from_secs(21)).await.is_ok());
+        let hung = check_held_for(Duration::from_secs(26)).await.unwrap_err();
+        assert_eq!(hung.to_string(), "it did not answer within 25s");
     }
 }
