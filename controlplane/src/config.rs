@@ -180,13 +180,21 @@ pub enum Role {
     Worker,
 }
 
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl Role {
+    pub(crate) const ALL: [Self; 3] = [Self::Head, Self::Relay, Self::Worker];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
             Self::Head => "head",
             Self::Relay => "relay",
             Self::Worker => "worker",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 

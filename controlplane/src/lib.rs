@@ -20,6 +20,7 @@ mod plane;
 mod probe;
 mod query;
 mod security;
+mod sync;
 mod table;
 mod tokens;
 

@@ -138,6 +138,26 @@ impl Status {
             said_goodbye: false,
         }
     }
+
+    /// `ready`, `draining` or `joining`.
+    pub(crate) fn phase(&self) -> &'static str {
+        match (self.ready, self.own.left) {
+            (true, _) => "ready",
+            (_, true) => "draining",
+            (_, false) => "joining",
+        }
+    }
+
+    pub(crate) fn row(&self, peer: PeerId) -> Option<&Row> {
+        let at = self.rows.binary_search_by_key(&peer, |row| row.node.id);
+        at.ok().map(|at| &self.rows[at])
+    }
+}
+
+impl Row {
+    pub(crate) fn path(&self) -> Option<Path> {
+        self.connection.as_ref().map(|(path, _)| *path)
+    }
 }
 
 impl Node {

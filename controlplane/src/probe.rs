@@ -101,7 +101,7 @@ async fn connect(node: &Node, peer: PeerId, end: Instant) -> Result<Path, &'stat
         return Err("that is this node; name another");
     } else if let Some(path) = path_to(&node.status(), peer) {
         return Ok(path);
-    } else if !node.table().await.rows.iter().any(|it| it.node.id == peer) {
+    } else if node.table().await.row(peer).is_none() {
         return Err("no such peer; see /v1/dnt/table");
     }
     node.command(Command::Dispatching);
@@ -111,8 +111,7 @@ async fn connect(node: &Node, peer: PeerId, end: Instant) -> Result<Path, &'stat
 }
 
 fn path_to(status: &Status, peer: PeerId) -> Option<Path> {
-    let row = status.rows.iter().find(|row| row.node.id == peer)?;
-    Some(row.connection.as_ref()?.0)
+    status.row(peer)?.path()
 }
 
 pub(crate) struct Punched {

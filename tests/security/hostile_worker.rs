@@ -23,7 +23,7 @@ impl Scene {
         let head = Setup::head().set("dataplane.threads", 1);
         let (head, [honest]) = head.set("link.transport", "direct").with_holding_workers();
         Self {
-            rogue: Rogue::join(&head, |_| {}),
+            rogue: Rogue::join(&head),
             stream: Stream::open(head.connect(), &honest.engine),
             link: None,
             head,

@@ -33,7 +33,7 @@ pub(crate) struct Rogue {
 
 impl Rogue {
     /// Returns once `head` lists it.
-    pub(crate) fn join(head: &Node, edit: impl FnOnce(&mut Config)) -> Self {
+    pub(crate) fn join(head: &Node) -> Self {
         let (keypair, engine) = (Keypair::generate_ed25519(), Engine::new("rogue"));
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         port.set_nonblocking(true).unwrap();
@@ -43,7 +43,6 @@ impl Rogue {
         config.http_port = port.local_addr().unwrap().port();
         config.bootstraps = BootstrapSource::parse_list(&head.join_addr).unwrap();
         config.services = vec![ServiceConfig::new("llm", engine.port)];
-        edit(&mut config);
 
         let id = keypair.public().to_peer_id();
         let (control, data, inboxes) = bridge(id, 1).unwrap();

@@ -1,11 +1,8 @@
 //! `X-Otela-Trust` holds on every path by which a request can reach a second worker.
 
-use data_encoding::BASE64;
-use ed25519_dalek::{Signer, SigningKey};
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::TempDir;
 
-use crate::rogue::Rogue;
 use crate::run;
 use crate::support::{Call, Node, Request, Setup, Worker, next_call};
 
@@ -26,34 +23,6 @@ fn mesh<const N: usize>(head: Setup) -> (Node, [Worker; N], Worker) {
 fn private(request: Request) -> Request {
     let request = request.header("X-Otela-Fallback", "2");
     request.header("X-Otela-Trust", "2")
-}
-
-#[test]
-fn a_copied_attestation_gives_level_0() {
-    let wallet = SigningKey::from_bytes(&[7; 32]);
-    let account = bs58::encode(wallet.verifying_key().as_bytes()).into_string();
-    let head = Setup::head().set("trusted_wallets", &account).start();
-    let mut attestation = Value::Null;
-    // The first shows its own in the same way, which proves that the copy is really published.
-    let owner = Rogue::join(&head, |config| {
-        let peer = config.keypair.public().to_peer_id();
-        let claim = format!(r#"{{"peer_id":"{peer}","wallet_pubkey":"{account}","timestamp":1}}"#);
-        let signature = BASE64.encode(&wallet.sign(claim.as_bytes()).to_bytes());
-        attestation = serde_json::from_str(&claim).unwrap();
-        attestation["signature"] = signature.into();
-        config.security.show_attestation(&attestation);
-    });
-    let copier = Rogue::join(&head, |config| {
-        config.security.show_attestation(&attestation)
-    });
-    let table = head.get("/v1/dnt/table").json();
-    let [genuine, copied] = [&owner, &copier].map(|rogue| &table[format!("/{}", rogue.id)]);
-    assert_eq!(genuine["trust_level"], 2, "{genuine}");
-    assert_eq!(copied["trust_level"], 0, "{copied}");
-    assert_ne!(copied["owner"], genuine["owner"]);
-    let request = Request::chat("rogue").header("X-Otela-Allowed-Peers", &copier.id);
-    let refusal = head.send(&private(request)).refusal(503);
-    assert_eq!(refusal, UNMET);
 }
 
 #[test]

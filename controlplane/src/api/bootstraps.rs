@@ -12,7 +12,7 @@ use super::operation::Operation;
 use super::register::Desk;
 use super::schema::*;
 use crate::Role;
-use crate::mesh::{Host, is_ordinary};
+use crate::mesh::{Host, Path, is_ordinary};
 use crate::node::{Node, Row};
 use crate::table::Known;
 
@@ -53,7 +53,7 @@ async fn bootstraps(State(node): State<Node>, Extension(desk): Extension<Desk>) 
 }
 
 fn is_usable(row: &Row) -> bool {
-    let is_direct = (row.connection.as_ref()).is_some_and(|(path, _)| path.is_direct());
+    let is_direct = row.path().is_some_and(Path::is_direct);
     row.alive && (is_direct || row.node.record.role == Role::Relay)
 }
 

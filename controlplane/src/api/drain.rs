@@ -39,7 +39,7 @@ async fn drain(
 ) -> Result<Json<Value>, Refusal> {
     let id = refusal::peer_id(&id?)?;
     let status = node.table().await;
-    let is_known = |id: &PeerId| *id == node.id || status.rows.iter().any(|it| it.node.id == *id);
+    let is_known = |id: &PeerId| *id == node.id || status.row(*id).is_some();
     let edited = node.edit(|local| {
         // Repeating the call is how a script waits for `in_flight`, even past the peer's exit.
         if !is_known(&id) && !local.drained.contains(&id) {

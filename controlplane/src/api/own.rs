@@ -21,7 +21,7 @@ use crate::engine::Engine;
 use crate::machine::Hardware;
 use crate::mesh::Host;
 use crate::node::{Local, Node, Status};
-use crate::table::{Record, ServiceRecord};
+use crate::table::Record;
 use crate::{Config, ServiceConfig};
 
 const MAX_ENGINES: usize = 256;
@@ -209,7 +209,8 @@ fn add_service(
             "api_key" => service.api_key = Some(visible_ascii(&name, value)?),
             "name" | "host" | "port" | "status" | "hardware" => {}
             _ => {
-                let hint = "use name, host, port, identity_group, weight, capacity, max_concurrency, health_path and api_key";
+                let hint = "use name, host, port, identity_group, weight, capacity, \
+                    max_concurrency, health_path and api_key";
                 return Err(Refusal::invalid(format!("cannot set {name:?}"), hint));
             }
         }
@@ -262,18 +263,8 @@ fn visible_ascii(name: &str, value: &Value) -> Result<String, Refusal> {
 
 /// An engine that is still down must not make the record too large when it comes up.
 fn with_every_engine_up(local: &Local, record: &Record) -> Record {
-    let services = local.engines.iter().map(|engine| {
-        engine.offer().unwrap_or_else(|| ServiceRecord {
-            name: engine.config.name.clone(),
-            host: engine.config.host.clone(),
-            port: engine.config.port,
-            groups: engine.config.identity_groups.clone(),
-            weight: engine.config.weight,
-            capacity: engine.config.capacity,
-        })
-    });
     Record {
-        services: services.collect(),
+        services: local.engines.iter().map(Engine::record).collect(),
         ..local.describe(record.clone())
     }
 }

@@ -9,18 +9,14 @@ use super::schema::*;
 use crate::mesh::Path;
 use crate::node::{Node, Row, Status};
 
+pub(super) const CONNECTEDNESS: [&str; 3] = ["Connected", "Limited", "NotConnected"];
+
 pub(super) fn operations() -> Vec<Operation> {
     let direct = object([("ID", text()), ("Addrs", list(text()))]);
     let known = object([
         ("id", text()),
-        (
-            "connectedness",
-            words(["Connected", "Limited", "NotConnected"]),
-        ),
-        (
-            "path?",
-            words(["tcp", "quic", "websocket", "relay", "self"]),
-        ),
+        ("connectedness", words(CONNECTEDNESS)),
+        ("path?", path()),
         ("address?", text()),
         ("relay_peer?", text()),
         ("links?", object([("direct", count()), ("mesh", count())])),
@@ -81,23 +77,28 @@ fn direct(status: &Status) -> Vec<Value> {
 fn known(node: &Node, status: &Status) -> Vec<Value> {
     let own = json!({
         "id": status.own.id.to_base58(),
-        "connectedness": "NotConnected",
+        "connectedness": connectedness(None),
         "path": "self",
     });
     status
         .rows
         .iter()
-        .map(|row| connectedness(node, row))
+        .map(|row| describe(node, row))
         .chain([own])
         .collect()
 }
 
-fn connectedness(node: &Node, row: &Row) -> Value {
-    let mut peer = json!({"id": row.node.id.to_base58(), "connectedness": "NotConnected"});
+/// In libp2p's words, which OpenTela passes on.
+pub(super) fn connectedness(path: Option<Path>) -> &'static str {
+    let [direct, relayed, none] = CONNECTEDNESS;
+    path.map_or(none, |path| if path.is_direct() { direct } else { relayed })
+}
+
+fn describe(node: &Node, row: &Row) -> Value {
+    let mut peer =
+        json!({"id": row.node.id.to_base58(), "connectedness": connectedness(row.path())});
     if let Some((path, addr)) = &row.connection {
-        peer["connectedness"] = json!("Connected");
         if let Path::Relay(relay) = path {
-            peer["connectedness"] = json!("Limited");
             peer["relay_peer"] = json!(relay.to_base58());
         }
         peer["path"] = json!(path.name());

@@ -19,9 +19,9 @@ use tokio::time::Instant;
 
 use super::authority::Admin;
 use super::operation::Operation;
+use super::peers::{CONNECTEDNESS, connectedness};
 use super::refusal::{self, Object, Refusal};
 use super::schema::*;
-use crate::mesh::Path;
 use crate::node::Node;
 use crate::probe::{self, Kind};
 use crate::query::MAX_ZEROS;
@@ -109,10 +109,7 @@ pub(super) fn operations() -> Vec<Operation> {
     let punched = object([
         ("ok", flag()),
         ("target", text()),
-        (
-            "connectedness",
-            words(["Connected", "Limited", "NotConnected"]),
-        ),
+        ("connectedness", words(CONNECTEDNESS)),
         ("attempts", count()),
         ("last_error?", text()),
     ]);
@@ -241,11 +238,7 @@ async fn holepunch(
     let mut reply = json!({
         "ok": punched.failure.is_none(),
         "target": target.to_base58(),
-        "connectedness": match punched.path {
-            None => "NotConnected",
-            Some(Path::Relay(_)) => "Limited",
-            Some(_) => "Connected",
-        },
+        "connectedness": connectedness(punched.path),
         "attempts": punched.attempts,
     });
     if let Some(failure) = punched.failure {

@@ -28,10 +28,13 @@ pub(super) fn operations() -> Vec<Operation> {
 
 async fn ready(State(node): State<Node>) -> (StatusCode, Json<Value>) {
     let (status, id) = (node.status(), node.id.to_base58());
-    let (state, hint) = match (status.ready, status.own.left) {
-        (true, _) => return (StatusCode::OK, Json(json!({"status": "ready", "id": id}))),
-        (_, true) => ("draining", "it has left the mesh; use another node"),
-        (_, false) => ("joining", "it has not caught up with the mesh yet"),
+    let state = status.phase();
+    if status.ready {
+        return (StatusCode::OK, Json(json!({"status": state, "id": id})));
+    }
+    let hint = match status.own.left {
+        true => "it has left the mesh; use another node",
+        false => "it has not caught up with the mesh yet",
     };
     let body = json!({"status": state, "id": id, "error": "node not ready", "hint": hint});
     (StatusCode::SERVICE_UNAVAILABLE, Json(body))

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use axum::extract::{Query, State};
@@ -23,6 +23,7 @@ use super::registry::{Denial, Nonce, Registry};
 use super::schema::{self, list, object, words};
 use crate::mesh::is_ordinary;
 use crate::node::Node;
+use crate::sync::lock;
 
 const HOW_TO_SIGN: &str = "have POST /v1/sign on the relay sign the nonce, and copy its reply";
 
@@ -39,7 +40,7 @@ impl Default for Desk {
 
 impl Desk {
     pub(super) fn registry(&self) -> MutexGuard<'_, Registry> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

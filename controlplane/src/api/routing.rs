@@ -213,18 +213,9 @@ fn period(key: &str, value: &Value) -> Result<Option<Duration>, Refusal> {
 }
 
 fn share(key: &str, value: &Value) -> Result<Option<f64>, Refusal> {
-    let percent = || {
-        Some(
-            value
-                .as_str()?
-                .strip_suffix('%')?
-                .trim()
-                .parse::<f64>()
-                .ok()?
-                / 100.0,
-        )
-    };
-    match value.as_f64().or_else(percent) {
+    let percent = value.as_str().and_then(|text| text.strip_suffix('%'));
+    let percent = percent.and_then(|text| text.trim().parse::<f64>().ok());
+    match value.as_f64().or(percent.map(|it| it / 100.0)) {
         Some(share @ 0.0..=1.0) => Ok(Some(share)),
         None if value.is_null() => Ok(None),
         _ => Err(Refusal::invalid(

@@ -71,7 +71,7 @@ async fn demand(State(node): State<Node>) -> Json<Value> {
 async fn flow(State(node): State<Node>) -> Json<Value> {
     let status = node.status();
     let rows = status.rows.iter();
-    let connected = rows.filter_map(|row| Some((&row.node, Some(row.connection.as_ref()?.0))));
+    let connected = rows.filter_map(|row| Some((&row.node, Some(row.path()?))));
     let nodes: Vec<_> = connected.chain([(&status.own, None)]).collect();
     let plan = flow::plan(&nodes, &node.local.borrow());
     let total = plan

@@ -2,6 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::Role;
+use crate::mesh::Path;
+
 pub(super) fn text() -> Value {
     json!({"type": "string"})
 }
@@ -77,6 +80,15 @@ pub(super) fn named(name: &str, schema: Value) -> Value {
 pub(super) fn peer_id() -> Value {
     let base58 = json!({"pattern": "^[1-9A-HJ-NP-Za-km-z]{46,128}$"});
     named("PeerId", with(text(), base58))
+}
+
+pub(super) fn role() -> Value {
+    words(Role::ALL.map(Role::name))
+}
+
+/// The way from this node to one that it is connected to, or to itself.
+pub(super) fn path() -> Value {
+    words(Path::NAMES.into_iter().chain(["self"]))
 }
 
 /// The body of a [`Refusal`](super::refusal::Refusal).

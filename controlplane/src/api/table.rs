@@ -54,7 +54,7 @@ pub(super) fn record_schema() -> Value {
     let build = texts(&["version", "commit", "sha256", "public_key", "build_sig"]);
     let record = object([
         ("id", text()),
-        ("role", list(words(["head", "relay", "worker"]))),
+        ("role", list(role())),
         ("status", words(["", "left"])),
         ("version", text()),
         ("labels", map(text())),
@@ -173,10 +173,9 @@ impl Entry {
         if let Some(relay) = record.relays.first() {
             peer["relay_peer"] = json!(relay);
         }
-        let vouched = record.identity_attestation.as_ref();
-        if let Some(attestation) = vouched.filter(|_| self.trust > 0) {
+        if let Some(attestation) = record.vouched(self.trust) {
             peer["owner"] = json!(attestation.wallet());
-            peer["provider_id"] = json!(format!("otela-{:.12}", attestation.wallet()));
+            peer["provider_id"] = json!(attestation.provider_id());
             peer["identity_attestation"] = json!(attestation);
         }
         if let Some(attestation) = &record.build_attestation {

@@ -32,14 +32,19 @@ impl Engine {
 
     /// What the mesh is told.
     pub(crate) fn offer(&self) -> Option<ServiceRecord> {
-        Some(ServiceRecord {
+        self.serving.is_some().then(|| self.record())
+    }
+
+    /// Its offer, without the models while it is down.
+    pub(crate) fn record(&self) -> ServiceRecord {
+        ServiceRecord {
             name: self.config.name.clone(),
             host: self.config.host.clone(),
             port: self.config.port,
-            groups: self.groups(self.serving.as_ref()?),
+            groups: self.groups(),
             weight: self.config.weight,
             capacity: self.config.capacity,
-        })
+        }
     }
 
     /// What the data plane is told.
@@ -47,7 +52,7 @@ impl Engine {
         let serving = self.serving.as_ref()?;
         Some(LocalService {
             name: self.config.name.clone(),
-            groups: self.groups(serving),
+            groups: self.groups(),
             addrs: serving.addrs.clone(),
             authority: probe::authority(&self.config),
             api_key: self.config.api_key.clone(),
@@ -55,9 +60,9 @@ impl Engine {
         })
     }
 
-    fn groups(&self, serving: &Serving) -> Vec<String> {
-        let models = serving.models.iter().map(|model| format!("model={model}"));
-        let mut groups: Vec<_> = models.collect();
+    fn groups(&self) -> Vec<String> {
+        let models = self.serving.iter().flat_map(|serving| &serving.models);
+        let mut groups: Vec<_> = models.map(|model| format!("model={model}")).collect();
         for group in &self.config.identity_groups {
             if !groups.contains(group) {
                 groups.push(group.clone());
@@ -96,8 +101,8 @@ async fn monitor(node: Node, index: usize, mut doubts: broadcast::Receiver<Strin
 
         let name = format!("Service {} at {}", config.name, probe::authority(&config));
         match (health.serving(), &trouble) {
-            (Some(serving), None) if changed => {
-                let groups = node.local.borrow().engines[index].groups(serving);
+            (Some(_), None) if changed => {
+                let groups = node.local.borrow().engines[index].groups();
                 if groups.is_empty() {
                     warn!("{name} is up, but no request can match it: set service.identity_group");
                 } else {

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use libp2p::connection_limits::{self, ConnectionLimits};
 use libp2p::swarm::NetworkBehaviour;
 use libp2p::swarm::behaviour::toggle::Toggle;
 use libp2p::{Swarm, dcutr, noise, relay, swarm};
@@ -10,17 +9,16 @@ use otela_common::Observer;
 
 use super::gate::Gate;
 use super::hosts::Permits;
+use super::limits::{Limits, MAX_INBOUND};
 use super::nested::Nested;
 use super::streams::Streams;
 use super::transport;
 use crate::Config;
 
-const MAX_PEERS: u32 = 16_384;
-
 #[derive(NetworkBehaviour)]
 pub(super) struct Behaviour {
     // First, so that the others never hear of a connection that it refuses.
-    limits: connection_limits::Behaviour,
+    limits: Limits,
     pub(super) streams: Streams,
     relay_client: Nested<relay::client::Behaviour>,
     relay_server: Toggle<Nested<relay::Behaviour>>,
@@ -34,13 +32,9 @@ pub(super) fn swarm(
 ) -> Result<Swarm<Behaviour>, noise::Error> {
     let id = config.keypair.public().to_peer_id();
     let (circuits, relay_client) = relay::client::new(id);
-    let limits = ConnectionLimits::default()
-        .with_max_pending_incoming(Some(4096))
-        .with_max_established_incoming(Some(MAX_PEERS))
-        .with_max_established_per_peer(Some(32));
     let relay_server = || Nested(relay::Behaviour::new(id, relay_limits()));
     let behaviour = Behaviour {
-        limits: connection_limits::Behaviour::new(limits),
+        limits: Limits::default(),
         streams: Streams::default(),
         relay_client: Nested(relay_client),
         relay_server: config.relays_circuits().then(relay_server).into(),
@@ -55,11 +49,11 @@ pub(super) fn swarm(
 /// libp2p's defaults suit a brief introduction before hole punching. Ours carry the traffic.
 fn relay_limits() -> relay::Config {
     relay::Config {
-        max_reservations: MAX_PEERS as usize,
+        max_reservations: MAX_INBOUND,
         // Short enough that renewing is routine, and not first tried after an hour in service.
         reservation_duration: Duration::from_secs(120),
-        max_circuits: 4 * MAX_PEERS as usize,
-        max_circuits_per_peer: MAX_PEERS as usize,
+        max_circuits: 4 * MAX_INBOUND,
+        max_circuits_per_peer: MAX_INBOUND,
         // There is no value for "unlimited", and zero would close a circuit at once.
         max_circuit_duration: Duration::from_secs(10 * 365 * 24 * 3600),
         max_circuit_bytes: 0,

@@ -27,6 +27,8 @@ pub(crate) enum Path {
 }
 
 impl Path {
+    pub(crate) const NAMES: [&str; 4] = ["tcp", "quic", "websocket", "relay"];
+
     pub(super) fn of(addr: &Multiaddr) -> Self {
         let (mut path, mut last_peer) = (Self::Tcp, None);
         for part in addr {

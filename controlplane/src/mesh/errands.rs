@@ -29,8 +29,8 @@ impl Driver {
             let _ = asker.send(Asker::new(stream, Arc::clone(&connection.pulse)));
             return;
         }
-        let vouched = self.peers.get(&connection.peer).filter(|it| it.trust > 0);
-        let attestation = vouched.and_then(|it| it.node.record.identity_attestation.as_ref());
+        let peer = self.peers.get(&connection.peer);
+        let attestation = peer.and_then(|it| it.node.record.vouched(it.trust));
         let is_served = (self.config.serves_wallet)(attestation.map(|it| it.wallet()));
         let refusal = (!is_served).then_some("its access control refuses this node's wallet");
         if let Some(answering) = self.responder.serve(connection.peer, refusal, stream) {

@@ -5,11 +5,13 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
+
+use crate::sync::lock;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 const NAME_LIFETIME: Duration = Duration::from_secs(60);
@@ -78,20 +80,18 @@ pub(crate) fn is_ordinary(ip: IpAddr) -> bool {
 
 /// The special addresses that the operator has named. One loopback address stands for all.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Permits(Arc<RwLock<HashSet<IpAddr>>>);
+pub(crate) struct Permits(Arc<Mutex<HashSet<IpAddr>>>);
 
 impl Permits {
     pub(crate) fn grant(&self, ip: IpAddr) {
         if !is_ordinary(ip) {
-            let mut granted = self.0.write().unwrap_or_else(PoisonError::into_inner);
-            granted.insert(ip);
+            lock(&self.0).insert(ip);
         }
     }
 
     pub(super) fn allow(&self, ip: IpAddr) -> bool {
-        let granted = self.0.read().unwrap_or_else(PoisonError::into_inner);
         let covers = |named: &IpAddr| *named == ip || named.is_loopback() && ip.is_loopback();
-        is_ordinary(ip) || granted.iter().any(covers)
+        is_ordinary(ip) || lock(&self.0).iter().any(covers)
     }
 }
 

@@ -12,11 +12,13 @@ mod events;
 mod explain;
 mod gate;
 mod hosts;
+mod limits;
 mod link;
 mod listen;
 mod nested;
 mod observe;
 mod prune;
+mod quic;
 mod readiness;
 mod refresh;
 mod reservations;
@@ -25,6 +27,8 @@ mod session;
 mod streams;
 mod survey;
 mod targets;
+#[cfg(test)]
+mod tests;
 mod transport;
 mod view;
 

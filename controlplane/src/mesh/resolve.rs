@@ -4,7 +4,7 @@ use std::error::Error;
 use std::io;
 use std::net::IpAddr;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use libp2p::{Multiaddr, Transport, TransportError};
 
 use super::explain;
 use super::hosts::{Host, Permits};
+use crate::sync::lock;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_IPS_A_NAME: usize = 4;
@@ -36,10 +37,6 @@ impl<T> Resolving<T> {
             permits: permits.clone(),
         }
     }
-}
-
-fn lock<T>(inner: &Mutex<T>) -> MutexGuard<'_, T> {
-    inner.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn plain<E: Error + Send + Sync + 'static>(error: E) -> io::Error {

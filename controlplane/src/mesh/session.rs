@@ -39,7 +39,7 @@ pub(crate) struct Pulse {
 }
 
 impl Pulse {
-    pub(super) fn new() -> Arc<Self> {
+    pub(crate) fn new() -> Arc<Self> {
         Arc::new(Self {
             origin: Instant::now(),
             heard_ms: AtomicU64::new(0),
@@ -148,11 +148,12 @@ impl Session {
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::{AsyncWriteExt as _, DuplexStream, duplex};
+    use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _, DuplexStream, duplex};
     use tokio::task::JoinHandle;
     use tokio_util::compat::TokioAsyncReadCompatExt;
 
     use super::*;
+    use crate::table::Message;
 
     const HOUR: Duration = Duration::from_secs(3600);
 
@@ -219,5 +220,29 @@ mod tests {
         far.write_all(&u32::MAX.to_be_bytes()).await.unwrap();
         let cause = start(near, true, Pulse::new()).await.unwrap();
         assert_eq!(cause, "it sent an oversized frame");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_frame_follows_its_length_and_a_heartbeat_is_four_zeros() {
+        const FOLLOW: &[u8; 8] = b"\0\0\0\x04\x0a\x02\x20\x01";
+        let ((near, mut far), follow) = (duplex(64), Frame::from_iter([Message::Follow(true)]));
+        let ((events, mut reported), (sender, frames)) = (mpsc::channel(2), mpsc::channel(1));
+        let session = Session {
+            id: SessionId(1),
+            opened_by_us: true,
+            pulse: Pulse::new(),
+            events,
+        };
+        tokio::spawn(session.run(near.compat(), frames));
+        far.write_all(&[&[0; 4][..], FOLLOW].concat())
+            .await
+            .unwrap();
+        let heard = reported.recv().await;
+        assert!(matches!(heard, Some((_, Event::Frame(frame))) if frame == follow));
+
+        sender.send(follow).await.unwrap();
+        let mut written = [9; 12];
+        far.read_exact(&mut written).await.unwrap();
+        assert_eq!(written[..], [FOLLOW, &[0; 4][..]].concat());
     }
 }

@@ -215,3 +215,33 @@ impl OutboundUpgrade<Stream> for Protocols {
         ready(Ok((stream, name)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    /// A link has no opening of its own: after the name come the data plane's bytes, unchanged.
+    #[test]
+    fn streams_keep_their_names() {
+        let mut handler = Handler::default();
+        let accepted = handler.listen_protocol().upgrade().protocol_info();
+        assert_eq!(
+            accepted,
+            ["/otela/mesh/1", "/otela/link/1", "/otela/query/1"]
+        );
+
+        let link = Open::Link(UnixStream::pair().unwrap().0);
+        let opens = [Open::Session, link, Open::Query(oneshot::channel().0)];
+        for (open, name) in opens.into_iter().zip(accepted) {
+            handler.on_behaviour_event(open);
+            let polled = handler.poll(&mut Context::from_waker(Waker::noop()));
+            let Poll::Ready(ConnectionHandlerEvent::OutboundSubstreamRequest { protocol }) = polled
+            else {
+                panic!("{name} is not opened");
+            };
+            assert_eq!(protocol.upgrade().protocol_info(), [name]);
+        }
+    }
+}

@@ -192,15 +192,12 @@ fn add(entries: &mut Entries, peer: Option<PeerId>, addrs: &[Multiaddr]) {
 }
 
 fn direct(node: &Known, lane: Lane) -> Target {
-    // A circuit in a record would have us dial a relay of its author's choosing.
-    let is_direct = |addr: &Multiaddr| !addr.iter().any(|part| part == Protocol::P2pCircuit);
-    let addrs = node.record.multiaddrs().filter(is_direct);
     Target {
         key: Key {
             peer: Some(node.id),
             lane,
         },
-        addrs: addrs.take(MAX_ADDRS).collect(),
+        addrs: node.record.multiaddrs().take(MAX_ADDRS).collect(),
         incarnation: node.incarnation,
         delay: Duration::ZERO,
         leisurely: false,

@@ -21,6 +21,7 @@ use tokio::time::Sleep;
 use super::gate::Gate;
 use super::hosts::Permits;
 use super::observe::{Observing, note_quic, note_tcp};
+use super::quic::Quic;
 use super::resolve::{CONNECT_TIMEOUT, Resolving};
 use crate::fetch::SYSTEM_ROOTS;
 
@@ -64,7 +65,7 @@ pub(super) fn build(
     quic.max_concurrent_stream_limit = MAX_STREAMS;
     quic.handshake_timeout = HANDSHAKE_TIMEOUT;
     let is_quic = |part: &Protocol<'_>| *part == Protocol::QuicV1;
-    let quic = quic::tokio::Transport::new(quic).map(note_quic);
+    let quic = Quic::new(quic).map(note_quic);
     let quic = Resolving::new(quic, is_quic, permits)
         .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)))
         .boxed();

@@ -28,11 +28,7 @@ pub(super) fn peer_view(
         weight: *local.weights.get(&node.id).unwrap_or(&service.weight),
         flow: 0.0,
     });
-    let attested = node
-        .record
-        .identity_attestation
-        .as_ref()
-        .filter(|_| trust > 0);
+    let attested = node.record.vouched(trust);
     PeerView {
         id: node.id,
         reach,

@@ -16,12 +16,12 @@ pub(super) fn add(page: &mut Page, node: &Node, status: &Status) {
     page.gauge("otela_network_peers_connected", "Nodes that answer.")
         .count(&[], connected.count() as u64);
     let serving = || status.rows.iter().filter(|row| !row.node.left);
-    for role in [Role::Head, Role::Relay, Role::Worker] {
-        for path in ["tcp", "quic", "websocket", "relay", "none"] {
+    for role in Role::ALL {
+        for path in Path::NAMES.into_iter().chain(["none"]) {
             let is_meant = |row: &&Row| row.node.record.role == role && path_of(row) == path;
             page.gauge("otela_mesh_peers", "Other nodes, by the path to them.")
                 .count(
-                    &[("role", &role.to_string()), ("path", path)],
+                    &[("role", role.name()), ("path", path)],
                     serving().filter(is_meant).count() as u64,
                 );
         }
@@ -32,13 +32,10 @@ pub(super) fn add(page: &mut Page, node: &Node, status: &Status) {
         add_peer(page, row);
     }
     for peer in snapshot.peers.values() {
-        let record = match status
-            .rows
-            .binary_search_by_key(&peer.id, |row| row.node.id)
-        {
-            Ok(at) => &status.rows[at].node.record,
-            Err(_) if peer.is_self => &status.own.record,
-            Err(_) => continue,
+        let record = match status.row(peer.id) {
+            Some(row) => &row.node.record,
+            None if peer.is_self => &status.own.record,
+            None => continue,
         };
         if !record.services.is_empty() {
             add_load(page, &peer.name, &peer.load, now);
@@ -47,13 +44,13 @@ pub(super) fn add(page: &mut Page, node: &Node, status: &Status) {
 }
 
 fn path_of(row: &Row) -> &'static str {
-    (row.connection.as_ref()).map_or("none", |(path, _)| path.name())
+    row.path().map_or("none", Path::name)
 }
 
 fn add_own(page: &mut Page, node: &Node, status: &Status) {
     let labels = [
         ("peer_id", &*node.id.to_base58()),
-        ("role", &node.config.effective_role().to_string()),
+        ("role", node.config.effective_role().name()),
         ("version", &node.config.version),
         ("commit", &node.config.commit),
     ];
@@ -91,7 +88,7 @@ fn add_peer(page: &mut Page, row: &Row) {
     };
     let labels = [
         ("peer_id", &*id),
-        ("role", &record.role.to_string()),
+        ("role", record.role.name()),
         ("path", path_of(row)),
         ("relay", &relay),
         ("name", record.profile.name().unwrap_or_default()),

@@ -112,6 +112,9 @@ mod tests {
             "otela_peer_tcp_rtt_seconds_bucket{,le=\"0.000128\"} 5\n",
             "otela_peer_tcp_rtt_seconds_bucket{,le=\"1.048576\"} 5\n",
             "otela_peer_tcp_rtt_seconds_bucket{,le=\"+Inf\"} 6\n",
+            "# TYPE otela_peer_quic_bytes_total counter\n",
+            "# TYPE otela_peer_quic_datagrams_total counter\n",
+            "otela_peer_quic_bytes_total{direction=\"sent\",} 0\n",
             "otela_peer_quic_datagrams_total{direction=\"received\",} 7\n",
         ] {
             assert!(text.contains(line), "{line} is not in {text}");

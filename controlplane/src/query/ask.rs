@@ -3,7 +3,7 @@
 use std::io::{self, Error, ErrorKind};
 use std::sync::Arc;
 
-use libp2p::futures::AsyncReadExt;
+use libp2p::futures::{AsyncRead, AsyncReadExt, AsyncWrite};
 use libp2p::{PeerId, Stream};
 use tokio::sync::oneshot;
 
@@ -16,22 +16,24 @@ const MAX_CAUSE_BYTES: usize = 512;
 
 /// After an error it is of no more use.
 #[derive(Debug)]
-pub(crate) struct Asker {
-    stream: Stream,
+pub(crate) struct Asker<S = Stream> {
+    stream: S,
     /// A heartbeat can queue behind a long answer, so that counts as one.
     pulse: Arc<Pulse>,
 }
 
 impl Asker {
-    pub(crate) fn new(stream: Stream, pulse: Arc<Pulse>) -> Self {
-        Self { stream, pulse }
-    }
-
     pub(crate) async fn open(node: &Node, peer: PeerId) -> io::Result<Self> {
         let (sender, opened) = oneshot::channel();
         node.command(Command::OpenQuery(peer, sender));
         let cause = "it is not connected, or its release answers no queries";
         opened.await.map_err(|_| Error::other(cause))
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Asker<S> {
+    pub(crate) fn new(stream: S, pulse: Arc<Pulse>) -> Self {
+        Self { stream, pulse }
     }
 
     pub(crate) async fn ping(&mut self) -> io::Result<()> {

@@ -15,6 +15,8 @@
 
 mod ask;
 mod respond;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 
@@ -60,18 +62,4 @@ async fn read_head(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<(u8, u32
     stream.read_exact(&mut head).await?;
     let [kind, length @ ..] = head;
     Ok((kind, u32::from_be_bytes(length)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn the_head_of_a_message_is_five_fixed_bytes() {
-        let mut wire = Vec::new();
-        send(&mut wire, (METRICS, 258), b"{}").await.unwrap();
-        assert_eq!(wire, b"\x03\0\0\x01\x02{}");
-        assert_eq!(read_head(&mut &wire[..]).await.unwrap(), (3, 258));
-        assert!(read_head(&mut &wire[..4]).await.is_err());
-    }
 }

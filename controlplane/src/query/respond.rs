@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::body::Bytes;
-use libp2p::futures::{AsyncReadExt, AsyncWriteExt};
-use libp2p::{PeerId, Stream};
+use libp2p::PeerId;
+use libp2p::futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -17,6 +17,7 @@ use super::{
     read_head, send,
 };
 use crate::node::Local;
+use crate::sync::lock;
 use crate::{Config, MetricsConfig, fetch};
 
 const MAX_STREAMS: usize = 64;
@@ -81,7 +82,7 @@ struct Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.responder.rations().release(self.peer);
+        lock(&self.responder.rations).release(self.peer);
     }
 }
 
@@ -96,13 +97,13 @@ impl Responder {
     }
 
     /// With a `refusal`, only pings are answered. `None` if too many streams are open.
-    pub(crate) fn serve(
+    pub(crate) fn serve<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         peer: PeerId,
         refusal: Option<&'static str>,
-        mut stream: Stream,
-    ) -> Option<impl Future<Output = ()> + use<>> {
-        let is_admitted = self.rations().admit(peer);
+        mut stream: S,
+    ) -> Option<impl Future<Output = ()> + use<S>> {
+        let is_admitted = lock(&self.rations).admit(peer);
         let seat = is_admitted.then(|| Seat {
             responder: self.clone(),
             peer,
@@ -115,21 +116,17 @@ impl Responder {
             let _ = timeout(IDLE, stream.close()).await;
         })
     }
-
-    fn rations(&self) -> MutexGuard<'_, Rations> {
-        self.rations.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Seat {
-    async fn answer(&self, stream: &mut Stream) -> io::Result<()> {
+    async fn answer(&self, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<()> {
         let (kind, number) = timeout(IDLE, read_head(stream)).await??;
         let Responder { config, local, .. } = &self.responder;
         let cause = match (kind, self.refusal) {
             (PING, _) => return send(stream, (ANSWER, 0), b"").await,
             (_, Some(refusal)) => refusal.to_owned(),
             (ZEROS, None) => {
-                let spent = self.responder.rations().spend_zeros(number, Instant::now());
+                let spent = lock(&self.responder.rations).spend_zeros(number, Instant::now());
                 match spent {
                     Ok(()) => return send_zeros(stream, number).await,
                     Err(cause) => cause,
@@ -155,7 +152,7 @@ impl Seat {
     }
 }
 
-async fn send_zeros(stream: &mut Stream, count: u32) -> io::Result<()> {
+async fn send_zeros(stream: &mut (impl AsyncWrite + Unpin), count: u32) -> io::Result<()> {
     send(stream, (ANSWER, count), b"").await?;
     for start in (0..count as usize).step_by(PIECE) {
         let piece = &NOTHING[..PIECE.min(count as usize - start)];

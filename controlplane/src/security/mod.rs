@@ -38,7 +38,6 @@ pub struct Security {
     pub wallet: Option<Bytes32>,
     /// The public keys of wallets whose nodes have trust level 2, besides this node's own.
     pub trusted_wallets: Vec<Bytes32>,
-    borrowed_attestation: Option<IdentityAttestation>,
     /// The service that is asked about clients' tokens, without a slash at its end.
     pub auth_url: Option<String>,
 }
@@ -72,16 +71,9 @@ pub(crate) enum Denial {
 }
 
 impl Security {
-    /// Has the node publish another's attestation, so that tests can see what its peers make of it.
-    #[doc(hidden)]
-    pub fn show_attestation(&mut self, attestation: &serde_json::Value) {
-        self.borrowed_attestation = IdentityAttestation::deserialize(attestation).ok();
-    }
-
     /// What node `own` says about its operator in its record.
     pub(crate) fn attestation(&self, own: PeerId, now: i64) -> Option<IdentityAttestation> {
-        let signed = (self.wallet).map(|wallet| IdentityAttestation::sign(&wallet, own, now));
-        signed.or_else(|| self.borrowed_attestation.clone())
+        (self.wallet).map(|wallet| IdentityAttestation::sign(&wallet, own, now))
     }
 
     /// Whether anyone at all can be refused.

@@ -62,6 +62,11 @@ impl IdentityAttestation {
     pub(crate) fn wallet(&self) -> &str {
         &self.claim.wallet_pubkey
     }
+
+    /// OpenTela's short name for the wallet's holder.
+    pub(crate) fn provider_id(&self) -> String {
+        format!("otela-{:.12}", self.wallet())
+    }
 }
 
 pub(super) fn public_key(secret_key: &Bytes32) -> Bytes32 {

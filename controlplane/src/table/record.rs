@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use libp2p::identity::PublicKey;
+use libp2p::multiaddr::Protocol;
 use libp2p::{Multiaddr, PeerId};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -67,9 +68,16 @@ impl Record {
         self.role != Role::Worker
     }
 
-    /// The addresses that this release can read.
+    /// The attestation, if it holds: `trust` is the level that this node has given the record.
+    pub(crate) fn vouched(&self, trust: u8) -> Option<&IdentityAttestation> {
+        self.identity_attestation.as_ref().filter(|_| trust > 0)
+    }
+
+    /// The direct addresses that this release can read. A circuit would have us dial a relay of
+    /// the author's choosing.
     pub(crate) fn multiaddrs(&self) -> impl Iterator<Item = Multiaddr> {
-        self.addrs.iter().filter_map(|addr| addr.parse().ok())
+        let addrs = self.addrs.iter().filter_map(|addr| addr.parse().ok());
+        addrs.filter(|addr: &Multiaddr| !addr.iter().any(|part| part == Protocol::P2pCircuit))
     }
 
     pub(crate) fn relay_ids(&self) -> impl Iterator<Item = PeerId> {
@@ -124,5 +132,24 @@ impl Content {
             json,
             record: Arc::new(record),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_direct_addresses_are_taken_from_a_record() {
+        let direct = "/ip4/203.0.113.1/tcp/1";
+        let circuit = format!("{direct}/p2p/{}/p2p-circuit", PeerId::random());
+        let record = Record {
+            addrs: vec![circuit, "/novelty/1".into(), direct.into()],
+            ..Record::default()
+        };
+        assert_eq!(
+            Vec::from_iter(record.multiaddrs()),
+            [direct.parse().unwrap()]
+        );
     }
 }

@@ -7,7 +7,7 @@ use otela_common::{Snapshot, ticks};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{millis, models, role_schema};
+use super::{millis, models};
 use crate::Role;
 use crate::api::schema::*;
 use crate::mesh::Path;
@@ -117,10 +117,7 @@ pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Insta
         (own.state, own.troubled) = (State::Up, false);
     }
     let others = status.rows.iter().filter(|row| row.alive);
-    let others = others.map(|row| {
-        let path = row.connection.as_ref().map(|(path, _)| *path);
-        member(&row.node, row.trust, path)
-    });
+    let others = others.map(|row| member(&row.node, row.trust, row.path()));
     [own].into_iter().chain(others).collect()
 }
 
@@ -171,10 +168,9 @@ impl Member {
             "up",
             "listed",
         ];
-        let paths = ["tcp", "quic", "websocket", "relay", "self"];
         object([
             ("id", text()),
-            ("role", role_schema()),
+            ("role", role()),
             ("name", text()),
             ("state", words(states)),
             ("troubled", flag()),
@@ -185,7 +181,7 @@ impl Member {
             ("labels", map(text())),
             ("version", text()),
             ("trust", count()),
-            ("path", nullable(words(paths))),
+            ("path", nullable(path())),
             ("relay", nullable(text())),
             ("rtt_ms", nullable(number())),
             ("loss", nullable(number())),

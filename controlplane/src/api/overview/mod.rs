@@ -5,7 +5,7 @@ mod members;
 mod models;
 mod traffic;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::extract::State;
@@ -20,6 +20,7 @@ use super::operation::Operation;
 use super::schema::*;
 use crate::Role;
 use crate::node::{Node, Status};
+use crate::sync::lock;
 
 pub(super) fn operations() -> Vec<Operation> {
     vec![
@@ -43,14 +44,10 @@ impl Recorder {
             loop {
                 tokio::time::sleep(traffic::STEP).await;
                 let Some(log) = weak.upgrade() else { return };
-                Self(log).log().record(Reading::take(&side));
+                lock(&log).record(Reading::take(&side));
             }
         });
         Self(log)
-    }
-
-    fn log(&self) -> MutexGuard<'_, Log> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -97,7 +94,7 @@ async fn overview(
     let status = node.table().await;
     let (snapshot, demand) = (node.side.snapshot(), node.side.demand());
     let (window, steps) = {
-        let log = recorder.log();
+        let log = lock(&recorder.0);
         (log.recent(&Reading::take(&node.side)), log.history())
     };
     let nodes = members::rows(&node, &status, &snapshot, Instant::now());
@@ -133,11 +130,7 @@ impl Identity {
             id: node.id.to_base58(),
             role: node.config.effective_role(),
             version: node.config.version.clone(),
-            state: match (status.ready, status.own.left) {
-                (true, _) => "ready",
-                (_, true) => "draining",
-                (_, false) => "joining",
-            },
+            state: status.phase(),
             policy: node.local.borrow().routing.policy.clone(),
             join: format!(
                 "otela start --bootstrap.addr {addr} --service.name llm --service.port 8000"
@@ -151,7 +144,7 @@ impl Overview {
     fn schema() -> Value {
         let identity = object([
             ("id", text()),
-            ("role", role_schema()),
+            ("role", role()),
             ("version", text()),
             ("state", words(["ready", "joining", "draining"])),
             ("policy", text()),
@@ -174,10 +167,6 @@ impl Overview {
         ]);
         named("Overview", overview)
     }
-}
-
-fn role_schema() -> Value {
-    words(["head", "relay", "worker"])
 }
 
 /// To the microsecond.

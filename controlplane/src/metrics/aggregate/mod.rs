@@ -10,7 +10,7 @@ mod merge;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use axum::body::Bytes;
@@ -25,6 +25,7 @@ use super::page::Page;
 use crate::mesh::Command;
 use crate::node::{Node, Status};
 use crate::query::{self, Asker, MetricsOf};
+use crate::sync::lock;
 use crate::table::{Known, ServiceRecord};
 
 /// Of series as they are served: from one worker, and from all.
@@ -106,7 +107,7 @@ impl Gathered {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
@@ -236,11 +237,7 @@ async fn fetch(node: &Node, worker: PeerId, engine: &ServiceRecord) -> std::io::
 
 /// The labels that say whose a series is. The peer ID is the one that the connection has proved.
 fn owner(worker: &Known, trust: u8, engine: &ServiceRecord) -> Vec<(&'static str, String)> {
-    let vouched = worker
-        .record
-        .identity_attestation
-        .as_ref()
-        .filter(|_| trust > 0);
+    let vouched = worker.record.vouched(trust);
     let mut models = engine
         .groups
         .iter()
@@ -248,10 +245,7 @@ fn owner(worker: &Known, trust: u8, engine: &ServiceRecord) -> Vec<(&'static str
     let is_one_of_several = worker.record.services.len() > 1;
     let labels = [
         ("peer_id", Some(worker.id.to_base58())),
-        (
-            "provider_id",
-            vouched.map(|it| format!("otela-{:.12}", it.wallet())),
-        ),
+        ("provider_id", vouched.map(|it| it.provider_id())),
         ("service", Some(engine.name.clone())),
         ("model", models.next_back().map(str::to_owned)),
         (

@@ -5,12 +5,31 @@ use std::time::{Duration, Instant};
 use prost::Message as _;
 
 use super::key;
-use crate::Role;
+use crate::security::{IdentityAttestation, Standings};
 use crate::table::lease::Lease;
 use crate::table::record::Content;
-use crate::table::{Frame, Message, Record, Replica, ServiceRecord, SessionId};
+use crate::table::{Frame, Known, Message, Record, Replica, ServiceRecord, SessionId};
+use crate::{BuildAttestation, Role, Security};
 
 const RECORD: &str = r#"{"role":"relay","services":[{"name":"llm","host":"localhost","port":8000,"groups":["model=m"],"weight":2}],"addrs":["/ip4/203.0.113.1/tcp/43905"],"relays":["r"],"relaying":true,"public_addr":"example.org","tcp_port":43905,"http_port":8092"#;
+
+/// Every optional field, with real signatures.
+const FULL_RECORD: &str = concat!(
+    r#"{"role":"worker","services":[{"name":"llm","host":"h","port":1,"groups":[],"weight":2,"#,
+    r#""capacity":0.5}],"addrs":[],"relays":[],"relaying":false,"public_addr":null,"#,
+    r#""tcp_port":3,"http_port":4,"ends_at":5,"link_capacity":6.5,"link_name":"rack","#,
+    r#""profile":{"version":"1.0","commit":"abc","labels":{"a":"b"},"#,
+    r#""hardware":{"gpus":[{"name":"g","total_memory":7,"used_memory":8}],"host_memory":9,"#,
+    r#""host_memory_used":10},"slurm":{"job_id":"11","cluster":"c","partition":"p","#,
+    r#""node":"n"}},"build_attestation":{"version":"1.0","commit":"abc","#,
+    r#""sha256":"0202020202020202020202020202020202020202020202020202020202020202","#,
+    r#""public_key":"ed4928c628d1c2c6eae90338905995612959273a5c63f93636c14614ac8737d1","#,
+    r#""build_sig":"0c70ed5372730a562b47442677a69e1a611a894d3dd22724d3d0d708b3595c93cba32fdf0321afd9c04b624ad9b55d1562a5c0b1f64dd9cff41395375ede8c06"},"#,
+    r#""identity_attestation":{"peer_id":"12D3KooWDpJ7As7BWAwRMfu1VU2WCqNjvq387JEYKDBj4kx6nXTN","#,
+    r#""wallet_pubkey":"EdmxWPmx2WH6WgFfTdu9xfkYf3k1g5wD1zccTVySEEh1","timestamp":1767225600,"#,
+    r#""signature":"hT2sVTRmTZZ7guUq/pjYFpIGWhCqjc3alcaIgdlDskP2QbGLec6irLMXfIYtClG2qHEFwPkLPFzdQvfH9b+JBg=="}}"#,
+    r#""#,
+);
 
 /// Version 7 of the record `{}`, by the key whose secret is all zeros.
 const LEASE: &str = concat!(
@@ -19,6 +38,14 @@ const LEASE: &str = concat!(
     "2a2044136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a",
     "324025c0c96ebbb4abdd0b455a50687d8e9b76d250d16bca2239fb176f8839cc0bd0",
     "cd7cd479a48aedd8cf3bc8fec04454e45d728544eba9e953b24408c454346c0f",
+);
+/// The same as a leave.
+const LEAVE: &str = concat!(
+    "0a260024080112203b6a27bcceb6a42d62a3a8d02a6f0d73653215771de243a63ac048a18b59da29",
+    "10071908070605040302012001",
+    "2a2044136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a",
+    "32404053814fb968b2b7762ce5819b41f3e505575c3445df5fe3d78ef283664e9517",
+    "423554b1c8f184777d3fa9efa88de8a962ebfb118fdca9aa5dfe31f9c747440a",
 );
 const PUBLIC_KEY: &str = "080112203b6a27bcceb6a42d62a3a8d02a6f0d73653215771de243a63ac048a18b59da29";
 
@@ -45,7 +72,13 @@ fn signed(json: &str) -> (Lease, std::sync::Arc<Content>) {
 #[test]
 fn every_message_keeps_its_bytes() {
     let ((lease, content), lifetime) = (signed("{}"), Duration::from_secs(1));
+    let mut leave = Lease {
+        left: true,
+        ..lease.clone()
+    };
+    leave.sign(&key(0));
     let messages = [
+        (Message::held(&leave), format!("0a9c01129901{LEAVE}")),
         (
             Message::update(&lease, lifetime, Some(&content)),
             format!("0aca010ac7010a9701{LEASE}10e8071a24{PUBLIC_KEY}22027b7d"),
@@ -91,6 +124,46 @@ fn a_record_keeps_its_field_names() {
     };
     assert!(record.encode().unwrap().starts_with(RECORD.as_bytes()));
     assert_eq!(*signed(&format!("{RECORD}}}")).1.record, record);
+}
+
+#[test]
+fn a_record_with_every_field_keeps_its_bytes_and_its_attestations_hold() {
+    let (lease, content) = signed(FULL_RECORD);
+    let (record, profile) = (&content.record, &content.record.profile);
+    assert_eq!(record.encode().unwrap(), FULL_RECORD.as_bytes());
+    assert_eq!((record.role, record.ends_at), (Role::Worker, Some(5)));
+    assert_eq!(
+        (record.services[0].capacity, record.link_capacity),
+        (Some(0.5), Some(6.5))
+    );
+    assert_eq!(record.link_name.as_deref(), Some("rack"));
+    assert_eq!((&*profile.version, &*profile.commit), ("1.0", "abc"));
+    assert_eq!((profile.name(), profile.cluster()), (Some("n"), Some("c")));
+    assert_eq!(profile.hardware.gpu_summary().unwrap(), "g");
+
+    let build = BuildAttestation::sign(&[3; 32], &[2; 32], "1.0", "abc");
+    assert_eq!(record.build_attestation.as_ref(), Some(&build));
+    assert_eq!(build.verify().unwrap().1, [2; 32]);
+    let identity = IdentityAttestation::sign(&[4; 32], lease.author, 1_767_225_600);
+    assert_eq!(record.identity_attestation, Some(identity));
+    let node = Known {
+        id: lease.author,
+        incarnation: 1,
+        left: false,
+        record: record.clone(),
+    };
+    assert_eq!(Standings::new(&Security::default()).of(&node).trust, 1);
+}
+
+#[test]
+fn roles_keep_their_names() {
+    for (role, name) in Role::ALL.into_iter().zip(["head", "relay", "worker"]) {
+        assert_eq!(serde_json::json!(role), name);
+        assert_eq!(
+            signed(&format!(r#"{{"role":"{name}"}}"#)).1.record.role,
+            role
+        );
+    }
 }
 
 #[test]

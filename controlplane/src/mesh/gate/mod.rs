@@ -12,7 +12,7 @@
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use libp2p::PeerId;
@@ -24,6 +24,7 @@ use tokio::time::timeout;
 
 use crate::Config;
 use crate::security::{Credentials, Denial, Security};
+use crate::sync::lock;
 
 const LABEL: &[u8; 13] = b"otela-gate/1\n";
 const MAX_MESSAGE_BYTES: usize = 4096;
@@ -155,7 +156,7 @@ impl Gate {
     }
 
     fn may_log(&self, now: Instant) -> bool {
-        let mut next = self.next_log.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next = lock(&self.next_log);
         let is_due = now >= *next;
         if is_due {
             *next = now + LOG_GAP;
@@ -200,38 +201,4 @@ async fn read(stream: &mut impl Stream) -> Result<Message, Failure> {
 }
 
 #[cfg(test)]
-mod tests {
-    use libp2p::futures::io::Cursor;
-
-    use super::*;
-
-    async fn verdict(bytes: &[u8]) -> String {
-        let message = read(&mut Cursor::new(bytes.to_vec())).await;
-        message.map_or_else(|failure| format!("{failure:?}"), |_| "read".into())
-    }
-
-    #[tokio::test]
-    async fn the_wire_format_is_fixed_and_anything_else_is_a_failure() {
-        let mut written = Cursor::new(Vec::new());
-        let refusal = Message::Refuse(Denial::NoSecret);
-        write(&mut written, &refusal).await.unwrap();
-        let bytes = written.into_inner();
-        assert_eq!(bytes, b"otela-gate/1\n\0\x16{\"refuse\":\"no_secret\"}");
-        assert_eq!(verdict(&bytes).await, "Refused(NoSecret)");
-        for end in 0..bytes.len() {
-            assert!(verdict(&bytes[..end]).await.starts_with("Broken"));
-        }
-        for (bytes, expected) in [
-            (&b"otela-gate/1\n\0\x08\"accept\""[..], "read"),
-            (
-                b"otela-gate/1\n\0\x10{\"refuse\":\"new\"}",
-                "Refused(Unknown)",
-            ),
-            (b"otela-gate/2\n\0\x08\"accept\"", "Foreign"),
-            (b"otela-gate/1\n\xff\xff", "Foreign"),
-            (b"otela-gate/1\n\0\x01{", "Foreign"),
-        ] {
-            assert_eq!(verdict(bytes).await, expected);
-        }
-    }
-}
+mod tests;
