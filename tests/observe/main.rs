@@ -19,6 +19,7 @@ mod metrics;
 mod monitoring;
 mod openapi;
 mod probes;
+mod promises;
 mod system;
 
 use std::path::PathBuf;

@@ -20,7 +20,7 @@ fn shipped(name: &str) -> String {
 }
 
 /// The page of a head on which a bit of everything has happened.
-fn busy_page() -> String {
+pub(crate) fn busy_page() -> String {
     let head = gathering(Setup::head()).start();
     let _worker = exercise(&head);
     wait_until("the worker is scraped and measured", || {
@@ -42,10 +42,12 @@ fn is_metric(word: &&str) -> bool {
 }
 
 /// The label names of each series name.
-fn labels_by_name(page: &str) -> BTreeMap<&str, BTreeSet<&str>> {
+pub(crate) fn labels_by_name(page: &str) -> BTreeMap<&str, BTreeSet<&str>> {
     let mut found = BTreeMap::<_, BTreeSet<_>>::new();
     for line in page.lines().filter(|it| !it.starts_with('#')) {
-        let names = line.split("=\"").filter_map(|it| words(it).last());
+        // What follows the last label's name is its value and the sample's.
+        let before_values = line.rsplit("=\"").skip(1);
+        let names = before_values.filter_map(|it| words(it).last());
         found
             .entry(words(line).next().unwrap())
             .or_default()

@@ -12,14 +12,14 @@ use crate::{TOKEN, as_admin, tool};
 
 const LEAVE: &str = "delete_v1_dnt__node";
 
-fn document(node: &Node) -> Value {
+pub(crate) fn document(node: &Node) -> Value {
     node.send(&as_admin(Request::get("/openapi.json")))
         .expect(200)
         .json()
 }
 
 /// Each as method, path and description.
-fn operations(document: &Value) -> Vec<(String, &str, &Value)> {
+pub(crate) fn operations(document: &Value) -> Vec<(String, &str, &Value)> {
     let paths = document["paths"].as_object().unwrap().iter();
     let operations = paths.flat_map(|(path, methods)| {
         let methods = methods.as_object().unwrap().iter();
