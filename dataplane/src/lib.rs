@@ -13,6 +13,7 @@ mod client;
 mod config;
 mod engine;
 mod fault;
+mod file;
 #[cfg(test)]
 mod fuzz;
 mod guard;

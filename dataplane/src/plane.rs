@@ -14,7 +14,7 @@ use crate::access_log::AccessLog;
 use crate::body::Budget;
 use crate::caps::Caps;
 use crate::config::{Config, Driver, Limits};
-use crate::guard::Guard;
+use crate::guard::RateTable;
 use crate::https::Https;
 use crate::link::Tls;
 use crate::prefix::PrefixIndex;
@@ -55,7 +55,8 @@ pub(crate) struct Shared {
     pub(crate) tls: Tls,
     pub(crate) https: Option<Https>,
     pub(crate) caps: Arc<Caps>,
-    pub(crate) guard: Guard,
+    /// Set if addresses have a rate limit.
+    pub(crate) rates: Option<RateTable>,
     pub(crate) access_log: Option<AccessLog>,
     pub(crate) started: Instant,
     pub(crate) budget: Arc<Budget>,
@@ -101,7 +102,7 @@ impl DataPlane {
             threads: Vec::new(),
             shared: Arc::new(Shared {
                 control,
-                guard: Guard::new(&config.guarding),
+                rates: config.guarding.rate_limit.map(RateTable::new),
                 access_log: access_log.transpose()?,
                 started: Instant::now(),
                 queue: Queue::default(),

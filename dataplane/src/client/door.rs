@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crate::caps::{Cap, Pass};
 use crate::http::{Framing, RequestHead};
 use crate::https;
-use crate::route::Refusal;
+use crate::route::{Need, Refusal};
 use crate::shard::Shard;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
@@ -38,10 +38,9 @@ impl Bar {
 
     /// A node must not look dead to its load balancer because it is full, or speaks HTTPS.
     pub(super) fn stops(head: &RequestHead) -> bool {
-        let path = head.target().split('?').next();
         let reads = matches!(head.method(), b"GET" | b"HEAD");
         let is_empty = matches!(head.framing, None | Some(Framing::Length(0)));
-        !(reads && is_empty && matches!(path, Some("/v1/health" | "/v1/ready")))
+        !(reads && is_empty && Need::of(head) == Need::Health)
     }
 
     /// The status, the code, the error and the hint.

@@ -19,11 +19,11 @@ pub(crate) use keys::{Key, Lease, Tenant};
 use memchr::memmem::Finder;
 use otela_common::{client_of, ticks};
 pub use rate::RateLimit;
-use rate::RateTable;
+pub(crate) use rate::RateTable;
 use sha2::{Digest as _, Sha256};
 pub(crate) use verified::Verified;
 
-use crate::http::{Known, RequestHead};
+use crate::http::{Known, RequestHead, after_any_case};
 use crate::route::{Need, Refusal};
 use crate::shard::Shard;
 
@@ -78,18 +78,6 @@ impl Pass {
     }
 }
 
-/// The state of the checks, for all threads.
-pub(crate) struct Guard {
-    rates: Option<RateTable>,
-}
-
-impl Guard {
-    pub(crate) fn new(guarding: &Guarding) -> Self {
-        let rates = guarding.rate_limit.map(RateTable::new);
-        Self { rates }
-    }
-}
-
 pub(crate) async fn admit(
     shard: &Shard,
     head: &mut RequestHead,
@@ -134,7 +122,7 @@ enum Checked {
 }
 
 fn check(shard: &Shard, head: &RequestHead, client: IpAddr) -> Result<Checked, Refusal> {
-    let (guarding, rates) = (&shard.shared.config.guarding, &shard.shared.guard.rates);
+    let (guarding, rates) = (&shard.shared.config.guarding, &shard.shared.rates);
     let anonymous = Ok(Checked::Passed(Pass::Anonymous));
     if rates.is_none() && !guarding.needs_credentials() {
         return anonymous;
@@ -183,10 +171,8 @@ fn check(shard: &Shard, head: &RequestHead, client: IpAddr) -> Result<Checked, R
 }
 
 fn tokens(head: &RequestHead) -> impl Iterator<Item = &[u8]> {
-    let bearer = head.field(Known::Authorization).and_then(|value| {
-        let (scheme, token) = value.split_at_checked("bearer ".len())?;
-        scheme.eq_ignore_ascii_case(b"bearer ").then_some(token)
-    });
+    let authorization = head.field(Known::Authorization);
+    let bearer = authorization.and_then(|value| after_any_case(value, "bearer "));
     let both = bearer.into_iter().chain(head.field(Known::ApiKey));
     both.map(<[u8]>::trim_ascii)
         .filter(|token| !token.is_empty())

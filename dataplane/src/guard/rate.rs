@@ -75,7 +75,7 @@ impl RateLimit {
 struct Set([AtomicU64; WAYS]);
 
 /// A bucket for each client, in fixed memory.
-pub(super) struct RateTable {
+pub(crate) struct RateTable {
     limit: RateLimit,
     /// Keyed, so that nobody can choose an address that shares another's bucket.
     hasher: RandomState,
@@ -83,7 +83,7 @@ pub(super) struct RateTable {
 }
 
 impl RateTable {
-    pub(super) fn new(limit: RateLimit) -> Self {
+    pub(crate) fn new(limit: RateLimit) -> Self {
         Self {
             limit,
             hasher: RandomState::new(),

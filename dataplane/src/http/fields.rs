@@ -222,6 +222,13 @@ fn coding_error(codings: &[u8]) -> HttpError {
     }
 }
 
+/// What follows `start` in `text`, in whatever case it is written there.
+#[inline]
+pub(crate) fn after_any_case<'a>(text: &'a [u8], start: &str) -> Option<&'a [u8]> {
+    let (first, rest) = text.split_at_checked(start.len())?;
+    first.eq_ignore_ascii_case(start.as_bytes()).then_some(rest)
+}
+
 fn list(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii)
 }

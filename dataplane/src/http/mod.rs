@@ -12,7 +12,7 @@ mod request;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use fields::{Known, put_date, put_field, put_length, standing_fields};
+pub(crate) use fields::{Known, after_any_case, put_date, put_field, put_length, standing_fields};
 pub(crate) use framing::{BodyDecoder, Framing, put_chunk};
 pub(crate) use reply::ReplyHead;
 pub(crate) use request::RequestHead;

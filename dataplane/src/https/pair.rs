@@ -1,7 +1,6 @@
 //! Reads a certificate chain and its key from PEM files, as people save them.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use otela_common::decode_text;
@@ -10,7 +9,7 @@ use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use crate::file::read_small;
 
 /// Where the certificate for HTTPS is. Both may be the same file.
 #[derive(Clone, Debug)]
@@ -73,15 +72,7 @@ pub(super) fn log_validity(identity: &CertifiedKey) {
 }
 
 fn read_text(path: &Path) -> io::Result<String> {
-    // Opening a pipe would wait for its writer.
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is not a file"));
-    }
-    let mut bytes = Vec::new();
-    (File::open(path)?.take(MAX_FILE_BYTES + 1)).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other("it is larger than 1 MiB"));
-    }
+    let bytes = read_small(path)?;
     let not_pem = |_| io::Error::other("it is not PEM; convert DER or PKCS #12 with openssl");
     decode_text(&bytes).map(|text| tidy(&text)).map_err(not_pem)
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use crate::buf::Buf;
-use crate::http::ReplyHead;
+use crate::http::{ReplyHead, after_any_case};
 
 /// Rewriting an engine's head can lengthen it a little.
 const MAX_HEAD_BYTES: usize = ReplyHead::MAX_BYTES + (4 << 10);
@@ -48,13 +48,16 @@ pub(super) fn reply(bytes: &[u8], may_upgrade: bool) -> Option<ReplyHead> {
     for end in memchr::memchr_iter(b'\n', &head.text) {
         let line = &head.text[start..=end];
         start = end + 1;
-        if let Some(kind) = after(line, "content-type: ") {
+        if let Some(kind) = after_any_case(line, "content-type: ") {
             is_data = Some(is_data != Some(false) && is_data_type(kind));
-        } else if let Some(cookie) = after(line, "set-cookie: ") {
+        } else if let Some(cookie) = after_any_case(line, "set-cookie: ") {
             put_confined(&mut text, cookie);
             continue;
-        } else if SITE_FIELDS.iter().any(|name| after(line, name).is_some())
-            || (head.status / 100 == 3 && after(line, "location: ").is_some_and(leaves_the_site))
+        } else if SITE_FIELDS
+            .iter()
+            .any(|name| after_any_case(line, name).is_some())
+            || (head.status / 100 == 3
+                && after_any_case(line, "location: ").is_some_and(leaves_the_site))
         {
             continue;
         }
@@ -67,16 +70,10 @@ pub(super) fn reply(bytes: &[u8], may_upgrade: bool) -> Option<ReplyHead> {
     Some(head)
 }
 
-/// `start` is in lower case.
-#[inline]
-fn after<'a>(line: &'a [u8], start: &str) -> Option<&'a [u8]> {
-    let (first, rest) = line.split_at_checked(start.len())?;
-    first.eq_ignore_ascii_case(start.as_bytes()).then_some(rest)
-}
-
 /// Whether no browser would run it. Of a list of types, a browser takes the last.
 fn is_data_type(value: &[u8]) -> bool {
-    let rest = after(value, "application/json").or_else(|| after(value, "text/event-stream"));
+    let rest = after_any_case(value, "application/json")
+        .or_else(|| after_any_case(value, "text/event-stream"));
     rest.is_some_and(|rest| matches!(rest, [b'\r' | b';', ..]) && !rest.contains(&b','))
 }
 
@@ -85,7 +82,7 @@ fn put_confined(text: &mut Buf, cookie: &[u8]) {
     let mut parts = cookie.trim_ascii().split(|byte| *byte == b';');
     text.put_all(&[b"Set-Cookie: ", parts.next().unwrap_or_default()]);
     for part in parts {
-        let is = |name| after(part.trim_ascii(), name).is_some();
+        let is = |name| after_any_case(part.trim_ascii(), name).is_some();
         if !is("domain") && !is("path") {
             text.put_all(&[b";", part]);
         }

@@ -4,8 +4,6 @@
 //! names no candidate is counted, and `p2c` picks instead.
 
 use std::cell::RefCell;
-use std::fs::File;
-use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,9 +14,9 @@ use wasmi::{
 };
 
 use super::{Choice, Policy, Reads, p2c};
+use crate::file::read_small;
 
 const INTERFACE: &str = "otela_policy_v1";
-const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_MEMORY_BYTES: usize = 16 << 20;
 const MAX_TABLE_ELEMENTS: usize = 10_000;
 /// About one unit an instruction, so a pick holds its thread for well under a millisecond.
@@ -61,19 +59,8 @@ const SIGNALS: [(&str, Signal); 10] = [
 
 /// Reads a policy module, in binary or text form, and checks that it starts.
 pub fn load_plugin(path: &str) -> Result<Arc<Plugin>, String> {
-    let unreadable = |error| format!("cannot read {path}: {error}");
-    // Opening a pipe would wait for ever.
-    if !std::fs::metadata(path).map_err(unreadable)?.is_file() {
-        return Err(format!("{path} is not a file"));
-    }
-    let mut bytes = Vec::new();
-    let file = File::open(path).map_err(unreadable)?;
-    file.take(MAX_FILE_BYTES + 1)
-        .read_to_end(&mut bytes)
-        .map_err(unreadable)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(format!("{path} is over 1 MiB, the limit for a policy"));
-    }
+    let read = read_small(path.as_ref());
+    let mut bytes = read.map_err(|error| format!("cannot read {path}: {error}"))?;
     if !bytes.starts_with(b"\0asm") {
         let text = otela_common::decode_text(&bytes).map_err(|error| format!("{path}: {error}"))?;
         // The parser's further lines quote the file, which may be anything that the node can read.

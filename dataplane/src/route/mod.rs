@@ -198,7 +198,7 @@ async fn answer_once(
         }
         Route::Local { name, rest } | Route::Service { name, rest } => {
             if request.head.field(Known::Trust).is_some() {
-                permit::check_own_trust(shard, request)?;
+                permit::check_trust(request, shard.current().snapshot.peers.get(&shard.own_id))?;
             }
             let (group, order) = local::order_of(shard, request);
             if let Some(journal) = &mut guards.journal {

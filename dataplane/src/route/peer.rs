@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use otela_common::{Peer, PeerId, ticks};
 
-use super::dispatch::{Demands, Flight};
+use super::dispatch::Flight;
 use super::refusal::Refusal;
 use super::request::Request;
 use super::table::Rest;
-use super::wait_for_table;
+use super::{permit, wait_for_table};
 use crate::buf::Buf;
 use crate::fault::Fault;
 use crate::http::ReplyHead;
@@ -46,13 +46,11 @@ pub(super) async fn forward(
     let (peer, at_most_once) = {
         let snapshot = &shard.current().snapshot;
         let peer = snapshot.peers.get(&peer_id).cloned();
-        let peer = peer.ok_or_else(|| Refusal::unknown_peer(id))?;
+        let hint = "this node is not connected to it; GET /v1/dnt/table lists the peers";
+        let peer = peer.ok_or_else(|| Refusal::peer_unreachable(id, hint))?;
         (peer, !snapshot.routing.retry_after_send)
     };
-    let level = Demands::of(&request.head)?.trust;
-    if u32::from(peer.trust) < level {
-        return Err(Refusal::untrusted(level));
-    }
+    permit::check_trust(request, Some(&peer))?;
     let reaches_engine = service.is_some() || rest.0.starts_with("/v1/_service/");
     let flight = reaches_engine.then(|| Flight::unwatched(shard, &peer, ticks(Instant::now())));
     let terms = Terms {

@@ -1,5 +1,6 @@
 //! What a request's credential lets it do, once its route and its body are known.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use otela_common::{Origin, Peer};
@@ -93,16 +94,10 @@ fn has_clear_response_ids(request: &Request, rest: Rest<'_>) -> bool {
         && previous.is_none_or(|id| id.starts_with(b"resp_"))
 }
 
-/// `X-Otela-Trust` holds also where a client names this node as its worker.
-pub(super) fn check_own_trust(shard: &Shard, request: &Request) -> Result<(), Refusal> {
+/// `X-Otela-Trust` holds also where a client names its worker, which may be this node.
+pub(super) fn check_trust(request: &Request, worker: Option<&Arc<Peer>>) -> Result<(), Refusal> {
     let level = Demands::of(&request.head)?.trust;
-    let own = shard
-        .current()
-        .snapshot
-        .peers
-        .get(&shard.own_id)
-        .map_or(0, |own| own.trust);
-    match u32::from(own) < level {
+    match worker.map_or(0, |peer| u32::from(peer.trust)) < level {
         true => Err(Refusal::untrusted(level)),
         false => Ok(()),
     }

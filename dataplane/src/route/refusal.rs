@@ -155,23 +155,9 @@ impl Refusal {
         )
     }
 
-    pub(super) fn unknown_peer(id: &str) -> Self {
-        let hint = "this node is not connected to it; GET /v1/dnt/table lists the peers";
-        Self::new(
-            502,
-            "peer_unreachable",
-            format!("peer {id} is unreachable"),
-            hint,
-        )
-    }
-
-    pub(super) fn peer_unreachable(id: &str, fault: Fault) -> Self {
-        Self::new(
-            502,
-            "peer_unreachable",
-            format!("peer {id} is unreachable"),
-            fault,
-        )
+    pub(super) fn peer_unreachable(id: &str, hint: impl Display) -> Self {
+        let error = format!("peer {id} is unreachable");
+        Self::new(502, "peer_unreachable", error, hint)
     }
 
     pub(super) fn forwarded_twice() -> Self {

@@ -72,6 +72,31 @@ impl Trace {
     }
 }
 
+fn named_group<'a>(
+    head: &'a RequestHead,
+    confined_to: Option<&'a [u8]>,
+) -> Option<(&'a [u8], &'a [u8])> {
+    let group = confined_to.or(head.field(Known::IdentityGroup))?;
+    let at = memchr::memchr(b'=', group)?;
+    Some((&group[..at], &group[at + 1..]))
+}
+
+/// [`Request::scan`], also for a request that is only explained.
+pub(super) fn scan_parts<'a>(
+    keys: &[String],
+    head: &RequestHead,
+    confined_to: Option<&[u8]>,
+    body: &'a [u8],
+    query: &str,
+) -> (Values, Traits<'a>) {
+    let content_type = head.field(Known::ContentType).unwrap_or_default();
+    let (values, traits) = scan::find(keys, content_type, body, query);
+    match named_group(head, confined_to) {
+        Some((key, value)) => (scan::only(keys, key, value), traits),
+        None => (values, traits),
+    }
+}
+
 fn unix_nanos() -> u64 {
     let now = SystemTime::now().duration_since(UNIX_EPOCH);
     now.unwrap_or_default().as_nanos() as u64
@@ -137,21 +162,18 @@ impl Request {
 
     /// The key and value of `X-Otela-Identity-Group`, which is matched instead of the body.
     pub(super) fn named_group(&self) -> Option<(&[u8], &[u8])> {
-        let group = self
-            .confined_to()
-            .or(self.head.field(Known::IdentityGroup))?;
-        let at = memchr::memchr(b'=', group)?;
-        Some((&group[..at], &group[at + 1..]))
+        named_group(&self.head, self.confined_to())
     }
 
     /// What the request has under each of `keys`, and what else its body says.
     pub(super) fn scan(&self, keys: &[String], rest: Rest<'_>) -> (Values, Traits<'_>) {
-        let content_type = self.head.field(Known::ContentType).unwrap_or_default();
-        let (values, traits) = scan::find(keys, content_type, &self.body, rest.query());
-        match self.named_group() {
-            Some((key, value)) => (scan::only(keys, key, value), traits),
-            None => (values, traits),
-        }
+        scan_parts(
+            keys,
+            &self.head,
+            self.confined_to(),
+            &self.body,
+            rest.query(),
+        )
     }
 
     /// Set if it makes a stored response.

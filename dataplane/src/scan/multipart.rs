@@ -3,14 +3,15 @@
 use memchr::memmem;
 
 use super::{Found, Value};
+use crate::http::after_any_case;
 
 /// A part's headers are looked for only this far.
 const MAX_PART_HEAD_BYTES: usize = 16 << 10;
 
 /// The boundary, if this content type is a multipart form.
 pub(super) fn boundary(content_type: &[u8]) -> Option<&[u8]> {
-    let rest = strip_prefix_any_case(content_type, b"multipart/form-data")?;
-    parameter(rest, b"boundary").filter(|boundary| !boundary.is_empty())
+    let rest = after_any_case(content_type, "multipart/form-data")?;
+    parameter(rest, "boundary").filter(|boundary| !boundary.is_empty())
 }
 
 pub(super) fn scan(body: &[u8], boundary: &[u8], found: &mut Found<'_>) {
@@ -43,9 +44,9 @@ fn read_part(part: &[u8], found: &mut Found<'_>) -> Option<()> {
     let searched = &part[..part.len().min(MAX_PART_HEAD_BYTES)];
     let (head, rest) = part.split_at(memmem::find(searched, b"\r\n\r\n")?);
     let mut lines = head.split(|byte| *byte == b'\n');
-    let disposition = lines.find_map(|l| strip_prefix_any_case(l, b"content-disposition:"))?;
-    let slot = found.slot(parameter(disposition, b"name")?)?;
-    *slot = match parameter(disposition, b"filename") {
+    let disposition = lines.find_map(|l| after_any_case(l, "content-disposition:"))?;
+    let slot = found.slot(parameter(disposition, "name")?)?;
+    *slot = match parameter(disposition, "filename") {
         Some(_) => Value::Other,
         None => Value::text(&rest[4..]),
     };
@@ -53,7 +54,7 @@ fn read_part(part: &[u8], found: &mut Found<'_>) -> Option<()> {
 }
 
 /// The value of `; name=value` or `; name="value"` in a header.
-fn parameter<'a>(header: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+fn parameter<'a>(header: &'a [u8], name: &str) -> Option<&'a [u8]> {
     let (mut quoted, mut escaped) = (false, false);
     let mut items = header.split(move |byte| {
         let is_literal = std::mem::take(&mut escaped);
@@ -62,15 +63,10 @@ fn parameter<'a>(header: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
         !quoted && *byte == b';'
     });
     items.find_map(|item| {
-        let rest = strip_prefix_any_case(item.trim_ascii(), name)?;
+        let rest = after_any_case(item.trim_ascii(), name)?;
         Some(match rest.trim_ascii().strip_prefix(b"=")?.trim_ascii() {
             [b'"', inside @ .., b'"'] => inside,
             bare => bare,
         })
     })
-}
-
-fn strip_prefix_any_case<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
-    let (start, rest) = text.split_at_checked(prefix.len())?;
-    start.eq_ignore_ascii_case(prefix).then_some(rest)
 }

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::Demands;
 use super::select::{NoPick, Pick, is_sound, objections, pools, tier_of};
-use crate::http::{Known, RequestHead};
+use crate::http::RequestHead;
+use crate::route::request::scan_parts;
 use crate::route::{Refusal, hints};
-use crate::scan;
 
 /// `head` is the request's HTTP/1.1 head. The error is what the request's client would be told.
 pub fn explain(
@@ -71,12 +71,7 @@ impl<'s> Report<'s> {
         self.left = members(&service.everyone).collect();
         self.step("service", |_| None);
 
-        let named = head.field(Known::IdentityGroup).and_then(|group| {
-            let at = memchr::memchr(b'=', group)?;
-            Some(scan::only(&service.keys, &group[..at], &group[at + 1..]))
-        });
-        let content_type = head.field(Known::ContentType).unwrap_or_default();
-        let values = named.unwrap_or_else(|| scan::find(&service.keys, content_type, body, "").0);
+        let (values, _) = scan_parts(&service.keys, head, None, body, "");
         let mut best = BTreeMap::new();
         for tier in Tier::ALL {
             for pick in pools(service, &values, tier).into_iter().flat_map(members) {

@@ -61,8 +61,7 @@ impl Selector<'_> {
     pub(crate) fn select<'s>(&mut self, service: &'s Service) -> Selection<'s> {
         let mut reason = NoPick::NoMatch;
         let (values, fallback) = (self.values, self.demands.fallback);
-        let tiers = [Tier::Exact, Tier::Wildcard, Tier::CatchAll].into_iter();
-        let mut tiers = tiers.filter(|tier| *tier <= fallback);
+        let mut tiers = Tier::ALL.into_iter().filter(|tier| *tier <= fallback);
         let matched =
             tiers.find_map(|tier| self.select_in(&pools(service, values, tier), &mut reason));
         // A request for a stored response names no model, and its owner may serve that one no more.
