@@ -23,7 +23,7 @@ pub(crate) use rate::RateTable;
 use sha2::{Digest as _, Sha256};
 pub(crate) use verified::Verified;
 
-use crate::http::{Known, RequestHead, after_any_case};
+use crate::http::{Known, RequestHead, after_any_case, key_in_subprotocols};
 use crate::route::{Need, Refusal};
 use crate::shard::Shard;
 
@@ -144,7 +144,7 @@ fn check(shard: &Shard, head: &RequestHead, client: IpAddr) -> Result<Checked, R
         return anonymous;
     }
 
-    // Some clients fill one of the two fields with a placeholder.
+    // Some clients fill one of the fields with a placeholder.
     for token in tokens(head) {
         // Digests are compared, so the time taken says nothing about a token.
         let digest: Digest = Sha256::digest(token).into();
@@ -173,7 +173,12 @@ fn check(shard: &Shard, head: &RequestHead, client: IpAddr) -> Result<Checked, R
 fn tokens(head: &RequestHead) -> impl Iterator<Item = &[u8]> {
     let authorization = head.field(Known::Authorization);
     let bearer = authorization.and_then(|value| after_any_case(value, "bearer "));
-    let both = bearer.into_iter().chain(head.field(Known::ApiKey));
-    both.map(<[u8]>::trim_ascii)
+    let offered = head
+        .field(Known::Subprotocols)
+        .and_then(key_in_subprotocols);
+    let all = [bearer, head.field(Known::ApiKey), offered]
+        .into_iter()
+        .flatten();
+    all.map(<[u8]>::trim_ascii)
         .filter(|token| !token.is_empty())
 }

@@ -9,8 +9,8 @@ use httparse::Header;
 use super::{Framing, HttpError};
 use crate::buf::Buf;
 
-/// The request fields that we read. Apart from `ContentType` and `SessionId`, none is passed on unless the sender
-/// writes it again.
+/// The request fields that we read. Apart from `ContentType`, `SessionId` and `Subprotocols`, none is
+/// passed on unless the sender writes it again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Known {
     Host,
@@ -29,6 +29,7 @@ pub(crate) enum Known {
     ClientWallet,
     Tenant,
     Timing,
+    Subprotocols,
     PreflightHeaders,
 }
 
@@ -75,6 +76,7 @@ pub(super) fn kind_of(name: &str) -> Kind {
         b"x-otela-tenant" => Kind::Known(Known::Tenant),
         b"x-otela-timing" => Kind::Known(Known::Timing),
         b"x-session-id" => Kind::Known(Known::SessionId),
+        b"sec-websocket-protocol" => Kind::Known(Known::Subprotocols),
         b"access-control-request-headers" => Kind::Known(Known::PreflightHeaders),
         b"connection" => Kind::Connection,
         b"content-length" => Kind::ContentLength,
@@ -227,6 +229,22 @@ fn coding_error(codings: &[u8]) -> HttpError {
 pub(crate) fn after_any_case<'a>(text: &'a [u8], start: &str) -> Option<&'a [u8]> {
     let (first, rest) = text.split_at_checked(start.len())?;
     first.eq_ignore_ascii_case(start.as_bytes()).then_some(rest)
+}
+
+/// A browser's WebSocket can set no field, so OpenAI's client offers its key as a subprotocol.
+const KEY_SUBPROTOCOL: &[u8] = b"openai-insecure-api-key.";
+
+pub(crate) fn key_in_subprotocols(offered: &[u8]) -> Option<&[u8]> {
+    list(offered).find_map(|name| name.strip_prefix(KEY_SUBPROTOCOL))
+}
+
+/// Writes the field without any key, unless that leaves nothing.
+pub(super) fn put_subprotocols(out: &mut Buf, header: &Header<'_>) {
+    let is_kept = |name: &&[u8]| !name.is_empty() && !name.starts_with(KEY_SUBPROTOCOL);
+    let kept: Vec<_> = list(header.value).filter(is_kept).collect();
+    if !kept.is_empty() {
+        put_field(out, header.name, &kept.join(&b", "[..]));
+    }
 }
 
 fn list(value: &[u8]) -> impl Iterator<Item = &[u8]> {

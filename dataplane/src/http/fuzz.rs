@@ -31,7 +31,8 @@ pub(crate) const HEADS: Target = Target {
         Host: h\r\n~Content-Length: 0\r\n~18446744073709551615~Transfer-Encoding: chunked\r\n~\
         Connection: ~close~keep-alive~upgrade~Upgrade: websocket\r\n~Content-Encoding: ~identity~zstd~\
         Authorization: ~X-Api-Key: ~X-Session-Id: ~X-Otela-Request-Id: ~X-Otela-Client-Wallet: ~\
-        X-Otela-Tenant: ~X-Otela-Key-Hash: ~X-Forwarded-For: ~10.0.0.9~TE: ~Trailer: ~Keep-Alive: ",
+        X-Otela-Tenant: ~X-Otela-Key-Hash: ~Sec-WebSocket-Protocol: ~openai-insecure-api-key.~\
+        X-Forwarded-For: ~10.0.0.9~TE: ~Trailer: ~Keep-Alive: ",
 };
 
 pub(crate) const CHUNKED: Target = Target {

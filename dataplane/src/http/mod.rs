@@ -12,7 +12,9 @@ mod request;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use fields::{Known, after_any_case, put_date, put_field, put_length, standing_fields};
+pub(crate) use fields::{
+    Known, after_any_case, key_in_subprotocols, put_date, put_field, put_length, standing_fields,
+};
 pub(crate) use framing::{BodyDecoder, Framing, put_chunk};
 pub(crate) use reply::ReplyHead;
 pub(crate) use request::RequestHead;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use memchr::memmem::Finder;
 
-use super::fields::{Hop, Kind, Known, UPGRADE_FIELDS, put_field, put_length};
+use super::fields::{Hop, Kind, Known, UPGRADE_FIELDS, put_field, put_length, put_subprotocols};
 use super::{Framing, HttpError, MAX_DISPATCHED_FIELDS, MAX_FIELDS};
 use crate::buf::Buf;
 
@@ -77,11 +77,14 @@ impl RequestHead {
         let target = Span::of(&mut text, |text| text.put_all(&[slash, path.as_bytes()]));
         let passed = Span::of(&mut text, |text| {
             for (header, kind) in fields() {
-                if matches!(
-                    kind,
-                    Kind::Other | Kind::Date | Kind::Known(Known::ContentType | Known::SessionId)
-                ) {
-                    put_field(text, header.name, header.value);
+                match kind {
+                    Kind::Other
+                    | Kind::Date
+                    | Kind::Known(Known::ContentType | Known::SessionId) => {
+                        put_field(text, header.name, header.value);
+                    }
+                    Kind::Known(Known::Subprotocols) => put_subprotocols(text, header),
+                    _ => {}
                 }
             }
         });
@@ -95,7 +98,10 @@ impl RequestHead {
                 }
                 // These are lists, which may be spread over several lines.
                 Kind::Known(
-                    name @ (Known::ForwardedFor | Known::ContentEncoding | Known::Trust),
+                    name @ (Known::ForwardedFor
+                    | Known::ContentEncoding
+                    | Known::Trust
+                    | Known::Subprotocols),
                 ) => {
                     if known[name as usize] != Span::default() {
                         continue;

@@ -219,6 +219,19 @@ fn fields_for_one_hop_stop_here() {
 }
 
 #[test]
+fn a_key_among_the_subprotocols_is_read_and_stops_here() {
+    let fields = "Sec-WebSocket-Protocol: realtime,openai-insecure-api-key.k1 , beta\r\n\
+                  Sec-WebSocket-Protocol: openai-insecure-api-key.k2\r\n";
+    let head = request(fields).unwrap();
+    let offered = head.field(Known::Subprotocols).unwrap();
+    assert_eq!(key_in_subprotocols(offered), Some(&b"k1"[..]));
+    assert_eq!(
+        for_next_hop(&head, 0),
+        "POST /x HTTP/1.1\r\nSec-WebSocket-Protocol: realtime, beta\r\n\r\n"
+    );
+}
+
+#[test]
 fn a_host_in_the_target_outranks_the_field() {
     let head = RequestHead::parse(b"GET HTTP://[::1]:80?a HTTP/1.1\r\nHost: h\r\n\r\n");
     let (head, _) = head.unwrap().unwrap();
