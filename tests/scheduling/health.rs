@@ -1,7 +1,7 @@
 //! Workers that fail, hang or are about to end.
 
 use crate::support::{Engine, Request, Setup, wait_until};
-use crate::{events, stream_one_token, streamed, token};
+use crate::{events, stream_an_error, stream_one_token, streamed, token};
 
 fn in_turn() -> Setup {
     Setup::head().flag("lb-policy", "round-robin")
@@ -35,6 +35,17 @@ fn a_failing_worker_is_ejected_and_probed_back() {
     workers[0].engine.next_call().ok();
     workers[0].engine.script(|call| call.ok());
     wait_until("it is back", || head.chat("m").worker() == workers[0].id);
+}
+
+#[test]
+fn a_worker_whose_streams_begin_with_an_error_is_ejected_too() {
+    let (mut head, [broken, sound]) = in_turn().with_workers();
+    (broken.engine).script(|call| stream_an_error(call, 500, "The engine is dead."));
+    sound.engine.script(stream_one_token);
+    let replies = (0..10).map(|_| head.send(&streamed(&["Hi"])).expect(200).text());
+    assert_eq!(replies.filter(|text| text.contains("dead")).count(), 5);
+    head.process
+        .wait_for_log(&format!("Ejected worker {}", broken.id));
 }
 
 #[test]

@@ -43,6 +43,14 @@ fn stream_one_token(call: Call) {
     call.end_stream();
 }
 
+/// How vLLM and SGLang refuse a streamed request after they have sent its 200.
+fn stream_an_error(call: Call, code: u16, message: &str) {
+    call.begin_stream();
+    call.event(&json!({"error": {"message": message, "code": code}}).to_string());
+    call.event("[DONE]");
+    call.end_stream();
+}
+
 /// Workers for the model `m` that take so many requests each, and whose engines hold their calls.
 fn limited<const N: usize>(head: &Node, slots: u32) -> [Worker; N] {
     std::array::from_fn(|_| {

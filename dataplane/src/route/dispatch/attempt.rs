@@ -7,7 +7,7 @@ use otela_common::{Peer, ticks};
 
 use super::choose::Chosen;
 use super::flight::is_hung;
-use super::overload::is_overload;
+use super::overload::{is_overload, meant_status};
 use super::{Begun, Dispatch};
 use crate::fault::Fault;
 use crate::guard::Denial;
@@ -100,10 +100,11 @@ impl Dispatch<'_> {
         };
         let hold = service == LLM || matches!(begun.0.status, 403 | 503);
         let mut reply = Reply::start(begun, hold).await?;
-        // A 429 promises that the engine has not begun. A 503 only suggests it.
-        let may_resend = !terms.at_most_once || reply.head.status != 503;
         let start = reply.first().map_or(&[][..], |piece| &piece.data);
-        if may_resend && is_overload(&reply.head, start) {
+        let status = meant_status(&reply.head, start);
+        // A 429 promises that the engine has not begun. A 503 only suggests it.
+        let may_resend = !terms.at_most_once || status != 503;
+        if may_resend && is_overload(status, &reply.head, start) {
             return Err(Fault::Busy);
         }
         if reply.head.status == 403
@@ -115,7 +116,7 @@ impl Dispatch<'_> {
             let away = ticks(Instant::now()).saturating_sub(flight.sent_at);
             flight.network = away.saturating_sub(u64::from(held) * 1000);
         }
-        flight.status = reply.head.status;
+        flight.status = status;
         reply.first().inspect(|piece| flight.saw(piece));
         // In a race, an event without content does not win.
         while self.is_contested && flight.awaits_token && flight.status == 200 {

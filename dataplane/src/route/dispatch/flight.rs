@@ -31,7 +31,7 @@ pub(crate) struct Flight {
     pub(super) awaits_token: bool,
     tokens: TokenWatch,
     is_counted: bool,
-    /// Of the reply, once it has one.
+    /// What the engine meant by its reply, once there is one.
     pub(super) status: u16,
     pub(super) forecast: Option<Forecast>,
     pub(super) response_id: Option<Box<IdFinder>>,

@@ -71,7 +71,7 @@ impl Dispatch<'_> {
                 && let Poll::Ready(outcome) = main.as_mut().poll(cx)
             {
                 match outcome {
-                    Ok((reply, flight)) if reply.head.status < 500 => {
+                    Ok((reply, flight)) if flight.status < 500 => {
                         return Poll::Ready(Ok((reply, flight)));
                     }
                     failure => lost = Some(failure),
@@ -148,6 +148,6 @@ impl Dispatch<'_> {
         let mut deadline = Deadline::after(self.shard.limits().first_byte_timeout);
         let peer = chosen.flight.peer.clone();
         let begun = self.attempt(chosen, &peer, now, &mut deadline).await.ok();
-        begun.filter(|(reply, _)| reply.head.status < 400)
+        begun.filter(|(_, flight)| flight.status < 400)
     }
 }
