@@ -6,11 +6,15 @@ use super::dispatch::{CLIENT_LEFT, Flight, Tally};
 use super::journal::Journal;
 use super::{Refusal, Request, Style};
 use crate::access_log::Line;
+use crate::buf::Buf;
 use crate::fault::Fault;
 use crate::guard::Pass;
 use crate::relay::{Caller, Piece, Relay, Reply};
 use crate::rt::Deadline;
 use crate::shard::{Shard, Work};
+
+/// OpenAI's clients hang up when they have read this, without waiting for the body's end.
+const LAST_EVENT: &[u8] = b"data: [DONE]\n\n";
 
 /// What is held until a reply has been delivered.
 pub(super) struct Guards {
@@ -20,6 +24,8 @@ pub(super) struct Guards {
     pub(super) flight: Option<Flight>,
     pub(super) pass: Pass,
     pub(super) journal: Option<Box<Journal>>,
+    /// The reply has had its last event, and has not ended yet.
+    lacks_only_its_end: bool,
 }
 
 impl Guards {
@@ -30,6 +36,7 @@ impl Guards {
             flight: None,
             pass: Pass::Anonymous,
             journal: Journal::open(shard, request),
+            lacks_only_its_end: false,
         }
     }
 
@@ -45,9 +52,18 @@ impl Guards {
         if let Some(line) = self.line() {
             line.reply_bytes += piece.data.len() as u64;
         }
+        self.lacks_only_its_end = !piece.end && piece.data.ends_with(LAST_EVENT);
         if piece.end {
             self.pass = Pass::Anonymous;
         }
+    }
+
+    /// The same for a piece that the flight has not seen yet.
+    fn observe(&mut self, piece: &Piece) {
+        if let Some(flight) = &mut self.flight {
+            flight.saw(piece);
+        }
+        self.passing(piece);
     }
 
     /// `outcome` is the status of a reply that was delivered whole.
@@ -85,14 +101,13 @@ pub(super) async fn deliver(
             return caller.abort(fault);
         }
     };
-    let observe = |piece: &_| {
-        guards
-            .flight
-            .iter_mut()
-            .for_each(|flight| flight.saw(piece));
-        guards.passing(piece);
-    };
-    let outcome = relay.finish(caller, deadline, idle_limit, observe).await;
+    let observe = |piece: &_| guards.observe(piece);
+    let mut outcome = relay.finish(caller, deadline, idle_limit, observe).await;
+    if outcome == Err(Fault::Cancelled) && guards.lacks_only_its_end {
+        let data = Buf::default();
+        guards.observe(&Piece { data, end: true });
+        outcome = Ok(());
+    }
     if let (Some(flight), Some(_), Err(fault)) = (&mut guards.flight, &guards.tally, outcome) {
         flight.failed(fault);
     }

@@ -74,7 +74,13 @@ mod tests {
             "completion_tokens":34,"total_tokens":154,"prompt_tokens_details":{"cached_tokens":64}}}"#;
         let messages = b"data: {\"usage\":{\"input_tokens\":120,\"output_tokens\":1,\
             \"cache_read_input_tokens\":64}}\n\ndata: {\"max_output_tokens\":7,\"output_tokens\":34}\n\n";
-        for pieces in splits(chat).chain(splits(messages)) {
+        let responses = br#"data: {"response":{"max_output_tokens":7,"usage":{"input_tokens":120,
+            "input_tokens_details":{"cached_tokens":64,"cache_write_tokens":5},"output_tokens":34,
+            "output_tokens_details":{"reasoning_tokens":8},"total_tokens":154}}}"#;
+        for pieces in splits(chat)
+            .chain(splits(messages))
+            .chain(splits(responses))
+        {
             let mut watch = UsageWatch::default();
             pieces.iter().for_each(|piece| watch.feed(piece, false));
             let expected = Usage {
