@@ -134,7 +134,7 @@ fn admission_control_sheds_the_missing_share() {
 }
 
 #[test]
-fn a_request_waits_for_a_worker_that_is_still_connecting() {
+fn a_request_waits_for_a_worker_that_pauses_while_its_link_opens() {
     let (head, [mut worker]) = Setup::head().with_workers();
     worker.node.process.signal(libc::SIGSTOP);
     let mut client = head.begin(&Request::chat("m"));

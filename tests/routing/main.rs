@@ -2,6 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
 
+#[path = "../security/rogue.rs"]
+#[allow(dead_code, reason = "the security tests use the rest")]
+mod rogue;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -10,9 +13,12 @@ mod candidates;
 mod descriptors;
 mod headers;
 mod http;
+mod keyed;
 mod limits;
 mod observing;
+mod openai;
 mod policies;
+mod promises;
 mod real;
 mod retries;
 mod routes;

@@ -22,29 +22,6 @@ fn the_service_prefix_is_removed_and_the_rest_is_untouched() {
 }
 
 #[test]
-fn the_llm_service_is_also_served_at_the_root() {
-    let (head, [worker]) = Setup::head().with_workers();
-    for path in [
-        "/v1/chat/completions",
-        "/v1/completions",
-        "/v1/embeddings",
-        "/v1/responses",
-        "/v1/messages?beta=true",
-        "/v1/messages/count_tokens",
-        "/v1/audio/speech",
-        "/v1/images/generations",
-        "/v1/rerank",
-    ] {
-        assert_eq!(
-            head.send(&Request::chat_at(path, "m")).worker(),
-            worker.id,
-            "{path}"
-        );
-        assert_eq!(worker.engine.last_call().second_word(), path);
-    }
-}
-
-#[test]
 fn the_model_list_merges_the_whole_mesh() {
     let head = Setup::head().start();
     assert!(head.models().is_empty());
@@ -59,6 +36,7 @@ fn the_model_list_merges_the_whole_mesh() {
     assert_eq!(list["object"], "list");
     let one = head.get("/v1/models/org%2F%22b%22").expect(200).json();
     assert_eq!(one["id"], "org/\"b\"");
+    assert_eq!(head.get("/v1/models/org/%22b%22").json(), one);
     let missing = head.get("/v1/models/c").expect(404).json();
     assert_eq!(missing["error"]["code"], "model_not_found");
     assert_eq!(list["data"][0]["object"], "model");
@@ -184,7 +162,10 @@ fn a_request_from_another_node_is_never_dispatched_again() {
             &format!("/v1/p2p/{}{path}", worker.id),
             "m",
         ));
-        assert!([403, 404].contains(&response.status), "{response:?}");
+        assert_eq!(
+            response.complaint(403),
+            "a request from the mesh is not forwarded again"
+        );
     }
     assert_eq!(worker.engine.call_count(), 0);
 }

@@ -34,6 +34,17 @@ pub(crate) fn is_dial_back(first_byte: u8) -> bool {
     first_byte == DIAL_BACK_PREAMBLE[0]
 }
 
+pub(super) fn greeting(ticket: Ticket) -> Buf {
+    let mut greeting = Buf::default();
+    greeting.put_all(&[DIAL_BACK_PREAMBLE, &ticket.0.to_be_bytes()]);
+    greeting
+}
+
+pub(super) fn ticket_in(greeting: &[u8]) -> Option<Ticket> {
+    let ticket = greeting.strip_prefix(DIAL_BACK_PREAMBLE)?;
+    Some(Ticket(u64::from_be_bytes(ticket.try_into().ok()?)))
+}
+
 /// Takes over a connection to the HTTP port whose first bytes are in `socket.input`.
 pub(crate) fn spawn_dialled_back(shard: Rc<Shard>, socket: Socket, pass: Pass) {
     rt::spawn(async move {
@@ -52,8 +63,7 @@ async fn pass_to_asker(shard: &Shard, mut socket: Socket) -> Option<()> {
     while socket.input.len() < DIAL_BACK_PREAMBLE.len() + size_of::<Ticket>() {
         socket.fill().await.ok()?;
     }
-    let ticket = socket.input.strip_prefix(DIAL_BACK_PREAMBLE)?;
-    let ticket = Ticket(u64::from_be_bytes(ticket.try_into().ok()?));
+    let ticket = ticket_in(&socket.input)?;
     let handover = Handover::DialledBack(ticket, socket.detach().ok()?);
     (shard.shared.control).hand_to(dial::thread_of(ticket), handover);
     Some(())
@@ -102,9 +112,7 @@ impl DialBackTurn {
 
     async fn dial(mut self, addr: SocketAddr, ticket: Ticket) -> io::Result<Socket> {
         let mut socket = Socket::connect(addr).await?;
-        let mut greeting = Buf::default();
-        greeting.put_all(&[DIAL_BACK_PREAMBLE, &ticket.0.to_be_bytes()]);
-        socket.write_all(greeting).await?;
+        socket.write_all(greeting(ticket)).await?;
         self.unreached = None;
         Ok(socket)
     }

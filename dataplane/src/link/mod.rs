@@ -12,6 +12,8 @@ mod frame;
 pub(crate) mod fuzz;
 mod liveness;
 mod pool;
+#[cfg(test)]
+mod promises;
 mod requests;
 mod session;
 mod stream;

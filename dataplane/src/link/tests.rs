@@ -172,43 +172,6 @@ proptest! {
 }
 
 #[test]
-fn the_wire_format_is_that_of_version_one() {
-    let bytes = |stream, frame: Frame<'_>| {
-        let mut out = Buf::default();
-        frame.put(stream, &mut out);
-        out.to_vec()
-    };
-    let terms = Terms {
-        at_most_once: true,
-        streams: true,
-        cost: NonZeroU32::new(7),
-        backlog_limit: NonZeroU32::new(8),
-    };
-    let open = Frame::Open {
-        terms,
-        group: b"all",
-        head: b"H",
-    };
-    assert_eq!(
-        bytes(258, open),
-        b"\x01\x03\0\0\x01\x02\0\0\0\x0e\0\0\0\x07\0\0\0\x08\0\x03allH"
-    );
-    assert_eq!(
-        bytes(1, Frame::Reset(Fault::Draining)),
-        b"\x05\0\0\0\0\x01\0\0\0\x01\x02"
-    );
-    let report = Report {
-        others: 1,
-        capacity: 2,
-        backlog_micros: 3,
-        prefill_speed: 4,
-        last_prefill_micros: 5,
-    };
-    let load = b"\x09\0\0\0\0\0\0\0\0\x14\0\0\0\x01\0\0\0\x02\0\0\0\x03\0\0\0\x04\0\0\0\x05";
-    assert_eq!(bytes(0, Frame::Load(report)), load);
-}
-
-#[test]
 fn a_stream_that_is_not_read_holds_up_no_other() {
     let pair = Pair::new();
     let ((mut slow, mut flood), (mut quick, mut token)) = (pair.open(), pair.open());

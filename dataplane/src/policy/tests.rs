@@ -1,3 +1,5 @@
+use std::sync::atomic::Ordering::Relaxed;
+
 use otela_common::{Report, SECOND};
 
 use super::*;
@@ -221,11 +223,58 @@ fn a_plugin_that_misbehaves_is_counted_and_p2c_stands_in() {
                 1
             );
         }
-        assert_eq!(
-            plugin.faults.load(std::sync::atomic::Ordering::Relaxed),
-            3,
-            "{fault}"
-        );
+        assert_eq!(plugin.faults.load(Relaxed), 3, "{fault}");
+    }
+}
+
+/// Operators' modules are built against this, so it may be added to and never changed.
+#[test]
+fn otela_policy_v1_keeps_its_names_types_and_units() {
+    let mut candidates = candidates(1);
+    candidates[0].weight = 7;
+    let load = &candidates[0].peer.load;
+    let report = Report {
+        others: 3,
+        capacity: 8,
+        backlog_micros: 250_000,
+        prefill_speed: 1000,
+        last_prefill_micros: 0,
+    };
+    load.hear(report, NOW);
+    load.observe_latency(SECOND / 2, NOW);
+    load.observe_path(125_000, 0.75);
+    let (_, traits) = crate::scan::find(&[], b"", br#"{"prompt":"Hi","user":"u"}"#, "");
+    for (name, expected) in [
+        ("key", "5941193790924808"),
+        ("weight", "7"),
+        ("running", "3"),
+        ("capacity", "8"),
+        ("latency", "0.5"),
+        ("backlog", "0.25"),
+        ("prefill_speed", "1000"),
+        ("round_trip", "0.125"),
+        ("loss", "0.75"),
+        ("uncached_bytes", "4"),
+    ] {
+        let plugin = plugin(&format!(
+            r#"(import "otela_policy_v1" "{name}" (func $signal (param i32) (result f64)))
+            (func (export "pick") (param $count i32) (param $session i64) (result i32)
+              (if (i32.ne (local.get $count) (i32.const 1)) (then unreachable))
+              (if (i64.ne (local.get $session) (i64.const 0xc43cd7728426a6c0)) (then unreachable))
+              (if (f64.ne (call $signal (i32.const 0)) (f64.const {expected})) (then unreachable))
+              (i32.const 0))"#
+        ));
+        let (plugin, mut subject) = (plugin.unwrap(), Subject::default());
+        let policy = wasm::policy(&plugin);
+        subject.read(policy.reads, &traits, None, || 0, &PrefixIndex::default());
+        (policy.pick)(Choice {
+            candidates: &candidates,
+            subject: &subject,
+            turn: &AtomicUsize::new(0),
+            now: NOW,
+            random: &mut fastrand::Rng::with_seed(1),
+        });
+        assert_eq!(plugin.faults.load(Relaxed), 0, "{name}");
     }
 }
 

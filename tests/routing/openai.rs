@@ -1,0 +1,43 @@
+//! What OpenAI's clients do that a plain HTTP client does not.
+
+use crate::keyed::{self, KEY};
+use crate::support::{Request, Setup, Stream};
+
+#[test]
+fn a_client_that_hangs_up_at_done_has_had_its_whole_reply() {
+    let (head, [worker]) = Setup::head().with_holding_workers();
+    for (last, status) in [("[DONE]", 200), (r#""[DONE]""#, 499)] {
+        let mut stream = Stream::open(head.connect(), &worker.engine);
+        stream.call.event(last);
+        stream.client.wait_for_text(last);
+        drop(stream.client);
+        stream.call.expect_close();
+        head.wait_for_counted(status, 1);
+    }
+    head.wait_for_in_flight(0);
+}
+
+#[test]
+fn a_browsers_key_is_taken_from_the_subprotocols_and_reaches_no_engine() {
+    let realtime = |key: &str| {
+        let offered = format!("realtime, openai-insecure-api-key.{key}");
+        Request::get("/v1/realtime?model=m")
+            .header("Connection", "Upgrade")
+            .header("Upgrade", "websocket")
+            .header("Sec-WebSocket-Protocol", &offered)
+    };
+    let ((guarded, _keys), open) = (keyed::start(Setup::head()), Setup::head().start());
+    guarded.send(&realtime("wrong")).expect(401);
+    for head in [guarded, open] {
+        let worker = head.add_worker("m");
+        worker.engine.hold_calls();
+        let (mut client, call) = (head.begin(&realtime(KEY)), worker.engine.next_call());
+        assert_eq!(call.header("sec-websocket-protocol"), Some("realtime"));
+        call.write(
+            "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
+             Sec-WebSocket-Protocol: realtime\r\n\r\n",
+        );
+        let response = client.response().expect(101);
+        assert_eq!(response.header("sec-websocket-protocol"), Some("realtime"));
+    }
+}
