@@ -1,6 +1,7 @@
 //! `apply`: makes the clusters run what a fleet file lists, once or for good.
 
 mod footprint;
+mod keeper;
 mod once;
 mod target;
 mod watch;

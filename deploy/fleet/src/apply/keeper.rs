@@ -1,0 +1,229 @@
+//! One cluster's thread under `apply --watch`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::thread;
+use std::time::Instant;
+
+use super::target::{Outcome, Target};
+use super::watch::{Desired, Watch, heads};
+use crate::backoff::Backoff;
+use crate::config::Fleet;
+use crate::error::Result;
+use crate::head::Table;
+use crate::output::{Trouble, event};
+use crate::parallel::lock;
+use crate::plan::{Failures, Pace, Plan};
+use crate::site::{Binary, Effort, Site};
+use crate::slurm::{Job, Phase};
+
+/// Looks after one cluster for as long as the fleet names it or has jobs on it.
+pub(super) struct Keeper<'a> {
+    watch: &'a Watch<'a>,
+    name: String,
+    effort: Effort,
+    is_remembered: bool,
+    binary: Option<Binary>,
+    failures: Failures,
+    /// Spaces out logins and relay starts that fail.
+    setbacks: Backoff,
+    phases: BTreeMap<u64, Phase>,
+    foreign: BTreeSet<u64>,
+    binary_trouble: Trouble,
+    head_trouble: Trouble,
+}
+
+impl<'a> Keeper<'a> {
+    pub(super) fn new(watch: &'a Watch<'a>, name: String, effort: Effort) -> Self {
+        Self {
+            watch,
+            name,
+            effort,
+            is_remembered: false,
+            binary: None,
+            failures: Failures::default(),
+            setbacks: Backoff::default(),
+            phases: BTreeMap::new(),
+            foreign: BTreeSet::new(),
+            binary_trouble: Trouble::default(),
+            head_trouble: Trouble::default(),
+        }
+    }
+
+    pub(super) fn run(mut self) {
+        let (mut site, mut trouble) = (None, Trouble::default());
+        loop {
+            match self.round(&mut site) {
+                Ok(false) => return,
+                Err(error) if self.effort == Effort::Unattended => {
+                    return event(&self.name, format!("not looking for jobs here: {error}"));
+                }
+                result => trouble.report(
+                    &self.name,
+                    result.err().map(|error| format!("left alone: {error}")),
+                ),
+            }
+            thread::sleep(self.watch.args.interval);
+            while site.is_none() && self.setbacks.is_pausing(Instant::now()) {
+                thread::sleep(self.watch.args.interval);
+            }
+        }
+    }
+
+    /// Returns whether this cluster needs further rounds.
+    fn round(&mut self, connection: &mut Option<Site>) -> Result<bool> {
+        let fleet = self.watch.fleet();
+        let mut target = Target::new(&fleet, &self.name, self.watch.directory)?;
+        self.open_binary(&mut target)?;
+        let site = match connection
+            .take()
+            .filter(|site| site.is_open_to(&target.cluster))
+        {
+            Some(site) => site,
+            None => Site::connect(&target.cluster, self.effort).inspect_err(|_| {
+                self.setbacks.handle_failure(Instant::now());
+            })?,
+        };
+        let site = connection.insert(site);
+        let table = self.ask_head(&fleet);
+        let correct = |mut jobs: Vec<Job>| {
+            table.iter().for_each(|table| table.correct(&mut jobs));
+            jobs
+        };
+
+        let jobs = correct(site.queue()?);
+        self.scale(&fleet, &mut target, &jobs);
+        let has_jobs = jobs
+            .iter()
+            .any(|job| job.is_live() && target.goal.owns(job));
+        if !has_jobs && fleet.cluster(&self.name).is_none() {
+            return self.watch.footprint.forget(&self.name).map(|()| false);
+        }
+        if !self.is_remembered {
+            self.watch.footprint.remember([&self.name])?;
+            (self.is_remembered, self.effort) = (true, Effort::Full);
+        }
+        self.observe(site, &target, &jobs);
+
+        let may_start_relay = !self.setbacks.is_pausing(Instant::now());
+        let needs_relay =
+            |site: &mut Site| Ok(may_start_relay && target.needs_relay_started(site)?);
+        if needs_relay(site)? || !self.plan(&fleet, &target, &jobs).is_empty() {
+            site.exclusively(|site, jobs| {
+                let (plan, start_relay) = (
+                    self.plan(&fleet, &target, &correct(jobs)),
+                    needs_relay(site)?,
+                );
+                let outcomes = target.carry_out(site, &plan, start_relay);
+                outcomes
+                    .iter()
+                    .for_each(|outcome| self.record(&target, outcome));
+                Ok(())
+            })?;
+        }
+        Ok(true)
+    }
+
+    /// The cluster has its own copy, so renewals go on while the local one is being rebuilt.
+    fn open_binary(&mut self, target: &mut Target) -> Result<()> {
+        let trouble = match (target.open_binary(self.binary.as_ref()), &self.binary) {
+            (Ok(()), _) => None,
+            (Err(error), None) => return Err(error),
+            (Err(error), Some(known)) => {
+                target.use_binary(known.clone());
+                Some(format!("keeping the last binary: {error}"))
+            }
+        };
+        self.binary_trouble.report(&self.name, trouble);
+        self.binary.clone_from(&target.binary);
+        Ok(())
+    }
+
+    /// A head that does not answer confirms no successor, so no serving job is given up for one.
+    fn ask_head(&mut self, fleet: &Fleet) -> Option<Table> {
+        let table = heads(self.watch.args, fleet)?.table();
+        let trouble = |error| format!("no job counts as serving until the head answers: {error}");
+        self.head_trouble
+            .report(&self.name, table.as_ref().err().map(trouble));
+        Some(table.unwrap_or_default())
+    }
+
+    fn scale(&self, fleet: &Arc<Fleet>, target: &mut Target, jobs: &[Job]) {
+        let mut desired = lock(&self.watch.desired);
+        if Arc::ptr_eq(&desired.fleet, fleet) {
+            (desired.scaler).handle_queue(Instant::now(), &mut target.goal, jobs);
+        }
+    }
+
+    fn observe(&mut self, site: &mut Site, target: &Target, jobs: &[Job]) {
+        for (id, pause) in self
+            .failures
+            .handle_queue(Instant::now(), &target.goal, jobs)
+        {
+            let (pause, tail) = (humantime::format_duration(pause), site.log_tail(id));
+            event(
+                &self.name,
+                format!("job {id} ended unasked; replacing it in {pause}{tail}"),
+            );
+        }
+        let before = std::mem::take(&mut self.phases);
+        for job in jobs.iter().filter(|job| target.goal.owns(job)) {
+            self.phases.insert(job.id, job.phase());
+            if before.get(&job.id) != Some(&job.phase()) {
+                event(
+                    &self.name,
+                    format!("job {} is {}: {}", job.id, job.phase(), job.place()),
+                );
+            }
+        }
+    }
+
+    fn plan(&mut self, fleet: &Arc<Fleet>, target: &Target, jobs: &[Job]) -> Plan {
+        let Desired {
+            fleet: latest,
+            rollout,
+            ..
+        } = &mut *lock(&self.watch.desired);
+        // The next round has the new file.
+        if !Arc::ptr_eq(latest, fleet) {
+            return Plan::default();
+        }
+        let (goal, now) = (&target.goal, Instant::now());
+        let key = |job_name: &String| (self.name.clone(), job_name.clone());
+        for want in &goal.wants {
+            rollout.handle_progress(&key(&want.job_name), goal.shortfall(want, jobs) == 0);
+        }
+        let pace = Pace::Rolling {
+            is_paused: &|want| self.failures.is_paused(now, want) || self.setbacks.is_pausing(now),
+            awaits_successor: &|job| rollout.awaits_successor(&key(&job.name)),
+        };
+        let plan = goal.plan(jobs, pace);
+        let listed = std::mem::replace(
+            &mut self.foreign,
+            plan.foreign.iter().map(|job| job.id).collect(),
+        );
+        for job in plan.foreign.iter().filter(|job| !listed.contains(&job.id)) {
+            event(
+                &self.name,
+                format!("job {} stays: it belongs to {}", job.id, job.owner()),
+            );
+        }
+        plan
+    }
+
+    fn record(&mut self, target: &Target, outcome: &Outcome) {
+        event(&self.name, target.describe(outcome));
+        let (now, wants) = (Instant::now(), &target.goal.wants);
+        match outcome {
+            Outcome::Prepared(Err(_)) => {
+                self.setbacks.handle_failure(now);
+            }
+            Outcome::Submitted(index, Ok(id)) => {
+                self.failures.handle_submitted(*id, &wants[*index])
+            }
+            Outcome::Submitted(index, Err(_)) => self.failures.handle_refused(now, &wants[*index]),
+            Outcome::Stopped(id, _, Ok(())) => self.failures.handle_stopped(*id),
+            Outcome::Prepared(Ok(())) | Outcome::Stopped(_, _, Err(_)) => {}
+        }
+    }
+}
