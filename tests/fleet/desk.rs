@@ -7,6 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use crate::slurm::CLUSTER_FILE;
 use crate::support::Process;
 
 pub(crate) const OTELA: &str = env!("CARGO_BIN_EXE_otela");
@@ -19,6 +20,25 @@ impl Desk {
     pub(crate) fn new() -> Self {
         let desk = Self(TempDir::new().unwrap());
         desk.script("bin/ssh", "echo 'this test has no cluster' >&2; exit 255");
+        desk
+    }
+
+    /// Its cluster `alpha` is this machine, with an empty queue, no relay and no other command of
+    /// SLURM's. `ssh.log` has a line for each host that is connected to.
+    pub(crate) fn with_local_cluster() -> Self {
+        let desk = Self::new();
+        desk.script(
+            "bin/ssh",
+            "echo \"${@: -2:1}\" >>ssh.log; exec bash -c \"${@: -1}\"",
+        );
+        desk.script("bin/squeue", ":");
+        desk.script("otela", ":");
+        desk.write("home/.bash_profile", "");
+        let file = cluster_file("/ip4/203.0.113.10/tcp/43905/p2p/head").replace(OTELA, "./otela");
+        desk.write(
+            CLUSTER_FILE,
+            &file.replace("relay:", "relay:\n  skip: true"),
+        );
         desk
     }
 

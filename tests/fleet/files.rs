@@ -37,6 +37,8 @@ fn cluster_files_come_from_the_flag_then_here_then_the_home() {
         "(other):\n  given  ",
     );
     assert_has(&desk.fail("presets mine"), "use one of broken, here");
+    desk.write("clusters/mine.yaml.txt", &file);
+    assert_has(&desk.fail("presets mine"), "mine.yaml.txt to mine.yaml");
     assert_has(&desk.fail("validate"), "here: a valid cluster file");
 }
 

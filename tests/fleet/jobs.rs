@@ -185,15 +185,27 @@ fn the_relay_and_the_binary_are_kept_without_touching_the_users_files() {
     let relay = world.workers()[0]["relay_peer"].clone();
     assert!(relay.is_string());
 
-    // Without a token, a private node would accept this from any user of its machine.
-    let leave = r#"exec 3<>/dev/tcp/127.0.0.1/$1
-        printf "DELETE /v1/dnt/_node HTTP/1.0\r\nContent-Length: 2\r\n\r\n{}" >&3; head -n 1 <&3"#;
-    for (launcher, port) in [("", 18092), ("srun --jobid=1 --overlap", 8092)] {
-        let answer = world.shell(&format!("{launcher} bash -c '{leave}' bash {port}"));
-        assert_has(&answer, " 401 ");
+    // Other users of the machine can neither change a node nor reach an engine through it.
+    let ask = r#"exec 3<>/dev/tcp/127.0.0.1/$1
+        printf "$2 HTTP/1.0\r\n$3Content-Length: 13\r\n\r\n{\"model\":\"m\"}" >&3; head -n 1 <&3"#;
+    let ask = |launcher: &str, port: u16, request: &str, header: &str| {
+        world.shell(&format!(
+            "{launcher} bash -c '{ask}' bash {port} '{request}' '{header}'"
+        ))
+    };
+    let (in_job, forward) = ("srun --jobid=1 --overlap", "GET /v1/_service/llm/v1/models");
+    for (launcher, port) in [("", 18092), (in_job, 8092)] {
+        for request in ["DELETE /v1/dnt/_node", "POST /v1/chat/completions", forward] {
+            assert_has(&ask(launcher, port, request, ""), " 401 ");
+        }
     }
+    let token = world.read("home/opentela/fleet/clusters/alpha/job-1/node/admin-token");
+    let header = format!("Authorization: Bearer {token}\\r\\n");
+    assert_has(&ask(in_job, 8092, forward, &header), " 200 ");
     assert!(is_private(&world.path("home/opentela/fleet")));
 
+    let record = world.shell("cat opentela/fleet/relay-*/started");
+    assert!(record.starts_with("otela-fleet/1 "), "{record}");
     let pid = world.shell("cat opentela/fleet/relay-*/pid");
     world.shell(&format!("kill -KILL {pid}"));
     assert_has(&desk.run("status"), "Relay: stopped");

@@ -1,4 +1,4 @@
-//! `otela-fleet` as its users run it. Most tests start a real SLURM cluster, which needs root and
+//! `otela-fleet` as its users run it. Many tests start a real SLURM cluster, which needs root and
 //! what `.ci/fleet` installs.
 
 #![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
@@ -11,7 +11,9 @@ mod desk;
 mod files;
 mod heads;
 mod jobs;
+mod login;
 mod runtimes;
 mod scale;
 mod slurm;
+mod stored;
 mod watch;

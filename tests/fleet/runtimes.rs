@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::desk::{self, ENROOT, assert_has, fail, is_private};
-use crate::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
+use crate::slurm::{CLUSTER_FILE, OUTSIDE, World, sim, tools};
 use crate::support::Process;
 
 const ODD: &str = r#"a, b=c 'd' "e" $(echo f) `echo g` \h;*"#;
@@ -124,6 +124,13 @@ fn a_node_with_no_way_out_pulls_its_image_through_the_tunnel() {
 
     let proxy = "proxychains: {enabled: true, ssh_key: ~/.ssh/key, proxy_target: login}\npresets:";
     world.desk.edit(CLUSTER_FILE, "presets:", proxy);
+    // An Apptainer that was built with an older Go knows no other scheme.
+    let older = "[[ $1 == pull && $HTTPS_PROXY != socks5://* ]] && exit 1";
+    let apptainer = tools().join("apptainer/bin/apptainer");
+    world.shim(
+        "apptainer",
+        &format!("{older}; exec {} \"$@\"", apptainer.display()),
+    );
     Process::run(&mut start());
     world.wait_for_serving(&[3, 4]);
     world.head.chat("m").expect(200);

@@ -16,7 +16,8 @@ use crate::error::{Error, Result};
 use crate::parallel;
 use crate::scale::{Answers, Demand};
 use crate::slurm::{Job, Phase};
-use crate::yaml::kinds::Kind;
+use crate::yaml::kinds::{Kind, one_line};
+use crate::yaml::read_text;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
@@ -168,9 +169,15 @@ impl HeadUrl {
         let mut reply = reply.map_err(|cause| self.failed(cause))?;
         let status = reply.status();
         if status == 401 {
-            return Err(self.failed(
-                "it needs its admin token; name the file as admin_token_file in the fleet file, or as --admin-token-file",
-            ));
+            return Err(self.failed(match token {
+                Some(_) => {
+                    "it refuses the admin token; the file must hold its security.admin_token"
+                }
+                None => {
+                    "it needs its admin token; name the file as admin_token_file in the fleet \
+                     file, or as --admin-token-file"
+                }
+            }));
         }
         if status == 403 && self.0.starts_with("http:") {
             let cause = format!("{path} gave {status}; a head that has tls.cert needs https://");
@@ -188,10 +195,14 @@ impl HeadUrl {
 }
 
 pub(crate) fn read_token(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).map_err(Error::io(path))?;
-    let text = otela_common::decode_text(&bytes);
-    let text = text.map_err(|error| Error::Usage(format!("{}: {error}", path.display())))?;
-    Ok(text.trim().to_owned())
+    let text = read_text(path)?;
+    let token = one_line(&text).ok_or_else(|| {
+        let path = path.display();
+        Error::Usage(format!(
+            "{path} must hold the admin token on one line, and nothing else"
+        ))
+    })?;
+    Ok(token.to_owned())
 }
 
 /// The system's authorities, which include a site's own, or the usual ones where it has none.

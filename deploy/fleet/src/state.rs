@@ -11,6 +11,11 @@ use crate::error::{Error, Result};
 
 const VERSION: u32 = 1;
 
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
     version: u32,
@@ -44,16 +49,18 @@ impl StateFile {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(Error::io(&self.path))?,
         };
-        match serde_json::from_slice(&bytes) {
-            Ok(Stored {
-                version: VERSION,
-                value,
-            }) => Ok(Some(value)),
-            _ => Err(Error::Usage(format!(
-                "{} is damaged or from a later release; remove it",
-                self.path.display()
-            ))),
+        let path = self.path.display();
+        let damaged = |cause| Error::Usage(format!("{path} is damaged ({cause}); remove it"));
+        // The version comes first, since a later one may hold anything.
+        let Versioned { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
+        if version != VERSION {
+            return Err(Error::Usage(format!(
+                "{path} has format version {version}, and this release reads version {VERSION}; \
+                 upgrade otela-fleet"
+            )));
         }
+        let Stored { value, .. } = serde_json::from_slice(&bytes).map_err(damaged)?;
+        Ok(Some(value))
     }
 
     /// Changes the stored value, losing no change by another thread or process.

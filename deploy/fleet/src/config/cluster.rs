@@ -113,6 +113,11 @@ const BOOTSTRAP: Kind<String> = Kind {
     },
 };
 
+const PARTITION: Kind<String> = Kind {
+    expected: "a preset's partition, or several as [one, another]",
+    parse: |text| kinds::word(text, "._+-,@/:"),
+};
+
 const HEALTH_PATH: Kind<String> = Kind {
     expected: "a URL path, such as /health",
     parse: |text| {
@@ -162,6 +167,7 @@ impl Cluster {
             bootstraps: bootstraps(&root.get("relay").get("bootstrap"))?,
             worker: Worker::read(root.get("worker"), &security)?,
             modules: (modules.iter().flat_map(|line| line.split_whitespace()))
+                .map(|module| module.trim_end_matches(','))
                 .map(str::to_owned)
                 .collect(),
             proxy: Proxy::read(root.get("proxychains"), &container.runtime)?,
@@ -348,7 +354,7 @@ impl Proxy {
             ssh_key: proxy.get("ssh_key").required(&REMOTE_PATH)?,
             target: proxy.get("proxy_target").required(&SSH_HOST)?,
             port: proxy.get("socks_port").optional(&PORT)?.unwrap_or(1080),
-            skip_partitions: proxy.get("skip_partitions").list(&TEXT)?,
+            skip_partitions: proxy.get("skip_partitions").list(&PARTITION)?,
         }))
     }
 }

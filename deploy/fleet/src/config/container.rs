@@ -40,10 +40,14 @@ const RUNTIME: Kind<&str> = Kind {
     },
 };
 
+/// What `apptainer pull` takes without a `//`.
+const LOCAL_SOURCES: &[&str] = &["docker-archive:", "docker-daemon:", "oci-archive:", "oci:/"];
+
 const APPTAINER_IMAGE: Kind<RemoteText> = Kind {
     expected: "an image, such as vllm/vllm-openai:latest or oras://registry.example.org/engine:1",
     parse: |text| match kinds::one_line(text)? {
         uri if uri.contains("://") => RemoteText::parse(uri),
+        uri if LOCAL_SOURCES.iter().any(|start| uri.starts_with(start)) => RemoteText::parse(uri),
         name => RemoteText::parse(&format!("docker://{name}")),
     },
 };
@@ -85,18 +89,20 @@ const MOUNT: Kind<RemoteText> = Kind {
     },
 };
 
-/// `--pwd /work` is a flag and its value, as it would be on a command line.
-const FLAG: Kind<Vec<RemoteText>> = Kind {
+/// `--nv --pwd /work` is two flags and a value, as it would be on a command line.
+const FLAGS: Kind<Vec<RemoteText>> = Kind {
     expected: "a flag of `apptainer exec`, such as --nv",
     parse: |text| {
-        let text = kinds::one_line(text)?;
-        let words = match text.split_once(' ') {
-            Some((flag, value)) if flag.starts_with('-') && !flag.contains('=') => {
-                vec![flag, value.trim()]
-            }
-            _ => vec![text],
-        };
-        words.into_iter().map(RemoteText::parse).collect()
+        let lines = kinds::one_line(text)?.replace(" --", "\n--");
+        let words = lines
+            .lines()
+            .flat_map(|line| match line.trim().split_once(' ') {
+                Some((flag, value)) if flag.starts_with('-') && !flag.contains('=') => {
+                    vec![flag, value.trim()]
+                }
+                _ => vec![line.trim()],
+            });
+        words.map(RemoteText::parse).collect()
     },
 };
 
@@ -134,6 +140,10 @@ impl Container {
         if matches!(runtime, Runtime::None) && !mounts.is_empty() {
             (container.get("mounts")).warn("is ignored with `runtime: none`");
         }
+        let home = container.get("env").get("HOME");
+        if matches!(runtime, Runtime::Apptainer { .. }) && home.is_written() {
+            home.warn("is ignored by Apptainer; put --home in `apptainer_flags`");
+        }
         Ok(Self {
             runtime,
             hf_cache: container.get("hf_cache").optional(&REMOTE_PATH)?,
@@ -170,7 +180,7 @@ impl Runtime {
                     _ => Some(image.required(&APPTAINER_IMAGE)?),
                 },
                 sif_path: container.get("sif_path").required(&REMOTE_PATH)?,
-                flags: container.get("apptainer_flags").list(&FLAG)?.concat(),
+                flags: container.get("apptainer_flags").list(&FLAGS)?.concat(),
             },
             "enroot" => {
                 container.get("edf_template").required(&EDF_TEMPLATE)?;

@@ -8,6 +8,8 @@ use crate::output;
 use crate::yaml::Document;
 
 const EXTENSIONS: [&str; 2] = ["yaml", "yml"];
+/// Windows hides the `.txt` that Notepad adds.
+const MISTAKEN_EXTENSIONS: [&str; 4] = ["yaml.txt", "yml.txt", "YAML", "YML"];
 
 #[derive(Clone)]
 pub(crate) struct Directory {
@@ -75,6 +77,12 @@ impl Directory {
     fn file_of(&self, name: &str) -> Result<PathBuf> {
         let (names, folder) = (self.names()?, self.path.display());
         if !names.iter().any(|known| known == name) {
+            let is_there =
+                |extension: &&str| self.path.join(format!("{name}.{extension}")).exists();
+            if let Some(extension) = MISTAKEN_EXTENSIONS.into_iter().find(is_there) {
+                let remedy = format!("rename {folder}/{name}.{extension} to {name}.yaml");
+                return Err(Error::Usage(remedy));
+            }
             return Err(Error::Usage(match names.join(", ").as_str() {
                 "" => format!(
                     "no cluster {name:?}: write {folder}/{name}.yaml, or give --cluster-dir"

@@ -6,6 +6,8 @@ mod directory;
 mod fleet;
 mod heads;
 mod preset;
+#[cfg(test)]
+pub(crate) mod promises;
 mod replicas;
 mod security;
 #[cfg(test)]

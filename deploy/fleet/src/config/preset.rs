@@ -64,9 +64,24 @@ const OUR_OPTIONS: &[&str] = &[
     "-o",
     "--error",
     "-e",
+    "--chdir",
+    "-D",
 ];
 /// With these, one submission is not one job that `sbatch` names at once.
-const UNUSABLE_OPTIONS: &[&str] = &["--array", "-a", "--clusters", "-M", "--wait", "-W"];
+const UNUSABLE_OPTIONS: &[&str] = &[
+    "--array",
+    "-a",
+    "--cluster",
+    "--clusters",
+    "-M",
+    "--quiet",
+    "-Q",
+    "--test-only",
+    "--wait",
+    "-W",
+    "hetjob",
+    "packjob",
+];
 
 impl Preset {
     pub(super) fn read_all(presets: &Field) -> Result<Vec<Self>> {
@@ -98,6 +113,11 @@ impl Preset {
             let note = format!("means minutes and seconds to SLURM; for hours, write {time}:00");
             preset.get("time").warn(note);
         }
+        // Tools for YAML 1.1 rewrite an unquoted 12:00:00 as 43200.
+        if time.parse::<u32>().is_ok_and(|minutes| minutes > 0) {
+            let note = format!("means {time} minutes to SLURM; to be sure, write HH:MM:SS");
+            preset.get("time").warn(note);
+        }
         Ok(Self {
             name: name.to_owned(),
             partition: name_or_null("partition")?,
@@ -112,6 +132,15 @@ impl Preset {
         })
     }
 
+    /// The value of `--gpus-per-node`. SLURM 26.05 refuses that beside a `--gres` with GPUs.
+    pub(crate) fn gpus_per_node(&self) -> Option<&str> {
+        let has_gpu_gres = |line: &String| {
+            let words: Vec<_> = line.split([' ', '=']).filter(|it| !it.is_empty()).collect();
+            (words.windows(2)).any(|pair| pair[0] == "--gres" && pair[1].contains("gpu"))
+        };
+        (self.gpus != "0" && !self.extra_sbatch.iter().any(has_gpu_gres)).then_some(&self.gpus)
+    }
+
     pub(crate) fn time_limit(&self) -> Option<Duration> {
         parse_time(&self.time).filter(|limit| !limit.is_zero())
     }
@@ -119,7 +148,12 @@ impl Preset {
 
 fn directive(field: &Field) -> Result<String> {
     let line = field.required(&DIRECTIVE)?;
-    for option in line.split([' ', '=']) {
+    for word in line.split(' ') {
+        // A short option's value needs no separator, as in `-a1-4`.
+        let option = match word.get(..2) {
+            Some(short) if short.starts_with('-') && short != "--" => short,
+            _ => word.split('=').next().unwrap_or(word),
+        };
         if UNUSABLE_OPTIONS.contains(&option) {
             return Err(field.error(format!("uses {option}, which a replica cannot; remove it")));
         }

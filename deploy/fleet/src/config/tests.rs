@@ -129,6 +129,38 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 }
 
 #[test]
+fn a_list_on_one_line_reads_like_a_list() {
+    let with = |flags, modules| {
+        let edits = [("[--nv, --containall]", flags), ("[GCC, CUDA/12]", modules)];
+        format!("{:?}", cluster_with(&edits))
+    };
+    assert_eq!(
+        with("--nv --pwd /a b  --env=A=1 --containall", "GCC, CUDA/12"),
+        with(
+            "[--nv, --pwd, /a b, --env=A=1, --containall]",
+            "[GCC, CUDA/12]"
+        )
+    );
+}
+
+#[test]
+fn a_value_that_does_not_do_what_it_seems_to_is_warned_of() {
+    for (old, new, expected) in [
+        ("12:00:00", "43200", "means 43200 minutes"),
+        ("12:00:00", "12:00", "for hours, write 12:00:00"),
+        (
+            "--exclusive",
+            "-Jmine",
+            "sets -J, which otela-fleet overrides",
+        ),
+        ("CACHE:", "HOME:", "is ignored by Apptainer"),
+    ] {
+        let warnings = read(edited(&[(old, new)]).as_bytes()).unwrap().1;
+        assert!(warnings[0].contains(expected), "{warnings:?}");
+    }
+}
+
+#[test]
 fn a_mistake_gets_its_file_line_key_and_remedy() {
     for (old, new, expected) in [
         (
@@ -172,6 +204,26 @@ fn a_mistake_gets_its_file_line_key_and_remedy() {
             "`presets.small.extra_sbatch[0]` has no value; write one directive in quotes",
         ),
         (
+            "--exclusive",
+            "-a1-4",
+            "45: `presets.small.extra_sbatch[0]` uses -a, which",
+        ),
+        (
+            "--exclusive",
+            "--quiet",
+            "uses --quiet, which a replica cannot",
+        ),
+        (
+            "--exclusive",
+            "hetjob",
+            "uses hetjob, which a replica cannot",
+        ),
+        (
+            "solana:",
+            "proxychains: {enabled: true, ssh_key: k, proxy_target: t, skip_partitions: 'a, b'}\nsolana:",
+            "or several as [one, another]",
+        ),
+        (
             "  host: alpha",
             "  host: alpha\n  host: beta",
             "4: `host` is also on line 3; keep one",
@@ -203,6 +255,14 @@ fn fleet(text: &str) -> Result<Fleet> {
     std::fs::write(folder.path().join("alpha.yml"), CLUSTER).unwrap();
     let document = Document::parse(Path::new("fleet.yaml"), text.as_bytes())?;
     Fleet::read(&document, &Directory::choose(Some(folder.path().into())))
+}
+
+#[test]
+fn a_command_of_several_lines_is_the_same_when_saved_on_windows() {
+    let text = "\u{FEFF}deployments:\r\n- cluster: alpha\r\n  backend: b\r\n  preset: small\r\n  \
+                cmd: |\r\n    serve \\\r\n      --port $SERVICE_PORT\r\n";
+    let cmd = &fleet(text).unwrap().entries[0].deployment.cmd;
+    assert_eq!(cmd, "serve \\\n  --port $SERVICE_PORT\n");
 }
 
 #[test]
@@ -254,6 +314,8 @@ fn a_fleet_file_that_could_remove_or_double_jobs_by_accident_is_refused() {
 #[test]
 fn two_files_of_one_name_are_two_fleets() {
     let name = |path: &str| name_from_path(Path::new(path)).unwrap();
+    // Running jobs carry this name, and state files are called by it.
+    assert_eq!(name("/my-fleet.yaml"), "myfleet_f6b1afa8");
     assert_eq!(name("fleet.yaml"), name("src/../fleet.yaml"));
     assert_ne!(name("fleet.yaml"), name("src/fleet.yaml"));
 }

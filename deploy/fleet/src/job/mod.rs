@@ -36,12 +36,31 @@ impl Deployment {
 
     /// What is probably wrong with the command, as the rest of a sentence about it.
     pub(crate) fn doubt(&self) -> Option<&'static str> {
-        // A bare script may well read the variable itself.
-        let has_flags = self.cmd.contains(" -");
-        (has_flags && !self.cmd.contains("SERVICE_PORT")).then_some(
-            "does not mention $SERVICE_PORT, where the engine must listen; \
-             the port differs between jobs that share a node",
-        )
+        let cmd = &self.cmd;
+        let lines = || cmd.lines().map(str::trim);
+        let is_broken_off =
+            |(before, line): (&str, &str)| line.starts_with("--") && !before.ends_with('\\');
+        if cmd.contains(" \\ ") {
+            Some(
+                "has a space after a `\\`, so the line does not continue; in YAML, write \
+                 `cmd: |` and end each line at its `\\`",
+            )
+        } else if lines().zip(lines().skip(1)).any(is_broken_off) {
+            Some("has a line that starts with a flag; end the line before it with `\\`")
+        } else if [" \u{2013}", " \u{2014}", "\u{a0}"]
+            .iter()
+            .any(|it| cmd.contains(it))
+        {
+            Some("has a long dash or a no-break space, as pasted text does; type it again")
+        } else if cmd.contains(" -") && !cmd.contains("SERVICE_PORT") {
+            // A bare script, without flags, may well read the variable itself.
+            Some(
+                "does not mention $SERVICE_PORT, where the engine must listen; \
+                 the port differs between jobs that share a node",
+            )
+        } else {
+            None
+        }
     }
 
     /// A hash of every setting that a running job would have to restart for.

@@ -65,10 +65,7 @@ fn directives(deployment: &Deployment, tag: &Tag) -> Vec<String> {
         ("account", preset.account.clone()),
         ("partition", preset.partition.clone()),
         ("time", Some(preset.time.clone())),
-        (
-            "gpus-per-node",
-            Some(preset.gpus.clone()).filter(|gpus| gpus != "0"),
-        ),
+        ("gpus-per-node", preset.gpus_per_node().map(str::to_owned)),
         ("nodes", Some(preset.nodes.to_string())),
         ("cpus-per-task", preset.cpus_per_task.map(|n| n.to_string())),
     ];

@@ -77,6 +77,37 @@ fn only_an_image_without_a_scheme_is_taken_from_docker() {
     assert!(script(&[]).contains("image=\"docker://example/engine:1\""));
     let oras = script(&[("example/engine:1", "oras://example.org/engine:1")]);
     assert!(oras.contains("image=\"oras://example.org/engine:1\""));
+    let archive = script(&[("example/engine:1", "docker-archive:/images/engine.tar")]);
+    assert!(archive.contains("image=\"docker-archive:/images/engine.tar\""));
+}
+
+#[test]
+fn gpus_are_asked_for_only_once() {
+    for (extra, asks_per_node) in [
+        ("--gres=gpu:a100:4", false),
+        ("--gres tmp:9G,gpu:1", false),
+        ("--gres=tmp:9G --constraint=gpu", true),
+    ] {
+        let script = script(&[("--exclusive", extra)]);
+        assert_eq!(script.contains("--gpus-per-node"), asks_per_node, "{extra}");
+    }
+}
+
+#[test]
+fn a_command_that_was_damaged_on_its_way_into_the_file_is_doubted() {
+    let cluster = cluster_with(&[]);
+    for (cmd, doubt) in [
+        ("serve \\ --port $SERVICE_PORT", "has a space after"),
+        ("serve \\ \n  --port $SERVICE_PORT", "has a space after"),
+        ("serve\n  --port $SERVICE_PORT", "has a line that starts"),
+        ("serve \u{2013}port $SERVICE_PORT", "has a long dash"),
+        ("serve --port 8000", "does not mention"),
+    ] {
+        let said = deployment(&cluster, cmd).doubt().unwrap();
+        assert!(said.starts_with(doubt), "{cmd}: {said}");
+    }
+    let sound = "cd my\\ models\nserve \\\n  --port $SERVICE_PORT\n";
+    assert_eq!(deployment(&cluster, sound).doubt(), None);
 }
 
 #[test]

@@ -31,7 +31,8 @@ impl Failures {
         let is_wanted = |content: &str| goal.wants.iter().any(|want| want.content == content);
         self.backoffs.retain(|content, _| is_wanted(content));
 
-        let is_fine = |job: &Job| job.is_live() || job.reported == Some(Phase::Draining);
+        let is_fine =
+            |job: &Job| !job.is_stuck() && (job.is_live() || job.reported == Some(Phase::Draining));
         let mut pauses = BTreeMap::new();
         let mut failed = Vec::new();
         for (id, content) in std::mem::take(&mut self.expected) {

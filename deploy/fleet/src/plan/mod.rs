@@ -67,6 +67,7 @@ pub(crate) enum Reason {
     Removed,
     FromOpenTela,
     Expiring,
+    Stuck,
 }
 
 impl Plan {
@@ -84,7 +85,10 @@ impl Goal {
 
     /// Whether `job` is a live replica of `want` as it is today, with time to spare if that matters.
     fn counts(&self, want: &Want, job: &Job, renewing: bool) -> bool {
-        job.is_live() && self.is_current(want, job) && !(renewing && want.is_expiring(job))
+        job.is_live()
+            && !job.is_stuck()
+            && self.is_current(want, job)
+            && !(renewing && want.is_expiring(job))
     }
 
     fn is_current(&self, want: &Want, job: &Job) -> bool {
@@ -168,6 +172,7 @@ impl Goal {
                 }
                 _ if want.replicas == 0 => Reason::Excess,
                 Origin::OpenTela => Reason::FromOpenTela,
+                _ if job.is_stuck() => Reason::Stuck,
                 _ if self.is_current(want, &job) => Reason::Expiring,
                 _ => Reason::Changed,
             };
@@ -201,6 +206,7 @@ impl fmt::Display for Reason {
             Self::Removed => "the fleet file no longer asks for it",
             Self::FromOpenTela => "OpenTela submitted it, so it cannot join this mesh",
             Self::Expiring => "its time limit is near, and its successor serves",
+            Self::Stuck => "it failed, and SLURM holds it",
         })
     }
 }

@@ -234,3 +234,20 @@ fn a_removed_entry_waits_only_for_what_came_in_its_place() {
     rollout.handle_progress(&key("new"), true);
     assert!(!rollout.awaits_successor(&key("old")));
 }
+
+#[test]
+fn a_job_that_slurm_holds_after_a_failed_launch_is_replaced_after_a_pause() {
+    let stuck = [with(1, |job| {
+        (job.state, job.reason) = ("PENDING".into(), "launch failed requeued held".into());
+    })];
+    for pace in [Pace::AtOnce, ROLLING] {
+        assert_eq!(actions(1, &stuck, pace), (1, vec![(1, Reason::Stuck)]));
+    }
+    let (mut failures, goal, now) = (Failures::default(), goal(1), Instant::now());
+    failures.handle_submitted(1, &goal.wants[0]);
+    assert_eq!(
+        failures.handle_queue(now, &goal, &stuck),
+        [(1, Duration::from_secs(5))]
+    );
+    assert_eq!(failures.handle_queue(now, &goal, &stuck), []);
+}

@@ -9,7 +9,11 @@ prepare_runtime() {
     exec {lock}>>"$sif.lock"
     flock "$lock" || true
     [[ ! -e $sif ]] || return 0
-    [[ -z $tunnel ]] || proxied=(proxychains4 -f "$PROXYCHAINS_CONF_FILE")
+    if [[ -n $tunnel ]]; then
+        # Built with Go before 1.23, Apptainer rejects socks5h. Its socks5 resolves names remotely too.
+        proxied=(env {HTTP,HTTPS}_PROXY="${ALL_PROXY/socks5h/socks5}"
+            proxychains4 -f "$PROXYCHAINS_CONF_FILE")
+    fi
     note "pulling $image"
     "${proxied[@]+"${proxied[@]}"}" apptainer pull --force "$partial" "$image" ||
         fail "otela-fleet: could not pull $image"

@@ -104,13 +104,31 @@ sweep() {
     done
 }
 
-# sbatch_script FILE FLAG...: SBATCH_ variables would override the script's own directives.
+# sbatch_script FILE FLAG...: SBATCH_ variables would override the script's own directives. Those
+# for an option that the script leaves open stay, since sites set defaults that way.
 sbatch_script() {
-    local script=$1
+    local script=$1 words word
     shift
-    unset SBATCH_{JOB_NAME,TIMELIMIT,OUTPUT,ERROR,GPUS_PER_NODE,WAIT,ARRAY_INX,CLUSTERS}
-    ! grep -q '^#SBATCH --account=' "$script" || unset SBATCH_ACCOUNT
-    ! grep -q '^#SBATCH --partition=' "$script" || unset SBATCH_PARTITION
+    unset SBATCH_{TIMELIMIT,WAIT,ARRAY_INX,CLUSTERS,SIGNAL} "${!SBATCH_GPUS@}"
+    [[ ${SBATCH_GRES-} != *gpu* ]] || unset SBATCH_GRES
+    read -ra words <<<"$(sed -n '/^[^#]/q; s/^#SBATCH //p' "$script" | tr '\n' ' ')"
+    for word in "${words[@]}"; do
+        word=${word%%=*}
+        case $word in
+            -A*) unset SBATCH_ACCOUNT ;;
+            -C*) unset SBATCH_CONSTRAINT ;;
+            -p*) unset SBATCH_PARTITION ;;
+            -q*) unset SBATCH_QOS ;;
+            -c* | --cpus-per-task) unset SBATCH_CPUS_PER_GPU ;;
+            --mem | --mem-per-[cg]pu) unset "${!SBATCH_MEM_PER_@}" ;;
+            --requeue | --no-requeue) unset SBATCH_{,NO_}REQUEUE ;;
+            --*)
+                word=${word//[^[:alnum:]]/_}
+                word=SBATCH_${word:2}
+                unset "${word^^}"
+                ;;
+        esac
+    done
     sbatch --chdir="$HOME" "$@" "$script"
 }
 
@@ -168,14 +186,14 @@ relay_pid() {
     pid=$(cat "$1/pid" 2>/dev/null) && grep -Fxzqs -- "$1" "/proc/$pid/cmdline" && echo "$pid"
 }
 
-# relay_status FOLDER HOST PORT: its state, then the fingerprint and peer ID it was started with.
+# relay_status FOLDER HOST PORT: its state, then the record of its start.
 relay_status() {
     if ! relay_pid "$1" >/dev/null; then
         echo stopped
     elif [[ -e $1/started ]] && { relay_answers "$2" "$3" || relay_answers "$2" "$3"; }; then
         echo "running $(<"$1/started")"
     else
-        echo degraded
+        echo "degraded $(cat "$1/started" 2>/dev/null)"
     fi
 }
 
@@ -183,7 +201,8 @@ relay_answers() {
     answers 127.0.0.1 "$2" /v1/health || answers "$1" "$2" /v1/health
 }
 
-# start_relay FOLDER HOST PORT BINARY HOME CONFIG FINGERPRINT FLAG...: prints its peer ID.
+# start_relay FOLDER HOST PORT BINARY HOME CONFIG RECORD FLAG...: prints its peer ID, and adds it
+# to the record.
 start_relay() {
     local folder=$1 log=$HOME/opentela/relay.log deadline=$((SECONDS + 60)) pid id
     umask 077

@@ -5,6 +5,7 @@ use crate::config::{Cluster, Runtime};
 use crate::error::{Error, Result};
 use crate::job::{Deployment, render_edf, render_node_settings, render_script, render_secrets};
 use crate::shell::quote;
+use crate::slurm::parse_submitted;
 
 /// Proof that a cluster is ready for jobs. Use it while holding the lock.
 pub(crate) struct Launcher<'a> {
@@ -78,9 +79,7 @@ impl Launcher<'_> {
         let writes =
             files.map(|(name, text)| format!("write_private {folder}/{name} {}\n", quote(text)));
         let output = site.run(&format!("{}submit {folder}/job.sh", writes.concat()))?;
-        // A site's wrapper may print more, and a federation adds `;CLUSTER`.
-        let id = |line: &str| line.split(';').next()?.rsplit(' ').next()?.parse().ok();
         let unreadable = || Error::Failed(format!("sbatch named no job: {output:?}"));
-        output.lines().rev().find_map(id).ok_or_else(unreadable)
+        parse_submitted(&output).ok_or_else(unreadable)
     }
 }

@@ -15,7 +15,7 @@ use crate::config::Cluster;
 use crate::error::{Error, Result};
 use crate::output::progress;
 use crate::shell::quote;
-use crate::slurm::{self, Job, Phase, QUEUE_FORMAT};
+use crate::slurm::{self, Job, Origin, Phase, QUEUE_FORMAT};
 use ssh::Session;
 
 const LOCK_PATIENCE: Duration = Duration::from_mins(15);
@@ -75,6 +75,7 @@ impl Site {
     ) -> Result<T> {
         self.lock()?;
         let outcome = self.queue().and_then(|jobs| {
+            refuse_later_release(&jobs)?;
             self.sweep(&jobs)?;
             change(self, jobs)
         });
@@ -142,5 +143,16 @@ impl Site {
     pub(crate) fn log_tail(&mut self, id: u64) -> String {
         let tail = self.run(&format!("log_tail {id}")).unwrap_or_default();
         tail.lines().map(|line| format!("\n    {line}")).collect()
+    }
+}
+
+/// Such a job may be one of this fleet's replicas, and we cannot tell which files it needs.
+fn refuse_later_release(jobs: &[Job]) -> Result<()> {
+    let is_later = |job: &&Job| job.origin == Origin::LaterRelease;
+    match jobs.iter().find(is_later) {
+        Some(Job { id, .. }) => Err(Error::Failed(format!(
+            "job {id} is from a later release of otela-fleet; upgrade this one, or stop that job"
+        ))),
+        None => Ok(()),
     }
 }

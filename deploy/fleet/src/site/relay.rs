@@ -9,6 +9,9 @@ use crate::error::{Error, Result};
 use crate::output::{progress, warn};
 use crate::shell::quote;
 
+/// Begins the relay's `started` file, before its fingerprint and its peer ID.
+const RECORD_VERSION: &str = "otela-fleet/1";
+
 #[derive(Debug, PartialEq)]
 pub(crate) enum RelayState {
     Skipped,
@@ -22,20 +25,34 @@ pub(crate) enum RelayState {
     },
 }
 
+impl RelayState {
+    /// Reads what `relay_status` prints.
+    fn parse(status: &str) -> Result<Self> {
+        match status.split(' ').collect::<Vec<_>>()[..] {
+            ["stopped"] => Ok(Self::Stopped),
+            [_, version, ..] if version.contains('/') && version != RECORD_VERSION => {
+                Err(Error::Failed(
+                    "the relay was started by a later release of otela-fleet; upgrade this one"
+                        .into(),
+                ))
+            }
+            ["running", RECORD_VERSION, fingerprint, peer_id]
+            | ["running", fingerprint, peer_id] => Ok(Self::Running {
+                fingerprint: fingerprint.into(),
+                peer_id: peer_id.into(),
+            }),
+            _ => Ok(Self::Degraded),
+        }
+    }
+}
+
 impl Site {
     pub(crate) fn relay_state(&mut self, cluster: &Cluster) -> Result<RelayState> {
         let Some(relay) = &cluster.relay else {
             return Ok(RelayState::Skipped);
         };
         let status = self.run(&format!("relay_status {}", whereabouts(relay)))?;
-        Ok(match status.split(' ').collect::<Vec<_>>()[..] {
-            ["stopped"] => RelayState::Stopped,
-            ["running", fingerprint, peer_id] => RelayState::Running {
-                fingerprint: fingerprint.into(),
-                peer_id: peer_id.into(),
-            },
-            _ => RelayState::Degraded,
-        })
+        RelayState::parse(&status)
     }
 
     /// The relay's peer ID, if it is running with today's settings.
@@ -72,7 +89,7 @@ impl Site {
             cluster.remote_binary.word(),
             home.map_or("\"$HOME\"".into(), |home| home.word()),
             quote(serde_json::Value::from(config)),
-            fingerprint(cluster, relay),
+            quote(format!("{RECORD_VERSION} {}", fingerprint(cluster, relay))),
             format!("--role relay --public-addr {}", quote(&relay.host)),
             format!("--port {} --tcpport {}", relay.port, relay.tcp_port),
             format!("--udpport {}", relay.udp_port),
@@ -123,5 +140,36 @@ impl fmt::Display for RelayState {
             Self::Degraded => "degraded",
             Self::Running { .. } => "running",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::promises::full_cluster;
+
+    /// Relays outlive releases. One whose record or fingerprint reads otherwise is restarted.
+    #[test]
+    fn a_record_of_version_1_is_read_whole_and_a_later_one_is_refused() {
+        let cluster = full_cluster();
+        let running = RelayState::Running {
+            fingerprint: fingerprint(&cluster, cluster.relay.as_ref().unwrap()),
+            peer_id: "12D3KooW".into(),
+        };
+        for record in [
+            "otela-fleet/1 169fd62ddf25 12D3KooW",
+            "169fd62ddf25 12D3KooW",
+        ] {
+            assert_eq!(
+                RelayState::parse(&format!("running {record}")).unwrap(),
+                running
+            );
+            let silent = RelayState::parse(&format!("degraded {record}"));
+            assert_eq!(silent.unwrap(), RelayState::Degraded);
+        }
+        for status in ["running otela-fleet/2 a", "degraded otela-fleet/2 a b"] {
+            let refusal = RelayState::parse(status).unwrap_err().to_string();
+            assert!(refusal.contains("a later release"), "{refusal}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Fuzz target: what `squeue` prints.
+//! Fuzz target: what `squeue` and `sbatch` print.
 
 #[path = "../../../../fuzz/harness.rs"]
 mod harness;
@@ -10,9 +10,10 @@ use super::*;
 const TARGETS: &[Target] = &[Target {
     name: "slurm",
     check,
-    seeds: || vec![OURS.into(), OTHERS.into()],
+    seeds: || vec![OURS.into(), OTHERS.into(), SUBMITTED.into()],
     words: "|~\n~\r\n~opentela-~otela-fleet/1,~,fleet=~,model=~,phase=draining~,phase=loading~\
-        COMPLETING~UNLIMITED~INVALID~4294967295~18446744073709551616~-~:~+~\u{a0}",
+        COMPLETING~UNLIMITED~INVALID~4294967295~18446744073709551616~-~:~+~\u{a0}~;~\
+        Submitted batch job ~ on cluster ~SPECIAL_EXIT~SIGNALING~requeued held",
 }];
 
 const OURS: &str = "opentela-a|100|RUNNING|0:10|1-00:00:00|23:59:50|n[1-2]|None|\
@@ -20,11 +21,28 @@ const OURS: &str = "opentela-a|100|RUNNING|0:10|1-00:00:00|23:59:50|n[1-2]|None|
 const OTHERS: &str = "training|7|RUNNING|1:00|2:00|1:00|n1|None|two\nlines\n\
     opentela-b|99|PENDING|0:00|30|NOT_SET||Priority|(null)\n\
     opentela-c|98|FAILED|0:01|1-2|4:30|n1|None|otela-fleet/2,a|b\n";
+const SUBMITTED: &str = "Submitted batch job 7 on cluster a\n8;b\nHours left: 9\n";
 
-/// No job of ours goes missing without an error, whatever other lines surround it.
 fn check(input: &[u8]) -> bool {
     let output = String::from_utf8_lossy(input);
-    let Ok(jobs) = parse_queue(&output) else {
+    check_queue(&output) | check_submitted(&output)
+}
+
+/// No ID is made up, and no chatter hides sbatch's own line.
+fn check_submitted(output: &str) -> bool {
+    let id = parse_submitted(output);
+    assert!(id.is_none_or(|id| output.contains(&id.to_string())));
+    assert_eq!(parse_submitted(&format!("{output}\n4711;a")), Some(4711));
+    assert_eq!(
+        parse_submitted(&format!("4711\n{output}")),
+        id.or(Some(4711))
+    );
+    id.is_some()
+}
+
+/// No job of ours goes missing without an error, whatever other lines surround it.
+fn check_queue(output: &str) -> bool {
+    let Ok(jobs) = parse_queue(output) else {
         return false;
     };
     let is_ours = |line: &&str| line.starts_with(NAME_PREFIX) && line.contains(TAG_PREFIX);
@@ -36,11 +54,9 @@ fn check(input: &[u8]) -> bool {
 
     for job in &jobs {
         assert!(job.phase() != Phase::Serving || job.is_running());
+        assert!(!(job.is_stuck() && job.is_running()));
         if let Some(tag) = job.tag() {
-            assert_eq!(
-                Tag::parse(&tag.to_string()[TAG_PREFIX.len()..]).as_ref(),
-                Some(tag)
-            );
+            assert_eq!(Origin::of(&tag.to_string()), job.origin);
         }
         for time in [&job.elapsed, &job.limit]
             .map(|text| parse_time(text))

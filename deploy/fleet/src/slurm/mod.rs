@@ -1,7 +1,12 @@
-//! What SLURM says about jobs, and what we store in their comments.
+//! What `squeue` and `sbatch` say about jobs.
 
 #[cfg(test)]
 mod fuzz;
+mod tag;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use tag::{Origin, Tag};
 
 use std::fmt;
 use std::time::Duration;
@@ -9,12 +14,11 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::error::{Error, Result};
+use tag::{TAG_PREFIX, tag_value};
 
 pub(crate) const NAME_PREFIX: &str = "opentela-";
 /// The comment is last, since it may hold anything.
 pub(crate) const QUEUE_FORMAT: &str = "%j|%i|%T|%M|%l|%L|%N|%r|%k";
-const TAG_PREFIX: &str = "otela-fleet/";
-const TAG_VERSION: &str = "1";
 
 /// States that a job never returns from. Any other may still serve, so it counts.
 const ENDING_STATES: &[&str] = &[
@@ -28,10 +32,11 @@ const ENDING_STATES: &[&str] = &[
     "OUT_OF_MEMORY",
     "PREEMPTED",
     "REVOKED",
-    "SPECIAL_EXIT",
     "STAGE_OUT",
     "TIMEOUT",
 ];
+/// `squeue` shows the last two in place of the first, while the job runs on.
+const RUNNING_STATES: &[&str] = &["RUNNING", "RESIZING", "SIGNALING"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Job {
@@ -46,28 +51,6 @@ pub(crate) struct Job {
     pub(crate) origin: Origin,
     /// What the job's script last reported, or what a head knows better.
     pub(crate) reported: Option<Phase>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Origin {
-    Tagged(Tag),
-    /// No comment of ours: OpenTela submitted it.
-    OpenTela,
-    /// A comment in a format that this release does not know.
-    LaterRelease,
-}
-
-/// Whose a job is, and what it was made from.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Tag {
-    /// `None` for a job of `start`.
-    pub(crate) fleet: Option<String>,
-    /// Two cluster files can describe one SLURM installation.
-    pub(crate) cluster: String,
-    pub(crate) content: String,
-    pub(crate) binary: String,
-    /// Ties the job of an entry that scales to that entry's successor, which has another name.
-    pub(crate) model: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -88,7 +71,14 @@ impl Job {
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        self.state == "RUNNING"
+        RUNNING_STATES.contains(&self.state.as_str())
+    }
+
+    /// Whether SLURM has put it back in the queue after a failure, where it waits for a release
+    /// that nobody knows to give. A hold that a person asked for has another reason.
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.phase() == Phase::Queued
+            && (self.state == "SPECIAL_EXIT" || self.reason.ends_with("requeued held"))
     }
 
     pub(crate) fn phase(&self) -> Phase {
@@ -142,22 +132,20 @@ impl Job {
         else {
             return None;
         };
-        let origin = match comment.strip_prefix(TAG_PREFIX) {
-            Some(tag) => Tag::parse(tag).map_or(Origin::LaterRelease, Origin::Tagged),
-            None => Origin::OpenTela,
-        };
         let phases = [Phase::Loading, Phase::Serving, Phase::Draining];
         let reported = |phase: &Phase| tag_value(comment, "phase") == Some(phase.to_string());
+        // The time left is INVALID for a job that a site lets run past its limit.
+        let left_of_limit = || Some(parse_time(limit)?.saturating_sub(parse_time(elapsed)?));
         Some(Self {
             id: id.parse().ok()?,
             name: name.into(),
             state: state.into(),
             elapsed: elapsed.into(),
             limit: limit.into(),
-            remaining: parse_time(remaining),
+            remaining: parse_time(remaining).or_else(left_of_limit),
             nodes: nodes.into(),
             reason: reason.into(),
-            origin,
+            origin: Origin::of(comment),
             reported: phases.into_iter().find(reported),
         })
     }
@@ -180,6 +168,19 @@ pub(crate) fn parse_queue(output: &str) -> Result<Vec<Job>> {
     Ok(jobs)
 }
 
+/// The job that `sbatch --parsable` names, as `ID` or `ID;CLUSTER`. A site's wrapper may print
+/// other lines around it, or drop the flag.
+pub(crate) fn parse_submitted(output: &str) -> Option<u64> {
+    let id = |line: &str| {
+        let id = match line.trim().strip_prefix("Submitted batch job ") {
+            Some(sentence) => sentence.split(' ').next(),
+            None => line.trim().split(';').next(),
+        };
+        id?.parse().ok()
+    };
+    output.lines().rev().find_map(id)
+}
+
 /// `MINUTES`, `MINUTES:SECONDS`, `HOURS:MINUTES:SECONDS` or `DAYS-HOURS[:MINUTES[:SECONDS]]`.
 pub(crate) fn parse_time(text: &str) -> Option<Duration> {
     let number = |text: &str| {
@@ -200,43 +201,6 @@ pub(crate) fn parse_time(text: &str) -> Option<Duration> {
     Some(Duration::from_secs(days.unwrap_or(0) * 86_400 + seconds))
 }
 
-fn tag_value(comment: &str, key: &str) -> Option<String> {
-    let mut pairs = comment.split(',').filter_map(|pair| pair.split_once('='));
-    pairs.find_map(|(name, value)| (name == key).then(|| value.to_owned()))
-}
-
-impl Tag {
-    fn parse(text: &str) -> Option<Self> {
-        let (TAG_VERSION, pairs) = text.split_once(',')? else {
-            return None;
-        };
-        Some(Self {
-            fleet: tag_value(pairs, "fleet"),
-            cluster: tag_value(pairs, "cluster")?,
-            content: tag_value(pairs, "content")?,
-            binary: tag_value(pairs, "binary")?,
-            model: tag_value(pairs, "model"),
-        })
-    }
-}
-
-impl fmt::Display for Tag {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{TAG_PREFIX}{TAG_VERSION}")?;
-        if let Some(fleet) = &self.fleet {
-            write!(formatter, ",fleet={fleet}")?;
-        }
-        if let Some(model) = &self.model {
-            write!(formatter, ",model={model}")?;
-        }
-        write!(
-            formatter,
-            ",cluster={},content={},binary={}",
-            self.cluster, self.content, self.binary
-        )
-    }
-}
-
 impl fmt::Display for Phase {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
@@ -245,56 +209,5 @@ impl fmt::Display for Phase {
             Self::Serving => "serving",
             Self::Draining => "draining",
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn reads_every_form_of_time_limit() {
-        for (text, seconds) in [
-            ("30", 1800),
-            ("4:30", 270),
-            ("12:00:00", 43_200),
-            ("48:00:00", 172_800),
-            ("1-00:00:00", 86_400),
-            ("1-2", 93_600),
-            ("1-2:30", 95_400),
-        ] {
-            assert_eq!(parse_time(text), Some(Duration::from_secs(seconds)));
-        }
-        for text in ["", "UNLIMITED", "4h", "1:2:3:4", "-5", "+5", "1--2", "1:"] {
-            assert_eq!(parse_time(text), None, "{text}");
-        }
-    }
-
-    #[test]
-    fn reads_our_jobs_and_skips_the_users_others() {
-        let comment = "otela-fleet/1,fleet=prod,model=m0,cluster=alpha,content=c0,binary=b0";
-        let output = format!(
-            "training|a|7|RUNNING|1:00|2:00|1:00|n1|None|two\nlines\n\
-             opentela-vllm-1|100|RUNNING|0:10|1:00|0:50|n[1-2]|None|{comment},phase=serving\n\
-             opentela-vllm-1|99|PENDING|0:00|UNLIMITED|UNLIMITED||Priority|a|b\n\
-             opentela-vllm-1|101|RUNNING|0:10|1:00|0:50|n1|None|otela-fleet/2,cluster=alpha\n"
-        );
-        let [theirs, ours, later] = &parse_queue(&output).unwrap()[..] else {
-            panic!("expected three jobs");
-        };
-        assert_eq!((theirs.id, theirs.phase()), (99, Phase::Queued));
-        assert_eq!(
-            (&theirs.origin, theirs.remaining),
-            (&Origin::OpenTela, None)
-        );
-        assert_eq!(ours.tag().unwrap().to_string(), comment);
-        assert_eq!(ours.phase(), Phase::Serving);
-        assert_eq!(ours.remaining, Some(Duration::from_secs(50)));
-        assert_eq!(later.origin, Origin::LaterRelease);
-    }
-
-    #[test]
-    fn a_damaged_line_about_one_of_our_jobs_is_an_error() {
-        assert!(parse_queue("opentela-vllm-1|RUNNING|otela-fleet/1,cluster=a").is_err());
     }
 }

@@ -1,0 +1,16 @@
+# Every key of a fleet file. Keys may be added here, and none may be changed or removed.
+name: production
+head: [http://203.0.113.10:8092]
+admin_token_file: /etc/otela/token
+deployments:
+  - cluster: alpha
+    backend: vllm
+    cmd: serve
+    preset: pair
+    model: m
+    replicas:
+      min: 1
+      max: 8
+      requests_each: 16
+      cool_down: 20m
+    renew_before: 45m

@@ -1,0 +1,86 @@
+//! What is asked of SLURM and of heads, with scripts in place of SLURM's commands.
+
+use crate::desk::{Desk, assert_has};
+use crate::slurm::CLUSTER_FILE;
+use crate::support::{Process, Request, Setup, otela};
+
+#[test]
+fn sbatch_variables_give_defaults_and_override_no_directive() {
+    let desk = Desk::with_local_cluster();
+    desk.write(
+        "home/.bash_profile",
+        "export SBATCH_{ACCOUNT,ARRAY_INX,CLUSTERS,CONSTRAINT,ERROR,GPUS,GPUS_PER_NODE,JOB_NAME,\
+         MEM_PER_NODE,OUTPUT,PARTITION,QOS,RESERVATION,SIGNAL,THREADS_PER_CORE,TIMELIMIT,WAIT}=1 \
+         SBATCH_GRES=gpu:1",
+    );
+    let extra = "--qos high, -Ca100, --mem=9G, --threads-per-core=2";
+    desk.edit(CLUSTER_FILE, "\"#SBATCH --nodelist=n1\"", extra);
+    let sbatch = "echo \"${!SBATCH_@}\" >~/variables; echo '12;alpha'; echo GPU hours left: 500";
+    desk.script("bin/sbatch", sbatch);
+    let said = desk.run("start alpha --backend b --cmd c --preset small");
+    assert_has(&said, "Submitted job 12 on alpha");
+    assert_eq!(
+        desk.read("home/variables"),
+        "SBATCH_ACCOUNT SBATCH_RESERVATION\n"
+    );
+}
+
+#[test]
+fn a_head_with_api_keys_is_asked_with_its_admin_token() {
+    let desk = Desk::with_local_cluster();
+    let keys = desk.path("keys");
+    let mut create = otela(&keys);
+    Process::run(
+        create
+            .args(["keys", "create", "--name", "app", "--config-dir"])
+            .arg(&keys),
+    );
+    let head = Setup::head()
+        .set(
+            "security.api_keys_file",
+            keys.join("api-keys.json").display(),
+        )
+        .set("security.admin_token", "the-admin-token")
+        .start();
+    let labels = "labels: {fleet_cluster: alpha, fleet_job: '7'}";
+    let _worker = head.add_worker_with("m", |setup| setup.config(labels));
+    // Only the head knows that this job serves.
+    let job = "opentela-b-1|7|RUNNING|0:10|1:00|0:50|n1|None|\
+               otela-fleet/1,cluster=alpha,content=0,binary=0,phase=loading";
+    desk.script("bin/squeue", &format!("echo '{job}'"));
+    desk.write("fleets/token", "\u{feff}the-admin-token\r\n");
+    desk.write("wrong", "another-token\n");
+    desk.write("empty", "\n");
+    let url = format!("http://{}", head.addr);
+    let file = format!("head: {url}\nadmin_token_file: token\ndeployments: []\n");
+    desk.write("fleets/prod.yaml", &file);
+
+    let (filed, given) = (
+        "status --fleet fleets/prod.yaml",
+        format!("status --head {url}"),
+    );
+    assert_has(&desk.run(filed), "n1  serving\n");
+    let said = desk.run(&format!("{given} --admin-token-file fleets/token"));
+    assert_has(&said, "n1  serving\n");
+    assert_has(&desk.fail(&given), "it needs its admin token");
+    for (file, complaint) in [
+        ("wrong", "it refuses the admin token"),
+        ("empty", "empty must hold the admin token"),
+        ("absent", "cannot use absent"),
+    ] {
+        assert_has(
+            &desk.fail(&format!("{filed} --admin-token-file {file}")),
+            complaint,
+        );
+    }
+
+    let entry =
+        "{cluster: alpha, backend: b, cmd: c, preset: small, model: new, replicas: {max: 1}}";
+    desk.edit("fleets/prod.yaml", "[]", &format!("[{entry}]"));
+    let wish = Request::chat("new").bearer("the-admin-token");
+    assert_ne!(head.send(&wish).status, 200);
+    desk.script("bin/sbatch", "echo 8");
+    let mut watch = desk.spawn("apply fleets/prod.yaml --watch --interval 100ms");
+    watch.wait_for_log("scaling new from 0 to 1");
+    assert!(!watch.log().contains("token"), "{}", watch.log());
+}
