@@ -115,7 +115,7 @@ fn every_header_has_the_effect_that_it_had() {
 #[test]
 fn a_head_writes_and_reads_the_heads_of_otela_link_1() {
     let first = Setup::head().start();
-    let rogue = Rogue::join(&first, |_| {});
+    let rogue = Rogue::join(&first);
     let setup = Setup::head().joining(&first).set("dataplane.threads", 1);
     let setup = setup.set("observability.timing_headers", true);
     let (head, _keys) = keyed::start(setup.set("link.transport", "direct"));
