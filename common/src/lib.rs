@@ -19,6 +19,7 @@ mod observer;
 mod recent;
 mod secret;
 mod snapshot;
+mod states;
 mod stats;
 mod telemetry;
 mod text;
@@ -41,6 +42,7 @@ pub use observer::{Carrier, Observed, Observer, Sighting};
 pub use recent::RecentMean;
 pub use secret::{MAX_MESH_SECRETS, parse_mesh_secrets};
 pub use snapshot::{Candidate, Engine, KeyPools, Peer, Pool, Service, Snapshot};
+pub use states::NODE_STATES;
 pub use stats::{
     DURATION_BUCKETS, Distribution, Event, RetryOutcome, ServiceStats, ServiceTotals, Starts,
     StatsShard, Usage,

@@ -1,5 +1,7 @@
 //! The file that holds a mesh's secret, which nodes and the fleet manager both read.
 
+use crate::text::{has_curly_quote, has_invisible};
+
 /// The current secret, and during a rotation one more.
 pub const MAX_MESH_SECRETS: usize = 2;
 
@@ -8,9 +10,7 @@ pub fn parse_mesh_secrets(text: &str) -> Result<Vec<String>, String> {
     // A comment or a stray line that counted as a secret would let in whoever guesses it.
     let lines = text.lines().map(str::trim);
     let lines = Vec::from_iter(lines.filter(|line| !line.is_empty() && !line.starts_with('#')));
-    let is_stray = |line: &&str| line.contains(char::is_whitespace) || line.starts_with("```");
-    if lines.iter().any(is_stray) {
-        let remedy = "a secret has no spaces, and a comment starts with #";
+    if let Some(remedy) = lines.iter().find_map(|line| fault(line)) {
         return Err(format!("has a line that is not a secret; {remedy}"));
     }
     match lines.len() {
@@ -18,5 +18,42 @@ pub fn parse_mesh_secrets(text: &str) -> Result<Vec<String>, String> {
         count => Err(format!(
             "holds {count} secrets; write one, or two on separate lines during a rotation"
         )),
+    }
+}
+
+fn fault(line: &str) -> Option<&'static str> {
+    if line.contains(char::is_whitespace) || line.starts_with("```") || line.ends_with(':') {
+        Some("a secret has no spaces, and a comment starts with #")
+    } else if line.starts_with(['"', '\'', '`']) || has_curly_quote(line) {
+        Some("write it without quotes")
+    } else if line.starts_with("OF_MESH_SECRET=") {
+        Some("write it without the variable's name")
+    } else if has_invisible(line) {
+        Some("it holds an invisible character, so copy it again and save the file as UTF-8")
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_around_a_secret_is_taken_for_one() {
+        let secrets = parse_mesh_secrets("# May\n\n aHVzaA== \nhush\n");
+        assert_eq!(secrets.unwrap(), ["aHVzaA==", "hush"]);
+        for (text, cause) in [
+            ("Secret:\nhush", "a comment starts with #"),
+            ("\"hush\"", "without quotes"),
+            ("“hush”", "without quotes"),
+            ("OF_MESH_SECRET=hush", "variable's name"),
+            ("hush\u{200B}", "invisible"),
+            ("hush\n\x1a", "invisible"),
+            ("h\0u\0s\0h\0", "as UTF-8"),
+        ] {
+            let error = parse_mesh_secrets(text).unwrap_err();
+            assert!(error.contains(cause) && !error.contains("hush"), "{error}");
+        }
     }
 }

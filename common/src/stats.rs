@@ -202,8 +202,7 @@ impl ServiceStats {
         &self.0[core % self.0.len()]
     }
 
-    /// Sums the shards.
-    pub fn totals(&self) -> ServiceTotals {
+    pub(crate) fn totals(&self) -> ServiceTotals {
         fn add<K: Ord>(map: &mut BTreeMap<K, u64>, key: K, counter: &Counter) {
             if counter.get() > 0 {
                 *map.entry(key).or_default() += counter.get();

@@ -19,7 +19,23 @@ pub fn decode_text(bytes: &[u8]) -> Result<String, TextError> {
         })?,
     };
     let text = text.trim_start_matches('\u{FEFF}');
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    // Files that were joined each bring their own mark.
+    Ok(text.replace("\n\u{FEFF}", "\n"))
+}
+
+/// Whether a copy from a web page or a terminal has left something in `value` that nobody can see.
+pub(crate) fn has_invisible(value: &str) -> bool {
+    // The joiners are left out, since several scripts and emoji are written with them.
+    value.contains(|letter: char| {
+        matches!(letter, '\u{AD}' | '\u{200B}' | '\u{2060}' | '\u{FEFF}')
+            || (letter.is_control() && !letter.is_whitespace())
+    })
+}
+
+/// Whether `value` starts with a quote that a word processor has curled.
+pub(crate) fn has_curly_quote(value: &str) -> bool {
+    value.starts_with(['“', '”', '„', '‘', '’', '‚', '«', '»'])
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, TextError> {
@@ -48,7 +64,7 @@ mod tests {
 
     #[test]
     fn marks_and_line_endings_make_no_difference() {
-        let saved = "\u{FEFF}a: é\r\nb: 2\r";
+        let saved = "\u{FEFF}a: é\r\n\u{FEFF}b: 2\r";
         let little: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = saved.encode_utf16().flat_map(u16::to_be_bytes).collect();
         for bytes in [saved.as_bytes(), &little, &big] {

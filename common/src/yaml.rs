@@ -4,7 +4,9 @@
 
 use std::collections::HashMap;
 
-use saphyr_parser::{Event, Parser, ScalarStyle};
+use saphyr_parser::{Event, Parser, ScalarStyle, Tag};
+
+use crate::text::{has_curly_quote, has_invisible};
 
 const MAX_DEPTH: usize = 32;
 /// A few aliases can stand for an enormous tree, so what they copy is counted too.
@@ -61,6 +63,12 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
     if let Some(index) = text.lines().position(|line| line.contains('\0')) {
         return Err(nul_at(index + 1));
     }
+    if let Some(index) = text.lines().position(|line| line.starts_with("```")) {
+        return Err((
+            index + 1,
+            "this is a Markdown fence; remove the line".into(),
+        ));
+    }
     let text = &String::from_iter(text.split_inclusive('\n').map(plain_layout));
     let mut open: Vec<Open> = Vec::new();
     let mut anchors: HashMap<usize, Node> = HashMap::new();
@@ -70,7 +78,12 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
         let mut line = span.start.line();
         let (value, anchor) = match event {
             Event::Scalar(text, ..) if text.contains('\0') => return Err(nul_at(line)),
-            Event::Scalar(text, style, anchor, _) => (scalar(&text, style), anchor),
+            Event::Scalar(text, style, anchor, tag) => {
+                if let Some(message) = misreading(&text, style, anchor, tag.as_deref()) {
+                    return Err((line, message.into()));
+                }
+                (scalar(&text, style), anchor)
+            }
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
                 if open.len() == MAX_DEPTH {
                     return Err((line, "this is nested too deeply; flatten it".into()));
@@ -133,6 +146,27 @@ fn plain_layout(line: &str) -> String {
     }
 }
 
+/// Why a scalar, though valid YAML, would not be the value that its writer sees.
+fn misreading(
+    text: &str,
+    style: ScalarStyle,
+    anchor: usize,
+    tag: Option<&Tag>,
+) -> Option<&'static str> {
+    let is_plain = style == ScalarStyle::Plain;
+    if tag.is_some_and(|tag| !tag.is_yaml_core_schema())
+        || (is_plain && text.is_empty() && (anchor != 0 || tag.is_some()))
+    {
+        Some("quote a value that starts with `!` or `&`")
+    } else if is_plain && has_curly_quote(text) {
+        Some("there is a typographic quote here; write \" or ' instead")
+    } else if has_invisible(text) {
+        Some("there is an invisible character here; type the line again")
+    } else {
+        None
+    }
+}
+
 fn scalar(text: &str, style: ScalarStyle) -> Value {
     match (text, style) {
         ("" | "~" | "null" | "Null" | "NULL", ScalarStyle::Plain) => Value::Null,
@@ -171,7 +205,8 @@ fn map(children: Vec<Node>) -> Result<Value, Problem> {
 
 fn syntax(error: &saphyr_parser::ScanError) -> Problem {
     let message = format!(
-        "not valid YAML: {}; indent with spaces, and quote a value that holds `: ` or ` #`",
+        "not valid YAML: {}; indent with spaces, put a space after each key's colon (also on the \
+         line above), and quote a value that holds `: ` or ` #`",
         error.info()
     );
     (error.marker().line(), message)
@@ -180,4 +215,55 @@ fn syntax(error: &saphyr_parser::ScanError) -> Problem {
 fn nul_at(line: usize) -> Problem {
     let message = "there is a NUL character here; remove it, or save the file as UTF-8";
     (line, message.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_that_is_not_what_it_looks_like_is_refused_with_its_line() {
+        for (value, cause) in [
+            ("“north”", "typographic quote"),
+            ("[a, ‘b’]", "typographic quote"),
+            ("nor\u{200B}th", "invisible character"),
+            ("!Xy9", "starts with `!`"),
+            ("!!Xy9", "starts with `!`"),
+            ("&Xy9", "starts with `!` or `&`"),
+        ] {
+            let (line, message) = parse(&format!("a: 1\nb: {value}\n\nc: 3\n")).unwrap_err();
+            assert!(
+                line == 2 && message.contains(cause),
+                "{value}: {line}: {message}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_fence_and_a_missing_space_are_named() {
+        for (text, cause) in [
+            ("```yaml\na: 1\n```", "fence"),
+            ("a:1\nb: 2", "a space after"),
+        ] {
+            let (_, message) = parse(text).unwrap_err();
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+
+    #[test]
+    fn the_same_marks_are_kept_where_they_are_meant() {
+        for (value, meant) in [
+            ("'“north”'", "“north”"),
+            ("Ann’s rack # “old”", "Ann’s rack"),
+            ("'!Xy9'", "!Xy9"),
+            ("!!str 007", "007"),
+            ("&name x", "x"),
+        ] {
+            let read = parse(value).unwrap().value;
+            assert!(
+                matches!(&read, Value::Text(text) if text == meant),
+                "{read:?}"
+            );
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! Lays an overview out in lines. Pure. A field that a node of another release lacks shows as unknown.
 
 use console::{Color, Style};
+use otela_common::NODE_STATES;
 use serde_json::Value;
 
 use super::text::{self, UNKNOWN, millis, number};
@@ -10,16 +11,6 @@ const WIDEST_CELL: usize = 30;
 const FEWEST_ROWS: usize = 3;
 const SPARK_STEPS: usize = 30;
 const LABEL_WIDTH: usize = 13;
-const BY_URGENCY: [&str; 8] = [
-    "ejected",
-    "lossy",
-    "no engine",
-    "drained",
-    "full",
-    "serving",
-    "up",
-    "listed",
-];
 
 /// `None` stands for no limit.
 pub(super) struct Screen {
@@ -94,7 +85,7 @@ pub(super) fn lines(overview: &Value, screen: &Screen) -> Vec<String> {
     let mut nodes: Vec<_> = items(&overview["nodes"]).iter().collect();
     nodes.retain(|node| node["path"] != "self" || node["state"] != "up");
     nodes.sort_by_cached_key(|node| {
-        let urgency = BY_URGENCY.iter().position(|state| node["state"] == *state);
+        let urgency = NODE_STATES.iter().position(|state| node["state"] == *state);
         (urgency, shown(&node["name"]))
     });
 
@@ -133,7 +124,7 @@ fn summary(overview: &Value, screen: &Screen) -> Vec<String> {
 
     let workers = items(&overview["nodes"]).iter();
     let workers = workers.filter(|it| it["role"] == "worker" && it["state"] != "up");
-    let by_state = BY_URGENCY.iter().filter_map(|state| {
+    let by_state = NODE_STATES.iter().filter_map(|state| {
         let count = workers.clone().filter(|it| it["state"] == *state).count();
         (count > 0).then(|| format!("{count} {state}"))
     });

@@ -158,21 +158,11 @@ impl Member {
     }
 
     pub(super) fn schema() -> Value {
-        let states = [
-            "ejected",
-            "lossy",
-            "no engine",
-            "drained",
-            "full",
-            "serving",
-            "up",
-            "listed",
-        ];
         object([
             ("id", text()),
             ("role", role()),
             ("name", text()),
-            ("state", words(states)),
+            ("state", words(otela_common::NODE_STATES)),
             ("troubled", flag()),
             ("models", list(text())),
             ("gpu", nullable(text())),
