@@ -10,7 +10,8 @@ use otela_common::PeerId;
 use serde_json::{Map, Value, json};
 
 use crate::home::Home;
-use crate::{http, identity, start};
+use crate::security::admin_token;
+use crate::{http, runtime};
 
 const DRAIN_POLL: Duration = Duration::from_millis(200);
 
@@ -57,7 +58,7 @@ pub(crate) struct Api {
 
 pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
     let api = Api::of(home, args.port)?;
-    start::block_on(async {
+    runtime::block_on(async {
         let reply = api.perform(args.action).await?;
         Ok(writeln!(io::stdout(), "{reply:#}")?)
     })
@@ -75,7 +76,7 @@ impl Api {
             addr: SocketAddr::new(ip, port.unwrap_or(settings.port)),
             token: match settings.admin_token {
                 Some(token) => Some(token.0),
-                None => identity::stored_admin_token(home)?,
+                None => admin_token::stored(home)?,
             },
             patience: http::PATIENCE,
         })

@@ -9,10 +9,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use tracing::level_filters::LevelFilter;
 
-use crate::home::{self, Home};
+use crate::home::Home;
 use crate::security::{attest, keys, wallet};
-use crate::settings::{self, Flags, Text};
-use crate::{COMMIT, VERSION, admin, connect, demo, identity, logging, probe, start, status};
+use crate::settings::{Flags, Text};
+use crate::{COMMIT, VERSION, admin, connect, demo, identity, init, logging, probe, start, status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -72,6 +72,11 @@ enum Command {
     Bench(otela_bench::BenchArgs),
 }
 
+/// Every command and flag.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
 /// Runs the command in this process's arguments. Any failure is reported, and gives status 1.
 pub fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
@@ -100,7 +105,7 @@ fn run(Cli { home, command }: Cli) -> Result<ExitCode> {
         Some(Command::Start(args)) => start::run(&home, args)?,
         Some(Command::Connect(args)) => connect::run(&home, args)?,
         Some(Command::Demo(args)) => demo::run(args)?,
-        Some(Command::Init { mesh_secret }) => init(&home, mesh_secret)?,
+        Some(Command::Init { mesh_secret }) => init::run(&home, mesh_secret)?,
         Some(Command::PeerId(flags)) => peer_id(&home, flags.0)?,
         Some(Command::Status(args)) => status::run(&home, args)?,
         Some(Command::Admin(args)) => admin::run(&home, args)?,
@@ -114,36 +119,6 @@ fn run(Cli { home, command }: Cli) -> Result<ExitCode> {
         Some(Command::Bench(args)) => return Ok(otela_bench::bench(args)?),
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn init(home: &Home, mesh_secret: bool) -> Result<()> {
-    let mut out = io::stdout();
-    let (config, key) = (home.config_file()?, home.key_file()?);
-    let new_config = home::create_private(&config, settings::template().as_bytes())?;
-    let new_key = !key.exists();
-    let id = identity::stored_or_new_key(&key)?.public().to_peer_id();
-    let new_wallet = wallet::list(home)?.is_empty();
-    if new_wallet {
-        wallet::create(home)?;
-    }
-    let wallets = (home.wallet_folder()?, new_wallet);
-    let mut files = vec![(config, new_config), (key, new_key), wallets];
-    if mesh_secret {
-        let path = home.mesh_secret_file()?;
-        let new = identity::create_secret(&path)?;
-        files.push((path, new));
-    }
-    for (path, new) in files {
-        let verb = if new { "Created" } else { "Kept" };
-        writeln!(out, "{verb} {}", path.display())?;
-    }
-    if mesh_secret {
-        writeln!(
-            out,
-            "Copy mesh-secret into the config folder of every other node"
-        )?;
-    }
-    Ok(writeln!(out, "The key's peer ID is {id}")?)
 }
 
 fn peer_id(home: &Home, flags: Vec<Text>) -> Result<()> {

@@ -56,14 +56,20 @@ fn lead_time(left: Duration, drain_timeout: Duration) -> Duration {
 async fn ask_slurm() -> Option<Option<SystemTime>> {
     let job = std::env::var("SLURM_JOB_ID").ok()?;
     let mut squeue = Command::new("squeue");
-    squeue.args(["--noheader", &format!("--jobs={job}"), "--format=%l %e"]);
+    squeue.args(["--noheader", &format!("--jobs={job}"), "--format=%A %l %e"]);
     squeue
         .env("SLURM_TIME_FORMAT", "%s")
         .stdin(Stdio::null())
         .kill_on_drop(true);
     let output = timeout(SQUEUE_TIMEOUT, squeue.output()).await.ok()?.ok()?;
-    let text = String::from_utf8_lossy(&output.stdout);
-    match text.lines().next()?.split_once(' ')? {
+    end_of(&job, &String::from_utf8_lossy(&output.stdout))
+}
+
+/// One task of an array has the array's own ID, for which squeue lists every task.
+fn end_of(job: &str, queue: &str) -> Option<Option<SystemTime>> {
+    let mut rows = queue.lines().filter_map(|line| line.split_once(' '));
+    let (_, times) = rows.find(|(id, _)| *id == job)?;
+    match times.split_once(' ')? {
         ("UNLIMITED", _) => Some(None),
         (_, end) => unix_time(end).map(Some),
     }
@@ -72,4 +78,17 @@ async fn ask_slurm() -> Option<Option<SystemTime>> {
 fn unix_time(text: &str) -> Option<SystemTime> {
     let seconds: u32 = text.trim().parse().ok()?;
     (seconds > 0).then(|| UNIX_EPOCH + Duration::from_secs(seconds.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_end_is_that_of_this_task_of_an_array() {
+        let queue = "37 1:00:00 1000\n36 1:00:00 2000\n38 UNLIMITED NONE\n";
+        let own = UNIX_EPOCH + Duration::from_secs(2000);
+        let ends = ["36", "38", "3"].map(|job| end_of(job, queue));
+        assert_eq!(ends, [Some(Some(own)), Some(None), None]);
+    }
 }

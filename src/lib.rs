@@ -4,13 +4,16 @@ mod admin;
 mod cli;
 mod connect;
 mod demo;
+mod files;
 mod home;
 mod http;
 mod identity;
+mod init;
 mod job_end;
 mod logging;
 mod node;
 mod probe;
+mod runtime;
 mod security;
 mod settings;
 mod signals;
@@ -18,7 +21,7 @@ mod start;
 mod status;
 mod subprocess;
 
-pub use cli::main;
+pub use cli::{command, main};
 
 /// Runs the `otela-fleet` command in this process's arguments.
 pub fn fleet_main() -> std::process::ExitCode {

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::admin::Api;
 use crate::home::Home;
-use crate::start;
+use crate::runtime;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -51,7 +51,7 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
         "probe/run"
     };
     let api = Api::of(home, args.port)?.waiting_longer(args.timeout);
-    start::block_on(async {
+    runtime::block_on(async {
         let reply = api.call(Method::POST, path, Some(body)).await?;
         writeln!(io::stdout(), "{reply:#}")?;
         if reply["ok"] != true {

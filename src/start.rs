@@ -7,12 +7,13 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use otela_common::Keypair;
 use otela_controlplane::Ingest;
-use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 
 use crate::home::Home;
 use crate::node::{Node, Secrets};
+use crate::runtime::block_on;
+use crate::security::admin_token;
 use crate::settings::{Component, Flags, Loaded, Settings, Text};
 use crate::signals::StopSignals;
 use crate::subprocess::Subprocess;
@@ -75,6 +76,9 @@ pub(crate) fn run_for(purpose: Purpose, home: &Home, flags: Vec<Text>) -> Result
     let security = security::load(settings, home)?;
     let clients = security::clients::load(&loaded, home, &security)?;
     if purpose == Purpose::Check {
+        if let (None, Ok(path)) = (identity::seeded_key(settings), home.key_file()) {
+            identity::stored_key(&path)?;
+        }
         let mut lines = loaded.shown.iter();
         return Ok(lines.try_for_each(|line| writeln!(io::stdout(), "{line}"))?);
     }
@@ -94,7 +98,7 @@ pub(crate) fn run_for(purpose: Purpose, home: &Home, flags: Vec<Text>) -> Result
     };
     let secrets = Secrets {
         keypair,
-        admin_token: identity::admin_token(settings, home, clients.guarding.needs_credentials())?,
+        admin_token: admin_token::load(settings, home, clients.guarding.needs_credentials())?,
         security,
         clients,
     };
@@ -110,37 +114,8 @@ fn log_remarks(loaded: &Loaded) {
         let unused = loaded.unused.join(", ");
         info!("These OpenTela settings have no effect here: {unused}");
     }
-    if identity::is_public(settings) && settings.seed != "0" && settings.identity_secret.is_none() {
+    if security::is_public(settings) && settings.seed != "0" && settings.identity_secret.is_none() {
         warn!("Whoever guesses the seed has this node's key; set identity.secret as well");
-    }
-}
-
-/// Runs the control plane's runtime until `life` ends.
-pub(crate) fn block_on(life: impl Future<Output = Result<()>>) -> Result<()> {
-    // Forwarding has its own threads. Two here keep the mesh alive behind a slow API call.
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
-        .thread_name("otela-control")
-        .enable_all()
-        .build()?;
-    raise_file_limit();
-    let outcome = runtime.block_on(life);
-    // A name lookup that hangs must not keep the process alive.
-    runtime.shutdown_background();
-    outcome
-}
-
-/// Each stream holds a socket, and the usual soft limit is 1,024.
-fn raise_file_limit() {
-    // Far above any need; some programs that we start close every descriptor up to the limit.
-    const ENOUGH: u64 = 1 << 20;
-    let mut limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(ENOUGH).min(ENOUGH);
-    if limit.current.is_some_and(|current| current < wanted) {
-        limit.current = Some(wanted);
-        if let Err(error) = setrlimit(Resource::Nofile, limit) {
-            warn!("Cannot raise the limit on open files to {wanted}: {error}");
-        }
     }
 }
 

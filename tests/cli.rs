@@ -135,7 +135,9 @@ fn a_node_keeps_its_key_and_never_replaces_a_damaged_one() {
         &failure(Setup::new("damaged").spawn(folder)),
         "keys/id is not a libp2p key",
     );
-    fails(folder, &["init", "--config-dir", folder.to_str().unwrap()]);
+    let config_dir = format!("--config-dir={}", folder.display());
+    fails(folder, &["init", &config_dir]);
+    fails(folder, &["start", "--check", &config_dir]);
     assert_eq!(fs::read(&key).unwrap(), damaged);
 }
 
@@ -186,6 +188,21 @@ fn bad_settings_stop_start_up_before_anything_is_made() {
         &["start", "--check", "--config", "absent.yaml"],
     );
     assert_has(&missing, "absent.yaml does not exist");
+}
+
+#[test]
+fn a_file_that_an_editor_has_named_otherwise_is_not_passed_over() {
+    for name in [
+        "cfg.yml",
+        "cfg.yaml.txt",
+        "mesh-secret.txt",
+        "api-keys.json.txt",
+    ] {
+        let home = home();
+        fs::write(home.path().join(name), "").unwrap();
+        let log = fails(home.path(), &["start", "--check", "--config-dir=~"]);
+        assert_has(&log, &format!("{name} is not read; rename it"));
+    }
 }
 
 #[test]

@@ -16,7 +16,7 @@ use serde_json::json;
 use crate::node::{Node, Secrets};
 use crate::settings::{self, Sources, Text};
 use crate::signals::StopSignals;
-use crate::{http, start};
+use crate::{http, runtime};
 
 const WORKERS: usize = 2;
 const USUAL_PORT: u16 = 8092;
@@ -44,7 +44,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    start::block_on(async {
+    runtime::block_on(async {
         let mut signals = StopSignals::catch()?;
         let mut parts = Parts::default();
         let outcome = tokio::select! {

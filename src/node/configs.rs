@@ -86,7 +86,7 @@ pub(super) fn data(settings: &Settings, keypair: Keypair) -> data::Config {
     config.max_connections_per_address = settings.max_connections_per_address as usize;
     config.link_idle_timeout = settings.link_idle_timeout.0;
     config.timing_headers = settings.timing_headers;
-    config.access_log = settings.access_log.as_ref().map(crate::home::expand_tilde);
+    config.access_log = settings.access_log.as_ref().map(crate::files::expand_tilde);
     config.trusted_proxies = settings.trusted_proxies.clone();
     config.commit = COMMIT.to_owned();
 

@@ -10,11 +10,12 @@ use serde_json::json;
 
 use super::executable::{Executable, Signed};
 use super::{public_key, random_key};
-use crate::home;
+use crate::files;
 use crate::settings::Hex32;
 
 /// Keeps a public key, or any other 32 bytes, from being taken for the secret key.
-const KEY_PREFIX: &str = "otela-build-key-1:";
+const KEY_LABEL: &str = "otela-build-key-";
+const KEY_VERSION: &str = "1";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -44,9 +45,9 @@ pub(crate) enum Command {
 
 pub(crate) fn run(command: Command) -> Result<()> {
     let line = match command {
-        Command::Keygen { out } => keygen(&home::expand_tilde(&out))?,
+        Command::Keygen { out } => keygen(&files::expand_tilde(&out))?,
         Command::Sign { key, binary } => {
-            let key = read_key(&home::expand_tilde(&key))?;
+            let key = read_key(&files::expand_tilde(&key))?;
             let signed = sign(&key, &binary).and_then(|()| verify(&public_key(&key), &binary));
             signed.with_context(|| format!("cannot sign {}", binary.display()))?
         }
@@ -59,19 +60,27 @@ pub(crate) fn run(command: Command) -> Result<()> {
 
 fn keygen(path: &Path) -> Result<String> {
     let key = random_key()?;
-    let text = format!("{KEY_PREFIX}{}\n", HEXLOWER.encode(&key));
-    let is_new = home::create_private(path, text.as_bytes())?;
+    let text = format!("{KEY_LABEL}{KEY_VERSION}:{}\n", HEXLOWER.encode(&key));
+    let is_new = files::create_private(path, text.as_bytes())?;
     ensure!(is_new, "{} exists, and was left as it is", path.display());
     Ok(HEXLOWER.encode(&public_key(&key)))
 }
 
 fn read_key(path: &Path) -> Result<[u8; 32]> {
     let name = path.display();
-    let text = home::read_text(path)?.with_context(|| format!("{name} does not exist"))?;
-    let Some(Ok(Hex32(key))) = text.trim().strip_prefix(KEY_PREFIX).map(str::parse) else {
-        bail!("{name} is not a signing key; `otela attest keygen` makes one");
+    let text = files::read_text(path)?.with_context(|| format!("{name} does not exist"))?;
+    let labelled = text.trim().strip_prefix(KEY_LABEL);
+    let (version, hex) = labelled
+        .and_then(|it| it.split_once(':'))
+        .unwrap_or_default();
+    let key = match (version, hex.parse()) {
+        (KEY_VERSION, Ok(Hex32(key))) => key,
+        _ if version != KEY_VERSION && version.parse::<u32>().is_ok() => {
+            bail!("{name}: its version is {version}, and this release reads {KEY_VERSION}")
+        }
+        _ => bail!("{name} is not a signing key; `otela attest keygen` makes one"),
     };
-    home::warn_if_exposed(path);
+    files::warn_if_exposed(path);
     Ok(key)
 }
 

@@ -10,10 +10,10 @@ use otela_controlplane::Security;
 use otela_dataplane::{AccessPolicy, Guarding, Keyring, RateLimit};
 use tracing::{error, info, warn};
 
-use super::key_file::KeyFile;
-use super::{public_key, wallet};
-use crate::home::{self, Home};
-use crate::identity;
+use super::key_file::{self, KeyFile};
+use super::{is_public, public_key, wallet};
+use crate::files;
+use crate::home::Home;
 use crate::settings::{self, Account, Loaded, Settings};
 
 const RELOAD_CHECK: Duration = Duration::from_millis(250);
@@ -55,7 +55,7 @@ pub(crate) fn load(loaded: &Loaded, home: &Home, security: &Security) -> Result<
              without one. Close it with `otela init --mesh-secret`"
         );
     }
-    if !guarding.needs_credentials() && identity::is_public(settings) {
+    if !guarding.needs_credentials() && is_public(settings) {
         warn!(
             "Anyone who reaches this node's HTTP port can use the mesh's engines. Require keys with \
              `otela keys create --name NAME`, or set security.allow_anonymous to false"
@@ -106,13 +106,16 @@ pub(crate) struct KeyWatch {
 
 impl KeyWatch {
     fn open(settings: &Settings, home: &Home) -> Result<Option<Self>> {
-        let named = settings.api_keys_file.as_ref().map(home::expand_tilde);
+        let named = settings.api_keys_file.as_ref().map(files::expand_tilde);
         let usual = || {
             home.api_keys_file()
                 .ok()
                 .filter(|path| path.symlink_metadata().is_ok())
         };
         let Some(path) = named.or_else(usual) else {
+            if let Ok(usual) = home.api_keys_file() {
+                files::refuse_misnamed(&usual)?;
+            }
             return Ok(None);
         };
         let (keyring, seen) = (Keyring::default(), stamp(&path));
@@ -127,12 +130,8 @@ impl KeyWatch {
 
     fn reload(&self) -> Result<()> {
         let name = self.path.display();
-        let file = KeyFile::read(&self.path)?;
-        ensure!(
-            file.is_some(),
-            "security.api_keys_file: {name} does not exist; `otela keys create --name NAME` makes it"
-        );
-        let keys = file.unwrap_or_default().live_keys()?;
+        let file = KeyFile::read(&self.path)?.with_context(|| key_file::missing(&self.path));
+        let keys = file?.live_keys()?;
         let count = keys.len();
         self.keyring.replace(keys);
         info!("API keys in use: {count}, from {name}");

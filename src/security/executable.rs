@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::hint::black_box;
-use std::io::{self, Read};
+use std::io::Read;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
@@ -13,6 +13,8 @@ use otela_controlplane::BuildAttestation;
 use sha2::{Digest, Sha256};
 
 const MARK: &[u8; 16] = b"\notela-signed/1\n";
+/// Where in the mark its format's version stands.
+const VERSION_AT: usize = MARK.len() - 2;
 const FOOTER_BYTES: usize = size_of::<u16>() + MARK.len();
 
 /// Lets a signer read the version and the commit without running the executable.
@@ -40,12 +42,18 @@ pub(super) struct Signed {
 }
 
 impl Executable {
-    pub(super) fn new(file: File) -> io::Result<Self> {
+    pub(super) fn new(file: File) -> Result<Self> {
         let (mut length, mut signature) = (file.metadata()?.len(), None);
         let mut footer = [0; FOOTER_BYTES];
         if let Some(at) = length.checked_sub(FOOTER_BYTES as u64) {
             file.read_exact_at(&mut footer, at)?;
             let [high, low, mark @ ..] = footer;
+            ensure!(
+                mark == *MARK || mark[..VERSION_AT] != MARK[..VERSION_AT],
+                "its signature's version is {}, and this release reads {}",
+                mark[VERSION_AT].escape_ascii(),
+                MARK[VERSION_AT].escape_ascii()
+            );
             let size = u16::from_be_bytes([high, low]);
             if let Some(start) = at.checked_sub(size.into()).filter(|_| mark == *MARK) {
                 file.read_exact_at(signature.insert(vec![0; size.into()]), start)?;

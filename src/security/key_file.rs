@@ -1,23 +1,22 @@
 //! The file of API keys. It holds their digests, so it gives a reader no key.
 
 use std::collections::HashSet;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
+use std::fs::{self, File};
 use std::num::NonZeroU32;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use otela_dataplane::{ApiKey, RateLimit};
 use rustix::fs::{FlockOperation, flock};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::home;
+use crate::files;
 use crate::settings::{Account, Hex32};
 
 const VERSION: u32 = 1;
 /// About 200,000 keys.
-const MAX_BYTES: u64 = 64 << 20;
+const MAX_MEBIBYTES: u64 = 64;
 const RATES: std::ops::RangeInclusive<f64> = 0.001..=1e9;
 
 /// A misspelt limit would be no limit, so unknown fields are refused.
@@ -87,17 +86,10 @@ impl Entry {
 impl KeyFile {
     /// `None` if it does not exist.
     pub(super) fn read(path: &Path) -> Result<Option<Self>> {
-        let (name, mut bytes) = (path.display(), Vec::new());
-        match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => {
-                return Ok(None);
-            }
-            read => read.with_context(|| format!("cannot read {name}"))?,
+        let Some(bytes) = files::read_up_to(MAX_MEBIBYTES, path)? else {
+            return Ok(None);
         };
-        ensure!(
-            bytes.len() as u64 <= MAX_BYTES,
-            "{name} is over 64 MiB; is it the right file?"
-        );
+        let name = path.display();
         let parsed =
             Self::parse(&bytes).with_context(|| format!("{name} is not a file of `otela keys`"));
         parsed.map(Some)
@@ -117,6 +109,8 @@ impl KeyFile {
             !text.contains(otela_dataplane::KEY_PREFIX),
             "it holds a key in clear; keys are added with `otela keys create`"
         );
+        serde_json::from_str::<IgnoredAny>(&text)
+            .context("it is not plain JSON, which has no comments and no trailing commas")?;
         let Versioned { version } = serde_json::from_str(&text)?;
         ensure!(
             version == VERSION,
@@ -147,7 +141,7 @@ impl KeyFile {
         let mut lock = path.clone().into_os_string();
         lock.push(".lock");
         let lock = PathBuf::from(lock);
-        home::create_private(&lock, b"")?;
+        files::create_private(&lock, b"")?;
         let held = File::options().write(true).open(&lock);
         let held = held.with_context(|| format!("cannot open {}", lock.display()))?;
         flock(&held, FlockOperation::LockExclusive)?;
@@ -157,14 +151,19 @@ impl KeyFile {
         file.live_keys()?;
         let text = serde_json::to_string_pretty(&file)? + "\n";
         ensure!(
-            text.len() as u64 <= MAX_BYTES,
+            text.len() as u64 <= MAX_MEBIBYTES << 20,
             "{} is full; remove its revoked keys",
             path.display()
         );
-        replace(&path, text.as_bytes())
+        files::replace(&path, text.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(outcome)
     }
+}
+
+pub(super) fn missing(path: &Path) -> String {
+    let name = path.display();
+    format!("the file of API keys {name} does not exist; `otela keys create --name NAME` makes it")
 }
 
 impl Default for KeyFile {
@@ -174,26 +173,6 @@ impl Default for KeyFile {
             keys: Vec::new(),
         }
     }
-}
-
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let folder = path
-        .parent()
-        .filter(|it| !it.as_os_str().is_empty())
-        .unwrap_or(Path::new("."));
-    let mut new = tempfile::NamedTempFile::new_in(folder)?;
-    if let (Ok(old), made) = (path.metadata(), new.as_file().metadata()?) {
-        if (old.uid(), old.gid()) != (made.uid(), made.gid()) {
-            fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
-        }
-        new.as_file()
-            .set_permissions(Permissions::from_mode(old.mode()))?;
-    }
-    new.write_all(bytes)?;
-    new.as_file().sync_all()?;
-    new.persist(path)?;
-    // A revocation must outlast a power cut.
-    File::open(folder)?.sync_all()
 }
 
 #[cfg(test)]
@@ -234,6 +213,7 @@ mod tests {
         for (from, to, cause) in [
             ("\"models\"", "\"model\"", "unknown field `model`"),
             ("\"version\": 1", "\"version\": 2", "its version is 2"),
+            ("4,", "4, // at once", "not plain JSON"),
             ("2.5", "0", "its rate must be"),
             ("\"02\"", "\"01\"", "the id or the sha256 of another"),
             ("4,", "\"sk-otela-hush\",", "a key in clear"),

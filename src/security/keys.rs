@@ -10,9 +10,10 @@ use data_encoding::HEXLOWER;
 use otela_dataplane::KEY_PREFIX;
 use sha2::{Digest, Sha256};
 
-use super::key_file::{Entry, KeyFile};
+use super::key_file::{Entry, KeyFile, missing};
 use super::random_key;
-use crate::home::{self, Home};
+use crate::files;
+use crate::home::Home;
 
 const MAX_NAME_CHARS: usize = 128;
 
@@ -74,14 +75,13 @@ struct NewKey {
 
 pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
     let path = match args.file {
-        Some(file) => home::expand_tilde(file),
+        Some(file) => files::expand_tilde(file),
         None => match home.load(Vec::new())?.settings.api_keys_file {
-            Some(file) => home::expand_tilde(file),
+            Some(file) => files::expand_tilde(file),
             None => home.api_keys_file()?,
         },
     };
     let (name, mut out) = (path.display(), io::stdout());
-    let missing = || format!("{name} does not exist; `otela keys create --name NAME` makes it");
     match args.action {
         Action::Create(wanted) => {
             let is_first = !path.exists();
@@ -93,18 +93,15 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
             }
         }
         Action::List { json } => {
-            let file = KeyFile::read(&path)?.with_context(missing)?;
-            out.write_all(
-                if json {
-                    as_json(&file)?
-                } else {
-                    as_table(&file)
-                }
-                .as_bytes(),
-            )?;
+            let file = KeyFile::read(&path)?.with_context(|| missing(&path))?;
+            let text = match json {
+                true => as_json(&file)?,
+                false => as_table(&file),
+            };
+            out.write_all(text.as_bytes())?;
         }
         Action::Revoke { key, name } => {
-            ensure!(path.exists(), missing());
+            ensure!(path.exists(), missing(&path));
             let which = key.or(name).unwrap_or_default();
             let name = KeyFile::change(&path, |file| revoke(file, &which))?;
             writeln!(out, "Revoked {name}")?;

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, anyhow, bail};
 
-use crate::home::{self, Home};
+use crate::files;
+use crate::home::Home;
 use crate::settings::Settings;
 
 /// Anyone whom a node dials can try guesses on its proof, as fast as they like.
@@ -22,16 +23,16 @@ pub(super) fn load(settings: &Settings, home: &Home) -> Result<Vec<String>> {
 
 fn from_file(settings: &Settings, home: &Home) -> Result<Vec<String>> {
     let named = settings.mesh_secret_file.as_ref();
-    let path = named.map(home::expand_tilde);
+    let path = named.map(files::expand_tilde);
     let Some(path) = path.or_else(|| home.mesh_secret_file().ok()) else {
         return Ok(Vec::new());
     };
     let name = path.display();
-    let text = match home::read_text(&path)? {
+    let text = match files::read_text(&path)? {
         Some(text) => text,
         None if named.is_some() => bail!("mesh.secret_file: {name} does not exist"),
-        None => return Ok(Vec::new()),
+        None => return files::refuse_misnamed(&path).map(|()| Vec::new()),
     };
-    home::warn_if_exposed(&path);
+    files::warn_if_exposed(&path);
     otela_common::parse_mesh_secrets(&text).map_err(|problem| anyhow!("{name} {problem}"))
 }

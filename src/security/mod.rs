@@ -1,26 +1,30 @@
 //! The node's secrets and signatures: the commands that make them, and how they are loaded.
 
+pub(crate) mod admin_token;
 pub(crate) mod attest;
 pub(crate) mod clients;
 mod executable;
 mod key_file;
 pub(crate) mod keys;
-pub(crate) mod mesh_secret;
+mod mesh_secret;
 pub(crate) mod wallet;
+
+use std::net::IpAddr;
+use std::path::Path;
 
 use anyhow::{Error, Result, anyhow, bail};
 use otela_controlplane::Security;
 use otela_dataplane::TlsFiles;
 use tracing::{info, warn};
 
+use crate::files;
 use crate::home::Home;
-use crate::identity;
 use crate::settings::Settings;
 
 /// Reads every file that the settings name. It writes none.
 pub(crate) fn load(settings: &Settings, home: &Home) -> Result<Security> {
     match tls_files(settings) {
-        Some(files) => files.check().map_err(Error::msg)?,
+        Some(pair) => pair.check().map_err(Error::msg)?,
         None if settings.tls_cert.is_some() => bail!("tls.cert needs tls.key as well"),
         None if settings.tls_key.is_some() => bail!("tls.key needs tls.cert as well"),
         None => {}
@@ -39,7 +43,7 @@ pub(crate) fn load(settings: &Settings, home: &Home) -> Result<Security> {
     });
 
     match security.mesh_secrets.len() {
-        0 if identity::is_public(settings) => warn!(
+        0 if is_public(settings) => warn!(
             "The mesh is open: anyone who reaches this node can join, offer a model and receive \
              prompts. Close it with `otela init --mesh-secret`"
         ),
@@ -54,12 +58,29 @@ pub(crate) fn load(settings: &Settings, home: &Home) -> Result<Security> {
 
 pub(crate) fn tls_files(settings: &Settings) -> Option<TlsFiles> {
     Some(TlsFiles {
-        cert: settings.tls_cert.as_ref()?.into(),
-        key: settings.tls_key.as_ref()?.into(),
+        cert: files::expand_tilde(settings.tls_cert.as_ref()?),
+        key: files::expand_tilde(settings.tls_key.as_ref()?),
     })
 }
 
-pub(crate) fn random_key() -> Result<[u8; 32]> {
+/// Whether the node tells other machines where to reach it.
+pub(crate) fn is_public(settings: &Settings) -> bool {
+    let host = settings.public_addr.as_ref();
+    host.is_some_and(|host| !is_loopback(&host.0))
+}
+
+fn is_loopback(host: &str) -> bool {
+    let ip = host.parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || ip.is_ok_and(|ip| ip.to_canonical().is_loopback())
+}
+
+/// Makes a file with 256 random bits in hex, unless it exists. `true` means that it is new.
+pub(crate) fn create_secret(path: &Path) -> Result<bool> {
+    let line = data_encoding::HEXLOWER.encode(&random_key()?) + "\n";
+    files::create_private(path, line.as_bytes())
+}
+
+fn random_key() -> Result<[u8; 32]> {
     let mut key = [0; 32];
     getrandom::fill(&mut key).map_err(|cause| anyhow!("no random bytes: {cause}"))?;
     Ok(key)

@@ -5,11 +5,12 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{public_key, random_key};
-use crate::home::{self, Home};
-use crate::settings::Settings;
+use crate::files;
+use crate::home::Home;
+use crate::settings::{Account, Settings};
 
 /// The length of 64 bytes in base58, at most.
 const MAX_BASE58_CHARS: usize = 88;
@@ -31,7 +32,7 @@ pub(crate) fn run(home: &Home, command: Command) -> Result<()> {
     let accounts = match command {
         Command::Create => vec![create(home)?],
         Command::List => list(home)?,
-        Command::Import { file } => vec![store(home, &read(&home::expand_tilde(&file))?)?],
+        Command::Import { file } => vec![store(home, &read(&files::expand_tilde(&file))?)?],
     };
     let mut accounts = accounts.iter();
     Ok(accounts.try_for_each(|account| writeln!(io::stdout(), "{account}"))?)
@@ -49,9 +50,17 @@ pub(crate) fn list(home: &Home) -> Result<Vec<String>> {
     };
     let mut accounts = Vec::new();
     for entry in entries {
-        let name = entry?.file_name();
-        let account = name.to_str().and_then(|name| name.strip_suffix(".json"));
-        accounts.extend(account.map(str::to_owned));
+        let path = entry?.path();
+        let name = path.file_name().and_then(|name| name.to_str());
+        match name.and_then(|name| name.strip_suffix(".json")) {
+            Some(account) if account.parse::<Account>().is_ok() => {
+                accounts.push(account.to_owned())
+            }
+            _ => tracing::warn!(
+                "{} is not named after a public key; add a wallet with `otela wallet import FILE`",
+                path.display()
+            ),
+        }
     }
     accounts.sort();
     Ok(accounts)
@@ -61,21 +70,22 @@ pub(crate) fn list(home: &Home) -> Result<Vec<String>> {
 pub(super) fn load(settings: &Settings, home: &Home) -> Result<Option<[u8; 32]>> {
     let wanted = settings.wallet_account.as_ref().map(|it| account(&it.0));
     let path = match (&settings.wallet_file, &wanted) {
-        (Some(file), _) => home::expand_tilde(file),
+        (Some(file), _) => files::expand_tilde(file),
         (None, Some(wanted)) => {
-            let path = file_of(home, wanted)?;
-            ensure!(
-                path.exists(),
-                "wallet.account: {} does not exist; add it with `otela wallet import FILE`, or \
-                 name the file as account.wallet",
-                path.display()
-            );
-            path
+            let places = [file_of(home, wanted)?, home.opentela_wallet_file(wanted)?];
+            let found = places.iter().find(|path| path.exists()).cloned();
+            found.with_context(|| {
+                format!(
+                    "wallet.account: {} does not exist; add it with `otela wallet import FILE`, \
+                     or name the file as account.wallet",
+                    places[0].display()
+                )
+            })?
         }
         (None, None) => return Ok(None),
     };
     let key = read(&path)?;
-    home::warn_if_exposed(&path);
+    files::warn_if_exposed(&path);
     let found = account(&public_key(&key));
     if let Some(wanted) = wanted.filter(|wanted| *wanted != found) {
         let path = path.display();
@@ -97,7 +107,7 @@ fn store(home: &Home, key: &[u8; 32]) -> Result<String> {
     let public = public_key(key);
     let (account, pair) = (account(&public), [*key, public].concat());
     let path = file_of(home, &account)?;
-    home::create_private(&path, &serde_json::to_vec(&pair)?)?;
+    files::create_private(&path, &serde_json::to_vec(&pair)?)?;
     // One that was there already is kept, so it must be sound.
     ensure!(read(&path)? == *key, "{} holds another key", path.display());
     Ok(account)
@@ -105,7 +115,7 @@ fn store(home: &Home, key: &[u8; 32]) -> Result<String> {
 
 fn read(path: &Path) -> Result<[u8; 32]> {
     let name = path.display();
-    let text = home::read_text(path)?.with_context(|| format!("{name} does not exist"))?;
+    let text = files::read_text(path)?.with_context(|| format!("{name} does not exist"))?;
     parse(text.trim()).with_context(|| format!("{name} is not a wallet"))
 }
 
@@ -113,7 +123,13 @@ fn read(path: &Path) -> Result<[u8; 32]> {
 fn parse(text: &str) -> Result<[u8; 32]> {
     let bytes = match text.len() {
         _ if text.starts_with('[') => {
-            serde_json::from_str(&text.replace(char::is_whitespace, " ")).ok()
+            let array = serde_json::from_str(&text.replace('\u{A0}', " "));
+            Some(array.map_err(|error| {
+                let (line, column) = (error.line(), error.column());
+                anyhow!(
+                    "line {line}, column {column}: a JSON array of numbers from 0 to 255 is needed"
+                )
+            })?)
         }
         0..=MAX_BASE58_CHARS => bs58::decode(text).into_vec().ok(),
         _ => None,
@@ -146,6 +162,8 @@ mod tests {
             assert_eq!(parse(&text).unwrap(), pair[..32]);
         }
         assert!(parse(&format!("{:?}", &pair[..32])).is_err());
+        let error = parse("[1,\n\"2\"]").unwrap_err().to_string();
+        assert!(error.starts_with("line 2, column 3: "), "{error}");
         pair[0] ^= 1;
         let error = parse(&format!("{pair:?}")).unwrap_err().to_string();
         assert!(error.contains("does not belong"), "{error}");

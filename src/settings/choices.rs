@@ -9,6 +9,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::keys::canonical;
 use super::kinds::Scalar;
+use crate::files::expand_tilde;
 
 fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let named = |(name, _): &&(&str, T)| canonical(name) == canonical(text);
@@ -66,10 +67,8 @@ pub(crate) struct Policy(pub(crate) String, pub(crate) Option<Arc<Plugin>>);
 impl Scalar for Policy {
     fn parse(text: &str) -> Result<Self, String> {
         if let Some(path) = text.strip_prefix(Plugin::PREFIX) {
-            return Ok(Self(
-                text.to_owned(),
-                Some(otela_dataplane::load_plugin(path)?),
-            ));
+            let plugin = otela_dataplane::load_plugin(&expand_tilde(path).to_string_lossy())?;
+            return Ok(Self(text.to_owned(), Some(plugin)));
         }
         let names = otela_dataplane::policy_names();
         let choices: Vec<_> = names.into_iter().map(|name| (name, name)).collect();

@@ -29,8 +29,21 @@ pub(super) trait Scalar: Sized {
 
 fn text_of(node: &Node) -> Result<&str, Problem> {
     match &node.value {
+        Value::Text(text) if is_variable(text) => Err(node.problem(
+            "a variable is not expanded here; write its value, or set this key's OF_ variable",
+        )),
         Value::Text(text) => Ok(text),
         _ => Err(node.problem("write one value here, not a list or a map")),
+    }
+}
+
+/// `$NAME`, `${…}` or `$(…)`. Taken as it stands, it would be a secret that anyone can guess.
+fn is_variable(text: &str) -> bool {
+    let is_of_name = |c: char| c.is_ascii_uppercase() || c == '_';
+    match text.strip_prefix('$').unwrap_or_default() {
+        "" => false,
+        rest if rest.starts_with(['{', '(']) => rest.ends_with(['}', ')']),
+        rest => rest.chars().all(is_of_name),
     }
 }
 
@@ -69,6 +82,10 @@ impl<T: Scalar> Kind for BTreeMap<String, T> {
         for node in items(nodes) {
             if let Value::Map(entries) = &node.value {
                 for (key, node) in entries {
+                    if node.is_empty() && key.contains([':', '=']) {
+                        let remedy = "write `KEY: VALUE`, with a space after the colon";
+                        return Err(node.problem(format!("{key:?} has no value; {remedy}")));
+                    }
                     map.insert(key.clone(), scalar(node)?);
                 }
                 continue;
@@ -77,7 +94,10 @@ impl<T: Scalar> Kind for BTreeMap<String, T> {
                 let (key, value) = pair.split_once('=').ok_or_else(|| {
                     node.problem(format!("{pair:?} is not valid; write KEY=VALUE, or a map"))
                 })?;
-                map.insert(key.to_owned(), scalar(&Node::text(&node.place, value))?);
+                map.insert(
+                    key.trim().to_owned(),
+                    scalar(&Node::text(&node.place, value))?,
+                );
             }
         }
         Ok(map)
@@ -162,14 +182,17 @@ pub(crate) struct Groups(pub(crate) Vec<String>);
 
 impl Kind for Groups {
     fn read(nodes: &[Node]) -> Result<Self, Problem> {
-        let is_group = |text: &str| IdentityGroup::parse(text).is_some();
+        // Groups are not trimmed, so `model = m` would match no request.
+        let is_group = |text: &str| {
+            IdentityGroup::parse(text).is_some() && !text.contains(" =") && !text.contains("= ")
+        };
         let mut groups = Vec::new();
         for node in items(nodes) {
             let found = text_of(node).map(|text| pieces(text, is_group));
             let found = found.unwrap_or_default();
             if found.is_empty() || !found.iter().all(|text| is_group(text)) {
                 let shown = node.to_string();
-                let remedy = "write KEY=VALUE, KEY=* or all";
+                let remedy = "write KEY=VALUE, KEY=* or all, with no space beside the =";
                 return Err(node.problem(format!("{shown:?} is not valid; {remedy}")));
             }
             groups.extend(found.into_iter().map(str::to_owned));
@@ -199,13 +222,15 @@ fn items(nodes: &[Node]) -> impl Iterator<Item = &Node> {
     flat.filter(|node| !node.is_empty())
 }
 
-/// Splits at commas and white space, unless that would cut an item such as `name=My Model` in two.
+/// Splits at commas and white space, or failing that at commas alone, unless that would cut an item
+/// such as `name=My Model` in two.
 fn pieces(text: &str, is_item: impl Fn(&str) -> bool) -> Vec<&str> {
-    let split = text.split(|c: char| c == ',' || c.is_whitespace());
-    let split: Vec<_> = split.filter(|piece| !piece.is_empty()).collect();
-    if split.iter().all(|piece| is_item(piece)) {
-        split
-    } else {
-        vec![text]
-    }
+    let separators: [fn(char) -> bool; 2] = [|c| c == ',' || c.is_whitespace(), |c| c == ','];
+    let split = |separator| {
+        let pieces = text.split(separator).map(str::trim);
+        Vec::from_iter(pieces.filter(|piece| !piece.is_empty()))
+    };
+    let mut splits = separators.into_iter().map(split);
+    let whole_items = splits.find(|pieces| pieces.iter().all(|piece| is_item(piece)));
+    whole_items.unwrap_or_else(|| vec![text])
 }

@@ -35,9 +35,7 @@ impl<'a> Layer<'a> {
         let Value::Map(entries) = node.value else {
             return Err(node.problem("write `key: value` lines here, with a space after the colon"));
         };
-        for (key, node) in entries {
-            layer.add(&format!("{prefix}{key}"), node)?;
-        }
+        layer.add_all(prefix, entries)?;
         Ok(layer.given)
     }
 
@@ -70,15 +68,26 @@ impl<'a> Layer<'a> {
         }
     }
 
+    fn add_all(&mut self, prefix: &str, entries: Vec<(String, Node)>) -> Result<(), Problem> {
+        // Without its indentation, an engine's `port` would pass for the node's own.
+        for ((section, above), (key, node)) in entries.iter().zip(entries.iter().skip(1)) {
+            let nested = || keys::meaning(&format!("{prefix}{section}.{key}"));
+            if above.is_empty() && matches!(nested(), Meaning::Known(_)) {
+                let place = &node.place;
+                let warning =
+                    format!("{place}: {key} is not part of {section} unless it is indented");
+                self.remarks.warnings.push(warning);
+            }
+        }
+        let mut entries = entries.into_iter();
+        entries.try_for_each(|(key, node)| self.add(&format!("{prefix}{key}"), node))
+    }
+
     fn add(&mut self, key: &str, node: Node) -> Result<(), Problem> {
         match (keys::meaning(key), node.value.clone()) {
             (Meaning::Known(key), _) => return self.set(key, node),
             (Meaning::Unused(key), _) => drop(self.remarks.unused.insert(key)),
-            (_, Value::Map(entries)) => {
-                for (name, node) in entries {
-                    self.add(&format!("{key}.{name}"), node)?;
-                }
-            }
+            (_, Value::Map(entries)) => return self.add_all(&format!("{key}."), entries),
             (Meaning::Section(_), _) if node.is_empty() => {}
             (Meaning::Section(example), _) => {
                 return Err(node.problem(format!(

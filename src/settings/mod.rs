@@ -1,6 +1,7 @@
 //! Settings, parsed once into types. A flag beats a variable, which beats the file, which beats
-//! the default. Nothing here reads a file or the environment: [`Sources`] brings them.
+//! the default. [`Sources`] brings the file and the environment; only a policy's module is read here.
 
+mod checks;
 mod choices;
 mod flags;
 mod keys;
@@ -16,7 +17,6 @@ mod value;
 use std::time::SystemTime;
 
 use otela_controlplane::ServiceConfig;
-use otela_dataplane::Limits;
 
 pub(crate) use self::choices::{AccessPolicy, Component};
 pub(crate) use self::flags::Flags;
@@ -28,7 +28,7 @@ use self::table::Service;
 pub(crate) use self::table::Settings;
 use self::value::{Node, Problem};
 
-const VARIABLE_PREFIX: &str = "OF_";
+pub(crate) const VARIABLE_PREFIX: &str = "OF_";
 
 /// Everywhere that settings come from.
 #[derive(Default)]
@@ -60,8 +60,8 @@ pub(crate) fn load(sources: &Sources) -> Result<Loaded, Problem> {
     let mut remarks = Remarks::default();
     let mut reader = Reader::new(merge(sources, &mut remarks)?);
     let settings = Settings::read(&mut reader)?;
-    check_limits(&settings, &reader)?;
-    check_pairs(&settings, &reader)?;
+    checks::limits(&settings, &reader)?;
+    checks::pairs(&settings, &reader)?;
 
     let mut services = Vec::from_iter(service(&mut reader)?);
     for entry in &settings.services.0 {
@@ -135,6 +135,10 @@ fn merge(sources: &Sources, remarks: &mut Remarks) -> Result<Given, Problem> {
     let mut given = Given::new();
     if let Some((name, text)) = &sources.file {
         let document = Node::parse(text, &|line| format!("{name}:{line}"))?;
+        if let Some(index) = text.lines().position(checks::hides_a_secret) {
+            let message = "`#` starts a comment, so this secret is empty; quote it, or remove it";
+            return Err(Problem::new(format!("{name}:{}", index + 1), message));
+        }
         given = Layer::of_map("", document, remarks)?;
     }
     let variables = sources.variables.iter().filter_map(|(name, text)| {
@@ -145,55 +149,6 @@ fn merge(sources: &Sources, remarks: &mut Remarks) -> Result<Given, Problem> {
     given.extend(Layer::of_texts(&variables, false, remarks)?);
     given.extend(Layer::of_texts(&sources.flags, true, remarks)?);
     Ok(given)
-}
-
-fn check_limits(settings: &Settings, reader: &Reader) -> Result<(), Problem> {
-    const MAX_THREADS: usize = 1024;
-    let threads = settings.threads.map_or(0, |count| count.get().into());
-    let header_bytes = settings.max_header_bytes.0;
-    for (key, value, most) in [
-        ("dataplane.threads", threads, MAX_THREADS),
-        (
-            "routing.max_header_bytes",
-            header_bytes,
-            Limits::MAX_HEADER_BYTES,
-        ),
-    ] {
-        if value > most {
-            let place = reader.place(key).unwrap_or_default();
-            return Err(Problem::new(place, format!("{key}: write at most {most}")));
-        }
-    }
-    Ok(())
-}
-
-fn check_pairs(settings: &Settings, reader: &Reader) -> Result<(), Problem> {
-    let (required, keys) = (
-        "security.require_signed_binary",
-        "security.trusted_build_keys",
-    );
-    if settings.ws_domain.is_some() && settings.ws_port.is_none() {
-        return Err(reader.half("ws_domain", "wsport"));
-    }
-    if settings.require_signed_binary && settings.trusted_build_keys.is_empty() {
-        return Err(reader.half(required, keys));
-    }
-    // An explicit `false` is a decision. Without one, the operator believes that builds are checked.
-    for key in [keys, "security.revoked_builds"] {
-        if reader.place(key).is_some() && reader.place(required).is_none() {
-            return Err(reader.half(key, required));
-        }
-    }
-    match reader
-        .place("mesh.secret")
-        .zip(reader.place("mesh.secret_file"))
-    {
-        Some((place, other)) => {
-            let message = format!("mesh.secret_file is set too, at {other}; keep one of them");
-            Err(Problem::new(place, message))
-        }
-        None => Ok(()),
-    }
 }
 
 fn service(reader: &mut Reader) -> Result<Option<(ServiceConfig, Option<SystemTime>)>, Problem> {

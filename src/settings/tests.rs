@@ -77,6 +77,27 @@ fn labels_keep_their_case_in_every_form() {
 }
 
 #[test]
+fn commas_separate_items_that_hold_spaces() {
+    let loaded = file(
+        "labels: site = north, rack=row 4\nidentity.secret: $x7Gq # new\n\
+         service: {name: a, port: 1, identity_group: 'model=My Model, all'}",
+    );
+    let labels = format!("{:?}", loaded.settings.labels);
+    assert_eq!(labels, r#"{"rack": "row 4", "site": "north"}"#);
+    assert_eq!(
+        loaded.services[0].identity_groups,
+        ["model=My Model", "all"]
+    );
+    assert_eq!(loaded.settings.identity_secret.unwrap().0, "$x7Gq");
+}
+
+#[test]
+fn a_key_that_has_lost_its_indentation_warns() {
+    let warning = "cfg.yaml:2: name is not part of service unless it is indented";
+    assert_eq!(file("service:\nname: llm\nport: 8000").warnings, [warning]);
+}
+
+#[test]
 fn sizes_times_and_switches_are_read_as_people_write_them() {
     let settings = file(
         "Routing:\n max_request_bytes: 1.5 MiB\n MAX_HEADER_BYTES: 4_096\n max_buffered_bytes: 2GB\n \
@@ -184,6 +205,10 @@ fn a_bad_setting_names_its_line_and_remedy() {
         ("public-addr: 0.0.0.0", 1, "that others can dial"),
         ("ws_domain: wss://example.org", 1, "without a scheme"),
         ("ws_domain: example.org:8443", 1, "without wsport"),
+        ("labels: {site:north}", 1, "a space after the colon"),
+        ("labels: {site=north}", 1, "has no value"),
+        ("service.identity_group: model = m", 1, "no space beside"),
+        ("seed: $SLURM_JOB_ID", 1, "not expanded"),
         ("port: [1]", 1, "one value"),
         ("port: 1\nPort: 2", 2, "also set at cfg.yaml:1"),
         ("port: 1\n---\nport: 2", 3, "second YAML document"),
@@ -220,6 +245,10 @@ fn asking_for_a_protection_that_is_missing_or_mistyped_stops_the_node() {
         ("secruity: {admin_token: hush}", "security.admin_token?"),
         ("admin_token: hush", "security.admin_token?"),
         ("mesh: {secrte: hush}", "mesh.secret?"),
+        ("mesh:\n  secret: #hush", "cfg.yaml:2: `#` starts a comment"),
+        ("mesh.secret: ${MESH_SECRET}", "not expanded"),
+        ("identity.secret: $(cat hush)", "not expanded"),
+        ("security.admin_token: !hush", "starts with `!`"),
         ("mesh.secret: hush hush", "has no spaces"),
         ("mesh.secret: [hush, hush2, hush3]", "two during a rotation"),
         ("mesh: {secret: hush, secret_file: x}", "keep one"),

@@ -14,8 +14,8 @@ use serde_json::Value;
 use self::render::Screen;
 use crate::admin::Api;
 use crate::home::Home;
+use crate::runtime;
 use crate::signals::StopSignals;
-use crate::start;
 
 const REFRESH: Duration = Duration::from_secs(2);
 /// The other screen, with no cursor, and back again.
@@ -40,7 +40,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
     let api = Api::of(home, args.port)?;
-    let outcome = start::block_on(async {
+    let outcome = runtime::block_on(async {
         if args.watch {
             return watch(&api, &args).await;
         }

@@ -120,6 +120,9 @@ fn a_wallet_is_imported_listed_and_chosen_by_its_public_key() {
     let mut accounts = [&*wallet.account, &other.account];
     accounts.sort_unstable();
     assert_eq!(run(home, &["wallet", "list"]), accounts.join("\n"));
+    fs::copy(file, home.join("wallets/id.json")).unwrap();
+    let listed = run(home, &["wallet", "list"]);
+    assert!(listed.contains("id.json is not named after") && !listed.lines().any(|it| it == "id"));
     let vouches = format!("Wallet {} vouches", wallet.account);
     assert!(run(home, &check).contains(&vouches));
 

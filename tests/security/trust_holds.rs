@@ -1,21 +1,17 @@
 //! `X-Otela-Trust` holds on every path by which a request can reach a second worker.
 
 use serde_json::json;
-use tempfile::TempDir;
 
-use crate::run;
 use crate::support::{Call, Node, Request, Setup, Worker, next_call};
+use crate::trust::Wallet;
 
 const UNMET: &str = "No provider meets the requested trust level (2).";
 
 /// A head with `N` workers that its own wallet vouches for, and one that nobody does.
 fn mesh<const N: usize>(head: Setup) -> (Node, [Worker; N], Worker) {
-    let home = TempDir::new().unwrap();
-    let account = run(home.path(), &["wallet", "create"]);
-    let wallet = home.path().join(format!("wallets/{account}.json"));
-    let vouched = |setup: Setup| setup.flag("account.wallet", wallet.display());
-    let head = vouched(head).start();
-    let trusted = std::array::from_fn(|_| head.add_worker_with("m", vouched));
+    let wallet = Wallet::new();
+    let head = wallet.vouching()(head).start();
+    let trusted = std::array::from_fn(|_| head.add_worker_with("m", wallet.vouching()));
     let stranger = head.add_worker("m");
     (head, trusted, stranger)
 }

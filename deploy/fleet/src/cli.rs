@@ -125,3 +125,8 @@ fn completions(shell: Shell) {
     let script = String::from_utf8_lossy(&script).replace("otela__subcmd__fleet", "otela__fleet");
     output::write(script.as_bytes());
 }
+
+/// Every command and flag.
+pub fn command() -> clap::Command {
+    Cli::command()
+}

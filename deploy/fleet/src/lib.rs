@@ -27,5 +27,5 @@ mod slurm;
 mod state;
 mod yaml;
 
-pub use cli::main;
+pub use cli::{command, main};
 pub use config::NodeSettingCheck;

@@ -1,0 +1,69 @@
+//! What no single value's type can check.
+
+use otela_dataplane::Limits;
+
+use super::keys;
+use super::reader::Reader;
+use super::table::Settings;
+use super::value::Problem;
+
+/// Whether a line reads like `secret: #x7Gq`, as one from a password generator may.
+pub(super) fn hides_a_secret(line: &str) -> bool {
+    let (key, value) = line.split_once(':').unwrap_or_default();
+    let comment = value.trim().strip_prefix('#').unwrap_or_default();
+    let is_secret =
+        ["secret", "admin_token", "api_key"].map(|it| keys::canonical(key).ends_with(it));
+    is_secret.contains(&true)
+        && !key.contains('#')
+        && !comment.is_empty()
+        && !comment.contains(char::is_whitespace)
+}
+
+pub(super) fn limits(settings: &Settings, reader: &Reader) -> Result<(), Problem> {
+    const MAX_THREADS: usize = 1024;
+    let threads = settings.threads.map_or(0, |count| count.get().into());
+    let header_bytes = settings.max_header_bytes.0;
+    for (key, value, most) in [
+        ("dataplane.threads", threads, MAX_THREADS),
+        (
+            "routing.max_header_bytes",
+            header_bytes,
+            Limits::MAX_HEADER_BYTES,
+        ),
+    ] {
+        if value > most {
+            let place = reader.place(key).unwrap_or_default();
+            return Err(Problem::new(place, format!("{key}: write at most {most}")));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn pairs(settings: &Settings, reader: &Reader) -> Result<(), Problem> {
+    let (required, keys) = (
+        "security.require_signed_binary",
+        "security.trusted_build_keys",
+    );
+    if settings.ws_domain.is_some() && settings.ws_port.is_none() {
+        return Err(reader.half("ws_domain", "wsport"));
+    }
+    if settings.require_signed_binary && settings.trusted_build_keys.is_empty() {
+        return Err(reader.half(required, keys));
+    }
+    // An explicit `false` is a decision. Without one, the operator believes that builds are checked.
+    for key in [keys, "security.revoked_builds"] {
+        if reader.place(key).is_some() && reader.place(required).is_none() {
+            return Err(reader.half(key, required));
+        }
+    }
+    match reader
+        .place("mesh.secret")
+        .zip(reader.place("mesh.secret_file"))
+    {
+        Some((place, other)) => {
+            let message = format!("mesh.secret_file is set too, at {other}; keep one of them");
+            Err(Problem::new(place, message))
+        }
+        None => Ok(()),
+    }
+}
