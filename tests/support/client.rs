@@ -50,11 +50,11 @@ impl Request {
         self
     }
 
-    /// Sets the body, and with it `Content-Length`.
     pub(crate) fn bearer(self, token: &str) -> Self {
         self.header("Authorization", &format!("Bearer {token}"))
     }
 
+    /// Sets the body, and with it `Content-Length`.
     pub(crate) fn body(mut self, body: impl Into<Vec<u8>>) -> Self {
         self.body = Some(body.into());
         self

@@ -126,7 +126,12 @@ impl Setup {
     /// Starts the node and waits until it serves.
     #[track_caller]
     pub(crate) fn start(&self) -> Node {
-        let dir = TempDir::new().unwrap();
+        self.start_in(TempDir::new().unwrap())
+    }
+
+    /// The same, in a config folder that already has files.
+    #[track_caller]
+    pub(crate) fn start_in(&self, dir: TempDir) -> Node {
         let mut process = self.spawn(dir.path());
         let id = first_word(&process.wait_for_log("Server started: id="));
         let addr = first_word(&process.wait_for_log("HTTP listening on "));
