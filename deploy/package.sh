@@ -56,18 +56,6 @@ check_tools() {
     fi
 }
 
-# A permissive licence still asks that its text go with the binary.
-collect_notices() {
-    local name version licence file
-    cargo tree --locked --package otela --target "$1" --edges normal,no-proc-macro --prefix none --format '{p} {l}' |
-        grep -v '^otela' | sed 's/ (\*)$//' | sort -u | while read -r name version licence; do
-        printf '\n======== %s %s: %s\n' "$name" "$version" "$licence"
-        for file in "${CARGO_HOME:-$HOME/.cargo}"/registry/src/*/"$name-${version#v}"/{,aws-lc/}{LICEN[CS]E,COPYING,NOTICE}*; do
-            [[ ! -f $file ]] || { echo && cat "$file"; }
-        done
-    done
-}
-
 package() {
     local arch=$1 machine=${machines[$1]} program tarball
     local target=$machine-unknown-linux-gnu built=$work/$1 emulator=()
@@ -84,7 +72,7 @@ package() {
     done
     # Last, since any later change to the file undoes it.
     [[ -z $key ]] || "${emulator[@]}" "$built/otela" attest sign --key "$key" "$built/otela"
-    collect_notices "$target" >"$built/THIRD-PARTY"
+    deploy/packaging/notices.sh "$target" >"$built/THIRD-PARTY"
 
     deploy/packaging/assemble.sh "$arch" "$glibc" "$built" "$built/dist" "${emulator[@]}"
     tarball=$(echo "$built"/dist/*.tar.gz)

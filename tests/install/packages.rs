@@ -26,6 +26,23 @@ fn the_check_of_a_binary_names_new_symbols_and_other_libraries() {
     assert!(!check("2.999", "/etc/passwd").0);
 }
 
+#[test]
+#[ignore = "needs cargo's copy of every crate"]
+fn every_crate_in_the_notices_has_its_terms() {
+    let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    let notices = Process::run(Command::new(files::path("packaging/notices.sh")).arg(target));
+    let crates: Vec<_> = notices.split("\n======== ").skip(1).collect();
+    for notice in &crates {
+        let (name, terms) = notice.split_once('\n').unwrap();
+        assert!(terms.trim().len() > 50, "{name}: {terms}");
+    }
+    // It is published without a licence file.
+    let relay = crates.iter().find(|it| it.starts_with("libp2p-relay "));
+    let relay = relay.unwrap();
+    assert!(relay.contains("Copyright 2021 Protocol Labs."), "{relay}");
+    assert!(relay.contains("Permission is hereby granted"), "{relay}");
+}
+
 /// Makes the tarball and the Debian package in `folder`, with a signed `otela`, and gives the key.
 fn assemble(folder: &Path, arch: &str) -> String {
     let built = folder.join("built");
