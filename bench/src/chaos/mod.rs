@@ -22,7 +22,6 @@ use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 use crate::error::{Context, Error, Result};
@@ -86,12 +85,10 @@ pub(crate) fn chaos(args: &ChaosArgs) -> Result<ExitCode> {
     let dir = TempDir::with_prefix("otela-chaos-").context("cannot make a temporary folder")?;
     let (mut ledger, mut at_rest) = (None, String::new());
     let outcome = runtime()?.block_on(async {
-        let mut interrupt = signal(SignalKind::interrupt()).context("cannot watch for signals")?;
-        let mut terminate = signal(SignalKind::terminate()).context("cannot watch for signals")?;
+        let mut interrupt = system::Interrupt::watch()?;
         tokio::select! {
             outcome = run(args, dir.path(), &mut ledger, &mut at_rest) => outcome,
-            _ = interrupt.recv() => Err(Error::new("interrupted")),
-            _ = terminate.recv() => Err(Error::new("interrupted")),
+            () = interrupt.wait() => Err(Error::new("interrupted")),
         }
     });
 

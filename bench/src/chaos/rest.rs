@@ -1,7 +1,6 @@
 //! What the processes hold while no request is open, before the load and after it.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
@@ -12,6 +11,7 @@ use super::cast::{HEADS, Model, Part, SLOTS, WORKERS, is_relayed};
 use super::engine::{MEET_PATH, OPEN_PATH};
 use super::stage::Stage;
 use crate::error::{Context, Error, Result};
+use crate::local::Process;
 use crate::table::{figure, table};
 
 /// A dial that is under way, or a socket that QUIC opens for its first.
@@ -32,7 +32,6 @@ pub(super) struct Holding {
     in_flight: f64,
     /// Without the two of each mesh connection over TCP, as a peer may return over QUIC instead.
     files: usize,
-    /// Anonymous memory: the pages of the program itself come and go.
     mib: f64,
 }
 
@@ -56,21 +55,8 @@ async fn holding(stage: &Stage<'_>, part: Part) -> Result<Holding> {
             ..Holding::default()
         });
     }
-    let pid = stage
-        .pid(part)
-        .ok_or_else(|| Error::new("it is not running"))?;
-    let files = fs::read_dir(format!("/proc/{pid}/fd"))
-        .context("cannot list its files")?
-        .count();
-    let memory = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))
-        .context("cannot read its memory use")?;
-    let kib = memory.lines().find_map(|line| {
-        line.strip_prefix("Anonymous:")?
-            .trim_end_matches("kB")
-            .trim()
-            .parse::<f64>()
-            .ok()
-    });
+    let files = stage.inspect(part, Process::open_files)?;
+    let kib = stage.inspect(part, Process::anonymous_kib)?;
     let over_tcp = paths(stage, part)
         .await?
         .values()
@@ -79,7 +65,7 @@ async fn holding(stage: &Stage<'_>, part: Part) -> Result<Holding> {
     Ok(Holding {
         in_flight: in_flight(&String::from_utf8_lossy(&client.get("/metrics").await?)),
         files: files.saturating_sub(2 * over_tcp),
-        mib: kib.ok_or_else(|| Error::new("cannot read its memory use"))? / 1024.0,
+        mib: kib / 1024.0,
     })
 }
 
@@ -91,13 +77,16 @@ fn in_flight(metrics: &str) -> f64 {
     values.fold(0.0, |sum, value| sum + value.abs())
 }
 
-/// What each of a node's mesh connections runs over, by peer ID.
-async fn paths(stage: &Stage<'_>, node: Part) -> Result<BTreeMap<String, String>> {
+async fn peers(stage: &Stage<'_>, node: Part) -> Result<Vec<Value>> {
     let status = stage.client(node).get("/v1/dnt/peers_status").await?;
     let status: Value = serde_json::from_slice(&status).context("cannot read its connections")?;
-    let peers = status["peers"].as_array().into_iter().flatten();
+    Ok(status["peers"].as_array().cloned().unwrap_or_default())
+}
+
+/// What each of a node's mesh connections runs over, by peer ID.
+async fn paths(stage: &Stage<'_>, node: Part) -> Result<BTreeMap<String, String>> {
     let path = |peer: &Value| Some((peer["id"].as_str()?.into(), peer["path"].as_str()?.into()));
-    Ok(peers.filter_map(path).collect())
+    Ok(peers(stage, node).await?.iter().filter_map(path).collect())
 }
 
 /// An error unless each worker takes as many requests at once as it has slots, through every head.
@@ -143,11 +132,11 @@ pub(super) async fn until_serving(stage: &Stage<'_>, patience: Duration) -> Resu
 pub(super) async fn baseline(stage: &Stage<'_>) -> Result<Holdings> {
     for head in (0..HEADS).map(Part::Head) {
         crate::local::until("idle links have closed", POLL, async || {
-            let status = stage.client(head).get("/v1/dnt/peers_status").await?;
-            let status: Value =
-                serde_json::from_slice(&status).context("cannot read its connections")?;
-            let peers = status["peers"].as_array().into_iter().flatten();
-            let mut links = peers.filter_map(|peer| peer["links"].as_object()).flatten();
+            let peers = peers(stage, head).await?;
+            let mut links = peers
+                .iter()
+                .filter_map(|peer| peer["links"].as_object())
+                .flatten();
             Ok(links.all(|(_, count)| count == 0))
         })
         .await?;

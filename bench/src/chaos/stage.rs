@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use tokio::net::TcpSocket;
 use tokio::time::{sleep, timeout};
 
@@ -89,8 +88,10 @@ impl<'a> Stage<'a> {
         &self.ids[&node]
     }
 
-    pub(super) fn pid(&self, part: Part) -> Option<u32> {
-        self.running.borrow().get(&part).map(Process::id)
+    pub(super) fn inspect<T>(&self, part: Part, read: fn(&Process) -> Result<T>) -> Result<T> {
+        let running = self.running.borrow();
+        let process = running.get(&part);
+        read(process.ok_or_else(|| Error::new("it is not running"))?)
     }
 
     fn log(&self, part: Part) -> PathBuf {
@@ -198,8 +199,7 @@ impl<'a> Stage<'a> {
         let mut process =
             taken.ok_or_else(|| Error::new(format!("{part} was struck twice at once")))?;
         process.check_alive().context(part)?;
-        let pid = Pid::from_raw(process.id() as i32);
-        let signal = |signal| kill(pid, signal).context(format_args!("cannot signal {part}"));
+        let signal = |signal| process.signal(signal).context(part);
         let since = ledger.now();
         ledger.begin_outage(part, action);
         if action == Action::Freeze {

@@ -70,11 +70,25 @@ impl Process {
             .context("cannot read the CPU time")
     }
 
+    pub(crate) fn open_files(&self) -> Result<usize> {
+        let files = fs::read_dir(format!("/proc/{}/fd", self.id()));
+        Ok(files.context("cannot list its files")?.count())
+    }
+
     pub(crate) fn resident_kib(&self) -> Result<f64> {
+        self.memory_kib("Rss:")
+    }
+
+    /// Without the pages of the program itself, which come and go.
+    pub(crate) fn anonymous_kib(&self) -> Result<f64> {
+        self.memory_kib("Anonymous:")
+    }
+
+    fn memory_kib(&self, label: &str) -> Result<f64> {
         // This walks the page tables. The figure in `status` is a sum of per-core caches and can be far off.
         let memory = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.id()))
             .context("cannot read the memory use")?;
-        word_after(&memory, "Rss:")
+        word_after(&memory, label)
             .and_then(|kib| kib.parse().ok())
             .ok_or_else(|| Error::new("cannot read the memory use"))
     }
