@@ -202,6 +202,11 @@ fn a_file_that_an_editor_has_named_otherwise_is_not_passed_over() {
         fs::write(home.path().join(name), "").unwrap();
         let log = fails(home.path(), &["start", "--check", "--config-dir=~"]);
         assert_has(&log, &format!("{name} is not read; rename it"));
+        if !name.starts_with("api-keys") {
+            let log = fails(home.path(), &["init", "--mesh-secret", "--config-dir=~"]);
+            assert_has(&log, &format!("{name} is not read; rename it"));
+            assert!(!home.path().join("cfg.yaml").exists());
+        }
     }
 }
 

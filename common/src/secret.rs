@@ -22,9 +22,14 @@ pub fn parse_mesh_secrets(text: &str) -> Result<Vec<String>, String> {
 }
 
 fn fault(line: &str) -> Option<&'static str> {
-    if line.contains(char::is_whitespace) || line.starts_with("```") || line.ends_with(':') {
+    let is_of_title = |c: char| c.is_alphabetic() || c == '-' || c == '_';
+    let is_title = (line.strip_suffix(':')).is_some_and(|it| it.chars().all(is_of_title));
+    let is_quoted = ['"', '\'', '`'].map(|it| line.starts_with(it) && line.ends_with(it));
+    if is_title || line.starts_with("```") {
+        Some("remove the title or the fence; a comment starts with #")
+    } else if line.contains(char::is_whitespace) {
         Some("a secret has no spaces, and a comment starts with #")
-    } else if line.starts_with(['"', '\'', '`']) || has_curly_quote(line) {
+    } else if is_quoted.contains(&true) || has_curly_quote(line) {
         Some("write it without quotes")
     } else if line.starts_with("OF_MESH_SECRET=") {
         Some("write it without the variable's name")
@@ -43,6 +48,10 @@ mod tests {
     fn nothing_around_a_secret_is_taken_for_one() {
         let secrets = parse_mesh_secrets("# May\n\n aHVzaA== \nhush\n");
         assert_eq!(secrets.unwrap(), ["aHVzaA==", "hush"]);
+        assert_eq!(
+            parse_mesh_secrets("'x7Gq\nx7Gq:").unwrap(),
+            ["'x7Gq", "x7Gq:"]
+        );
         for (text, cause) in [
             ("Secret:\nhush", "a comment starts with #"),
             ("\"hush\"", "without quotes"),

@@ -33,9 +33,11 @@ pub(crate) fn has_invisible(value: &str) -> bool {
     })
 }
 
-/// Whether `value` starts with a quote that a word processor has curled.
+/// Whether `value` is in quotes that a word processor has curled. A `,` or a `#` may have cut off the last.
 pub(crate) fn has_curly_quote(value: &str) -> bool {
-    value.starts_with(['“', '”', '„', '‘', '’', '‚', '«', '»'])
+    const CURLY: [char; 8] = ['“', '”', '„', '‘', '’', '‚', '«', '»'];
+    let is_unclosed = |rest: &str| !rest.contains(CURLY) && !value.starts_with('’');
+    (value.strip_prefix(CURLY)).is_some_and(|rest| rest.ends_with(CURLY) || is_unclosed(rest))
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, TextError> {

@@ -70,6 +70,7 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
         ));
     }
     let text = &String::from_iter(text.split_inclusive('\n').map(plain_layout));
+    let lines = Vec::from_iter(text.lines());
     let mut open: Vec<Open> = Vec::new();
     let mut anchors: HashMap<usize, Node> = HashMap::new();
     let (mut documents, mut weight) = (Vec::new(), 0);
@@ -80,6 +81,15 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
             Event::Scalar(text, ..) if text.contains('\0') => return Err(nul_at(line)),
             Event::Scalar(text, style, anchor, tag) => {
                 if let Some(message) = misreading(&text, style, anchor, tag.as_deref()) {
+                    return Err((line, message.into()));
+                }
+                // One that is written as an escape is meant.
+                let mut written = lines
+                    .iter()
+                    .take(span.end.line())
+                    .skip(line.saturating_sub(1));
+                if has_invisible(&text) && written.any(|line| has_invisible(line)) {
+                    let message = "there is an invisible character here; type the line again";
                     return Err((line, message.into()));
                 }
                 (scalar(&text, style), anchor)
@@ -160,8 +170,6 @@ fn misreading(
         Some("quote a value that starts with `!` or `&`")
     } else if is_plain && has_curly_quote(text) {
         Some("there is a typographic quote here; write \" or ' instead")
-    } else if has_invisible(text) {
-        Some("there is an invisible character here; type the line again")
     } else {
         None
     }
@@ -227,6 +235,8 @@ mod tests {
             ("“north”", "typographic quote"),
             ("[a, ‘b’]", "typographic quote"),
             ("nor\u{200B}th", "invisible character"),
+            ("“a # b”", "typographic quote"),
+            ("\"nor\u{200B}th\"", "invisible character"),
             ("!Xy9", "starts with `!`"),
             ("!!Xy9", "starts with `!`"),
             ("&Xy9", "starts with `!` or `&`"),
@@ -255,6 +265,9 @@ mod tests {
         for (value, meant) in [
             ("'“north”'", "“north”"),
             ("Ann’s rack # “old”", "Ann’s rack"),
+            ("’s-Hertogenbosch", "’s-Hertogenbosch"),
+            ("„Alpha“ Booster", "„Alpha“ Booster"),
+            (r#""\e[1m\u200B""#, "\x1b[1m\u{200B}"),
             ("'!Xy9'", "!Xy9"),
             ("!!str 007", "007"),
             ("&name x", "x"),

@@ -3,20 +3,57 @@
 use otela_dataplane::Limits;
 
 use super::keys;
+use super::layer::Given;
 use super::reader::Reader;
 use super::table::Settings;
-use super::value::Problem;
+use super::value::{Node, Problem, Value};
+
+fn is_secret(key: &str) -> bool {
+    let endings = ["secret", "admin_token", "api_key"];
+    endings.iter().any(|ending| key.ends_with(ending))
+}
 
 /// Whether a line reads like `secret: #x7Gq`, as one from a password generator may.
 pub(super) fn hides_a_secret(line: &str) -> bool {
     let (key, value) = line.split_once(':').unwrap_or_default();
     let comment = value.trim().strip_prefix('#').unwrap_or_default();
-    let is_secret =
-        ["secret", "admin_token", "api_key"].map(|it| keys::canonical(key).ends_with(it));
-    is_secret.contains(&true)
+    let word = comment.split(" #").next().unwrap_or_default().trim_end();
+    is_secret(&keys::canonical(key.trim().trim_matches(['"', '\''])))
         && !key.contains('#')
-        && !comment.is_empty()
-        && !comment.contains(char::is_whitespace)
+        && !word.is_empty()
+        && !word.contains(char::is_whitespace)
+}
+
+/// Taken as it stands, a variable in the file would be a secret that anyone can guess, or a seed
+/// that all nodes share.
+pub(super) fn variables(file: &Given) -> Result<(), Problem> {
+    let guarded = file
+        .iter()
+        .filter(|(key, _)| is_secret(key) || **key == "seed");
+    match guarded
+        .flat_map(|(_, nodes)| nodes)
+        .find(|node| is_variable(node))
+    {
+        Some(node) => Err(node.problem(
+            "a variable is not expanded here; write its value, or set this key's OF_ variable",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// `$NAME`, `${…}` or `$(…)`.
+fn is_variable(node: &Node) -> bool {
+    let text = match &node.value {
+        Value::Text(text) => text,
+        Value::List(items) => return items.iter().any(is_variable),
+        Value::Map(_) => return false,
+    };
+    let is_of_name = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
+    match text.strip_prefix('$').unwrap_or_default() {
+        "" => false,
+        rest if rest.starts_with(['{', '(']) => rest.ends_with(['}', ')']),
+        rest => rest.chars().all(is_of_name),
+    }
 }
 
 pub(super) fn limits(settings: &Settings, reader: &Reader) -> Result<(), Problem> {

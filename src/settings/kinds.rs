@@ -29,21 +29,8 @@ pub(super) trait Scalar: Sized {
 
 fn text_of(node: &Node) -> Result<&str, Problem> {
     match &node.value {
-        Value::Text(text) if is_variable(text) => Err(node.problem(
-            "a variable is not expanded here; write its value, or set this key's OF_ variable",
-        )),
         Value::Text(text) => Ok(text),
         _ => Err(node.problem("write one value here, not a list or a map")),
-    }
-}
-
-/// `$NAME`, `${…}` or `$(…)`. Taken as it stands, it would be a secret that anyone can guess.
-fn is_variable(text: &str) -> bool {
-    let is_of_name = |c: char| c.is_ascii_uppercase() || c == '_';
-    match text.strip_prefix('$').unwrap_or_default() {
-        "" => false,
-        rest if rest.starts_with(['{', '(']) => rest.ends_with(['}', ')']),
-        rest => rest.chars().all(is_of_name),
     }
 }
 

@@ -140,6 +140,7 @@ fn merge(sources: &Sources, remarks: &mut Remarks) -> Result<Given, Problem> {
             return Err(Problem::new(format!("{name}:{}", index + 1), message));
         }
         given = Layer::of_map("", document, remarks)?;
+        checks::variables(&given)?;
     }
     let variables = sources.variables.iter().filter_map(|(name, text)| {
         let key = name.strip_prefix(VARIABLE_PREFIX)?.to_ascii_lowercase();

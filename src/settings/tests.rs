@@ -92,6 +92,15 @@ fn commas_separate_items_that_hold_spaces() {
 }
 
 #[test]
+fn a_dollar_is_text_in_a_label_and_in_a_variable() {
+    let variables = [("OF_IDENTITY_SECRET", "$(x7Gq)")];
+    let given = load(&sources("labels: {price: $USD}", &variables, &[]));
+    let given = given.unwrap().settings;
+    assert_eq!(format!("{:?}", given.labels), r#"{"price": "$USD"}"#);
+    assert_eq!(given.identity_secret.unwrap().0, "$(x7Gq)");
+}
+
+#[test]
 fn a_key_that_has_lost_its_indentation_warns() {
     let warning = "cfg.yaml:2: name is not part of service unless it is indented";
     assert_eq!(file("service:\nname: llm\nport: 8000").warnings, [warning]);
@@ -247,6 +256,8 @@ fn asking_for_a_protection_that_is_missing_or_mistyped_stops_the_node() {
         ("mesh: {secrte: hush}", "mesh.secret?"),
         ("mesh:\n  secret: #hush", "cfg.yaml:2: `#` starts a comment"),
         ("mesh.secret: ${MESH_SECRET}", "not expanded"),
+        ("mesh.secret: [hush, $SECRET_V2]", "not expanded"),
+        ("'mesh.secret': #hush # new", "`#` starts a comment"),
         ("identity.secret: $(cat hush)", "not expanded"),
         ("security.admin_token: !hush", "starts with `!`"),
         ("mesh.secret: hush hush", "has no spaces"),

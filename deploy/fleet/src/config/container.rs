@@ -89,22 +89,36 @@ const MOUNT: Kind<RemoteText> = Kind {
     },
 };
 
-/// `--nv --pwd /work` is two flags and a value, as it would be on a command line.
 const FLAGS: Kind<Vec<RemoteText>> = Kind {
     expected: "a flag of `apptainer exec`, such as --nv",
     parse: |text| {
-        let lines = kinds::one_line(text)?.replace(" --", "\n--");
-        let words = lines
-            .lines()
-            .flat_map(|line| match line.trim().split_once(' ') {
-                Some((flag, value)) if flag.starts_with('-') && !flag.contains('=') => {
-                    vec![flag, value.trim()]
-                }
-                _ => vec![line.trim()],
-            });
-        words.map(RemoteText::parse).collect()
+        let line = kinds::one_line(text)?;
+        let words = words_of_flags(line.trim());
+        words.into_iter().map(RemoteText::parse).collect()
     },
 };
+
+/// `--nv --pwd /work` is two flags and a value, as it would be on a command line. All that follows
+/// an `=` is one value, since a variable may itself hold flags.
+fn words_of_flags(mut rest: &str) -> Vec<&str> {
+    let mut words = Vec::new();
+    while let Some((flag, after)) = rest.split_once(' ')
+        && flag.starts_with('-')
+        && !flag.contains('=')
+    {
+        words.push(flag);
+        rest = after.trim_start();
+        if let Some(end) = rest.find(" --")
+            && !rest.starts_with('-')
+            && !rest[..end].contains('=')
+        {
+            words.push(rest[..end].trim_end());
+            rest = rest[end..].trim_start();
+        }
+    }
+    words.push(rest);
+    words
+}
 
 const VARIABLE: Kind<String> = Kind {
     expected: "a variable's name, such as HF_TOKEN",
@@ -199,5 +213,19 @@ impl Runtime {
             Self::Enroot { .. } => "enroot",
             Self::None => "none",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_that_holds_flags_stays_one_word() {
+        for word in ["--env=ARGS=-a --eager", "ARGS=-a --eager", "/a --b"] {
+            assert_eq!(words_of_flags(word), [word]);
+        }
+        let words = words_of_flags("--nv --env ARGS=-a --eager");
+        assert_eq!(words, ["--nv", "--env", "ARGS=-a --eager"]);
     }
 }

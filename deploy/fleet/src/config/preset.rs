@@ -134,9 +134,14 @@ impl Preset {
 
     /// The value of `--gpus-per-node`. SLURM 26.05 refuses that beside a `--gres` with GPUs.
     pub(crate) fn gpus_per_node(&self) -> Option<&str> {
+        let is_gpu = |resource: &str| resource.split(':').next() == Some("gpu");
         let has_gpu_gres = |line: &String| {
-            let words: Vec<_> = line.split([' ', '=']).filter(|it| !it.is_empty()).collect();
-            (words.windows(2)).any(|pair| pair[0] == "--gres" && pair[1].contains("gpu"))
+            let options = line.split(" #").next().unwrap_or_default();
+            let words = options
+                .split([' ', '=', '"', '\''])
+                .filter(|it| !it.is_empty());
+            (Vec::from_iter(words).windows(2))
+                .any(|pair| pair[0] == "--gres" && pair[1].split(',').any(is_gpu))
         };
         (self.gpus != "0" && !self.extra_sbatch.iter().any(has_gpu_gres)).then_some(&self.gpus)
     }

@@ -135,9 +135,9 @@ fn a_list_on_one_line_reads_like_a_list() {
         format!("{:?}", cluster_with(&edits))
     };
     assert_eq!(
-        with("--nv --pwd /a b  --env=A=1 --containall", "GCC, CUDA/12"),
+        with("--nv --pwd /a b  --containall --env=A=1", "GCC, CUDA/12"),
         with(
-            "[--nv, --pwd, /a b, --env=A=1, --containall]",
+            "[--nv, --pwd, /a b, --containall, --env=A=1]",
             "[GCC, CUDA/12]"
         )
     );

@@ -86,6 +86,9 @@ fn gpus_are_asked_for_only_once() {
     for (extra, asks_per_node) in [
         ("--gres=gpu:a100:4", false),
         ("--gres tmp:9G,gpu:1", false),
+        ("--gres='gpu'", false),
+        ("--gres=gpumem:20g", true),
+        ("--exclusive # not --gres=gpu:4", true),
         ("--gres=tmp:9G --constraint=gpu", true),
     ] {
         let script = script(&[("--exclusive", extra)]);

@@ -110,7 +110,7 @@ sbatch_script() {
     local script=$1 words word
     shift
     unset SBATCH_{TIMELIMIT,WAIT,ARRAY_INX,CLUSTERS,SIGNAL} "${!SBATCH_GPUS@}"
-    [[ ${SBATCH_GRES-} != *gpu* ]] || unset SBATCH_GRES
+    [[ ,${SBATCH_GRES-}, != *,gpu[:,]* ]] || unset SBATCH_GRES
     read -ra words <<<"$(sed -n '/^[^#]/q; s/^#SBATCH //p' "$script" | tr '\n' ' ')"
     for word in "${words[@]}"; do
         word=${word%%=*}

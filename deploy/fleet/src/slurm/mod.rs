@@ -172,8 +172,8 @@ pub(crate) fn parse_queue(output: &str) -> Result<Vec<Job>> {
 /// other lines around it, or drop the flag.
 pub(crate) fn parse_submitted(output: &str) -> Option<u64> {
     let id = |line: &str| {
-        let id = match line.trim().strip_prefix("Submitted batch job ") {
-            Some(sentence) => sentence.split(' ').next(),
+        let id = match line.trim().split_once("Submitted batch job ") {
+            Some((_, sentence)) => sentence.split(' ').next(),
             None => line.trim().split(';').next(),
         };
         id?.parse().ok()

@@ -89,6 +89,7 @@ fn finds_the_submitted_job_among_a_wrappers_lines() {
         "4711\n",
         "4711;alpha\r\n",
         "Submitted batch job 4711",
+        "sbatch: Submitted batch job 4711",
         "Submitted batch job 4711 on cluster alpha",
         "Billed to project 12\n4711\nGPU hours left: 5000\n",
     ] {
