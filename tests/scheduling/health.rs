@@ -44,8 +44,22 @@ fn a_worker_whose_streams_begin_with_an_error_is_ejected_too() {
     sound.engine.script(stream_one_token);
     let replies = (0..10).map(|_| head.send(&streamed(&["Hi"])).expect(200).text());
     assert_eq!(replies.filter(|text| text.contains("dead")).count(), 5);
+    head.wait_for_counted(500, 5);
+    head.wait_for_counted(200, 5);
     head.process
         .wait_for_log(&format!("Ejected worker {}", broken.id));
+}
+
+#[test]
+fn a_client_that_hangs_up_at_an_error_event_does_not_hide_it() {
+    let (head, [worker]) = Setup::head().with_holding_workers();
+    let mut client = head.begin(&streamed(&["Hi"]));
+    let call = worker.engine.next_call();
+    call.begin_stream();
+    call.event(r#"{"error":{"message":"The engine is dead.","code":500}}"#);
+    client.wait_for_text("dead");
+    drop(client);
+    head.wait_for_counted(500, 1);
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub(super) struct Guards {
     pub(super) flight: Option<Flight>,
     pub(super) pass: Pass,
     pub(super) journal: Option<Box<Journal>>,
-    /// The reply has had its last event, and has not ended yet.
+    /// The reply has had its last event or an engine's error, and has not ended yet.
     lacks_only_its_end: bool,
 }
 
@@ -44,6 +44,12 @@ impl Guards {
         self.journal.as_mut()?.line.as_deref_mut()
     }
 
+    /// What the engine meant by a dispatched reply, which may have said 200 before an error event.
+    fn meant_status(&self) -> Option<u16> {
+        let dispatched = self.tally.as_ref().and(self.flight.as_ref());
+        dispatched.map(|flight| flight.status)
+    }
+
     /// Called before a piece is passed on, so that a client that has it finds it counted.
     fn passing(&mut self, piece: &Piece) {
         if let (Some(tally), Some(flight)) = (&mut self.tally, &self.flight) {
@@ -52,7 +58,9 @@ impl Guards {
         if let Some(line) = self.line() {
             line.reply_bytes += piece.data.len() as u64;
         }
-        self.lacks_only_its_end = !piece.end && piece.data.ends_with(LAST_EVENT);
+        // OpenAI's clients hang up at an error too.
+        let is_error = self.meant_status().is_some_and(|status| status >= 400);
+        self.lacks_only_its_end = !piece.end && (is_error || piece.data.ends_with(LAST_EVENT));
         if piece.end {
             self.pass = Pass::Anonymous;
         }
@@ -119,6 +127,7 @@ pub(super) async fn deliver(
             Fault::Broken
         }
     };
+    let status = guards.meant_status().unwrap_or(status);
     guards.close(shard, outcome.map(|()| status).map_err(cut));
 }
 

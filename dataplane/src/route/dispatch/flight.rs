@@ -32,7 +32,7 @@ pub(crate) struct Flight {
     tokens: TokenWatch,
     is_counted: bool,
     /// What the engine meant by its reply, once there is one.
-    pub(super) status: u16,
+    pub(crate) status: u16,
     pub(super) forecast: Option<Forecast>,
     pub(super) response_id: Option<Box<IdFinder>>,
 }
