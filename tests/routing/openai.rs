@@ -3,6 +3,16 @@
 use crate::keyed::{self, KEY};
 use crate::support::{Request, Setup, Stream};
 
+const SWITCHING: &str =
+    "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n";
+
+fn realtime(subprotocols: &str) -> Request {
+    Request::get("/v1/realtime?model=m")
+        .header("Connection", "Upgrade")
+        .header("Upgrade", "websocket")
+        .header("Sec-WebSocket-Protocol", subprotocols)
+}
+
 #[test]
 fn a_client_that_hangs_up_at_done_has_had_its_whole_reply() {
     let (head, [worker]) = Setup::head().with_holding_workers();
@@ -19,13 +29,7 @@ fn a_client_that_hangs_up_at_done_has_had_its_whole_reply() {
 
 #[test]
 fn a_browsers_key_is_taken_from_the_subprotocols_and_reaches_no_engine() {
-    let realtime = |key: &str| {
-        let offered = format!("realtime, openai-insecure-api-key.{key}");
-        Request::get("/v1/realtime?model=m")
-            .header("Connection", "Upgrade")
-            .header("Upgrade", "websocket")
-            .header("Sec-WebSocket-Protocol", &offered)
-    };
+    let realtime = |key: &str| realtime(&format!("realtime, openai-insecure-api-key.{key}"));
     let ((guarded, _keys), open) = (keyed::start(Setup::head()), Setup::head().start());
     guarded.send(&realtime("wrong")).expect(401);
     for head in [guarded, open] {
@@ -33,11 +37,32 @@ fn a_browsers_key_is_taken_from_the_subprotocols_and_reaches_no_engine() {
         worker.engine.hold_calls();
         let (mut client, call) = (head.begin(&realtime(KEY)), worker.engine.next_call());
         assert_eq!(call.header("sec-websocket-protocol"), Some("realtime"));
-        call.write(
-            "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
-             Sec-WebSocket-Protocol: realtime\r\n\r\n",
-        );
+        call.write(format!(
+            "{SWITCHING}Sec-WebSocket-Protocol: realtime\r\n\r\n"
+        ));
         let response = client.response().expect(101);
         assert_eq!(response.header("sec-websocket-protocol"), Some("realtime"));
+    }
+}
+
+#[test]
+fn a_browser_that_sent_a_key_is_told_a_subprotocol_where_the_engine_names_none() {
+    let (head, [worker]) = Setup::head().with_holding_workers();
+    let key = "openai-insecure-api-key.k";
+    for (offered, chosen, told) in [
+        (format!("{key}, realtime, beta"), "", Some("realtime")),
+        (format!("{key}, realtime, beta"), "beta", Some("beta")),
+        (key.to_owned(), "", Some(key)),
+        ("realtime".to_owned(), "", None),
+    ] {
+        let mut client = head.begin(&realtime(&offered));
+        let field = match chosen {
+            "" => String::new(),
+            name => format!("sec-websocket-protocol: {name}\r\n"),
+        };
+        let call = worker.engine.next_call();
+        call.write(format!("{SWITCHING}{field}\r\n"));
+        let response = client.response().expect(101);
+        assert_eq!(response.header("sec-websocket-protocol"), told);
     }
 }

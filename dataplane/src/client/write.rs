@@ -7,7 +7,8 @@ use std::task::{Context, Poll, ready};
 use crate::buf::Buf;
 use crate::fault::Fault;
 use crate::http::{
-    Framing, Known, ReplyHead, RequestHead, put_chunk, put_date, put_field, put_length,
+    Framing, Known, ReplyHead, RequestHead, fallback_subprotocol, put_chunk, put_date, put_field,
+    put_length,
 };
 use crate::relay::{Caller, Piece, Pipe};
 use crate::rt::Socket;
@@ -34,6 +35,8 @@ pub(super) struct Client {
     http_11: bool,
     /// The header names that a preflight asks about.
     asked_headers: Buf,
+    /// For a 101 that names none.
+    subprotocol: Option<Box<Buf>>,
     /// The reply's head, until it leaves.
     staged: Buf,
     /// With the length that is left. `None` if the reply has no body.
@@ -51,6 +54,7 @@ impl Client {
             is_head_method: false,
             http_11: true,
             asked_headers: Buf::default(),
+            subprotocol: None,
             staged: Buf::default(),
             framing: None,
             is_misframed: false,
@@ -70,6 +74,8 @@ impl Client {
         if let Some(names) = head.field(Known::PreflightHeaders) {
             self.asked_headers = Buf::copy_of(names);
         }
+        let fallback = (head.field(Known::Subprotocols)).and_then(fallback_subprotocol);
+        self.subprotocol = fallback.map(|name| Box::new(Buf::copy_of(name)));
     }
 
     /// Chooses the framing, and writes the fields that announce it.
@@ -114,6 +120,12 @@ impl Caller for Client {
         out.put(b"\r\n");
         if !head.has_date {
             put_date(&mut out);
+        }
+        if let Some(name) = self.subprotocol.take()
+            && head.status == 101
+            && !head.names_a_subprotocol()
+        {
+            put_field(&mut out, "Sec-WebSocket-Protocol", &name);
         }
         if let Some(peer) = served_by {
             put_field(&mut out, "X-Computing-Node", peer.as_bytes());

@@ -238,12 +238,23 @@ pub(crate) fn key_in_subprotocols(offered: &[u8]) -> Option<&[u8]> {
     list(offered).find_map(|name| name.strip_prefix(KEY_SUBPROTOCOL))
 }
 
-/// Writes the field without any key, unless that leaves nothing.
+/// What to tell a browser that sent a key and whose engine chose no subprotocol, since it would
+/// close such a connection.
+pub(crate) fn fallback_subprotocol(offered: &[u8]) -> Option<&[u8]> {
+    let key = list(offered).find(|name| name.starts_with(KEY_SUBPROTOCOL))?;
+    Some(keyless(offered).next().unwrap_or(key))
+}
+
+fn keyless(offered: &[u8]) -> impl Iterator<Item = &[u8]> {
+    list(offered).filter(|name| !name.is_empty() && !name.starts_with(KEY_SUBPROTOCOL))
+}
+
+/// Writes the field without any key, unless that leaves nothing. It must not grow, since a link
+/// takes heads only a little longer than a client may send.
 pub(super) fn put_subprotocols(out: &mut Buf, header: &Header<'_>) {
-    let is_kept = |name: &&[u8]| !name.is_empty() && !name.starts_with(KEY_SUBPROTOCOL);
-    let kept: Vec<_> = list(header.value).filter(is_kept).collect();
+    let kept: Vec<_> = keyless(header.value).collect();
     if !kept.is_empty() {
-        put_field(out, header.name, &kept.join(&b", "[..]));
+        put_field(out, header.name, &kept.join(&b','));
     }
 }
 

@@ -13,7 +13,8 @@ mod request;
 mod tests;
 
 pub(crate) use fields::{
-    Known, after_any_case, key_in_subprotocols, put_date, put_field, put_length, standing_fields,
+    Known, after_any_case, fallback_subprotocol, key_in_subprotocols, put_date, put_field,
+    put_length, standing_fields,
 };
 pub(crate) use framing::{BodyDecoder, Framing, put_chunk};
 pub(crate) use reply::ReplyHead;

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use super::fields::{Hop, Kind, Known, UPGRADE_FIELDS, put_field};
+use super::fields::{Hop, Kind, Known, UPGRADE_FIELDS, after_any_case, put_field};
 use super::{Framing, HttpError, MAX_FIELDS};
 use crate::buf::Buf;
 
@@ -92,6 +92,11 @@ impl ReplyHead {
                     .trim_ascii(),
             )
         })
+    }
+
+    pub(crate) fn names_a_subprotocol(&self) -> bool {
+        let mut lines = self.text.split(|byte| *byte == b'\n');
+        lines.any(|line| after_any_case(line, "sec-websocket-protocol:").is_some())
     }
 
     /// Such as `100 Continue`: the real reply is still to come.

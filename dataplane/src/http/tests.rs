@@ -227,7 +227,7 @@ fn a_key_among_the_subprotocols_is_read_and_stops_here() {
     assert_eq!(key_in_subprotocols(offered), Some(&b"k1"[..]));
     assert_eq!(
         for_next_hop(&head, 0),
-        "POST /x HTTP/1.1\r\nSec-WebSocket-Protocol: realtime, beta\r\n\r\n"
+        "POST /x HTTP/1.1\r\nSec-WebSocket-Protocol: realtime,beta\r\n\r\n"
     );
 }
 
