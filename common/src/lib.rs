@@ -50,6 +50,6 @@ pub use stats::{
 pub use telemetry::{
     PeerTelemetry, QuicTraffic, RTT_BUCKETS_MICROS, RttHistogram, Telemetry, TelemetrySource,
 };
-pub use text::{TextError, decode_text};
+pub use text::{TextError, decode_text, is_unexpanded};
 pub use token::{TokenCheck, Verdict};
 pub use view::{HedgeAfter, LocalService, Offer, PeerView, Plugin, Reach, Routing, View};

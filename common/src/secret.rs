@@ -1,6 +1,6 @@
 //! The file that holds a mesh's secret, which nodes and the fleet manager both read.
 
-use crate::text::{has_curly_quote, has_invisible};
+use crate::text::{has_curly_quote, has_invisible, is_unexpanded};
 
 /// The current secret, and during a rotation one more.
 pub const MAX_MESH_SECRETS: usize = 2;
@@ -10,7 +10,7 @@ pub fn parse_mesh_secrets(text: &str) -> Result<Vec<String>, String> {
     // A comment or a stray line that counted as a secret would let in whoever guesses it.
     let lines = text.lines().map(str::trim);
     let lines = Vec::from_iter(lines.filter(|line| !line.is_empty() && !line.starts_with('#')));
-    if let Some(remedy) = lines.iter().find_map(|line| fault(line)) {
+    if let Some(remedy) = lines.iter().find_map(|line| fault(line, lines.len() == 1)) {
         return Err(format!("has a line that is not a secret; {remedy}"));
     }
     match lines.len() {
@@ -21,18 +21,22 @@ pub fn parse_mesh_secrets(text: &str) -> Result<Vec<String>, String> {
     }
 }
 
-fn fault(line: &str) -> Option<&'static str> {
-    let is_of_title = |c: char| c.is_alphabetic() || c == '-' || c == '_';
-    let is_title = (line.strip_suffix(':')).is_some_and(|it| it.chars().all(is_of_title));
-    let is_quoted = ['"', '\'', '`'].map(|it| line.starts_with(it) && line.ends_with(it));
-    if is_title || line.starts_with("```") {
-        Some("remove the title or the fence; a comment starts with #")
-    } else if line.contains(char::is_whitespace) {
+fn fault(line: &str, is_alone: bool) -> Option<&'static str> {
+    let is_of_title = |c: char| c.is_alphabetic() || "-_.".contains(c);
+    let is_title =
+        (line.strip_suffix(':')).is_some_and(|it| !is_alone || it.chars().all(is_of_title));
+    let item = line.trim_end_matches([',', ';']);
+    let is_quoted = ['"', '\'', '`'].map(|it| item.starts_with(it) && item.ends_with(it));
+    if line.contains(char::is_whitespace) {
         Some("a secret has no spaces, and a comment starts with #")
+    } else if is_title || line.starts_with("```") {
+        Some("remove the title or the fence; a comment starts with #")
     } else if is_quoted.contains(&true) || has_curly_quote(line) {
         Some("write it without quotes")
     } else if line.starts_with("OF_MESH_SECRET=") {
         Some("write it without the variable's name")
+    } else if is_unexpanded(line) {
+        Some("a variable is not expanded here, so write its value")
     } else if has_invisible(line) {
         Some("it holds an invisible character, so copy it again and save the file as UTF-8")
     } else {
@@ -48,13 +52,17 @@ mod tests {
     fn nothing_around_a_secret_is_taken_for_one() {
         let secrets = parse_mesh_secrets("# May\n\n aHVzaA== \nhush\n");
         assert_eq!(secrets.unwrap(), ["aHVzaA==", "hush"]);
-        assert_eq!(
-            parse_mesh_secrets("'x7Gq\nx7Gq:").unwrap(),
-            ["'x7Gq", "x7Gq:"]
-        );
+        for generated in ["'x7Gq", "x7Gq:", "$x7Gq"] {
+            assert_eq!(parse_mesh_secrets(generated).unwrap(), [generated]);
+        }
         for (text, cause) in [
             ("Secret:\nhush", "a comment starts with #"),
+            ("mesh.secret:", "remove the title"),
+            ("Secret(2):\n  hush", "remove the title"),
+            ("hush\nsecret2:", "remove the title"),
+            ("${MESH_SECRET}", "not expanded"),
             ("\"hush\"", "without quotes"),
+            ("\"hush\",", "without quotes"),
             ("“hush”", "without quotes"),
             ("OF_MESH_SECRET=hush", "variable's name"),
             ("hush\u{200B}", "invisible"),

@@ -40,6 +40,16 @@ pub(crate) fn has_curly_quote(value: &str) -> bool {
     (value.strip_prefix(CURLY)).is_some_and(|rest| rest.ends_with(CURLY) || is_unclosed(rest))
 }
 
+/// Whether `value` is `$NAME`, `${…}` or `$(…)`, which its writer expected a shell to replace.
+pub fn is_unexpanded(value: &str) -> bool {
+    let is_of_name = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
+    match value.strip_prefix('$').unwrap_or_default() {
+        "" => false,
+        rest if rest.starts_with(['{', '(']) => rest.ends_with(['}', ')']),
+        rest => rest.chars().all(is_of_name),
+    }
+}
+
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, TextError> {
     let (pairs, odd_byte) = bytes.as_chunks::<2>();
     let mut text = String::new();

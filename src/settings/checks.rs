@@ -41,18 +41,11 @@ pub(super) fn variables(file: &Given) -> Result<(), Problem> {
     }
 }
 
-/// `$NAME`, `${…}` or `$(…)`.
 fn is_variable(node: &Node) -> bool {
-    let text = match &node.value {
-        Value::Text(text) => text,
-        Value::List(items) => return items.iter().any(is_variable),
-        Value::Map(_) => return false,
-    };
-    let is_of_name = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
-    match text.strip_prefix('$').unwrap_or_default() {
-        "" => false,
-        rest if rest.starts_with(['{', '(']) => rest.ends_with(['}', ')']),
-        rest => rest.chars().all(is_of_name),
+    match &node.value {
+        Value::Text(text) => otela_common::is_unexpanded(text),
+        Value::List(items) => items.iter().any(is_variable),
+        Value::Map(_) => false,
     }
 }
 
