@@ -1,5 +1,7 @@
 //! What is asked of SLURM and of heads, with scripts in place of SLURM's commands.
 
+use std::process::Command;
+
 use crate::desk::{Desk, assert_has};
 use crate::slurm::CLUSTER_FILE;
 use crate::support::{Process, Request, Setup, otela};
@@ -13,7 +15,7 @@ fn sbatch_variables_give_defaults_and_override_no_directive() {
          MEM_PER_NODE,OUTPUT,PARTITION,QOS,RESERVATION,SIGNAL,THREADS_PER_CORE,TIMELIMIT,WAIT}=1 \
          SBATCH_GRES=gpu:1",
     );
-    let extra = "--qos high, -Ca100, --mem=9G, --threads-per-core=2";
+    let extra = "--qos high, -Ca100, --mem=9G, '--threads-per-core=2 # no --account, never --wait'";
     desk.edit(CLUSTER_FILE, "\"#SBATCH --nodelist=n1\"", extra);
     let sbatch = "echo \"${!SBATCH_@}\" >~/variables; echo '12;alpha'; echo GPU hours left: 500";
     desk.script("bin/sbatch", sbatch);
@@ -83,4 +85,46 @@ fn a_head_with_api_keys_is_asked_with_its_admin_token() {
     let mut watch = desk.spawn("apply fleets/prod.yaml --watch --interval 100ms");
     watch.wait_for_log("scaling new from 0 to 1");
     assert!(!watch.log().contains("token"), "{}", watch.log());
+}
+
+#[test]
+fn waiting_ends_when_slurm_holds_the_job_after_a_failed_launch() {
+    let desk = Desk::with_local_cluster();
+    let job = "opentela-b-1|12|PENDING|0:00|1:00|1:00||launch failed requeued held|\
+               otela-fleet/1,cluster=alpha,content=0,binary=0";
+    desk.script("bin/sbatch", "touch ~/submitted; echo 12");
+    desk.script(
+        "bin/squeue",
+        &format!("[ ! -e ~/submitted ] || echo '{job}'"),
+    );
+    let said = desk.fail("start alpha --backend b --cmd c --preset small --wait");
+    assert_has(&said, "SLURM holds job 12 after a failure (launch failed");
+}
+
+#[test]
+fn a_submission_without_a_secret_leaves_it_to_the_job_that_waits() {
+    let desk = Desk::with_local_cluster();
+    desk.edit(
+        CLUSTER_FILE,
+        "container:",
+        "container:\n  env_from_host: [HF_TOKEN, OTHER]",
+    );
+    // The queue lists the first job under the comment that its script asks for.
+    let note_comment = r#"grep -oP -m 1 'otela-fleet/1,[^"]*' "${@: -1}" >~/comment"#;
+    desk.script("bin/sbatch", &format!("{note_comment}; echo 1"));
+    let job = "opentela-b-1|1|PENDING|0:00|1:00|1:00||Priority|$(<~/comment)";
+    desk.script(
+        "bin/squeue",
+        &format!("[ ! -e ~/comment ] || echo \"{job}\""),
+    );
+    let start = || desk.command("start alpha --backend b --cmd c --preset small");
+    Process::run(start().envs([("HF_TOKEN", "kept"), ("OTHER", "old")]));
+    Process::run(start().env("OTHER", "new"));
+    let mut show = Command::new("sh");
+    show.args(["-c", "cat opentela/fleet/clusters/alpha/content-*/secrets*"]);
+    let stored = Process::run(show.current_dir(desk.path("home")));
+    assert_eq!(
+        stored.replace('\'', ""),
+        "pass HF_TOKEN kept\npass OTHER new\n"
+    );
 }

@@ -51,7 +51,7 @@ fn values_arrive_unchanged(world: &World) {
     );
     for file in holders.lines() {
         assert!(
-            file.ends_with("/secrets.sh") && is_private(file.as_ref()),
+            file.contains("/secrets-") && is_private(file.as_ref()),
             "{file}"
         );
     }

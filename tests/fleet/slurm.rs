@@ -173,6 +173,9 @@ impl World {
                  preset: {preset}\n    replicas: {replicas}\n"
             );
         }
+        if entries.is_empty() {
+            text += "  []\n";
+        }
         self.desk.write("fleet.yaml", &text);
     }
 

@@ -60,7 +60,8 @@ impl RemoteText {
                 Some(braced) => {
                     let (inner, rest) = braced.split_once('}')?;
                     let (name, default) = match inner.split_once(":-") {
-                        Some((_, default)) if default.contains('$') => return None,
+                        // A default is plain text, so neither would be expanded.
+                        Some((_, it)) if it.contains('$') || it.starts_with('~') => return None,
                         Some((name, default)) => (name, Some(default.to_owned())),
                         None => (inner, None),
                     };
@@ -99,8 +100,12 @@ impl RemoteText {
         }
     }
 
-    pub(crate) fn append(&mut self, other: Self) {
-        self.0.extend(other.0);
+    /// `PATH:PATH`.
+    pub(crate) fn mounted_in_place(&self) -> Self {
+        let mut mount = self.clone();
+        mount.push(":");
+        mount.0.extend_from_slice(&self.0);
+        mount
     }
 
     /// One bash word.
@@ -168,7 +173,14 @@ mod tests {
 
     #[test]
     fn other_uses_of_braces_are_refused() {
-        for text in ["${A", "${}", "${A/b/c}", "${A:-$(echo)}", "${A[1]}"] {
+        for text in [
+            "${A",
+            "${}",
+            "${A/b/c}",
+            "${A:-$(echo)}",
+            "${A[1]}",
+            "${A:-~/b}",
+        ] {
             assert_eq!(RemoteText::parse(text), None, "{text}");
         }
     }

@@ -7,7 +7,7 @@ use super::{HeadArgs, JobArgs};
 use crate::config::Directory;
 use crate::error::{Error, Result};
 use crate::head::HeadList;
-use crate::output::{Trouble, progress, say};
+use crate::output::{progress, say};
 use crate::site::{Binary, Effort, Site};
 use crate::slurm::{Job, Phase};
 use crate::yaml::kinds::DURATION;
@@ -69,15 +69,14 @@ fn wait(
     timeout: Duration,
 ) -> Result<()> {
     let began = Instant::now();
-    let (mut shown, mut trouble) = (BTreeMap::new(), Trouble::default());
+    let (mut shown, mut trouble) = (BTreeMap::new(), None);
     while began.elapsed() < timeout {
         let jobs = look(site, head);
-        trouble.report(
-            cluster,
-            jobs.as_ref()
-                .err()
-                .map(|error| format!("{error}; trying again")),
-        );
+        let complaint = jobs.as_ref().err().map(ToString::to_string);
+        if let Some(error) = complaint.as_ref().filter(|_| complaint != trouble) {
+            progress(cluster, format!("{error}; trying again"));
+        }
+        trouble = complaint;
         match jobs {
             Err(error @ Error::Disconnected { .. }) => return Err(error),
             Err(_) => {}
@@ -90,6 +89,12 @@ fn wait(
                             "job {id} ended before it served{tail}"
                         )));
                     };
+                    if job.is_stuck() {
+                        let reason = job.place();
+                        return Err(Error::Failed(format!(
+                            "SLURM holds job {id} after a failure {reason}; stop it, or release it"
+                        )));
+                    }
                     let line = format!("job {id} is {}: {}", job.phase(), job.place());
                     if shown.insert(id, line.clone()).as_ref() != Some(&line) {
                         progress(cluster, line);

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::preset::SLURM_NAME;
 use super::security::Security;
 use super::{Container, Preset, Runtime, local_path};
 use crate::error::{Error, Result};
 use crate::shell::RemoteText;
-use crate::yaml::kinds::{self, DURATION, Kind, PORT, REMOTE_PATH, SSH_HOST, SWITCH, TEXT};
+use crate::yaml::kinds::{self, DURATION, Kind, PORT, REMOTE_PATH, SEED, SSH_HOST, SWITCH, TEXT};
 use crate::yaml::{Document, Field};
 
 pub(super) type Settings = serde_json::Map<String, serde_json::Value>;
@@ -115,7 +116,7 @@ const BOOTSTRAP: Kind<String> = Kind {
 
 const PARTITION: Kind<String> = Kind {
     expected: "a preset's partition, or several as [one, another]",
-    parse: |text| kinds::word(text, "._+-,@/:"),
+    parse: SLURM_NAME.parse,
 };
 
 const HEALTH_PATH: Kind<String> = Kind {
@@ -134,7 +135,25 @@ pub type NodeSettingCheck =
 pub(crate) static NODE_SETTING_CHECK: OnceLock<NodeSettingCheck> = OnceLock::new();
 
 /// Node settings that each job or relay gets from us.
-const OUR_SETTINGS: &[&str] = &["seed", "port", "tcpport", "udpport", "role", "subprocess"];
+const OUR_SETTINGS: &[&str] = &[
+    "seed",
+    "port",
+    "tcpport",
+    "udpport",
+    "role",
+    "subprocess",
+    "bootstrap.sources",
+    "security.admin_token",
+    "security.allow_anonymous",
+];
+/// Those that only a job gets.
+const JOB_SETTINGS: &[&str] = &[
+    "service.name",
+    "service.host",
+    "service.port",
+    "service.health_path",
+    "shutdown.drain_timeout",
+];
 
 impl Cluster {
     pub(crate) fn read(document: &Document) -> Result<Self> {
@@ -217,11 +236,14 @@ fn bootstraps(field: &Field) -> Result<Vec<String>> {
     Ok(sources)
 }
 
-fn settings(field: &Field, security: &Security) -> Result<Settings> {
+fn settings(field: &Field, security: &Security, also_ours: &[&str]) -> Result<Settings> {
+    let is_ours = |key: &str| {
+        OUR_SETTINGS.contains(&key)
+            || also_ours.contains(&key)
+            || security.settings.contains_key(key)
+    };
     let setting = |(key, value): (&str, Field)| {
-        if OUR_SETTINGS.contains(&key) || security.settings.contains_key(key) {
-            return Err(value.error("is set by otela-fleet; remove it"));
-        }
+        refuse_ours(key, &value, &is_ours)?;
         let json = value.to_json()?;
         match NODE_SETTING_CHECK.get().map(|check| check(key, &json)) {
             Some(Err(problem)) => {
@@ -235,6 +257,18 @@ fn settings(field: &Field, security: &Security) -> Result<Settings> {
     let shared = security.settings.clone().into_iter().map(Ok);
     let own = field.entries()?.into_iter().map(setting);
     own.chain(shared).collect()
+}
+
+fn refuse_ours(key: &str, value: &Field, is_ours: &impl Fn(&str) -> bool) -> Result<()> {
+    if is_ours(key) {
+        return Err(value.error("is set by otela-fleet; remove it"));
+    }
+    if value.is_map() {
+        for (inner, value) in value.entries()? {
+            refuse_ours(&format!("{key}.{inner}"), &value, is_ours)?;
+        }
+    }
+    Ok(())
 }
 
 impl Arch {
@@ -283,14 +317,14 @@ impl ManagedRelay {
             return Err(tcp_port.error("is the same as `relay.port`; choose another"));
         }
         Ok(Some(Self {
-            seed: relay.get("seed").required(&TEXT)?,
+            seed: relay.get("seed").required(&SEED)?,
             peer_id: relay.get("peer_id").optional(&TEXT)?,
             host: relay.get("host_ip").required(&ADDRESS)?,
             port,
             tcp_port: tcp_port.required(&PORT)?,
             udp_port: relay.get("udp_port").required(&PORT)?,
             home: relay.get("home_override").optional(&REMOTE_PATH)?,
-            settings: settings(&relay.get("settings"), security)?,
+            settings: settings(&relay.get("settings"), security, &[])?,
         }))
     }
 
@@ -329,7 +363,7 @@ impl Worker {
             health_path: health_path.unwrap_or_else(|| "/health".into()),
             startup_timeout: duration("startup_timeout", 60)?,
             drain_timeout: duration("drain_timeout", 5)?,
-            settings: settings(&worker.get("settings"), security)?,
+            settings: settings(&worker.get("settings"), security, JOB_SETTINGS)?,
         })
     }
 }

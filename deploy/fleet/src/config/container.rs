@@ -79,13 +79,12 @@ const MOUNT: Kind<RemoteText> = Kind {
     parse: |text| {
         let text = kinds::one_line(text)?;
         let text = text.replace(":~/", ":${HOME}/");
-        let mut mount = RemoteText::parse_path(&text.replacen("~:", "${HOME}:", 1))?;
-        if !text.contains(':') {
-            let source = mount.clone();
-            mount.push(":");
-            mount.append(source);
-        }
-        Some(mount)
+        let mount = RemoteText::parse_path(&text.replacen("~:", "${HOME}:", 1))?;
+        Some(if text.contains(':') {
+            mount
+        } else {
+            mount.mounted_in_place()
+        })
     },
 };
 
@@ -97,6 +96,20 @@ const FLAGS: Kind<Vec<RemoteText>> = Kind {
         words.into_iter().map(RemoteText::parse).collect()
     },
 };
+
+fn flags(field: &Field) -> Result<Vec<RemoteText>> {
+    let mut flags = Vec::new();
+    for item in field.items()? {
+        let words = item.required(&FLAGS)?;
+        if let Some(word) = (words.iter().map(RemoteText::word)).find(|word| word.contains(" -")) {
+            item.warn(format!(
+                "passes {word} as one word; if that is several flags, give each its own item"
+            ));
+        }
+        flags.extend(words);
+    }
+    Ok(flags)
+}
 
 /// `--nv --pwd /work` is two flags and a value, as it would be on a command line. All that follows
 /// an `=` is one value, since a variable may itself hold flags.
@@ -194,7 +207,7 @@ impl Runtime {
                     _ => Some(image.required(&APPTAINER_IMAGE)?),
                 },
                 sif_path: container.get("sif_path").required(&REMOTE_PATH)?,
-                flags: container.get("apptainer_flags").list(&FLAGS)?.concat(),
+                flags: flags(&container.get("apptainer_flags"))?,
             },
             "enroot" => {
                 container.get("edf_template").required(&EDF_TEMPLATE)?;

@@ -51,8 +51,9 @@ impl Fleet {
         let root = root.with_keys(&["name", "head", "admin_token_file", "deployments"])?;
         let deployments = root.get("deployments");
         // An empty or half-saved file must not read as "remove everything".
-        if !deployments.is_written() {
-            let remedy = "is missing; list the deployments, or write `deployments: []` for none";
+        if !deployments.has_value() {
+            let remedy =
+                "is missing or blank; list the deployments, or write `deployments: []` for none";
             return Err(deployments.error(remedy));
         }
         let mut fleet = Self {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{local_path, name_from_path};
 use crate::error::{Error, Result};
 use crate::head::{HEAD_URL, HeadUrl};
-use crate::yaml::kinds::{COMMAND, DURATION, NAME, TEXT};
+use crate::yaml::kinds::{COMMAND, DURATION, NAME, SEED, TEXT};
 use crate::yaml::{Document, Field};
 
 #[derive(Debug)]
@@ -86,7 +86,7 @@ impl Head {
             "admin_token_file",
         ];
         let head = head.with_keys(&keys)?;
-        let seed = head.get("seed").required(&TEXT)?;
+        let seed = head.get("seed").required(&SEED)?;
         if seed == "0" {
             let remedy = "is 0, which gives each machine another identity; choose a seed";
             return Err(head.get("seed").error(remedy));

@@ -23,7 +23,7 @@ pub(crate) struct Preset {
     pub(crate) extra_sbatch: Vec<String>,
 }
 
-const SLURM_NAME: Kind<String> = Kind {
+pub(super) const SLURM_NAME: Kind<String> = Kind {
     expected: "a name without spaces or quotes, or null for the cluster's default",
     parse: |text| kinds::word(text, "._+-,@/:"),
 };
@@ -136,8 +136,7 @@ impl Preset {
     pub(crate) fn gpus_per_node(&self) -> Option<&str> {
         let is_gpu = |resource: &str| resource.split(':').next() == Some("gpu");
         let has_gpu_gres = |line: &String| {
-            let options = line.split(" #").next().unwrap_or_default();
-            let words = options
+            let words = without_comment(line)
                 .split([' ', '=', '"', '\''])
                 .filter(|it| !it.is_empty());
             (Vec::from_iter(words).windows(2))
@@ -151,9 +150,13 @@ impl Preset {
     }
 }
 
+fn without_comment(directive: &str) -> &str {
+    directive.split(" #").next().unwrap_or_default()
+}
+
 fn directive(field: &Field) -> Result<String> {
     let line = field.required(&DIRECTIVE)?;
-    for word in line.split(' ') {
+    for word in without_comment(&line).split(' ') {
         // A short option's value needs no separator, as in `-a1-4`.
         let option = match word.get(..2) {
             Some(short) if short.starts_with('-') && short != "--" => short,

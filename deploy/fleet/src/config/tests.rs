@@ -154,6 +154,8 @@ fn a_value_that_does_not_do_what_it_seems_to_is_warned_of() {
             "sets -J, which otela-fleet overrides",
         ),
         ("CACHE:", "HOME:", "is ignored by Apptainer"),
+        ("--nv,", "--env A=1 --nv,", "\"A=1 --nv\" as one word"),
+        ("--nv,", "--pwd /w -B /d,", "\"/w -B /d\" as one word"),
     ] {
         let warnings = read(edited(&[(old, new)]).as_bytes()).unwrap().1;
         assert!(warnings[0].contains(expected), "{warnings:?}");
@@ -167,6 +169,16 @@ fn a_mistake_gets_its_file_line_key_and_remedy() {
             "amd64\n",
             "sparc\n",
             "4: `arch` is \"sparc\"; write amd64 or arm64",
+        ),
+        (
+            "\"99\"",
+            "$SEED",
+            "9: `relay.seed` is \"$SEED\"; write the seed",
+        ),
+        (
+            "seed: text-seed",
+            "settings: {service: {health_path: /up}}",
+            "19: `worker.settings.service.health_path` is set by otela-fleet",
         ),
         (
             "host: alpha",
@@ -276,6 +288,7 @@ fn a_fleet_file_that_could_remove_or_double_jobs_by_accident_is_refused() {
     assert!(fleet("deployments: []").unwrap().entries.is_empty());
     for (text, expected) in [
         (String::new(), ":1: `deployments` is missing"),
+        ("deployments:\n".into(), "write `deployments: []` for none"),
         (
             format!("deployments:{entry}{entry}"),
             ":3: `deployments[1]` repeats the entry on line 2",

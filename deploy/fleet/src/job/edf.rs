@@ -14,12 +14,7 @@ pub(crate) fn render_edf(cluster: &Cluster, image: &RemoteText) -> String {
         "entrypoint = false".into(),
         "mounts = [".into(),
     ];
-    let cache = container.hf_cache.iter().map(|path| {
-        let mut mount = path.clone();
-        mount.push(":");
-        mount.append(path.clone());
-        mount
-    });
+    let cache = container.hf_cache.iter().map(RemoteText::mounted_in_place);
     let mounts = container.mounts.iter().cloned().chain(cache);
     lines.extend(mounts.map(|mount| format!("    {},", string(&mount))));
     lines.push("]\n\n[env]".into());

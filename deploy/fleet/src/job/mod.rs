@@ -104,11 +104,13 @@ pub(crate) fn model_tag(model: &str) -> String {
     digest::short(model.as_bytes(), 8)
 }
 
-/// The values of `env_from_host` on this machine, as a script for the job to source.
-pub(crate) fn render_secrets(cluster: &Cluster) -> String {
+/// The values of `env_from_host` on this machine, as scripts for the job to source.
+/// Each has its own file, so that a submission without one leaves it to the jobs that wait.
+pub(crate) fn render_secrets(cluster: &Cluster) -> Vec<(String, String)> {
     let assignment = |name: &String| {
         let value = std::env::var(name).ok().filter(|value| !value.is_empty())?;
-        Some(format!("pass {name} {}\n", quote(value)))
+        let line = format!("pass {name} {}\n", quote(value));
+        Some((format!("secrets-{name}.sh"), line))
     };
     let names = cluster.container.env_from_host.iter();
     names.filter_map(assignment).collect()

@@ -55,11 +55,12 @@ forward() {
 }
 
 run_engine() {
+    local file
     engine_environment
-    if [[ -e $bundle/secrets.sh ]]; then
+    for file in "$bundle"/secrets*.sh; do
         # shellcheck source=/dev/null
-        source "$bundle/secrets.sh"
-    fi
+        [[ ! -e $file ]] || source "$file"
+    done
     exec_engine /bin/sh -c 'export NODE_RANK="${SLURM_NODEID:-0}"
         command -v bash >/dev/null && exec bash -c "$1"
         exec sh -c "$1"' sh "$cmd"

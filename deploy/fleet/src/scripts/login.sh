@@ -111,7 +111,7 @@ sbatch_script() {
     shift
     unset SBATCH_{TIMELIMIT,WAIT,ARRAY_INX,CLUSTERS,SIGNAL} "${!SBATCH_GPUS@}"
     [[ ,${SBATCH_GRES-}, != *,gpu[:,]* ]] || unset SBATCH_GRES
-    read -ra words <<<"$(sed -n '/^[^#]/q; s/^#SBATCH //p' "$script" | tr '\n' ' ')"
+    read -ra words <<<"$(sed -n '/^[^#]/q; s/ #.*//; s/^#SBATCH //p' "$script" | tr '\n' ' ')"
     for word in "${words[@]}"; do
         word=${word%%=*}
         case $word in

@@ -22,6 +22,11 @@ impl Site {
         cluster: &'a Cluster,
         binary: &'a Binary,
     ) -> Result<Launcher<'a>> {
+        // First, since a later release's relay means that nothing may change.
+        let running = match &cluster.relay {
+            Some(relay) => self.current_relay(cluster, relay)?,
+            None => None,
+        };
         self.sync_binary(cluster, binary)?;
         if let Runtime::Enroot { image, edf_path } = &cluster.container.runtime {
             let text = quote(render_edf(cluster, image));
@@ -30,7 +35,7 @@ impl Site {
         let bootstraps = match &cluster.relay {
             None => cluster.bootstraps.clone(),
             Some(relay) => {
-                let peer_id = match self.current_relay(cluster, relay)? {
+                let peer_id = match running {
                     Some(peer_id) => peer_id,
                     None => self.start_relay(cluster, relay)?,
                 };
@@ -63,22 +68,19 @@ impl Launcher<'_> {
     ) -> Result<u64> {
         let cluster = self.cluster;
         let tag = deployment.tag(fleet, cluster, self.binary.id());
-        let files = [
-            ("secrets.sh", render_secrets(cluster)),
-            ("node.yaml", render_node_settings(cluster)),
-            (
-                "job.sh",
-                render_script(cluster, deployment, &tag, &self.bootstraps),
-            ),
-        ];
+        let script = render_script(cluster, deployment, &tag, &self.bootstraps);
+        let mut files = render_secrets(cluster);
+        files.push(("node.yaml".into(), render_node_settings(cluster)));
+        files.push(("job.sh".into(), script));
         let folder = format!(
             "\"$state\"/clusters/{}/content-{}",
             quote(&cluster.name),
             tag.content
         );
-        let writes =
-            files.map(|(name, text)| format!("write_private {folder}/{name} {}\n", quote(text)));
-        let output = site.run(&format!("{}submit {folder}/job.sh", writes.concat()))?;
+        let writes: String = (files.iter())
+            .map(|(name, text)| format!("write_private {folder}/{name} {}\n", quote(text)))
+            .collect();
+        let output = site.run(&format!("{writes}submit {folder}/job.sh"))?;
         let unreadable = || Error::Failed(format!("sbatch named no job: {output:?}"));
         parse_submitted(&output).ok_or_else(unreadable)
     }

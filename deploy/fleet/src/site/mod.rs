@@ -151,7 +151,8 @@ fn refuse_later_release(jobs: &[Job]) -> Result<()> {
     let is_later = |job: &&Job| job.origin == Origin::LaterRelease;
     match jobs.iter().find(is_later) {
         Some(Job { id, .. }) => Err(Error::Failed(format!(
-            "job {id} is from a later release of otela-fleet; upgrade this one, or stop that job"
+            "job {id} is from a later release of otela-fleet, or its comment was changed; \
+             upgrade this one, or stop that job"
         ))),
         None => Ok(()),
     }

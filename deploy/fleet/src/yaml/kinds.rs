@@ -22,6 +22,11 @@ pub(crate) const TEXT: Kind<String> = Kind {
     parse: |text| one_line(text).map(str::to_owned),
 };
 
+pub(crate) const SEED: Kind<String> = Kind {
+    expected: "the seed itself on one line, since a variable is not expanded here",
+    parse: |text| (TEXT.parse)(text).filter(|seed| !otela_common::is_unexpanded(seed)),
+};
+
 /// Untrimmed, because a job's name is a hash of exactly this text.
 pub(crate) const COMMAND: Kind<String> = Kind {
     expected: "a shell command",
@@ -35,7 +40,7 @@ pub(crate) const NAME: Kind<String> = Kind {
 };
 
 pub(crate) const REMOTE_TEXT: Kind<RemoteText> = Kind {
-    expected: "text in which each `${` begins `${NAME}` or `${NAME:-default}`",
+    expected: "text in which each `${` begins `${NAME}` or `${NAME:-default}`, with no `$` or `~` for a default",
     parse: RemoteText::parse,
 };
 

@@ -106,6 +106,10 @@ impl<'a> Field<'a> {
         self.value.is_some()
     }
 
+    pub(crate) fn has_value(&self) -> bool {
+        !matches!(self.value, None | Some(Value::Null))
+    }
+
     pub(crate) fn is_map(&self) -> bool {
         matches!(self.value, Some(Value::Map(_)))
     }
