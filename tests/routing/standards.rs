@@ -69,6 +69,17 @@ fn a_space_before_a_replys_colon_is_removed_and_chunks_in_http_1_0_are_refused()
 }
 
 #[test]
+fn a_reply_with_as_many_fields_as_a_worker_takes_reaches_its_client() {
+    let (head, [worker]) = Setup::head().with_workers();
+    for (fields, status) in [(256, 200), (257, 502)] {
+        let others = "a: b\r\n".repeat(fields - 1);
+        let reply = format!("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n{others}\r\n");
+        worker.engine.script(move |call| call.reply_raw(&reply));
+        head.chat("m").expect(status);
+    }
+}
+
+#[test]
 fn a_request_with_as_many_fields_as_a_head_takes_reaches_its_engine() {
     let (head, [_worker]) = Setup::head().with_workers();
     for (fields, status) in [(256, 200), (257, 431)] {

@@ -88,7 +88,7 @@ fn request(input: &[u8]) -> Option<()> {
         [&sent[..], b"\r\n"].concat()
     };
     let head = read(input, RequestHead::parse)?;
-    let next = read_back(&write(&head), RequestHead::parse);
+    let next = read_back(&write(&head), RequestHead::parse_dispatched);
     assert_eq!(write(&next), write(&head));
     assert_eq!(next.framing, head.framing.map(|_| Framing::Length(0)));
     assert_eq!(next.is_websocket, head.is_websocket);
@@ -117,7 +117,10 @@ fn forwarded_for(list: &[u8]) {
 
 fn reply(input: &[u8]) -> Option<()> {
     let head = read(input, ReplyHead::parse)?;
-    let next = read_back(&[&head.text[..], b"\r\n"].concat(), ReplyHead::parse);
+    let next = read_back(
+        &[&head.text[..], b"\r\n"].concat(),
+        ReplyHead::parse_forwarded,
+    );
     assert_eq!((next.status, &*next.text), (head.status, &*head.text));
     assert_eq!(
         (next.framing, next.has_date),

@@ -22,8 +22,8 @@ pub(crate) use request::RequestHead;
 
 /// More fields than this are refused, whatever their size.
 const MAX_FIELDS: usize = 256;
-/// A worker has room for a client's fields and its dispatcher's, or it would fail a valid request.
-const MAX_DISPATCHED_FIELDS: usize = MAX_FIELDS + 16;
+/// A node has room for the fields that the one before it added, or it would fail a valid message.
+const MAX_FORWARDED_FIELDS: usize = MAX_FIELDS + 16;
 
 /// Why a message was refused. The connection cannot be used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

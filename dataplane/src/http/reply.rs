@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use super::fields::{Hop, Kind, Known, UPGRADE_FIELDS, after_any_case, put_field};
-use super::{Framing, HttpError, MAX_FIELDS};
+use super::{Framing, HttpError, MAX_FIELDS, MAX_FORWARDED_FIELDS};
 use crate::buf::Buf;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -41,7 +41,18 @@ impl ReplyHead {
 
     /// Returns the head and its length, or `None` if it is not whole yet.
     pub(crate) fn parse(input: &[u8]) -> Result<Option<(Self, usize)>, HttpError> {
-        let mut headers = [const { MaybeUninit::uninit() }; MAX_FIELDS];
+        Self::parse_within::<MAX_FIELDS>(input)
+    }
+
+    /// The same for a head that a worker has added its fields to.
+    pub(crate) fn parse_forwarded(input: &[u8]) -> Result<Option<(Self, usize)>, HttpError> {
+        Self::parse_within::<MAX_FORWARDED_FIELDS>(input)
+    }
+
+    pub(crate) fn parse_within<const FIELDS: usize>(
+        input: &[u8],
+    ) -> Result<Option<(Self, usize)>, HttpError> {
+        let mut headers = [const { MaybeUninit::uninit() }; FIELDS];
         let mut parsed = httparse::Response::new(&mut []);
         // A proxy is to remove a space before a reply's colon, not refuse it (RFC 9112, 5.1).
         let progress = httparse::ParserConfig::default()
@@ -53,7 +64,7 @@ impl ReplyHead {
         if status < 100 {
             return Err(httparse::Error::Status.into());
         }
-        let kinds = &mut [Kind::Other; MAX_FIELDS][..parsed.headers.len()];
+        let kinds = &mut [Kind::Other; FIELDS][..parsed.headers.len()];
         let http_11 = parsed.version == Some(1);
         let hop = Hop::read(parsed.headers, kinds, http_11)?;
 

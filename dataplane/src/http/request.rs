@@ -6,7 +6,7 @@ use std::ops::Range;
 use memchr::memmem::Finder;
 
 use super::fields::{Hop, Kind, Known, UPGRADE_FIELDS, put_field, put_length, put_subprotocols};
-use super::{Framing, HttpError, MAX_DISPATCHED_FIELDS, MAX_FIELDS};
+use super::{Framing, HttpError, MAX_FIELDS, MAX_FORWARDED_FIELDS};
 use crate::buf::Buf;
 
 /// A place in a head's text. Heads are far smaller than 4 GiB.
@@ -53,11 +53,11 @@ impl RequestHead {
 
     /// The same for a head that a dispatcher has added its fields to.
     pub(crate) fn parse_dispatched(input: &[u8]) -> Result<Option<(Self, usize)>, HttpError> {
-        Self::parse_within(input, MAX_DISPATCHED_FIELDS)
+        Self::parse_within(input, MAX_FORWARDED_FIELDS)
     }
 
     fn parse_within(input: &[u8], max_fields: usize) -> Result<Option<(Self, usize)>, HttpError> {
-        let mut headers = [const { MaybeUninit::uninit() }; MAX_DISPATCHED_FIELDS];
+        let mut headers = [const { MaybeUninit::uninit() }; MAX_FORWARDED_FIELDS];
         let mut parsed = httparse::Request::new(&mut []);
         let status = parsed.parse_with_uninit_headers(input, &mut headers[..max_fields])?;
         let (httparse::Status::Complete(length), Some(method), Some(target)) =
@@ -66,7 +66,7 @@ impl RequestHead {
             return Ok(None);
         };
         let headers = &*parsed.headers;
-        let kinds = &mut [Kind::Other; MAX_DISPATCHED_FIELDS][..headers.len()];
+        let kinds = &mut [Kind::Other; MAX_FORWARDED_FIELDS][..headers.len()];
         let http_11 = parsed.version == Some(1);
         let hop = Hop::read(headers, kinds, http_11)?;
         let fields = || headers.iter().zip(kinds.iter().copied());

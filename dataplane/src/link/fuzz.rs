@@ -143,7 +143,11 @@ fn echo(stream: &mut Stream) -> bool {
 }
 
 fn check_vetted(head: &ReplyHead) {
-    read_back(&[&head.text[..], b"\r\n"].concat(), ReplyHead::parse);
+    // A client reads this one, so our limit on fields does not apply.
+    read_back(
+        &[&head.text[..], b"\r\n"].concat(),
+        ReplyHead::parse_within::<512>,
+    );
     let text = String::from_utf8_lossy(&head.text).to_ascii_lowercase();
     assert!(!text.contains("\nalt-svc:") && !text.contains("\nx-accel-"));
     assert!(head.status / 100 != 3 || !text.contains("\nlocation: //"));

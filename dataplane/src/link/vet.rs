@@ -38,7 +38,7 @@ pub(super) fn asks_upgrade(head: &[u8]) -> bool {
 /// The head that the client is to see, or `None` if the reply counts as broken.
 pub(super) fn reply(bytes: &[u8], may_upgrade: bool) -> Option<ReplyHead> {
     let bytes = Some(bytes).filter(|bytes| bytes.len() <= MAX_HEAD_BYTES)?;
-    let (mut head, length) = ReplyHead::parse(bytes).ok()??;
+    let (mut head, length) = ReplyHead::parse_forwarded(bytes).ok()??;
     // After a 101 the worker would be given whatever the client's connection carries next.
     if length < bytes.len() || head.is_interim() || (head.status == 101 && !may_upgrade) {
         return None;
