@@ -79,7 +79,7 @@ fn breaking_the_protocol_costs_a_worker_its_link_and_nobody_else_anything() {
 #[test]
 fn a_head_that_would_split_or_take_over_a_response_is_a_failed_attempt() {
     let mut scene = Scene::new();
-    let many = format!("HTTP/1.1 200 OK\r\n{}\r\n", "A: b\r\n".repeat(257));
+    let many = format!("HTTP/1.1 200 OK\r\n{}\r\n", "A: b\r\n".repeat(273));
     let long = format!("HTTP/1.1 200 OK\r\nA: {}\r\n\r\n", "b".repeat(300 << 10));
     for head in [
         "HTTP/1.1 200 OK\r\nA: b\rForged: 1\r\n\r\n",
