@@ -51,7 +51,7 @@ fn values_arrive_unchanged(world: &World) {
     );
     for file in holders.lines() {
         assert!(
-            file.contains("/secrets-") && is_private(file.as_ref()),
+            file.ends_with("/secrets-HF_TOKEN.sh") && is_private(file.as_ref()),
             "{file}"
         );
     }

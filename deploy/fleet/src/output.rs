@@ -43,9 +43,15 @@ pub(crate) struct Trouble(Option<String>);
 
 impl Trouble {
     pub(crate) fn report(&mut self, subject: &str, trouble: Option<String>) {
-        if let Some(text) = trouble.as_ref().filter(|_| trouble != self.0) {
+        if let Some(text) = self.news(trouble) {
             event(subject, text);
         }
+    }
+
+    /// The trouble, unless it is the last round's.
+    pub(crate) fn news(&mut self, trouble: Option<String>) -> Option<&str> {
+        let is_new = trouble != self.0;
         self.0 = trouble;
+        self.0.as_deref().filter(|_| is_new)
     }
 }

@@ -7,7 +7,7 @@ use super::{HeadArgs, JobArgs};
 use crate::config::Directory;
 use crate::error::{Error, Result};
 use crate::head::HeadList;
-use crate::output::{progress, say};
+use crate::output::{Trouble, progress, say};
 use crate::site::{Binary, Effort, Site};
 use crate::slurm::{Job, Phase};
 use crate::yaml::kinds::DURATION;
@@ -69,14 +69,12 @@ fn wait(
     timeout: Duration,
 ) -> Result<()> {
     let began = Instant::now();
-    let (mut shown, mut trouble) = (BTreeMap::new(), None);
+    let (mut shown, mut trouble) = (BTreeMap::new(), Trouble::default());
     while began.elapsed() < timeout {
         let jobs = look(site, head);
-        let complaint = jobs.as_ref().err().map(ToString::to_string);
-        if let Some(error) = complaint.as_ref().filter(|_| complaint != trouble) {
+        if let Some(error) = trouble.news(jobs.as_ref().err().map(ToString::to_string)) {
             progress(cluster, format!("{error}; trying again"));
         }
-        trouble = complaint;
         match jobs {
             Err(error @ Error::Disconnected { .. }) => return Err(error),
             Err(_) => {}
