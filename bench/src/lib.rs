@@ -5,6 +5,7 @@ mod command;
 mod error;
 mod local;
 mod mesh;
+mod output;
 mod overhead;
 mod policies;
 mod run;

@@ -1,9 +1,9 @@
 //! What every benchmark command needs from the operating system.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -88,33 +88,6 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
         return Err(Error::new("the file may be 1 GiB at most"));
     }
     Ok(bytes)
-}
-
-/// A file for results. It is tried before the run, so that a bad path costs no measurement, and an earlier
-/// result in it survives a run that fails.
-pub(crate) struct Output(PathBuf);
-
-impl Output {
-    pub(crate) fn prepare(path: Option<&Path>) -> Result<Option<Self>> {
-        let Some(path) = path else { return Ok(None) };
-        let existed = path.symlink_metadata().is_ok();
-        let opened = OpenOptions::new().append(true).create(true).open(path);
-        opened.context(format_args!("cannot write {}", path.display()))?;
-        if !existed {
-            let _ = fs::remove_file(path);
-        }
-        Ok(Some(Self(path.to_owned())))
-    }
-
-    pub(crate) fn write(&self, text: &str) -> Result<()> {
-        fs::write(&self.0, text).context(format_args!("cannot write {}", self.0.display()))
-    }
-
-    pub(crate) fn write_json(&self, value: &impl serde::Serialize) -> Result<()> {
-        self.write(
-            &(serde_json::to_string_pretty(value).context("cannot encode the results")? + "\n"),
-        )
-    }
 }
 
 /// Prints a report. A reader that has gone, such as `head`, must not keep the result files from being written.

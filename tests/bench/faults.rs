@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Call, Engine, Process, free_port};
+use crate::support::{Call, Engine, Process};
 use crate::{Bench, at};
 
 const TOKEN: &str = r#"{"choices":[{"delta":{"content":"x"}}]}"#;
@@ -108,17 +108,4 @@ fn a_servers_text_stays_text_on_the_page_and_the_terminal() {
     let page = bench.read("run.html");
     assert!(page.contains("&lt;script&gt;") && page.contains("&lt;b&gt;w"));
     assert!(!page.contains("<script") && !page.contains("<b>"));
-}
-
-#[test]
-fn a_run_that_cannot_start_sends_nothing_and_keeps_earlier_results() {
-    let (bench, engine) = (Bench::new(), Engine::new("m"));
-    let report = bench.run(&format!("run {} --json missing/run.json", at(engine.port)));
-    report.expect(1).says("cannot write missing/run.json");
-    assert_eq!(engine.call_count(), 0);
-
-    bench.write("run.json", "earlier");
-    let report = bench.run(&format!("run {} --json run.json", at(free_port())));
-    report.expect(1).says("cannot connect");
-    assert_eq!(bench.read("run.json"), "earlier");
 }

@@ -5,6 +5,7 @@
 mod chaos;
 mod faults;
 mod mesh;
+mod outputs;
 mod overhead;
 mod policies;
 mod run;

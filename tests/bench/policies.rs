@@ -47,12 +47,3 @@ fn cache_aware_comes_near_the_all_knowing_rule_in_every_model() {
     }
     assert!(bench.read("plots.svg").contains("cache-aware, 4 heads"));
 }
-
-#[test]
-fn a_plot_that_cannot_be_written_is_reported_before_the_replay() {
-    let bench = Bench::new();
-    bench.write("trace.jsonl", &conversations());
-    let report = bench.run("policies --trace trace.jsonl --svg missing/plots.svg");
-    let report = report.expect(1).says("cannot write missing/plots.svg");
-    assert!(!report.text.contains("Replaying"));
-}

@@ -16,7 +16,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::error::{Context, Error, Result};
-use crate::system::{self, Interrupt, Output};
+use crate::output::{Output, Verdict};
+use crate::system::{self, Interrupt};
 use network::Network;
 use report::{Figure, Results};
 use rig::Rig;
@@ -44,7 +45,7 @@ pub(crate) struct MeshArgs {
 
 /// Fails if a node or a request did. A missed target is a result, not a failure.
 pub(crate) fn mesh(args: &MeshArgs) -> Result<ExitCode> {
-    let json = Output::prepare(args.json.as_deref())?;
+    let [json] = Output::prepare([args.json.as_deref()], &[])?;
     let allowed = system::allow_many_files();
     let needed = FILES_A_WORKER * u64::from(args.workers) + OTHER_FILES;
     if allowed < needed {
@@ -73,7 +74,8 @@ pub(crate) fn mesh(args: &MeshArgs) -> Result<ExitCode> {
     results.failure = outcome.err().map(|error| error.to_string());
 
     system::print(&results.text());
-    json.map_or(Ok(()), |file| file.write_json(&results.json()))?;
+    let verdict = Verdict::good_if(!results.is_failure());
+    json.map_or(Ok(()), |file| file.write_json(&results.json(), verdict))?;
     Ok(if results.is_failure() {
         ExitCode::FAILURE
     } else {

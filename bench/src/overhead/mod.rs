@@ -18,7 +18,8 @@ use std::time::Duration;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
 use crate::error::{Context, Error, Result};
-use crate::system::{self, Interrupt, Output};
+use crate::output::{Output, Verdict};
+use crate::system::{self, Interrupt};
 use plan::{Contender, SCENARIOS};
 pub(crate) use planes::{Planes, serve_planes};
 use results::Row;
@@ -123,10 +124,10 @@ impl OverheadArgs {
 
 /// Fails if a contender crashed or gave a wrong reply. A missed target is a result, not a failure.
 pub(crate) fn overhead(args: &OverheadArgs) -> Result<ExitCode> {
-    let (json, svg) = (
-        Output::prepare(args.json.as_deref())?,
-        Output::prepare(args.svg.as_deref())?,
-    );
+    let [json, svg] = Output::prepare(
+        [args.json.as_deref(), args.svg.as_deref()],
+        &[args.otela.as_deref()],
+    )?;
     let rows = args.rows()?;
     let session = Driver::block_on(async |driver| {
         let mut session = Session::prepare(args, driver, rows)?;
@@ -140,11 +141,14 @@ pub(crate) fn overhead(args: &OverheadArgs) -> Result<ExitCode> {
     let (conditions, rows) = session.context("cannot start the runtime")??.finish();
 
     system::print(&report::text(&conditions, &rows));
+    let any_failed = rows.iter().any(|row| row.failure.is_some());
+    let any_measured = rows.iter().any(|row| row.contender != Contender::Direct);
+    let verdict = Verdict::good_if(any_measured && !any_failed);
     json.map_or(Ok(()), |file| {
-        file.write_json(&report::json(&conditions, &rows))
+        file.write_json(&report::json(&conditions, &rows), verdict)
     })?;
-    svg.map_or(Ok(()), |file| file.write(&report::plot(&rows)))?;
-    Ok(if rows.iter().any(|row| row.failure.is_some()) {
+    svg.map_or(Ok(()), |file| file.write(&report::plot(&rows), verdict))?;
+    Ok(if any_failed {
         ExitCode::FAILURE
     } else {
         ExitCode::SUCCESS

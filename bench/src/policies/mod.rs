@@ -17,8 +17,9 @@ use report::{Row, Section};
 use rules::Rule;
 
 use crate::error::{Error, Result};
+use crate::output::{Output, Verdict};
 use crate::run::load_trace;
-use crate::system::{Output, print};
+use crate::system::print;
 
 const CACHE_AWARE: &str = "cache-aware";
 
@@ -68,7 +69,7 @@ pub(crate) fn policies(args: &PoliciesArgs) -> Result<ExitCode> {
             "--speed must be from 0.001 to 1000000, and --delay at most 1m",
         ));
     }
-    let svg = Output::prepare(args.svg.as_deref())?;
+    let [svg] = Output::prepare([args.svg.as_deref()], &[Some(&args.trace)])?;
     let mut trace = load_trace(&args.trace, args.block_tokens)?;
     trace.truncate(args.requests.map_or(usize::MAX, |count| count as usize));
     for shape in &mut trace {
@@ -98,7 +99,9 @@ pub(crate) fn policies(args: &PoliciesArgs) -> Result<ExitCode> {
         print(&format!("\n{section}\n"));
         sections.push(section);
     }
-    svg.map_or(Ok(()), |file| file.write(&report::plots(&sections)))?;
+    svg.map_or(Ok(()), |file| {
+        file.write(&report::plots(&sections), Verdict::Good)
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -27,7 +27,8 @@ pub(crate) use trace::load as load_trace;
 pub(crate) use workload::Shape;
 
 use crate::error::{Context, Result};
-use crate::system::{self, Interrupt, Output};
+use crate::output::{Output, Verdict};
+use crate::system::{self, Interrupt};
 use drive::{Bound, Generator};
 use endpoint::Endpoint;
 use results::{FORMAT, Run, Target, millis};
@@ -42,19 +43,20 @@ const INTERRUPTED: u8 = 130;
 
 /// Fails if no request succeeded. Some errors under load are a result, not a failure.
 pub(crate) fn run(args: &RunArgs) -> Result<ExitCode> {
-    let (json, html) = (
-        Output::prepare(args.json.as_deref())?,
-        Output::prepare(args.html.as_deref())?,
-    );
+    let [json, html] = Output::prepare(
+        [args.json.as_deref(), args.html.as_deref()],
+        &[args.trace.as_deref(), args.ca_file.as_deref()],
+    )?;
     let workload = Workload::new(args)?;
     let run = tokio::runtime::Runtime::new()
         .context("cannot start the runtime")?
         .block_on(measure(args, workload))?;
 
     system::print(&report::text(&run));
-    json.map_or(Ok(()), |file| file.write_json(&run))?;
-    html.map_or(Ok(()), |file| file.write(&report::html(&run)))?;
     let any_succeeded = run.steps.iter().any(|step| step.all.succeeded > 0);
+    let verdict = Verdict::good_if(any_succeeded);
+    json.map_or(Ok(()), |file| file.write_json(&run, verdict))?;
+    html.map_or(Ok(()), |file| file.write(&report::html(&run), verdict))?;
     Ok(if run.interrupted {
         INTERRUPTED
     } else {
