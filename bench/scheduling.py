@@ -6,6 +6,7 @@ import json
 import os
 import random
 import re
+import secrets
 import signal
 import socket
 import subprocess
@@ -66,6 +67,9 @@ class Rig(ExitStack):
         self.otela = otela
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.env = {"PATH": os.defpath, "HOME": str(self.folder), "NO_PROXY": "*"}
+        self.env["OF_MESH_SECRET"] = secrets.token_hex()
+        self.env["OF_IDENTITY_SECRET"] = secrets.token_hex()
+        self.env["OF_SECURITY_ADMIN_TOKEN"] = secrets.token_hex()
         self.started = 0
 
     def spawn(self, program: Path, words: str) -> Callable[[str], str]:
@@ -134,7 +138,11 @@ class Rig(ExitStack):
 
     def mesh(self, flags: str, engines: dict[int, str]) -> int:
         """A head with `flags`, and a worker for each engine's port, with its flags."""
-        logged = self.node(f"--role head --public-addr {HOST} {flags}")
+        # The routers that it is compared with check no key either.
+        logged = self.node(
+            f"--role head --public-addr {HOST} "
+            f"--set security.allow_anonymous=true {flags}"
+        )
         port = int(logged(r"HTTP listening on \S+:(\d+)\s"))
         bootstrap = logged(r"--bootstrap\.addr (\S+)\s")
         for engine, own in engines.items():

@@ -145,6 +145,16 @@ fn the_key_is_sent_and_never_stored() {
 }
 
 #[test]
+fn a_head_that_wants_a_key_is_explained_however_short_the_run() {
+    let head = Setup::head().set("security.allow_anonymous", false).start();
+    let report = Bench::new().run(&format!("run {} --requests 1", at(head.addr.port())));
+    report
+        .expect(1)
+        .says("needs a valid key, in OTELA_BENCH_API_KEY")
+        .says("`otela keys create --name bench` makes one");
+}
+
+#[test]
 fn each_worker_behind_a_head_gets_a_row() {
     let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
     let head = Setup::head().set("lb-policy", "round-robin").start();

@@ -18,7 +18,7 @@ use super::ledger::Ledger;
 use super::schedule::{Action, Fault};
 use super::{ChaosArgs, Plant};
 use crate::error::{Context, Error, Result};
-use crate::local::{Client, Cores, Process, node_command_on, until};
+use crate::local::{Client, Cores, Process, WITHOUT_KEYS, node_command_on, until};
 
 /// Every node publishes this address, where nothing listens, so it reaches only its bootstraps.
 const NOWHERE: &str = "127.0.0.2";
@@ -146,6 +146,7 @@ impl<'a> Stage<'a> {
                 let access_log = self.dir.join(format!("{node}.access.log"));
                 settings.extend([
                     "role=head".to_owned(),
+                    WITHOUT_KEYS.to_owned(),
                     "dataplane.threads=2".to_owned(),
                     format!("link.transport={}", if n == 0 { "auto" } else { "mesh" }),
                     format!("observability.access_log={}", access_log.display()),

@@ -9,12 +9,13 @@ use hyper::{Method, Request, header};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
+use super::secrets::ADMIN_TOKEN;
 use crate::error::{Context, Error, Result};
 
 /// Far beyond every target, so that a miss is still measured.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Any status but 2xx is an error.
+/// It shows the admin token of this run's nodes. Any status but 2xx is an error.
 #[derive(Clone, Copy)]
 pub(crate) struct Client(pub(crate) SocketAddr);
 
@@ -38,6 +39,7 @@ impl Client {
                 .method(method)
                 .uri(path)
                 .header(header::HOST, self.0.to_string())
+                .header(header::AUTHORIZATION, format!("Bearer {}", *ADMIN_TOKEN))
                 .header(header::CONTENT_TYPE, "application/json");
             let reply = sender.send_request(request.body(body)?).await?;
             if !reply.status().is_success() {

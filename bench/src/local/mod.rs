@@ -4,8 +4,10 @@ mod client;
 mod cores;
 mod node;
 mod process;
+mod secrets;
 
 pub(crate) use client::{Client, until};
 pub(crate) use cores::{Cores, pin, set_of};
-pub(crate) use node::{node_command, node_command_on};
+pub(crate) use node::{WITHOUT_KEYS, node_command, node_command_on};
 pub(crate) use process::{Process, START_TIME};
+pub(crate) use secrets::MESH_SECRET;

@@ -1,8 +1,13 @@
-//! The command that starts a node apart from the user's own.
+//! The command that starts a node apart from the user's own, in a closed mesh.
 
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::Command;
+
+use super::secrets::{ADMIN_TOKEN, MESH_SECRET};
+
+/// The setting of a head on loopback whose clients show no key.
+pub(crate) const WITHOUT_KEYS: &str = "security.allow_anonymous=true";
 
 /// `otela start` on free ports.
 pub(crate) fn node_command(otela: &Path, config_dir: &Path, bind: Ipv4Addr) -> Command {
@@ -36,5 +41,8 @@ pub(crate) fn node_command_on(
             command.env_remove(name);
         }
     }
+    // Every account can read a command's arguments.
+    command.env("OF_MESH_SECRET", &*MESH_SECRET);
+    command.env("OF_SECURITY_ADMIN_TOKEN", &*ADMIN_TOKEN);
     command
 }

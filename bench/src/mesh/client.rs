@@ -1,4 +1,4 @@
-//! What a trial asks a head, as any client would.
+//! What a trial asks a head.
 
 use std::time::Duration;
 

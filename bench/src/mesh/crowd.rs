@@ -8,6 +8,7 @@ use otela_controlplane::{self as control, BootstrapSource, ControlPlane, Service
 use otela_dataplane::{self as data, DataPlane};
 
 use crate::error::{Context, Result};
+use crate::local::MESH_SECRET;
 
 pub(super) struct Member {
     _control: ControlPlane,
@@ -35,6 +36,7 @@ impl Member {
         config.bind = engine.ip();
         (config.http_port, config.tcp_port, config.udp_port) = (data.addr().port(), 0, 0);
         config.bootstraps = BootstrapSource::parse_list(bootstrap).context(DOING)?;
+        config.security.mesh_secrets = vec![MESH_SECRET.clone()];
         config.services = vec![service];
         Ok(Self {
             _control: control::start(config, control_side).await.context(DOING)?,

@@ -230,6 +230,13 @@ impl Tally {
         if self.errors.contains_key(&Cause::OutOfSockets) {
             warnings.push("the generator was the limit: it ran out of files or ports".to_owned());
         }
+        if self.errors.contains_key(&Cause::Status(401)) {
+            warnings.push(
+                "the endpoint needs a valid key, in OTELA_BENCH_API_KEY or --api-key; \
+                 on an otela head, `otela keys create --name bench` makes one"
+                    .to_owned(),
+            );
+        }
         if self.without_usage > 0 {
             warnings.push(format!(
                 "{} replies gave no usage, so their events were counted as tokens",

@@ -1,9 +1,10 @@
-//! What a head is given to face strangers: HTTPS, or an API key and a rate limit.
+//! What a head asks of its clients: nothing, HTTPS, or an API key and a rate limit.
 
 use std::path::Path;
 use std::process::Command;
 
 use crate::error::{Context, Error, Result};
+use crate::local::WITHOUT_KEYS;
 use crate::overhead::plan::Contender;
 use crate::overhead::traffic::{Driver, Front, probe};
 use crate::tls::{CERT_FILE, KEY_FILE};
@@ -23,6 +24,7 @@ pub(super) fn head_settings(
         Contender::OtelaHttps => vec![
             format!("tls.cert={}", file(CERT_FILE)),
             format!("tls.key={}", file(KEY_FILE)),
+            WITHOUT_KEYS.to_owned(),
         ],
         Contender::OtelaGuarded => {
             let keys = file("keys.json");
@@ -35,7 +37,7 @@ pub(super) fn head_settings(
                 format!("security.rate_limit.burst={REQUESTS_A_SECOND}"),
             ]
         }
-        _ => Vec::new(),
+        _ => vec![WITHOUT_KEYS.to_owned()],
     })
 }
 
