@@ -27,8 +27,7 @@ enum State {
     UntilClose,
     SizeStart,
     Size(u64),
-    SizeSpace(u64),
-    Extension(u64),
+    AfterSize(u64, Extension),
     SizeLf(u64),
     Data(u64),
     DataCr,
@@ -38,6 +37,50 @@ enum State {
     TrailerLf,
     LastLf,
     Done,
+}
+
+/// A place in `; name = value`, which may follow a chunk's size any number of times (RFC 9112, 7.1.1).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Extension {
+    /// After the size or a quoted value.
+    Between,
+    BeforeSemicolon,
+    BeforeName,
+    Name,
+    AfterName,
+    BeforeValue,
+    Value,
+    Quoted,
+    Escaped,
+}
+
+impl Extension {
+    fn may_end(self) -> bool {
+        matches!(self, Self::Between | Self::Name | Self::Value)
+    }
+
+    fn step(self, byte: u8) -> Option<Self> {
+        use Extension::*;
+        let is_token = byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+        Some(match (self, byte) {
+            (Quoted, b'"') => Between,
+            (Quoted, b'\\') => Escaped,
+            (Quoted | Escaped, _) if is_text(byte) => Quoted,
+            (Between | BeforeSemicolon | Value, b' ' | b'\t') => BeforeSemicolon,
+            (Name, b' ' | b'\t') => AfterName,
+            (BeforeName | AfterName | BeforeValue, b' ' | b'\t') => self,
+            (Between | BeforeSemicolon | Name | AfterName | Value, b';') => BeforeName,
+            (Name | AfterName, b'=') => BeforeValue,
+            (BeforeValue, b'"') => Quoted,
+            (BeforeName | Name, _) if is_token => Name,
+            (BeforeValue | Value, _) if is_token => Value,
+            _ => return None,
+        })
+    }
+}
+
+fn is_text(byte: u8) -> bool {
+    byte == b'\t' || !byte.is_ascii_control()
 }
 
 impl BodyDecoder {
@@ -107,21 +150,22 @@ impl BodyDecoder {
 fn step(state: State, byte: u8) -> Option<State> {
     use State::*;
     let digit = char::from(byte).to_digit(16).map(u64::from);
-    let is_text = byte == b'\t' || !byte.is_ascii_control();
     Some(match (state, byte) {
         (SizeStart, _) => Size(digit?),
-        (Size(size) | SizeSpace(size) | Extension(size), b'\r') => SizeLf(size),
-        (Size(size) | SizeSpace(size), b';') => Extension(size),
-        (Size(size) | SizeSpace(size), b' ' | b'\t') => SizeSpace(size),
-        (Size(size), _) => Size(size.checked_mul(16)? + digit?),
-        (Extension(size), _) if is_text => Extension(size),
+        (Size(size), b'\r') => SizeLf(size),
+        (Size(size), _) => match digit {
+            Some(digit) => Size(size.checked_mul(16)? + digit),
+            None => AfterSize(size, Extension::Between.step(byte)?),
+        },
+        (AfterSize(size, place), b'\r') if place.may_end() => SizeLf(size),
+        (AfterSize(size, place), _) => AfterSize(size, place.step(byte)?),
         (SizeLf(0), b'\n') | (TrailerLf, b'\n') => TrailerStart,
         (SizeLf(size), b'\n') => Data(size),
         (DataCr, b'\r') => DataLf,
         (DataLf, b'\n') => SizeStart,
         (TrailerStart, b'\r') => LastLf,
         (Trailer, b'\r') => TrailerLf,
-        (TrailerStart | Trailer, _) if is_text => Trailer,
+        (TrailerStart | Trailer, _) if is_text(byte) => Trailer,
         (LastLf, b'\n') => Done,
         _ => return None,
     })

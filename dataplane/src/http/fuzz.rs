@@ -44,7 +44,7 @@ pub(crate) const CHUNKED: Target = Target {
             "00A \t;a=\"b\";c\r\n0123456789\r\n1\r\n\n\r\n00;d\r\nT: v\r\nU: w\r\n\r\n",
         ])
     },
-    words: "\r\n~0\r\n\r\n~1\r\na\r\n~;~ ~\t~0000000000000000~ffffffffffffffff~0x~+~T: v\r\n",
+    words: "\r\n~0\r\n\r\n~1\r\na\r\n~;~ ~\t~0000000000000000~ffffffffffffffff~0x~+~=~\"~\\~T: v\r\n",
 };
 
 /// The head, which must not depend on how its bytes arrive.
@@ -142,6 +142,35 @@ fn chunked(input: &[u8]) -> bool {
     ended.is_some()
 }
 
+fn check_extensions(mut rest: &[u8]) -> Option<()> {
+    fn after_token(text: &[u8]) -> Option<&[u8]> {
+        let is_token = |it: &&u8| it.is_ascii_graphic() && !br#""(),/:;<=>?@[\]{}"#.contains(it);
+        let length = text.iter().take_while(is_token).count();
+        (length > 0).then(|| &text[length..])
+    }
+    fn after_quote(text: &[u8]) -> Option<&[u8]> {
+        let at = text.iter().position(|it| matches!(it, b'"' | b'\\'))?;
+        match text[at] {
+            b'"' => Some(&text[at + 1..]),
+            _ => after_quote(text.get(at + 2..)?),
+        }
+    }
+    while !rest.is_empty() {
+        rest = after_token(
+            rest.trim_ascii_start()
+                .strip_prefix(b";")?
+                .trim_ascii_start(),
+        )?;
+        if let Some(value) = rest.trim_ascii_start().strip_prefix(b"=") {
+            rest = match value.trim_ascii_start() {
+                [b'"', quoted @ ..] => after_quote(quoted)?,
+                value => after_token(value)?,
+            };
+        }
+    }
+    Some(())
+}
+
 /// A second reader of chunks, with no states. Returns a whole body and the bytes that it took.
 fn by_lines(input: &[u8]) -> Option<(Vec<u8>, usize)> {
     fn line<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
@@ -152,9 +181,11 @@ fn by_lines(input: &[u8]) -> Option<(Vec<u8>, usize)> {
     }
     let (mut rest, mut body) = (input, Vec::new());
     loop {
-        let digits = line(&mut rest)?.split(|byte| *byte == b';').next()?;
-        let digits = str::from_utf8(digits.trim_ascii_end()).ok();
-        let size = usize::from_str_radix(digits.filter(|it| !it.starts_with('+'))?, 16).ok()?;
+        let first = line(&mut rest)?;
+        let (digits, extensions) =
+            first.split_at(first.iter().take_while(|it| it.is_ascii_hexdigit()).count());
+        let size = usize::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?;
+        check_extensions(extensions)?;
         if size == 0 {
             while !line(&mut rest)?.is_empty() {}
             return Some((body, input.len() - rest.len()));

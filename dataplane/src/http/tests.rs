@@ -182,6 +182,14 @@ fn framing_that_readers_could_disagree_about_is_refused() {
         "\r\n",
         "1 1\r\n",
         "1;a\nb",
+        "2;\r\n",
+        "2 \r\n",
+        "2;a=\"b\r\n",
+        "2;a=\r\n",
+        "2;a b\r\n",
+        "2;=b\r\n",
+        "2;a=\"b\"c\r\n",
+        "2;a=b \r\n",
         "10000000000000000\r\n",
     ] {
         assert!(
