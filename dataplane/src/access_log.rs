@@ -2,9 +2,10 @@
 //! full is dropped and counted, so a slow disk never holds up a request.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::net::IpAddr;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -77,6 +78,7 @@ impl Line {
 struct Desk {
     queue: ArrayQueue<(SystemTime, Box<Line>)>,
     is_closing: AtomicBool,
+    must_reopen: AtomicBool,
     control: DataSide,
 }
 
@@ -99,6 +101,7 @@ impl AccessLog {
         let desk = Arc::new(Desk {
             queue: ArrayQueue::new(QUEUE_LENGTH),
             is_closing: AtomicBool::new(false),
+            must_reopen: AtomicBool::new(false),
             control,
         });
         let theirs = Arc::clone(&desk);
@@ -111,6 +114,10 @@ impl AccessLog {
         if self.desk.queue.push((SystemTime::now(), line)).is_err() {
             self.desk.count_dropped(1);
         }
+    }
+
+    pub(crate) fn reopen(&self) {
+        self.desk.must_reopen.store(true, Ordering::SeqCst);
     }
 
     /// Gives the last lines a moment to be written. A sink that is stuck must not keep the node alive.
@@ -128,17 +135,21 @@ fn write_all(desk: &Desk, mut sink: Sink) {
     let (mut batch, mut is_failing) = (Vec::new(), false);
     loop {
         let is_closing = desk.is_closing.load(Ordering::SeqCst);
-        let mut lines = 0;
+        if desk.must_reopen.swap(false, Ordering::SeqCst)
+            && let Err(error) = sink.reopen()
+        {
+            tracing::warn!("Cannot open the access log anew: {error}");
+        }
         while batch.len() < BATCH_BYTES
             && let Some((ended, line)) = desk.queue.pop()
         {
             line.write(ended, &mut batch);
-            lines += 1;
         }
-        if lines > 0 {
-            let written = sink.write(&batch);
+        if !batch.is_empty() {
+            let mut unwritten = &batch[..];
+            let written = sink.write(&mut unwritten);
             if let Err(error) = &written {
-                desk.count_dropped(lines);
+                desk.count_dropped(memchr::memchr_iter(b'\n', unwritten).count());
                 if !is_failing {
                     tracing::warn!("Cannot write the access log, so lines are dropped: {error}");
                 }
@@ -153,31 +164,80 @@ fn write_all(desk: &Desk, mut sink: Sink) {
     }
 }
 
-enum Sink {
-    Stdout,
-    File(PathBuf, File),
+/// Where the lines go. However a write fails, the next line starts on a line of its own.
+struct Sink {
+    /// `None` for standard output.
+    path: Option<PathBuf>,
+    file: File,
+    /// What it holds stops in the middle of a line.
+    is_torn: bool,
 }
 
 impl Sink {
     fn open(path: &Path) -> io::Result<Self> {
         if path == Path::new("-") {
-            return Ok(Self::Stdout);
+            return Ok(Self {
+                path: None,
+                file: io::stdout().as_fd().try_clone_to_owned()?.into(),
+                is_torn: false,
+            });
         }
         let mut options = OpenOptions::new();
         let file = options.append(true).create(true).mode(0o640).open(path)?;
-        Ok(Self::File(path.to_owned(), file))
+        Ok(Self {
+            path: Some(path.to_owned()),
+            is_torn: last_byte(path).is_some_and(|byte| byte != b'\n'),
+            file,
+        })
     }
 
-    /// A file that has been moved away, as by logrotate, is made anew.
-    fn write(&mut self, lines: &[u8]) -> io::Result<()> {
-        if let Self::File(path, file) = self
-            && path.metadata().map(|named| named.ino()).ok() != Some(file.metadata()?.ino())
-        {
+    fn reopen(&mut self) -> io::Result<()> {
+        if let Some(path) = &self.path {
             *self = Self::open(path)?;
         }
-        match self {
-            Self::Stdout => io::stdout().write_all(lines),
-            Self::File(_, file) => file.write_all(lines),
-        }
+        Ok(())
     }
+
+    /// Leaves in `lines` what was not written. A file that has been moved away, as by logrotate, is
+    /// made anew.
+    fn write(&mut self, lines: &mut &[u8]) -> io::Result<()> {
+        if let Some(path) = &self.path
+            && path.metadata().map(|named| named.ino()).ok() != Some(self.file.metadata()?.ino())
+        {
+            self.reopen()?;
+        }
+        if self.is_torn {
+            self.file.write_all(b"\n")?;
+            self.is_torn = false;
+        }
+        let all = *lines;
+        while !lines.is_empty() {
+            match self.file.write(lines) {
+                Ok(count @ 1..) => *lines = &lines[count..],
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                failed => {
+                    let written = all[..all.len() - lines.len()].iter().rev();
+                    let torn = written.take_while(|byte| **byte != b'\n').count();
+                    self.is_torn = torn > 0 && self.take_back(torn as u64).is_none();
+                    return Err(failed.err().unwrap_or(io::ErrorKind::WriteZero.into()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the last bytes that were written, if this is our own file and they are still its end.
+    fn take_back(&mut self, count: u64) -> Option<()> {
+        self.path.as_ref()?;
+        let end = self.file.stream_position().ok()?;
+        (self.file.metadata().ok()?.len() == end).then_some(())?;
+        self.file.set_len(end.checked_sub(count)?).ok()
+    }
+}
+
+/// `None` for an empty file, and for a pipe or a device, which have no length.
+fn last_byte(path: &Path) -> Option<u8> {
+    let (at, mut byte) = (path.metadata().ok()?.len().checked_sub(1)?, [0]);
+    File::open(path).ok()?.read_exact_at(&mut byte, at).ok()?;
+    Some(byte[0])
 }
