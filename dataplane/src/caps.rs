@@ -10,6 +10,11 @@ use otela_common::client_of;
 
 /// Connections beyond a cap that are kept for a moment, to be told why or to prove to be links.
 const MAX_WAITING: usize = 256;
+/// The descriptors that a node needs for itself, and for each of its threads.
+const OWN_FILES: usize = 32;
+const THREAD_FILES: usize = 8;
+/// A link over the mesh takes two, and so may a peer's connections to the control plane.
+const LINK_FILES: usize = 2;
 
 /// An address is counted in one slot of the bucket that it hashes to. A slot holds the rest of the
 /// hash above its count, and is free when that is zero.
@@ -25,12 +30,16 @@ pub(crate) enum Cap {
 }
 
 pub(crate) struct Caps {
-    most: usize,
+    /// `None` if it follows `file_limit`.
+    most: Option<usize>,
+    file_limit: usize,
+    threads: usize,
     most_waiting: usize,
     /// Zero for no cap.
     most_per_address: usize,
     open: AtomicUsize,
     waiting: AtomicUsize,
+    knocks: AtomicUsize,
     /// Made for the first caller that is not exempt.
     slots: OnceLock<Box<[AtomicU64]>>,
     hasher: RandomState,
@@ -45,28 +54,51 @@ pub(crate) struct Pass {
 }
 
 impl Caps {
-    /// By default a quarter of `file_limit` is left to links, engines, the mesh and the API.
-    pub(crate) fn new(most: Option<usize>, per_address: usize, file_limit: usize) -> Arc<Self> {
+    pub(crate) fn new(
+        most: Option<usize>,
+        per_address: usize,
+        file_limit: usize,
+        threads: usize,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            most: most.unwrap_or(file_limit - file_limit / 4),
+            most,
+            file_limit,
+            threads,
             most_waiting: (file_limit / 16).min(MAX_WAITING),
             most_per_address: per_address,
             open: AtomicUsize::new(0),
             waiting: AtomicUsize::new(0),
+            knocks: AtomicUsize::new(0),
             slots: OnceLock::new(),
             hasher: RandomState::new(),
         })
     }
 
+    /// By default clients leave a quarter of the descriptors to the rest of the node, or more if a
+    /// link from each thread to each of `peers` needs more. They always get an eighth.
+    fn most(&self, peers: usize) -> usize {
+        self.most.unwrap_or_else(|| {
+            let links = peers * (self.threads + 1) * LINK_FILES;
+            let needed = OWN_FILES + self.threads * THREAD_FILES + self.most_waiting + links;
+            let limit = self.file_limit;
+            limit - needed.clamp(limit / 4, limit - limit / 8)
+        })
+    }
+
+    /// Changes whenever the node is full and a connection finds no room even to wait.
+    pub(crate) fn knocks(&self) -> usize {
+        self.knocks.load(Relaxed)
+    }
+
     /// `ip` is `None` for a caller that is exempt. Fails if there is not even room to wait.
-    pub(crate) fn admit(self: &Arc<Self>, ip: Option<IpAddr>) -> Result<Pass, Cap> {
+    pub(crate) fn admit(self: &Arc<Self>, ip: Option<IpAddr>, peers: usize) -> Result<Pass, Cap> {
         let pass = |slot, beyond| Pass {
             caps: Arc::clone(self),
             slot,
             beyond,
         };
         let mut cap = Cap::Total;
-        if take_one(&self.open, self.most) {
+        if take_one(&self.open, self.most(peers)) {
             let Some(ip) = ip.filter(|_| self.most_per_address > 0) else {
                 return Ok(pass(None, None));
             };
@@ -78,6 +110,9 @@ impl Caps {
             cap = Cap::PerAddress;
         }
         let waits = take_one(&self.waiting, self.most_waiting);
+        if !waits && cap == Cap::Total {
+            self.knocks.fetch_add(1, Relaxed);
+        }
         waits.then(|| pass(None, Some(cap))).ok_or(cap)
     }
 
@@ -143,12 +178,12 @@ mod tests {
     use super::*;
 
     fn from(caps: &Arc<Caps>, ip: &str) -> Pass {
-        caps.admit(Some(ip.parse().unwrap())).unwrap()
+        caps.admit(Some(ip.parse().unwrap()), 0).unwrap()
     }
 
     #[test]
     fn an_address_is_a_whole_64_and_gets_its_places_back() {
-        let caps = Caps::new(None, 1, 1024);
+        let caps = Caps::new(None, 1, 1024, 1);
         let held = [from(&caps, "2001:db8::1"), from(&caps, "192.0.2.1")];
         for (ip, beyond) in [
             ("2001:db8::ffff:2", Some(Cap::PerAddress)),
@@ -164,18 +199,31 @@ mod tests {
 
     #[test]
     fn the_total_follows_the_file_limit_and_few_wait_beyond_it() {
-        let caps = Caps::new(None, 1, 64);
-        let passes: Vec<_> = std::iter::from_fn(|| caps.admit(None).ok()).collect();
+        let caps = Caps::new(None, 1, 1024, 1);
+        let passes: Vec<_> = std::iter::from_fn(|| caps.admit(None, 1).ok()).collect();
         let served = passes.iter().filter(|pass| pass.beyond.is_none());
-        assert_eq!((served.count(), passes.len()), (48, 52));
-        assert_eq!(caps.admit(None).err(), Some(Cap::Total));
+        assert_eq!((served.count(), passes.len()), (768, 832));
+        assert_eq!(caps.admit(None, 1).err(), Some(Cap::Total));
         drop(passes);
-        assert_eq!(caps.admit(None).unwrap().beyond, None);
+        assert_eq!(caps.admit(None, 1).unwrap().beyond, None);
+    }
+
+    #[test]
+    fn the_total_leaves_room_for_every_link_unless_it_is_given() {
+        for (files, threads, peers) in [(256, 4, 8), (1024, 8, 32), (65_536, 16, 1000)] {
+            let most = Caps::new(None, 0, files, threads).most(peers);
+            assert!(
+                most > files / 4 && most + 2 * threads * peers < files,
+                "{most}"
+            );
+        }
+        assert_eq!(Caps::new(None, 0, 256, 64).most(1000), 32);
+        assert_eq!(Caps::new(Some(200), 0, 256, 64).most(1000), 200);
     }
 
     #[test]
     fn racing_threads_never_exceed_an_addresss_cap() {
-        let (caps, served) = (Caps::new(None, 3, 1024), AtomicUsize::new(0));
+        let (caps, served) = (Caps::new(None, 3, 1024, 1), AtomicUsize::new(0));
         let race = || {
             for _ in 0..5000 {
                 let pass = from(&caps, "192.0.2.1");
@@ -193,8 +241,8 @@ mod tests {
 
     #[test]
     fn more_addresses_than_slots_lift_nobodys_cap() {
-        let caps = Caps::new(None, 20, 1 << 20);
-        let admit = |ip| caps.admit(Some(Ipv4Addr::from_bits(ip).into())).unwrap();
+        let caps = Caps::new(None, 20, 1 << 20, 1);
+        let admit = |ip| caps.admit(Some(Ipv4Addr::from_bits(ip).into()), 0).unwrap();
         let crowd: Vec<_> = (1..150_000).map(admit).collect();
         assert!(crowd.iter().all(|pass| pass.beyond.is_none()));
         let late: Vec<_> = (0..200).map(|_| admit(0)).collect();

@@ -27,6 +27,12 @@ pub(crate) enum Fault {
     /// Never sent: the worker has answered 403.
     #[error("the worker's access policy refuses the caller")]
     Denied = 10,
+    /// Never sent: this node had no descriptor for a link. No worker is to blame.
+    #[error("this node has reached its limit of open files")]
+    OutOfFiles = 254,
+    /// Never sent: the link ended because this node was paused. No worker is to blame.
+    #[error("this node was paused, and lost its link to the worker")]
+    Paused = 255,
 }
 
 impl Fault {
@@ -49,7 +55,7 @@ impl Fault {
     pub(crate) fn is_unsent(self) -> bool {
         !matches!(
             self,
-            Self::Cancelled | Self::Broken | Self::Stalled | Self::LinkLost
+            Self::Cancelled | Self::Broken | Self::Stalled | Self::LinkLost | Self::Paused
         )
     }
 }

@@ -69,6 +69,8 @@ pub(crate) struct Shared {
     pub(crate) reply_fields: Vec<u8>,
     /// For each thread, what a drain has to wait for.
     pub(crate) open_work: Box<[CachePadded<AtomicUsize>]>,
+    /// Whether it has ever sent a request to a worker, as a head does.
+    pub(crate) has_dispatched: AtomicBool,
     pub(crate) draining: AtomicBool,
     pub(crate) stopping: AtomicBool,
 }
@@ -96,6 +98,8 @@ impl DataPlane {
             AccessLog::open(path, control.clone())
                 .map_err(|error| StartError::AccessLog(path.display().to_string(), error))
         });
+        rt::map_large_blocks();
+        let bells = control.clone();
         let mut plane = Self {
             addr,
             driver: config.driver,
@@ -115,10 +119,12 @@ impl DataPlane {
                     config.max_connections,
                     config.max_connections_per_address,
                     rt::file_limit(),
+                    inboxes.len(),
                 ),
-                budget: Budget::new(config.limits.max_buffered_bytes),
+                budget: Budget::new(config.limits.max_buffered_bytes, move || bells.wake_cores()),
                 reply_fields: http::standing_fields(&config.commit),
                 open_work: inboxes.iter().map(|_| CachePadded::default()).collect(),
+                has_dispatched: AtomicBool::new(false),
                 draining: AtomicBool::new(false),
                 stopping: AtomicBool::new(false),
                 config,
@@ -162,10 +168,17 @@ impl DataPlane {
     }
 
     /// Refuses new requests for forwarding from now on, and tells peers to stop using their links.
-    /// Open streams go on, and health and the API are still answered.
+    /// Open streams go on. A node that has dispatched closes its HTTP port, so that a proxy in front
+    /// moves on; any other still answers health and the API.
     pub fn drain(&self) {
         self.shared.draining.store(true, Ordering::SeqCst);
         self.shared.control.wake_cores();
+    }
+
+    /// Reads the HTTPS certificate again, and opens the access log anew.
+    pub fn reload(&self) {
+        self.shared.https.iter().for_each(Https::reload);
+        self.shared.access_log.iter().for_each(AccessLog::reopen);
     }
 
     /// After [`drain`](Self::drain): whether every forwarded reply has been delivered.

@@ -92,8 +92,15 @@ impl Shard {
         self.shared.draining.load(Ordering::SeqCst)
     }
 
+    /// Whether the drain has closed the HTTP port. Proxies move on from a refused connection, and
+    /// by default not from a 503.
+    pub(crate) fn has_closed_port(&self) -> bool {
+        self.is_draining() && self.shared.has_dispatched.load(Ordering::Relaxed)
+    }
+
     pub(crate) fn note_dispatching(&self) {
         if !self.said_dispatching.replace(true) {
+            self.shared.has_dispatched.store(true, Ordering::Relaxed);
             self.shared.control.call(Call::Dispatching);
         }
     }

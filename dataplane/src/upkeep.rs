@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use otela_common::Inbox;
 
 use crate::client::Bar;
-use crate::rt::{self, Listener, Socket};
+use crate::rt::{self, Listener, Signal, Socket};
 use crate::shard::Shard;
-use crate::{buf, client, link, queue, worker};
+use crate::{body, buf, client, link, queue, worker};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// Connections accepted in a row before those that are open get their turn.
@@ -32,32 +32,51 @@ async fn serve(shard: Rc<Shard>, listener: TcpListener, inbox: Inbox) -> io::Res
     let mut bell = Socket::adopt(inbox.bell)?;
     // The runtime does not free waiting tasks when it ends, so the port is closed from here.
     let closer = listener.try_clone()?;
-    rt::spawn(accept(Rc::clone(&shard), Listener::new(listener)?));
+    let closing = Rc::new(Signal::default());
+    let listener = Listener::new(listener)?;
+    rt::spawn(accept_until(
+        Rc::clone(&closing),
+        Rc::clone(&shard),
+        listener,
+    ));
     rt::spawn(tidy(Rc::clone(&shard)));
     while !shard.shared.stopping.load(Ordering::SeqCst) {
         while let Some(handover) = inbox.queue.pop() {
             link::take_handover(&shard, handover);
         }
         queue::wake_called(&shard);
+        body::give_way(&shard.shared.budget);
         worker::announce_if_due(&shard);
         if shard.is_draining() {
             shard.links.send_dispatchers_away();
             shard.clients.wake_all();
         }
+        if shard.has_closed_port() {
+            closing.fire();
+        }
         let rings = poll_fn(|cx| bell.poll_fill(cx)).await?;
         bell.input.consume(rings);
     }
-    socket2::SockRef::from(&closer).shutdown(std::net::Shutdown::Both)
+    // It fails if the drain has closed the port already.
+    let _ = socket2::SockRef::from(&closer).shutdown(std::net::Shutdown::Both);
+    Ok(())
 }
 
-async fn accept(shard: Rc<Shard>, mut listener: Listener) {
+async fn accept_until(closing: Rc<Signal>, shard: Rc<Shard>, mut listener: Listener) {
+    rt::unless(closing.wait(), accept(&shard, &mut listener)).await;
+    for (socket, addr) in listener.close() {
+        client::take(&shard, socket, addr).await;
+    }
+}
+
+async fn accept(shard: &Rc<Shard>, listener: &mut Listener) {
     let mut is_failing = false;
     loop {
         for _ in 0..ACCEPT_BURST {
             match listener.accept().await {
                 Ok((socket, addr)) => {
                     is_failing = false;
-                    client::take(&shard, socket, addr);
+                    client::take(shard, socket, addr).await;
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(_) if shard.shared.stopping.load(Ordering::SeqCst) => return,
@@ -66,8 +85,8 @@ async fn accept(shard: Rc<Shard>, mut listener: Listener) {
                         tracing::warn!("Cannot accept connections for now: {error}");
                     }
                     rt::sleep(ACCEPT_BACKOFF).await;
-                    if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
-                        let refuse = |socket| Bar::OutOfFiles.turn_away(&shard, socket);
+                    if rt::is_out_of_files(&error) {
+                        let refuse = |socket| Bar::OutOfFiles.turn_away(shard, socket);
                         listener.refuse_waiting(REFUSAL_BURST, refuse);
                     }
                 }
@@ -80,6 +99,7 @@ async fn accept(shard: Rc<Shard>, mut listener: Listener) {
 async fn tidy(shard: Rc<Shard>) {
     let mut burst = 0;
     loop {
+        rt::note_running();
         rt::sleep(TIDY_INTERVAL).await;
         // An idle thread would otherwise keep an old snapshot alive.
         shard.current();

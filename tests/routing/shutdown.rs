@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use crate::support::{Load, Node, Request, Setup, Stream, Worker, wait_for, wait_until};
+use crate::support::{
+    Connection, Load, Node, Request, Setup, Stream, Worker, wait_for, wait_until,
+};
 
 /// A worker with a child that ends by itself when the worker is gone, and the child's process ID.
 fn add_worker_with_child(head: &Node) -> (Worker, String) {
@@ -96,13 +98,24 @@ fn a_draining_head_finishes_its_streams_and_takes_no_more() {
     let stream = Stream::open(head.connect(), &worker.engine);
     let mut idle = head.connect();
     idle.send(&Request::get("/v1/health")).expect(200);
+    let (mut late, mut new) = (head.connect(), head.connect());
+    let request = Request::chat("m").bytes();
+    late.write([&Request::get("/v1/health").bytes(), &request[..9]].concat());
+    late.response().expect(200);
     head.process.signal(libc::SIGINT);
     idle.expect_close();
 
-    head.get("/v1/health").expect(200);
-    let mut late = head.begin(&Request::chat("m"));
+    // A proxy moves on from a refused connection, but not from a 503.
+    wait_until("the port is closed", || {
+        Connection::try_open(head.addr).is_err()
+    });
+    late.write(&request[9..]);
     late.response().refusal(503);
     late.expect_close();
+    new.write(&request);
+    worker.engine.next_call().ok();
+    new.response().expect(200);
+    new.expect_close();
 
     stream.finish().expect_close();
     assert!(head.process.wait().success());

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use super::{Body, BodyError, Budget};
+use super::{Body, BodyError, Budget, Charge};
 
 /// Bytes read or produced between two pauses: about a millisecond of work.
 const SLICE_BYTES: usize = 256 << 10;
@@ -31,10 +31,11 @@ impl Coding {
     }
 }
 
-/// Decodes in slices, and awaits `pause` between them so that other streams keep flowing.
+/// Decodes into the empty `body` in slices, and awaits `pause` between them so that other streams keep flowing.
 pub(crate) async fn decode(
     coding: Coding,
     encoded: &[u8],
+    mut body: Body,
     limit: usize,
     budget: &Arc<Budget>,
     pause: impl AsyncFn(),
@@ -52,16 +53,22 @@ pub(crate) async fn decode(
             Box::new(decoder)
         }
     };
-    let mut body = Body::default();
+    // zstd keeps a copy of its latest output.
+    let mut window = Charge::default();
     loop {
         let slice = &mut decoder.by_ref().take(SLICE_BYTES as u64);
         let copied = io::copy(slice, &mut body.bytes);
-        body.settle(limit, budget)?;
+        body.settle_fairly(limit, budget).await?;
         match copied {
             Ok(count) if count < SLICE_BYTES as u64 => return Ok(body),
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(corrupt(error)),
             _ => pause().await,
         }
+        let kept = body.len().min(1 << ZSTD_WINDOW_LOG);
+        if coding == Coding::Zstd && !window.raise_within(kept, budget, budget.limit) {
+            return Err(BodyError::OverBudget);
+        }
+        body.make_room(SLICE_BYTES, budget);
     }
 }
 
@@ -104,8 +111,15 @@ mod tests {
     }
 
     fn decoded(coding: Coding, encoded: &[u8], limit: usize) -> Result<Vec<u8>, BodyError> {
-        let budget = Budget::new(usize::MAX);
-        let future = pin!(decode(coding, encoded, limit, &budget, async || {}));
+        let budget = Budget::new(usize::MAX, || {});
+        let future = pin!(decode(
+            coding,
+            encoded,
+            Body::default(),
+            limit,
+            &budget,
+            async || {}
+        ));
         match future.poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(result) => result.map(|body| body.to_vec()),
             Poll::Pending => unreachable!("the pause is empty"),

@@ -1,6 +1,5 @@
 //! Finds the unfinished bodies that only take up room.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::{Budget, UNCOUNTED_BYTES};
@@ -40,7 +39,7 @@ impl Pace {
         (self.looked_at, self.held) = (now, held);
         held > UNCOUNTED_BYTES
             && grown < held / GROWTH_DIVISOR
-            && budget.used.load(Relaxed).saturating_sub(held) > budget.limit / 2
+            && budget.used().saturating_sub(held) > budget.limit / 2
     }
 }
 
@@ -51,12 +50,12 @@ mod tests {
 
     #[test]
     fn a_slow_body_yields_only_when_others_need_the_room() {
-        let (budget, start) = (Budget::new(1_000_000), Instant::now());
+        let (budget, start) = (Budget::new(1_000_000, || {}), Instant::now());
         let (mut pace, mut used) = (Pace::new(start), Charge::default());
         let mut look = |seconds, held| pace.is_hoarding(start + INTERVAL * seconds, held, &budget);
-        used.raise_to(550_000, 0, &budget);
+        used.raise_within(550_000, &budget, budget.limit);
         assert!(!look(1, 100_000) && !look(2, 100_001));
-        used.raise_to(700_000, 0, &budget);
+        used.raise_within(700_000, &budget, budget.limit);
         assert!(!look(3, 110_000));
         assert!(look(4, 112_000));
     }

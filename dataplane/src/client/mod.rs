@@ -18,7 +18,8 @@ use otela_common::Origin;
 pub(crate) use roster::Roster;
 use write::{Client, Ending};
 
-use crate::caps::Pass;
+use crate::buf::Buf;
+use crate::caps::{Cap, Pass};
 use crate::http::{Known, RequestHead};
 use crate::https::{self, Greeted};
 use crate::route::{self, Refusal, Request, Style, Trace};
@@ -29,13 +30,11 @@ use crate::{guard, link};
 /// How long a closing connection reads on. A close with bytes unread would be a reset, which can
 /// destroy the reply before the client has read it.
 const LINGER: Duration = Duration::from_secs(5);
-/// How long a connection beyond a cap has, to ask and to read the answer.
-const BEYOND_CAP_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Serves or refuses a connection that has just been accepted.
-pub(crate) fn take(shard: &Rc<Shard>, socket: TcpStream, addr: SocketAddr) {
+pub(crate) async fn take(shard: &Rc<Shard>, socket: TcpStream, addr: SocketAddr) {
     let addr = SocketAddr::new(addr.ip().to_canonical(), addr.port());
-    let pass = match door::admit(shard, addr) {
+    let pass = match door::admit(shard, addr).await {
         Ok(pass) => pass,
         Err(bar) => return bar.turn_away(shard, socket),
     };
@@ -43,15 +42,34 @@ pub(crate) fn take(shard: &Rc<Shard>, socket: TcpStream, addr: SocketAddr) {
         Ok(socket) => Client::new(Rc::clone(shard), socket),
         Err(error) => return tracing::debug!("Cannot take a connection: {error}"),
     };
-    let is_beyond_cap = pass.beyond.is_some();
-    let attending = attend(Rc::clone(shard), client, addr, pass);
-    if is_beyond_cap {
-        let attending = Box::pin(attending);
-        rt::spawn(async {
-            rt::unless(rt::sleep(BEYOND_CAP_PATIENCE), attending).await;
-        });
-    } else {
-        rt::spawn(attending);
+    match pass.beyond {
+        None => rt::spawn(attend(Rc::clone(shard), client, addr, pass)),
+        Some(cap) => rt::spawn(attend_briefly(Rc::clone(shard), client, addr, (pass, cap))),
+    }
+}
+
+/// A connection beyond a cap has one turn: to be told so, to check health, or to prove to be a link.
+async fn attend_briefly(
+    shard: Rc<Shard>,
+    mut client: Client,
+    addr: SocketAddr,
+    (pass, cap): (Pass, Cap),
+) {
+    let mut is_cut_short = false;
+    let mut turn = Box::pin(async { is_cut_short = door::turn_ends(&shard).await });
+    if rt::unless(&mut turn, client.socket.fill()).await.is_some() {
+        rt::unless(
+            turn,
+            Box::pin(attend(Rc::clone(&shard), client, addr, pass)),
+        )
+        .await;
+        return;
+    }
+    drop(turn);
+    if is_cut_short {
+        let answer = Bar::Beyond(cap).answer_unread(&shard, None);
+        // A new connection has room for it, so this does not wait.
+        let _ = client.socket.write_all(Buf::copy_of(&answer)).await;
     }
 }
 
@@ -67,9 +85,14 @@ fn attend(
 ) -> impl Future<Output = ()> {
     async move {
         let mut deadline = Deadline::after(shard.limits().header_timeout);
-        let Some(Ok(())) = deadline.within(pin!(client.socket.fill())).await else {
+        if client.socket.input.is_empty()
+            && !matches!(
+                deadline.within(pin!(client.socket.fill())).await,
+                Some(Ok(()))
+            )
+        {
             return;
-        };
+        }
         if link::is_dial_back(client.socket.input[0]) {
             return link::spawn_dialled_back(shard, client.socket, pass);
         }
@@ -113,6 +136,7 @@ async fn serve(
 ) {
     let ip: Rc<str> = addr.ip().to_string().into();
     let _entry = shard.clients.enter().await;
+    let mut is_first = true;
     while client.ending == Ending::KeepAlive {
         let mut request = match read::head(&mut client.socket, shard, deadline).await {
             Ok(Some(head)) => enter(shard, head, addr, &ip),
@@ -131,7 +155,11 @@ async fn serve(
             }
         };
         client.expect_reply_to(Some(&request.head));
-        let work = shard.admit();
+        // A proxy that connected just before the port was closed could not know of the drain.
+        let work = match std::mem::take(&mut is_first) && shard.has_closed_port() {
+            true => Some(shard.begin_work()),
+            false => shard.admit(),
+        };
         let barred = bar.filter(|_| Bar::stops(&request.head));
         if barred.is_some() || matches!(bar, Some(Bar::Beyond(_))) {
             client.ending = Ending::Close;
@@ -176,7 +204,14 @@ async fn complete(
     })?;
     let limit = guard::body_limit(shard, &pass);
     request.trace.swap_pass(pass);
-    let body = read::body(&mut client.socket, &request.head, limit, shard, deadline).await;
+    let body = read::body(
+        &mut client.socket,
+        (&request.head, request.client()),
+        limit,
+        shard,
+        deadline,
+    )
+    .await;
     let body = body.inspect_err(|_| client.ending = Ending::Close)?;
     *Rc::get_mut(&mut request.body).expect("it has not been sent yet") = body;
     Ok(())

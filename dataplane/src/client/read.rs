@@ -1,11 +1,12 @@
 //! Reads a request from a client, within the limits of size and time.
 
 use std::future::poll_fn;
+use std::hash::Hash;
 use std::pin::pin;
 use std::task::Poll;
 
 use super::upload::receive;
-use crate::body::{self, Body, Coding};
+use crate::body::{self, Body, BodyError, Coding};
 use crate::buf::Buf;
 use crate::fault::Fault;
 use crate::http::{Framing, HeadReader, HttpError, Known, RequestHead};
@@ -58,44 +59,54 @@ pub(super) async fn head(
     }
 }
 
-/// The body as its engine is to read it: without framing, and decoded.
+/// The body as its engine is to read it: without framing, and decoded. It counts as `client`'s.
 pub(super) async fn body(
     socket: &mut Socket,
-    head: &RequestHead,
+    (head, client): (&RequestHead, impl Hash),
     limit: usize,
     shard: &Shard,
     deadline: &mut Deadline,
 ) -> Result<Body, Refusal> {
     let budget = &shard.shared.budget;
-    let mut body = Body::default();
-    let framing = match head.framing {
-        None | Some(Framing::Length(0)) => return Ok(body),
-        Some(framing) => framing,
+    let (framing, length) = match head.framing {
+        None | Some(Framing::Length(0)) => return Ok(Body::default()),
+        Some(framing @ Framing::Length(length)) => (framing, Some(length)),
+        Some(framing) => (framing, None),
     };
     let coding = head.field(Known::ContentEncoding).map(Coding::parse);
     let coding = coding.transpose()?.flatten();
-    if let Framing::Length(length) = framing {
-        Body::check_announced(length, limit, budget)?;
-    }
-    match framing {
-        Framing::Length(length) if length <= socket.input.len() as u64 => {
-            body.bytes = socket.input.take(length as usize);
-            body.settle(limit, budget)?;
+    let mut body = Body::of(&client, length, budget);
+    body.check_announced(limit, budget)?;
+    if let Some(length) = length.filter(|length| *length <= socket.input.len() as u64) {
+        body.bytes = socket.input.take(length as usize);
+        body.settle_fairly(limit, budget).await?;
+    } else {
+        if head.expects_continue && socket.input.is_empty() {
+            deadline.set(shard.limits().body_timeout);
+            let go_on = socket.write_all(Buf::copy_of(b"HTTP/1.1 100 Continue\r\n\r\n"));
+            let sent = deadline.within(pin!(go_on)).await;
+            sent.and_then(Result::ok).ok_or(Fault::Cancelled)?;
         }
-        _ => {
-            if head.expects_continue && socket.input.is_empty() {
-                deadline.set(shard.limits().body_timeout);
-                let go_on = socket.write_all(Buf::copy_of(b"HTTP/1.1 100 Continue\r\n\r\n"));
-                let sent = deadline.within(pin!(go_on)).await;
-                sent.and_then(Result::ok).ok_or(Fault::Cancelled)?;
-            }
-            receive(socket, framing, &mut body, limit, shard, deadline).await?;
-        }
+        let evicted = body.evicted();
+        let receiving = receive(socket, framing, &mut body, limit, shard, deadline);
+        let received = Box::pin(rt::unless(evicted, receiving)).await;
+        let received = received.unwrap_or_else(|| Err(BodyError::OverBudget.into()));
+        received.inspect_err(|_| socket.forget_read())?;
     }
-    match coding {
-        Some(coding) => Ok(Box::pin(body::decode(coding, &body, limit, budget, rt::pause)).await?),
-        None => Ok(body),
+    if let Some(coding) = coding {
+        let decoded = Body::of(&client, None, budget);
+        body = Box::pin(body::decode(
+            coding,
+            &body,
+            decoded,
+            limit,
+            budget,
+            rt::pause,
+        ))
+        .await?;
     }
+    body.trim(budget);
+    Ok(body)
 }
 
 /// Passes over the body of a refused request, if it is all here. If not, the connection is spent.

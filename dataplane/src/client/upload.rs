@@ -5,7 +5,7 @@ use std::io;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use crate::body::{Body, Pace};
+use crate::body::{Body, POOLED_BYTES, Pace};
 use crate::buf::Buf;
 use crate::fault::Fault;
 use crate::http::{BodyDecoder, Framing};
@@ -15,7 +15,6 @@ use crate::shard::Shard;
 
 /// A body slower than this, beyond the allowance of `body_timeout`, only ties up memory.
 const MIN_BODY_BYTES_PER_SECOND: u64 = 1024;
-const MAX_RESERVED_BYTES: u64 = 2 << 20;
 const MAX_RESERVED_BY_A_THREAD: usize = 64 << 20;
 
 thread_local! {
@@ -26,11 +25,8 @@ thread_local! {
 struct Reservation(usize);
 
 impl Reservation {
-    fn make(framing: Framing, bytes: &mut Buf) -> Option<Self> {
-        let Framing::Length(length) = framing else {
-            return None;
-        };
-        let size = length.min(MAX_RESERVED_BYTES) as usize;
+    fn make(length: u64, bytes: &mut Buf) -> Option<Self> {
+        let size = length.min(POOLED_BYTES as u64) as usize;
         (RESERVED.get() + size <= MAX_RESERVED_BY_A_THREAD).then(|| {
             RESERVED.set(RESERVED.get() + size);
             bytes.reserve(size);
@@ -54,12 +50,20 @@ pub(super) async fn receive(
     deadline: &mut Deadline,
 ) -> Result<(), Refusal> {
     let mut watch = Watch::new(shard, deadline);
+    let budget = &shard.shared.budget;
     let mut decoder = BodyDecoder::new(framing);
-    let reservation = Reservation::make(framing, &mut body.bytes);
+    let length = match framing {
+        Framing::Length(length) => Some(length),
+        _ => None,
+    };
+    let reservation = length.and_then(|length| Reservation::make(length, &mut body.bytes));
     loop {
         let held = body.len();
-        let is_done = if let (Framing::Length(length), Some(_)) = (framing, &reservation) {
+        let is_done = if let Some(length) = length
+            && (reservation.is_some() || held >= POOLED_BYTES)
+        {
             let missing = length as usize - held;
+            body.make_room(missing.min(Socket::DIRECT_READ), budget);
             let read = socket.read_onto(&mut body.bytes, missing);
             match watch.over(read, held).await? {
                 0 => return Err(Fault::Cancelled.into()),
@@ -69,11 +73,12 @@ pub(super) async fn receive(
             if socket.input.is_empty() {
                 watch.over(socket.fill(), held).await?;
             }
+            body.make_room(socket.input.len(), budget);
             let used = decoder.decode(&socket.input, &mut body.bytes)?;
             socket.input.consume(used);
             decoder.is_done()
         };
-        body.settle(limit, &shard.shared.budget)?;
+        body.settle_fairly(limit, budget).await?;
         if is_done {
             return Ok(());
         }

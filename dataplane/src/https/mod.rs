@@ -24,8 +24,8 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 /// The certificate that new connections are shown. Open ones keep their keys whatever it becomes.
 pub(crate) struct Https {
     config: Arc<ArcSwap<ServerConfig>>,
-    /// Dropping it ends the watching thread.
-    _stop: mpsc::Sender<()>,
+    /// Makes the watching thread look at once. Dropping it ends the thread.
+    prompt: mpsc::SyncSender<()>,
 }
 
 impl Https {
@@ -36,7 +36,7 @@ impl Https {
         let texts = files.read();
         let config = configure(files, &texts, &tickets).map_err(StartError::Https)?;
         let config = Arc::new(ArcSwap::from_pointee(config));
-        let (stop, stopped) = mpsc::channel();
+        let (prompt, prompts) = mpsc::sync_channel(1);
         let watcher = Watcher {
             files: files.clone(),
             config: Arc::downgrade(&config),
@@ -44,11 +44,12 @@ impl Https {
         };
         // A read can hang on a network file system, so no thread that serves may make it.
         let thread = thread::Builder::new().name("otela-tls".to_owned());
-        (thread.spawn(move || watcher.run(texts, &stopped))).map_err(StartError::Thread)?;
-        Ok(Self {
-            config,
-            _stop: stop,
-        })
+        (thread.spawn(move || watcher.run(texts, &prompts))).map_err(StartError::Thread)?;
+        Ok(Self { config, prompt })
+    }
+
+    pub(crate) fn reload(&self) {
+        let _ = self.prompt.try_send(());
     }
 }
 
@@ -60,9 +61,9 @@ struct Watcher {
 
 impl Watcher {
     /// Contents are compared, because a swapped link or a restored file may keep its times.
-    fn run(self, mut seen: pair::Texts, stopped: &mpsc::Receiver<()>) {
+    fn run(self, mut seen: pair::Texts, prompts: &mpsc::Receiver<()>) {
         let mut failure = None;
-        while stopped.recv_timeout(RELOAD_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+        while prompts.recv_timeout(RELOAD_INTERVAL) != Err(RecvTimeoutError::Disconnected) {
             let texts = self.files.read();
             if texts != seen {
                 seen = texts;

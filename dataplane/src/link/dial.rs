@@ -43,6 +43,8 @@ enum Way {
 pub(super) struct Dial {
     /// A link is up, or no way that is worth waiting for is left.
     pub(super) settled: Signal,
+    /// Some way was not tried, for lack of a descriptor.
+    pub(super) lacked_files: Cell<bool>,
     has_direct: Signal,
     addresses_failed: Signal,
     addresses_left: Cell<usize>,
@@ -96,11 +98,15 @@ impl Dial {
                 }
                 return self.settled.fire();
             }
-            Some(Err(error)) => tracing::debug!("No link to {peer} by {way:?}: {error}"),
+            Some(Err(error)) => {
+                tracing::debug!("No link to {peer} by {way:?}: {error}");
+                self.lacked_files
+                    .update(|so| so || rt::is_out_of_files(&error));
+            }
             None => {}
         }
         if matches!(way, Way::Address(_)) {
-            if !self.has_direct.has_fired() {
+            if !self.has_direct.has_fired() && !self.lacked_files.get() {
                 shard.shared.control.observer().failed(peer);
             }
             count_down(&self.addresses_left, &self.addresses_failed);
@@ -118,14 +124,14 @@ fn count_down(left: &Cell<usize>, at_zero: &Signal) {
     }
 }
 
-/// Ends when time is up, or the control plane has lost the peer.
+/// Ends when time is up, or the control plane has lost the peer other than by our own pause.
 fn hopeless(shard: &Shard, peer: PeerId, way: Way) -> impl Future {
     let patience = match way {
         Way::Mesh => DIAL_TIMEOUT,
         _ => DIRECT_DIAL_TIMEOUT,
     };
     rt::unless(rt::sleep(patience), async move {
-        while shard.current().snapshot.peers.contains_key(&peer) {
+        while shard.current().snapshot.peers.contains_key(&peer) || rt::resumed_at().is_some() {
             rt::sleep(LISTING_CHECK_INTERVAL).await;
         }
     })

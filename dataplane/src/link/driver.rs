@@ -14,6 +14,7 @@ use super::liveness::{Liveness, TICK, Verdict};
 use super::requests;
 use super::session::{Role, Session};
 use super::tls::Wire;
+use crate::fault::Fault;
 use crate::rt::{self, Deadline};
 use crate::shard::Shard;
 use crate::worker::Audience;
@@ -24,6 +25,7 @@ const IDLE_PROBE_INTERVAL: Duration = Duration::from_secs(300);
 /// Returns when the link has closed, having failed the streams that were left. Only a dispatcher
 /// keeps track of whether it `is_direct`.
 pub(super) async fn run(shard: Rc<Shard>, session: Rc<Session>, wire: Wire, is_direct: bool) {
+    let opened_at = Instant::now();
     let is_worker = session.role == Role::Worker;
     let observer = shard.shared.control.observer();
     let _observed = Carrier::tcp(wire.socket.fd()).and_then(|tcp| observer.opened(wire.peer, tcp));
@@ -40,6 +42,7 @@ pub(super) async fn run(shard: Rc<Shard>, session: Rc<Session>, wire: Wire, is_d
         liveness: Liveness::default(),
         timer: Deadline::after(TICK),
         is_idle: false,
+        write_error: None,
     };
     let outcome = match driver.receive() {
         Ok(()) => poll_fn(|cx| driver.poll(cx)).await,
@@ -57,7 +60,11 @@ pub(super) async fn run(shard: Rc<Shard>, session: Rc<Session>, wire: Wire, is_d
         Err(error) => tracing::debug!("The link with {peer} ended: {error}"),
         Ok(()) => tracing::debug!("Closed the link with {peer}"),
     }
-    driver.session.close();
+    let was_paused = !is_worker && rt::resumed_at().is_some_and(|at| at > opened_at);
+    driver.session.close(match was_paused {
+        true => Fault::Paused,
+        false => Fault::LinkLost,
+    });
 }
 
 /// The worker's load, which this link keeps current for as long as it lives.
@@ -108,6 +115,8 @@ struct Driver {
     /// The next tick, or the end of the idle time.
     timer: Deadline,
     is_idle: bool,
+    /// Set once a write has failed. Replies that came before that are still read.
+    write_error: Option<io::Error>,
 }
 
 impl Driver {
@@ -120,7 +129,19 @@ impl Driver {
                 self.liveness.heard();
                 self.receive()?;
             }
-            let is_flushed = self.poll_send(cx)?.is_ready();
+            if self.write_error.is_some() {
+                ready!(self.timer.poll(cx));
+                return Poll::Ready(self.write_error.take().map_or(Ok(()), Err));
+            }
+            let is_flushed = match self.poll_send(cx) {
+                Poll::Ready(Err(error)) => {
+                    self.write_error = Some(error);
+                    self.session.retire();
+                    self.timer.set(TICK);
+                    continue;
+                }
+                sent => sent.is_ready(),
+            };
             let is_spent = !self.session.takes_streams() && !self.session.has_streams();
             // The dispatcher closes, because only it knows that every reply has arrived.
             if is_spent && is_flushed && self.session.role == Role::Dispatcher {

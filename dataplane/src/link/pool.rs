@@ -19,6 +19,7 @@ use crate::shard::Shard;
 
 /// A link over the mesh tries this often to become a direct one, while it is used.
 const UPGRADE_INTERVAL: Duration = Duration::from_secs(60);
+const REDIAL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct Links {
@@ -33,6 +34,7 @@ pub(crate) struct Links {
 #[derive(Default)]
 struct Outbound {
     session: Option<Rc<Session>>,
+    opened_at: Option<Instant>,
     /// Set while `session` runs over the mesh: when to try for a direct link again.
     upgrade_at: Option<Instant>,
     dial: Option<Rc<Dial>>,
@@ -50,27 +52,47 @@ impl Outbound {
 
 /// A link to `peer` that takes streams, opened now if there is none.
 pub(crate) async fn to_peer(shard: &Rc<Shard>, peer: &Arc<Peer>) -> Result<Rc<Session>, Fault> {
-    let transport = shard.shared.config.link_transport;
-    let dial = {
-        let mut outbound = shard.links.outbound.borrow_mut();
-        let link = outbound.entry(peer.id).or_default();
-        if let Some(session) = link.usable().cloned() {
-            if transport == LinkTransport::Auto
-                && let Some(at) = link.upgrade_at.as_mut().filter(|at| **at <= Instant::now())
-            {
-                *at = Instant::now() + UPGRADE_INTERVAL;
-                dial::start(shard, peer, LinkTransport::Direct);
-            }
+    loop {
+        let dial = match link_or_dial(shard, peer) {
+            Ok(session) => return Ok(session),
+            Err(dial) => dial,
+        };
+        dial.settled.wait().await;
+        let usable = |link: &Outbound| link.usable().cloned();
+        if let Some(session) = shard.links.outbound.borrow().get(&peer.id).and_then(usable) {
             return Ok(session);
         }
-        let dial = link.dialling().cloned();
-        let dial = dial.unwrap_or_else(|| dial::start(shard, peer, transport));
-        Rc::clone(link.dial.insert(dial))
-    };
-    dial.settled.wait().await;
-    let outbound = shard.links.outbound.borrow();
-    let session = outbound.get(&peer.id).and_then(Outbound::usable);
-    session.cloned().ok_or(Fault::Unreachable)
+        if dial.lacked_files.get() {
+            return Err(Fault::OutOfFiles);
+        }
+        // After a pause of our own, the mesh takes a moment to find its peers again.
+        if rt::resumed_at().is_none() {
+            return Err(Fault::Unreachable);
+        }
+        Box::pin(rt::sleep(REDIAL_INTERVAL)).await;
+    }
+}
+
+fn link_or_dial(shard: &Rc<Shard>, peer: &Arc<Peer>) -> Result<Rc<Session>, Rc<Dial>> {
+    let transport = shard.shared.config.link_transport;
+    let mut outbound = shard.links.outbound.borrow_mut();
+    let link = outbound.entry(peer.id).or_default();
+    // The worker may have hung up on our silence, and a request that meets that counts as sent.
+    if rt::resumed_at().is_some_and(|at| Some(at) > link.opened_at) {
+        link.session.take().inspect(|session| session.retire());
+    }
+    if let Some(session) = link.usable().cloned() {
+        if transport == LinkTransport::Auto
+            && let Some(at) = link.upgrade_at.as_mut().filter(|at| **at <= Instant::now())
+        {
+            *at = Instant::now() + UPGRADE_INTERVAL;
+            dial::start(shard, peer, LinkTransport::Direct);
+        }
+        return Ok(session);
+    }
+    let dial = link.dialling().cloned();
+    let dial = dial.unwrap_or_else(|| dial::start(shard, peer, transport));
+    Err(Rc::clone(link.dial.insert(dial)))
 }
 
 /// Puts a new link to use, unless there is one as good. A direct link replaces one over the mesh.
@@ -87,6 +109,7 @@ pub(super) fn install(shard: &Rc<Shard>, wire: Wire, is_direct: bool) {
     tracing::debug!("Opened a {way} link to {}", wire.peer);
     let session = Session::new(Role::Dispatcher);
     link.session = Some(Rc::clone(&session));
+    link.opened_at = Some(Instant::now());
     link.upgrade_at = (!is_direct).then(|| Instant::now() + UPGRADE_INTERVAL);
     rt::spawn(driver::run(Rc::clone(shard), session, wire, is_direct));
 }

@@ -78,10 +78,10 @@ async fn read_body(
         Some(_) => return Err(Fault::Broken.into()),
     };
     let (limits, budget) = (shard.limits(), &shard.shared.budget);
-    Body::check_announced(length, limits.max_request_bytes, budget)?;
+    let (mut body, mut waiting) = (Body::expecting(length), None);
+    body.check_announced(limits.max_request_bytes, budget)?;
     let length = length as usize;
     stream.expect(length);
-    let (mut body, mut waiting) = (Body::default(), None);
     while body.len() < length {
         let piece = match poll_fn(|cx| Poll::Ready(stream.poll_recv(cx))).await {
             Poll::Ready(piece) => piece?,
@@ -96,6 +96,7 @@ async fn read_body(
         if body.is_empty() {
             body.bytes = piece.data;
         } else {
+            body.make_room(piece.data.len(), budget);
             body.bytes.put(&piece.data);
         }
         if body.len() > length || (piece.end && body.len() < length) {
@@ -103,6 +104,7 @@ async fn read_body(
         }
         body.settle(limits.max_request_bytes, budget)?;
     }
+    body.trim(budget);
     Ok(body)
 }
 

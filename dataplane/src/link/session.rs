@@ -314,7 +314,7 @@ impl Session {
         }
     }
 
-    pub(super) fn close(&self) {
+    pub(super) fn close(&self, fault: Fault) {
         let mut state = self.state.borrow_mut();
         state.is_retired = true;
         state.outbox = Outbox {
@@ -322,7 +322,7 @@ impl Session {
             ..Outbox::default()
         };
         for slot in state.streams.values_mut() {
-            slot.fail(Fault::LinkLost);
+            slot.fail(fault);
         }
     }
 }

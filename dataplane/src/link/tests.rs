@@ -147,7 +147,7 @@ proptest! {
 
     #[test]
     fn replies_of_any_size_share_a_link_and_arrive_whole(sizes in vec(0..700_000_usize, 1..4), budget in 0..1_usize << 20) {
-        let (pair, budget) = (Pair::new(), Budget::new(budget));
+        let (pair, budget) = (Pair::new(), Budget::new(budget, || {}));
         let pattern: Vec<u8> = (0..=250).collect::<Vec<_>>().repeat(2800);
         let start = |(index, size): (usize, &usize)| {
             let (mut asking, mut serving) = pair.open();
@@ -199,7 +199,7 @@ fn a_reply_that_breaks_off_gives_its_data_and_then_an_error() {
             drop(serving);
             pair.exchange();
         },
-        |pair, _| pair.dispatcher.close(),
+        |pair, _| pair.dispatcher.close(Fault::LinkLost),
     ];
     for (break_off, fault) in breaks.into_iter().zip([Fault::Broken, Fault::LinkLost]) {
         let pair = Pair::new();

@@ -32,6 +32,7 @@ pub(crate) use refusal::{Refusal, Style};
 pub(crate) use request::{Request, Trace};
 use table::{LLM, Rest, Route};
 
+use crate::body::BodyError;
 use crate::buf::Buf;
 use crate::engine;
 use crate::fault::Fault;
@@ -60,6 +61,9 @@ pub(crate) async fn serve<C: Caller>(
             let mut answering = pin!(answer(shard, &request, &mut guards, deadline));
             poll_fn(|cx| match answering.as_mut().poll(cx) {
                 Poll::Ready(answered) => Poll::Ready(answered),
+                Poll::Pending if request.body.poll_evicted(cx).is_ready() => {
+                    Poll::Ready(Err(BodyError::OverBudget.into()))
+                }
                 Poll::Pending => caller.poll_gone(cx).map(|()| Err(Fault::Cancelled.into())),
             })
             .await

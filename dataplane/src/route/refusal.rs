@@ -254,7 +254,7 @@ impl Refusal {
     pub(super) fn exhausted(service: &str, last: Fault) -> Self {
         let hint = format!("the last attempt failed because {last}");
         match last {
-            Fault::Stalled => last.into(),
+            Fault::Stalled | Fault::OutOfFiles | Fault::Paused => last.into(),
             _ => {
                 let error = format!("all workers unreachable for service {service}");
                 Self::new(502, "workers_unreachable", error, hint)
@@ -269,6 +269,9 @@ impl From<Fault> for Refusal {
             Fault::Busy => {
                 let hint = "it has reached service.max_concurrency, routing.max_buffered_bytes or its limit of open files";
                 Self::new(503, "busy", "the node is busy, try again later", hint).retry_after("1")
+            }
+            Fault::OutOfFiles | Fault::Paused => {
+                Self::new(503, "busy", "the node is busy, try again later", fault).retry_after("1")
             }
             Fault::Draining => {
                 let hint = "send the request again, on a new connection";

@@ -202,7 +202,7 @@ impl Request {
         }
     }
 
-    pub(super) fn client(&self) -> Client {
+    pub(crate) fn client(&self) -> Client {
         match self.key() {
             Some(key) => Client::Key(key.tenant.0),
             None => Client::Address(client_of(self.address())),

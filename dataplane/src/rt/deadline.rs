@@ -9,6 +9,8 @@ use monoio::time::{Instant, Sleep, sleep_until};
 
 /// monoio's timer wheel spans two years.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+/// After a pause, what has arrived meanwhile gets this long to be read before any deadline passes.
+const CATCHING_UP: Duration = Duration::from_millis(500);
 
 /// A deadline that is moved for every event but seldom reached. Moving it later only notes the
 /// time; the timer beneath is re-armed when it fires early.
@@ -40,7 +42,11 @@ impl Deadline {
         loop {
             ready!(self.timer.as_mut().poll(cx));
             if self.timer.deadline() >= self.at {
-                return Poll::Ready(());
+                let caught_up = super::resumed_at().map(|at| Instant::from_std(at + CATCHING_UP));
+                match caught_up.filter(|caught_up| *caught_up > self.at) {
+                    Some(caught_up) => self.at = caught_up,
+                    None => return Poll::Ready(()),
+                }
             }
             self.timer.as_mut().reset(self.at);
         }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 
 /// Waits through the runtime and accepts through the standard library: monoio's own accept leaves
 /// sockets open across `exec`, and leaks one when it is cancelled.
@@ -34,6 +34,13 @@ impl Listener {
         let waiting = self.socket.incoming().map_while(Result::ok);
         waiting.take(most).for_each(refuse);
         self.spare = spare();
+    }
+
+    /// Refuses connections from now on. Returns those that were waiting, which a close would reset.
+    pub(crate) fn close(self) -> Vec<(TcpStream, SocketAddr)> {
+        let waiting = std::iter::from_fn(|| self.socket.accept().ok()).collect();
+        let _ = socket2::SockRef::from(&self.socket).shutdown(Shutdown::Both);
+        waiting
     }
 
     pub(crate) async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {

@@ -3,6 +3,7 @@
 mod cipher;
 mod deadline;
 mod listener;
+mod resume;
 mod signal;
 mod socket;
 
@@ -18,6 +19,7 @@ pub(crate) use deadline::Deadline;
 pub(crate) use listener::Listener;
 use monoio::time::TimeDriver;
 use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
+pub(crate) use resume::{note_running, resumed_at};
 pub(crate) use signal::Signal;
 pub(crate) use socket::Socket;
 
@@ -26,6 +28,8 @@ use crate::config::Driver;
 const RING_ENTRIES: u32 = 1024;
 /// Each open connection can complete at any time, and an overflowing queue is slow.
 const COMPLETION_ENTRIES: u32 = 8192;
+/// From this size on, a block is mapped by itself. See [`map_large_blocks`].
+pub(crate) const MAPPED_BYTES: usize = 1 << 20;
 
 thread_local! {
     static USES_EPOLL: Cell<bool> = const { Cell::new(false) };
@@ -110,6 +114,24 @@ pub(crate) async fn unless<T>(stop: impl Future, work: impl Future<Output = T>) 
         Poll::Pending => stop.as_mut().poll(cx).map(|_| None),
     })
     .await
+}
+
+/// Has each large block mapped by itself, so that it grows without a copy and is given back when it
+/// is freed. Left to itself, glibc soon serves blocks of up to 32 MiB from heaps that keep the pages.
+#[allow(unsafe_code)]
+pub(crate) fn map_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: mallopt takes no pointer, and locks the allocator itself.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, MAPPED_BYTES as libc::c_int);
+        // The first setting stops this one from adapting, and its default would shrink a heap often.
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+    }
+}
+
+/// Whether the process or the system has no descriptor left.
+pub(crate) fn is_out_of_files(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 /// Gives the allocator's free pages back to the kernel.

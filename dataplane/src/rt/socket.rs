@@ -49,6 +49,9 @@ pub(crate) struct Socket {
 }
 
 impl Socket {
+    /// The room that [`Socket::read_onto`] wants in its buffer.
+    pub(crate) const DIRECT_READ: usize = LARGE_READ - LARGE_READ / 4;
+
     pub(crate) async fn connect(addr: SocketAddr) -> io::Result<Self> {
         let stream = TcpStream::connect_addr(addr).await?;
         stream.set_nodelay(true)?;
@@ -145,18 +148,26 @@ impl Socket {
         if self.input.is_empty() && (self.read.is_busy() || self.is_encrypted()) {
             poll_fn(|cx| self.poll_fill(cx)).await?;
         } else if self.input.is_empty() {
-            buf.reserve(most.min(LARGE_READ - LARGE_READ / 4));
+            buf.reserve(most.min(Self::DIRECT_READ));
             let lent = std::mem::take(buf);
             self.read.start(Rc::clone(&self.stream), lent, most);
             let result;
             (result, *buf) = poll_fn(|cx| self.poll_read(cx)).await;
             return result;
         }
-        let count = most.min(self.input.len());
-        buf.reserve(most.min(LARGE_READ - LARGE_READ / 4));
+        let count = most.min(self.input.len()).min(Self::DIRECT_READ);
+        buf.reserve(most.min(Self::DIRECT_READ));
         buf.put(&self.input[..count]);
         self.input.consume(count);
         Ok(count)
+    }
+
+    /// Frees the buffer of a [`Socket::read_onto`] that was dropped, without waiting for the peer.
+    pub(crate) fn forget_read(&mut self) {
+        // TLS reads into buffers of its own, and cannot skip a record.
+        if !self.is_encrypted() {
+            self.read = slot(read);
+        }
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Outcome> {

@@ -58,7 +58,10 @@ impl Dispatch<'_> {
         };
         tracing::debug!("An attempt on {} failed: {fault}", flight.peer.name);
         flight.failed(fault);
-        if matches!(fault, Fault::Busy | Fault::Outdated | Fault::Denied) {
+        if matches!(
+            fault,
+            Fault::Busy | Fault::Outdated | Fault::Denied | Fault::Paused
+        ) {
             self.note_declined(&flight, fault);
         }
         Err(fault)

@@ -264,7 +264,7 @@ impl<'a> Dispatch<'a> {
             return false;
         }
         // Work that no engine saw, or that vanished with its worker, is not done twice.
-        let is_free = fault.is_unsent() || fault == Fault::LinkLost;
+        let is_free = fault.is_unsent() || matches!(fault, Fault::LinkLost | Fault::Paused);
         let is_allowed = is_free || self.shard.budgets.retries.spend(1.0);
         if !is_allowed {
             self.record(Event::RetryDenied);

@@ -1,0 +1,135 @@
+//! The memory for request bodies: it is what the setting says, and no client can take it all.
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use crate::support::{Connection, Node, Request, Setup, wait_until};
+
+const MIB: usize = 1 << 20;
+
+fn upload(model: &str, len: usize) -> Request {
+    Request::post(
+        &format!("/v1/service/llm/run?model={model}"),
+        vec![b' '; len],
+    )
+}
+
+fn memory(node: &Node, field: &str) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", node.process.pid())).unwrap();
+    let kib = status
+        .split_once(field)
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next();
+    kib.unwrap().parse::<usize>().unwrap() << 10
+}
+
+fn queue_length(head: &Node) -> usize {
+    head.metric("otela_group_queued", &[]) as usize
+}
+
+fn is_answered(socket: &TcpStream) -> bool {
+    socket.set_nonblocking(true).unwrap();
+    let is_answered = socket.peek(&mut [0]).is_ok();
+    socket.set_nonblocking(false).unwrap();
+    is_answered
+}
+
+/// Sends `request` on `count` connections at the same pace, and leaves each when it is refused.
+fn send_together(head: &Node, request: &[u8], count: usize) -> Vec<TcpStream> {
+    let mut sockets: Vec<_> = (0..count)
+        .map(|_| TcpStream::connect(head.addr).unwrap())
+        .collect();
+    for slice in request.chunks(100_000) {
+        sockets.retain_mut(|socket| !is_answered(socket) && socket.write_all(slice).is_ok());
+    }
+    sockets
+}
+
+#[test]
+fn uploads_take_little_more_memory_than_their_budget() {
+    const BUDGET: usize = 256 * MIB;
+    let head = Setup::head()
+        .set("dataplane.threads", 4)
+        .set("routing.max_request_bytes", "16MiB")
+        .set("routing.max_buffered_bytes", BUDGET)
+        .set("routing.queue_timeout", "10m")
+        .start();
+    let worker = head.add_worker_with("m", |setup| setup.set("service.max_concurrency", 1));
+    worker.engine.hold_calls();
+    let _running = (head.begin(&Request::chat("m")), worker.engine.next_call());
+    let before = memory(&head, "VmRSS:");
+
+    let chunked =
+        Request::new("POST", "/v1/service/llm/run?model=m").header("Transfer-Encoding", "chunked");
+    let chunked = [
+        &chunked.bytes()[..],
+        b"895440\r\n",
+        &vec![b' '; 9_000_000],
+        b"\r\n0\r\n\r\n",
+    ]
+    .concat();
+    let rounds = [
+        (upload("m", 9_000_000).bytes(), 150),
+        (chunked, 150),
+        (upload("m", 600_000).bytes(), 500),
+        (upload("m", 9_000_000).bytes(), 150),
+    ];
+    for (round, (request, count)) in rounds.into_iter().enumerate() {
+        let sockets = send_together(&head, &request, count);
+        wait_until("every upload is queued or refused", || {
+            let waiting = sockets.iter().filter(|socket| !is_answered(socket)).count();
+            queue_length(&head) == waiting
+        });
+        let times = (memory(&head, "VmHWM:") - before) as f64 / BUDGET as f64;
+        assert!(
+            (0.7..=1.3).contains(&times),
+            "{times} times the budget in round {round}"
+        );
+        drop(sockets);
+        wait_until("all have left", || queue_length(&head) == 0);
+    }
+}
+
+#[test]
+fn the_client_that_holds_most_gives_way_also_while_it_is_queued() {
+    let head = Setup::head()
+        .set("dataplane.threads", 3)
+        .set("routing.max_request_bytes", "4MiB")
+        .set("routing.max_buffered_bytes", "32MiB")
+        .set("routing.queue_timeout", "10m")
+        .start();
+    let busy = head.add_worker_with("m", |setup| setup.set("service.max_concurrency", 1));
+    let _idle = head.add_worker("idle");
+    busy.engine.hold_calls();
+    let _running = (head.begin(&Request::chat("m")), busy.engine.next_call());
+    let prompt = upload("m", 2_000_000);
+    let mut queued = Vec::new();
+    for _ in 0..10 {
+        // Fourteen of these fit.
+        while queued.len() < 14 {
+            queued.push(head.begin(&prompt));
+            wait_until("it is queued", || queue_length(&head) == queued.len());
+        }
+        head.send(&prompt).refusal(503);
+
+        let mut other = Connection::open_from([127, 0, 0, 2], head.addr);
+        other.send(&upload("idle", 2_000_000)).expect(200);
+        wait_until("one is told", || {
+            queued.iter().any(|it| is_answered(it.socket()))
+        });
+        let evicted: Vec<_> = queued
+            .extract_if(.., |it| is_answered(it.socket()))
+            .collect();
+        assert!(
+            (1..=2).contains(&evicted.len()),
+            "{} gave way",
+            evicted.len()
+        );
+        for mut client in evicted {
+            assert_eq!(client.head().header("retry-after"), Some("1"));
+            client.response().refusal(503);
+        }
+    }
+}
