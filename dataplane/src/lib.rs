@@ -22,6 +22,7 @@ mod https;
 mod link;
 mod listen;
 mod memo;
+mod message;
 mod plane;
 mod policy;
 mod prefix;

@@ -13,6 +13,7 @@ use crate::buf::Buf;
 use crate::fault::Fault;
 use crate::http::ReplyHead;
 use crate::rt::Deadline;
+use crate::scan::Opening;
 use crate::{engine, link};
 
 const MAX_HELD_BYTES: usize = 64 << 10;
@@ -103,6 +104,7 @@ impl Reply {
 
     /// With `hold`, this waits for the body's first byte. Some engines send their headers before
     /// they have done any work, and until the caller has a byte a failure can still be retried.
+    /// For the same reason it waits for the rest of a first event that may be an error.
     pub(crate) async fn start(
         (head, mut source): (ReplyHead, Source),
         hold: bool,
@@ -113,11 +115,15 @@ impl Reply {
             poll => poll.map_ok(Some),
         });
         let first = first.await?;
-        Ok(Self {
+        let mut reply = Self {
             head,
             first,
             source: Some(source),
-        })
+        };
+        let is_undecided =
+            |first: &Piece| !first.end && Opening::of(&first.data) == Opening::Undecided;
+        while hold && reply.first().is_some_and(is_undecided) && reply.hold_more(|_| {}).await? {}
+        Ok(reply)
     }
 
     pub(crate) fn first(&self) -> Option<&Piece> {

@@ -13,9 +13,6 @@ use crate::relay::{Caller, Piece, Relay, Reply};
 use crate::rt::Deadline;
 use crate::shard::{Shard, Work};
 
-/// OpenAI's clients hang up when they have read this, without waiting for the body's end.
-const LAST_EVENT: &[u8] = b"data: [DONE]\n\n";
-
 /// What is held until a reply has been delivered.
 pub(super) struct Guards {
     /// `None` if a drain does not wait for this request.
@@ -55,12 +52,20 @@ impl Guards {
         if let (Some(tally), Some(flight)) = (&mut self.tally, &self.flight) {
             tally.follow(flight, false);
         }
+        let is_done = match (&self.tally, &self.flight, &mut self.journal) {
+            (Some(_), Some(flight), _) => flight.watch.is_done(),
+            (_, _, Some(journal)) => {
+                journal.watch.feed(&piece.data, piece.end);
+                journal.watch.is_done()
+            }
+            _ => false,
+        };
         if let Some(line) = self.line() {
             line.reply_bytes += piece.data.len() as u64;
         }
         // OpenAI's clients hang up at an error too.
         let is_error = self.meant_status().is_some_and(|status| status >= 400);
-        self.lacks_only_its_end = !piece.end && (is_error || piece.data.ends_with(LAST_EVENT));
+        self.lacks_only_its_end = !piece.end && (is_error || is_done);
         if piece.end {
             self.pass = Pass::Anonymous;
         }

@@ -9,6 +9,7 @@ use super::dispatch::{Flight, Tally};
 use super::request::{Request, Trace};
 use crate::access_log::Line;
 use crate::http::{Known, ReplyHead, put_field};
+use crate::scan::ReplyWatch;
 use crate::shard::Shard;
 
 const WORKER_TIMING: &str = "X-Otela-Worker-Timing";
@@ -23,6 +24,8 @@ pub(super) struct Journal {
     /// When it was handed to a local engine.
     pub(super) called_engine: Option<Instant>,
     is_timed: bool,
+    /// Follows a reply that this node did not dispatch.
+    pub(super) watch: ReplyWatch,
     pub(super) line: Option<Box<Line>>,
 }
 
@@ -41,6 +44,7 @@ impl Journal {
                 reading: request.map(Request::age).unwrap_or_default(),
                 called_engine: None,
                 is_timed,
+                watch: ReplyWatch::default(),
                 line: is_logged.then(|| Box::new(request.map(line_of).unwrap_or_default())),
             })
         })

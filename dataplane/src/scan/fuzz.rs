@@ -9,8 +9,8 @@ use crate::fuzz::{Target, owned, pieces};
 pub(crate) const JSON: Target = Target {
     name: "json",
     check: |input| {
-        watches(input);
-        json(input).is_some()
+        let is_whole_stream = watches(input);
+        json(input).is_some() || is_whole_stream
     },
     seeds: || {
         owned(&[
@@ -18,6 +18,7 @@ pub(crate) const JSON: Target = Target {
             r#" { "mod\u0065l" : "\ud83d\ude00\n", "tier" : -1.5e3 , "model2":{"model":null}} "#,
             r#"{"input":[[1],[2],[3],[4],[5]],"tools":[],"system":"s","user":"u","previous_response_id":"r"}"#,
             r#"{"delta":{"content":"a"},"usage":{"prompt_tokens": 120,"output_tokens":3,"cached_tokens":64}}"#,
+            ": hi\r\nevent: a\ndata: {\"text\":\"a\"}\n\ndata: {\"output_tokens\":3}\r\rdata: [DONE]\n\n",
         ])
     },
     words: "\"model\":~\"tier\":~\"stream\":~\"prompt\":~\"input\":~\"messages\":~\"instructions\":~\
@@ -101,22 +102,20 @@ fn json(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// A reply's token counts do not depend on how it arrives.
-fn watches(input: &[u8]) {
-    let [mut whole, mut split] = [(); 2].map(|()| UsageWatch::default());
-    let mut tokens = TokenWatch::default();
+/// What a reply shows does not depend on how it arrives. Returns whether it is a whole stream.
+fn watches(input: &[u8]) -> bool {
+    let [mut whole, mut split] = [(); 2].map(|()| ReplyWatch::default());
     whole.feed(input, true);
-    for piece in pieces(input) {
-        split.feed(piece, false);
-        tokens.is_token(piece);
-    }
-    // By design, a count is looked for neither across the end of an event nor across a long gap.
+    pieces(input)
+        .iter()
+        .for_each(|piece| split.feed(piece, false));
+    split.feed(b"", true);
+    Opening::of(input);
+    // By design, a count or a token is not looked for across a long gap.
     let is_filler = |byte: &u8| byte.is_ascii_whitespace() || byte.is_ascii_digit();
     let has_gap = input.windows(12).any(|run| run.iter().all(is_filler));
-    let ends_early = input
-        .windows(3)
-        .any(|run| run[0] != b'}' && run[1..] == *b"\n\n");
-    assert!(has_gap || ends_early || split.usage == whole.usage);
+    assert!(has_gap || (split.usage(), split.has_token()) == (whole.usage(), whole.has_token()));
+    whole.is_done()
 }
 
 /// The first line is the content type, and the rest is the body.

@@ -5,6 +5,7 @@
 pub(crate) mod fuzz;
 mod json;
 mod multipart;
+mod reply;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -13,10 +14,9 @@ mod usage;
 
 use otela_common::MAX_GROUP_BYTES;
 use percent_encoding::percent_decode_str;
+pub(crate) use reply::{Opening, ReplyWatch};
 use smallvec::SmallVec;
-pub(crate) use token::TokenWatch;
 pub(crate) use traits::Traits;
-pub(crate) use usage::UsageWatch;
 
 /// Holds a usual model name without allocating.
 pub(crate) type Text = SmallVec<[u8; 64]>;

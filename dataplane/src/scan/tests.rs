@@ -136,6 +136,11 @@ fn scheduling_traits_come_from_the_top_level_only() {
     assert_eq!(traits.turn_ends[1..], [traits.prompt.len() - 1]);
 }
 
+fn has_token_after(watch: &mut ReplyWatch, piece: &[u8]) -> bool {
+    watch.feed(piece, false);
+    watch.has_token()
+}
+
 #[test]
 fn only_an_event_with_output_is_a_token() {
     for (event, is_token) in [
@@ -171,7 +176,7 @@ fn only_an_event_with_output_is_a_token() {
     ] {
         let piece = format!("data: {event}\n\n");
         assert_eq!(
-            TokenWatch::default().is_token(piece.as_bytes()),
+            has_token_after(&mut ReplyWatch::default(), piece.as_bytes()),
             is_token,
             "{event}"
         );
@@ -181,19 +186,20 @@ fn only_an_event_with_output_is_a_token() {
 #[test]
 fn a_stream_in_an_unknown_format_is_not_waited_on() {
     let first_token = |piece: &[u8]| {
-        let mut watch = TokenWatch::default();
-        (1..1000).find(|_| watch.is_token(piece))
+        let mut watch = ReplyWatch::default();
+        (1..1000).find(|_| has_token_after(&mut watch, piece))
     };
     assert_eq!(first_token(br#"{"response":"hi"}"#), Some(1));
-    assert_eq!(first_token(br#"data: {"audio":"UklG"}"#), Some(7));
+    assert_eq!(first_token(b"data: {\"audio\":\"UklG\"}\n\n"), Some(7));
     assert_eq!(first_token(b": ping\n\n"), None);
 }
 
 #[test]
 fn every_spelling_of_an_event_stream_has_the_same_first_token() {
     for end in ["\n", "\r\n", "\r"] {
-        let mut watch = TokenWatch::default();
-        let mut is_token = |piece: &str| watch.is_token(piece.replace('\n', end).as_bytes());
+        let mut watch = ReplyWatch::default();
+        let mut is_token =
+            |piece: &str| has_token_after(&mut watch, piece.replace('\n', end).as_bytes());
         assert!(!is_token("\u{feff}: no data: yet\n\n"));
         assert!((0..10).all(|_| !is_token("retry: 3000\nid: 1\n\n")));
         assert!(!is_token("id: 2\nevent: message_start\n"));

@@ -10,23 +10,29 @@ static KEY_END: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"_toke
 /// Longer than a key with its number.
 const SEAM_BYTES: usize = 64;
 
+/// False if `text` cannot hold a whole count.
+pub(super) fn mentions_tokens(text: &[u8]) -> bool {
+    KEY_END.find(text).is_some()
+}
+
 /// The last count of each kind wins, since some engines report running totals.
 #[derive(Debug, Default)]
-pub(crate) struct UsageWatch {
-    pub(crate) usage: Usage,
+pub(super) struct UsageWatch {
+    pub(super) usage: Usage,
     /// The end of the last piece, if it may have stopped in the middle of a count.
     seam: Option<Box<[u8]>>,
 }
 
 impl UsageWatch {
-    pub(crate) fn feed(&mut self, piece: &[u8], is_last: bool) {
+    /// Takes a piece of JSON: of an event's data, or of a body that is no stream.
+    pub(super) fn feed(&mut self, piece: &[u8], is_last: bool) {
         let mut joined = self.seam.take().map_or_else(Vec::new, Vec::from);
         if !joined.is_empty() {
             joined.extend_from_slice(&piece[..piece.len().min(SEAM_BYTES)]);
             self.read(&joined);
         }
         self.read(piece);
-        if !is_last && !piece.ends_with(b"\n\n") {
+        if !is_last {
             let text = if joined.len() > piece.len() && piece.len() < SEAM_BYTES {
                 &joined
             } else {
@@ -61,34 +67,4 @@ fn number(after_key: &[u8]) -> Option<u32> {
         .trim_ascii_start();
     let end = text.iter().position(|byte| !byte.is_ascii_digit())?;
     str::from_utf8(&text[..end]).ok()?.parse().ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::splits;
-
-    #[test]
-    fn counts_are_found_wherever_the_reply_is_split_and_not_in_its_text() {
-        let chat = br#"{"choices":[{"text":"\"prompt_tokens\":9,"}],"usage":{"prompt_tokens": 120,
-            "completion_tokens":34,"total_tokens":154,"prompt_tokens_details":{"cached_tokens":64}}}"#;
-        let messages = b"data: {\"usage\":{\"input_tokens\":120,\"output_tokens\":1,\
-            \"cache_read_input_tokens\":64}}\n\ndata: {\"max_output_tokens\":7,\"output_tokens\":34}\n\n";
-        let responses = br#"data: {"response":{"max_output_tokens":7,"usage":{"input_tokens":120,
-            "input_tokens_details":{"cached_tokens":64,"cache_write_tokens":5},"output_tokens":34,
-            "output_tokens_details":{"reasoning_tokens":8},"total_tokens":154}}}"#;
-        for pieces in splits(chat)
-            .chain(splits(messages))
-            .chain(splits(responses))
-        {
-            let mut watch = UsageWatch::default();
-            pieces.iter().for_each(|piece| watch.feed(piece, false));
-            let expected = Usage {
-                prompt: 120,
-                completion: 34,
-                cached: 64,
-            };
-            assert_eq!(watch.usage, expected, "{pieces:?}");
-        }
-    }
 }

@@ -13,7 +13,7 @@ use crate::fault::Fault;
 use crate::link::Terms;
 use crate::relay::Piece;
 use crate::responses::{IdFinder, Owner};
-use crate::scan::TokenWatch;
+use crate::scan::ReplyWatch;
 use crate::shard::Shard;
 
 /// Who wants a job done, and on what terms.
@@ -31,7 +31,7 @@ pub(crate) struct Job {
     order: Order,
     /// Until its prompt is known to have been read.
     place: Option<Place>,
-    tokens: TokenWatch,
+    watch: ReplyWatch,
     response_id: Option<Box<IdFinder>>,
 }
 
@@ -68,7 +68,7 @@ impl Job {
             engine: Arc::clone(engine),
             order,
             place: Some(place),
-            tokens: TokenWatch::default(),
+            watch: ReplyWatch::default(),
             response_id,
         })
     }
@@ -92,7 +92,10 @@ impl Job {
             return;
         };
         let Order { terms, dispatcher } = &self.order;
-        if terms.streams && self.tokens.is_token(&piece.data) {
+        if terms.streams {
+            self.watch.feed(&piece.data, piece.end);
+        }
+        if self.watch.has_token() {
             ledger.prefill.first_token(place, ticks(Instant::now()));
             record_change(&self.shard, dispatcher.as_deref(), 0);
         } else if piece.end {

@@ -12,7 +12,7 @@ use crate::prefix::Forecast;
 use crate::queue;
 use crate::relay::Piece;
 use crate::responses::{IdFinder, Owner};
-use crate::scan::{TokenWatch, UsageWatch};
+use crate::scan::ReplyWatch;
 use crate::shard::Shard;
 
 /// Dropping it releases the count, so that no way of ending can leak it.
@@ -27,9 +27,8 @@ pub(crate) struct Flight {
     pub(crate) network: u64,
     pub(super) streams: bool,
     pub(super) tier: Tier,
-    usage: UsageWatch,
+    pub(crate) watch: ReplyWatch,
     pub(super) awaits_token: bool,
-    tokens: TokenWatch,
     is_counted: bool,
     /// What the engine meant by its reply, once there is one.
     pub(crate) status: u16,
@@ -59,9 +58,8 @@ impl Flight {
             network: 0,
             streams: false,
             tier: Tier::Exact,
-            usage: UsageWatch::default(),
+            watch: ReplyWatch::default(),
             awaits_token: false,
-            tokens: TokenWatch::default(),
             is_counted: true,
             status: 0,
             forecast: None,
@@ -79,14 +77,12 @@ impl Flight {
             self.response_id = None;
         }
         let is_success = (200..300).contains(&self.status);
-        if self.awaits_token
-            && is_success
-            && (!self.streams || piece.end || self.tokens.is_token(&piece.data))
+        if is_success {
+            self.watch.feed(&piece.data, piece.end);
+        }
+        if self.awaits_token && is_success && (!self.streams || piece.end || self.watch.has_token())
         {
             self.first_token(now());
-        }
-        if is_success {
-            self.usage.feed(&piece.data, piece.end);
         }
         let health = &self.peer.load.health;
         if is_success && !self.awaits_token {
@@ -105,7 +101,7 @@ impl Flight {
 
     /// What the reply has reported so far.
     pub(crate) fn usage(&self) -> Option<Usage> {
-        Some(self.usage.usage).filter(|usage| *usage != Usage::default())
+        self.watch.usage()
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -125,7 +121,7 @@ impl Flight {
     /// The attempt brought no reply, or its reply broke off.
     pub(crate) fn failed(&mut self, fault: Fault) {
         match fault {
-            Fault::Cancelled | Fault::Denied => {}
+            Fault::Cancelled | Fault::Denied | Fault::OutOfFiles | Fault::Paused => {}
             // A quiet WebSocket is as much the client's doing.
             Fault::Stalled if self.status == 101 => {}
             // Nothing has come free, so calling the queue would only send it the same way.

@@ -1,9 +1,9 @@
 //! Tells an engine that is merely full from one that has failed.
 
 use memchr::memmem;
-use serde_json::Value;
 
 use crate::http::ReplyHead;
+use crate::scan::Opening;
 
 /// What vLLM, SGLang, llama.cpp and the gateways in front of them say with a 503.
 const PHRASES: [&str; 11] = [
@@ -24,20 +24,10 @@ const SEARCHED_BYTES: usize = 4 << 10;
 /// The status that the engine means. It may send a stream's 200 before it has looked at the request,
 /// and then gives its refusal as the first event. `body` is the reply's first piece.
 pub(super) fn meant_status(head: &ReplyHead, body: &[u8]) -> u16 {
-    match head.status {
-        200 => status_in_error_event(body).unwrap_or(200),
-        status => status,
+    match (head.status == 200).then(|| Opening::of(body)) {
+        Some(Opening::Error(status)) => status,
+        _ => head.status,
     }
-}
-
-fn status_in_error_event(body: &[u8]) -> Option<u16> {
-    let event = searched(body).strip_prefix(b"data:")?.trim_ascii_start();
-    if !event.starts_with(br#"{"error""#) {
-        return None;
-    }
-    let mut values = serde_json::Deserializer::from_slice(event).into_iter::<Value>();
-    let code = values.next()?.ok()?["error"]["code"].as_u64()?;
-    (400..600).contains(&code).then_some(code as u16)
 }
 
 /// `status` is the one that is [meant](meant_status).
