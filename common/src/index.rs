@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::{
     Candidate, Engine, GroupDemand, GroupLoad, IdentityGroup, KeyPools, LocalService, Offer, Peer,
-    PeerId, PeerLoad, Pool, Reach, Service, ServiceStats, Snapshot, View, stable_hash, ticks,
+    PeerId, PeerLoad, Pool, Reach, Service, ServiceStats, Snapshot, View, Withdrawn, stable_hash,
+    ticks,
 };
 
 /// Services whose counters are kept although nobody offers them now, so that a restart of the only
@@ -29,6 +31,9 @@ pub(crate) struct Indexer {
     pub(crate) loads: HashMap<PeerId, Arc<PeerLoad>>,
     pub(crate) stats: BTreeMap<String, Arc<ServiceStats>>,
     groups: Groups,
+    withdrawn: Withdrawn,
+    /// The peers of the last view that have ever offered a service.
+    workers: HashSet<PeerId>,
     engines: HashMap<u64, Arc<AtomicU32>>,
 }
 
@@ -41,6 +46,8 @@ impl Indexer {
             loads: HashMap::default(),
             stats: BTreeMap::new(),
             groups: Groups::new(),
+            withdrawn: Withdrawn::default(),
+            workers: HashSet::default(),
             engines: HashMap::default(),
         }
     }
@@ -53,6 +60,8 @@ impl Indexer {
 
         let mut peers = HashMap::default();
         let mut offered: BTreeMap<&str, PoolsByGroup<'_>> = BTreeMap::new();
+        let mut standby = Pool::default();
+        self.workers.extend(&view.unavailable);
         for seen in &view.peers {
             let peer = Arc::new(Peer {
                 id: seen.id,
@@ -65,6 +74,16 @@ impl Indexer {
                 ends_at: seen.ends_at.map_or(u64::MAX, ticks),
                 load: Arc::clone(self.loads.entry(seen.id).or_default()),
             });
+            if !seen.offers.is_empty() {
+                self.workers.insert(seen.id);
+            } else if seen.reach == Reach::Connected && self.workers.contains(&seen.id) {
+                standby.connected.push(Candidate {
+                    peer: Arc::clone(&peer),
+                    key: key_of(seen.id),
+                    weight: 1,
+                    flow: 1.0,
+                });
+            }
             for offer in &seen.offers {
                 let pools = offered.entry(&offer.service).or_default();
                 for group in offer.groups.iter().map(String::as_str).chain([EVERYONE]) {
@@ -80,6 +99,17 @@ impl Indexer {
             .map(|(name, pools)| (name.to_owned(), self.service(name, pools, &mut earlier)))
             .collect();
 
+        self.workers.retain(|id| peers.contains_key(id));
+        let is_lost = |id: &&PeerId| peers.get(id).is_none_or(|it| it.reach != Reach::Connected);
+        let lost = Vec::from_iter(
+            view.unavailable
+                .iter()
+                .filter(is_lost)
+                .map(|id| key_of(*id)),
+        );
+        for (service, group) in earlier.keys() {
+            self.withdrawn.insert(service, group, ticks(Instant::now()));
+        }
         earlier.retain(|_, (load, _)| load.open.load(Relaxed) > 0);
         (self.groups).extend(
             earlier
@@ -105,6 +135,9 @@ impl Indexer {
             generation: self.generation,
             peers,
             services,
+            standby: self.standby(standby),
+            lost,
+            withdrawn: self.withdrawn.clone(),
             local,
             routing: view.routing,
             draining: view.draining,
@@ -134,6 +167,18 @@ impl Indexer {
             .collect()
     }
 
+    fn standby(&self, everyone: Pool) -> Option<Service> {
+        // Stored responses are an LLM engine's, so their requests count for that service.
+        let new = || ServiceStats::new(self.cores).into();
+        (!everyone.connected.is_empty()).then(|| Service {
+            keys: Arc::default(),
+            by_key: Vec::new(),
+            catch_all: None,
+            everyone,
+            stats: self.stats.get("llm").map_or_else(new, Arc::clone),
+        })
+    }
+
     fn engine(&mut self, service: LocalService) -> Arc<Engine> {
         let key = stable_hash(format!("{} {}", service.name, service.authority).as_bytes());
         let running = Arc::clone(self.engines.entry(key).or_default());
@@ -149,6 +194,7 @@ impl Indexer {
         let (mut catch_all, mut everyone) = (None, Pool::default());
         for (group, mut pool) in pools {
             let id = (name.to_owned(), group.to_owned());
+            self.withdrawn.remove(name, group);
             pool.group = group.to_owned();
             pool.load = earlier.remove(&id).unwrap_or_default().0;
             self.groups

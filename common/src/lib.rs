@@ -25,6 +25,7 @@ mod telemetry;
 mod text;
 mod token;
 mod view;
+mod withdrawn;
 pub mod yaml;
 
 pub use admission::Admission;
@@ -53,3 +54,4 @@ pub use telemetry::{
 pub use text::{TextError, decode_text, is_unexpanded};
 pub use token::{TokenCheck, Verdict};
 pub use view::{HedgeAfter, LocalService, Offer, PeerView, Plugin, Reach, Routing, View};
+pub use withdrawn::Withdrawn;

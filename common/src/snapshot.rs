@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU32;
 use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
 
-use crate::{GroupLoad, LocalService, PeerId, PeerLoad, Reach, Routing, ServiceStats};
+use crate::{GroupLoad, LocalService, PeerId, PeerLoad, Reach, Routing, ServiceStats, Withdrawn};
 
 /// One published [`View`](crate::View), indexed.
 #[derive(Debug, Default)]
@@ -18,6 +18,13 @@ pub struct Snapshot {
     pub peers: HashMap<PeerId, Arc<Peer>>,
     /// Every service that some peer offers.
     pub services: HashMap<String, Service>,
+    /// The connected workers that offer nothing now, as drained ones do. They are all in `everyone`,
+    /// and get only requests for their stored responses.
+    pub standby: Option<Service>,
+    /// The keys of the workers that are out of reach, but have not left the table.
+    pub lost: Vec<u64>,
+    /// What was offered earlier, and is not now.
+    pub withdrawn: Withdrawn,
     /// This node's healthy engines.
     pub local: Vec<Arc<Engine>>,
     /// How requests are routed.

@@ -12,6 +12,8 @@ use crate::{Admission, PeerId};
 pub struct View {
     /// Every node that can be addressed. This node is among them if it offers a service.
     pub peers: Vec<PeerView>,
+    /// Workers that the table lists with services, but that are drained or out of reach.
+    pub unavailable: Vec<PeerId>,
     /// This node's engines that are healthy now.
     pub local: Vec<LocalService>,
     /// How requests are routed.
@@ -151,6 +153,18 @@ pub enum HedgeAfter {
     Auto,
     /// After this long.
     Fixed(Duration),
+}
+
+impl Routing {
+    /// Whether a request that an engine may have begun can be sent again.
+    pub fn allows_resending(&self) -> bool {
+        self.retry_enabled && self.retry_after_send
+    }
+
+    /// Whether no failure is retried, so that a worker must not send a request twice either.
+    pub fn sends_once(&self) -> bool {
+        !self.allows_resending() || self.max_retries == 0
+    }
 }
 
 impl Default for Routing {

@@ -1,41 +1,106 @@
-//! Why an exchange with a worker or an engine failed.
+//! Why a request was not answered, whose fault that was, and whether to send it again.
 
-/// The numbers are the reasons in a link's reset frame.
+use otela_common::Health;
+
+/// The error of an exchange with a worker or an engine, or of a whole dispatch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Fault {
     #[error("the client left")]
-    Cancelled = 0,
+    Cancelled,
     #[error("the worker is busy")]
-    Busy = 1,
+    Busy,
     #[error("the worker is shutting down")]
-    Draining = 2,
+    Draining,
     #[error("the worker's engine refused the connection")]
-    EngineDown = 3,
+    EngineDown,
     #[error("the worker has no such service now")]
-    NoService = 4,
+    NoService,
     #[error("the connection broke, or the reply was malformed")]
-    Broken = 5,
+    Broken,
     #[error("the reply stalled")]
-    Stalled = 6,
+    Stalled,
     #[error("no link to the worker could be opened")]
-    Unreachable = 7,
+    Unreachable,
     /// Never sent: it is what the end of a link means to its streams.
     #[error("the link to the worker broke")]
-    LinkLost = 8,
+    LinkLost,
     #[error("the worker has been given more to do since it was chosen")]
-    Outdated = 9,
+    Outdated,
     /// Never sent: the worker has answered 403.
     #[error("the worker's access policy refuses the caller")]
-    Denied = 10,
-    /// Never sent: this node had no descriptor for a link. No worker is to blame.
+    Denied,
+    /// Never sent: this node had no descriptor for a link.
     #[error("this node has reached its limit of open files")]
-    OutOfFiles = 254,
-    /// Never sent: the link ended because this node was paused. No worker is to blame.
+    OutOfFiles,
+    /// Never sent: the link ended because this node was paused.
     #[error("this node was paused, and lost its link to the worker")]
-    Paused = 255,
+    Paused,
+
+    // A head comes to the rest by itself, and they never cross a link.
+    #[error("no worker may take the request")]
+    NoWorker(NoWorker),
+    #[error("admission control refused the request")]
+    Shed,
+    #[error("the request could not wait beyond routing.queue_limit")]
+    QueueFull,
+    #[error("the request could not wait beyond routing.queue_timeout")]
+    QueueTimeout,
+    #[error("two engines broke off while they had this request, so it may be what crashes them")]
+    CrashesEngines,
+}
+
+/// Why there is no worker, in the order of how far the best candidate got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum NoWorker {
+    NoService,
+    NoMatch,
+    NotAllowed,
+    Untrusted,
+    Tried,
+    Connecting,
+}
+
+/// Whose fault it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Blame {
+    /// The client's, or its request's.
+    Client,
+    /// This node's own.
+    Head,
+    /// The worker's, its engine's or that of the path to it.
+    Worker,
+    /// Workers are full or away, as they are entitled to be.
+    Nobody,
+}
+
+/// Whether the request may be sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Retry {
+    /// No engine has begun it. Another worker may have it now, and the same one later.
+    Later,
+    /// No engine has begun it, and only another worker will do.
+    Elsewhere,
+    /// An engine may have begun it, so it takes a request that can run twice, and one of its retries.
+    IfRepeatable,
+    Never,
 }
 
 impl Fault {
+    /// Its number as the reason in a link's reset frame.
+    pub(crate) fn code(self) -> u8 {
+        match self {
+            Self::Cancelled => 0,
+            Self::Busy => 1,
+            Self::Draining => 2,
+            Self::EngineDown => 3,
+            Self::NoService => 4,
+            Self::Stalled => 6,
+            Self::Unreachable => 7,
+            Self::Outdated => 9,
+            _ => 5,
+        }
+    }
+
     /// A reason from a later version promises nothing about how far the request got.
     pub(crate) fn from_code(code: u8) -> Self {
         match code {
@@ -51,11 +116,50 @@ impl Fault {
         }
     }
 
-    /// Whether it is certain that no engine has seen the request.
-    pub(crate) fn is_unsent(self) -> bool {
-        !matches!(
-            self,
-            Self::Cancelled | Self::Broken | Self::Stalled | Self::LinkLost | Self::Paused
-        )
+    pub(crate) fn blame(self) -> Blame {
+        self.meaning().0
+    }
+
+    pub(crate) fn retry(self) -> Retry {
+        self.meaning().1
+    }
+
+    fn meaning(self) -> (Blame, Retry) {
+        match self {
+            Self::Cancelled => (Blame::Client, Retry::IfRepeatable),
+            Self::Denied => (Blame::Client, Retry::Elsewhere),
+            Self::CrashesEngines => (Blame::Client, Retry::Never),
+            Self::OutOfFiles => (Blame::Head, Retry::Elsewhere),
+            Self::Paused => (Blame::Head, Retry::IfRepeatable),
+            Self::EngineDown | Self::Unreachable => (Blame::Worker, Retry::Elsewhere),
+            Self::Broken | Self::Stalled | Self::LinkLost => (Blame::Worker, Retry::IfRepeatable),
+            Self::Draining | Self::NoService => (Blame::Nobody, Retry::Elsewhere),
+            Self::Busy
+            | Self::Outdated
+            | Self::NoWorker(_)
+            | Self::Shed
+            | Self::QueueFull
+            | Self::QueueTimeout => (Blame::Nobody, Retry::Later),
+        }
+    }
+
+    pub(crate) fn is_denial(self) -> bool {
+        matches!(self, Self::Denied)
+    }
+
+    /// Enters it in the record of the worker whose attempt it ended. Returns whether that ejects it.
+    pub(crate) fn penalize(self, health: &Health, now: impl FnOnce() -> u64) -> bool {
+        match self.meaning() {
+            (Blame::Worker, _) => {
+                let now = now();
+                health.avoid(now);
+                health.failed(now)
+            }
+            (Blame::Nobody, Retry::Elsewhere) => {
+                health.avoid(now());
+                false
+            }
+            _ => false,
+        }
     }
 }

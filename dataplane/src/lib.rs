@@ -11,6 +11,7 @@ mod buf;
 mod caps;
 mod client;
 mod config;
+mod dispatch;
 mod engine;
 mod fault;
 mod file;

@@ -3,12 +3,15 @@
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Duration;
 
 use otela_common::{PeerLoad, Report, Snapshot};
 
+use crate::dispatch::machine::{Action, Budgets, Context, Machine, Repetition, Selection};
+use crate::fault::Fault;
 use crate::policy::{self, Policy, Subject};
 use crate::prefix::{Forecast, PrefixIndex, Prompt};
-use crate::route::{Demands, Selection, Selector};
+use crate::route::{Demands, Selector};
 use crate::scan;
 use crate::worker::{Place, Prefill};
 
@@ -17,6 +20,7 @@ pub struct VirtualHead {
     snapshot: Arc<Snapshot>,
     policy: Policy,
     prefixes: PrefixIndex,
+    budgets: Budgets,
     random: fastrand::Rng,
 }
 
@@ -24,6 +28,7 @@ pub struct VirtualHead {
 pub struct Routed {
     /// The worker's peer ID.
     pub worker: otela_common::PeerId,
+    machine: Option<Box<Machine>>,
     cost: u32,
     backlog_limit: Option<NonZeroU32>,
     key: u64,
@@ -40,52 +45,82 @@ impl VirtualHead {
             policy: policy::for_routing(&snapshot.routing),
             snapshot,
             prefixes: PrefixIndex::default(),
+            budgets: Budgets::default(),
             random: fastrand::Rng::with_seed(seed),
         }
     }
 
-    /// `None` if no worker serves the JSON `body`, or all that do are full.
-    pub fn route(&mut self, body: &[u8], times_handed_back: u32, now: u64) -> Option<Routed> {
+    /// Dispatches the JSON `body`. `handed_back` is its last attempt, if its worker returned that.
+    ///
+    /// `None` if the request would have to wait or fail: there is no queue here, and no timer.
+    pub fn route(&mut self, body: &[u8], handed_back: Option<Routed>, now: u64) -> Option<Routed> {
+        let cx = Context {
+            routing: &self.snapshot.routing,
+            budgets: &self.budgets,
+            first_byte_timeout: Duration::MAX,
+            now,
+        };
+        let mut machine = match handed_back {
+            Some(mut last) => {
+                let mut machine = last.machine.take()?;
+                machine.handle_failure(last.key, Fault::Outdated, &last.load, &cx);
+                if let (Some(prompt), Some(forecast)) = (&last.prompt, last.forecast) {
+                    self.prefixes.retract(prompt, last.key, forecast);
+                }
+                machine
+            }
+            None => {
+                let mut machine = Box::new(Machine::new(Repetition::InTurn));
+                machine.handle_start(&cx);
+                machine
+            }
+        };
         let service = self.snapshot.services.get("llm")?;
         let (values, traits) = scan::find(&service.keys, b"", body, "");
         let mut subject = Subject::default();
         subject.read(self.policy.reads, &traits, None, || 0, &self.prefixes);
-        let mut selector = Selector {
-            values: &values,
-            subject: &subject,
-            demands: Demands::NONE,
-            tried: &[],
-            busy: &[],
-            is_admitted: true,
-            admission: &self.snapshot.routing.admission,
-            policy: &self.policy,
-            now,
-            random: &mut self.random,
+        let mut picked = None;
+        let conditions = loop {
+            match machine.poll_action()? {
+                Action::Select(purpose) => {
+                    let selection = Selector {
+                        values: &values,
+                        subject: &subject,
+                        demands: Demands::NONE,
+                        tried: machine.tried(),
+                        busy: machine.busy(),
+                        is_admitted: machine.is_admitted(purpose),
+                        admission: &cx.routing.admission,
+                        policy: &self.policy,
+                        now,
+                        random: &mut self.random,
+                    }
+                    .select(service);
+                    if let Selection::Worker(pick) = selection {
+                        picked = Some(pick.candidate);
+                    }
+                    machine.handle_selection(purpose, selection, traits.streams, &cx);
+                }
+                Action::Send(conditions) => break conditions,
+                _ => {}
+            }
         };
-        let Selection::Worker(pick) = selector.select(service) else {
-            return None;
-        };
-        let peer = &pick.candidate.peer;
-        peer.load.begin(now);
-        let forecast = (subject.prompt.as_ref())
-            .map(|prompt| self.prefixes.record(prompt, pick.candidate, now));
+        let candidate = picked?;
+        candidate.peer.load.begin(now);
+        let forecast =
+            (subject.prompt.as_ref()).map(|prompt| self.prefixes.record(prompt, candidate, now));
         Some(Routed {
-            worker: peer.id,
+            worker: candidate.peer.id,
+            machine: Some(machine),
             cost: forecast.map_or(body.len() as u32, |forecast| forecast.cost),
-            backlog_limit: forecast.and_then(|forecast| forecast.backlog_limit(times_handed_back)),
-            key: pick.candidate.key,
+            backlog_limit: (forecast.filter(|_| conditions.may_hand_back))
+                .and_then(Forecast::backlog_limit),
+            key: candidate.key,
             prompt: subject.prompt,
-            load: Arc::clone(&peer.load),
+            load: Arc::clone(&candidate.peer.load),
             forecast,
             sent_at: now,
         })
-    }
-
-    /// The worker has handed the request back.
-    pub fn take_back(&self, routed: Routed) {
-        if let (Some(prompt), Some(forecast)) = (&routed.prompt, routed.forecast) {
-            self.prefixes.retract(prompt, routed.key, forecast);
-        }
     }
 }
 

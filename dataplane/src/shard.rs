@@ -9,13 +9,13 @@ use otela_common::{Call, PeerId, PeerLoad, Report, Snapshot};
 
 use crate::client::Roster;
 use crate::config::Limits;
+use crate::dispatch::machine::Budgets;
 use crate::engine::IdleSockets;
 use crate::guard::Verified;
 use crate::link::Links;
 use crate::plane::Shared;
 use crate::policy::{self, Policy};
-use crate::queue::{self, Sleepers};
-use crate::route::Budgets;
+use crate::queue::{self, Waiters};
 use crate::worker::Audiences;
 
 /// The latest snapshot, as this thread holds it: taking it touches no shared cache line.
@@ -33,7 +33,7 @@ pub(crate) struct Shard {
     pub(crate) verified: Verified,
     pub(crate) links: Links,
     pub(crate) audiences: Audiences,
-    pub(crate) sleepers: Sleepers,
+    pub(crate) waiters: Waiters,
     pub(crate) budgets: Budgets,
     pub(crate) idle_sockets: IdleSockets,
     pub(crate) random: RefCell<fastrand::Rng>,
@@ -55,7 +55,7 @@ impl Shard {
             verified: Verified::default(),
             links: Links::default(),
             audiences: Audiences::default(),
-            sleepers: Sleepers::default(),
+            waiters: Waiters::default(),
             budgets: Budgets::default(),
             idle_sockets: IdleSockets::default(),
             random: RefCell::default(),
@@ -78,13 +78,13 @@ impl Shard {
         &self.shared.config.limits
     }
 
-    /// Takes in a worker's report, and calls the queue if another dispatcher has freed a slot.
+    /// Takes in a worker's report, and wakes the queue if another dispatcher has freed a slot.
     pub(crate) fn hear(&self, load: &PeerLoad, report: Report, now: u64) {
         let before = (load.running(), load.capacity());
         load.hear(report, now);
         let has_more_room = load.running() < before.0 || load.capacity() != before.1;
         if has_more_room && load.capacity().is_some() && !load.is_full() {
-            queue::call_fronts(self);
+            queue::wake_fronts(self);
         }
     }
 

@@ -44,7 +44,7 @@ async fn serve(shard: Rc<Shard>, listener: TcpListener, inbox: Inbox) -> io::Res
         while let Some(handover) = inbox.queue.pop() {
             link::take_handover(&shard, handover);
         }
-        queue::wake_called(&shard);
+        queue::wake_own(&shard);
         body::give_way(&shard.shared.budget);
         worker::announce_if_due(&shard);
         if shard.is_draining() {

@@ -1,8 +1,10 @@
 //! A failure before the client has a byte is retried elsewhere; nothing else is.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crate::support::{Call, Load, Node, Request, Setup, Stream, Worker, next_call, wait_until};
+use crate::support::{
+    Call, Load, Node, Request, Response, Setup, Stream, Worker, next_call, wait_until,
+};
 
 const UNREACHABLE: &str = "all workers unreachable for service llm";
 
@@ -88,8 +90,9 @@ fn every_failure_before_the_first_body_byte_is_retried_on_another_worker() {
 #[test]
 fn attempts_are_bounded_and_never_repeat_a_worker() {
     for (key, value, attempts) in [
-        ("routing.max_retries", "9", 3),
-        ("routing.max_retries", "1", 2),
+        // A request that has broken two engines goes to no third.
+        ("routing.max_retries", "9", 2),
+        ("routing.max_retries", "0", 1),
         ("routing.retry_enabled", "false", 1),
         ("routing.retry_after_send", "false", 1),
     ] {
@@ -102,6 +105,131 @@ fn attempts_are_bounded_and_never_repeat_a_worker() {
         assert!(workers.iter().all(|worker| worker.engine.call_count() < 2));
         head.wait_for_counted(502, 1);
         assert_eq!(retries(&head, "exhausted"), 1.0, "{key}={value}");
+    }
+}
+
+#[test]
+fn a_request_outlives_as_many_workers_as_it_has_retries() {
+    for (retries, status) in [(2, 502), (3, 200)] {
+        let setup = Setup::head().set("routing.max_retries", retries);
+        let (head, mut workers) = setup.with_holding_workers::<4>();
+        let mut client = head.begin(&Request::chat("m"));
+        for _ in 0..3 {
+            let (index, _call) = next_call(&workers);
+            workers[index].node.process.kill();
+        }
+        if status == 200 {
+            next_call(&workers).1.ok();
+        }
+        let response = client.response().expect(status);
+        assert_eq!(response.header("x-should-retry"), None);
+        assert_eq!(total_calls(&workers), retries + 1);
+    }
+}
+
+#[test]
+fn a_refusal_that_no_engine_saw_spends_no_retry() {
+    let setup = Setup::head().set("routing.max_retries", 0);
+    let (head, mut workers) = setup.with_workers::<11>();
+    let (stopped, leaving) = workers[1..].split_at_mut(4);
+    // These workers go on offering their engines, and refuse each request.
+    stopped.iter_mut().for_each(|worker| worker.engine.stop());
+    let load = Load::start(head.addr, 16, &Request::chat("m"));
+    load.wait_for_answers(200);
+    leaving
+        .iter_mut()
+        .for_each(|it| it.node.process.terminate());
+    leaving
+        .iter_mut()
+        .for_each(|it| assert!(it.node.process.wait().success()));
+    load.wait_for_answers(100);
+    load.expect_no_failure();
+    assert!(retries(&head, "succeeded_after_retry") > 0.0);
+}
+
+#[test]
+fn a_service_or_a_model_that_has_lost_its_last_worker_is_expected_back() {
+    let (head, [mut worker]) = Setup::head().with_workers();
+    let is_expected_back = |model| {
+        let started = Instant::now();
+        let response = head.chat(model).expect(503);
+        assert!(started.elapsed() >= Duration::from_secs(2));
+        assert_eq!(response.header("retry-after"), Some("1"));
+    };
+    worker.node.process.kill();
+    wait_until("it is lost", || !head.lists(&worker));
+    is_expected_back("m");
+    head.get("/v1/service/never/x").refusal(400);
+
+    let other = head.add_worker("other");
+    is_expected_back("m");
+    assert_eq!(head.chat("never").expect(503).header("retry-after"), None);
+
+    let admin = |action| {
+        let target = format!("/v1/admin/peers/{}/{action}", other.id);
+        head.send(&Request::new("POST", &target)).expect(200);
+    };
+    admin("drain");
+    let mut client = head.begin(&Request::chat("other"));
+    // Nothing shows a request that waits, so this only makes it likely that it does.
+    std::thread::sleep(Duration::from_millis(100));
+    admin("undrain");
+    assert_eq!(client.response().worker(), other.id);
+}
+
+/// Sends `request` while `workers` have kept-alive connections to engines that read a request and
+/// drop the connection. Returns the reply, and how often an engine read the request.
+fn send_to_dropping_engines(
+    head: &Node,
+    workers: &[Worker],
+    request: &Request,
+) -> (Response, usize) {
+    for worker in workers {
+        worker.engine.script(Call::ok);
+        let only_it = Request::chat("m").header("X-Otela-Allowed-Peers", &worker.id);
+        head.send(&only_it).expect(200);
+        worker.engine.script(drop);
+    }
+    let before = total_calls(workers);
+    let response = head.send(request).expect(502);
+    (response, total_calls(workers) - before)
+}
+
+#[test]
+fn only_inference_and_safe_methods_are_sent_again_and_nothing_with_retries_off() {
+    let on_one_thread = |setup: Setup| setup.set("dataplane.threads", 1);
+    let head = on_one_thread(Setup::head()).start();
+    let workers = [(); 2].map(|()| head.add_worker_with("m", on_one_thread));
+    let send = |request: &Request| send_to_dropping_engines(&head, &workers, request);
+    let at = |method, path: &str| {
+        Request::new(method, &format!("/v1/service/llm{path}?model=m")).body("{}")
+    };
+    let named = |path| format!("/v1/p2p-service/{}/llm{path}", workers[0].id);
+
+    for (method, path) in [
+        ("POST", "/v1/batches"),
+        ("POST", "/v1/messages/batches"),
+        ("POST", "/v1/videos"),
+        ("DELETE", "/v1/files/a"),
+    ] {
+        let (response, times) = send(&at(method, path));
+        assert_eq!(times, 1, "{method} {path}");
+        assert_eq!(response.header("x-should-retry"), Some("false"));
+    }
+    assert_eq!(send(&Request::post(&named("/v1/batches"), "{}")).1, 1);
+    // Twice on the first worker, which cannot tell this from an idle connection's close.
+    assert_eq!(send(&at("GET", "/v1/batches")).1, 3);
+    assert_eq!(send(&Request::chat("m")).1, 3);
+
+    for changes in [
+        r#"{"retry_enabled": false}"#,
+        r#"{"retry_enabled": true, "max_retries": 0}"#,
+    ] {
+        let patch = Request::new("PATCH", "/v1/admin/routing").body(changes);
+        head.send(&patch).expect(200);
+        assert_eq!(send(&Request::chat("m")).1, 1, "{changes}");
+        let to_one = Request::chat_at(&named("/v1/chat/completions"), "m");
+        assert_eq!(send(&to_one).1, 1, "{changes}");
     }
 }
 

@@ -1,8 +1,10 @@
 //! Requests wait at the head when every worker is busy.
 
+use std::time::{Duration, Instant};
+
 use serde_json::json;
 
-use crate::support::{Connection, Node, Request, Setup, wait_until};
+use crate::support::{Connection, Node, Request, Setup, next_call, wait_until};
 use crate::{BUSY, demand, limited, patch, wait_for_queued};
 
 fn ask_as(client: u8, head: &Node) -> Connection {
@@ -81,6 +83,29 @@ fn waiting_ends_at_the_timeout_or_with_a_new_worker() {
     waiting
         .iter_mut()
         .for_each(|client| assert_eq!(client.response().worker(), newcomer.id));
+}
+
+#[test]
+fn only_time_in_the_queue_counts_for_its_limit_and_its_metric() {
+    let limit = Duration::from_secs(3);
+    let head = Setup::head().set("routing.queue_timeout", "3s").start();
+    let mut workers = limited::<2>(&head, 1);
+    let [(_first, (doomed, call)), (_second, (_, other))] =
+        [(); 2].map(|()| (ask_as(2, &head), next_call(&workers)));
+    let (mut client, started) = (ask_as(3, &head), Instant::now());
+    wait_for_queued(&head, 1);
+    call.ok();
+    let mut running = workers[doomed].engine.next_call();
+    assert!(!running.closes_within(limit));
+    workers[doomed].node.process.kill();
+    wait_for_queued(&head, 1);
+    other.ok();
+    workers[1 - doomed].engine.next_call().ok();
+    client.response().expect(200);
+    head.wait_for_counted(200, 3);
+    let queued = head.metric("otela_routing_queue_wait_seconds_sum", &[]);
+    let not_running = (started.elapsed() - limit).as_secs_f64();
+    assert!(queued > 0.0 && queued < not_running, "{queued}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::another_head;
-use crate::support::{Request, Response, Setup, Worker, wait_until};
+use crate::support::{Node, Request, Response, Setup, Worker, wait_until};
 
 fn make_responses(worker: &Worker) {
     let count = std::sync::atomic::AtomicU32::new(0);
@@ -74,7 +74,68 @@ fn a_chain_stays_on_its_worker_through_any_head_until_that_worker_is_gone() {
         .iter_mut()
         .find(|worker| worker.id == owner)
         .unwrap();
-    owner.node.process.kill();
+    owner.node.process.terminate();
+    assert!(owner.node.process.wait().success());
     wait_until("it is gone", || !first.lists(owner));
     assert!(not_found(&id).contains("is gone"));
+}
+
+/// Makes a response through `head`, and returns the two ways to refer to it.
+fn stored_response(head: &Node, worker: &Worker) -> [Request; 2] {
+    make_responses(worker);
+    let id = id_in(&head.send(&turn(None, false)));
+    [
+        Request::get(&format!("/v1/responses/{id}")),
+        turn(Some(&id), false),
+    ]
+}
+
+#[test]
+fn a_drained_worker_serves_its_stored_responses_and_nothing_else() {
+    for is_drained_at_itself in [false, true] {
+        let (first, workers) = Setup::head().with_workers::<1>();
+        let (second, [owner]) = (another_head(&first, Setup::head(), &workers), &workers);
+        let requests = stored_response(&first, owner);
+        let drain = Request::new("POST", &format!("/v1/admin/peers/{}/drain", owner.id));
+        for head in [&first, &second] {
+            let told = if is_drained_at_itself { owner } else { head };
+            told.send(&drain).expect(200);
+            wait_until("it is drained", || head.models().is_empty());
+            for request in &requests {
+                assert_eq!(head.send(request).worker(), owner.id);
+            }
+        }
+        let other = first.add_worker("m");
+        (0..10).for_each(|_| assert_eq!(first.chat("m").worker(), other.id));
+        assert_eq!(first.send(&requests[1]).worker(), owner.id);
+        first.send(&turn(Some("resp_invented"), false)).expect(404);
+    }
+}
+
+#[test]
+fn a_response_whose_worker_may_return_is_not_reported_gone() {
+    let (first, mut workers) = Setup::head().with_workers::<1>();
+    let heads = [&another_head(&first, Setup::head(), &workers), &first];
+    let [owner] = &mut workers;
+    let requests = stored_response(&first, owner);
+    let is_unavailable = |head: &Node, request| {
+        let response = head.send(request).expect(503);
+        assert_eq!(response.json()["error"]["code"], "response_unavailable");
+        assert!(response.header("retry-after").is_some());
+    };
+    owner.node.process.signal(libc::SIGSTOP);
+    // At first the heads do not know that it is away.
+    heads
+        .iter()
+        .for_each(|head| is_unavailable(head, &requests[0]));
+    for head in heads {
+        wait_until("it is lost", || !head.lists(owner));
+        requests
+            .iter()
+            .for_each(|request| is_unavailable(head, request));
+    }
+    owner.node.process.signal(libc::SIGCONT);
+    for head in heads {
+        wait_until("it serves again", || head.send(&requests[0]).status == 200);
+    }
 }

@@ -62,7 +62,6 @@ struct Request {
     head: usize,
     worker: usize,
     routed: Option<Routed>,
-    times_handed_back: u32,
     arrived: Option<Arrived>,
 }
 
@@ -172,20 +171,7 @@ impl<'a> Replay<'a> {
                 self.requests[request].head = self.random.usize(..self.heads.len().max(1));
                 self.route(request)?;
             }
-            Event::HandedBack(request) => {
-                let Request {
-                    head,
-                    routed,
-                    times_handed_back,
-                    ..
-                } = &mut self.requests[request];
-                routed
-                    .take()
-                    .into_iter()
-                    .for_each(|routed| self.heads[*head].0.take_back(routed));
-                *times_handed_back += 1;
-                self.route(request)?;
-            }
+            Event::HandedBack(request) => self.route(request)?,
             Event::Arrives(request) => self.arrive(request),
             Event::PromptRead { worker } => self.first_token(worker),
             Event::Decoded(request) => {
@@ -233,14 +219,10 @@ impl<'a> Replay<'a> {
             shape,
             self.setting.engines[0].block_tokens,
         );
-        let Request {
-            head,
-            times_handed_back,
-            ..
-        } = self.requests[request];
-        let routed = self.heads[head]
+        let Request { head, routed, .. } = &mut self.requests[request];
+        let routed = self.heads[*head]
             .0
-            .route(&self.body, times_handed_back, self.now);
+            .route(&self.body, routed.take(), self.now);
         let worker = routed
             .as_ref()
             .and_then(|r| self.workers.iter().position(|w| w.id == r.worker));

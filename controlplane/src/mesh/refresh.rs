@@ -228,8 +228,13 @@ impl Driver {
             let nodes: Vec<_> = connected.chain([(&own, None)]).collect();
             view::follow(&crate::flow::plan(&nodes, local), &mut peers);
         }
+        let unavailable = self.peers.values().filter(|peer| {
+            let is_worker = !peer.node.left && !peer.node.record.services.is_empty();
+            is_worker && (peer.route().is_none() || !local.gives_work_to(&peer.node))
+        });
         View {
             peers,
+            unavailable: unavailable.map(|peer| peer.node.id).collect(),
             local: local.engines.iter().filter_map(|it| it.serving()).collect(),
             routing: local.routing.clone(),
             draining: local.leaving,

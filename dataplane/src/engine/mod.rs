@@ -39,15 +39,20 @@ pub(crate) async fn call(
     at_most_once: bool,
 ) -> Result<(ReplyHead, Box<Exchange>), Fault> {
     let idle = |addr: &SocketAddr| Some((shard.idle_sockets.take(*addr)?, *addr));
+    let mut was_sent = false;
     if !at_most_once && let Some((socket, addr)) = engine.addrs.iter().find_map(idle) {
         let mut exchange = Exchange::start(socket, &request, Some((Rc::clone(shard), addr)));
         match exchange.reply_head().await {
             Ok(head) => return Ok((head, exchange)),
             Err(fault) if exchange.has_heard() => return Err(fault),
-            Err(_) => {}
+            Err(_) => was_sent = true,
         }
     }
-    let (socket, addr) = Box::pin(connect(shard, engine)).await?;
+    let (socket, addr) = match Box::pin(connect(shard, engine)).await {
+        // The engine did not close an idle socket: it died, perhaps of this request.
+        Err(Fault::EngineDown) if was_sent => return Err(Fault::Broken),
+        connected => connected?,
+    };
     let home = (!at_most_once).then(|| (Rc::clone(shard), addr));
     let mut exchange = Exchange::start(socket, &request, home);
     Ok((exchange.reply_head().await?, exchange))

@@ -30,6 +30,7 @@ const REFUSAL: u8 = 10;
 const END: u8 = 1;
 const AT_MOST_ONCE: u8 = 1;
 const STREAMS: u8 = 2;
+const SUSPECT: u8 = 4;
 
 /// How the other end broke the protocol. The link is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,6 +55,8 @@ pub(super) enum Grounds {
 pub(crate) struct Terms {
     /// The request must not reach an engine twice.
     pub(crate) at_most_once: bool,
+    /// It may have crashed an engine, so it must not run beside another such request.
+    pub(crate) is_suspect: bool,
     /// Its reply is streamed, so its first token shows when its prompt has been read.
     pub(crate) streams: bool,
     /// The bytes of its prompt that the engine has not cached, if the dispatcher has a guess.
@@ -102,8 +105,9 @@ impl<'a> Frame<'a> {
         let only = |payload| [payload, &[][..], &[]];
         match self {
             Self::Open { terms, group, head } => {
-                let flags =
-                    u8::from(terms.at_most_once) * AT_MOST_ONCE + u8::from(terms.streams) * STREAMS;
+                let flags = u8::from(terms.at_most_once) * AT_MOST_ONCE
+                    + u8::from(terms.streams) * STREAMS
+                    + u8::from(terms.is_suspect) * SUSPECT;
                 let numbers =
                     [terms.cost, terms.backlog_limit].map(|n| n.map_or(0, NonZeroU32::get));
                 let mut fixed = [0; 10];
@@ -135,7 +139,7 @@ impl<'a> Frame<'a> {
             Self::Reply { head } => put(REPLY, 0, only(head)),
             Self::Data { bytes, end } => put(DATA, u8::from(end) * END, only(bytes)),
             Self::Credit(bytes) => put(CREDIT, 0, [&bytes.to_be_bytes(), &[], &[]]),
-            Self::Reset(fault) => put(RESET, 0, [&[fault as u8], &[], &[]]),
+            Self::Reset(fault) => put(RESET, 0, [&[fault.code()], &[], &[]]),
             Self::Refusal(grounds) => put(REFUSAL, 0, [&[grounds as u8], &[], &[]]),
             Self::Ping => put(PING, 0, only(&[])),
             Self::Pong => put(PONG, 0, only(&[])),
@@ -154,6 +158,7 @@ impl<'a> Frame<'a> {
                 let (group, head) = rest.split_at_checked(length).ok_or(short)?;
                 let terms = Terms {
                     at_most_once: header.flags & AT_MOST_ONCE != 0,
+                    is_suspect: header.flags & SUSPECT != 0,
                     streams: header.flags & STREAMS != 0,
                     cost: NonZeroU32::new(u32::from_be_bytes(*cost)),
                     backlog_limit: NonZeroU32::new(u32::from_be_bytes(*backlog_limit)),

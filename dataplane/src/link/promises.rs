@@ -8,7 +8,7 @@ use otela_common::{Report, Ticket};
 use super::accept::{greeting, is_dial_back, ticket_in};
 use super::frame::{Decoder, Frame, Grounds, Terms};
 use crate::buf::Buf;
-use crate::fault::Fault;
+use crate::fault::{Fault, Retry};
 
 #[track_caller]
 fn reads_as(bytes: &[u8], expected: Option<(u32, Frame<'_>)>) {
@@ -42,12 +42,19 @@ fn an_open_frame_has_its_terms_its_group_and_its_head() {
     };
     let streamed = Terms {
         at_most_once: false,
+        is_suspect: false,
         streams: true,
         cost: NonZeroU32::new(7),
         backlog_limit: NonZeroU32::new(0x0809),
     };
     let bytes = b"\x01\x01\0\0\0\x01\0\0\0\x0b\0\0\0\0\0\0\0\0\0\0H";
     is_pinned(bytes, 1, open(careful, b""));
+    let suspect = Terms {
+        is_suspect: true,
+        ..careful
+    };
+    let bytes = b"\x01\x05\0\0\0\x01\0\0\0\x0b\0\0\0\0\0\0\0\0\0\0H";
+    is_pinned(bytes, 1, open(suspect, b""));
     let bytes = b"\x01\x02\0\0\x01\x02\0\0\0\x0e\0\0\0\x07\0\0\x08\x09\0\x03allH";
     is_pinned(bytes, 258, open(streamed, b"all"));
 }
@@ -96,7 +103,7 @@ fn reasons_keep_their_numbers_and_what_they_promise() {
         (9, Fault::Outdated, true),
     ] {
         is_pinned(&reset(code), 1, Frame::Reset(fault));
-        assert_eq!(fault.is_unsent(), is_unsent, "{fault:?}");
+        assert_eq!(fault.retry() != Retry::IfRepeatable, is_unsent, "{fault:?}");
     }
     for unknown in [8, 10, 255] {
         reads_as(&reset(unknown), Some((1, Frame::Reset(Fault::Broken))));

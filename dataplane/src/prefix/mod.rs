@@ -31,7 +31,6 @@ const LEAST_CHANCE: f32 = 0.05;
 /// Heads that choose at the same moment would all choose the same worker. So a worker hands a request
 /// back if its backlog is this much longer than the head thought, which is worth a round trip.
 const BACKLOG_SURPRISE: u64 = SECOND / 5;
-const MAX_SECOND_THOUGHTS: u32 = 4;
 
 pub(crate) struct PrefixIndex(Memo);
 
@@ -182,10 +181,10 @@ impl Holding {
 }
 
 impl Forecast {
-    /// In microseconds; `None` once the request has been handed back often enough.
-    pub(crate) fn backlog_limit(self, times_handed_back: u32) -> Option<NonZeroU32> {
+    /// The backlog at which its worker should hand the request back, in microseconds.
+    pub(crate) fn backlog_limit(self) -> Option<NonZeroU32> {
         let micros = ((self.backlog + BACKLOG_SURPRISE) / 1000).try_into().ok()?;
-        NonZeroU32::new(micros).filter(|_| times_handed_back < MAX_SECOND_THOUGHTS)
+        NonZeroU32::new(micros)
     }
 
     /// Compares it with what the worker has just reported of this prompt, and moves the horizon a

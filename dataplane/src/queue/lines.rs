@@ -17,7 +17,7 @@ pub(crate) enum Client {
 
 /// Where a request stands. A lower rank, its round and then its number, is served sooner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(crate) struct Place {
     line: u64,
     rank: (u64, u64),
 }
@@ -26,13 +26,13 @@ pub(super) struct Place {
 pub(crate) struct Arrival {
     pub(crate) line: u64,
     pub(crate) client: Client,
-    /// It was called, and found its worker busy after all. It goes back to the front.
+    /// It had its turn, and found its worker busy after all. It goes back to the front.
     pub(crate) is_returning: bool,
-    /// It would only be refused again if it were called at once.
+    /// It would only be refused again if it had a turn at once.
     pub(crate) has_just_looked: bool,
 }
 
-pub(super) struct Lines<T> {
+pub(crate) struct Lines<T> {
     lines: HashMap<u64, Line<T>>,
     by_client: HashMap<Client, usize>,
     length: usize,
@@ -58,12 +58,12 @@ impl<T> Default for Lines<T> {
 }
 
 impl<T> Lines<T> {
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.length
     }
 
     /// Takes the newest request of the client with the most, if it has more than `client` would.
-    pub(super) fn make_room_for(&mut self, client: Client) -> Option<T> {
+    pub(crate) fn make_room_for(&mut self, client: Client) -> Option<T> {
         let (greediest, most) = self.by_client.iter().max_by_key(|(_, count)| **count)?;
         if *most <= self.by_client.get(&client).unwrap_or(&0) + 1 {
             return None;
@@ -81,7 +81,7 @@ impl<T> Lines<T> {
         self.leave(newest.max_by_key(|place| place.rank.1)?)
     }
 
-    pub(super) fn join(&mut self, arrival: Arrival, request: T) -> Place {
+    pub(crate) fn join(&mut self, arrival: Arrival, request: T) -> Place {
         let line = self.lines.entry(arrival.line).or_insert_with(|| Line {
             waiting: BTreeMap::new(),
             round: 1,
@@ -105,7 +105,7 @@ impl<T> Lines<T> {
         }
     }
 
-    pub(super) fn leave(&mut self, place: Place) -> Option<T> {
+    pub(crate) fn leave(&mut self, place: Place) -> Option<T> {
         let line = self.lines.get_mut(&place.line)?;
         let was_first = line
             .waiting
@@ -117,7 +117,7 @@ impl<T> Lines<T> {
         } else if let Some(last) = line
             .last_rounds
             .get_mut(&client)
-            .filter(|last| **last == place.rank.0)
+            .filter(|last| **last == place.rank.0 && **last > 0)
         {
             // A turn that was never served is not held against its client.
             *last -= 1;
@@ -138,12 +138,12 @@ impl<T> Lines<T> {
         Some(request)
     }
 
-    pub(super) fn front_of(&self, place: Place) -> Option<&T> {
+    pub(crate) fn front_of(&self, place: Place) -> Option<&T> {
         let (_, request) = self.lines.get(&place.line)?.waiting.values().next()?;
         Some(request)
     }
 
-    pub(super) fn fronts(&self) -> impl Iterator<Item = &T> {
+    pub(crate) fn fronts(&self) -> impl Iterator<Item = &T> {
         let fronts = self
             .lines
             .values()
@@ -191,6 +191,17 @@ mod tests {
         "ccB".chars().for_each(|name| _ = join(&mut lines, name));
         assert_eq!(serve(&mut lines, 9), "Bbcacaa");
         assert!(lines.len() == 0 && lines.lines.is_empty() && lines.by_client.is_empty());
+    }
+
+    #[test]
+    fn a_returning_request_that_leaves_takes_no_round_with_it() {
+        let mut lines = lines("bB");
+        for name in ['a', 'A'] {
+            let place = join(&mut lines, name);
+            lines.leave(place);
+        }
+        join(&mut lines, 'a');
+        assert_eq!(serve(&mut lines, 3), "Bba");
     }
 
     #[test]

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use otela_common::{Engine, IdentityGroup, Tier};
 use smallvec::SmallVec;
 
+use super::dispatch::is_repeatable;
 use super::permit;
 use super::refusal::Refusal;
 use super::request::{Request, Trace};
@@ -38,7 +39,7 @@ pub(super) fn order_of<'a>(shard: &Shard, request: &'a Request) -> (&'a [u8], Or
             },
         ),
         Trace::Entered { .. } => {
-            let at_most_once = !shard.current().snapshot.routing.retry_after_send;
+            let at_most_once = shard.current().snapshot.routing.sends_once();
             let terms = Terms {
                 at_most_once,
                 ..Terms::default()
@@ -82,7 +83,8 @@ pub(super) async fn call(
         )?;
         let head = request.head_for_engine(shard, &engine.service, rest);
         let outgoing = request.outgoing(&head);
-        match engine::call(shard, &engine.service, outgoing, order.terms.at_most_once).await {
+        let at_most_once = order.terms.at_most_once || !is_repeatable(&request.head, name, rest);
+        match engine::call(shard, &engine.service, outgoing, at_most_once).await {
             Ok((reply, mut exchange)) => {
                 exchange.job = Some(job);
                 return Ok((reply, Source::Engine(exchange)));

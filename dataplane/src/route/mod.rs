@@ -24,8 +24,8 @@ use std::time::Instant;
 
 use deliver::{Guards, deliver, reply_or_fault};
 pub use dispatch::explain;
-pub(crate) use dispatch::{Budgets, Demands, Selection, Selector};
-use dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE, Dispatch};
+use dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE, Target};
+pub(crate) use dispatch::{Demands, Selector};
 pub(crate) use need::Need;
 use otela_common::{Origin, Snapshot};
 pub(crate) use refusal::{Refusal, Style};
@@ -138,9 +138,14 @@ async fn answer(
     }
     if let Route::Service { name, rest } = route {
         shard.note_dispatching();
-        let mut dispatch = Dispatch::new(shard, request, name, rest, &mut guards.tally)?;
-        let (reply, flight) = dispatch.run(deadline).await?;
-        drop(dispatch);
+        let target = Target {
+            shard,
+            request,
+            service: name,
+            rest,
+            denial: Default::default(),
+        };
+        let (reply, flight) = dispatch::dispatch(&target, &mut guards.tally, deadline).await?;
         guards.flight = Some(flight);
         return Ok(reply);
     }

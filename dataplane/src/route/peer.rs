@@ -48,7 +48,7 @@ pub(super) async fn forward(
         let peer = snapshot.peers.get(&peer_id).cloned();
         let hint = "this node is not connected to it; GET /v1/dnt/table lists the peers";
         let peer = peer.ok_or_else(|| Refusal::peer_unreachable(id, hint))?;
-        (peer, !snapshot.routing.retry_after_send)
+        (peer, snapshot.routing.sends_once())
     };
     permit::check_trust(request, Some(&peer))?;
     let reaches_engine = service.is_some() || rest.0.starts_with("/v1/_service/");

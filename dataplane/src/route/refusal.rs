@@ -3,8 +3,10 @@
 
 use std::fmt::Display;
 
+use otela_common::Snapshot;
 use serde_json::{Value, json};
 
+use super::hints;
 use crate::body::BodyError;
 use crate::buf::Buf;
 use crate::fault::Fault;
@@ -22,6 +24,8 @@ struct Details {
     error: String,
     hint: String,
     retry_after: Option<String>,
+    /// SDKs send a request again after any 5xx, unless they are told not to.
+    forbids_retry: bool,
     fault: Option<Fault>,
 }
 
@@ -45,12 +49,18 @@ impl Refusal {
             error: error.to_string(),
             hint: hint.to_string(),
             retry_after: None,
+            forbids_retry: false,
             fault: None,
         }))
     }
 
     pub(crate) fn retry_after(mut self, seconds: impl Display) -> Self {
         self.0.retry_after = Some(seconds.to_string());
+        self
+    }
+
+    pub(super) fn not_to_be_retried(mut self) -> Self {
+        self.0.forbids_retry = true;
         self
     }
 
@@ -86,6 +96,7 @@ impl Refusal {
             error,
             hint,
             retry_after,
+            forbids_retry,
             ..
         } = *self.0;
         let body = match style {
@@ -104,6 +115,9 @@ impl Refusal {
             put_field(&mut head.text, "Retry-After", seconds.as_bytes());
         }
         let mut put = |name, value: &str| put_field(&mut head.text, name, value.as_bytes());
+        if forbids_retry {
+            put("X-Should-Retry", "false");
+        }
         match status {
             401 => put("WWW-Authenticate", "Bearer"),
             405 => put("Allow", "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"),
@@ -170,8 +184,18 @@ impl Refusal {
         )
     }
 
-    pub(super) fn no_providers(hint: String) -> Self {
+    /// Nobody offers the service. That is the client's mistake only if nobody ever has.
+    pub(super) fn no_service(snapshot: &Snapshot, service: &str) -> Self {
+        if snapshot.withdrawn.service(service).is_some() {
+            return Self::no_providers_now();
+        }
+        let hint = hints::services(snapshot);
         Self::new(400, "no_providers", "no providers found", hint)
+    }
+
+    pub(super) fn no_providers_now() -> Self {
+        let hint = "the service's workers are gone for now";
+        Self::new(503, "no_providers", "no providers found", hint).retry_after("1")
     }
 
     pub(super) fn no_match(hint: String) -> Self {
@@ -224,15 +248,9 @@ impl Refusal {
         Self::new(400, "invalid_race", "invalid X-Otela-Race", hint)
     }
 
-    pub(super) fn all_busy(service: &str, setting: &str) -> Self {
+    pub(super) fn all_busy(service: &str, cause: Fault) -> Self {
         let error = format!("all workers are busy for service {service}");
-        Self::new(
-            503,
-            "busy",
-            error,
-            format!("the request could not wait beyond {setting}"),
-        )
-        .retry_after("1")
+        Self::new(503, "busy", error, cause).retry_after("1")
     }
 
     pub(super) fn unknown_response() -> Self {
@@ -245,6 +263,12 @@ impl Refusal {
         Self::new(404, "response_not_found", "response not found", hint)
     }
 
+    pub(super) fn owner_away() -> Self {
+        let error = "the response cannot be reached now";
+        let hint = "a worker that may have it is out of reach, and may return";
+        Self::new(503, "response_unavailable", error, hint).retry_after("5")
+    }
+
     pub(super) fn too_many_searches() -> Self {
         let hint = "this head has been sent too many response IDs that it does not know";
         Self::new(503, "busy", "the response cannot be looked for now", hint).retry_after("1")
@@ -252,14 +276,13 @@ impl Refusal {
 
     /// Attempts or candidates have run out.
     pub(super) fn exhausted(service: &str, last: Fault) -> Self {
-        let hint = format!("the last attempt failed because {last}");
-        match last {
-            Fault::Stalled | Fault::OutOfFiles | Fault::Paused => last.into(),
-            _ => {
-                let error = format!("all workers unreachable for service {service}");
-                Self::new(502, "workers_unreachable", error, hint)
-            }
-        }
+        let hint = match last {
+            Fault::Stalled | Fault::OutOfFiles | Fault::Paused => return last.into(),
+            Fault::CrashesEngines => last.to_string(),
+            _ => format!("the last attempt failed because {last}"),
+        };
+        let error = format!("all workers unreachable for service {service}");
+        Self::new(502, "workers_unreachable", error, hint)
     }
 }
 

@@ -47,11 +47,17 @@ impl Job {
         let limit = engine.service.max_concurrency;
         let take_slot = |running| (limit == 0 || running < limit).then_some(running + 1);
         let (prefill, now) = (&shard.shared.ledger.prefill, ticks(Instant::now()));
-        let admitted = match prefill.exceeds(order.terms.backlog_limit, now) {
-            true => Err(Fault::Outdated),
-            false => {
-                (engine.running.fetch_update(Relaxed, Relaxed, take_slot)).map_err(|_| Fault::Busy)
-            }
+        // One suspect at a time, so that a second crash tells which request is the cause.
+        let (has_suspect, is_suspect) = (&shard.shared.ledger.has_suspect, order.terms.is_suspect);
+        let admitted = if prefill.exceeds(order.terms.backlog_limit, now) {
+            Err(Fault::Outdated)
+        } else if is_suspect && has_suspect.swap(true, Relaxed) {
+            Err(Fault::Busy)
+        } else {
+            (engine.running.fetch_update(Relaxed, Relaxed, take_slot)).map_err(|_| {
+                has_suspect.fetch_and(!is_suspect, Relaxed);
+                Fault::Busy
+            })
         };
         if let Err(fault) = admitted {
             order
@@ -104,11 +110,18 @@ impl Job {
             return;
         }
         self.place = None;
+        self.clear_suspect();
         if let Some(dispatcher) = dispatcher
             .as_ref()
             .filter(|_| terms.streams || terms.cost.is_some())
         {
             dispatcher.tell(&self.shard);
+        }
+    }
+
+    fn clear_suspect(&self) {
+        if self.order.terms.is_suspect {
+            self.shard.shared.ledger.has_suspect.store(false, Relaxed);
         }
     }
 }
@@ -118,6 +131,7 @@ impl Drop for Job {
         self.engine.running.fetch_sub(1, Relaxed);
         let dispatcher = self.order.dispatcher.as_deref();
         let unread = self.place.inspect(|place| {
+            self.clear_suspect();
             (self.shard.shared.ledger.prefill).withdraw(*place, ticks(Instant::now()));
         });
         record_change(&self.shard, dispatcher, -1);

@@ -17,6 +17,8 @@ pub(crate) struct Ledger {
     running: AtomicU32,
     capacity: AtomicU32,
     prefill: Prefill,
+    /// A request that may have crashed another engine is running, and has had no token yet.
+    has_suspect: AtomicBool,
     /// Counts everything that a dispatcher might want to hear of.
     changes: AtomicU64,
     shares: audience::Shares,
@@ -32,6 +34,7 @@ impl Ledger {
             running: AtomicU32::new(0),
             capacity: AtomicU32::new(0),
             prefill: Prefill::default(),
+            has_suspect: AtomicBool::new(false),
             changes: AtomicU64::new(0),
             shares: audience::Shares::default(),
             is_due: (0..threads).map(|_| AtomicBool::new(false)).collect(),

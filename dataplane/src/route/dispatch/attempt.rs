@@ -1,137 +1,199 @@
-//! One attempt: from a chosen worker to the start of its reply.
+//! Attempts: each runs from a chosen worker to the start of its reply.
 
-use std::pin::pin;
-use std::time::Instant;
+use std::future::Future;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{self, Poll, ready};
 
-use otela_common::{Peer, ticks};
+use otela_common::Peer;
+use smallvec::SmallVec;
 
-use super::choose::Chosen;
-use super::flight::is_hung;
 use super::overload::{is_overload, meant_status};
-use super::{Begun, Dispatch};
+use super::{Flight, Target};
+use crate::dispatch::machine::{Context, Machine};
 use crate::fault::Fault;
 use crate::guard::Denial;
+use crate::link::Terms;
 use crate::relay::Reply;
 use crate::route::table::LLM;
 use crate::route::{local, peer};
-use crate::rt::Deadline;
+use crate::scan::Text;
 use crate::worker::{Audience, Order};
 
-/// A waiting stream looks this many times in a `stall_timeout` at whether its worker has hung.
-const STALL_CHECKS: u32 = 4;
+/// The attempts that one request has running. One at a time needs no allocation.
+pub(super) struct Attempts<'p, F> {
+    inline: Pin<&'p mut Option<F>>,
+    running: SmallVec<[Attempt<F>; 1]>,
+}
 
-impl Dispatch<'_> {
-    pub(super) async fn attempt(
-        &self,
-        mut chosen: Chosen,
-        peer: &Peer,
-        started: Instant,
-        deadline: &mut Deadline,
-    ) -> Result<Begun, Fault> {
-        let limit = self.shard.limits().first_byte_timeout;
-        let check_interval = match chosen.terms.streams {
-            true => self.shard.current().snapshot.routing.stall_timeout / STALL_CHECKS,
-            false => limit,
-        };
-        let streams = chosen.terms.streams;
-        let outcome = {
-            let mut asking = pin!(self.ask(&mut chosen));
-            deadline.set_from(started, check_interval.min(limit));
-            loop {
-                if let Some(outcome) = deadline.within(asking.as_mut()).await {
-                    break outcome;
-                }
-                let left = limit.saturating_sub(started.elapsed());
-                let is_hung = streams && is_hung(self.shard, peer);
-                if left.is_zero() || (is_hung && self.can_move()) {
-                    break Err(Fault::Stalled);
-                }
-                deadline.set(check_interval.min(left));
-            }
-        };
-        let mut flight = chosen.flight;
-        let fault = match outcome {
-            Ok(reply) => return Ok((reply, flight)),
-            // Otherwise a worker could keep a request circling for ever.
-            Err(Fault::Outdated) if chosen.terms.backlog_limit.is_none() => Fault::Busy,
-            Err(fault) => fault,
-        };
-        tracing::debug!("An attempt on {} failed: {fault}", flight.peer.name);
-        flight.failed(fault);
-        if matches!(
-            fault,
-            Fault::Busy | Fault::Outdated | Fault::Denied | Fault::Paused
-        ) {
-            self.note_declined(&flight, fault);
-        }
-        Err(fault)
+/// One attempt. Dropping it cancels the engine's work.
+pub(super) struct Attempt<F> {
+    stage: Stage<F>,
+    pub(super) flight: Flight,
+}
+
+enum Stage<F> {
+    /// Its future is [`Attempts::inline`].
+    Inline,
+    Boxed(Pin<Box<F>>),
+    /// In a contest, a reply is held back until its first token.
+    Held(Box<Reply>),
+    Answered,
+}
+
+impl<'p, F> Attempts<'p, F> {
+    pub(super) fn new(inline: Pin<&'p mut Option<F>>) -> Self {
+        let running = SmallVec::new();
+        Self { inline, running }
     }
 
-    async fn ask(
-        &self,
-        Chosen {
-            flight,
-            group,
-            terms,
-        }: &mut Chosen,
-    ) -> Result<Reply, Fault> {
-        let Self {
-            shard,
-            request,
-            service,
-            rest,
-            ..
-        } = *self;
-        if shard.shared.config.timing_headers {
-            flight.sent_at = ticks(Instant::now());
-        }
-        let begun = if flight.peer.is_self {
-            let order = Order {
-                terms: *terms,
-                dispatcher: Some(Audience::own(shard)),
-            };
-            let called = Box::pin(local::call(shard, request, service, rest, group, order)).await;
-            called.map_err(
-                |refusal| match Denial::in_text(refusal.error().as_bytes()) {
-                    Some(denial) => self.note_denial(denial),
-                    None => refusal.fault().unwrap_or(Fault::NoService),
-                },
-            )?
+    pub(super) fn start(&mut self, flight: Flight, ask: impl FnOnce() -> F) {
+        let stage = if self.inline.is_none() {
+            self.inline.set(Some(ask()));
+            Stage::Inline
         } else {
-            let head = request.head_for_peer(shard, Some(service), rest);
-            peer::ask(shard, &flight.peer, head, &request.body, group, *terms).await?
+            Stage::Boxed(Box::pin(ask()))
         };
-        let hold = service == LLM || matches!(begun.0.status, 403 | 503);
-        let mut reply = Reply::start(begun, hold).await?;
+        self.running.push(Attempt { stage, flight });
+    }
+
+    pub(super) fn get(&mut self, worker: u64) -> Option<&mut Attempt<F>> {
+        self.running.iter_mut().find(|it| it.flight.key == worker)
+    }
+
+    /// Ends an attempt, and returns what still counts it against its worker.
+    pub(super) fn take(&mut self, worker: u64) -> Option<Flight> {
+        let at = self.running.iter().position(|it| it.flight.key == worker)?;
+        let Attempt { stage, flight } = self.running.swap_remove(at);
+        if let Stage::Inline = stage {
+            self.inline.set(None);
+        }
+        Some(flight)
+    }
+
+    /// The next answer, with its worker's key.
+    pub(super) fn poll(&mut self, task: &mut task::Context<'_>) -> Poll<(u64, Result<Reply, Fault>)>
+    where
+        F: Future<Output = Result<Reply, Fault>>,
+    {
+        for Attempt { stage, flight } in &mut self.running {
+            let polled = match (&mut *stage, self.inline.as_mut().as_pin_mut()) {
+                (Stage::Inline, Some(future)) => future.poll(task).map_ok(Some),
+                (Stage::Boxed(future), _) => future.as_mut().poll(task).map_ok(Some),
+                (Stage::Held(reply), _) => poll_token(reply, flight, task).map_ok(|()| None),
+                _ => Poll::Pending,
+            };
+            let Poll::Ready(answer) = polled else {
+                continue;
+            };
+            let held = match std::mem::replace(stage, Stage::Answered) {
+                Stage::Held(reply) => Some(reply),
+                Stage::Inline => {
+                    self.inline.set(None);
+                    None
+                }
+                _ => None,
+            };
+            let reply = |new: Option<_>| new.or_else(|| Some(*held?)).ok_or(Fault::Broken);
+            return Poll::Ready((flight.key, answer.and_then(reply)));
+        }
+        Poll::Pending
+    }
+}
+
+/// Ready when a reply has had its first token, or no more of it can be held back.
+fn poll_token(
+    reply: &mut Reply,
+    flight: &mut Flight,
+    task: &mut task::Context<'_>,
+) -> Poll<Result<(), Fault>> {
+    while flight.awaits_token {
+        if !ready!(pin!(reply.hold_more(|piece| flight.saw(piece))).poll(task))? {
+            break;
+        }
+    }
+    Poll::Ready(Ok(()))
+}
+
+impl<F> Attempt<F> {
+    /// Judges the start of a reply. `None` means that it is held back, and will come again.
+    pub(super) fn read(
+        &mut self,
+        reply: Reply,
+        target: &Target<'_>,
+        machine: &Machine,
+        cx: &Context<'_>,
+    ) -> Result<Option<Reply>, Fault> {
+        let flight = &mut self.flight;
+        if flight.status != 0 {
+            return Ok(Some(reply));
+        }
         let start = reply.first().map_or(&[][..], |piece| &piece.data);
         let status = meant_status(&reply.head, start);
         // A 429 promises that the engine has not begun. A 503 only suggests it.
-        let may_resend = !terms.at_most_once || status != 503;
-        if may_resend && is_overload(status, &reply.head, start) {
+        if is_overload(status, &reply.head, start) && (status != 503 || machine.may_resend(cx)) {
             return Err(Fault::Busy);
         }
         if reply.head.status == 403
             && let Some(denial) = Denial::in_body(start)
         {
-            return Err(self.note_denial(denial));
+            target.denial.set(Some(denial));
+            return Err(Fault::Denied);
         }
         if let Some(held) = reply.head.held_micros.filter(|_| !flight.peer.is_self) {
-            let away = ticks(Instant::now()).saturating_sub(flight.sent_at);
+            let away = cx.now.saturating_sub(flight.sent_at);
             flight.network = away.saturating_sub(u64::from(held) * 1000);
         }
         flight.status = status;
         reply.first().inspect(|piece| flight.saw(piece));
-        // In a race, an event without content does not win.
-        while self.is_contested && flight.awaits_token && flight.status == 200 {
-            if !reply.hold_more(|piece| flight.saw(piece)).await? {
-                break;
-            }
+        if machine.is_contested() && flight.awaits_token && flight.status == 200 {
+            self.stage = Stage::Held(Box::new(reply));
+            return Ok(None);
         }
-        Ok(reply)
+        Ok(Some(reply))
     }
+}
 
-    fn note_denial(&self, denial: Denial) -> Fault {
-        self.denial.set(Some(denial));
-        Fault::Denied
+/// Sends the request to `peer`, which was chosen for `group`.
+#[allow(
+    clippy::manual_async_fn,
+    reason = "an async fn stores its arguments twice"
+)]
+pub(super) fn ask(
+    target: &Target<'_>,
+    peer: Arc<Peer>,
+    group: Text,
+    terms: Terms,
+) -> impl Future<Output = Result<Reply, Fault>> {
+    async move {
+        let begun = if peer.is_self {
+            Box::pin(ask_own_engine(target, &group, terms)).await?
+        } else {
+            let (shard, request) = (target.shard, target.request);
+            let head = request.head_for_peer(shard, Some(target.service), target.rest);
+            peer::ask(shard, &peer, head, &request.body, &group, terms).await?
+        };
+        let hold = target.service == LLM || matches!(begun.0.status, 403 | 503);
+        Reply::start(begun, hold).await
     }
+}
+
+async fn ask_own_engine(
+    target: &Target<'_>,
+    group: &[u8],
+    terms: Terms,
+) -> Result<(crate::http::ReplyHead, crate::relay::Source), Fault> {
+    let (shard, request) = (target.shard, target.request);
+    let dispatcher = Some(Audience::own(shard));
+    let order = Order { terms, dispatcher };
+    let called = local::call(shard, request, target.service, target.rest, group, order).await;
+    called.map_err(
+        |refusal| match Denial::in_text(refusal.error().as_bytes()) {
+            Some(denial) => {
+                target.denial.set(Some(denial));
+                Fault::Denied
+            }
+            None => refusal.fault().unwrap_or(Fault::NoService),
+        },
+    )
 }

@@ -1,200 +1,204 @@
-//! Reads a request for the selector, and keeps track of where it has been.
+//! Reads a request for the selector, once for all its attempts.
 
+use std::hash::BuildHasher;
 use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use otela_common::{Event, Service, stable_hash, ticks};
-use smallvec::SmallVec;
+use foldhash::quality::FixedState;
+use otela_common::{GroupLoad, Pool, SECOND, Service, Snapshot, Tier, stable_hash, ticks};
 
-use super::select::{NoPick, Pick, Selection, Selector, is_sound, tier_of};
-use super::{Dispatch, Flight, Tally};
-use crate::fault::Fault;
+use super::select::{Selector, tier_of};
+use super::{Demands, Flight, Target};
+use crate::dispatch::machine::{Conditions, Machine, Pick, Purpose, Selection};
+use crate::fault::{Fault, NoWorker, Retry};
 use crate::http::Known;
 use crate::link::Terms;
 use crate::policy::Subject;
-use crate::scan::{Text, Traits, Values};
+use crate::prefix::Forecast;
+use crate::responses::Owner;
+use crate::route::Refusal;
+use crate::scan::{Traits, Values};
+use crate::shard::{Current, Shard};
 
-#[derive(Default)]
-pub(super) struct Progress<'a> {
+/// For this long after the last worker of a group has gone, requests wait a little for its return.
+const RETURN_WINDOW: u64 = 60 * SECOND;
+
+/// What a request says that bears on the choice of its worker.
+pub(super) struct Chooser<'a> {
+    pub(super) demands: Demands<'a>,
     /// The body is scanned again only if the service's keys change.
     scanned: Option<(Arc<[String]>, Values)>,
-    pub(super) traits: Traits<'a>,
+    traits: Traits<'a>,
     subject: Subject,
-    pub(super) tried: SmallVec<[u64; 2]>,
-    pub(super) busy: Vec<u64>,
-    handed_back: u32,
-    /// Set once the request has found its group.
-    pub(super) tally: Option<Tally>,
 }
 
-pub(super) struct Chosen {
-    pub(super) flight: Flight,
-    pub(super) group: Text,
-    pub(super) terms: Terms,
-}
-
-pub(super) enum NotChosen {
-    Full,
-    Shed,
-    Nobody(NoPick),
-}
-
-/// What an attempt is for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    /// The request's first look for a worker.
-    Arrival,
-    /// It has waited its turn, or is being retried.
-    Admitted,
-    /// A second copy, which is worth sending only to a sound worker with a backlog below this.
-    Extra { backlog: u64 },
-}
-
-impl<'a> Dispatch<'a> {
-    /// Picks a worker, and counts the request against it.
-    pub(super) fn choose(&self, purpose: Purpose, now: Instant) -> Result<Chosen, NotChosen> {
-        let (shard, at) = (self.shard, ticks(now));
-        let current = shard.current();
-        let service = current.snapshot.services.get(self.service);
-        let service = service.ok_or(NotChosen::Nobody(NoPick::NoService))?;
-        let selection = self.select(service, purpose, at);
-        let progress = &mut *self.progress.borrow_mut();
-        let mut count_in = |pool| {
-            let tally = || Tally::new(service, pool, shard, self.demands.fallback, now);
-            progress.tally.get_or_insert_with(tally);
-        };
-        let pick @ Pick { candidate, pool } = match selection {
-            Selection::Worker(pick) => pick,
-            Selection::Nobody(reason) => return Err(NotChosen::Nobody(reason)),
-            Selection::Full(pool) => {
-                count_in(pool);
-                return Err(NotChosen::Full);
-            }
-            Selection::Shed(pool) => {
-                pool.load
-                    .refused
-                    .fetch_add((purpose == Purpose::Arrival).into(), Relaxed);
-                return Err(NotChosen::Shed);
-            }
-        };
-        if let Purpose::Extra { backlog } = purpose
-            && (!is_sound(pick, at) || candidate.peer.load.backlog(at) > backlog)
-        {
-            return Err(NotChosen::Full);
+impl<'a> Chooser<'a> {
+    pub(super) fn new(target: &Target<'a>, owner: Option<Owner>) -> Result<Self, Refusal> {
+        let mut demands = Demands::of(&target.request.head)?;
+        demands.owner = owner;
+        if target.request.confined_to().is_some() {
+            // A worker in group `all` may run any model.
+            demands.fallback = demands.fallback.min(Tier::Wildcard);
         }
-        count_in(pool);
-        progress.tried.push(candidate.key);
-        if let Some(tally) = progress
-            .tally
-            .as_mut()
-            .filter(|tally| tally.group_name.is_some())
-        {
-            (tally.last_worker, tally.attempts) =
-                (Some(Arc::clone(&candidate.peer)), tally.attempts + 1);
-        }
-        let streams = progress.traits.streams;
-        let mut flight = Flight::begin(shard, candidate, streams, at);
-        let prompt = progress.subject.prompt.as_ref();
-        flight.forecast = prompt.map(|prompt| shard.shared.prefixes.record(prompt, candidate, at));
-        flight.response_id = self.request.response_finder(self.rest);
-        flight.tier = tier_of(pool);
-        let terms = Terms {
-            at_most_once: !current.snapshot.routing.retry_after_send,
-            streams,
-            cost: flight
-                .forecast
-                .and_then(|forecast| NonZeroU32::new(forecast.cost)),
-            backlog_limit: (flight.forecast)
-                .and_then(|forecast| forecast.backlog_limit(progress.handed_back)),
-        };
-        let group = Text::from_slice(pool.group.as_bytes());
-        Ok(Chosen {
-            flight,
-            group,
-            terms,
+        Ok(Self {
+            demands,
+            scanned: None,
+            traits: Traits::default(),
+            subject: Subject::default(),
         })
     }
 
-    /// The worker has declined the request, which is no failure. It may be asked again, unless its
-    /// reason was the caller.
-    pub(super) fn note_declined(&self, flight: &Flight, fault: Fault) {
-        match fault {
-            Fault::Busy => self.record(Event::Busy),
-            Fault::Outdated => self.record(Event::HandedBack),
-            _ => {}
-        }
-        let progress = &mut *self.progress.borrow_mut();
-        progress
-            .tried
-            .retain(|key| *key != flight.key || fault == Fault::Denied);
-        match fault {
-            Fault::Busy => progress.busy.push(flight.key),
-            Fault::Outdated => progress.handed_back += 1,
-            _ => {}
-        }
-        if let (Some(prompt), Some(forecast)) = (&progress.subject.prompt, flight.forecast) {
-            self.shard
-                .shared
-                .prefixes
-                .retract(prompt, flight.key, forecast);
+    pub(super) fn streams(&self) -> bool {
+        self.traits.streams
+    }
+
+    /// Also returns the service that it looked in.
+    pub(super) fn select<'s>(
+        &mut self,
+        target: &Target<'a>,
+        current: &'s Current,
+        machine: &Machine,
+        purpose: Purpose,
+        now: u64,
+    ) -> (Selection<'s>, Option<&'s Service>) {
+        let snapshot = &*current.snapshot;
+        // A drained worker still serves its stored responses.
+        let standby = (snapshot.standby.as_ref()).filter(|it| self.has_owner(&it.everyone));
+        let service = standby.or_else(|| snapshot.services.get(target.service));
+        let selection = match service {
+            None => Selection::Nobody(NoWorker::NoService),
+            Some(service) => {
+                self.read(target, current, service);
+                Selector {
+                    values: self.scanned.as_ref().map_or(&[], |(_, values)| values),
+                    subject: &self.subject,
+                    demands: self.demands,
+                    tried: machine.tried(),
+                    busy: machine.busy(),
+                    is_admitted: machine.is_admitted(purpose),
+                    admission: &snapshot.routing.admission,
+                    policy: &current.policy,
+                    now,
+                    random: &mut target.shard.random.borrow_mut(),
+                }
+                .select(service)
+            }
+        };
+        match selection {
+            Selection::Nobody(reason) if self.expects_worker(target, snapshot, reason, now) => {
+                (Selection::NotYet(reason), service)
+            }
+            _ => (selection, service),
         }
     }
 
-    /// Whether a retry would have a sound worker to go to, now or after a wait.
-    pub(super) fn has_alternative(&self) -> bool {
-        let (current, now) = (self.shard.current(), ticks(Instant::now()));
-        let service = current.snapshot.services.get(self.service);
-        service.is_some_and(
-            |service| match self.select(service, Purpose::Admitted, now) {
-                Selection::Worker(pick) => is_sound(pick, now),
-                Selection::Full(_) => true,
-                Selection::Shed(_) | Selection::Nobody(_) => false,
-            },
-        )
-    }
-
-    fn select<'s>(&self, service: &'s Service, purpose: Purpose, now: u64) -> Selection<'s> {
-        let current = self.shard.current();
-        let progress = &mut *self.progress.borrow_mut();
-        progress.scanned.take_if(|(keys, _)| *keys != service.keys);
-        let (_, values) = progress.scanned.get_or_insert_with(|| {
+    fn read(&mut self, target: &Target<'a>, current: &Current, service: &Service) {
+        self.scanned.take_if(|(keys, _)| *keys != service.keys);
+        let (_, values) = self.scanned.get_or_insert_with(|| {
             let values;
-            (values, progress.traits) = self.request.scan(&service.keys, self.rest);
+            (values, self.traits) = target.request.scan(&service.keys, target.rest);
             (Arc::clone(&service.keys), values)
         });
-        let session = self
-            .request
-            .head
-            .field(Known::SessionId)
-            .filter(|id| !id.is_empty());
+        let session = (target.request.head.field(Known::SessionId)).filter(|id| !id.is_empty());
         let scope = || {
             let texts = values.iter().filter_map(|value| value.as_str());
             texts
-                .chain([self.service])
+                .chain([target.service])
                 .fold(0, |sum, text| sum ^ stable_hash(text.as_bytes()))
         };
-        let prefixes = &self.shard.shared.prefixes;
-        (progress.subject).read(
-            current.policy.reads,
-            &progress.traits,
-            session,
-            scope,
-            prefixes,
-        );
-        Selector {
-            values,
-            subject: &progress.subject,
-            demands: self.demands,
-            tried: &progress.tried,
-            busy: &progress.busy,
-            is_admitted: purpose == Purpose::Admitted,
-            admission: &current.snapshot.routing.admission,
-            policy: &current.policy,
-            now,
-            random: &mut self.shard.random.borrow_mut(),
+        let (reads, prefixes) = (current.policy.reads, &target.shard.shared.prefixes);
+        (self.subject).read(reads, &self.traits, session, scope, prefixes);
+    }
+
+    fn expects_worker(
+        &self,
+        target: &Target<'_>,
+        snapshot: &Snapshot,
+        reason: NoWorker,
+        now: u64,
+    ) -> bool {
+        match reason {
+            _ if snapshot.catching_up => true,
+            NoWorker::NoService | NoWorker::NoMatch => match self.demands.owner {
+                Some(_) => self.owner_may_return(snapshot),
+                None => {
+                    (self.withdrawn_at(target, snapshot)).is_some_and(|at| now < at + RETURN_WINDOW)
+                }
+            },
+            _ => reason == NoWorker::Connecting,
         }
-        .select(service)
+    }
+
+    /// When the request's service, or the last group that it may use, lost its last worker.
+    pub(super) fn withdrawn_at(&self, target: &Target<'_>, snapshot: &Snapshot) -> Option<u64> {
+        if !snapshot.services.contains_key(target.service) {
+            return snapshot.withdrawn.service(target.service);
+        }
+        let (keys, values) = self.scanned.as_ref()?;
+        let exact = (keys.iter().zip(values))
+            .filter_map(|(key, value)| Some((Tier::Exact, format!("{key}={}", value.as_str()?))));
+        let wildcards = keys.iter().map(|key| (Tier::Wildcard, format!("{key}=*")));
+        (exact.chain(wildcards))
+            .chain([(Tier::CatchAll, "all".to_owned())])
+            .filter(|(tier, _)| *tier <= self.demands.fallback)
+            .filter_map(|(_, group)| snapshot.withdrawn.group(target.service, &group))
+            .max()
+    }
+
+    /// Whether the worker that made the request's stored response is still a member of the mesh.
+    pub(super) fn owner_may_return(&self, snapshot: &Snapshot) -> bool {
+        let mut services = snapshot.services.values();
+        (snapshot.lost.iter()).any(|key| self.demands.owner == Some(Owner::with_key(*key)))
+            || services.any(|service| self.has_owner(&service.everyone))
+    }
+
+    fn has_owner(&self, pool: &Pool) -> bool {
+        let mut workers = pool.connected.iter().chain(&pool.connecting);
+        (self.demands.owner).is_some_and(|owner| workers.any(|it| owner == Owner::with_key(it.key)))
+    }
+
+    /// Counts an attempt against its worker, and gives the terms to send it with.
+    pub(super) fn begin(
+        &self,
+        target: &Target<'_>,
+        Pick { candidate, pool }: Pick<'_>,
+        conditions: Conditions,
+        now: u64,
+    ) -> (Flight, Terms) {
+        let (shard, streams) = (target.shard, self.traits.streams);
+        let mut flight = Flight::begin(shard, candidate, streams, now);
+        let prompt = self.subject.prompt.as_ref();
+        let forecast = prompt.map(|prompt| shard.shared.prefixes.record(prompt, candidate, now));
+        flight.forecast = forecast;
+        flight.response_id = target.request.response_finder(target.rest);
+        flight.tier = tier_of(pool);
+        if shard.shared.config.timing_headers {
+            flight.sent_at = ticks(Instant::now());
+        }
+        let terms = Terms {
+            at_most_once: conditions.at_most_once,
+            is_suspect: conditions.is_suspect,
+            streams,
+            cost: forecast.and_then(|forecast| NonZeroU32::new(forecast.cost)),
+            backlog_limit: (forecast.filter(|_| conditions.may_hand_back))
+                .and_then(Forecast::backlog_limit),
+        };
+        (flight, terms)
+    }
+
+    /// A worker whose engine never began the request has not cached its prompt.
+    pub(super) fn retract(&self, shard: &Shard, flight: &Flight, fault: Fault) {
+        if let (Some(prompt), Some(forecast), Retry::Later | Retry::Elsewhere) =
+            (&self.subject.prompt, flight.forecast, fault.retry())
+        {
+            shard.shared.prefixes.retract(prompt, flight.key, forecast);
+        }
+    }
+
+    /// Its line in the queue, which it shares with the requests that could go to the same workers.
+    pub(super) fn line(&self, group: &GroupLoad, machine: &Machine, was_refused: bool) -> u64 {
+        let group = std::ptr::from_ref(group);
+        FixedState::default().hash_one((group, self.demands, machine.tried(), was_refused))
     }
 }

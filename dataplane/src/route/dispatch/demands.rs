@@ -9,7 +9,7 @@ use crate::route::Refusal;
 #[derive(Clone, Copy, Debug, Hash)]
 pub(crate) struct Demands<'a> {
     /// The loosest tier that is acceptable.
-    pub(super) fallback: Tier,
+    pub(crate) fallback: Tier,
     /// Peer IDs, separated by commas.
     pub(super) allowed_peers: Option<&'a [u8]>,
     pub(in crate::route) trust: u32,

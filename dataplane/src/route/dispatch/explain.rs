@@ -8,7 +8,9 @@ use otela_common::{Candidate, Pool, Reach, Service, Snapshot, Tier, ticks};
 use serde_json::{Value, json};
 
 use super::Demands;
-use super::select::{NoPick, Pick, is_sound, objections, pools, tier_of};
+use super::select::{objections, pools, tier_of};
+use crate::dispatch::machine::Pick;
+use crate::fault::{Fault, NoWorker};
 use crate::http::RequestHead;
 use crate::route::request::scan_parts;
 use crate::route::{Refusal, hints};
@@ -29,7 +31,7 @@ pub fn explain(
         Some(offered) => report.walk(snapshot, (service, offered), &head, body, demands),
         None => {
             report.step("service", |_| None);
-            Err(Refusal::no_providers(hints::services(snapshot)))
+            Err(Refusal::no_service(snapshot, service))
         }
     };
     let routing = &snapshot.routing;
@@ -99,12 +101,13 @@ impl<'s> Report<'s> {
         let objection = objections(demands, &[]);
         let fails = |pick: Pick<'_>, reason| objection(pick.candidate) == Some(reason);
         self.step("allowed_peers", |pick| {
-            fails(pick, NoPick::NotAllowed).then(|| "it is not in X-Otela-Allowed-Peers".to_owned())
+            fails(pick, NoWorker::NotAllowed)
+                .then(|| "it is not in X-Otela-Allowed-Peers".to_owned())
         });
         self.or_refuse(Refusal::none_allowed)?;
         self.step("trust", |pick| {
             let level = pick.candidate.peer.trust;
-            fails(pick, NoPick::Untrusted)
+            fails(pick, NoWorker::Untrusted)
                 .then(|| format!("its trust level is {level}, below {}", demands.trust))
         });
         self.or_refuse(|| Refusal::untrusted(demands.trust))?;
@@ -126,7 +129,7 @@ impl<'s> Report<'s> {
 
         self.shed_probability =
             (snapshot.routing.admission).shed_probability(&first.group, self.left.len());
-        let any_is_sound = self.left.iter().any(|pick| is_sound(*pick, now));
+        let any_is_healthy = self.left.iter().any(|pick| pick.is_healthy(now));
         self.step("health", |pick| {
             let load = &pick.candidate.peer.load;
             let reason = match (
@@ -137,7 +140,7 @@ impl<'s> Report<'s> {
                 (_, true) => "it has just failed, or is on probation",
                 _ => "its job ends before a long request would",
             };
-            (any_is_sound && !is_sound(pick, now)).then(|| reason.to_owned())
+            (any_is_healthy && !pick.is_healthy(now)).then(|| reason.to_owned())
         });
         self.step("capacity", |pick| {
             pick.candidate
@@ -148,7 +151,7 @@ impl<'s> Report<'s> {
         });
         let must_queue = self.left.is_empty() || first.load.queued.load(Relaxed) > 0;
         if must_queue && queue_length(snapshot) >= snapshot.routing.queue_limit {
-            return Err(Refusal::all_busy(name, "routing.queue_limit"));
+            return Err(Refusal::all_busy(name, Fault::QueueFull));
         }
         Ok(if must_queue { "queued" } else { "sent" })
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use otela_common::{Candidate, Peer, Tier, Usage, span, ticks};
 
-use crate::fault::Fault;
+use crate::fault::{Fault, Retry};
 use crate::prefix::Forecast;
 use crate::queue;
 use crate::relay::Piece;
@@ -92,7 +92,7 @@ impl Flight {
             // A 4xx is the client's doing, and says nothing either way.
             match self.status {
                 200..300 => health.succeeded(),
-                500.. => self.count_failure(),
+                500.. if health.failed(now()) => self.note_ejection(),
                 _ => {}
             }
             self.release(true);
@@ -120,30 +120,23 @@ impl Flight {
 
     /// The attempt brought no reply, or its reply broke off.
     pub(crate) fn failed(&mut self, fault: Fault) {
-        match fault {
-            Fault::Cancelled | Fault::Denied | Fault::OutOfFiles | Fault::Paused => {}
-            // A quiet WebSocket is as much the client's doing.
-            Fault::Stalled if self.status == 101 => {}
-            // Nothing has come free, so calling the queue would only send it the same way.
-            Fault::Busy | Fault::Outdated => self.release(false),
-            Fault::Draining | Fault::NoService => {
-                self.peer.load.health.avoid(ticks(Instant::now()))
-            }
-            _ => {
-                self.peer.load.health.avoid(ticks(Instant::now()));
-                self.count_failure();
-            }
+        if fault.retry() == Retry::Later {
+            // Nothing has come free, so waking the queue would only send it the same way.
+            return self.release(false);
+        }
+        // A quiet WebSocket is as much the client's doing.
+        let is_idle_socket = fault == Fault::Stalled && self.status == 101;
+        if !is_idle_socket && fault.penalize(&self.peer.load.health, || ticks(Instant::now())) {
+            self.note_ejection();
         }
     }
 
-    fn count_failure(&self) {
-        if self.peer.load.health.failed(ticks(Instant::now())) {
-            count_ejection(&self.shard);
-            tracing::warn!(
-                "Ejected worker {} for now: its requests keep failing",
-                self.peer.name
-            );
-        }
+    fn note_ejection(&self) {
+        count_ejection(&self.shard);
+        tracing::warn!(
+            "Ejected worker {} for now: its requests keep failing",
+            self.peer.name
+        );
     }
 
     fn release(&mut self, frees_slot: bool) {
@@ -156,7 +149,7 @@ impl Flight {
         }
         self.peer.load.end();
         if frees_slot {
-            queue::call_fronts(&self.shard);
+            queue::wake_fronts(&self.shard);
         }
     }
 }

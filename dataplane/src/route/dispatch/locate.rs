@@ -16,6 +16,14 @@ use crate::shard::Shard;
 /// Enough to open a link over the mesh first.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// One question to all the workers.
+struct Search {
+    is_over: Signal,
+    unanswered: Cell<usize>,
+    /// A worker that could have made the response is out of reach.
+    missed_any: Cell<bool>,
+}
+
 pub(super) async fn owner(
     shard: &Rc<Shard>,
     service: &str,
@@ -25,49 +33,55 @@ pub(super) async fn owner(
         return Ok(owner);
     }
     wait_for_table(shard, |_| false).await;
-    let workers = match shard.current().snapshot.services.get(service) {
-        Some(service) => [
-            &service.everyone.connected[..],
-            &service.everyone.connecting,
-        ]
-        .concat(),
-        None => return Err(Refusal::unknown_response()),
+    let (workers, any_is_lost) = {
+        let snapshot = &shard.current().snapshot;
+        let services = snapshot.services.get(service).into_iter();
+        let pools = services.chain(&snapshot.standby).map(|it| &it.everyone);
+        let workers = pools.flat_map(|pool| pool.connected.iter().chain(&pool.connecting));
+        (Vec::from_iter(workers.cloned()), !snapshot.lost.is_empty())
     };
     if !shard.budgets.questions.spend(workers.len() as f64) {
         return Err(Refusal::too_many_searches());
     }
-    let search = Rc::new((Signal::default(), Cell::new(workers.len())));
+    let search = Rc::new(Search {
+        is_over: Signal::default(),
+        unanswered: Cell::new(workers.len()),
+        missed_any: Cell::new(any_is_lost),
+    });
     for worker in workers {
         let (shard, search) = (Rc::clone(shard), Rc::clone(&search));
         rt::spawn(async move {
-            let (is_over, unanswered) = &*search;
-            let answer =
-                rt::unless(rt::sleep(ANSWER_TIMEOUT), has_made(&shard, &worker, key)).await;
-            unanswered.update(|count| count - 1);
-            if answer == Some(true) && !is_over.has_fired() {
+            let asking = has_made(&shard, &worker, key);
+            let answer = rt::unless(rt::sleep(ANSWER_TIMEOUT), asking)
+                .await
+                .flatten();
+            search.unanswered.update(|count| count - 1);
+            search.missed_any.update(|any| any || answer.is_none());
+            if answer == Some(true) && !search.is_over.has_fired() {
                 shard.shared.owners.set(key, Owner::with_key(worker.key));
             }
-            if answer == Some(true) || unanswered.get() == 0 {
-                is_over.fire();
+            if answer == Some(true) || search.unanswered.get() == 0 {
+                search.is_over.fire();
             }
         });
     }
-    if search.1.get() > 0 {
-        search.0.wait().await;
+    if search.unanswered.get() > 0 {
+        search.is_over.wait().await;
     }
-    shard
-        .shared
-        .owners
-        .get(key)
-        .ok_or_else(Refusal::unknown_response)
+    match shard.shared.owners.get(key) {
+        Some(owner) => Ok(owner),
+        None if search.missed_any.get() => Err(Refusal::owner_away()),
+        None => Err(Refusal::unknown_response()),
+    }
 }
 
-async fn has_made(shard: &Rc<Shard>, worker: &Candidate, key: ResponseKey) -> bool {
+/// `None` if the worker cannot be asked.
+async fn has_made(shard: &Rc<Shard>, worker: &Candidate, key: ResponseKey) -> Option<bool> {
     if worker.peer.is_self {
-        return shard.shared.ledger.responses.get(key).is_some();
+        return Some(shard.shared.ledger.responses.get(key).is_some());
     }
     let head = format!("GET /v1/_responses/{:016x} HTTP/1.1\r\n\r\n", key.0);
     let head = Buf::copy_of(head.as_bytes());
     let answer = peer::ask(shard, &worker.peer, head, b"", b"", Terms::default()).await;
-    answer.is_ok_and(|(reply, _)| reply.status == 200)
+    answer.ok().map(|(reply, _)| reply.status == 200)
 }

@@ -1,339 +1,297 @@
-//! Gets a request to a worker: it waits for a free one, and tries another until a reply begins.
+//! Gets a request to a worker. [`Machine`] decides; this gives it the clock, the selector, the
+//! queue and the links.
 
 mod attempt;
-mod budgets;
 mod choose;
 mod demands;
+mod errors;
 mod explain;
 mod flight;
-mod hedge;
 mod locate;
 mod overload;
 mod select;
 mod tally;
+mod target;
 #[cfg(test)]
 mod tests;
 
-use std::cell::{Cell, RefCell};
-use std::hash::BuildHasher;
+use std::future::{Future, poll_fn};
 use std::pin::pin;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{self, Poll, ready};
 use std::time::{Duration, Instant};
 
-pub(crate) use budgets::Budgets;
-use choose::{NotChosen, Progress, Purpose};
+use attempt::Attempts;
+use choose::Chooser;
 pub(crate) use demands::Demands;
 pub use explain::explain;
 pub(crate) use flight::Flight;
-use foldhash::quality::FixedState;
-use otela_common::{Event, RetryOutcome, Routing, Tier};
-use select::NoPick;
-pub(crate) use select::{Selection, Selector};
+use otela_common::{Event, Peer, span, ticks};
+pub(crate) use select::Selector;
 pub(super) use tally::{CLIENT_LEFT, Tally};
+pub(super) use target::{Target, is_repeatable};
 
-use super::hints;
 use super::refusal::Refusal;
-use super::request::Request;
-use super::table::Rest;
+use crate::dispatch::machine::{
+    Action, Context, Machine, Repetition, Selection, WORKER_CHECK_INTERVAL, WORKER_PATIENCE,
+    hedge_quantile,
+};
 use crate::fault::Fault;
-use crate::guard::Denial;
-use crate::queue::{self, Arrival, NoRoom, Waiting};
+use crate::link::Terms;
+use crate::queue::{self, Arrival, Waiting};
 use crate::relay::Reply;
-use crate::rt::{self, Deadline};
-use crate::shard::Shard;
+use crate::rt::Deadline;
+use crate::scan::Text;
+use crate::shard::Current;
 
-/// How long a request waits for candidates that are still connecting, or for the table.
-pub(super) const CANDIDATE_PATIENCE: Duration = Duration::from_secs(2);
-pub(super) const CANDIDATE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+/// How long a request waits for the table, and how often it looks.
+pub(super) const CANDIDATE_PATIENCE: Duration = Duration::from_nanos(WORKER_PATIENCE);
+pub(super) const CANDIDATE_CHECK_INTERVAL: Duration = Duration::from_nanos(WORKER_CHECK_INTERVAL);
 
-/// A request that engines keep refusing goes to the back this often, in case the fault is its own.
-const REBUFFS_AT_THE_FRONT: u32 = 8;
+type Outcome = Result<(Reply, Flight), Refusal>;
 
-/// Each is sent the whole request, so not all workers of a large pool are asked.
-const MAX_DENIALS: usize = 64;
-
-type Begun = (Reply, Flight);
-
-/// Attempts share it, since several may run at once.
-pub(super) struct Dispatch<'a> {
-    shard: &'a Rc<Shard>,
-    request: &'a Request,
-    service: &'a str,
-    rest: Rest<'a>,
-    demands: Demands<'a>,
-    is_contested: bool,
-    failures: Cell<u32>,
-    extras_sent: Cell<u32>,
-    /// The last refusal by a worker's access policy.
-    denial: Cell<Option<Denial>>,
-    progress: RefCell<Progress<'a>>,
-    /// Gets the request's tally when the dispatch ends, however it does.
-    heir: &'a mut Option<Tally>,
-}
-
-/// A request's time in the queue, over all the times that it is turned away.
-#[derive(Default)]
-struct Wait {
-    place: Option<Waiting>,
-    since: Option<Instant>,
-    /// Times that a worker declined it although its last report showed room: its engine answered 429,
-    /// or only another of its engines is free.
-    rebuffs: u32,
-}
-
-/// Notes the time since the request began to wait, also if its client leaves meanwhile.
-struct QueueClock<'d, 'a>(&'d Dispatch<'a>, Instant);
-
-impl Drop for QueueClock<'_, '_> {
-    fn drop(&mut self) {
-        if let Some(tally) = &mut self.0.progress.borrow_mut().tally {
-            tally.queued = Some(self.1.elapsed());
+/// Returns once a reply has begun. `tally` is set when the request finds its identity group; one
+/// that is set already goes on counting, so a request that is dispatched twice counts once.
+pub(super) async fn dispatch(
+    target: &Target<'_>,
+    tally: &mut Option<Tally>,
+    deadline: &mut Deadline,
+) -> Outcome {
+    let mut repetition = target.repetition()?;
+    let mut owner = None;
+    if let Some(key) = target.request.names_response(target.rest) {
+        owner = Some(Box::pin(locate::owner(target.shard, target.service, key)).await?);
+        if repetition != Repetition::Never {
+            repetition = Repetition::InTurn;
         }
     }
+    let mut driver = Driver {
+        target,
+        chooser: Chooser::new(target, owner)?,
+        machine: Machine::new(repetition),
+        place: None,
+        tally,
+        has_started: false,
+    };
+    let first = pin!(None);
+    let mut attempts = Attempts::new(first);
+    let ask = |peer, group, terms| attempt::ask(target, peer, group, terms);
+    poll_fn(|task| driver.poll(&mut attempts, ask, deadline, task)).await
 }
 
-impl<'a> Dispatch<'a> {
-    pub(super) fn new(
-        shard: &'a Rc<Shard>,
-        request: &'a Request,
-        service: &'a str,
-        rest: Rest<'a>,
-        heir: &'a mut Option<Tally>,
-    ) -> Result<Self, Refusal> {
-        let mut demands = Demands::of(&request.head)?;
-        if request.confined_to().is_some() {
-            // A worker in group `all` may run any model.
-            demands.fallback = demands.fallback.min(Tier::Wildcard);
-        }
-        Ok(Self {
-            shard,
-            request,
-            service,
-            rest,
-            demands,
-            is_contested: false,
-            failures: Cell::new(0),
-            extras_sent: Cell::new(0),
-            denial: Cell::new(None),
-            progress: RefCell::default(),
-            heir,
-        })
-    }
+/// Runs one request's machine.
+struct Driver<'a> {
+    target: &'a Target<'a>,
+    chooser: Chooser<'a>,
+    machine: Machine,
+    place: Option<Box<Waiting>>,
+    tally: &'a mut Option<Tally>,
+    has_started: bool,
+}
 
-    pub(super) async fn run(&mut self, deadline: &mut Deadline) -> Result<Begun, Refusal> {
-        let plan = {
-            let routing = &self.shard.current().snapshot.routing;
-            self.shard.budgets.count_request(routing.hedge_budget);
-            hedge::Plan::of(routing, &self.request.head)?
-        };
-        if let Some(key) = self.request.names_response(self.rest) {
-            self.demands.owner =
-                Some(Box::pin(locate::owner(self.shard, self.service, key)).await?);
-        }
-        let plan = plan.filter(|_| self.demands.owner.is_none());
-        self.is_contested = plan.is_some();
-        let main = pin!(self.pursue(deadline));
-        match plan {
-            None => main.await,
-            Some(plan) => Box::pin(self.contest(plan, main)).await,
-        }
-    }
+/// What the machine is to be told.
+enum Input {
+    Start,
+    Answer(u64, Result<Reply, Fault>),
+    Turn(Result<(), Fault>),
+    Timeout,
+}
 
-    async fn pursue(&self, deadline: &mut Deadline) -> Result<Begun, Refusal> {
-        let (mut purpose, mut wait) = (Purpose::Arrival, Wait::default());
-        let (mut last_fault, mut looking_since) = (Fault::Unreachable, None);
+impl Driver<'_> {
+    fn poll<F: Future<Output = Result<Reply, Fault>>>(
+        &mut self,
+        attempts: &mut Attempts<'_, F>,
+        ask: impl Fn(Arc<Peer>, Text, Terms) -> F,
+        deadline: &mut Deadline,
+        task: &mut task::Context<'_>,
+    ) -> Poll<Outcome> {
+        let shard = self.target.shard;
         loop {
-            let now = Instant::now();
-            let chosen = match self.choose(purpose, now) {
-                Ok(chosen) => chosen,
-                Err(NotChosen::Shed) => return Err(Refusal::shed()),
-                Err(NotChosen::Full) => {
-                    Box::pin(self.wait_for_turn(&mut wait, deadline)).await?;
-                    purpose = Purpose::Admitted;
-                    continue;
-                }
-                Err(NotChosen::Nobody(reason)) => {
-                    let waited = now.duration_since(*looking_since.get_or_insert(now));
-                    if waited < CANDIDATE_PATIENCE && self.is_worth_waiting(reason) {
-                        Box::pin(rt::sleep(CANDIDATE_CHECK_INTERVAL)).await;
-                        continue;
-                    }
-                    if self.failures.get() == 0 {
-                        return Err(self.refusal(reason));
-                    }
-                    break;
-                }
+            let input = if !std::mem::replace(&mut self.has_started, true) {
+                Input::Start
+            } else if let Poll::Ready((worker, answer)) = attempts.poll(task) {
+                Input::Answer(worker, answer)
+            } else if let Some(Poll::Ready(turn)) = self.place.as_mut().map(|it| it.poll_turn(task))
+            {
+                Input::Turn(turn)
+            } else {
+                ready!(deadline.poll(task));
+                Input::Timeout
             };
-            if let Some(mut place) = wait.place.take() {
-                // What rebuffed this request would do the same to the whole line.
-                place.calls_next = wait.rebuffs == 0;
-            }
-            purpose = Purpose::Admitted;
-            let peer = Arc::clone(&chosen.flight.peer);
-            match self.attempt(chosen, &peer, now, deadline).await {
-                Ok(begun) => {
-                    if self.failures.get() > 0 {
-                        self.record_retry(RetryOutcome::Succeeded);
-                    }
-                    if wait.rebuffs > 0 {
-                        queue::call_fronts(self.shard);
-                    }
-                    return Ok(begun);
+            let (current, now) = (shard.current(), Instant::now());
+            let cx = Context {
+                routing: &current.snapshot.routing,
+                budgets: &shard.budgets,
+                first_byte_timeout: shard.limits().first_byte_timeout,
+                now: ticks(now),
+            };
+            let mut reply = None;
+            match input {
+                Input::Start => self.machine.handle_start(&cx),
+                Input::Answer(worker, answer) => {
+                    reply = self.take_answer(attempts, worker, answer, &cx);
                 }
-                Err(Fault::Outdated) => {}
-                Err(Fault::Denied) if self.progress.borrow().tried.len() < MAX_DENIALS => {}
-                Err(Fault::Denied) => return Err(self.refusal(NoPick::Tried)),
-                Err(Fault::Busy) => wait.rebuffs += u32::from(!peer.load.is_full()),
-                Err(fault) => {
-                    last_fault = fault;
-                    if !self.count_failure(fault) {
-                        break;
+                Input::Turn(turn) => self.machine.handle_turn(turn, &cx),
+                Input::Timeout => self.machine.handle_timeout(&cx),
+            }
+            if let Some(outcome) = self.act(attempts, &ask, reply, (&current, now), &cx) {
+                return Poll::Ready(outcome);
+            }
+            let due = self.machine.poll_timeout(cx.routing).unwrap_or(u64::MAX);
+            deadline.set_from(now, Duration::from_nanos(due.saturating_sub(cx.now)));
+        }
+    }
+
+    /// Returns the reply, if the machine has been told of it.
+    fn take_answer<F>(
+        &mut self,
+        attempts: &mut Attempts<'_, F>,
+        worker: u64,
+        answer: Result<Reply, Fault>,
+        cx: &Context<'_>,
+    ) -> Option<Reply> {
+        let attempt = attempts.get(worker)?;
+        match answer.and_then(|reply| attempt.read(reply, self.target, &self.machine, cx)) {
+            Ok(reply) => {
+                let reply = reply?;
+                self.machine.handle_reply(worker, attempt.flight.status);
+                Some(reply)
+            }
+            Err(fault) => {
+                let peer = &attempt.flight.peer;
+                tracing::debug!("An attempt on {} failed: {fault}", peer.name);
+                self.machine.handle_failure(worker, fault, &peer.load, cx);
+                None
+            }
+        }
+    }
+
+    /// Carries out what the machine asks for.
+    fn act<F>(
+        &mut self,
+        attempts: &mut Attempts<'_, F>,
+        ask: impl Fn(Arc<Peer>, Text, Terms) -> F,
+        reply: Option<Reply>,
+        (current, now): (&Current, Instant),
+        cx: &Context<'_>,
+    ) -> Option<Outcome> {
+        let (target, shard) = (self.target, self.target.shard);
+        let mut picked = None;
+        loop {
+            match self.machine.poll_action()? {
+                Action::Select(purpose) => {
+                    let (chooser, machine) = (&mut self.chooser, &mut self.machine);
+                    let (selection, service) =
+                        chooser.select(target, current, machine, purpose, cx.now);
+                    let pool = match selection {
+                        Selection::Worker(pick) => Some(picked.insert(pick).pool),
+                        Selection::Full(pool) => Some(pool),
+                        Selection::Shed(pool) if self.tally.is_none() => {
+                            pool.load.refused.fetch_add(1, Relaxed);
+                            None
+                        }
+                        _ => None,
+                    };
+                    if let (None, Some(service), Some(pool)) = (&self.tally, service, pool) {
+                        let fallback = chooser.demands.fallback;
+                        *self.tally = Some(Tally::new(service, pool, shard, fallback, now));
                     }
+                    machine.handle_selection(purpose, selection, chooser.streams(), cx);
+                }
+                Action::Send(conditions) => {
+                    let pick =
+                        picked.expect("the machine sends only to a worker that was selected");
+                    let (flight, terms) = self.chooser.begin(target, pick, conditions, cx.now);
+                    if let Some(tally) = self.tally {
+                        tally.count_attempt(&flight.peer);
+                    }
+                    let group = Text::from_slice(pick.pool.group.as_bytes());
+                    let peer = Arc::clone(&flight.peer);
+                    attempts.start(flight, || ask(peer, group, terms));
+                }
+                Action::CheckSilence(worker) => {
+                    let attempt = attempts.get(worker);
+                    let is_hung = attempt.is_some_and(|it| flight::is_hung(shard, &it.flight.peer));
+                    self.machine.handle_silence(worker, is_hung, cx);
+                }
+                Action::Release(worker, fault) => {
+                    if let Some(mut flight) = attempts.take(worker) {
+                        flight.failed(fault);
+                        self.chooser.retract(shard, &flight, fault);
+                    }
+                }
+                Action::Enqueue(entry) => {
+                    let tally = self.tally.as_ref();
+                    let group = &tally.expect("a request is counted before it queues").group;
+                    let arrival = Arrival {
+                        line: self.chooser.line(group, &self.machine, entry.was_refused),
+                        client: target.request.client(),
+                        is_returning: entry.is_returning,
+                        has_just_looked: entry.was_refused,
+                    };
+                    match Waiting::join(shard, group, arrival, cx.routing.queue_limit) {
+                        Ok(place) => self.place = Some(Box::new(place)),
+                        Err(fault) => self.machine.handle_turn(Err(fault), cx),
+                    }
+                    if entry.is_first && self.place.is_some() {
+                        self.count(|stats| stats.record_event(Event::Queued));
+                    }
+                }
+                Action::Dequeue { wakes_next } => {
+                    if let Some(mut place) = self.place.take() {
+                        place.wakes_next = wakes_next;
+                    }
+                }
+                Action::WakeQueue => queue::wake_fronts(shard),
+                Action::Count(event) => self.count(|stats| stats.record_event(event)),
+                Action::CountRetry(outcome) => self.count(|stats| stats.record_retry(outcome)),
+                Action::Deliver(worker) => {
+                    let begun = reply.zip(attempts.take(worker));
+                    let (reply, flight) = begun.expect("the machine delivers only a reply");
+                    if let Some(tally) = self.tally
+                        && self.machine.is_contested()
+                        && flight.status == 200
+                    {
+                        let usual = &tally.group.slow_start[usize::from(flight.streams)];
+                        let took = span(now.duration_since(tally.started));
+                        tally::track(usual, took, hedge_quantile(cx.routing));
+                    }
+                    return Some(Ok((reply, flight)));
+                }
+                Action::Fail(fault) => {
+                    if let (Some(tally), Fault::QueueFull | Fault::QueueTimeout) =
+                        (&self.tally, fault)
+                    {
+                        tally.group.refused.fetch_add(1, Relaxed);
+                    }
+                    let was_begun = self.machine.was_begun();
+                    return Some(Err(errors::refusal(
+                        target,
+                        &self.chooser,
+                        fault,
+                        was_begun,
+                    )));
                 }
             }
         }
-        self.record_retry(RetryOutcome::Exhausted);
-        Err(Refusal::exhausted(self.service, last_fault))
     }
 
-    async fn wait_for_turn(&self, wait: &mut Wait, deadline: &mut Deadline) -> Result<(), Refusal> {
-        let Routing {
-            queue_limit,
-            queue_timeout,
-            ..
-        } = self.shard.current().snapshot.routing;
-        let group = self
-            .progress
-            .borrow()
-            .tally
-            .as_ref()
-            .map(|tally| tally.group.clone());
-        let group = group.expect("a request is counted before it is told that its group is full");
-        let refuse = |setting| {
-            group.refused.fetch_add(1, Relaxed);
-            Refusal::all_busy(self.service, setting)
-        };
-        let place = match &mut wait.place {
-            Some(place) => place,
-            vacant => {
-                let tried = self.progress.borrow().tried.clone();
-                // Rebuffed requests have a line of their own, so that they hold up no others.
-                let is_rebuffed = wait.rebuffs > 0;
-                let kind = (Arc::as_ptr(&group), self.demands, tried, is_rebuffed);
-                let keeps_front =
-                    !is_rebuffed || !wait.rebuffs.is_multiple_of(REBUFFS_AT_THE_FRONT);
-                let arrival = Arrival {
-                    line: FixedState::default().hash_one(kind),
-                    client: self.request.client(),
-                    is_returning: wait.since.is_some() && keeps_front,
-                    has_just_looked: is_rebuffed,
-                };
-                let place = Waiting::join(self.shard, &group, arrival, queue_limit);
-                vacant.insert(place.map_err(|NoRoom| refuse("routing.queue_limit"))?)
-            }
-        };
-        let since = *wait.since.get_or_insert_with(|| {
-            self.record(Event::Queued);
-            Instant::now()
-        });
-        deadline.set_from(since, queue_timeout);
-        let called = {
-            let _clock = QueueClock(self, since);
-            deadline.within(pin!(place.called())).await
-        };
-        match called {
-            Some(Err(NoRoom)) => return Err(refuse("routing.queue_limit")),
-            Some(Ok(())) if since.elapsed() < queue_timeout => {}
-            _ => return Err(refuse("routing.queue_timeout")),
-        }
-        self.progress.borrow_mut().busy.clear();
-        Ok(())
-    }
-
-    /// Returns whether to try again.
-    fn count_failure(&self, fault: Fault) -> bool {
-        self.failures.update(|count| count + 1);
-        self.record_retry(RetryOutcome::Failed(self.failures.get()));
-        if !may_retry(
-            &self.shard.current().snapshot.routing,
-            self.failures.get(),
-            fault,
-        ) {
-            return false;
-        }
-        // Work that no engine saw, or that vanished with its worker, is not done twice.
-        let is_free = fault.is_unsent() || matches!(fault, Fault::LinkLost | Fault::Paused);
-        let is_allowed = is_free || self.shard.budgets.retries.spend(1.0);
-        if !is_allowed {
-            self.record(Event::RetryDenied);
-        }
-        is_allowed
-    }
-
-    /// Whether giving up on a worker that seems hung would lead to another.
-    fn can_move(&self) -> bool {
-        let routing = &self.shard.current().snapshot.routing;
-        may_retry(routing, self.failures.get() + 1, Fault::Stalled)
-            && self.shard.budgets.retries.has_any()
-            && self.has_alternative()
-    }
-
-    fn record(&self, event: Event) {
-        if let Some(tally) = &self.progress.borrow().tally {
-            tally.stats().record_event(event);
-        }
-    }
-
-    fn record_retry(&self, outcome: RetryOutcome) {
-        if let Some(tally) = &self.progress.borrow().tally {
-            tally.stats().record_retry(outcome);
-        }
-    }
-
-    fn is_worth_waiting(&self, reason: NoPick) -> bool {
-        reason == NoPick::Connecting || self.shard.current().snapshot.catching_up
-    }
-
-    fn refusal(&self, reason: NoPick) -> Refusal {
-        if let Some(denial) = self.denial.get() {
-            return Refusal::denied(denial);
-        }
-        let snapshot = &self.shard.current().snapshot;
-        if reason <= NoPick::NoMatch {
-            if self.demands.owner.is_some() {
-                return Refusal::owner_gone();
-            }
-            let (model, _) = self.request.scan(&["model".to_owned()], self.rest);
-            if let Some(model) = model[0].as_str() {
-                self.shard.shared.control.note_unserved(self.service, model);
-            }
-        }
-        match (reason, snapshot.services.get(self.service)) {
-            (NoPick::NoService, _) | (_, None) => Refusal::no_providers(hints::services(snapshot)),
-            (NoPick::NoMatch, _) if self.demands.allowed_peers.is_some() => Refusal::none_allowed(),
-            (NoPick::NoMatch, _) if self.request.confined_to().is_some() => {
-                Refusal::no_match("no worker serves this model now".to_owned())
-            }
-            (NoPick::NoMatch, Some(service)) => Refusal::no_match(hints::groups(service)),
-            (NoPick::NotAllowed, _) => Refusal::none_allowed(),
-            (NoPick::Untrusted, _) => Refusal::untrusted(self.demands.trust),
-            (NoPick::Tried | NoPick::Connecting, _) => {
-                Refusal::exhausted(self.service, Fault::Unreachable)
-            }
+    fn count(&self, record: impl FnOnce(&otela_common::StatsShard)) {
+        if let Some(tally) = &self.tally {
+            record(tally.stats());
         }
     }
 }
 
-impl Drop for Dispatch<'_> {
+/// A client that leaves drops the driver. Its attempts and its place release themselves.
+impl Drop for Driver<'_> {
     fn drop(&mut self) {
-        *self.heir = self.progress.get_mut().tally.take();
+        if !self.machine.has_ended() {
+            self.machine.handle_client_left(ticks(Instant::now()));
+        }
+        if let (Some(tally), Some(time)) = (&mut self.tally, self.machine.queue_time()) {
+            *tally.queued.get_or_insert_default() += Duration::from_nanos(time);
+        }
     }
-}
-
-fn may_retry(routing: &Routing, failures: u32, fault: Fault) -> bool {
-    routing.retry_enabled
-        && failures <= routing.max_retries
-        && (routing.retry_after_send || fault.is_unsent())
 }

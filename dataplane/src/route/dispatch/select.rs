@@ -7,6 +7,8 @@ use otela_common::{Admission, Candidate, IdentityGroup, Pool, Service, Tier};
 use smallvec::SmallVec;
 
 use super::Demands;
+use crate::dispatch::machine::{Pick, Selection};
+use crate::fault::NoWorker;
 use crate::policy::{Choice, Policy, Subject};
 use crate::responses::Owner;
 use crate::scan::Value;
@@ -28,38 +30,12 @@ pub(crate) struct Selector<'a> {
     pub(crate) random: &'a mut fastrand::Rng,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Pick<'s> {
-    pub(crate) candidate: &'s Candidate,
-    pub(crate) pool: &'s Pool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Selection<'s> {
-    Worker(Pick<'s>),
-    /// The workers that it should go to are busy. It waits for them, and takes no worse tier.
-    Full(&'s Pool),
-    Shed(&'s Pool),
-    Nobody(NoPick),
-}
-
-/// Why there is no worker, in the order of how far the best candidate got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum NoPick {
-    NoService,
-    NoMatch,
-    NotAllowed,
-    Untrusted,
-    Tried,
-    Connecting,
-}
-
 type Pools<'s> = SmallVec<[&'s Pool; 2]>;
 
 impl Selector<'_> {
     /// Picks from the best permitted tier that has an eligible worker.
     pub(crate) fn select<'s>(&mut self, service: &'s Service) -> Selection<'s> {
-        let mut reason = NoPick::NoMatch;
+        let mut reason = NoWorker::NoMatch;
         let (values, fallback) = (self.values, self.demands.fallback);
         let mut tiers = Tier::ALL.into_iter().filter(|tier| *tier <= fallback);
         let matched =
@@ -74,7 +50,11 @@ impl Selector<'_> {
         selection.unwrap_or(Selection::Nobody(reason))
     }
 
-    fn select_in<'s>(&mut self, pools: &[&'s Pool], reason: &mut NoPick) -> Option<Selection<'s>> {
+    fn select_in<'s>(
+        &mut self,
+        pools: &[&'s Pool],
+        reason: &mut NoWorker,
+    ) -> Option<Selection<'s>> {
         let first = *pools.first()?;
         let is_usual = pools.len() == 1 && self.has_no_filter();
         let filtered =
@@ -99,19 +79,19 @@ impl Selector<'_> {
                 candidate,
                 pool: first,
             };
-            if self.is_free(pick) && is_sound(pick, self.now) {
+            if self.is_free(pick) && pick.is_healthy(self.now) {
                 return Some(Selection::Worker(pick));
             }
         }
         let mut eligible = filtered.unwrap_or_else(|| self.eligible(pools, reason));
         // Doubtful workers are used only if all are doubtful, so ejection never empties a pool.
-        let sound: Vec<_> = eligible
+        let healthy: Vec<_> = eligible
             .iter()
             .copied()
-            .filter(|pick| is_sound(*pick, self.now))
+            .filter(|pick| pick.is_healthy(self.now))
             .collect();
-        if !sound.is_empty() {
-            eligible = sound;
+        if !healthy.is_empty() {
+            eligible = healthy;
         }
         eligible.retain(|pick| self.is_free(*pick));
         let candidates: Vec<_> = eligible.iter().map(|p| p.candidate.clone()).collect();
@@ -136,13 +116,13 @@ impl Selector<'_> {
     }
 
     /// Also raises `reason` to that of the candidate that came closest.
-    fn eligible<'s>(&self, pools: &[&'s Pool], reason: &mut NoPick) -> Vec<Pick<'s>> {
+    fn eligible<'s>(&self, pools: &[&'s Pool], reason: &mut NoWorker) -> Vec<Pick<'s>> {
         let objection = objections(self.demands, self.tried);
         let mut eligible = Vec::new();
         for pool in pools {
             for candidate in &pool.connecting {
                 *reason = objection(candidate)
-                    .unwrap_or(NoPick::Connecting)
+                    .unwrap_or(NoWorker::Connecting)
                     .max(*reason);
             }
             for candidate in &pool.connected {
@@ -174,29 +154,22 @@ impl Selector<'_> {
 pub(super) fn objections<'a>(
     demands: Demands<'a>,
     tried: &'a [u64],
-) -> impl Fn(&Candidate) -> Option<NoPick> {
+) -> impl Fn(&Candidate) -> Option<NoWorker> {
     let allowed = demands.allowed_peers.map(|list| {
         let ids = list.split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
         ids.collect::<HashSet<_>>()
     });
     move |Candidate { peer, key, .. }| {
         if (demands.owner).is_some_and(|owner| owner != Owner::with_key(*key)) {
-            Some(NoPick::NoMatch)
+            Some(NoWorker::NoMatch)
         } else if (allowed.as_ref()).is_some_and(|ids| !ids.contains(peer.name.as_bytes())) {
-            Some(NoPick::NotAllowed)
+            Some(NoWorker::NotAllowed)
         } else if u32::from(peer.trust) < demands.trust {
-            Some(NoPick::Untrusted)
+            Some(NoWorker::Untrusted)
         } else {
-            tried.contains(key).then_some(NoPick::Tried)
+            tried.contains(key).then_some(NoWorker::Tried)
         }
     }
-}
-
-/// It is not failing, and its job will outlast one of the group's longer requests.
-pub(super) fn is_sound(Pick { candidate, pool }: Pick<'_>, now: u64) -> bool {
-    let peer = &candidate.peer;
-    !peer.load.health.is_doubtful(peer.load.in_flight(), now)
-        && peer.ends_at > now + pool.load.long_duration.load(Relaxed)
 }
 
 pub(super) fn pools<'s>(service: &'s Service, values: &[Value], tier: Tier) -> Pools<'s> {

@@ -64,6 +64,13 @@ impl Tally {
         }
     }
 
+    pub(super) fn count_attempt(&mut self, worker: &Arc<Peer>) {
+        if self.group_name.is_some() {
+            self.last_worker = Some(Arc::clone(worker));
+            self.attempts += 1;
+        }
+    }
+
     /// The attempt that won is about to be passed on.
     pub(crate) fn begin_reply(&mut self, flight: &Flight) {
         self.stats().record_tier(flight.tier);

@@ -1,6 +1,11 @@
-use otela_common::{Admission, PeerView, Reach, Report, SECOND, Snapshot, Tier, ticks};
+use otela_common::{Admission, PeerView, Reach, Report, Routing, SECOND, Snapshot, Tier, ticks};
 
-use super::*;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::{Demands, Selector};
+use crate::dispatch::machine::Selection;
+use crate::fault::NoWorker;
 use crate::policy::Subject;
 use crate::testing::{peer_id, snapshot, worker};
 use crate::{policy, scan};
@@ -11,7 +16,7 @@ enum Outcome {
     Worker(u8),
     Full,
     Shed,
-    Nobody(NoPick),
+    Nobody(NoWorker),
 }
 
 const NOW: u64 = 10 * SECOND;
@@ -69,7 +74,7 @@ impl Case {
             Selection::Worker(pick) => Worker(number(pick.candidate.peer.id)),
             Selection::Full(_) => Full,
             Selection::Shed(_) => Shed,
-            Selection::Nobody(reason) => Nobody(reason),
+            Selection::Nobody(reason) | Selection::NotYet(reason) => Nobody(reason),
         };
         let mut outcomes: Vec<_> = (0..200).map(select).collect();
         outcomes.sort();
@@ -105,10 +110,10 @@ fn the_best_permitted_tier_is_used() {
     assert_eq!(outcomes(r#"{"task":"t"}"#, Tier::Exact), [Worker(2)]);
     assert_eq!(
         outcomes(r#"{"model":"M"}"#, Tier::Exact),
-        [Nobody(NoPick::NoMatch)]
+        [Nobody(NoWorker::NoMatch)]
     );
     assert_eq!(outcomes(r#"{"model":null}"#, Tier::Wildcard), [Worker(3)]);
-    assert_eq!(outcomes("{}", Tier::Wildcard), [Nobody(NoPick::NoMatch)]);
+    assert_eq!(outcomes("{}", Tier::Wildcard), [Nobody(NoWorker::NoMatch)]);
     assert_eq!(outcomes("not json", Tier::CatchAll), [Worker(4)]);
 }
 
@@ -123,7 +128,7 @@ fn filters_and_failures_move_a_request_down_the_tiers_that_it_permits() {
                 ..case(M, Tier::Exact)
             },
             3,
-            NoPick::Tried,
+            NoWorker::Tried,
         ),
         (
             Case {
@@ -131,7 +136,7 @@ fn filters_and_failures_move_a_request_down_the_tiers_that_it_permits() {
                 ..case(M, Tier::Exact)
             },
             3,
-            NoPick::Untrusted,
+            NoWorker::Untrusted,
         ),
         (
             Case {
@@ -139,7 +144,7 @@ fn filters_and_failures_move_a_request_down_the_tiers_that_it_permits() {
                 ..case(M, Tier::Exact)
             },
             4,
-            NoPick::NotAllowed,
+            NoWorker::NotAllowed,
         ),
     ] {
         assert_eq!(narrowed.outcomes(&mesh), [Nobody(refused)]);
@@ -171,7 +176,7 @@ fn a_connecting_worker_is_waited_for_only_if_there_is_no_other() {
     let mesh = snapshot([connecting, worker(2, &["all"])]);
     assert_eq!(
         case(M, Tier::Exact).outcomes(&mesh),
-        [Nobody(NoPick::Connecting)]
+        [Nobody(NoWorker::Connecting)]
     );
     assert_eq!(case(M, Tier::CatchAll).outcomes(&mesh), [Worker(2)]);
 }
@@ -197,23 +202,6 @@ fn admission_sheds_first_attempts_only() {
         .outcomes(&mesh),
         [Worker(2)]
     );
-}
-
-#[test]
-fn retries_stop_at_their_limit_and_can_be_kept_to_unsent_requests() {
-    let usual = Routing::default();
-    assert!(may_retry(&usual, 3, Fault::Broken) && !may_retry(&usual, 4, Fault::Broken));
-    let careful = Routing {
-        retry_after_send: false,
-        ..usual.clone()
-    };
-    assert!(may_retry(&careful, 1, Fault::EngineDown) && !may_retry(&careful, 1, Fault::Broken));
-    assert!(!may_retry(&careful, 1, Fault::from_code(200)));
-    let off = Routing {
-        retry_enabled: false,
-        ..usual
-    };
-    assert!(!may_retry(&off, 1, Fault::Unreachable));
 }
 
 #[test]

@@ -13,9 +13,9 @@ const QUESTION_CEILING: f64 = 4096.0;
 const QUESTIONS_PER_SECOND: f64 = 1024.0;
 
 pub(crate) struct Budgets {
-    pub(super) retries: Allowance,
-    pub(super) hedges: Allowance,
-    pub(super) questions: Allowance,
+    pub(crate) retries: Allowance,
+    pub(crate) hedges: Allowance,
+    pub(crate) questions: Allowance,
 }
 
 impl Default for Budgets {

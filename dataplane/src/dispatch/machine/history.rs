@@ -1,0 +1,99 @@
+//! Where a request has been, and whether it may go anywhere else.
+
+use otela_common::SECOND;
+use smallvec::SmallVec;
+
+use crate::fault::{Blame, Fault, NoWorker, Retry};
+
+/// A request that has broken off on so many engines is taken for the cause.
+const MAX_CRASHES: u8 = 2;
+/// Each is a round trip. Without a limit, a worker could keep a request circling for ever.
+const MAX_HAND_BACKS: u8 = 4;
+/// Each worker is sent the whole request, so not all of a large pool are asked.
+const MAX_WORKERS: usize = 256;
+const MAX_DENIALS: u8 = 64;
+/// Refusals spend no retry, but a worker that cannot be dialled takes seconds to refuse.
+const REFUSAL_PATIENCE: u64 = 30 * SECOND;
+
+/// What became of a request's attempts so far.
+#[derive(Debug, Default)]
+pub(super) struct History {
+    /// The workers that have the request, or have failed or refused it.
+    pub(super) tried: SmallVec<[u64; 2]>,
+    /// Those that have answered "busy" since its last turn in the queue.
+    pub(super) busy: Vec<u64>,
+    /// The time that refusals have taken.
+    refused_for: u64,
+    /// Attempts that failed, whether or not an engine saw them.
+    pub(super) failures: u32,
+    pub(super) retries: u32,
+    crashes: u8,
+    hand_backs: u8,
+    denials: u8,
+    /// An engine may have begun one of the attempts that failed.
+    pub(super) was_begun: bool,
+    /// The last failure, or else the last denial.
+    last: Option<Fault>,
+}
+
+impl History {
+    pub(super) fn may_hand_back(&self) -> bool {
+        self.hand_backs < MAX_HAND_BACKS
+    }
+
+    pub(super) fn has_crashed(&self) -> bool {
+        self.crashes > 0
+    }
+
+    /// Notes that the attempt on `worker` has ended in `fault`, after `took`.
+    pub(super) fn record(&mut self, worker: u64, fault: Fault, took: u64) {
+        let retry = fault.retry();
+        // What the head did to one attempt says nothing against asking the same worker again.
+        if retry == Retry::Later || (retry, fault.blame()) == (Retry::IfRepeatable, Blame::Head) {
+            self.tried.retain(|key| *key != worker);
+        }
+        match (fault, retry) {
+            (Fault::Outdated, _) => self.hand_backs += 1,
+            (_, Retry::Later) => self.busy.push(worker),
+            _ if fault.is_denial() => {
+                self.denials = self.denials.saturating_add(1);
+                self.last = self.last.filter(|last| !last.is_denial()).or(Some(fault));
+            }
+            _ => {
+                self.failures += 1;
+                self.crashes += u8::from(fault == Fault::Broken && self.crashes < MAX_CRASHES);
+                self.was_begun |= retry != Retry::Elsewhere;
+                self.refused_for += if retry == Retry::Elsewhere { took } else { 0 };
+                self.last = Some(fault);
+            }
+        }
+    }
+
+    /// Why the request must not go to any further worker, if it must not.
+    pub(super) fn limit_reached(&self) -> Option<Fault> {
+        if self.crashes >= MAX_CRASHES {
+            return Some(Fault::CrashesEngines);
+        }
+        self.last.filter(|_| {
+            self.denials >= MAX_DENIALS
+                || self.tried.len() >= MAX_WORKERS
+                || self.refused_for >= REFUSAL_PATIENCE
+        })
+    }
+
+    /// Whether it has met only workers that were away, which the table will soon show too.
+    pub(super) fn found_only_absence(&self) -> bool {
+        !self.was_begun
+            && matches!(
+                self.last,
+                Some(Fault::Draining | Fault::Unreachable | Fault::NoService)
+            )
+    }
+
+    /// What to tell the client when no worker is left for this `reason`.
+    pub(super) fn cause(&self, reason: NoWorker) -> Fault {
+        let is_unlisted = reason <= NoWorker::NoMatch && self.found_only_absence();
+        let last = self.last.filter(|_| !is_unlisted);
+        last.unwrap_or(Fault::NoWorker(reason))
+    }
+}

@@ -1,0 +1,516 @@
+//! Decides what happens to one request until its reply begins: queueing, attempts, "busy",
+//! retries, hedges, races and their deadlines.
+//!
+//! It does no I/O and reads no clock. A driver passes events to the `handle_*` methods, carries out
+//! all that [`Machine::poll_action`] gives after each, and calls [`Machine::handle_timeout`] at
+//! [`Machine::poll_timeout`]. Times are in [`ticks`](otela_common::ticks).
+//!
+//! A request ends with one `Deliver` or `Fail`. Before that, it leaves the queue and every other
+//! attempt is released. While several attempts run, one that fails is not replaced: the others are
+//! its retry.
+
+mod action;
+mod budgets;
+mod hedge;
+mod history;
+mod selection;
+#[cfg(test)]
+mod tests;
+mod wait;
+
+use std::time::Duration;
+
+pub(crate) use action::{Action, Conditions, Purpose};
+pub(crate) use budgets::Budgets;
+use hedge::Copies;
+pub(crate) use hedge::hedge_quantile;
+use history::History;
+use otela_common::{Event, PeerLoad, RetryOutcome, Routing, SECOND, span};
+pub(crate) use selection::{Pick, Selection};
+use smallvec::SmallVec;
+use wait::QueueTime;
+
+use crate::fault::{Blame, Fault, NoWorker, Retry};
+
+/// How long a request waits for a worker that is expected, and how often it looks.
+pub(crate) const WORKER_PATIENCE: u64 = 2 * SECOND;
+pub(crate) const WORKER_CHECK_INTERVAL: u64 = SECOND / 100;
+/// A waiting stream looks this many times in a `stall_timeout` at whether its worker has hung.
+const STALL_CHECKS: u64 = 4;
+/// A timer that is this late shows that the head itself was stopped.
+const PAUSE: u64 = SECOND;
+/// A shorter stop may end just as an attempt runs out of time, so its link gets this long to be read.
+const LAST_READ: u64 = SECOND / 100;
+/// After a crash, a request waits this long at most for a worker that runs no other suspect.
+const ISOLATION_PATIENCE: u64 = 5 * SECOND;
+/// The request that ran for the shortest time before a crash is its likeliest cause. So the others
+/// let it go first, by a quarter of their own time and at most this.
+const LONGEST_CRASH_BACKOFF: u64 = SECOND / 5;
+
+/// What the machine reads besides its own state.
+pub(crate) struct Context<'a> {
+    pub(crate) routing: &'a Routing,
+    pub(crate) budgets: &'a Budgets,
+    pub(crate) first_byte_timeout: Duration,
+    pub(crate) now: u64,
+}
+
+/// How often a request may run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Repetition {
+    /// It changes something at its engine.
+    Never,
+    /// On one worker after another.
+    InTurn,
+    /// Also on several at once. Its client has asked for `race` of them.
+    AtOnce { race: u32 },
+}
+
+/// The state of one request's dispatch.
+#[derive(Debug)]
+pub(crate) struct Machine {
+    phase: Phase,
+    actions: SmallVec<[Action; 2]>,
+    attempts: SmallVec<[Attempt; 1]>,
+    history: History,
+    queue: QueueTime,
+    copies: Copies,
+    /// Until then it is kept apart from other requests that were on an engine when it crashed.
+    isolated_until: u64,
+    /// How often it has looked for a worker that is expected.
+    worker_checks: u16,
+    /// Why it can wait no longer. It still takes a worker that has room now.
+    out_of_time: Option<Fault>,
+    repetition: Repetition,
+    is_contested: bool,
+    is_admitted: bool,
+    streams: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// It has attempts running, or a place in the queue.
+    Active,
+    /// It looks for a worker again at this time.
+    Sleeping(u64),
+    Ended,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Attempt {
+    worker: u64,
+    sent_at: u64,
+    check_at: u64,
+    is_copy: bool,
+}
+
+impl Machine {
+    pub(crate) fn new(repetition: Repetition) -> Self {
+        Self {
+            phase: Phase::Active,
+            actions: SmallVec::new(),
+            attempts: SmallVec::new(),
+            history: History::default(),
+            queue: QueueTime::default(),
+            copies: Copies::None,
+            isolated_until: 0,
+            worker_checks: 0,
+            out_of_time: None,
+            repetition,
+            is_contested: false,
+            is_admitted: false,
+            streams: false,
+        }
+    }
+
+    pub(crate) fn poll_action(&mut self) -> Option<Action> {
+        (!self.actions.is_empty()).then(|| self.actions.remove(0))
+    }
+
+    /// `None` once the request has ended.
+    pub(crate) fn poll_timeout(&self, routing: &Routing) -> Option<u64> {
+        match self.phase {
+            Phase::Ended => None,
+            Phase::Sleeping(until) => Some(until),
+            Phase::Active if self.queue.is_queued() => {
+                let deadline = self.queue.deadline(span(routing.queue_timeout));
+                Some(match self.isolated_until {
+                    0 => deadline,
+                    until => deadline.min(until),
+                })
+            }
+            Phase::Active => {
+                let check_at = self.attempts.iter().map(|it| it.check_at).min()?;
+                Some(self.copies.due_at().map_or(check_at, |at| at.min(check_at)))
+            }
+        }
+    }
+
+    /// The workers that the selector must leave out.
+    pub(crate) fn tried(&self) -> &[u64] {
+        &self.history.tried
+    }
+
+    /// The workers that the selector must take to be full.
+    pub(crate) fn busy(&self) -> &[u64] {
+        &self.history.busy
+    }
+
+    /// Whether the selector neither sheds it nor puts it behind those that wait.
+    pub(crate) fn is_admitted(&self, purpose: Purpose) -> bool {
+        self.is_admitted && !matches!(purpose, Purpose::Race | Purpose::Hedge)
+    }
+
+    /// Whether attempts may compete. A reply then counts only from its first token.
+    pub(crate) fn is_contested(&self) -> bool {
+        self.is_contested
+    }
+
+    /// Whether an engine may have acted on an attempt that failed.
+    pub(crate) fn was_begun(&self) -> bool {
+        self.history.was_begun
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.phase == Phase::Ended
+    }
+
+    /// Its time in the queue, as of the last time that it left it.
+    pub(crate) fn queue_time(&self) -> Option<u64> {
+        self.queue.total()
+    }
+
+    /// Whether the request may be sent again although an engine may have begun it.
+    pub(crate) fn may_resend(&self, cx: &Context<'_>) -> bool {
+        self.repetition != Repetition::Never && cx.routing.allows_resending()
+    }
+
+    /// The first event.
+    pub(crate) fn handle_start(&mut self, cx: &Context<'_>) {
+        cx.budgets.count_request(cx.routing.hedge_budget);
+        if let Repetition::AtOnce { race } = self.repetition {
+            self.copies = Copies::allowed(cx.routing, race);
+            self.is_contested = self.copies != Copies::None;
+        }
+        self.actions.push(Action::Select(Purpose::Next));
+    }
+
+    /// `streams` is whether the request asks for a stream, which is known once it has been scanned.
+    pub(crate) fn handle_selection(
+        &mut self,
+        purpose: Purpose,
+        selection: Selection<'_>,
+        streams: bool,
+        cx: &Context<'_>,
+    ) {
+        self.streams = streams;
+        match (purpose, selection) {
+            (Purpose::Next, Selection::Worker(pick)) => {
+                self.copies.schedule(cx.routing, pick.pool, streams, cx.now);
+                self.send(pick, false, cx);
+            }
+            (Purpose::Next, Selection::Full(_)) => self.enqueue(cx.now),
+            (Purpose::Next, Selection::Shed(_)) => self.fail(Fault::Shed, cx.now),
+            (Purpose::Next, Selection::NotYet(reason)) => self.await_worker(reason, cx.now),
+            (Purpose::Next, Selection::Nobody(reason)) => {
+                match reason == NoWorker::Tried && self.history.found_only_absence() {
+                    true => self.await_worker(reason, cx.now),
+                    false => self.give_up(self.history.cause(reason), cx.now),
+                }
+            }
+            (Purpose::Race | Purpose::Hedge, Selection::Worker(pick))
+                if pick.is_healthy(cx.now)
+                    && self.copies.take(pick.candidate.peer.load.backlog(cx.now)) =>
+            {
+                if purpose == Purpose::Hedge {
+                    cx.budgets.hedges.spend(1.0);
+                }
+                self.actions.push(Action::Count(Event::Hedged));
+                self.send(pick, true, cx);
+            }
+            (Purpose::Race, _) => self.copies = Copies::None,
+            (Purpose::Leave(worker), Selection::Worker(pick)) if pick.is_healthy(cx.now) => {
+                self.end_attempt(worker, Fault::Stalled, false, cx);
+            }
+            (Purpose::Leave(worker), Selection::Full(_)) => {
+                self.end_attempt(worker, Fault::Stalled, false, cx);
+            }
+            (Purpose::Hedge | Purpose::Leave(_), _) => {}
+        }
+    }
+
+    /// The queue has given it a turn, or has no room for it.
+    pub(crate) fn handle_turn(&mut self, turn: Result<(), Fault>, cx: &Context<'_>) {
+        if !self.queue.is_queued() {
+            return;
+        }
+        // Workers that are said to be busy only because of a suspect have room for the last look.
+        if turn.is_ok() || self.isolated_until > 0 {
+            self.history.busy.clear();
+        }
+        if let Err(fault) = turn {
+            (self.out_of_time, self.isolated_until) = (Some(fault), 0);
+            self.dequeue(false, cx.now);
+        }
+        self.actions.push(Action::Select(Purpose::Next));
+    }
+
+    /// The reply of `worker` has begun, and means `status`.
+    pub(crate) fn handle_reply(&mut self, worker: u64, status: u16) {
+        let Some(at) = self.position(worker).filter(|_| !self.has_ended()) else {
+            return;
+        };
+        let attempt = self.attempts[at];
+        if self.attempts.len() > 1 {
+            if status >= if attempt.is_copy { 400 } else { 500 } {
+                self.attempts.remove(at);
+                return self.actions.push(Action::Release(worker, Fault::Cancelled));
+            }
+            self.cancel_all_but(Some(worker));
+        }
+        if attempt.is_copy && status < 400 {
+            self.actions.push(Action::Count(Event::HedgeWon));
+        }
+        if self.history.failures > 0 {
+            (self.actions).push(Action::CountRetry(RetryOutcome::Succeeded));
+        }
+        if self.queue.was_refused() {
+            self.actions.push(Action::WakeQueue);
+        }
+        self.phase = Phase::Ended;
+        self.actions.push(Action::Deliver(worker));
+    }
+
+    /// The attempt on `worker`, which `load` still counts, has failed.
+    ///
+    /// For the attempt that was delivered, this dispatches the request again, within what is left
+    /// of its limits. Only a driver that can continue a reply may report that failure.
+    pub(crate) fn handle_failure(
+        &mut self,
+        worker: u64,
+        fault: Fault,
+        load: &PeerLoad,
+        cx: &Context<'_>,
+    ) {
+        let had_room = load.capacity().is_none_or(|slots| load.running() <= slots);
+        let fault = match fault {
+            Fault::Outdated if !self.history.may_hand_back() => Fault::Busy,
+            fault => fault,
+        };
+        self.end_attempt(worker, fault, had_room, cx);
+    }
+
+    /// A request leaves a hung worker only if it has somewhere to go.
+    pub(crate) fn handle_silence(&mut self, worker: u64, is_hung: bool, cx: &Context<'_>) {
+        if is_hung && self.may_retry(cx) && cx.budgets.retries.has_any() {
+            self.actions.push(Action::Select(Purpose::Leave(worker)));
+        }
+    }
+
+    pub(crate) fn handle_client_left(&mut self, now: u64) {
+        if !self.has_ended() {
+            self.actions.clear();
+            self.fail(Fault::Cancelled, now);
+        }
+    }
+
+    /// Handles the earliest deadline that has passed.
+    pub(crate) fn handle_timeout(&mut self, cx: &Context<'_>) {
+        let now = cx.now;
+        let Some(due) = self.poll_timeout(cx.routing).filter(|due| *due <= now) else {
+            return;
+        };
+        if let Phase::Sleeping(_) = self.phase {
+            self.phase = Phase::Active;
+            self.actions.push(Action::Select(Purpose::Next));
+        } else if self.queue.is_queued() {
+            self.history.busy.clear();
+            let is_over = self.queue.deadline(span(cx.routing.queue_timeout)) <= now;
+            self.isolated_until = 0;
+            let turn = if is_over {
+                Err(Fault::QueueTimeout)
+            } else {
+                Ok(())
+            };
+            self.handle_turn(turn, cx);
+        } else if now - due > PAUSE {
+            // The workers are not to blame, and their replies may lie unread.
+            for attempt in &mut self.attempts {
+                attempt.sent_at = now.min(attempt.sent_at + (now - due));
+                attempt.check_at = attempt.check_at.max(now + PAUSE);
+            }
+            self.copies.postpone(now);
+        } else if let Some(attempt) = self.attempts.iter_mut().find(|it| it.check_at == due) {
+            let (worker, limit) = (
+                attempt.worker,
+                attempt.sent_at + span(cx.first_byte_timeout),
+            );
+            if due > limit {
+                self.end_attempt(worker, Fault::Stalled, false, cx);
+            } else if now >= limit {
+                attempt.check_at = now + LAST_READ;
+            } else {
+                attempt.check_at = next_check(attempt.sent_at, self.streams, cx);
+                self.actions.push(Action::CheckSilence(worker));
+            }
+        } else {
+            self.copies.postpone(now);
+            if cx.budgets.hedges.has_any() {
+                self.actions.push(Action::Select(Purpose::Hedge));
+            }
+        }
+    }
+
+    fn position(&self, worker: u64) -> Option<usize> {
+        self.attempts.iter().position(|it| it.worker == worker)
+    }
+
+    fn may_retry(&self, cx: &Context<'_>) -> bool {
+        self.may_resend(cx) && self.history.retries < cx.routing.max_retries
+    }
+
+    fn send(&mut self, pick: Pick<'_>, is_copy: bool, cx: &Context<'_>) {
+        let (worker, history) = (pick.candidate.key, &mut self.history);
+        history.tried.push(worker);
+        self.is_admitted = true;
+        self.attempts.push(Attempt {
+            worker,
+            sent_at: cx.now,
+            check_at: next_check(cx.now, self.streams, cx),
+            is_copy,
+        });
+        // If no other worker is left to move to, keeping suspects apart saves none of them.
+        let is_untried = |key| !history.tried.contains(key);
+        let is_suspect = cx.now < self.isolated_until
+            && pick.pool.connected.iter().any(|it| is_untried(&it.key));
+        self.actions.push(Action::Send(Conditions {
+            at_most_once: self.repetition == Repetition::Never
+                || cx.routing.sends_once()
+                || history.has_crashed(),
+            may_hand_back: history.may_hand_back(),
+            is_suspect,
+        }));
+        // Only now is the slot taken, which the next in line would otherwise take too. And what has
+        // refused this request would do the same to the whole line.
+        self.dequeue(!self.queue.was_refused(), cx.now);
+        if let Copies::Race(_) = self.copies {
+            self.actions.push(Action::Select(Purpose::Race));
+        }
+    }
+
+    fn end_attempt(&mut self, worker: u64, fault: Fault, had_room: bool, cx: &Context<'_>) {
+        let Some(at) = self.position(worker) else {
+            return;
+        };
+        let took = cx.now.saturating_sub(self.attempts.remove(at).sent_at);
+        let failures = self.history.failures;
+        self.phase = Phase::Active;
+        self.history.record(worker, fault, took);
+        self.actions.push(Action::Release(worker, fault));
+        if fault == Fault::Outdated {
+            self.actions.push(Action::Count(Event::HandedBack));
+        } else if fault.retry() == Retry::Later {
+            self.queue.count_busy(took, had_room);
+            self.actions.push(Action::Count(Event::Busy));
+        } else if self.history.failures > failures {
+            let outcome = RetryOutcome::Failed(self.history.failures);
+            self.actions.push(Action::CountRetry(outcome));
+        }
+        if fault == Fault::Broken {
+            (self.copies, self.isolated_until) = (Copies::None, cx.now + ISOLATION_PATIENCE);
+        }
+        if self.attempts.is_empty() {
+            self.try_again(fault, took, cx);
+        }
+    }
+
+    /// The last attempt that was running has ended in `fault`, after `took`.
+    fn try_again(&mut self, fault: Fault, took: u64, cx: &Context<'_>) {
+        if let Some(cause) = self.history.limit_reached() {
+            return self.give_up(cause, cx.now);
+        }
+        if !matches!(fault.retry(), Retry::Later | Retry::Elsewhere) {
+            if fault.retry() == Retry::Never || !self.may_retry(cx) {
+                return self.give_up(fault, cx.now);
+            }
+            // Work that vanished with its link is not done twice, so the budget need not bound it.
+            let is_free = fault == Fault::LinkLost || fault.blame() == Blame::Head;
+            if !is_free && !cx.budgets.retries.spend(1.0) {
+                self.actions.push(Action::Count(Event::RetryDenied));
+                return self.give_up(fault, cx.now);
+            }
+            self.history.retries += 1;
+            self.out_of_time = None;
+        }
+        match fault {
+            Fault::Broken => {
+                self.phase = Phase::Sleeping(cx.now + (took / 4).min(LONGEST_CRASH_BACKOFF));
+            }
+            _ => self.actions.push(Action::Select(Purpose::Next)),
+        }
+    }
+
+    fn enqueue(&mut self, now: u64) {
+        if let Some(fault) = self.out_of_time {
+            return self.fail(fault, now);
+        }
+        if !self.queue.is_queued() {
+            self.actions.push(Action::Enqueue(self.queue.enter(now)));
+            self.is_admitted = true;
+        }
+    }
+
+    fn dequeue(&mut self, wakes_next: bool, now: u64) {
+        if self.queue.is_queued() {
+            self.queue.leave(now);
+            self.actions.push(Action::Dequeue { wakes_next });
+        }
+    }
+
+    fn await_worker(&mut self, reason: NoWorker, now: u64) {
+        if u64::from(self.worker_checks) * WORKER_CHECK_INTERVAL >= WORKER_PATIENCE {
+            return self.give_up(self.history.cause(reason), now);
+        }
+        // Those that it has tried have left the table, and one that returns deserves another try.
+        if reason <= NoWorker::NoMatch {
+            self.history.tried.clear();
+        }
+        self.dequeue(true, now);
+        self.worker_checks += 1;
+        self.phase = Phase::Sleeping(now + WORKER_CHECK_INTERVAL);
+    }
+
+    fn give_up(&mut self, fault: Fault, now: u64) {
+        if self.history.failures > 0 {
+            (self.actions).push(Action::CountRetry(RetryOutcome::Exhausted));
+        }
+        self.fail(fault, now);
+    }
+
+    fn fail(&mut self, fault: Fault, now: u64) {
+        self.dequeue(true, now);
+        self.cancel_all_but(None);
+        self.phase = Phase::Ended;
+        self.actions.push(Action::Fail(fault));
+    }
+
+    fn cancel_all_but(&mut self, winner: Option<u64>) {
+        self.attempts.retain(|Attempt { worker, .. }| {
+            let is_kept = Some(*worker) == winner;
+            if !is_kept {
+                self.actions
+                    .push(Action::Release(*worker, Fault::Cancelled));
+            }
+            is_kept
+        });
+    }
+}
+
+/// When an attempt next needs a look: at its limit, or sooner if its worker's silence can be seen.
+fn next_check(sent_at: u64, streams: bool, cx: &Context<'_>) -> u64 {
+    let limit = sent_at + span(cx.first_byte_timeout);
+    match streams {
+        true => limit.min(cx.now + (span(cx.routing.stall_timeout) / STALL_CHECKS).max(1)),
+        false => limit,
+    }
+}

@@ -1,0 +1,158 @@
+use otela_common::{Pool, Snapshot};
+
+use super::*;
+use crate::testing::{snapshot, worker};
+
+/// One request, and a pool whose workers are picked in order.
+struct Rig {
+    machine: Machine,
+    mesh: std::sync::Arc<Snapshot>,
+    budgets: Budgets,
+    is_full: bool,
+    now: u64,
+    /// The workers that it was sent to, with the conditions.
+    sent: Vec<(u64, Conditions)>,
+    ending: Option<Result<u64, Fault>>,
+}
+
+impl Rig {
+    fn start(workers: u8, is_full: bool) -> Self {
+        let mut rig = Self {
+            machine: Machine::new(Repetition::InTurn),
+            mesh: snapshot((1..=workers).map(|number| worker(number, &["all"]))),
+            budgets: Budgets::default(),
+            is_full,
+            now: SECOND,
+            sent: Vec::new(),
+            ending: None,
+        };
+        rig.tell(Machine::handle_start);
+        rig
+    }
+
+    fn tell(&mut self, handle: impl FnOnce(&mut Machine, &Context<'_>)) {
+        let cx = Context {
+            routing: &self.mesh.routing,
+            budgets: &self.budgets,
+            first_byte_timeout: Duration::from_secs(100),
+            now: self.now,
+        };
+        let (machine, pool): (_, &Pool) = (&mut self.machine, &self.mesh.services["llm"].everyone);
+        handle(machine, &cx);
+        let mut picked = 0;
+        while let Some(action) = machine.poll_action() {
+            match action {
+                Action::Select(purpose) => {
+                    let mut all = pool.connected.iter();
+                    let selection = match all.find(|it| !machine.tried().contains(&it.key)) {
+                        None => Selection::Nobody(NoWorker::Tried),
+                        Some(_) if self.is_full => Selection::Full(pool),
+                        Some(candidate) => {
+                            picked = candidate.key;
+                            Selection::Worker(Pick { candidate, pool })
+                        }
+                    };
+                    machine.handle_selection(purpose, selection, false, &cx);
+                }
+                Action::Send(conditions) => self.sent.push((picked, conditions)),
+                Action::Deliver(worker) => self.ending = Some(Ok(worker)),
+                Action::Fail(fault) => self.ending = Some(Err(fault)),
+                _ => {}
+            }
+        }
+    }
+
+    fn fail(&mut self, fault: Fault) {
+        let worker = self.sent.last().unwrap().0;
+        self.tell(|it, cx| it.handle_failure(worker, fault, &PeerLoad::default(), cx));
+    }
+
+    fn reply(&mut self) {
+        let worker = self.sent.last().unwrap().0;
+        self.tell(|it, _| it.handle_reply(worker, 200));
+        assert_eq!(self.ending.take(), Some(Ok(worker)));
+    }
+
+    fn run_timer(&mut self) {
+        self.now = self.machine.poll_timeout(&self.mesh.routing).unwrap();
+        self.tell(Machine::handle_timeout);
+    }
+}
+
+#[test]
+fn one_attempt_that_succeeds_allocates_nothing() {
+    let mut rig = Rig::start(2, false);
+    rig.reply();
+    let it = &rig.machine;
+    assert!(!it.actions.spilled() && !it.attempts.spilled() && !it.history.tried.spilled());
+    assert_eq!(it.history.busy.capacity(), 0);
+}
+
+#[test]
+fn only_time_in_the_queue_counts_against_its_limit() {
+    let mut rig = Rig::start(2, true);
+    (rig.now, rig.is_full) = (rig.now + 10 * SECOND, false);
+    rig.tell(|it, cx| it.handle_turn(Ok(()), cx));
+    (rig.now, rig.is_full) = (rig.now + 50 * SECOND, true);
+    rig.fail(Fault::LinkLost);
+    let requeued = rig.now;
+    rig.run_timer();
+    assert_eq!(rig.now - requeued, 20 * SECOND);
+    assert_eq!(rig.ending, Some(Err(Fault::QueueTimeout)));
+    assert_eq!(rig.machine.queue_time(), Some(30 * SECOND));
+}
+
+#[test]
+fn refusals_spend_no_retry_but_slow_ones_run_out_of_time() {
+    let mut rig = Rig::start(70, false);
+    (0..60).for_each(|_| rig.fail(Fault::Draining));
+    (0..3).for_each(|_| rig.fail(Fault::LinkLost));
+    assert_eq!((rig.sent.len(), rig.ending), (64, None));
+    rig.fail(Fault::LinkLost);
+    assert_eq!(rig.ending, Some(Err(Fault::LinkLost)));
+
+    let mut rig = Rig::start(70, false);
+    while rig.ending.is_none() {
+        rig.now += 10 * SECOND;
+        rig.fail(Fault::Unreachable);
+    }
+    assert_eq!(rig.sent.len(), 3);
+}
+
+#[test]
+fn a_suspect_that_finds_no_worker_to_itself_shares_one_in_the_end() {
+    let mut rig = Rig::start(3, false);
+    rig.fail(Fault::Broken);
+    rig.run_timer();
+    assert!(rig.sent[1].1.is_suspect && rig.sent[1].1.at_most_once);
+    rig.is_full = true;
+    rig.fail(Fault::Busy);
+    rig.is_full = false;
+    rig.run_timer();
+    assert_eq!(rig.now, SECOND + ISOLATION_PATIENCE);
+    assert!(!rig.sent[2].1.is_suspect);
+}
+
+#[test]
+fn a_reply_that_was_cut_is_dispatched_again_within_the_same_limits() {
+    let mut rig = Rig::start(9, false);
+    for _ in 0..4 {
+        assert_eq!(rig.ending, None);
+        rig.reply();
+        rig.fail(Fault::LinkLost);
+    }
+    assert_eq!(
+        (rig.sent.len(), rig.ending),
+        (4, Some(Err(Fault::LinkLost)))
+    );
+}
+
+#[test]
+fn a_head_that_was_stopped_reads_what_has_arrived_before_it_blames_a_worker() {
+    let mut rig = Rig::start(1, false);
+    rig.now += 150 * SECOND;
+    rig.tell(Machine::handle_timeout);
+    let due = rig.machine.poll_timeout(&rig.mesh.routing);
+    assert_eq!((rig.ending, due), (None, Some(rig.now + PAUSE)));
+    rig.reply();
+}

@@ -1,0 +1,5 @@
+//! A head's side of a request: which workers get it, and when.
+
+pub(crate) mod machine;
+#[cfg(test)]
+mod simulation;

@@ -1,0 +1,67 @@
+//! What a client is told when its dispatch has failed.
+
+use super::Target;
+use super::choose::Chooser;
+use crate::fault::{Fault, NoWorker, Retry};
+use crate::route::{Refusal, hints};
+
+/// `was_begun` is whether an engine may have acted on the request.
+pub(super) fn refusal(
+    target: &Target<'_>,
+    chooser: &Chooser<'_>,
+    fault: Fault,
+    was_begun: bool,
+) -> Refusal {
+    let service = target.service;
+    let must_not_repeat = fault.retry() == Retry::Never || (was_begun && !target.is_repeatable());
+    if must_not_repeat {
+        return Refusal::exhausted(service, fault).not_to_be_retried();
+    }
+    match (fault, target.denial.get()) {
+        (Fault::Shed, _) => Refusal::shed(),
+        (Fault::QueueFull | Fault::QueueTimeout, _) => Refusal::all_busy(service, fault),
+        (Fault::NoWorker(reason), _) => no_worker(target, chooser, reason),
+        (Fault::Denied, Some(denial)) => Refusal::denied(denial),
+        _ if chooser.demands.owner.is_some()
+            && (fault.retry() == Retry::Elsewhere || fault == Fault::LinkLost) =>
+        {
+            Refusal::owner_away()
+        }
+        (Fault::Draining | Fault::NoService, _) => Refusal::no_providers_now(),
+        _ => Refusal::exhausted(service, fault),
+    }
+}
+
+fn no_worker(target: &Target<'_>, chooser: &Chooser<'_>, reason: NoWorker) -> Refusal {
+    let (shard, request, demands) = (target.shard, target.request, chooser.demands);
+    let snapshot = &shard.current().snapshot;
+    match reason {
+        NoWorker::NotAllowed => return Refusal::none_allowed(),
+        NoWorker::Untrusted => return Refusal::untrusted(demands.trust),
+        _ if demands.owner.is_some() && chooser.owner_may_return(snapshot) => {
+            return Refusal::owner_away();
+        }
+        _ if demands.owner.is_some() => return Refusal::owner_gone(),
+        NoWorker::Tried | NoWorker::Connecting => {
+            return Refusal::exhausted(target.service, Fault::Unreachable);
+        }
+        NoWorker::NoService | NoWorker::NoMatch => {}
+    }
+    let (model, _) = request.scan(&["model".to_owned()], target.rest);
+    if let Some(model) = model[0].as_str() {
+        shard.shared.control.note_unserved(target.service, model);
+    }
+    let was_offered = chooser.withdrawn_at(target, snapshot).is_some();
+    let refusal = match snapshot.services.get(target.service) {
+        None => return Refusal::no_service(snapshot, target.service),
+        Some(_) if demands.allowed_peers.is_some() => Refusal::none_allowed(),
+        Some(_) if request.confined_to().is_some() => {
+            Refusal::no_match("no worker serves this model now".to_owned())
+        }
+        Some(service) => Refusal::no_match(hints::groups(service)),
+    };
+    match was_offered {
+        true => refusal.retry_after(1),
+        false => refusal,
+    }
+}
