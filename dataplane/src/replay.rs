@@ -11,7 +11,7 @@ use crate::dispatch::machine::{Action, Budgets, Context, Machine, Repetition, Se
 use crate::fault::Fault;
 use crate::policy::{self, Policy, Subject};
 use crate::prefix::{Forecast, PrefixIndex, Prompt};
-use crate::route::{Demands, Selector};
+use crate::route::{Constraints, Selector};
 use crate::scan;
 use crate::worker::{Place, Prefill};
 
@@ -86,7 +86,7 @@ impl VirtualHead {
                     let selection = Selector {
                         values: &values,
                         subject: &subject,
-                        demands: Demands::NONE,
+                        constraints: Constraints::NONE,
                         tried: machine.tried(),
                         busy: machine.busy(),
                         is_admitted: machine.is_admitted(purpose),

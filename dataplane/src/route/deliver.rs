@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::dispatch::{CLIENT_LEFT, Flight, Tally};
+use super::dispatch::{CLIENT_LEFT, InFlight, RequestMetrics};
 use super::journal::Journal;
 use super::{Refusal, Request, Style};
 use crate::access_log::Line;
@@ -17,8 +17,8 @@ use crate::shard::{Shard, Work};
 pub(super) struct Guards {
     /// `None` if a drain does not wait for this request.
     pub(super) work: Option<Work>,
-    pub(super) tally: Option<Tally>,
-    pub(super) flight: Option<Flight>,
+    pub(super) metrics: Option<RequestMetrics>,
+    pub(super) in_flight: Option<InFlight>,
     pub(super) pass: Pass,
     pub(super) journal: Option<Box<Journal>>,
     /// The reply has had its last event or an engine's error, and has not ended yet.
@@ -29,8 +29,8 @@ impl Guards {
     pub(super) fn new(shard: &Shard, request: Option<&Request>, work: Option<Work>) -> Self {
         Self {
             work,
-            tally: None,
-            flight: None,
+            metrics: None,
+            in_flight: None,
             pass: Pass::Anonymous,
             journal: Journal::open(shard, request),
             lacks_only_its_end: false,
@@ -43,17 +43,17 @@ impl Guards {
 
     /// What the engine meant by a dispatched reply, which may have said 200 before an error event.
     fn meant_status(&self) -> Option<u16> {
-        let dispatched = self.tally.as_ref().and(self.flight.as_ref());
-        dispatched.map(|flight| flight.status)
+        let dispatched = self.metrics.as_ref().and(self.in_flight.as_ref());
+        dispatched.map(|in_flight| in_flight.status)
     }
 
     /// Called before a piece is passed on, so that a client that has it finds it counted.
     fn passing(&mut self, piece: &Piece) {
-        if let (Some(tally), Some(flight)) = (&mut self.tally, &self.flight) {
-            tally.follow(flight, false);
+        if let (Some(metrics), Some(in_flight)) = (&mut self.metrics, &self.in_flight) {
+            metrics.follow(in_flight, false);
         }
-        let is_done = match (&self.tally, &self.flight, &mut self.journal) {
-            (Some(_), Some(flight), _) => flight.watch.is_done(),
+        let is_done = match (&self.metrics, &self.in_flight, &mut self.journal) {
+            (Some(_), Some(in_flight), _) => in_flight.watch.is_done(),
             (_, _, Some(journal)) => {
                 journal.watch.feed(&piece.data, piece.end);
                 journal.watch.is_done()
@@ -71,10 +71,10 @@ impl Guards {
         }
     }
 
-    /// The same for a piece that the flight has not seen yet.
+    /// The same for a piece that the attempt has not seen yet.
     fn observe(&mut self, piece: &Piece) {
-        if let Some(flight) = &mut self.flight {
-            flight.saw(piece);
+        if let Some(in_flight) = &mut self.in_flight {
+            in_flight.saw(piece);
         }
         self.passing(piece);
     }
@@ -87,14 +87,19 @@ impl Guards {
             Err(Fault::Busy | Fault::Outdated | Fault::Draining) => 503,
             Err(_) => 502,
         };
-        if let Some(tally) = &mut self.tally {
-            tally.status = status;
-            self.flight
+        if let Some(metrics) = &mut self.metrics {
+            metrics.status = status;
+            self.in_flight
                 .as_ref()
-                .inspect(|flight| tally.follow(flight, true));
+                .inspect(|in_flight| metrics.follow(in_flight, true));
         }
         if let Some(journal) = self.journal.take() {
-            journal.close(shard, status, self.tally.as_ref(), self.flight.as_ref());
+            journal.close(
+                shard,
+                status,
+                self.metrics.as_ref(),
+                self.in_flight.as_ref(),
+            );
         }
     }
 }
@@ -121,8 +126,10 @@ pub(super) async fn deliver(
         guards.observe(&Piece { data, end: true });
         outcome = Ok(());
     }
-    if let (Some(flight), Some(_), Err(fault)) = (&mut guards.flight, &guards.tally, outcome) {
-        flight.failed(fault);
+    if let (Some(in_flight), Some(_), Err(fault)) =
+        (&mut guards.in_flight, &guards.metrics, outcome)
+    {
+        in_flight.failed(fault);
     }
     // Whatever a worker gives as its reason, the reply was cut.
     let cut = |fault| {
@@ -140,15 +147,15 @@ fn begin(shard: &Shard, mut reply: Reply, guards: &mut Guards, caller: &mut impl
     if guards.work.is_none() {
         caller.make_expendable();
     }
-    if let (Some(tally), Some(flight)) = (&mut guards.tally, &guards.flight) {
-        tally.begin_reply(flight);
+    if let (Some(metrics), Some(in_flight)) = (&mut guards.metrics, &guards.in_flight) {
+        metrics.begin_reply(in_flight);
     }
     reply.first().inspect(|piece| guards.passing(piece));
-    let dispatched = guards.tally.as_ref().zip(guards.flight.as_ref());
+    let dispatched = guards.metrics.as_ref().zip(guards.in_flight.as_ref());
     if let Some(journal) = &guards.journal {
         journal.time(&mut reply.head, dispatched);
     }
-    let served_by = dispatched.map(|(_, flight)| &*flight.peer.name);
+    let served_by = dispatched.map(|(_, in_flight)| &*in_flight.peer.name);
     reply.begin(caller, served_by, &shard.shared.budget)
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use otela_common::{Origin, span, ticks};
 
-use super::dispatch::{Flight, Tally};
+use super::dispatch::{InFlight, RequestMetrics};
 use super::request::{Request, Trace};
 use crate::access_log::Line;
 use crate::http::{Known, ReplyHead, put_field};
@@ -51,7 +51,11 @@ impl Journal {
     }
 
     /// Adds the timing fields to a reply that is about to begin.
-    pub(super) fn time(&self, head: &mut ReplyHead, dispatched: Option<(&Tally, &Flight)>) {
+    pub(super) fn time(
+        &self,
+        head: &mut ReplyHead,
+        dispatched: Option<(&RequestMetrics, &InFlight)>,
+    ) {
         if !self.is_timed {
             return;
         }
@@ -68,16 +72,19 @@ impl Journal {
                 stage_list("", stages).as_bytes(),
             );
         }
-        let Some((tally, flight)) = dispatched else {
+        let Some((metrics, in_flight)) = dispatched else {
             return;
         };
-        let (found, queued) = (ticks(tally.started), tally.queued.map_or(0, span));
-        let away = ticks(now).saturating_sub(flight.sent_at);
+        let (found, queued) = (ticks(metrics.started), metrics.queued.map_or(0, span));
+        let away = ticks(now).saturating_sub(in_flight.sent_at);
         let stages = [
             ("recv", span(self.reading)),
             ("dnt", found.saturating_sub(ticks(self.read))),
             ("queue", queued),
-            ("peer_select", flight.sent_at.saturating_sub(found + queued)),
+            (
+                "peer_select",
+                in_flight.sent_at.saturating_sub(found + queued),
+            ),
             ("p2p_to_worker_first_byte", away),
         ];
         let mut list = stage_list("head_", stages);
@@ -86,7 +93,7 @@ impl Journal {
             list += &stage_list("worker_", WORKER_STAGES.into_iter().zip(times));
         }
         list += ", ";
-        list += &stage_list("", [("network", flight.network)]);
+        list += &stage_list("", [("network", in_flight.network)]);
         put_field(&mut head.text, "Server-Timing", list.as_bytes());
     }
 
@@ -94,23 +101,23 @@ impl Journal {
         self,
         shard: &Shard,
         status: u16,
-        tally: Option<&Tally>,
-        flight: Option<&Flight>,
+        metrics: Option<&RequestMetrics>,
+        in_flight: Option<&InFlight>,
     ) {
         let (Some(log), Some(mut line)) = (&shard.shared.access_log, self.line) else {
             return;
         };
         line.status = status;
         line.duration = self.reading + self.read.elapsed();
-        let worker = flight
-            .map(|flight| &flight.peer)
-            .or_else(|| tally?.last_worker.as_ref());
+        let worker = in_flight
+            .map(|in_flight| &in_flight.peer)
+            .or_else(|| metrics?.last_worker.as_ref());
         line.worker = worker.map(|peer| peer.name.clone());
-        line.usage = flight.and_then(Flight::usage);
-        if let Some(tally) = tally {
-            line.attempts = Some(tally.attempts);
-            line.group = tally.group_name.as_deref().map(str::to_owned);
-            (line.queued, line.first_token) = (tally.queued, tally.first_token);
+        line.usage = in_flight.and_then(InFlight::usage);
+        if let Some(metrics) = metrics {
+            line.attempts = Some(metrics.attempts);
+            line.group = metrics.group_name.as_deref().map(str::to_owned);
+            (line.queued, line.first_token) = (metrics.queued, metrics.first_token);
         }
         log.push(line);
     }

@@ -25,7 +25,7 @@ use std::time::Instant;
 use deliver::{Guards, deliver, reply_or_fault};
 pub use dispatch::explain;
 use dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE, Target};
-pub(crate) use dispatch::{Demands, Selector};
+pub(crate) use dispatch::{Constraints, Selector};
 pub(crate) use need::Need;
 use otela_common::{Origin, Snapshot};
 pub(crate) use refusal::{Refusal, Style};
@@ -72,7 +72,7 @@ pub(crate) async fn serve<C: Caller>(
     if let Err(refusal) = &answered
         && refusal.fault() != Some(Fault::Cancelled)
         && !C::IS_DISPATCHER
-        && guards.tally.is_none()
+        && guards.metrics.is_none()
         && Need::of(&request.head) == Need::Forwarding
     {
         shard
@@ -145,8 +145,8 @@ async fn answer(
             rest,
             denial: Default::default(),
         };
-        let (reply, flight) = dispatch::dispatch(&target, &mut guards.tally, deadline).await?;
-        guards.flight = Some(flight);
+        let (reply, in_flight) = dispatch::dispatch(&target, &mut guards.metrics, deadline).await?;
+        guards.in_flight = Some(in_flight);
         return Ok(reply);
     }
     deadline.set(shard.limits().first_byte_timeout);
@@ -219,10 +219,10 @@ async fn answer_once(
             )
         }
         Route::Peer { id, service, rest } => {
-            let (begun, flight) =
+            let (begun, in_flight) =
                 Box::pin(peer::forward(shard, request, id, service, rest)).await?;
-            guards.flight = flight;
-            guards.work.take_if(|_| guards.flight.is_none());
+            guards.in_flight = in_flight;
+            guards.work.take_if(|_| guards.in_flight.is_none());
             (begun, service)
         }
         Route::Api(rest) => {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use otela_common::{Peer, PeerId, ticks};
 
-use super::dispatch::Flight;
+use super::dispatch::InFlight;
 use super::refusal::Refusal;
 use super::request::Request;
 use super::table::Rest;
@@ -40,7 +40,7 @@ pub(super) async fn forward(
     id: &str,
     service: Option<&str>,
     rest: Rest<'_>,
-) -> Result<((ReplyHead, Source), Option<Flight>), Refusal> {
+) -> Result<((ReplyHead, Source), Option<InFlight>), Refusal> {
     let peer_id: PeerId = id.parse().map_err(|_| Refusal::invalid_peer(id))?;
     wait_for_table(shard, |snapshot| snapshot.peers.contains_key(&peer_id)).await;
     let (peer, at_most_once) = {
@@ -52,7 +52,8 @@ pub(super) async fn forward(
     };
     permit::check_trust(request, Some(&peer))?;
     let reaches_engine = service.is_some() || rest.0.starts_with("/v1/_service/");
-    let flight = reaches_engine.then(|| Flight::unwatched(shard, &peer, ticks(Instant::now())));
+    let in_flight =
+        reaches_engine.then(|| InFlight::unwatched(shard, &peer, ticks(Instant::now())));
     let terms = Terms {
         at_most_once,
         ..Terms::default()
@@ -60,7 +61,7 @@ pub(super) async fn forward(
     let head = request.head_for_peer(shard, service, rest);
     let group = request.confined_to().unwrap_or_default();
     match ask(shard, &peer, head, &request.body, group, terms).await {
-        Ok(begun) => Ok((begun, flight)),
+        Ok(begun) => Ok((begun, in_flight)),
         Err(fault @ (Fault::Unreachable | Fault::Broken | Fault::LinkLost)) => {
             Err(Refusal::peer_unreachable(id, fault))
         }

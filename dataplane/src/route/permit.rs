@@ -7,7 +7,7 @@ use otela_common::{Origin, Peer};
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
-use super::dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE, Demands};
+use super::dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE, Constraints};
 use super::need::Need;
 use super::refusal::Refusal;
 use super::request::{Request, Trace};
@@ -96,7 +96,7 @@ fn has_clear_response_ids(request: &Request, rest: Rest<'_>) -> bool {
 
 /// `X-Otela-Trust` holds also where a client names its worker, which may be this node.
 pub(super) fn check_trust(request: &Request, worker: Option<&Arc<Peer>>) -> Result<(), Refusal> {
-    let level = Demands::of(&request.head)?.trust;
+    let level = Constraints::of(&request.head)?.trust;
     match worker.map_or(0, |peer| u32::from(peer.trust)) < level {
         true => Err(Refusal::untrusted(level)),
         false => Ok(()),

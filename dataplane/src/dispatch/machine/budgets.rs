@@ -8,14 +8,15 @@ const RETRY_CEILING: f64 = 4096.0;
 const RETRY_RESERVE: f64 = 256.0;
 const RETRY_RESERVE_PER_SECOND: f64 = 10.0;
 const HEDGE_CEILING: f64 = 20.0;
-/// Questions about who made a response.
-const QUESTION_CEILING: f64 = 4096.0;
-const QUESTIONS_PER_SECOND: f64 = 1024.0;
+/// Asking workers who made a response.
+const LOOKUP_CEILING: f64 = 4096.0;
+const LOOKUPS_PER_SECOND: f64 = 1024.0;
 
+/// One thread's token buckets.
 pub(crate) struct Budgets {
     pub(crate) retries: Allowance,
     pub(crate) hedges: Allowance,
-    pub(crate) questions: Allowance,
+    pub(crate) lookups: Allowance,
 }
 
 impl Default for Budgets {
@@ -23,7 +24,7 @@ impl Default for Budgets {
         Self {
             retries: Allowance::new(RETRY_RESERVE),
             hedges: Allowance::new(1.0),
-            questions: Allowance::new(QUESTION_CEILING),
+            lookups: Allowance::new(LOOKUP_CEILING),
         }
     }
 }
@@ -43,7 +44,7 @@ impl Budgets {
 
     pub(crate) fn count_second(&self) {
         self.retries.earn(RETRY_RESERVE_PER_SECOND, RETRY_RESERVE);
-        self.questions.earn(QUESTIONS_PER_SECOND, QUESTION_CEILING);
+        self.lookups.earn(LOOKUPS_PER_SECOND, LOOKUP_CEILING);
     }
 }
 

@@ -13,20 +13,18 @@ mod action;
 mod budgets;
 mod hedge;
 mod history;
-mod selection;
+mod input;
 #[cfg(test)]
 mod tests;
 mod wait;
-
-use std::time::Duration;
 
 pub(crate) use action::{Action, Conditions, Purpose};
 pub(crate) use budgets::Budgets;
 use hedge::Copies;
 pub(crate) use hedge::hedge_quantile;
 use history::History;
+pub(crate) use input::{Context, Pick, Repetition, Selection};
 use otela_common::{Event, PeerLoad, RetryOutcome, Routing, SECOND, span};
-pub(crate) use selection::{Pick, Selection};
 use smallvec::SmallVec;
 use wait::QueueTime;
 
@@ -46,25 +44,6 @@ const ISOLATION_PATIENCE: u64 = 5 * SECOND;
 /// The request that ran for the shortest time before a crash is its likeliest cause. So the others
 /// let it go first, by a quarter of their own time and at most this.
 const LONGEST_CRASH_BACKOFF: u64 = SECOND / 5;
-
-/// What the machine reads besides its own state.
-pub(crate) struct Context<'a> {
-    pub(crate) routing: &'a Routing,
-    pub(crate) budgets: &'a Budgets,
-    pub(crate) first_byte_timeout: Duration,
-    pub(crate) now: u64,
-}
-
-/// How often a request may run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Repetition {
-    /// It changes something at its engine.
-    Never,
-    /// On one worker after another.
-    InTurn,
-    /// Also on several at once. Its client has asked for `race` of them.
-    AtOnce { race: u32 },
-}
 
 /// The state of one request's dispatch.
 #[derive(Debug)]
@@ -124,7 +103,10 @@ impl Machine {
     }
 
     pub(crate) fn poll_action(&mut self) -> Option<Action> {
-        (!self.actions.is_empty()).then(|| self.actions.remove(0))
+        match self.actions.len() {
+            0 | 1 => self.actions.pop(),
+            _ => Some(self.actions.remove(0)),
+        }
     }
 
     /// `None` once the request has ended.

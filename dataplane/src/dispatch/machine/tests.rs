@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use otela_common::{Pool, Snapshot};
 
 use super::*;

@@ -13,7 +13,7 @@ use crate::dispatch::machine::{Action, Context, Machine, Purpose, Selection};
 use crate::fault::{Fault, NoWorker};
 use crate::policy::{self, Subject};
 use crate::queue::{Arrival, Client};
-use crate::route::{Demands, Selector};
+use crate::route::{Constraints, Selector};
 
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -227,12 +227,12 @@ impl World {
             &self.requests[request].machine,
             self.requests[request].streams,
         );
-        let mut demands = Demands::NONE;
-        demands.fallback = Tier::CatchAll;
+        let mut constraints = Constraints::NONE;
+        constraints.fallback = Tier::CatchAll;
         let mut selector = Selector {
             values: &[],
             subject: &Subject::default(),
-            demands,
+            constraints,
             tried: machine.tried(),
             busy: machine.busy(),
             is_admitted: machine.is_admitted(purpose),

@@ -9,7 +9,7 @@ use otela_common::Peer;
 use smallvec::SmallVec;
 
 use super::overload::{is_overload, meant_status};
-use super::{Flight, Target};
+use super::{InFlight, Target};
 use crate::dispatch::machine::{Context, Machine};
 use crate::fault::Fault;
 use crate::guard::Denial;
@@ -29,7 +29,7 @@ pub(super) struct Attempts<'p, F> {
 /// One attempt. Dropping it cancels the engine's work.
 pub(super) struct Attempt<F> {
     stage: Stage<F>,
-    pub(super) flight: Flight,
+    pub(super) in_flight: InFlight,
 }
 
 enum Stage<F> {
@@ -47,28 +47,33 @@ impl<'p, F> Attempts<'p, F> {
         Self { inline, running }
     }
 
-    pub(super) fn start(&mut self, flight: Flight, ask: impl FnOnce() -> F) {
+    pub(super) fn start(&mut self, in_flight: InFlight, ask: impl FnOnce() -> F) {
         let stage = if self.inline.is_none() {
             self.inline.set(Some(ask()));
             Stage::Inline
         } else {
             Stage::Boxed(Box::pin(ask()))
         };
-        self.running.push(Attempt { stage, flight });
+        self.running.push(Attempt { stage, in_flight });
     }
 
     pub(super) fn get(&mut self, worker: u64) -> Option<&mut Attempt<F>> {
-        self.running.iter_mut().find(|it| it.flight.key == worker)
+        self.running
+            .iter_mut()
+            .find(|it| it.in_flight.key == worker)
     }
 
     /// Ends an attempt, and returns what still counts it against its worker.
-    pub(super) fn take(&mut self, worker: u64) -> Option<Flight> {
-        let at = self.running.iter().position(|it| it.flight.key == worker)?;
-        let Attempt { stage, flight } = self.running.swap_remove(at);
+    pub(super) fn take(&mut self, worker: u64) -> Option<InFlight> {
+        let at = self
+            .running
+            .iter()
+            .position(|it| it.in_flight.key == worker)?;
+        let Attempt { stage, in_flight } = self.running.swap_remove(at);
         if let Stage::Inline = stage {
             self.inline.set(None);
         }
-        Some(flight)
+        Some(in_flight)
     }
 
     /// The next answer, with its worker's key.
@@ -76,11 +81,11 @@ impl<'p, F> Attempts<'p, F> {
     where
         F: Future<Output = Result<Reply, Fault>>,
     {
-        for Attempt { stage, flight } in &mut self.running {
+        for Attempt { stage, in_flight } in &mut self.running {
             let polled = match (&mut *stage, self.inline.as_mut().as_pin_mut()) {
                 (Stage::Inline, Some(future)) => future.poll(task).map_ok(Some),
                 (Stage::Boxed(future), _) => future.as_mut().poll(task).map_ok(Some),
-                (Stage::Held(reply), _) => poll_token(reply, flight, task).map_ok(|()| None),
+                (Stage::Held(reply), _) => poll_token(reply, in_flight, task).map_ok(|()| None),
                 _ => Poll::Pending,
             };
             let Poll::Ready(answer) = polled else {
@@ -95,7 +100,7 @@ impl<'p, F> Attempts<'p, F> {
                 _ => None,
             };
             let reply = |new: Option<_>| new.or_else(|| Some(*held?)).ok_or(Fault::Broken);
-            return Poll::Ready((flight.key, answer.and_then(reply)));
+            return Poll::Ready((in_flight.key, answer.and_then(reply)));
         }
         Poll::Pending
     }
@@ -104,11 +109,11 @@ impl<'p, F> Attempts<'p, F> {
 /// Ready when a reply has had its first token, or no more of it can be held back.
 fn poll_token(
     reply: &mut Reply,
-    flight: &mut Flight,
+    in_flight: &mut InFlight,
     task: &mut task::Context<'_>,
 ) -> Poll<Result<(), Fault>> {
-    while flight.awaits_token {
-        if !ready!(pin!(reply.hold_more(|piece| flight.saw(piece))).poll(task))? {
+    while in_flight.awaits_token {
+        if !ready!(pin!(reply.hold_more(|piece| in_flight.saw(piece))).poll(task))? {
             break;
         }
     }
@@ -124,8 +129,8 @@ impl<F> Attempt<F> {
         machine: &Machine,
         cx: &Context<'_>,
     ) -> Result<Option<Reply>, Fault> {
-        let flight = &mut self.flight;
-        if flight.status != 0 {
+        let in_flight = &mut self.in_flight;
+        if in_flight.status != 0 {
             return Ok(Some(reply));
         }
         let start = reply.first().map_or(&[][..], |piece| &piece.data);
@@ -140,13 +145,13 @@ impl<F> Attempt<F> {
             target.denial.set(Some(denial));
             return Err(Fault::Denied);
         }
-        if let Some(held) = reply.head.held_micros.filter(|_| !flight.peer.is_self) {
-            let away = cx.now.saturating_sub(flight.sent_at);
-            flight.network = away.saturating_sub(u64::from(held) * 1000);
+        if let Some(held) = reply.head.held_micros.filter(|_| !in_flight.peer.is_self) {
+            let away = cx.now.saturating_sub(in_flight.sent_at);
+            in_flight.network = away.saturating_sub(u64::from(held) * 1000);
         }
-        flight.status = status;
-        reply.first().inspect(|piece| flight.saw(piece));
-        if machine.is_contested() && flight.awaits_token && flight.status == 200 {
+        in_flight.status = status;
+        reply.first().inspect(|piece| in_flight.saw(piece));
+        if machine.is_contested() && in_flight.awaits_token && in_flight.status == 200 {
             self.stage = Stage::Held(Box::new(reply));
             return Ok(None);
         }

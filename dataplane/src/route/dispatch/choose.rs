@@ -9,7 +9,7 @@ use foldhash::quality::FixedState;
 use otela_common::{GroupLoad, Pool, SECOND, Service, Snapshot, Tier, stable_hash, ticks};
 
 use super::select::{Selector, tier_of};
-use super::{Demands, Flight, Target};
+use super::{Constraints, InFlight, Target};
 use crate::dispatch::machine::{Conditions, Machine, Pick, Purpose, Selection};
 use crate::fault::{Fault, NoWorker, Retry};
 use crate::http::Known;
@@ -26,7 +26,7 @@ const RETURN_WINDOW: u64 = 60 * SECOND;
 
 /// What a request says that bears on the choice of its worker.
 pub(super) struct Chooser<'a> {
-    pub(super) demands: Demands<'a>,
+    pub(super) constraints: Constraints<'a>,
     /// The body is scanned again only if the service's keys change.
     scanned: Option<(Arc<[String]>, Values)>,
     traits: Traits<'a>,
@@ -35,14 +35,14 @@ pub(super) struct Chooser<'a> {
 
 impl<'a> Chooser<'a> {
     pub(super) fn new(target: &Target<'a>, owner: Option<Owner>) -> Result<Self, Refusal> {
-        let mut demands = Demands::of(&target.request.head)?;
-        demands.owner = owner;
+        let mut constraints = Constraints::of(&target.request.head)?;
+        constraints.owner = owner;
         if target.request.confined_to().is_some() {
             // A worker in group `all` may run any model.
-            demands.fallback = demands.fallback.min(Tier::Wildcard);
+            constraints.fallback = constraints.fallback.min(Tier::Wildcard);
         }
         Ok(Self {
-            demands,
+            constraints,
             scanned: None,
             traits: Traits::default(),
             subject: Subject::default(),
@@ -73,7 +73,7 @@ impl<'a> Chooser<'a> {
                 Selector {
                     values: self.scanned.as_ref().map_or(&[], |(_, values)| values),
                     subject: &self.subject,
-                    demands: self.demands,
+                    constraints: self.constraints,
                     tried: machine.tried(),
                     busy: machine.busy(),
                     is_admitted: machine.is_admitted(purpose),
@@ -120,7 +120,7 @@ impl<'a> Chooser<'a> {
     ) -> bool {
         match reason {
             _ if snapshot.catching_up => true,
-            NoWorker::NoService | NoWorker::NoMatch => match self.demands.owner {
+            NoWorker::NoService | NoWorker::NoMatch => match self.constraints.owner {
                 Some(_) => self.owner_may_return(snapshot),
                 None => {
                     (self.withdrawn_at(target, snapshot)).is_some_and(|at| now < at + RETURN_WINDOW)
@@ -141,7 +141,7 @@ impl<'a> Chooser<'a> {
         let wildcards = keys.iter().map(|key| (Tier::Wildcard, format!("{key}=*")));
         (exact.chain(wildcards))
             .chain([(Tier::CatchAll, "all".to_owned())])
-            .filter(|(tier, _)| *tier <= self.demands.fallback)
+            .filter(|(tier, _)| *tier <= self.constraints.fallback)
             .filter_map(|(_, group)| snapshot.withdrawn.group(target.service, &group))
             .max()
     }
@@ -149,13 +149,14 @@ impl<'a> Chooser<'a> {
     /// Whether the worker that made the request's stored response is still a member of the mesh.
     pub(super) fn owner_may_return(&self, snapshot: &Snapshot) -> bool {
         let mut services = snapshot.services.values();
-        (snapshot.lost.iter()).any(|key| self.demands.owner == Some(Owner::with_key(*key)))
+        (snapshot.lost.iter()).any(|key| self.constraints.owner == Some(Owner::with_key(*key)))
             || services.any(|service| self.has_owner(&service.everyone))
     }
 
     fn has_owner(&self, pool: &Pool) -> bool {
         let mut workers = pool.connected.iter().chain(&pool.connecting);
-        (self.demands.owner).is_some_and(|owner| workers.any(|it| owner == Owner::with_key(it.key)))
+        (self.constraints.owner)
+            .is_some_and(|owner| workers.any(|it| owner == Owner::with_key(it.key)))
     }
 
     /// Counts an attempt against its worker, and gives the terms to send it with.
@@ -165,16 +166,16 @@ impl<'a> Chooser<'a> {
         Pick { candidate, pool }: Pick<'_>,
         conditions: Conditions,
         now: u64,
-    ) -> (Flight, Terms) {
+    ) -> (InFlight, Terms) {
         let (shard, streams) = (target.shard, self.traits.streams);
-        let mut flight = Flight::begin(shard, candidate, streams, now);
+        let mut in_flight = InFlight::begin(shard, candidate, streams, now);
         let prompt = self.subject.prompt.as_ref();
         let forecast = prompt.map(|prompt| shard.shared.prefixes.record(prompt, candidate, now));
-        flight.forecast = forecast;
-        flight.response_id = target.request.response_finder(target.rest);
-        flight.tier = tier_of(pool);
+        in_flight.forecast = forecast;
+        in_flight.response_id = target.request.response_finder(target.rest);
+        in_flight.tier = tier_of(pool);
         if shard.shared.config.timing_headers {
-            flight.sent_at = ticks(Instant::now());
+            in_flight.sent_at = ticks(Instant::now());
         }
         let terms = Terms {
             at_most_once: conditions.at_most_once,
@@ -184,21 +185,24 @@ impl<'a> Chooser<'a> {
             backlog_limit: (forecast.filter(|_| conditions.may_hand_back))
                 .and_then(Forecast::backlog_limit),
         };
-        (flight, terms)
+        (in_flight, terms)
     }
 
     /// A worker whose engine never began the request has not cached its prompt.
-    pub(super) fn retract(&self, shard: &Shard, flight: &Flight, fault: Fault) {
+    pub(super) fn retract(&self, shard: &Shard, in_flight: &InFlight, fault: Fault) {
         if let (Some(prompt), Some(forecast), Retry::Later | Retry::Elsewhere) =
-            (&self.subject.prompt, flight.forecast, fault.retry())
+            (&self.subject.prompt, in_flight.forecast, fault.retry())
         {
-            shard.shared.prefixes.retract(prompt, flight.key, forecast);
+            shard
+                .shared
+                .prefixes
+                .retract(prompt, in_flight.key, forecast);
         }
     }
 
     /// Its line in the queue, which it shares with the requests that could go to the same workers.
     pub(super) fn line(&self, group: &GroupLoad, machine: &Machine, was_refused: bool) -> u64 {
         let group = std::ptr::from_ref(group);
-        FixedState::default().hash_one((group, self.demands, machine.tried(), was_refused))
+        FixedState::default().hash_one((group, self.constraints, machine.tried(), was_refused))
     }
 }

@@ -22,7 +22,7 @@ pub(super) fn refusal(
         (Fault::QueueFull | Fault::QueueTimeout, _) => Refusal::all_busy(service, fault),
         (Fault::NoWorker(reason), _) => no_worker(target, chooser, reason),
         (Fault::Denied, Some(denial)) => Refusal::denied(denial),
-        _ if chooser.demands.owner.is_some()
+        _ if chooser.constraints.owner.is_some()
             && (fault.retry() == Retry::Elsewhere || fault == Fault::LinkLost) =>
         {
             Refusal::owner_away()
@@ -33,15 +33,15 @@ pub(super) fn refusal(
 }
 
 fn no_worker(target: &Target<'_>, chooser: &Chooser<'_>, reason: NoWorker) -> Refusal {
-    let (shard, request, demands) = (target.shard, target.request, chooser.demands);
+    let (shard, request, constraints) = (target.shard, target.request, chooser.constraints);
     let snapshot = &shard.current().snapshot;
     match reason {
         NoWorker::NotAllowed => return Refusal::none_allowed(),
-        NoWorker::Untrusted => return Refusal::untrusted(demands.trust),
-        _ if demands.owner.is_some() && chooser.owner_may_return(snapshot) => {
+        NoWorker::Untrusted => return Refusal::untrusted(constraints.trust),
+        _ if constraints.owner.is_some() && chooser.owner_may_return(snapshot) => {
             return Refusal::owner_away();
         }
-        _ if demands.owner.is_some() => return Refusal::owner_gone(),
+        _ if constraints.owner.is_some() => return Refusal::owner_gone(),
         NoWorker::Tried | NoWorker::Connecting => {
             return Refusal::exhausted(target.service, Fault::Unreachable);
         }
@@ -54,7 +54,7 @@ fn no_worker(target: &Target<'_>, chooser: &Chooser<'_>, reason: NoWorker) -> Re
     let was_offered = chooser.withdrawn_at(target, snapshot).is_some();
     let refusal = match snapshot.services.get(target.service) {
         None => return Refusal::no_service(snapshot, target.service),
-        Some(_) if demands.allowed_peers.is_some() => Refusal::none_allowed(),
+        Some(_) if constraints.allowed_peers.is_some() => Refusal::none_allowed(),
         Some(_) if request.confined_to().is_some() => {
             Refusal::no_match("no worker serves this model now".to_owned())
         }

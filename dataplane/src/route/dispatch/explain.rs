@@ -7,7 +7,7 @@ use std::time::Instant;
 use otela_common::{Candidate, Pool, Reach, Service, Snapshot, Tier, ticks};
 use serde_json::{Value, json};
 
-use super::Demands;
+use super::Constraints;
 use super::select::{objections, pools, tier_of};
 use crate::dispatch::machine::Pick;
 use crate::fault::{Fault, NoWorker};
@@ -25,10 +25,10 @@ pub fn explain(
     let Ok(Some((head, _))) = RequestHead::parse(head) else {
         return Err("malformed request".to_owned());
     };
-    let demands = Demands::of(&head).map_err(|refusal| refusal.error().to_owned())?;
+    let constraints = Constraints::of(&head).map_err(|refusal| refusal.error().to_owned())?;
     let mut report = Report::default();
     let verdict = match snapshot.services.get(service) {
-        Some(offered) => report.walk(snapshot, (service, offered), &head, body, demands),
+        Some(offered) => report.walk(snapshot, (service, offered), &head, body, constraints),
         None => {
             report.step("service", |_| None);
             Err(Refusal::no_service(snapshot, service))
@@ -66,7 +66,7 @@ impl<'s> Report<'s> {
         (name, service): (&str, &'s Service),
         head: &RequestHead,
         body: &[u8],
-        demands: Demands<'_>,
+        constraints: Constraints<'_>,
     ) -> Result<&'static str, Refusal> {
         self.now = ticks(Instant::now());
         let now = self.now;
@@ -86,19 +86,19 @@ impl<'s> Report<'s> {
         self.step("identity_group", |pick| {
             match (pick.pool.group.is_empty(), tier_of(pick.pool)) {
                 (true, _) => Some("none of its identity groups matches".to_owned()),
-                (_, tier) if tier > demands.fallback => Some(format!(
+                (_, tier) if tier > constraints.fallback => Some(format!(
                     "its group {} needs X-Otela-Fallback: {}",
                     pick.pool.group, tier as u8
                 )),
                 _ => None,
             }
         });
-        self.or_refuse(|| match demands.allowed_peers {
+        self.or_refuse(|| match constraints.allowed_peers {
             Some(_) => Refusal::none_allowed(),
             None => Refusal::no_match(hints::groups(service)),
         })?;
 
-        let objection = objections(demands, &[]);
+        let objection = objections(constraints, &[]);
         let fails = |pick: Pick<'_>, reason| objection(pick.candidate) == Some(reason);
         self.step("allowed_peers", |pick| {
             fails(pick, NoWorker::NotAllowed)
@@ -108,9 +108,9 @@ impl<'s> Report<'s> {
         self.step("trust", |pick| {
             let level = pick.candidate.peer.trust;
             fails(pick, NoWorker::Untrusted)
-                .then(|| format!("its trust level is {level}, below {}", demands.trust))
+                .then(|| format!("its trust level is {level}, below {}", constraints.trust))
         });
-        self.or_refuse(|| Refusal::untrusted(demands.trust))?;
+        self.or_refuse(|| Refusal::untrusted(constraints.trust))?;
         self.step("connected", |pick| {
             (pick.candidate.peer.reach != Reach::Connected)
                 .then(|| "it is still being dialled".to_owned())

@@ -40,7 +40,7 @@ pub(super) async fn owner(
         let workers = pools.flat_map(|pool| pool.connected.iter().chain(&pool.connecting));
         (Vec::from_iter(workers.cloned()), !snapshot.lost.is_empty())
     };
-    if !shard.budgets.questions.spend(workers.len() as f64) {
+    if !shard.budgets.lookups.spend(workers.len() as f64) {
         return Err(Refusal::too_many_searches());
     }
     let search = Rc::new(Search {

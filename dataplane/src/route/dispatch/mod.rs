@@ -3,14 +3,14 @@
 
 mod attempt;
 mod choose;
-mod demands;
+mod constraints;
 mod errors;
 mod explain;
-mod flight;
+mod in_flight;
 mod locate;
+mod metrics;
 mod overload;
 mod select;
-mod tally;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -24,12 +24,12 @@ use std::time::{Duration, Instant};
 
 use attempt::Attempts;
 use choose::Chooser;
-pub(crate) use demands::Demands;
+pub(crate) use constraints::Constraints;
 pub use explain::explain;
-pub(crate) use flight::Flight;
+pub(crate) use in_flight::InFlight;
+pub(super) use metrics::{CLIENT_LEFT, RequestMetrics};
 use otela_common::{Event, Peer, span, ticks};
 pub(crate) use select::Selector;
-pub(super) use tally::{CLIENT_LEFT, Tally};
 pub(super) use target::{Target, is_repeatable};
 
 use super::refusal::Refusal;
@@ -49,13 +49,13 @@ use crate::shard::Current;
 pub(super) const CANDIDATE_PATIENCE: Duration = Duration::from_nanos(WORKER_PATIENCE);
 pub(super) const CANDIDATE_CHECK_INTERVAL: Duration = Duration::from_nanos(WORKER_CHECK_INTERVAL);
 
-type Outcome = Result<(Reply, Flight), Refusal>;
+type Outcome = Result<(Reply, InFlight), Refusal>;
 
-/// Returns once a reply has begun. `tally` is set when the request finds its identity group; one
+/// Returns once a reply has begun. `metrics` is set when the request finds its identity group; one
 /// that is set already goes on counting, so a request that is dispatched twice counts once.
 pub(super) async fn dispatch(
     target: &Target<'_>,
-    tally: &mut Option<Tally>,
+    metrics: &mut Option<RequestMetrics>,
     deadline: &mut Deadline,
 ) -> Outcome {
     let mut repetition = target.repetition()?;
@@ -71,7 +71,7 @@ pub(super) async fn dispatch(
         chooser: Chooser::new(target, owner)?,
         machine: Machine::new(repetition),
         place: None,
-        tally,
+        metrics,
         has_started: false,
     };
     let first = pin!(None);
@@ -86,7 +86,7 @@ struct Driver<'a> {
     chooser: Chooser<'a>,
     machine: Machine,
     place: Option<Box<Waiting>>,
-    tally: &'a mut Option<Tally>,
+    metrics: &'a mut Option<RequestMetrics>,
     has_started: bool,
 }
 
@@ -155,11 +155,11 @@ impl Driver<'_> {
         match answer.and_then(|reply| attempt.read(reply, self.target, &self.machine, cx)) {
             Ok(reply) => {
                 let reply = reply?;
-                self.machine.handle_reply(worker, attempt.flight.status);
+                self.machine.handle_reply(worker, attempt.in_flight.status);
                 Some(reply)
             }
             Err(fault) => {
-                let peer = &attempt.flight.peer;
+                let peer = &attempt.in_flight.peer;
                 tracing::debug!("An attempt on {} failed: {fault}", peer.name);
                 self.machine.handle_failure(worker, fault, &peer.load, cx);
                 None
@@ -187,43 +187,47 @@ impl Driver<'_> {
                     let pool = match selection {
                         Selection::Worker(pick) => Some(picked.insert(pick).pool),
                         Selection::Full(pool) => Some(pool),
-                        Selection::Shed(pool) if self.tally.is_none() => {
+                        Selection::Shed(pool) if self.metrics.is_none() => {
                             pool.load.refused.fetch_add(1, Relaxed);
                             None
                         }
                         _ => None,
                     };
-                    if let (None, Some(service), Some(pool)) = (&self.tally, service, pool) {
-                        let fallback = chooser.demands.fallback;
-                        *self.tally = Some(Tally::new(service, pool, shard, fallback, now));
+                    if let (None, Some(service), Some(pool)) = (&self.metrics, service, pool) {
+                        let fallback = chooser.constraints.fallback;
+                        *self.metrics =
+                            Some(RequestMetrics::new(service, pool, shard, fallback, now));
                     }
                     machine.handle_selection(purpose, selection, chooser.streams(), cx);
                 }
                 Action::Send(conditions) => {
                     let pick =
                         picked.expect("the machine sends only to a worker that was selected");
-                    let (flight, terms) = self.chooser.begin(target, pick, conditions, cx.now);
-                    if let Some(tally) = self.tally {
-                        tally.count_attempt(&flight.peer);
+                    let (in_flight, terms) = self.chooser.begin(target, pick, conditions, cx.now);
+                    if let Some(metrics) = self.metrics {
+                        metrics.count_attempt(&in_flight.peer);
                     }
                     let group = Text::from_slice(pick.pool.group.as_bytes());
-                    let peer = Arc::clone(&flight.peer);
-                    attempts.start(flight, || ask(peer, group, terms));
+                    let peer = Arc::clone(&in_flight.peer);
+                    attempts.start(in_flight, || ask(peer, group, terms));
                 }
                 Action::CheckSilence(worker) => {
                     let attempt = attempts.get(worker);
-                    let is_hung = attempt.is_some_and(|it| flight::is_hung(shard, &it.flight.peer));
+                    let is_hung =
+                        attempt.is_some_and(|it| in_flight::is_hung(shard, &it.in_flight.peer));
                     self.machine.handle_silence(worker, is_hung, cx);
                 }
                 Action::Release(worker, fault) => {
-                    if let Some(mut flight) = attempts.take(worker) {
-                        flight.failed(fault);
-                        self.chooser.retract(shard, &flight, fault);
+                    if let Some(mut in_flight) = attempts.take(worker) {
+                        in_flight.failed(fault);
+                        self.chooser.retract(shard, &in_flight, fault);
                     }
                 }
                 Action::Enqueue(entry) => {
-                    let tally = self.tally.as_ref();
-                    let group = &tally.expect("a request is counted before it queues").group;
+                    let metrics = self.metrics.as_ref();
+                    let group = &metrics
+                        .expect("a request is counted before it queues")
+                        .group;
                     let arrival = Arrival {
                         line: self.chooser.line(group, &self.machine, entry.was_refused),
                         client: target.request.client(),
@@ -248,22 +252,22 @@ impl Driver<'_> {
                 Action::CountRetry(outcome) => self.count(|stats| stats.record_retry(outcome)),
                 Action::Deliver(worker) => {
                     let begun = reply.zip(attempts.take(worker));
-                    let (reply, flight) = begun.expect("the machine delivers only a reply");
-                    if let Some(tally) = self.tally
+                    let (reply, in_flight) = begun.expect("the machine delivers only a reply");
+                    if let Some(metrics) = self.metrics
                         && self.machine.is_contested()
-                        && flight.status == 200
+                        && in_flight.status == 200
                     {
-                        let usual = &tally.group.slow_start[usize::from(flight.streams)];
-                        let took = span(now.duration_since(tally.started));
-                        tally::track(usual, took, hedge_quantile(cx.routing));
+                        let usual = &metrics.group.slow_start[usize::from(in_flight.streams)];
+                        let took = span(now.duration_since(metrics.started));
+                        metrics::track(usual, took, hedge_quantile(cx.routing));
                     }
-                    return Some(Ok((reply, flight)));
+                    return Some(Ok((reply, in_flight)));
                 }
                 Action::Fail(fault) => {
-                    if let (Some(tally), Fault::QueueFull | Fault::QueueTimeout) =
-                        (&self.tally, fault)
+                    if let (Some(metrics), Fault::QueueFull | Fault::QueueTimeout) =
+                        (&self.metrics, fault)
                     {
-                        tally.group.refused.fetch_add(1, Relaxed);
+                        metrics.group.refused.fetch_add(1, Relaxed);
                     }
                     let was_begun = self.machine.was_begun();
                     return Some(Err(errors::refusal(
@@ -278,8 +282,8 @@ impl Driver<'_> {
     }
 
     fn count(&self, record: impl FnOnce(&otela_common::StatsShard)) {
-        if let Some(tally) = &self.tally {
-            record(tally.stats());
+        if let Some(metrics) = &self.metrics {
+            record(metrics.stats());
         }
     }
 }
@@ -290,8 +294,8 @@ impl Drop for Driver<'_> {
         if !self.machine.has_ended() {
             self.machine.handle_client_left(ticks(Instant::now()));
         }
-        if let (Some(tally), Some(time)) = (&mut self.tally, self.machine.queue_time()) {
-            *tally.queued.get_or_insert_default() += Duration::from_nanos(time);
+        if let (Some(metrics), Some(time)) = (&mut self.metrics, self.machine.queue_time()) {
+            *metrics.queued.get_or_insert_default() += Duration::from_nanos(time);
         }
     }
 }

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use otela_common::{Admission, Candidate, IdentityGroup, Pool, Service, Tier};
 use smallvec::SmallVec;
 
-use super::Demands;
+use super::Constraints;
 use crate::dispatch::machine::{Pick, Selection};
 use crate::fault::NoWorker;
 use crate::policy::{Choice, Policy, Subject};
@@ -17,7 +17,7 @@ pub(crate) struct Selector<'a> {
     /// The request's value for each of the service's keys.
     pub(crate) values: &'a [Value],
     pub(crate) subject: &'a Subject,
-    pub(crate) demands: Demands<'a>,
+    pub(crate) constraints: Constraints<'a>,
     /// The keys of the workers that have the request or have failed it.
     pub(crate) tried: &'a [u64],
     /// And of those that have just answered "busy".
@@ -36,13 +36,13 @@ impl Selector<'_> {
     /// Picks from the best permitted tier that has an eligible worker.
     pub(crate) fn select<'s>(&mut self, service: &'s Service) -> Selection<'s> {
         let mut reason = NoWorker::NoMatch;
-        let (values, fallback) = (self.values, self.demands.fallback);
+        let (values, fallback) = (self.values, self.constraints.fallback);
         let mut tiers = Tier::ALL.into_iter().filter(|tier| *tier <= fallback);
         let matched =
             tiers.find_map(|tier| self.select_in(&pools(service, values, tier), &mut reason));
         // A request for a stored response names no model, and its owner may serve that one no more.
         let owned = || {
-            self.demands
+            self.constraints
                 .owner
                 .and_then(|_| self.select_in(&[&service.everyone], &mut reason))
         };
@@ -65,7 +65,7 @@ impl Selector<'_> {
         }
         if !self.is_admitted {
             let chance = self.admission.shed_probability(&first.group, available);
-            if chance > 0.0 && self.demands.owner.is_none() && self.random.f64() < chance {
+            if chance > 0.0 && self.constraints.owner.is_none() && self.random.f64() < chance {
                 return Some(Selection::Shed(first));
             }
             if first.load.queued.load(Relaxed) > 0 {
@@ -102,12 +102,12 @@ impl Selector<'_> {
     }
 
     fn has_no_filter(&self) -> bool {
-        let Demands {
+        let Constraints {
             trust,
             allowed_peers,
             owner,
             ..
-        } = self.demands;
+        } = self.constraints;
         self.tried.is_empty() && trust == 0 && allowed_peers.is_none() && owner.is_none()
     }
 
@@ -117,7 +117,7 @@ impl Selector<'_> {
 
     /// Also raises `reason` to that of the candidate that came closest.
     fn eligible<'s>(&self, pools: &[&'s Pool], reason: &mut NoWorker) -> Vec<Pick<'s>> {
-        let objection = objections(self.demands, self.tried);
+        let objection = objections(self.constraints, self.tried);
         let mut eligible = Vec::new();
         for pool in pools {
             for candidate in &pool.connecting {
@@ -152,19 +152,19 @@ impl Selector<'_> {
 
 /// Tells why a candidate cannot have the request, if it cannot.
 pub(super) fn objections<'a>(
-    demands: Demands<'a>,
+    constraints: Constraints<'a>,
     tried: &'a [u64],
 ) -> impl Fn(&Candidate) -> Option<NoWorker> {
-    let allowed = demands.allowed_peers.map(|list| {
+    let allowed = constraints.allowed_peers.map(|list| {
         let ids = list.split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
         ids.collect::<HashSet<_>>()
     });
     move |Candidate { peer, key, .. }| {
-        if (demands.owner).is_some_and(|owner| owner != Owner::with_key(*key)) {
+        if (constraints.owner).is_some_and(|owner| owner != Owner::with_key(*key)) {
             Some(NoWorker::NoMatch)
         } else if (allowed.as_ref()).is_some_and(|ids| !ids.contains(peer.name.as_bytes())) {
             Some(NoWorker::NotAllowed)
-        } else if u32::from(peer.trust) < demands.trust {
+        } else if u32::from(peer.trust) < constraints.trust {
             Some(NoWorker::Untrusted)
         } else {
             tried.contains(key).then_some(NoWorker::Tried)

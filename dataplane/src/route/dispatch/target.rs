@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::demands::number;
+use super::constraints::number;
 use crate::dispatch::machine::Repetition;
 use crate::guard::Denial;
 use crate::http::{Known, RequestHead};

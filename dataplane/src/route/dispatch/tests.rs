@@ -3,7 +3,7 @@ use otela_common::{Admission, PeerView, Reach, Report, Routing, SECOND, Snapshot
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::{Demands, Selector};
+use super::{Constraints, Selector};
 use crate::dispatch::machine::Selection;
 use crate::fault::NoWorker;
 use crate::policy::Subject;
@@ -56,7 +56,7 @@ impl Case {
         let mut selector = Selector {
             values: &scan::find(&service.keys, b"", self.body.as_bytes(), "").0,
             subject: &Subject::default(),
-            demands: Demands {
+            constraints: Constraints {
                 fallback: self.fallback,
                 allowed_peers: self.allowed.as_deref().map(str::as_bytes),
                 trust: self.trust,

@@ -7,7 +7,7 @@ use crate::responses::Owner;
 use crate::route::Refusal;
 
 #[derive(Clone, Copy, Debug, Hash)]
-pub(crate) struct Demands<'a> {
+pub(crate) struct Constraints<'a> {
     /// The loosest tier that is acceptable.
     pub(crate) fallback: Tier,
     /// Peer IDs, separated by commas.
@@ -17,7 +17,7 @@ pub(crate) struct Demands<'a> {
     pub(super) owner: Option<Owner>,
 }
 
-impl<'a> Demands<'a> {
+impl<'a> Constraints<'a> {
     pub(crate) const NONE: Self = Self {
         fallback: Tier::Exact,
         allowed_peers: None,

@@ -1,10 +1,31 @@
-//! What the selector tells the machine.
+//! What the machine is told.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use otela_common::{Candidate, Pool};
+use otela_common::{Candidate, Pool, Routing};
 
+use super::Budgets;
 use crate::fault::NoWorker;
+
+/// What the machine reads besides its own state.
+pub(crate) struct Context<'a> {
+    pub(crate) routing: &'a Routing,
+    pub(crate) budgets: &'a Budgets,
+    pub(crate) first_byte_timeout: Duration,
+    pub(crate) now: u64,
+}
+
+/// How often a request may run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Repetition {
+    /// It changes something at its engine.
+    Never,
+    /// On one worker after another.
+    InTurn,
+    /// Also on several at once. Its client has asked for `race` of them.
+    AtOnce { race: u32 },
+}
 
 /// The result of one look for a worker.
 #[derive(Clone, Copy, Debug)]

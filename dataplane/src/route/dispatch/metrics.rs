@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 use otela_common::{GroupLoad, Peer, Pool, Service, ServiceStats, StatsShard, Tier, span, ticks};
 
-use super::Flight;
+use super::InFlight;
 use crate::shard::Shard;
 
 /// nginx's number for a client that left, which dashboards know.
@@ -17,7 +17,8 @@ const LONG_QUANTILE: f64 = 0.95;
 /// How far one sample moves a quantile.
 const QUANTILE_STEP: f64 = 0.15;
 
-pub(crate) struct Tally {
+/// One dispatched request's part in the metrics. Dropping it records the request's end.
+pub(crate) struct RequestMetrics {
     stats: Arc<ServiceStats>,
     pub(super) group: Arc<CachePadded<GroupLoad>>,
     thread: usize,
@@ -37,7 +38,7 @@ pub(crate) struct Tally {
     pub(crate) status: u16,
 }
 
-impl Tally {
+impl RequestMetrics {
     pub(super) fn new(
         service: &Service,
         pool: &Pool,
@@ -72,33 +73,36 @@ impl Tally {
     }
 
     /// The attempt that won is about to be passed on.
-    pub(crate) fn begin_reply(&mut self, flight: &Flight) {
-        self.stats().record_tier(flight.tier);
-        self.follow(flight, false);
+    pub(crate) fn begin_reply(&mut self, in_flight: &InFlight) {
+        self.stats().record_tier(in_flight.tier);
+        self.follow(in_flight, false);
     }
 
     /// Counts what the reply has shown since the last call: at once, since it may run for minutes.
-    pub(crate) fn follow(&mut self, flight: &Flight, is_over: bool) {
-        if flight.started_at > 0 && !std::mem::replace(&mut self.has_start, true) {
-            let after = Duration::from_nanos(flight.started_at.saturating_sub(ticks(self.started)));
-            let network = Duration::from_nanos(flight.network);
+    pub(crate) fn follow(&mut self, in_flight: &InFlight, is_over: bool) {
+        if in_flight.started_at > 0 && !std::mem::replace(&mut self.has_start, true) {
+            let after =
+                Duration::from_nanos(in_flight.started_at.saturating_sub(ticks(self.started)));
+            let network = Duration::from_nanos(in_flight.network);
             self.stats()
                 .record_start(after, self.queued.unwrap_or_default(), network);
-            if flight.streams {
+            if in_flight.streams {
                 self.first_token = Some(after);
-                self.group.first_token.add(span(after), flight.started_at);
-                let at_worker = flight.started_at.saturating_sub(flight.sent_at);
-                flight
+                self.group
+                    .first_token
+                    .add(span(after), in_flight.started_at);
+                let at_worker = in_flight.started_at.saturating_sub(in_flight.sent_at);
+                in_flight
                     .peer
                     .load
                     .first_token
-                    .add(at_worker, flight.started_at);
+                    .add(at_worker, in_flight.started_at);
                 self.stats().record_first_token(after);
             }
         }
-        if (is_over || flight.has_ended())
+        if (is_over || in_flight.has_ended())
             && !std::mem::replace(&mut self.has_usage, true)
-            && let Some(usage) = flight.usage()
+            && let Some(usage) = in_flight.usage()
         {
             self.stats().record_usage(usage);
         }
@@ -109,7 +113,7 @@ impl Tally {
     }
 }
 
-impl Drop for Tally {
+impl Drop for RequestMetrics {
     fn drop(&mut self) {
         let took = self.started.elapsed();
         self.stats()

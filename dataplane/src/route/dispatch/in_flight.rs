@@ -1,4 +1,4 @@
-//! One attempt's mark on its worker: it counts as load, and teaches what the worker is like.
+//! What an attempt adds to its worker's load, and what it shows of that worker's health and speed.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,8 +15,8 @@ use crate::responses::{IdFinder, Owner};
 use crate::scan::ReplyWatch;
 use crate::shard::Shard;
 
-/// Dropping it releases the count, so that no way of ending can leak it.
-pub(crate) struct Flight {
+/// An attempt that counts as load on its worker. Dropping it releases the count, so that no way of ending can leak it.
+pub(crate) struct InFlight {
     shard: Rc<Shard>,
     pub(crate) peer: Arc<Peer>,
     pub(super) key: u64,
@@ -36,14 +36,14 @@ pub(crate) struct Flight {
     pub(super) response_id: Option<Box<IdFinder>>,
 }
 
-impl Flight {
+impl InFlight {
     pub(super) fn begin(shard: &Rc<Shard>, candidate: &Candidate, streams: bool, now: u64) -> Self {
-        let mut flight = Self::unwatched(shard, &candidate.peer, now);
-        (flight.key, flight.streams, flight.awaits_token) = (candidate.key, streams, true);
+        let mut in_flight = Self::unwatched(shard, &candidate.peer, now);
+        (in_flight.key, in_flight.streams, in_flight.awaits_token) = (candidate.key, streams, true);
         if streams {
             candidate.peer.load.health.begin_waiting(now);
         }
-        flight
+        in_flight
     }
 
     /// For a request whose client chose the peer: it counts as load, and nothing is judged by it.
@@ -154,7 +154,7 @@ impl Flight {
     }
 }
 
-impl Drop for Flight {
+impl Drop for InFlight {
     fn drop(&mut self) {
         self.release(true);
     }
