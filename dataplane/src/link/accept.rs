@@ -18,7 +18,7 @@ use super::tls::{self, Wire};
 use crate::buf::Buf;
 use crate::caps::Pass;
 use crate::rt::{self, Socket};
-use crate::shard::Shard;
+use crate::shard::{Shard, Work};
 
 /// What a worker says first when it dials back. The ticket follows, as a big-endian `u64`.
 const DIAL_BACK_PREAMBLE: &[u8] = b"\0otela-dial-back/1\n";
@@ -142,6 +142,11 @@ fn spawn_worker_end(
     pass: Option<Pass>,
     handshake: impl Future<Output = io::Result<Wire>> + 'static,
 ) {
+    // A dispatcher sends as soon as its own side of the handshake is done. If this node exited then,
+    // the dispatcher could not know that no engine has seen the request.
+    let Some(work) = shard.admit() else {
+        return;
+    };
     let handshake = Box::pin(handshake);
     rt::spawn(async move {
         let wire = match rt::unless(rt::sleep(DIAL_TIMEOUT), handshake).await {
@@ -153,12 +158,13 @@ fn spawn_worker_end(
         let admission = until_admitted(&shard, wire.peer, is_beyond_cap);
         let grounds = match rt::unless(rt::sleep(ADMISSION_PATIENCE), admission).await {
             // Anyone can make a key, so only a peer of the mesh is exempt from the caps.
-            Some(is_member) => return spawn_link(shard, wire, pass.filter(|_| !is_member)),
+            Some(is_member) => return spawn_link(shard, wire, work, pass.filter(|_| !is_member)),
             None if shard.current().snapshot.closed => Grounds::NotAMember,
             None if is_beyond_cap => Grounds::TooManyConnections,
             None => Grounds::Unknown,
         };
         tracing::debug!("Refused a link from {}: {grounds:?}", wire.peer);
+        drop(work);
         let telling = Box::pin(refuse(wire, grounds));
         rt::unless(rt::sleep(REFUSAL_PATIENCE), telling).await;
     });
@@ -193,10 +199,10 @@ async fn refuse(mut wire: Wire, grounds: Grounds) -> io::Result<()> {
     }
 }
 
-fn spawn_link(shard: Rc<Shard>, wire: Wire, pass: Option<Pass>) {
+fn spawn_link(shard: Rc<Shard>, wire: Wire, work: Work, pass: Option<Pass>) {
     rt::spawn(async move {
         // Replies count as delivered only when the dispatcher has closed the link.
-        let _held = (shard.begin_work(), pass);
+        let _held = (work, pass);
         let session = Session::new(Role::Worker);
         match shard.is_draining() {
             true => session.retire(),
