@@ -64,6 +64,33 @@ fn a_missing_peer_is_named() {
 }
 
 #[test]
+fn without_valgrind_it_says_that_instructions_are_not_counted() {
+    let bench = Bench::new();
+    for (scenarios, status) in [("instructions", 1), ("instructions,request-1k", 0)] {
+        let line = format!("{BRIEFLY} --scenario {scenarios} --contender otela-epoll");
+        let report = Report::of(bench.command(&line).env("PATH", "nowhere"));
+        report.expect(status).says("needs valgrind");
+    }
+}
+
+#[test]
+#[ignore = "needs valgrind"]
+fn the_instructions_of_a_request_do_not_depend_on_how_many_are_counted() {
+    let bench = Bench::new();
+    let [few, many] = ["100ms", "300ms"].map(|duration| {
+        let line = format!(
+            "overhead --scenario instructions --rounds 1 --duration {duration} --json out.json"
+        );
+        bench.run(&line).expect(0).says("instructions: otela-epoll");
+        number(&rows(&bench)[0]["figures"]["instructions"]["median"])
+    });
+    assert!(
+        few > 10_000.0 && (0.8..1.25).contains(&(few / many)),
+        "{few} and {many}"
+    );
+}
+
+#[test]
 fn a_contender_that_fails_fails_the_command() {
     let line = format!("{BRIEFLY} --scenario request-1k --contender otela --set lb-policy=fastest");
     Bench::new()

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::plan::{Focus, Scenario, Work};
 use super::results::{Metric, Sample};
 use super::rig::{Counter, Deployment};
-use super::traffic::{Driver, Load, Timings};
+use super::traffic::{Driver, Load, Timings, repeat};
 use crate::error::{Error, Result};
 use crate::local::Process;
 
@@ -35,6 +35,9 @@ pub(super) async fn measure(
     scenario: &Scenario,
     schedule: Schedule,
 ) -> Result<Sample> {
+    if scenario.focus == Focus::Instructions {
+        return instructions(driver, running, scenario.work, schedule).await;
+    }
     let idle_kib = resident_kib(running)?;
     let mut load = Load::start(driver, running.front.clone(), scenario.work).await?;
     load.run_for(schedule.duration / 4).await?;
@@ -79,6 +82,20 @@ pub(super) async fn measure(
         );
     }
     Ok(sample)
+}
+
+/// Under valgrind time means nothing, so each millisecond of the schedule stands for a request.
+async fn instructions(
+    driver: Driver,
+    running: &Deployment,
+    work: Work,
+    schedule: Schedule,
+) -> Result<Sample> {
+    let requests = schedule.duration.as_millis().max(1) as u64;
+    repeat(driver, &running.front, &work, requests / 10).await?;
+    let counted = repeat(driver, &running.front, &work, requests);
+    let total = running.count_instructions(counted).await?;
+    Ok([(Metric::Instructions, total as f64 / requests as f64)].into())
 }
 
 async fn watch(running: &Deployment, load: &mut Load, duration: Duration) -> Result<Window> {
@@ -162,7 +179,7 @@ fn figures(
             idle,
         ],
         Focus::Recovery => vec![growth, idle],
-        Focus::Cpu | Focus::Counts => {
+        Focus::Cpu | Focus::Counts | Focus::Instructions => {
             let mut figures = vec![
                 (Metric::Cpu, 1e6 * window.proxy_seconds / completed),
                 (Metric::Rate, completed / window.seconds),

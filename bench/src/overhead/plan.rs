@@ -119,6 +119,8 @@ pub(super) enum Focus {
     Recovery,
     /// System calls and allocations. Counting them slows the process, so no time is reported.
     Counts,
+    /// Instructions in user space, with the head under valgrind.
+    Instructions,
 }
 
 #[derive(Debug)]
@@ -197,5 +199,6 @@ pub(super) const SCENARIOS: &[Scenario] = {
         row("burst-bodies",     requests(64, 640), 1,    Recovery, &[Otela],    "Memory after a burst of 640 KiB requests"),
         row("counts",           requests(64, 1),   1,    Counts,   ALL,         "Calls made for a 1 KiB request"),
         row("counts-events",    streams(500, 40),  1,    Counts,   ENCRYPTED,   "Calls made for an event"),
+        row("instructions",     requests(1, 1),    1,    Instructions, &[OtelaEpoll], "Instructions in user space for a 1 KiB request"),
     ]
 };

@@ -22,6 +22,8 @@ pub(super) enum Metric {
     SystemCalls,
     #[serde(rename = "allocations")]
     Allocations,
+    #[serde(rename = "instructions")]
+    Instructions,
     #[serde(rename = "cpu_with_workers_us")]
     CpuWithWorkers,
     #[serde(rename = "per_second")]
@@ -51,6 +53,7 @@ impl Metric {
             Self::MemoryKept => "% kept",
             Self::SystemCalls => "system calls",
             Self::Allocations => "allocations",
+            Self::Instructions => "instructions",
             Self::CpuWithWorkers => "with workers",
             Self::Rate => "a second",
             Self::Busy => "% busy",

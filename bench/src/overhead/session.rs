@@ -9,7 +9,7 @@ use super::measure::{Schedule, measure};
 use super::plan::{Contender, Focus, POLICIES, Product, Scenario};
 use super::report::Conditions;
 use super::results::{Metric, Row, Sample, subtract_direct_latency};
-use super::rig::{Peer, Rig};
+use super::rig::{Peer, Rig, callgrind};
 use super::traffic::Driver;
 use crate::error::{Context, Error, Result};
 use crate::local::{Cores, pin, set_of};
@@ -68,6 +68,20 @@ impl Session {
             rows.retain(|row| !needs_ebpf(row));
             let note = "otela-ebpf is not measured: it needs root, or CAP_BPF and CAP_NET_ADMIN";
             conditions.notes.insert(note.to_owned());
+        }
+
+        let needs_valgrind = |row: &Row| row.scenario.focus == Focus::Instructions;
+        if rows.iter().any(needs_valgrind) {
+            let note =
+                "instructions are not counted: that needs valgrind, which is not on the PATH";
+            match callgrind::version() {
+                Some(version) => drop(conditions.versions.insert("valgrind".to_owned(), version)),
+                None if rows.iter().all(needs_valgrind) => return Err(Error::new(note)),
+                None => {
+                    rows.retain(|row| !needs_valgrind(row));
+                    conditions.notes.insert(note.to_owned());
+                }
+            }
         }
 
         set_of(rig.cores.others())

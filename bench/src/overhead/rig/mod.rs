@@ -1,5 +1,6 @@
 //! Starts a contender's processes afresh, on the right cores, in front of a backend.
 
+pub(super) mod callgrind;
 mod counters;
 mod guards;
 mod peers;
@@ -13,7 +14,7 @@ pub(super) use counters::Counter;
 pub(super) use peers::Peer;
 use tempfile::TempDir;
 
-use super::plan::{Contender, POLICIES, Product, Scenario};
+use super::plan::{Contender, Focus, POLICIES, Product, Scenario};
 use super::planes::{READY_LINE, WORKER_LINE};
 use super::traffic::{Backend, Driver, Front, probe};
 use crate::error::{Context, Error, Result};
@@ -92,7 +93,7 @@ impl Rig {
             self.start_planes(&mut deployment, scenario.workers, contender)
                 .await?;
         } else if contender.is_ours() {
-            self.start_mesh(&mut deployment, scenario.workers, contender)
+            self.start_mesh(&mut deployment, scenario, contender)
                 .await?;
         }
         deployment.wait_until_serving(self.driver).await?;
@@ -105,7 +106,7 @@ impl Rig {
     async fn start_mesh(
         &self,
         deployment: &mut Deployment,
-        workers: usize,
+        scenario: &Scenario,
         contender: Contender,
     ) -> Result<()> {
         let dir = deployment.dir.path();
@@ -123,6 +124,10 @@ impl Rig {
         ]);
         let settings = guards::head_settings(&self.otela, contender, dir, &mut deployment.front)?;
         command.args(settings.iter().flat_map(|setting| ["--set", setting]));
+        if scenario.focus == Focus::Instructions {
+            // Valgrind cannot follow what the kernel does for eBPF.
+            command = callgrind::wrap(command.args(["--set", "telemetry.ebpf=off"]), dir);
+        }
         let mut head = Process::spawn(command, self.cores.proxy(threads), dir.join("head.log"))?;
         deployment.front.addr = head
             .logged("HTTP listening on")
@@ -135,7 +140,7 @@ impl Rig {
         deployment.proxy = Some(head);
 
         let engine_port = deployment.backend.addrs[0].port().to_string();
-        for index in 0..workers {
+        for index in 0..scenario.workers {
             let mut command = self.node(&dir.join(format!("worker{index}")), contender);
             command.args(["--bootstrap.addr", &join_addr, "--service.name", "llm"]);
             command.args([
@@ -208,6 +213,18 @@ impl Deployment {
     /// The I/O driver that our head chose.
     pub(super) fn driver(&self) -> Option<String> {
         self.proxy.as_ref()?.word_logged("I/O driver:")
+    }
+
+    /// What a head under callgrind runs while `work` does.
+    pub(super) async fn count_instructions(
+        &self,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<u64> {
+        let head = self
+            .proxy
+            .as_ref()
+            .ok_or_else(|| Error::new("there is no head"))?;
+        callgrind::count(head, self.dir.path(), work).await
     }
 
     /// An error that quotes the log of a process that has died, if one has.

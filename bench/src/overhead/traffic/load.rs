@@ -204,6 +204,19 @@ async fn exchange(
     }
 }
 
+/// Exactly `count` checked requests, one after another on one connection.
+pub(crate) async fn repeat(driver: Driver, front: &Front, work: &Work, count: u64) -> Result<()> {
+    let mut client = Client::connect(driver, front).await?;
+    let (mut request, mut expected) = (Request::new(work, &front.fields), Vec::new());
+    for id in 0..count {
+        let exchanged = exchange(&mut client, &mut request, id, &mut expected);
+        tokio::time::timeout(PATIENCE, exchanged)
+            .await
+            .context("no reply")??;
+    }
+    Ok(())
+}
+
 /// One checked request on a connection of its own, to one worker if `worker` names it.
 pub(crate) async fn probe(driver: Driver, front: &Front, worker: Option<&str>) -> Result<()> {
     let work = Work {

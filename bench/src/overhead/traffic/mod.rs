@@ -12,6 +12,6 @@ mod tests;
 
 pub(super) use backend::Backend;
 pub(super) use front::Front;
-pub(super) use load::{Load, Timings, probe};
+pub(super) use load::{Load, Timings, probe, repeat};
 pub(super) use payload::MODEL;
 pub(super) use socket::Driver;
