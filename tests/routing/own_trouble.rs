@@ -57,6 +57,11 @@ fn a_paused_head_reads_what_has_arrived_and_dials_again() {
     worker.engine.script(Call::ok);
 
     head.process.signal(libc::SIGSTOP);
+    wait_until("every thread has stopped", || {
+        let threads = fs::read_dir(format!("/proc/{}/task", head.process.pid())).unwrap();
+        let mut states = threads.flat_map(|thread| fs::read_to_string(thread?.path().join("stat")));
+        states.all(|state| state.contains(") T "))
+    });
     let finished = streams.map(|Stream { client, call, .. }| {
         call.event("last");
         call.end_stream();

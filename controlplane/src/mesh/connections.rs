@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use libp2p::core::{ConnectedPoint, Endpoint};
 use libp2p::multiaddr::Protocol;
@@ -103,6 +103,17 @@ impl Connection {
     pub(super) fn open_links(&mut self) -> usize {
         while self.link_tasks.try_join_next().is_some() {}
         self.link_tasks.len()
+    }
+
+    /// Gives its links a moment to pass on what arrived before the close. After a pause of this
+    /// node, that can be the ends of whole replies.
+    pub(super) fn let_links_finish(&mut self) {
+        const PATIENCE: Duration = Duration::from_millis(250);
+        let mut tasks = std::mem::take(&mut self.link_tasks);
+        if !tasks.is_empty() {
+            let finished = async move { while tasks.join_next().await.is_some() {} };
+            tokio::spawn(tokio::time::timeout(PATIENCE, finished));
+        }
     }
 }
 

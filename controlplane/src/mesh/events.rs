@@ -232,10 +232,11 @@ impl Driver {
 
     /// `cause` is `None` when this node has no more use for a working connection.
     pub(super) fn close(&mut self, id: SessionId, cause: Option<&str>, now: Instant) {
-        let Some(connection) = self.connections.remove(id) else {
+        let Some(mut connection) = self.connections.remove(id) else {
             return;
         };
         self.swarm.close_connection(connection.id);
+        connection.let_links_finish();
         self.end_dial(connection.id, cause, now);
         let last_one = !self.connections.iter().any(|it| it.peer == connection.peer);
         if let Some(peer) = self.replica.firsthand(id).filter(|_| last_one) {

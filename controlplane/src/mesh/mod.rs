@@ -19,6 +19,7 @@ mod nested;
 mod observe;
 mod prune;
 mod quic;
+mod read_to_end;
 mod readiness;
 mod refresh;
 mod reservations;

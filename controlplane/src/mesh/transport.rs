@@ -22,6 +22,7 @@ use super::gate::Gate;
 use super::hosts::Permits;
 use super::observe::{Observing, note_quic, note_tcp};
 use super::quic::Quic;
+use super::read_to_end::ReadToEnd;
 use super::resolve::{CONNECT_TIMEOUT, Resolving};
 use crate::fetch::SYSTEM_ROOTS;
 
@@ -96,6 +97,7 @@ where
     let mut yamux = yamux::Config::default();
     yamux.set_max_num_streams(MAX_STREAMS as usize);
     transport
+        .map(|connection, _| ReadToEnd(connection))
         .upgrade(Version::V1)
         .authenticate(noise.clone())
         .multiplex(yamux)
