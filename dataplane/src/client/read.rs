@@ -79,7 +79,9 @@ pub(super) async fn body(
     body.check_announced(limit, budget)?;
     if let Some(length) = length.filter(|length| *length <= socket.input.len() as u64) {
         body.bytes = socket.input.take(length as usize);
-        body.settle_fairly(limit, budget).await?;
+        if body.settle(limit, budget).is_err() {
+            Box::pin(body.settle_fairly(limit, budget)).await?;
+        }
     } else {
         if head.expects_continue && socket.input.is_empty() {
             deadline.set(shard.limits().body_timeout);

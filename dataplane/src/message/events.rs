@@ -79,6 +79,10 @@ impl Reader {
                 (self.name, self.has_data) = (Buf::default(), false);
             }
         }
+        // Most replies are JSON, and pay for no more than this.
+        if self.format == Format::Unknown && matches!(input, [b'{', ..]) {
+            self.format = Format::Other;
+        }
         while self.format != Format::Other {
             if self.data.len() >= PART_BYTES {
                 return Some(self.lend(None, false));

@@ -83,6 +83,9 @@ pub(crate) enum Opening {
 impl Opening {
     /// `start` is all that has come of the body.
     pub(crate) fn of(start: &[u8]) -> Self {
+        if let [b'{', ..] = start {
+            return Self::Other;
+        }
         let (mut reader, mut rest) = (Reader::default(), &start[..start.len().min(OPENING_BYTES)]);
         if let Some(event) = reader.next(&mut rest) {
             return error_status(event.data).map_or(Self::Other, Self::Error);
