@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hyper::Method;
-use otela_common::PeerId;
+use otela_common::{Accounts, PeerId};
 use serde_json::{Map, Value, json};
 
 use crate::home::Home;
@@ -53,6 +54,8 @@ enum Action {
 pub(crate) struct Api {
     addr: SocketAddr,
     token: Option<String>,
+    /// Who may hold the port, and so be sent the token.
+    accounts: Accounts,
     patience: Duration,
 }
 
@@ -67,17 +70,22 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
 impl Api {
     pub(crate) fn of(home: &Home, port: Option<u16>) -> Result<Self> {
         let settings = home.load(Vec::new())?.settings;
-        let ip = match settings.http_bind.unwrap_or(settings.bind) {
+        let ip = match settings.http_ip() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
             ip => ip,
         };
+        // Root may call the node of the person whose files it reads.
+        let files = [home.admin_token_file(), home.config_file()];
+        let owners = files
+            .iter()
+            .flatten()
+            .filter_map(|path| Some(path.metadata().ok()?.uid()));
+        let person = owners.into_iter().find(|uid| !Accounts::Usual.admits(*uid));
         Ok(Self {
             addr: SocketAddr::new(ip, port.unwrap_or(settings.port)),
-            token: match settings.admin_token {
-                Some(token) => Some(token.0),
-                None => admin_token::stored(home)?,
-            },
+            token: admin_token::find(&settings, home)?,
+            accounts: person.map_or(Accounts::Usual, Accounts::Also),
             patience: http::PATIENCE,
         })
     }
@@ -124,7 +132,14 @@ impl Api {
     ) -> Result<Value> {
         let url = format!("http://{}/v1/{path}", self.addr);
         let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let reply = http::json(method, &url, self.token.as_deref(), body, self.patience).await;
+        let reply = http::json(
+            method,
+            &url,
+            (self.token.as_deref(), self.accounts),
+            body,
+            self.patience,
+        )
+        .await;
         reply.with_context(|| format!("the node at {}", self.addr))
     }
 }

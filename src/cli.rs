@@ -17,7 +17,7 @@ use crate::{COMMIT, VERSION, admin, connect, demo, identity, init, logging, prob
 const EXAMPLES: &str = "\
 Examples:
   otela demo                                  Try it on this machine, without a GPU
-  otela start --public-addr 203.0.113.10      Run a head; it logs the line that workers join with
+  otela start --public-addr 203.0.113.10      Run a head; it prints the line that workers join with
   otela status                                See what it serves";
 
 /// Joins GPU workers on many clusters into one LLM endpoint.
@@ -38,10 +38,10 @@ enum Command {
     Connect(connect::Args),
     /// Run a head and two workers on this machine, and stream an answer through them
     Demo(demo::Args),
-    /// Make cfg.yaml, a random node key and a wallet, where they are missing
+    /// Make cfg.yaml, a node key, a wallet, mesh-secret and admin-token, where they are missing
     Init {
-        /// Also make the file mesh-secret, which closes the mesh to nodes that lack it
-        #[arg(long)]
+        /// Makes no difference, since mesh-secret is always made
+        #[arg(long, hide = true)]
         mesh_secret: bool,
     },
     /// Print the peer ID that `otela start` has with the same settings
@@ -105,7 +105,7 @@ fn run(Cli { home, command }: Cli) -> Result<ExitCode> {
         Some(Command::Start(args)) => start::run(&home, args)?,
         Some(Command::Connect(args)) => connect::run(&home, args)?,
         Some(Command::Demo(args)) => demo::run(args)?,
-        Some(Command::Init { mesh_secret }) => init::run(&home, mesh_secret)?,
+        Some(Command::Init { .. }) => init::run(&home)?,
         Some(Command::PeerId(flags)) => peer_id(&home, flags.0)?,
         Some(Command::Status(args)) => status::run(&home, args)?,
         Some(Command::Admin(args)) => admin::run(&home, args)?,
@@ -126,7 +126,7 @@ fn peer_id(home: &Home, flags: Vec<Text>) -> Result<()> {
     for warning in &loaded.warnings {
         tracing::warn!("{warning}");
     }
-    let key = match identity::seeded_key(&loaded.settings) {
+    let key = match identity::seeded_key(&loaded.settings, home)? {
         Some(key) => key,
         None => {
             let path = home.key_file()?;

@@ -7,7 +7,7 @@ use crate::settings::{Flags, Text};
 use crate::start::{self, Purpose};
 
 /// Whatever `cfg.yaml` says about another node on this machine, this one only dispatches.
-const OVERRIDES: [(&str, &str); 14] = [
+const OVERRIDES: [(&str, &str); 16] = [
     ("http_bind", "127.0.0.1"),
     ("tcpport", "0"),
     ("udpport", "0"),
@@ -19,7 +19,9 @@ const OVERRIDES: [(&str, &str); 14] = [
     ("seed", "0"),
     ("service.name", ""),
     ("service.port", ""),
+    ("service.socket", ""),
     ("services", ""),
+    ("component", "server"),
     ("subprocess", ""),
     ("dataplane.threads", "1"),
 ];

@@ -40,6 +40,10 @@ impl Home {
         Ok(self.folder()?.join("mesh-secret"))
     }
 
+    pub(crate) fn identity_secret_file(&self) -> Result<PathBuf> {
+        Ok(self.folder()?.join("identity-secret"))
+    }
+
     pub(crate) fn api_keys_file(&self) -> Result<PathBuf> {
         Ok(self.folder()?.join("api-keys.json"))
     }

@@ -1,16 +1,17 @@
 //! A small HTTP client, for the commands that call a node or an engine.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::{Method, Request, Response, Uri, header};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
+use hyper_util::rt::TokioIo;
+use otela_common::Accounts;
 use serde_json::Value;
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::time::timeout;
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
@@ -18,12 +19,25 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 
 type Reply = Response<Limited<Incoming>>;
 
-/// Any status but 2xx is an error, which quotes the reply.
-pub(crate) async fn send(request: Request<String>) -> Result<Reply> {
-    let mut connector = HttpConnector::new();
-    connector.set_local_address(loopback_if_own(request.uri()));
-    let client = Client::builder(TokioExecutor::new()).build(connector);
-    let reply = client.request(request).await;
+/// Any status but 2xx is an error, which quotes the reply. Nothing is sent to a local port that none
+/// of `accounts` holds.
+pub(crate) async fn send(mut request: Request<String>, accounts: Accounts) -> Result<Reply> {
+    let url = std::mem::take(request.uri_mut());
+    let socket = connect(&url).await?;
+    accounts.check(&socket)?;
+    let host = url.authority().context("the URL names no host")?;
+    request
+        .headers_mut()
+        .insert(header::HOST, host.as_str().parse()?);
+    *request.uri_mut() = url
+        .path_and_query()
+        .cloned()
+        .map(Uri::from)
+        .unwrap_or_default();
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
+    tokio::spawn(connection);
+    let reply = sender.send_request(request).await;
     let reply = reply.map_err(|error| anyhow!("{}", Error::new(error).root_cause()))?;
     let reply = reply.map(|body| Limited::new(body, MAX_REPLY_BYTES));
     let status = reply.status();
@@ -38,9 +52,31 @@ pub(crate) async fn send(request: Request<String>) -> Result<Reply> {
     }
 }
 
+async fn connect(url: &Uri) -> io::Result<TcpStream> {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
+    for addr in lookup_host((host, url.port_u16().unwrap_or(80))).await? {
+        outcome = connect_to(addr).await;
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
+async fn connect_to(addr: SocketAddr) -> io::Result<TcpStream> {
+    let socket = match addr {
+        SocketAddr::V4(_) => TcpSocket::new_v4()?,
+        SocketAddr::V6(_) => TcpSocket::new_v6()?,
+    };
+    if let Some(loopback) = loopback_if_own(addr.ip()) {
+        socket.bind((loopback, 0).into())?;
+    }
+    socket.connect(addr).await
+}
+
 /// A node with HTTPS takes plain HTTP only from loopback, whichever of its addresses is called.
-fn loopback_if_own(url: &Uri) -> Option<IpAddr> {
-    let ip: IpAddr = url.host()?.trim_matches(['[', ']']).parse().ok()?;
+fn loopback_if_own(ip: IpAddr) -> Option<IpAddr> {
     let (any, loopback): (IpAddr, IpAddr) = match ip {
         IpAddr::V4(_) => (Ipv4Addr::UNSPECIFIED.into(), Ipv4Addr::LOCALHOST.into()),
         IpAddr::V6(_) => (Ipv6Addr::UNSPECIFIED.into(), Ipv6Addr::LOCALHOST.into()),
@@ -60,7 +96,7 @@ async fn text_of(reply: Reply) -> Result<String> {
 pub(crate) async fn json(
     method: Method,
     url: &str,
-    bearer: Option<&str>,
+    (bearer, accounts): (Option<&str>, Accounts),
     body: String,
     patience: Duration,
 ) -> Result<Value> {
@@ -68,7 +104,7 @@ pub(crate) async fn json(
     if let Some(token) = bearer {
         request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
     }
-    let exchange = async { text_of(send(request.body(body)?).await?).await };
+    let exchange = async { text_of(send(request.body(body)?, accounts).await?).await };
     let text = timeout(patience, exchange).await.context("no answer")??;
     match text.as_str() {
         "" => Ok(Value::Null),
@@ -77,5 +113,12 @@ pub(crate) async fn json(
 }
 
 pub(crate) async fn get_json(url: &str, bearer: Option<&str>) -> Result<Value> {
-    json(Method::GET, url, bearer, String::new(), PATIENCE).await
+    json(
+        Method::GET,
+        url,
+        (bearer, Accounts::Usual),
+        String::new(),
+        PATIENCE,
+    )
+    .await
 }

@@ -7,16 +7,47 @@ use hkdf::Hkdf;
 use otela_common::Keypair;
 use sha2::Sha256;
 
-use crate::files;
+use crate::home::Home;
 use crate::settings::Settings;
+use crate::{files, security};
 
 /// Changing this, or anything else in [`derive`], changes the peer ID of every seeded node.
 const DERIVATION: &[u8] = b"otela identity v1";
 
-/// The key that the settings derive, if they have a seed.
-pub(crate) fn seeded_key(settings: &Settings) -> Option<Keypair> {
-    let secret = settings.identity_secret.as_ref().map_or("", |s| &s.0);
-    (settings.seed != "0").then(|| derive(&settings.seed, secret))
+/// A shorter seed is likely one that a person made up, and so one that another can guess.
+const SHORTEST_RANDOM_SEED: usize = 32;
+
+/// The key that the settings derive, if they have a seed. A short seed needs a secret, which is made
+/// if there is none. The mesh's would not do, since every worker holds it.
+pub(crate) fn seeded_key(settings: &Settings, home: &Home) -> Result<Option<Keypair>> {
+    let secret = match &settings.identity_secret {
+        _ if settings.seed == "0" => return Ok(None),
+        Some(secret) => secret.0.clone(),
+        None if !needs_stored_secret(settings) => String::new(),
+        None => {
+            let path = home.identity_secret_file()?;
+            let secret = security::stored_or_new_secret(&path, "identity.secret")?;
+            tracing::info!(
+                "The peer ID follows from the seed and {}; to keep the ID on another machine, copy that file",
+                path.display()
+            );
+            secret
+        }
+    };
+    Ok(Some(derive(&settings.seed, &secret)))
+}
+
+fn needs_stored_secret(settings: &Settings) -> bool {
+    settings.identity_secret.is_none() && settings.seed.chars().count() < SHORTEST_RANDOM_SEED
+}
+
+/// Reads the file that the key would come from, and makes none.
+pub(crate) fn check(settings: &Settings, home: &Home) -> Result<()> {
+    match (home.key_file(), home.identity_secret_file()) {
+        (Ok(path), _) if settings.seed == "0" => stored_key(&path).map(drop),
+        (_, Ok(path)) if needs_stored_secret(settings) => security::read_secret(&path).map(drop),
+        _ => Ok(()),
+    }
 }
 
 fn derive(seed: &str, secret: &str) -> Keypair {

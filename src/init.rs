@@ -8,12 +8,16 @@ use crate::home::Home;
 use crate::security::{self, wallet};
 use crate::{files, identity, settings};
 
-pub(crate) fn run(home: &Home, mesh_secret: bool) -> Result<()> {
+pub(crate) fn run(home: &Home) -> Result<()> {
     let mut out = io::stdout();
     let (config, key) = (home.config_file()?, home.key_file()?);
-    let secret = mesh_secret.then(|| home.mesh_secret_file()).transpose()?;
+    let secrets = [
+        (home.mesh_secret_file()?, "mesh.secret"),
+        (home.admin_token_file()?, "security.admin_token"),
+    ];
     // A new file would hide the one that was meant.
-    for path in secret.iter().chain([&config]).filter(|it| !it.exists()) {
+    let named = secrets.iter().map(|(path, _)| path).chain([&config]);
+    for path in named.filter(|it| !it.exists()) {
         files::refuse_misnamed(path)?;
     }
     let new_config = files::create_private(&config, settings::template().as_bytes())?;
@@ -25,19 +29,16 @@ pub(crate) fn run(home: &Home, mesh_secret: bool) -> Result<()> {
     }
     let wallets = (home.wallet_folder()?, new_wallet);
     let mut paths = vec![(config, new_config), (key, new_key), wallets];
-    if let Some(path) = secret {
-        let new = security::create_secret(&path)?;
+    for (path, setting) in secrets {
+        let new = security::create_secret(&path, setting)?;
         paths.push((path, new));
     }
     for (path, new) in paths {
         let verb = if new { "Created" } else { "Kept" };
         writeln!(out, "{verb} {}", path.display())?;
     }
-    if mesh_secret {
-        writeln!(
-            out,
-            "Copy mesh-secret into the config folder of every other node"
-        )?;
-    }
+    let advice =
+        "All nodes of a mesh need the same mesh-secret, so copy the first head's to the others";
+    writeln!(out, "{advice}")?;
     Ok(writeln!(out, "The key's peer ID is {id}")?)
 }

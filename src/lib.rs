@@ -20,6 +20,7 @@ mod signals;
 mod start;
 mod status;
 mod subprocess;
+mod welcome;
 
 pub use cli::{command, main};
 

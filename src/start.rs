@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use otela_common::Keypair;
 use otela_controlplane::Ingest;
+use otela_dataplane::Guarding;
 use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 
@@ -17,6 +18,7 @@ use crate::security::admin_token;
 use crate::settings::{Component, Flags, Loaded, Settings, Text};
 use crate::signals::StopSignals;
 use crate::subprocess::Subprocess;
+use crate::welcome::Welcome;
 use crate::{identity, job_end, logging, security};
 
 /// How long the last line of start-up waits for the first dials.
@@ -27,12 +29,14 @@ Each of these settings is also a key of cfg.yaml and a variable: --service.port 
 `otela init` writes a cfg.yaml that describes every key, also those without a flag.
 
 Examples:
-  A head, which logs the ADDRESS that workers join at:
+  A whole endpoint for this machine alone, beside an engine on port 8000:
+    otela start --service.name llm --service.port 8000
+  A head, which prints the SECRET and the ADDRESS that other nodes join with:
     otela start --public-addr 203.0.113.10
   A worker beside an engine on port 8000:
-    otela start --bootstrap.addr ADDRESS --service.name llm --service.port 8000
+    OF_MESH_SECRET=SECRET otela start --bootstrap.addr ADDRESS --service.name llm --service.port 8000
   A relay on a cluster's login node:
-    otela start --role relay --public-addr 10.0.0.2 --bootstrap.addr ADDRESS";
+    OF_MESH_SECRET=SECRET otela start --role relay --public-addr 10.0.0.2 --bootstrap.addr ADDRESS";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -63,6 +67,7 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
 
 pub(crate) fn run_for(purpose: Purpose, home: &Home, flags: Vec<Text>) -> Result<()> {
     let mut loaded = home.load(flags)?;
+    let refusal = loaded.refusal.take();
     let settings = &loaded.settings;
     let level = match settings.debug {
         true => settings.log_level.max(LevelFilter::DEBUG),
@@ -70,79 +75,88 @@ pub(crate) fn run_for(purpose: Purpose, home: &Home, flags: Vec<Text>) -> Result
     };
     logging::init(level, settings.production_logging);
     log_remarks(&loaded);
-    if let Some(refusal) = loaded.refusal.take() {
+    if let Some(refusal) = refusal {
         return Err(refusal.into());
     }
-    let security = security::load(settings, home)?;
-    let clients = security::clients::load(&loaded, home, &security)?;
+    let is_local = match purpose {
+        Purpose::Connect => settings.http_ip().to_canonical().is_loopback(),
+        _ => settings.is_alone(),
+    };
+    let mut security = security::load(&loaded, home)?;
+    let clients = security::clients::load(&loaded, home, &security, is_local)?;
     if purpose == Purpose::Check {
-        if let (None, Ok(path)) = (identity::seeded_key(settings), home.key_file()) {
-            identity::stored_key(&path)?;
-        }
+        identity::check(settings, home)?;
+        admin_token::find(settings, home)?;
         let mut lines = loaded.shown.iter();
         return Ok(lines.try_for_each(|line| writeln!(io::stdout(), "{line}"))?);
     }
+    clients.remark(settings);
+    let admin_token = admin_token::load(settings, home)?;
     if purpose == Purpose::Serve && settings.component == Component::Ingress {
         return block_on(async {
             let mut signals = StopSignals::catch()?;
-            let _ingest = ingest(settings).await?;
+            let _ingest = ingest(settings, &clients.guarding, &admin_token).await?;
             info!("{}: stopping", signals.next().await);
             Ok(())
         });
     }
 
-    let keypair = match identity::seeded_key(settings) {
+    let keypair = match identity::seeded_key(settings, home)? {
         Some(keypair) => keypair,
         None if purpose == Purpose::Connect => Keypair::generate_ed25519(),
         None => identity::stored_or_new_key(&home.key_file()?)?,
     };
+    security::close_mesh(&mut security, settings, home)?;
     let secrets = Secrets {
         keypair,
-        admin_token: admin_token::load(settings, home, clients.guarding.needs_credentials())?,
+        admin_token,
         security,
         clients,
     };
-    block_on(live(purpose, &loaded, secrets))
+    let welcome = Welcome::new(&loaded, home, &secrets);
+    block_on(live(purpose, &loaded, secrets, welcome))
 }
 
 fn log_remarks(loaded: &Loaded) {
     for warning in &loaded.warnings {
         warn!("{warning}");
     }
-    let settings = &loaded.settings;
     if !loaded.unused.is_empty() {
         let unused = loaded.unused.join(", ");
         info!("These OpenTela settings have no effect here: {unused}");
     }
-    if security::is_public(settings) && settings.seed != "0" && settings.identity_secret.is_none() {
-        warn!("Whoever guesses the seed has this node's key; set identity.secret as well");
-    }
 }
 
-async fn ingest(settings: &Settings) -> Result<Ingest> {
-    let ip = settings.http_bind.unwrap_or(settings.bind);
-    let addr = SocketAddr::new(ip, settings.ingest_port);
-    let ingest = Ingest::start(addr).await.map_err(|cause| {
-        anyhow!("cannot listen on {addr}: {cause}; choose another ingest.port or --bind")
-    })?;
+async fn ingest(settings: &Settings, guarding: &Guarding, admin_token: &str) -> Result<Ingest> {
+    let addr = SocketAddr::new(settings.http_ip(), settings.ingest_port);
+    let token = (!guarding.serves_anonymous()).then(|| admin_token.to_owned());
+    let ingest = Ingest::start(addr, token, guarding.origins.clone())
+        .await
+        .map_err(|cause| {
+            anyhow!("cannot listen on {addr}: {cause}; choose another ingest.port or --bind")
+        })?;
     info!("Ingest server listening on {}", ingest.addr());
     Ok(ingest)
 }
 
-async fn live(purpose: Purpose, loaded: &Loaded, secrets: Secrets) -> Result<()> {
+async fn live(purpose: Purpose, loaded: &Loaded, secrets: Secrets, welcome: Welcome) -> Result<()> {
     let mut signals = StopSignals::catch()?;
     // The ports come first: an engine takes minutes to load, and is not started for nothing.
     let _ingest = match (purpose, loaded.settings.component) {
-        (Purpose::Serve, Component::All) => Some(ingest(&loaded.settings).await?),
+        (Purpose::Serve, Component::All) => Some(
+            ingest(
+                &loaded.settings,
+                &secrets.clients.guarding,
+                &secrets.admin_token,
+            )
+            .await?,
+        ),
         _ => None,
     };
     let node = Node::start(loaded, secrets).await?;
     match purpose {
         Purpose::Connect => info!("Point clients at http://{}/v1", node.http_addr()),
-        _ => info!(
-            "Workers join with: otela start --bootstrap.addr {} --service.name llm --service.port <PORT>",
-            node.join_addr()
-        ),
+        _ => welcome.say(&node),
     }
     let command = loaded.settings.subprocess.as_ref();
     let spawned = command.map(|line| Subprocess::spawn(line, node.monitor()));

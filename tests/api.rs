@@ -9,6 +9,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 use support::{Engine, Load, Node, Process, Request, Setup, Stream, otela, wait_until};
 
+const NO_TOKEN: &str = "invalid or missing admin token";
+
 fn patch(target: &str, body: &Value) -> Request {
     Request::new("PATCH", target).body(body.to_string())
 }
@@ -27,27 +29,18 @@ fn run_admin(node: &Node, arguments: &str) -> Value {
 }
 
 #[test]
-fn a_private_node_takes_writes_from_loopback_but_not_from_a_browser_or_a_proxy() {
+fn a_node_that_serves_anonymous_callers_still_takes_no_write_without_the_token() {
     let head = Setup::head().start();
     let change = patch("/v1/admin/routing", &json!({"lb-policy": "round-robin"}));
-    for header in ["Origin", "X-Forwarded-For", "Forwarded", "X-Real-IP"] {
-        let refused = head.send(&change.clone().header(header, "x"));
-        assert_eq!(refused.refusal(403), "localhost only");
-        let hidden = change
-            .clone()
-            .header(header, "x")
-            .header("Connection", header);
-        assert_eq!(head.send(&hidden).refusal(403), "localhost only");
-    }
+    assert_eq!(head.send(&change).refusal(401), NO_TOKEN);
     assert_eq!(head.get("/v1/admin/routing").json()["lb-policy"], "random");
-    let changed = head.send(&change).expect(200);
+    let changed = head.send_as_admin(&change).expect(200);
     assert_eq!(changed.json()["lb-policy"], "round-robin");
 }
 
 #[test]
-fn a_public_node_makes_a_token_that_it_keeps_and_the_command_finds() {
-    // Nobody joins this node, so its public address is never dialled.
-    let setup = Setup::head().flag("public-addr", "203.0.113.10");
+fn a_node_makes_a_token_that_it_keeps_and_the_command_finds() {
+    let setup = Setup::head().by_default();
     let mut head = setup.start();
     let file = head.dir.path().join("admin-token");
     let token = fs::read_to_string(&file).unwrap().trim().to_owned();
@@ -91,7 +84,6 @@ fn nothing_writes_through_p2p_not_even_on_the_same_node_or_with_the_token() {
             ("POST", "/v1/sign".to_owned()),
             ("PATCH", "/v1/admin/routing".to_owned()),
             ("POST", format!("/v1/admin/peers/{id}/drain")),
-            ("GET", "/v1/self".to_owned()),
         ] {
             let request = Request::new(method, &format!("/v1/p2p/{id}{path}"));
             let request = request.header("Authorization", "Bearer sesame").body("{}");
@@ -108,12 +100,12 @@ fn a_node_that_is_offered_as_an_engine_takes_no_writes_that_way() {
     let service = json!({"name": "x", "port": target.addr.port(), "identity_group": ["all"]});
     let record = json!({"service": [service]}).to_string();
     front
-        .send(&Request::post("/v1/dnt/_node", record))
+        .send_as_admin(&Request::post("/v1/dnt/_node", record))
         .expect(200);
     wait_until("it is offered", || front.lists(&front));
     front.get("/v1/_service/x/v1/dnt/peers").expect(200);
     let sign = Request::post("/v1/_service/x/v1/sign", r#"{"data":"00"}"#);
-    assert_eq!(front.send(&sign).refusal(403), "localhost only");
+    assert_eq!(front.send_as_admin(&sign).refusal(401), NO_TOKEN);
 }
 
 #[test]
@@ -122,7 +114,7 @@ fn routing_changes_under_load_fail_no_request_and_take_effect() {
     let load = Load::start(head.addr, 4, &Request::chat("m"));
     for policy in ["round-robin", "shortest-queue", "least-recent", "random"] {
         let change = patch("/v1/admin/routing", &json!({"lb-policy": policy}));
-        head.send(&change).expect(200);
+        head.send_as_admin(&change).expect(200);
         load.wait_for_answers(20);
     }
     load.expect_no_failure();

@@ -85,7 +85,7 @@ fn help_and_version_succeed_and_a_wrong_flag_exits_with_one() {
 }
 
 #[test]
-fn init_makes_private_files_once_and_writes_no_secret() {
+fn init_makes_private_files_once_and_copies_no_secret_into_them() {
     let home = home();
     let folder = home.path().join(".config/opentela");
     assert_has(&fails(home.path(), &["peer-id"]), "otela init");
@@ -95,8 +95,16 @@ fn init_makes_private_files_once_and_writes_no_secret() {
             .arg("init")
             .env("OF_SERVICE_API_KEY", "hush"),
     );
-    let modes = ["", "keys", "keys/id", "cfg.yaml"].map(|name| mode(&folder.join(name)));
-    assert_eq!(modes, [0o700, 0o700, 0o600, 0o600].map(Some));
+    let modes = [
+        "",
+        "keys",
+        "keys/id",
+        "cfg.yaml",
+        "mesh-secret",
+        "admin-token",
+    ]
+    .map(|name| mode(&folder.join(name)));
+    assert_eq!(modes, [0o700, 0o700, 0o600, 0o600, 0o600, 0o600].map(Some));
     let config = folder.join("cfg.yaml");
     assert!(!fs::read_to_string(&config).unwrap().contains("hush"));
 
@@ -116,7 +124,9 @@ fn a_seed_decides_the_id_and_leaves_the_key_file_alone() {
     assert_eq!(id(&["--seed", "0"]), stored);
     assert_ne!(id(&["--seed", "-7", "--set", "identity.secret=x"]), seeded);
 
-    let node = Setup::new("seeded").config("seed: -7").start();
+    let secret = fs::read_to_string(home.path().join(".config/opentela/identity-secret")).unwrap();
+    let setup = Setup::new("seeded").env("OF_IDENTITY_SECRET", secret.trim());
+    let node = setup.config("seed: -7").start();
     assert_eq!(node.id, seeded);
     assert!(!node.dir.path().join("keys").exists());
 }

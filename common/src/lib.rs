@@ -4,6 +4,7 @@
 //! [`Snapshot`] and swaps that in; the data plane reads it through [`DataSide`] without a lock.
 //! Counters ([`PeerLoad`], [`ServiceStats`]) and sockets ([`Call`], [`Handover`]) travel back.
 
+mod accounts;
 mod admission;
 mod bridge;
 mod clock;
@@ -16,6 +17,7 @@ mod index;
 mod load;
 mod networks;
 mod observer;
+mod origins;
 mod recent;
 mod secret;
 mod snapshot;
@@ -28,6 +30,7 @@ mod view;
 mod withdrawn;
 pub mod yaml;
 
+pub use accounts::Accounts;
 pub use admission::Admission;
 pub use bridge::{Call, ControlSide, DataSide, Handover, Inbox, Origin, Ticket, bridge};
 pub use clock::{SECOND, span, ticks};
@@ -40,6 +43,7 @@ pub use libp2p_identity::{Keypair, PeerId};
 pub use load::{ASSUMED_PREFILL_SPEED, PeerLoad, Report};
 pub use networks::{Networks, client_of};
 pub use observer::{Carrier, Observed, Observer, Sighting};
+pub use origins::{FOREIGN_ORIGIN, Origins};
 pub use recent::RecentMean;
 pub use secret::{MAX_MESH_SECRETS, parse_mesh_secrets};
 pub use snapshot::{Candidate, Engine, KeyPools, Peer, Pool, Service, Snapshot};
@@ -53,5 +57,5 @@ pub use telemetry::{
 };
 pub use text::{TextError, decode_text, is_unexpanded};
 pub use token::{TokenCheck, Verdict};
-pub use view::{HedgeAfter, LocalService, Offer, PeerView, Plugin, Reach, Routing, View};
+pub use view::{Endpoint, HedgeAfter, LocalService, Offer, PeerView, Plugin, Reach, Routing, View};
 pub use withdrawn::Withdrawn;

@@ -1,11 +1,13 @@
 //! What the control plane knows, as plain data.
 
+use std::fmt;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
-use crate::{Admission, PeerId};
+use crate::{Accounts, Admission, PeerId};
 
 /// Everything the data plane needs to know. Each publication replaces the last one whole.
 #[derive(Clone, Debug, Default)]
@@ -75,13 +77,33 @@ pub struct LocalService {
     /// Its identity groups.
     pub groups: Vec<String>,
     /// Where it listens, the address that last answered first.
-    pub addrs: Vec<SocketAddr>,
+    pub addrs: Vec<Endpoint>,
+    /// Who may hold that address, if it is on this machine.
+    pub accounts: Accounts,
     /// The `Host` header that it is sent.
     pub authority: String,
     /// Sent to it as a bearer token.
     pub api_key: Option<String>,
     /// How many requests it is given at once; zero if there is no limit.
     pub max_concurrency: u32,
+}
+
+/// Where an engine listens.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Endpoint {
+    /// An address and a port.
+    Tcp(SocketAddr),
+    /// The path of a Unix socket.
+    Unix(Arc<Path>),
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(addr) => addr.fmt(f),
+            Self::Unix(path) => path.display().fmt(f),
+        }
+    }
 }
 
 /// The routing parameters that can change while the node runs.

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use otela_common::{Keypair, Plugin, Routing, Snapshot};
+use otela_common::{Accounts, Keypair, Plugin, Routing, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use crate::{BootstrapSource, Security};
@@ -61,7 +62,7 @@ pub struct Config {
     pub link_capacity: Option<f64>,
     /// Nodes that give the same name share that capacity.
     pub link_name: Option<String>,
-    /// What a write to the API must carry. Without one, only direct loopback callers may write.
+    /// What a write to the API must carry. Without one, nobody may write.
     pub admin_token: Option<String>,
     /// Whom the node lets in and trusts.
     pub security: Security,
@@ -112,12 +113,9 @@ impl Config {
         }
     }
 
-    /// The role that the node plays: one with a public address and no service is a head unasked.
+    /// The role that the node plays.
     pub fn effective_role(&self) -> Role {
-        match self.role {
-            Role::Worker if self.services.is_empty() && self.public_addr.is_some() => Role::Head,
-            role => role,
-        }
+        (self.role).in_effect(!self.services.is_empty(), self.public_addr.is_some())
     }
 
     pub(crate) fn needs_relay(&self) -> bool {
@@ -183,6 +181,14 @@ pub enum Role {
 impl Role {
     pub(crate) const ALL: [Self; 3] = [Self::Head, Self::Relay, Self::Worker];
 
+    /// The role that a node plays: one with a public address and no service is a head unasked.
+    pub fn in_effect(self, has_service: bool, has_public_addr: bool) -> Self {
+        match self {
+            Self::Worker if !has_service && has_public_addr => Self::Head,
+            role => role,
+        }
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Head => "head",
@@ -232,6 +238,10 @@ pub struct ServiceConfig {
     pub host: String,
     /// The engine's port.
     pub port: u16,
+    /// The engine's Unix socket, which takes the place of `host` and `port`.
+    pub socket: Option<Arc<Path>>,
+    /// Who may hold the port or the socket, if it is on this machine.
+    pub accounts: Accounts,
     /// Any 2xx reply to this path means healthy. A missing leading slash is added. If it is
     /// empty, an open port is enough.
     pub health_path: String,
@@ -258,6 +268,8 @@ impl ServiceConfig {
             name: name.into(),
             host: "localhost".to_owned(),
             port,
+            socket: None,
+            accounts: Accounts::Usual,
             health_path: "/health".to_owned(),
             health_interval: Duration::from_secs(30),
             health_failures: 3,
@@ -266,6 +278,15 @@ impl ServiceConfig {
             weight: 1,
             max_concurrency: 0,
             capacity: None,
+        }
+    }
+
+    /// An engine on a Unix socket. The node's record has the path as its host, and port zero.
+    pub fn on_socket(name: impl Into<String>, path: &Path) -> Self {
+        Self {
+            host: format!("unix:{}", path.display()),
+            socket: Some(path.into()),
+            ..Self::new(name, 0)
         }
     }
 }

@@ -9,6 +9,7 @@ use axum::http::{HeaderValue, Method, Request, Response, Uri, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
 use libp2p::futures::{FutureExt, future};
+use otela_common::Accounts;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -41,8 +42,11 @@ pub(crate) fn is_https(url: &Uri) -> bool {
 }
 
 /// A GET, or with `json` a POST. Also says which address answered. The caller sets the deadline.
+///
+/// `bearer` is left out where it would cross a network in clear.
 pub(crate) async fn from_url(
     url: &Uri,
+    bearer: Option<&str>,
     json: Option<String>,
 ) -> io::Result<(Response<Bytes>, IpAddr)> {
     let host = Host::parse(url.host().unwrap_or_default());
@@ -67,12 +71,16 @@ pub(crate) async fn from_url(
             TLS.connect(name, socket).await?,
             authority,
             path,
-            None,
+            bearer,
             json,
         )
         .await
     } else {
-        send(socket, authority, path, None, json).await
+        let bearer = bearer.filter(|_| from.to_canonical().is_loopback());
+        if bearer.is_some() {
+            Accounts::Usual.check(&socket)?;
+        }
+        send(socket, authority, path, bearer, json).await
     };
     Ok((reply?, from))
 }

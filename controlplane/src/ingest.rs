@@ -4,15 +4,20 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
+use axum::extract::Request;
+use axum::http::{HeaderMap, HeaderValue, header};
+use axum::middleware::map_request;
 use axum::routing::get;
 use axum::{Json, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use otela_common::{FOREIGN_ORIGIN, Origins};
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::api::{Refusal, authorise};
 use crate::machine::Meter;
 
 const MAX_CONNECTIONS: usize = 128;
@@ -20,7 +25,7 @@ const MAX_CONNECTIONS: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_HEAD_BYTES: usize = 16 << 10;
 
-/// Tells anyone who asks how loaded this machine is. It needs no mesh, and stops when dropped.
+/// Tells how loaded this machine is. It needs no mesh, and stops when dropped.
 pub struct Ingest {
     addr: SocketAddr,
     _server: JoinSet<()>,
@@ -28,10 +33,16 @@ pub struct Ingest {
 
 impl Ingest {
     /// Returns once the port is bound. Port zero picks a free one.
-    pub async fn start(addr: SocketAddr) -> io::Result<Self> {
+    ///
+    /// `/status` needs `admin_token`, if there is one. With `origins`, other web pages are refused.
+    pub async fn start(
+        addr: SocketAddr,
+        admin_token: Option<String>,
+        origins: Option<Origins>,
+    ) -> io::Result<Self> {
         let (listener, mut server) = (TcpListener::bind(addr).await?, JoinSet::new());
         let addr = listener.local_addr()?;
-        server.spawn(serve(listener));
+        server.spawn(serve(listener, router(admin_token, origins)));
         Ok(Self {
             addr,
             _server: server,
@@ -44,15 +55,33 @@ impl Ingest {
     }
 }
 
-async fn serve(listener: TcpListener) {
+fn router(admin_token: Option<String>, origins: Option<Origins>) -> Router {
     let health = async || {
         let now = humantime::format_rfc3339_seconds(SystemTime::now());
         Json(json!({"status": "ok", "timestamp": now.to_string()}))
     };
     let meter = Meter::default();
-    let router = Router::new()
+    let status = async move |headers: HeaderMap| {
+        if admin_token.is_some() {
+            authorise(&headers, admin_token.as_deref())?;
+        }
+        Ok::<_, Refusal>(Json(meter.read().await))
+    };
+    let refuse_foreign = move |request: Request| {
+        let field = |name| request.headers().get(name).map(HeaderValue::as_bytes);
+        let admits = |it: &Origins| it.admit(field(header::HOST), field(header::ORIGIN));
+        std::future::ready(match origins.as_ref().is_none_or(admits) {
+            true => Ok(request),
+            false => Err(Refusal::forbidden(FOREIGN_ORIGIN.0, FOREIGN_ORIGIN.1)),
+        })
+    };
+    Router::new()
         .route("/health", get(health))
-        .route("/status", get(async move || Json(meter.read().await)));
+        .route("/status", get(status))
+        .layer(map_request(refuse_foreign))
+}
+
+async fn serve(listener: TcpListener, router: Router) {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}

@@ -116,7 +116,8 @@ impl Service {
     async fn ask(&self, token: &str, is_familiar: bool) -> io::Result<Verdict> {
         let _seat = self.seats[usize::from(is_familiar)].acquire().await;
         let url: Uri = self.url.parse().map_err(io::Error::other)?;
-        let (reply, _) = fetch::from_url(&url, Some(json!({ "token": token }).to_string())).await?;
+        let (reply, _) =
+            fetch::from_url(&url, None, Some(json!({ "token": token }).to_string())).await?;
         read(reply.status(), reply.body(), Instant::now()).map_err(io::Error::other)
     }
 }

@@ -48,5 +48,5 @@ pub use plane::{DataPlane, StartError};
 pub use policy::{load_plugin, policy_names};
 #[doc(hidden)]
 pub use replay::{Arrived, Routed, VirtualHead, VirtualWorker};
-pub use route::explain;
+pub use route::{EngineRoutes, explain};
 pub use telemetry::{Ebpf, Monitor, MonitorError};

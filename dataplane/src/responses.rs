@@ -1,4 +1,4 @@
-//! Remembers who made each stored response, because only that engine can continue or return it.
+//! Remembers who made each stored response, video or image, because only that engine has it.
 
 use memchr::memmem;
 use sha2::{Digest, Sha256};
@@ -20,8 +20,17 @@ pub(crate) struct ResponseKey(pub(crate) u64);
 impl ResponseKey {
     /// `None` if `id` is not in OpenAI's form; such IDs are not tracked.
     pub(crate) fn of(id: &[u8]) -> Option<Self> {
-        let digest = id.starts_with(ID_PREFIX).then(|| Sha256::digest(id))?;
-        Some(Self(u64::from_be_bytes(*digest.first_chunk()?)))
+        id.starts_with(ID_PREFIX).then(|| Self::digest(b"", id))
+    }
+
+    /// For a video or an image, whose IDs have no common form.
+    pub(crate) fn of_media(id: &[u8]) -> Self {
+        Self::digest(b"media:", id)
+    }
+
+    fn digest(label: &[u8], id: &[u8]) -> Self {
+        let digest = Sha256::new_with_prefix(label).chain_update(id).finalize();
+        Self(u64::from_be_bytes(std::array::from_fn(|at| digest[at])))
     }
 
     /// Where a key's own responses are filed, so that another key does not find them.
@@ -59,18 +68,23 @@ impl Owners {
     }
 }
 
-/// Finds the first `"id": "resp_…"` in a reply that arrives in pieces.
+/// Finds the first `"id": "resp_…"` in a reply that arrives in pieces, or for media the first `"id"`.
 #[derive(Default)]
 pub(crate) struct IdFinder {
     tail: Vec<u8>,
+    is_media: bool,
     /// Whose response it is.
     pub(crate) tenant: Option<Tenant>,
 }
 
 impl IdFinder {
-    pub(crate) fn new(tenant: Option<Tenant>) -> Box<Self> {
+    pub(crate) fn new(tenant: Option<Tenant>, is_media: bool) -> Box<Self> {
         let tail = Vec::new();
-        Box::new(Self { tail, tenant })
+        Box::new(Self {
+            tail,
+            is_media,
+            tenant,
+        })
     }
 
     pub(crate) fn feed(&mut self, piece: &[u8]) -> Option<ResponseKey> {
@@ -79,7 +93,11 @@ impl IdFinder {
         let found = memmem::find_iter(text, b"\"id\"").find_map(|at| {
             let value = text[at + 4..].trim_ascii_start().strip_prefix(b":")?;
             let id = value.trim_ascii_start().strip_prefix(b"\"")?;
-            ResponseKey::of(&id[..id.iter().take(MAX_ID_BYTES).position(|b| *b == b'"')?])
+            let id = &id[..id.iter().take(MAX_ID_BYTES).position(|b| *b == b'"')?];
+            match self.is_media {
+                true => Some(ResponseKey::of_media(id)),
+                false => ResponseKey::of(id),
+            }
         });
         self.tail = text[text.len().saturating_sub(2 * MAX_ID_BYTES)..].to_vec();
         found

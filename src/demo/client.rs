@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use http_body_util::BodyExt;
 use hyper::{Request, header};
+use otela_common::Accounts;
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -17,7 +18,7 @@ const TOKEN_PATIENCE: Duration = Duration::from_secs(300);
 /// Prints the answer as it arrives, and returns the peer ID of the worker that gave it.
 pub(super) async fn stream_chat(url: &str, body: String) -> Result<String> {
     let request = Request::post(url).header(header::CONTENT_TYPE, "application/json");
-    let reply = timeout(TOKEN_PATIENCE, send(request.body(body)?)).await;
+    let reply = timeout(TOKEN_PATIENCE, send(request.body(body)?, Accounts::Own)).await;
     let mut reply = reply.context("no answer")??;
     let worker = reply.headers().get("x-computing-node");
     let worker = worker

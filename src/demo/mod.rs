@@ -14,6 +14,8 @@ use otela_controlplane::Security;
 use serde_json::json;
 
 use crate::node::{Node, Secrets};
+use crate::security::clients::{self, Clients};
+use crate::security::random_secret;
 use crate::settings::{self, Sources, Text};
 use crate::signals::StopSignals;
 use crate::{http, runtime};
@@ -77,7 +79,8 @@ async fn demo(args: &Args, parts: &mut Parts) -> Result<()> {
     let usual_is_free = || TcpListener::bind((Ipv4Addr::LOCALHOST, USUAL_PORT)).is_ok();
     let usual = (!args.once && usual_is_free()).then_some(USUAL_PORT);
     let port = args.port.or(usual).unwrap_or(0).to_string();
-    let head = node(&[("role", "head"), ("port", &port)]).await?;
+    let secret = random_secret()?;
+    let head = node(&secret, &[("role", "head"), ("port", &port)]).await?;
     let base = format!("http://{}", head.http_addr());
     writeln!(out, "Head      {}  {base}", head.id())?;
     let join_addr = head.join_addr();
@@ -93,16 +96,19 @@ async fn demo(args: &Args, parts: &mut Parts) -> Result<()> {
                 ("simulated engine", address)
             }
         };
-        let worker = node(&[
-            ("labels.name", &format!("worker-{number}")),
-            ("bootstrap.addr", &join_addr),
-            ("service.name", "llm"),
-            ("service.host", &host),
-            ("service.port", &port.to_string()),
-            // Every OpenAI-compatible engine has this path; not all have /health.
-            ("service.health_path", "/v1/models"),
-            ("service.api_key", args.api_key.as_deref().unwrap_or("")),
-        ])
+        let worker = node(
+            &secret,
+            &[
+                ("labels.name", &format!("worker-{number}")),
+                ("bootstrap.addr", &join_addr),
+                ("service.name", "llm"),
+                ("service.host", &host),
+                ("service.port", &port.to_string()),
+                // Every OpenAI-compatible engine has this path; not all have /health.
+                ("service.health_path", "/v1/models"),
+                ("service.api_key", args.api_key.as_deref().unwrap_or("")),
+            ],
+        )
         .await?;
         let id = worker.id();
         writeln!(out, "Worker {number}  {id}  {kind} at {host}:{port}")?;
@@ -136,8 +142,9 @@ async fn demo(args: &Args, parts: &mut Parts) -> Result<()> {
     bail!("a data-plane thread died")
 }
 
-/// A node on loopback with a key of its own. The user's file and variables play no part.
-async fn node(own: &[(&str, &str)]) -> Result<Node> {
+/// A node on loopback with a key of its own. The user's file and variables play no part. Only the
+/// head serves callers.
+async fn node(mesh_secret: &str, own: &[(&str, &str)]) -> Result<Node> {
     let common = [
         ("bind", "127.0.0.1"),
         ("port", "0"),
@@ -151,11 +158,17 @@ async fn node(own: &[(&str, &str)]) -> Result<Node> {
         flags: texts.map(|(k, v)| Text::new(k, v, "demo")).collect(),
         ..Sources::default()
     })?;
+    let mut security = Security::default();
+    security.mesh_secrets = vec![mesh_secret.to_owned()];
+    let guarding = clients::guarding(&loaded, &security, loaded.leads_a_mesh())?;
     let secrets = Secrets {
         keypair: Keypair::generate_ed25519(),
-        admin_token: None,
-        security: Security::default(),
-        clients: Default::default(),
+        admin_token: random_secret()?,
+        security,
+        clients: Clients {
+            guarding,
+            keys: None,
+        },
     };
     Node::start(&loaded, secrets).await
 }

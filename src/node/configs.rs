@@ -17,7 +17,7 @@ const HEAD_GRACE: Duration = Duration::from_secs(5);
 pub(super) fn control(loaded: &Loaded, keypair: Keypair) -> control::Config {
     let settings = &loaded.settings;
     let mut config = control::Config::new(keypair);
-    config.bind = settings.bind;
+    config.bind = settings.mesh_ip();
     config.http_port = settings.port;
     config.tcp_port = settings.tcp_port;
     config.udp_port = settings.udp_port;
@@ -44,14 +44,7 @@ pub(super) fn control(loaded: &Loaded, keypair: Keypair) -> control::Config {
     config.version = VERSION.to_owned();
     config.commit = COMMIT.to_owned();
 
-    let lists = [
-        &settings.bootstrap_sources,
-        &settings.bootstrap_source,
-        &settings.bootstrap_static,
-        &settings.bootstrap_addrs,
-        &settings.bootstrap_addr,
-    ];
-    for source in lists.into_iter().flatten() {
+    for source in settings.bootstraps() {
         if !config.bootstraps.contains(source) {
             config.bootstraps.push(source.clone());
         }
@@ -77,7 +70,7 @@ pub(super) fn control(loaded: &Loaded, keypair: Keypair) -> control::Config {
 }
 
 pub(super) fn data(settings: &Settings, keypair: Keypair) -> data::Config {
-    let listen = SocketAddr::new(settings.http_bind.unwrap_or(settings.bind), settings.port);
+    let listen = SocketAddr::new(settings.http_ip(), settings.port);
     let mut config = data::Config::new(keypair, listen);
     config.driver = settings.driver;
     config.link_transport = settings.link_transport;
@@ -134,7 +127,7 @@ mod tests {
 
     #[test]
     fn the_table_has_the_same_defaults_as_the_planes() {
-        let (loaded, key) = (loaded(""), Keypair::generate_ed25519());
+        let (loaded, key) = (loaded("bind: 0.0.0.0"), Keypair::generate_ed25519());
         let ours = data(&loaded.settings, key.clone());
         let mut theirs = data::Config::new(key.clone(), ours.listen);
         theirs.commit = COMMIT.to_owned();

@@ -24,7 +24,7 @@ const DRAIN_POLL: Duration = Duration::from_millis(10);
 /// What a node needs besides its settings.
 pub(crate) struct Secrets {
     pub(crate) keypair: Keypair,
-    pub(crate) admin_token: Option<String>,
+    pub(crate) admin_token: String,
     pub(crate) security: Security,
     pub(crate) clients: Clients,
 }
@@ -53,10 +53,7 @@ impl Node {
         let monitor = Monitor::start(settings.ebpf, runs_engine, data_side.clone())?;
         let mut data_config = configs::data(settings, keypair);
         data_config.guarding = secrets.clients.guarding;
-        data_config.guarding.admin_token_sha256 = secrets
-            .admin_token
-            .as_ref()
-            .map(|token| Sha256::digest(token).into());
+        data_config.guarding.admin_token_sha256 = Some(Sha256::digest(&secrets.admin_token).into());
         let access = data_config.guarding.access.clone();
         config.serves_wallet = Arc::new(move |wallet| access.admits(wallet));
         if let Some(keys) = secrets.clients.keys {
@@ -64,7 +61,7 @@ impl Node {
         }
         let data = DataPlane::start(data_config, data_side, inboxes)?;
         config.http_port = data.addr().port();
-        config.admin_token = secrets.admin_token;
+        config.admin_token = Some(secrets.admin_token);
         config.security = secrets.security;
         let control = otela_controlplane::start(config, control_side).await?;
 

@@ -1,42 +1,27 @@
-//! The token that writes to the API need.
+//! The token that reads and changes a node.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
-use super::{create_secret, is_public};
-use crate::files;
+use super::{read_secret, stored_or_new_secret};
 use crate::home::Home;
 use crate::settings::Settings;
 
-/// A proxy on this host makes every client look local, so a node that is reachable from outside
-/// always has a token, as does one that `is_guarded` against anonymous callers.
-pub(crate) fn load(settings: &Settings, home: &Home, is_guarded: bool) -> Result<Option<String>> {
+/// The setting, or the file in the config folder, which is made if it is missing.
+pub(crate) fn load(settings: &Settings, home: &Home) -> Result<String> {
     if let Some(token) = &settings.admin_token {
-        return Ok(Some(token.0.clone()));
-    }
-    if !is_public(settings) && !is_guarded {
-        return Ok(None);
+        return Ok(token.0.clone());
     }
     let path = home.admin_token_file()?;
-    create_secret(&path)?;
-    files::warn_if_exposed(&path);
+    let token = stored_or_new_secret(&path, "security.admin_token")?;
     tracing::info!("The admin token is in {}", path.display());
-    let token = stored(home)?;
-    token
-        .with_context(|| format!("{} has vanished", path.display()))
-        .map(Some)
+    Ok(token)
 }
 
-/// The token that a node has made in the config folder, if there is one.
-pub(crate) fn stored(home: &Home) -> Result<Option<String>> {
-    let path = home.admin_token_file()?;
-    let Some(text) = files::read_text(&path)? else {
-        return Ok(None);
-    };
-    let token = text.trim();
-    ensure!(
-        !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
-        "{} must hold one token, without spaces; remove the file to get a new one",
-        path.display()
-    );
-    Ok(Some(token.to_owned()))
+/// The same, without making one.
+pub(crate) fn find(settings: &Settings, home: &Home) -> Result<Option<String>> {
+    match (&settings.admin_token, home.admin_token_file()) {
+        (Some(token), _) => Ok(Some(token.0.clone())),
+        (None, Ok(path)) => read_secret(&path),
+        (None, Err(_)) => Ok(None),
+    }
 }

@@ -1,39 +1,63 @@
-//! What a node demands of its clients, and the file of keys that it follows.
+//! What a node demands of its clients.
 
 use std::num::NonZeroU32;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use otela_controlplane::Security;
-use otela_dataplane::{AccessPolicy, Guarding, Keyring, RateLimit};
-use tracing::{error, info, warn};
+use otela_dataplane::{AccessPolicy, Guarding, RateLimit};
+use tracing::warn;
 
-use super::key_file::{self, KeyFile};
-use super::{is_public, public_key, wallet};
-use crate::files;
+use super::key_watch::KeyWatch;
+use super::{public_key, wallet};
 use crate::home::Home;
 use crate::settings::{self, Account, Loaded, Settings};
 
-const RELOAD_CHECK: Duration = Duration::from_millis(250);
 const USUAL_RATE: RateLimit = RateLimit {
     per_second: 100.0,
     burst: 200,
 };
 
-#[derive(Default)]
 pub(crate) struct Clients {
     pub(crate) guarding: Guarding,
     pub(crate) keys: Option<KeyWatch>,
 }
 
-pub(crate) fn load(loaded: &Loaded, home: &Home, security: &Security) -> Result<Clients> {
+/// `is_local` says that the node serves only its own machine.
+pub(crate) fn load(
+    loaded: &Loaded,
+    home: &Home,
+    security: &Security,
+    is_local: bool,
+) -> Result<Clients> {
+    let guarding = guarding(loaded, security, is_local)?;
+    let keys = KeyWatch::open(&loaded.settings, home, &guarding.keys)?;
+    Ok(Clients { guarding, keys })
+}
+
+impl Clients {
+    /// Says what the operator's own `security.allow_anonymous` comes to.
+    pub(crate) fn remark(&self, settings: &Settings) {
+        match (settings.allow_anonymous, self.guarding.serves_anonymous()) {
+            (Some(true), true) if self.guarding.origins.is_none() => warn!(
+                "security.allow_anonymous is set: anyone who reaches this node's HTTP port can use \
+                 the mesh's engines"
+            ),
+            (Some(true), false) => {
+                warn!("security.allow_anonymous has no effect on a node with keys or an auth_url");
+            }
+            _ => {}
+        }
+    }
+}
+
+/// All but the keys, and so without reading a file.
+pub(crate) fn guarding(loaded: &Loaded, security: &Security, is_local: bool) -> Result<Guarding> {
     let (settings, mut guarding) = (&loaded.settings, Guarding::default());
-    let keys = KeyWatch::open(settings, home)?;
-    guarding.keys = keys.as_ref().map(|keys| keys.keyring.clone());
     guarding.verifies_tokens = security.auth_url.is_some();
-    guarding.refuses_anonymous = !settings.allow_anonymous;
+    guarding.refuses_anonymous = !settings.allow_anonymous.unwrap_or(is_local);
+    guarding.shows_api_to_mesh = !security.is_open && !loaded.leads_a_mesh();
+    guarding.origins = is_local.then(|| settings.allowed_origins.clone());
+    guarding.engine_routes = settings.engine_routes.clone();
     let (rate, burst) = (settings.rate_limit.0.as_ref(), settings.rate_limit_burst.0);
     let rate_limit = RateLimit {
         per_second: rate.map_or(USUAL_RATE.per_second, |rate| rate.0),
@@ -49,19 +73,7 @@ pub(crate) fn load(loaded: &Loaded, home: &Home, security: &Security) -> Result<
     } else if settings.access_policy != settings::AccessPolicy::Any {
         warn!("security.access_control has no effect on a node without a service");
     }
-    if guarding.knows_clients() && security.mesh_secrets.is_empty() {
-        warn!(
-            "Clients need keys, but the mesh is open: anyone can join it and use its workers \
-             without one. Close it with `otela init --mesh-secret`"
-        );
-    }
-    if !guarding.needs_credentials() && is_public(settings) {
-        warn!(
-            "Anyone who reaches this node's HTTP port can use the mesh's engines. Require keys with \
-             `otela keys create --name NAME`, or set security.allow_anonymous to false"
-        );
-    }
-    Ok(Clients { guarding, keys })
+    Ok(guarding)
 }
 
 fn access_policy(settings: &Settings, security: &Security) -> Result<AccessPolicy> {
@@ -87,82 +99,4 @@ fn access_policy(settings: &Settings, security: &Security) -> Result<AccessPolic
         }
         settings::AccessPolicy::Blacklist => AccessPolicy::Blacklist(list(&settings.blacklist)),
     })
-}
-
-/// Changes when a file does, however it is written.
-type Stamp = Option<(u64, u64, i64, i64)>;
-
-fn stamp(path: &Path) -> Stamp {
-    let file = path.metadata().ok()?;
-    Some((file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
-}
-
-#[derive(Clone)]
-pub(crate) struct KeyWatch {
-    path: PathBuf,
-    keyring: Keyring,
-    seen: Stamp,
-}
-
-impl KeyWatch {
-    fn open(settings: &Settings, home: &Home) -> Result<Option<Self>> {
-        let named = settings.api_keys_file.as_ref().map(files::expand_tilde);
-        let usual = || {
-            home.api_keys_file()
-                .ok()
-                .filter(|path| path.symlink_metadata().is_ok())
-        };
-        let Some(path) = named.or_else(usual) else {
-            if let Ok(usual) = home.api_keys_file() {
-                files::refuse_misnamed(&usual)?;
-            }
-            return Ok(None);
-        };
-        let (keyring, seen) = (Keyring::default(), stamp(&path));
-        let watch = Self {
-            path,
-            keyring,
-            seen,
-        };
-        watch.reload()?;
-        Ok(Some(watch))
-    }
-
-    fn reload(&self) -> Result<()> {
-        let name = self.path.display();
-        let file = KeyFile::read(&self.path)?.with_context(|| key_file::missing(&self.path));
-        let keys = file?.live_keys()?;
-        let count = keys.len();
-        self.keyring.replace(keys);
-        info!("API keys in use: {count}, from {name}");
-        Ok(())
-    }
-
-    /// A file that is copied over, or written to a full disk, is empty for a while.
-    fn reload_changed(&self, now: Stamp) -> Result<()> {
-        ensure!(
-            !matches!(now, Some((_, 0, ..))),
-            "{} is empty",
-            self.path.display()
-        );
-        self.reload()
-    }
-
-    /// Takes up each change of the file. A slow file system holds up a blocking thread, and no more.
-    pub(crate) async fn follow(mut self) {
-        loop {
-            tokio::time::sleep(RELOAD_CHECK).await;
-            let watch = self.clone();
-            let look = tokio::task::spawn_blocking(move || {
-                let now = stamp(&watch.path);
-                if now != watch.seen
-                    && let Err(cause) = watch.reload_changed(now)
-                {
-                    error!("Keeping the API keys as they were: {cause:#}");
-                }
-                now
-            });
-            self.seen = look.await.unwrap_or(self.seen);
-        }
-    }
 }

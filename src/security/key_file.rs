@@ -11,6 +11,7 @@ use rustix::fs::{FlockOperation, flock};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::key_watch::Version;
 use crate::files;
 use crate::settings::{Account, Hex32};
 
@@ -135,7 +136,7 @@ impl KeyFile {
     }
 
     /// Changes the file whole or not at all, and one command at a time. It keeps its owner and mode,
-    /// since the node may run as another user.
+    /// since the node may run as another user. It returns once running nodes have the change.
     pub(super) fn change<T>(path: &Path, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let mut lock = path.clone().into_os_string();
@@ -155,8 +156,12 @@ impl KeyFile {
             "{} is full; remove its revoked keys",
             path.display()
         );
+        let before = Version::of(&path);
         files::replace(&path, text.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
+        if let Some(before) = before {
+            before.wait_until_unused();
+        }
         Ok(outcome)
     }
 }

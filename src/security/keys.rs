@@ -84,13 +84,9 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
     let (name, mut out) = (path.display(), io::stdout());
     match args.action {
         Action::Create(wanted) => {
-            let is_first = !path.exists();
             let key = KeyFile::change(&path, |file| create(file, wanted))?;
             writeln!(out, "{key}")?;
             eprintln!("The key is not shown again. {name} holds its digest.");
-            if is_first {
-                eprintln!("A node that is running must be restarted to take up this new file.");
-            }
         }
         Action::List { json } => {
             let file = KeyFile::read(&path)?.with_context(|| missing(&path))?;

@@ -5,24 +5,25 @@ pub(crate) mod attest;
 pub(crate) mod clients;
 mod executable;
 mod key_file;
+mod key_watch;
 pub(crate) mod keys;
-mod mesh_secret;
+pub(crate) mod mesh_secret;
 pub(crate) mod wallet;
 
-use std::net::IpAddr;
 use std::path::Path;
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use otela_controlplane::Security;
 use otela_dataplane::TlsFiles;
 use tracing::{info, warn};
 
 use crate::files;
 use crate::home::Home;
-use crate::settings::Settings;
+use crate::settings::{Loaded, Settings};
 
 /// Reads every file that the settings name. It writes none.
-pub(crate) fn load(settings: &Settings, home: &Home) -> Result<Security> {
+pub(crate) fn load(loaded: &Loaded, home: &Home) -> Result<Security> {
+    let settings = &loaded.settings;
     match tls_files(settings) {
         Some(pair) => pair.check().map_err(Error::msg)?,
         None if settings.tls_cert.is_some() => bail!("tls.cert needs tls.key as well"),
@@ -30,7 +31,8 @@ pub(crate) fn load(settings: &Settings, home: &Home) -> Result<Security> {
         None => {}
     }
     let mut security = Security::default();
-    security.mesh_secrets = mesh_secret::load(settings, home)?;
+    security.mesh_secrets = mesh_secret::find(loaded, home)?;
+    security.is_open = settings.mesh_is_open;
     security.require_signed_binary = settings.require_signed_binary;
     security.trusted_build_keys = settings.trusted_build_keys.iter().map(|it| it.0).collect();
     security.revoked_builds = settings.revoked_builds.iter().map(|it| it.0).collect();
@@ -42,18 +44,22 @@ pub(crate) fn load(settings: &Settings, home: &Home) -> Result<Security> {
         None
     });
 
-    match security.mesh_secrets.len() {
-        0 if is_public(settings) => warn!(
-            "The mesh is open: anyone who reaches this node can join, offer a model and receive \
-             prompts. Close it with `otela init --mesh-secret`"
-        ),
-        0 => {}
-        count => info!("The mesh is closed; secrets in use: {count}"),
-    }
     if security.require_signed_binary && security.build.is_none() {
         warn!("This executable is unsigned, so peers with these settings will refuse this node");
     }
     Ok(security)
+}
+
+/// Makes the mesh secret of a node that has none and needs one.
+pub(crate) fn close_mesh(security: &mut Security, settings: &Settings, home: &Home) -> Result<()> {
+    if security.mesh_secrets.is_empty() {
+        security.mesh_secrets = mesh_secret::make(settings, home)?;
+    }
+    match (security.is_open, security.mesh_secrets.len()) {
+        (true, _) => warn!("mesh.open is set: anyone can join, offer a model and receive prompts"),
+        (false, count) => info!("The mesh is closed; secrets in use: {count}"),
+    }
+    Ok(())
 }
 
 pub(crate) fn tls_files(settings: &Settings) -> Option<TlsFiles> {
@@ -63,21 +69,40 @@ pub(crate) fn tls_files(settings: &Settings) -> Option<TlsFiles> {
     })
 }
 
-/// Whether the node tells other machines where to reach it.
-pub(crate) fn is_public(settings: &Settings) -> bool {
-    let host = settings.public_addr.as_ref();
-    host.is_some_and(|host| !is_loopback(&host.0))
+/// 256 random bits in hex.
+pub(crate) fn random_secret() -> Result<String> {
+    Ok(data_encoding::HEXLOWER.encode(&random_key()?))
 }
 
-fn is_loopback(host: &str) -> bool {
-    let ip = host.parse::<IpAddr>();
-    host.eq_ignore_ascii_case("localhost") || ip.is_ok_and(|ip| ip.to_canonical().is_loopback())
+/// Makes a file with a random secret, unless it exists. `true` means that it is new. `setting` is
+/// the key that takes the file's place.
+pub(crate) fn create_secret(path: &Path, setting: &str) -> Result<bool> {
+    // A new file would hide the one that was meant.
+    if !path.exists() {
+        files::refuse_misnamed(path)?;
+    }
+    let made = files::create_private(path, (random_secret()? + "\n").as_bytes());
+    made.map_err(|cause| anyhow!("{cause}, or set {setting}"))
 }
 
-/// Makes a file with 256 random bits in hex, unless it exists. `true` means that it is new.
-pub(crate) fn create_secret(path: &Path) -> Result<bool> {
-    let line = data_encoding::HEXLOWER.encode(&random_key()?) + "\n";
-    files::create_private(path, line.as_bytes())
+/// The one word in a secret's file, or `None` if there is no file.
+pub(crate) fn read_secret(path: &Path) -> Result<Option<String>> {
+    let Some(text) = files::read_text(path)? else {
+        return Ok(None);
+    };
+    let secret = text.trim();
+    ensure!(
+        !secret.is_empty() && secret.bytes().all(|byte| byte.is_ascii_graphic()),
+        "{} must hold one token, without spaces; restore it, or remove the file to get a new one",
+        path.display()
+    );
+    Ok(Some(secret.to_owned()))
+}
+
+pub(crate) fn stored_or_new_secret(path: &Path, setting: &str) -> Result<String> {
+    create_secret(path, setting)?;
+    files::warn_if_exposed(path);
+    read_secret(path)?.with_context(|| format!("{} has vanished", path.display()))
 }
 
 fn random_key() -> Result<[u8; 32]> {

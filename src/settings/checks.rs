@@ -2,11 +2,11 @@
 
 use otela_dataplane::Limits;
 
-use super::keys;
 use super::layer::Given;
 use super::reader::Reader;
 use super::table::Settings;
 use super::value::{Node, Problem, Value};
+use super::{Sources, VARIABLE_PREFIX, keys};
 
 fn is_secret(key: &str) -> bool {
     let endings = ["secret", "admin_token", "api_key"];
@@ -86,14 +86,24 @@ pub(super) fn pairs(settings: &Settings, reader: &Reader) -> Result<(), Problem>
             return Err(reader.half(key, required));
         }
     }
-    match reader
-        .place("mesh.secret")
-        .zip(reader.place("mesh.secret_file"))
-    {
-        Some((place, other)) => {
-            let message = format!("mesh.secret_file is set too, at {other}; keep one of them");
-            Err(Problem::new(place, message))
-        }
+    let (secret, file) = ("mesh.secret", "mesh.secret_file");
+    match reader.place(secret).and(reader.place(file)) {
+        Some(_) => Err(reader.both(secret, file)),
         None => Ok(()),
     }
+}
+
+/// An empty secret is most often a variable that a script failed to set.
+pub(super) fn empty_secret(sources: &Sources, reader: &Reader) -> Option<Problem> {
+    keys::NODE_SECRETS.into_iter().find_map(|key| {
+        let is_meant = |name: &str| keys::canonical(name) == keys::canonical(key);
+        let variable = sources.variables.iter().find(|(name, text)| {
+            text.trim().is_empty() && name.strip_prefix(VARIABLE_PREFIX).is_some_and(is_meant)
+        });
+        let is_flag = sources.flags.iter().any(|flag| is_meant(&flag.key));
+        let variable = variable.filter(|_| !is_flag).map(|(name, _)| name.as_str());
+        let place = variable.or(reader.emptied_at(key))?;
+        let message = format!("{key} is empty; give it the secret, or leave it out");
+        Some(Problem::new(place, message))
+    })
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use otela_common::{IdentityGroup, MAX_MESH_SECRETS, Networks};
+use otela_common::{IdentityGroup, MAX_MESH_SECRETS, Networks, Origins};
 use otela_controlplane::BootstrapSource;
+use otela_dataplane::EngineRoutes;
 
 use super::scalars::{Account, Hex32};
 use super::value::{Node, Problem, Value};
@@ -130,6 +131,47 @@ impl Scalar for Network {
     fn parse(text: &str) -> Result<Self, String> {
         let network = Networks::default().add(text).then(|| Self(text.to_owned()));
         network.ok_or("write an IP address or a range, such as 10.0.0.0/8".into())
+    }
+}
+
+impl Kind for Origins {
+    fn read(nodes: &[Node]) -> Result<Self, Problem> {
+        let mut origins = Self::default();
+        for Origin(text) in words(nodes)? {
+            origins.add(&text);
+        }
+        Ok(origins)
+    }
+}
+
+struct Origin(String);
+
+impl Scalar for Origin {
+    fn parse(text: &str) -> Result<Self, String> {
+        let origin = Origins::default().add(text).then(|| Self(text.to_owned()));
+        origin.ok_or("write an origin such as https://chat.example.org, or a host name".into())
+    }
+}
+
+impl Kind for EngineRoutes {
+    fn read(nodes: &[Node]) -> Result<Self, Problem> {
+        let paths = words(nodes)?.into_iter().map(|EngineRoute(path)| path);
+        Ok(Option::from_iter(paths).map_or(Self::All, Self::Also))
+    }
+}
+
+/// A path, or `None` for all.
+struct EngineRoute(Option<String>);
+
+impl Scalar for EngineRoute {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.trim_end_matches('/') {
+            all if all.eq_ignore_ascii_case("all") => Ok(Self(None)),
+            path if path.starts_with('/') && !path.contains(['*', '?', '{']) => {
+                Ok(Self(Some(path.to_owned())))
+            }
+            _ => Err("write all, or a path such as /v1/files, which covers those below it".into()),
+        }
     }
 }
 

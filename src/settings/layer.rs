@@ -114,7 +114,11 @@ impl<'a> Layer<'a> {
             if let Some(name) = key.strip_prefix(&format!("{}.", row.key)) {
                 let place = node.place.clone();
                 let value = Value::Map(vec![(name.to_owned(), node)]);
-                let entry = Node { place, value };
+                let entry = Node {
+                    place,
+                    value,
+                    is_null: false,
+                };
                 self.given.entry(row.key).or_default().push(entry);
                 return Ok(());
             }

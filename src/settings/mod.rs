@@ -3,6 +3,7 @@
 
 mod checks;
 mod choices;
+mod exposure;
 mod flags;
 mod keys;
 mod kinds;
@@ -16,6 +17,7 @@ mod value;
 
 use std::time::SystemTime;
 
+use otela_common::Accounts;
 use otela_controlplane::ServiceConfig;
 
 pub(crate) use self::choices::{AccessPolicy, Component};
@@ -63,12 +65,12 @@ pub(crate) fn load(sources: &Sources) -> Result<Loaded, Problem> {
     checks::limits(&settings, &reader)?;
     checks::pairs(&settings, &reader)?;
 
-    let mut services = Vec::from_iter(service(&mut reader)?);
+    let mut services = Vec::from_iter(service(&mut reader, &settings)?);
     for entry in &settings.services.0 {
         let given = Layer::of_map("service.", entry.clone(), &mut remarks)?;
         let mut entry_reader = Reader::new(given);
-        let missing = || entry.problem("each of services needs a name and a port");
-        services.push(service(&mut entry_reader)?.ok_or_else(missing)?);
+        let missing = || entry.problem("each of services needs a name and a port or a socket");
+        services.push(service(&mut entry_reader, &settings)?.ok_or_else(missing)?);
         reader.shown.extend(entry_reader.shown);
     }
 
@@ -80,6 +82,7 @@ pub(crate) fn load(sources: &Sources) -> Result<Loaded, Problem> {
             keys::HOSTED_CONTROL_PLANE
         ))
     });
+    let refusal = refusal.or_else(|| checks::empty_secret(sources, &reader));
     Ok(Loaded {
         settings,
         expires_at: services.iter().filter_map(|(_, end)| *end).min(),
@@ -108,7 +111,14 @@ pub(crate) fn check_for_remote_node(
     let halves = [
         ("wsport", "0"),
         ("service.name", "llm"),
-        ("service.port", "1"),
+        (
+            if key == "service.socket" {
+                key
+            } else {
+                "service.port"
+            },
+            "1",
+        ),
     ];
     let loaded = load(&Sources {
         file: Some((
@@ -152,15 +162,28 @@ fn merge(sources: &Sources, remarks: &mut Remarks) -> Result<Given, Problem> {
     Ok(given)
 }
 
-fn service(reader: &mut Reader) -> Result<Option<(ServiceConfig, Option<SystemTime>)>, Problem> {
+fn service(
+    reader: &mut Reader,
+    settings: &Settings,
+) -> Result<Option<(ServiceConfig, Option<SystemTime>)>, Problem> {
     let service = Service::read(reader)?;
-    let mut config = match (service.name, service.port) {
-        (Some(name), Some(port)) => ServiceConfig::new(name.0, port.get()),
-        (Some(_), None) => return Err(reader.half("service.name", "service.port")),
-        (None, Some(_)) => return Err(reader.half("service.port", "service.name")),
-        (None, None) => return Ok(None),
+    let mut config = match (service.name, service.port, service.socket) {
+        (_, Some(_), Some(_)) => return Err(reader.both("service.socket", "service.port")),
+        (Some(name), None, Some(path)) => ServiceConfig::on_socket(name.0, &path.0),
+        (Some(name), Some(port), None) => {
+            let mut config = ServiceConfig::new(name.0, port.get());
+            config.host = service.host.0;
+            config
+        }
+        (Some(_), None, None) => return Err(reader.half("service.name", "service.port")),
+        (None, Some(_), None) => return Err(reader.half("service.port", "service.name")),
+        (None, None, Some(_)) => return Err(reader.half("service.socket", "service.name")),
+        (None, None, None) => return Ok(None),
     };
-    config.host = service.host.0;
+    config.accounts = service.user.unwrap_or(match settings.subprocess {
+        Some(_) => Accounts::Own,
+        None => Accounts::Usual,
+    });
     config.identity_groups = service.identity_groups.0;
     config.health_path = service.health_path;
     config.health_interval = service.health_interval.0;
@@ -187,6 +210,5 @@ pub(crate) fn template() -> String {
 /// Whether a variable holds a secret that is the node's alone, and no business of its subprocess.
 pub(crate) fn is_node_secret(variable: &str) -> bool {
     let key = variable.strip_prefix(VARIABLE_PREFIX).map(keys::canonical);
-    let secrets = ["identity_secret", "mesh_secret", "security_admin_token"];
-    key.is_some_and(|key| secrets.contains(&key.as_str()))
+    key.is_some_and(|key| keys::NODE_SECRETS.map(keys::canonical).contains(&key))
 }

@@ -33,6 +33,23 @@ impl Reader {
         Problem::new(self.place(given).unwrap_or_default(), message)
     }
 
+    /// Two keys that exclude each other were given.
+    pub(super) fn both(&self, key: &str, other: &str) -> Problem {
+        let place = self.place(other).unwrap_or_default();
+        let message = format!("{other} is set too, at {place}; keep one of them");
+        Problem::new(self.place(key).unwrap_or_default(), message)
+    }
+
+    /// Where `key` was last given, if that was with an empty value.
+    pub(super) fn emptied_at(&self, key: &str) -> Option<&str> {
+        let last = self
+            .given
+            .get(key)?
+            .last()
+            .filter(|node| node.is_empty() && !node.is_null);
+        last.map(|node| node.place.as_str())
+    }
+
     pub(super) fn read<T: Kind>(&mut self, key: &str, default: &str) -> Result<T, Problem> {
         let default = [Node::text("defaults", default)];
         let given = self.nodes(key);

@@ -2,10 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::num::{NonZeroU16, NonZeroU32};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use otela_common::{HedgeAfter, is_service_name};
+use otela_common::{Accounts, HedgeAfter, is_service_name};
 
 use super::kinds::Scalar;
 
@@ -217,6 +218,23 @@ impl Scalar for Domain {
         let is_valid = PublicHost::parse(host).is_ok() && port.parse::<NonZeroU16>().is_ok();
         let remedy = "write HOST or HOST:PORT, without a scheme or a path";
         is_valid.then(|| Self(text.to_owned())).ok_or(remedy.into())
+    }
+}
+
+/// The path of a Unix socket.
+pub(crate) struct SocketPath(pub(crate) PathBuf);
+
+impl Scalar for SocketPath {
+    fn parse(text: &str) -> Result<Self, String> {
+        let path = crate::files::expand_tilde(text);
+        let fits = std::os::unix::net::SocketAddr::from_pathname(&path).is_ok();
+        (fits.then_some(Self(path))).ok_or("write a path of at most 107 bytes".into())
+    }
+}
+
+impl Scalar for Accounts {
+    fn parse(text: &str) -> Result<Self, String> {
+        Self::named(text).ok_or("write the name or the uid of an account here, or any".into())
     }
 }
 

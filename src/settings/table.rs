@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Duration;
 
-use otela_common::{HedgeAfter, Networks};
+use otela_common::{Accounts, HedgeAfter, Networks, Origins};
 use otela_controlplane::{BootstrapSource, Mode, Reachability, Role};
-use otela_dataplane::{Driver, Ebpf, LinkTransport};
+use otela_dataplane::{Driver, Ebpf, EngineRoutes, LinkTransport};
 use tracing::level_filters::LevelFilter;
 
 use super::choices::{AccessPolicy, Component, Policy};
@@ -16,7 +16,7 @@ use super::kinds::{Entries, Groups, Kind, MeshSecrets};
 use super::reader::Reader;
 use super::scalars::{
     Account, CommandLine, Domain, Hex32, Host, Moment, OrDefault, Period, PublicHost, Rate, Secret,
-    ServiceName, Share, Size, Token, Url,
+    ServiceName, Share, Size, SocketPath, Token, Url,
 };
 use super::value::Problem;
 
@@ -57,8 +57,8 @@ macro_rules! table {
 table!(Settings {
     /// The HTTP port; 0 picks a free one
     flag "port" => port: u16 = "8092";
-    /// The address of every listener
-    flag "bind" => bind: IpAddr = "0.0.0.0";
+    /// The address of every listener; 127.0.0.1 without a role, public-addr or bootstrap, else 0.0.0.0
+    flag "bind" => bind: Option<IpAddr>;
     /// The address of the HTTP port, if it differs from bind
     "http_bind" => http_bind: Option<IpAddr>;
     /// The mesh's TCP port; 0 picks a free one
@@ -81,7 +81,7 @@ table!(Settings {
     flag "component" => component: Component = "server";
     /// Any text, from which the node's key is derived; 0 uses the key file
     flag "seed" => seed: String = "0";
-    /// Mixed into the seed, so that guessing the seed does not give the key
+    /// Mixed into the seed; for a seed of under 32 characters, by default identity-secret in the config folder
     "identity.secret" => identity_secret: Option<Secret>;
     /// Free text for the node's record, as KEY=VALUE; repeatable
     flag "labels" => labels: BTreeMap<String, String>;
@@ -165,12 +165,14 @@ table!(Settings {
     "shutdown.grace" => grace: Option<Duration>;
     /// How long open requests then have to finish
     "shutdown.drain_timeout" => drain_timeout: Duration = "10m";
-    /// The bearer token that writes to the API need
+    /// The bearer token that reads and changes the node; by default admin-token in the config folder
     "security.admin_token" => admin_token: Option<Token>;
     /// Only nodes that hold it can join; a list of two during a rotation
     "mesh.secret" => mesh_secrets: MeshSecrets;
-    /// A file with one such secret a line; by default mesh-secret in the config folder, if it exists
+    /// A file with one such secret a line; by default mesh-secret in the config folder, which a head makes
     "mesh.secret_file" => mesh_secret_file: Option<String>;
+    /// Let any node join, offer a model and receive prompts, without the secret
+    "mesh.open" => mesh_is_open: bool = "false";
     /// Refuse peers whose executable is not signed by one of security.trusted_build_keys
     "security.require_signed_binary" => require_signed_binary: bool = "false";
     /// Public keys, as otela attest keygen prints them
@@ -184,12 +186,16 @@ table!(Settings {
     /// Wallets whose nodes get trust level 2, besides this node's own
     "trusted_wallets" => trusted_wallets: Vec<Account>;
 
-    /// The file that otela keys manages; by default api-keys.json in the config folder, if it exists
+    /// The file that otela keys manages; by default api-keys.json in the config folder
     "security.api_keys_file" => api_keys_file: Option<String>;
     /// A service that checks clients' tokens
     "security.auth_url" => auth_url: Option<Url>;
-    /// Forward for HTTP callers who show no key or admin token, unless there are keys or an auth_url
-    "security.allow_anonymous" => allow_anonymous: bool = "true";
+    /// Forward and read without a key or token, until there are keys or an auth_url; true only on a node that serves just its own machine
+    "security.allow_anonymous" => allow_anonymous: Option<bool>;
+    /// Origins or host names, besides the local ones, by which a node that serves just its own machine may be called
+    "security.allowed_origins" => allowed_origins: Origins;
+    /// Paths of an llm engine that clients may call besides those that infer, each with what lies below it; or all
+    "security.engine_routes" => engine_routes: EngineRoutes;
     /// Limit the requests of each client address
     "security.rate_limit.enabled" => rate_limit_enabled: bool = "false";
     /// The steady rate
@@ -248,6 +254,10 @@ table!(Service {
     flag "service.port" => port: Option<NonZeroU16>;
     /// The engine's IP address or DNS name
     flag "service.host" => host: Host = "localhost";
+    /// The engine's Unix socket, in place of its host and port
+    flag "service.socket" => socket: Option<SocketPath>;
+    /// The account that runs the engine on this machine, if it is another person's: a name, a uid or any
+    flag "service.user" => user: Option<Accounts>;
     /// Requests that it takes: KEY=VALUE, KEY=* or all; repeatable; for llm, besides its models
     flag "service.identity_group" => identity_groups: Groups;
     /// Any 2xx reply to this path means that the engine is healthy

@@ -54,7 +54,7 @@ fn variables_take_hyphens_or_underscores_and_lists_split_on_spaces() {
         let loaded = load(&sources("", &variables, &[])).unwrap();
         assert_eq!(loaded.settings.policy.0, "round-robin");
         assert_eq!(loaded.settings.port, 8092);
-        assert_eq!(loaded.settings.bind.to_string(), "::1");
+        assert_eq!(loaded.settings.mesh_ip().to_string(), "::1");
         assert_eq!(loaded.services[0].identity_groups, ["model=a", "all"]);
         assert_eq!(loaded.services[1].identity_groups, ["model=My Model"]);
         assert_eq!(loaded.warnings, [""; 0]);

@@ -26,6 +26,8 @@ impl Problem {
 pub(super) struct Node {
     pub(super) place: String,
     pub(super) value: Value,
+    /// Nothing is written there, not even `""`.
+    pub(super) is_null: bool,
 }
 
 /// Scalars stay text until their setting reads them, so `8092` and `"8092"` are the same.
@@ -41,6 +43,7 @@ impl Node {
         Self {
             place: place.into(),
             value: Value::Text(text.trim().to_owned()),
+            is_null: false,
         }
     }
 
@@ -54,6 +57,7 @@ impl Node {
 
     fn placed(node: yaml::Node, place: &dyn Fn(usize) -> String) -> Self {
         let placed = |node| Self::placed(node, place);
+        let is_null = matches!(node.value, yaml::Value::Null);
         let value = match node.value {
             yaml::Value::Null => Value::Text(String::new()),
             yaml::Value::Text(text) => Value::Text(text.trim().to_owned()),
@@ -64,7 +68,11 @@ impl Node {
             }
         };
         let place = place(node.line);
-        Self { place, value }
+        Self {
+            place,
+            value,
+            is_null,
+        }
     }
 
     /// An empty value stands for the default.

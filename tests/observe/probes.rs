@@ -29,14 +29,19 @@ fn probe(node: &Node, target: &str, flags: &str) -> Value {
 }
 
 fn run(node: &Node, body: Value) -> Response {
-    node.send(&Request::post("/v1/probe/run", body.to_string()))
+    node.send_as_admin(&Request::post("/v1/probe/run", body.to_string()))
 }
 
 #[test]
 fn each_kind_measures_a_peer_that_was_not_even_connected() {
     let head = Setup::head().start();
     let with_token = format!("security: {{admin_token: {TOKEN}}}");
-    let [near, far] = [(); 2].map(|()| head.add_worker_with("m", |it| it.config(&with_token)));
+    let [near, far] = [(); 2].map(|()| {
+        head.add_worker_with("m", |it| {
+            it.without_env("OF_SECURITY_ADMIN_TOKEN")
+                .config(&with_token)
+        })
+    });
     assert_ne!(connectedness(&near, &far).as_deref(), Some("Connected"));
     for (flags, kind, count) in [
         ("", "latency", 20),
@@ -123,11 +128,14 @@ fn no_request_sizes_the_work() {
         assert_eq!(run(&head, body).refusal(400), error);
     }
 
-    let echo = |bytes: &str| Request::get(&format!("/v1/probe/echo?bytes={bytes}"));
+    let echo = |bytes: &str| {
+        Request::get(&format!("/v1/probe/echo?bytes={bytes}")).bearer(&head.admin_token)
+    };
     assert!(head.send(&echo("100000")).expect(200).body == [0; 100_000]);
     assert_eq!(head.send(&echo("0")).expect(200).body, b"");
     assert_eq!(
-        head.get("/v1/probe/echo").refusal(400),
+        head.send_as_admin(&Request::get("/v1/probe/echo"))
+            .refusal(400),
         "missing required query parameter: bytes"
     );
     for bytes in ["-1", "1073741825", "many"] {

@@ -109,7 +109,10 @@ fn a_head_takes_its_keys_token_secret_and_wallet_from_its_folder() {
         "mesh-secret",
         &wallet,
     ]);
-    let head = Setup::head().flag("wallet.account", WALLET).start_in(home);
+    let head = Setup::head()
+        .by_default()
+        .flag("wallet.account", WALLET)
+        .start_in(home);
     let as_admin = |target| head.send(&Request::get(target).bearer(&"ad".repeat(32)));
     assert_eq!(as_admin("/v1/self").expect(200).json()["owner"], WALLET);
     head.get("/v1/self").expect(401);

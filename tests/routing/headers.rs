@@ -44,7 +44,7 @@ fn response_headers_pass_except_those_of_one_hop() {
     worker.engine.script(|call| {
         call.reply_raw(
             "HTTP/1.1 201 Created\r\nConnection: X-This-Hop\r\nX-This-Hop: 1\r\n\
-             Keep-Alive: timeout=5\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\n\
+             Keep-Alive: timeout=5\r\nX-Note: a=1\r\nX-Note: b=2\r\n\
              Access-Control-Allow-Origin: https://example.org\r\nX-Computing-Node: nobody\r\n\
              Content-Encoding: br\r\nContent-Length: 6\r\n\r\nopaque",
         );
@@ -52,7 +52,7 @@ fn response_headers_pass_except_those_of_one_hop() {
     let response = head.chat("m").expect(201);
     assert_eq!(response.text(), "opaque");
     assert_eq!(response.header("content-encoding"), Some("br"));
-    assert_eq!(response.header_values("set-cookie"), ["a=1", "b=2"]);
+    assert_eq!(response.header_values("x-note"), ["a=1", "b=2"]);
     assert_eq!(response.header("x-this-hop"), None);
     assert_eq!(response.header("keep-alive"), None);
     assert_eq!(response.header("access-control-allow-origin"), Some("*"));

@@ -77,18 +77,18 @@ fn a_head_with_full_buffers_says_503_and_recovers() {
 #[test]
 fn oversized_headers_get_431() {
     let (head, [worker]) = Setup::head().with_workers();
-    let with_cookie = |len| Request::chat("m").header("Cookie", &"c".repeat(len));
-    head.send(&with_cookie(63 * 1024)).expect(200);
+    let with_note = |len| Request::chat("m").header("X-Note", &"c".repeat(len));
+    head.send(&with_note(63 * 1024)).expect(200);
     assert_eq!(
-        worker.engine.last_call().header("cookie").unwrap().len(),
+        worker.engine.last_call().header("x-note").unwrap().len(),
         63 * 1024
     );
-    head.send(&with_cookie(64 * 1024)).refusal(431);
+    head.send(&with_note(64 * 1024)).refusal(431);
 
     let strict = Setup::head()
         .set("routing.max_header_bytes", "2KiB")
         .start();
-    strict.send(&with_cookie(2048)).refusal(431);
+    strict.send(&with_note(2048)).refusal(431);
 }
 
 #[test]

@@ -189,7 +189,7 @@ fn explain_names_each_dropped_worker_and_agrees_with_what_happens() {
     let allowed = [&*full.id, &free.id, &other.id, &any.id].join(",");
     let ask = |target: &str, model: &str, (name, value): (&str, &str)| {
         let request = Request::chat_at(target, model).header("X-Otela-Allowed-Peers", &allowed);
-        head.send(&request.header(name, value))
+        head.send_as_admin(&request.header(name, value))
     };
     let explain = |model, header| ask("/v1/admin/explain", model, header).expect(200).json();
 
@@ -226,7 +226,7 @@ fn explain_names_each_dropped_worker_and_agrees_with_what_happens() {
         let refusal = &explain(model, header)["refusal"];
         assert_eq!(refusal["error"], ask(CHAT, model, header).complaint(503));
     }
-    head.send(&Request::new(
+    head.send_as_admin(&Request::new(
         "POST",
         &format!("/v1/admin/peers/{}/drain", free.id),
     ))
@@ -238,7 +238,7 @@ fn explain_names_each_dropped_worker_and_agrees_with_what_happens() {
         json!([{"id": free.id, "reason": "it is drained"}])
     );
     assert_eq!(explained["outcome"], "queued");
-    head.send(&Request::new("PATCH", "/v1/admin/routing").body(r#"{"queue_limit":0}"#))
+    head.send_as_admin(&Request::new("PATCH", "/v1/admin/routing").body(r#"{"queue_limit":0}"#))
         .expect(200);
     assert_eq!(
         explain("m", exact)["refusal"]["error"],
@@ -247,5 +247,6 @@ fn explain_names_each_dropped_worker_and_agrees_with_what_happens() {
     let elsewhere = ask("/v1/admin/explain?service=absent", "m", fallback).json();
     assert_eq!(elsewhere["refusal"]["error"], "no providers found");
     ask("/v1/admin/explain", "m", ("X-Otela-Trust", "high")).expect(400);
-    ask("/v1/admin/explain", "m", ("X-Forwarded-For", "203.0.113.1")).expect(403);
+    head.send(&Request::chat_at("/v1/admin/explain", "m"))
+        .expect(401);
 }

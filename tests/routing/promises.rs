@@ -160,7 +160,7 @@ fn a_head_writes_and_reads_the_heads_of_otela_link_1() {
 
 #[test]
 fn a_worker_reads_and_writes_the_heads_of_otela_link_1() {
-    let (_head, [worker]) = Setup::head().with_workers();
+    let (_head, worker) = Setup::head().with_open_worker();
     (worker.engine).script(|call| call.reply(200, r#"{"id":"resp_1"}"#));
     let mut link = Link::dial(worker.addr);
     let request = format!(

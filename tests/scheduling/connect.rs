@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::support::{Connection, Process, Request, Setup, otela, wait_until};
+use crate::support::{Connection, MESH_SECRET, Process, Request, Setup, otela, wait_until};
 
 #[test]
 fn a_users_own_endpoint_outlives_the_heads() {
@@ -18,7 +18,10 @@ fn a_users_own_endpoint_outlives_the_heads() {
         "--lb-policy=round-robin",
         "--config-dir",
     ]);
-    let mut process = Process::spawn("connect", command.arg(home.path()));
+    let mut process = Process::spawn(
+        "connect",
+        command.arg(home.path()).env("OF_MESH_SECRET", MESH_SECRET),
+    );
     let url = process.wait_for_log("Point clients at http://");
     let mut client = Connection::open(url.strip_suffix("/v1").unwrap().parse().unwrap());
     let mut reaches_both = || {

@@ -86,5 +86,5 @@ fn wait_for_queued(head: &Node, count: usize) {
 
 #[track_caller]
 fn patch(head: &Node, changes: Value) -> support::Response {
-    head.send(&Request::new("PATCH", "/v1/admin/routing").body(changes.to_string()))
+    head.send_as_admin(&Request::new("PATCH", "/v1/admin/routing").body(changes.to_string()))
 }

@@ -18,6 +18,10 @@ fn holding(secret: &str) -> impl Fn(Setup) -> Setup {
     move |setup| setup.set("mesh.secret", secret)
 }
 
+fn without_a_secret(setup: Setup) -> Setup {
+    setup.without_env("OF_MESH_SECRET").set("mesh.open", true)
+}
+
 #[test]
 fn only_holders_of_the_secret_join_on_any_transport_and_the_others_are_told_why() {
     let (udp, ws) = (free_port(), free_port());
@@ -29,7 +33,7 @@ fn only_holders_of_the_secret_join_on_any_transport_and_the_others_are_told_why(
         format!("/ip4/127.0.0.1/tcp/{ws}/ws/p2p/{}", head.id),
     ] {
         let lacking = "it refuses this node, which has no mesh secret";
-        assert_kept_out(&head, &address, |setup| setup, lacking);
+        assert_kept_out(&head, &address, without_a_secret, lacking);
         assert_kept_out(&head, &address, holding(OLD), "has another mesh secret");
 
         let engine = Engine::new("m");
@@ -46,7 +50,7 @@ fn only_holders_of_the_secret_join_on_any_transport_and_the_others_are_told_why(
 
 #[test]
 fn a_member_does_not_join_an_open_node() {
-    let mut open = Setup::head().start();
+    let mut open = without_a_secret(Setup::head()).start();
     assert_kept_out(
         &open,
         &open.join_addr,
@@ -54,6 +58,15 @@ fn a_member_does_not_join_an_open_node() {
         "it has no mesh secret",
     );
     open.process.wait_for_log("it refuses this node");
+}
+
+#[test]
+fn an_open_node_with_a_secret_admits_anyone_and_is_admitted_by_closed_nodes() {
+    let head = holding(NEW)(Setup::head()).set("mesh.open", true).start();
+    let open = head.add_worker_with("open", without_a_secret);
+    let closed = head.add_worker_with("closed", holding(NEW));
+    assert_eq!(head.chat("open").worker(), open.id);
+    assert_eq!(head.chat("closed").worker(), closed.id);
 }
 
 #[test]
@@ -94,9 +107,9 @@ fn ask_for_a_link(worker: &Node) -> u16 {
 
 #[test]
 fn a_node_that_has_not_joined_gets_no_link() {
-    for (secret, status, calls) in [("", 200, 1), (NEW, 502, 0)] {
+    for (is_open, status, calls) in [(true, 200, 1), (false, 502, 0)] {
         let engine = Engine::new("m");
-        let worker = holding(secret)(Setup::worker(engine.port)).start();
+        let worker = Setup::worker(engine.port).set("mesh.open", is_open).start();
         worker.wait_for_worker(&worker);
         let outcome = (ask_for_a_link(&worker), engine.call_count());
         assert_eq!(outcome, (status, calls));
@@ -104,8 +117,8 @@ fn a_node_that_has_not_joined_gets_no_link() {
 }
 
 #[test]
-fn a_closed_head_registers_a_relay_only_for_its_admin() {
-    let head = holding(NEW)(Setup::head().set("security.admin_token", "sesame")).start();
+fn even_an_open_head_registers_a_relay_only_for_its_admin() {
+    let head = without_a_secret(Setup::head().set("security.admin_token", "sesame")).start();
     let register = Request::post("/v1/dnt/register", "{}");
     head.send(&register).refusal(401);
     let as_admin = head.send(&register.header("Authorization", "Bearer sesame"));
@@ -115,20 +128,21 @@ fn a_closed_head_registers_a_relay_only_for_its_admin() {
 #[test]
 fn init_makes_a_secret_that_its_node_uses_and_that_others_can_be_given_as_a_file() {
     let home = TempDir::new().unwrap();
-    let (home, check) = (
-        home.path(),
-        ["start", "--check", "--public-addr=203.0.113.10"],
-    );
-    assert!(run(home, &check).contains("The mesh is open"));
+    let (home, check) = (home.path(), ["start", "--check", "--role=relay"]);
+    assert_fails(home, &check, "needs the mesh's secret");
     run(home, &["init", "--mesh-secret"]);
     let file = home.join("mesh-secret");
     let secret = fs::read_to_string(&file).unwrap().trim().to_owned();
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let output = run(home, &["init", "--mesh-secret"]) + &run(home, &check);
-    assert!(output.contains("The mesh is closed") && !output.contains(&secret));
+    assert!(!output.contains(&secret));
 
     let head = holding(&secret)(Setup::head()).start();
-    let from_file = |setup: Setup| setup.set("mesh.secret_file", file.display());
+    let from_file = |setup: Setup| {
+        setup
+            .without_env("OF_MESH_SECRET")
+            .set("mesh.secret_file", file.display())
+    };
     head.add_worker_with("a", from_file);
     let edited = format!("\u{FEFF}# rotated in May\r\n\r\n {NEW}\r\n{secret} \r\n");
     fs::write(&file, edited).unwrap();

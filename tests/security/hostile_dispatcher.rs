@@ -32,7 +32,7 @@ fn status(link: &mut Link, stream: u32, head: &str, body: &str) -> u16 {
 
 #[test]
 fn a_request_cannot_leave_its_services_prefix() {
-    let (head, [worker]) = Setup::head().with_workers();
+    let (head, worker) = Setup::head().with_open_worker();
     let prefixes = [
         "/v1/service/llm".to_owned(),
         format!("/v1/p2p-service/{}/llm", worker.id),
@@ -57,7 +57,7 @@ fn a_request_cannot_leave_its_services_prefix() {
 
 #[test]
 fn no_request_names_the_port_that_a_worker_calls() {
-    let (head, [worker]) = Setup::head().with_workers();
+    let (head, worker) = Setup::head().with_open_worker();
     let private = Engine::new("private");
     let at = format!("127.0.0.1:{}", private.port);
     let mut link = Link::dial(worker.addr);
@@ -75,13 +75,14 @@ fn no_request_names_the_port_that_a_worker_calls() {
     assert_eq!(private.call_count() + private.probes("/v1/models").len(), 0);
 
     // The machine's own operator may.
-    (worker.send(&Request::post("/v1/dnt/_node", record))).expect(200);
+    (worker.send_as_admin(&Request::post("/v1/dnt/_node", record))).expect(200);
     crate::support::wait_until("it is offered", || head.chat("private").status == 200);
 }
 
 #[test]
 fn breaking_the_protocol_costs_a_dispatcher_its_link_and_nobody_else_anything() {
-    let (head, [worker]) = Setup::head().with_holding_workers();
+    let (head, worker) = Setup::head().with_open_worker();
+    worker.engine.hold_calls();
     let mut stream = Stream::open(head.connect(), &worker.engine);
     let get = "GET /v1/_service/llm/ HTTP/1.1\r\n\r\n";
     let health = open(1, "GET /v1/health HTTP/1.1\r\n\r\n");
@@ -110,7 +111,7 @@ fn breaking_the_protocol_costs_a_dispatcher_its_link_and_nobody_else_anything() 
 
 #[test]
 fn requests_that_never_finish_fill_only_their_own_links_share() {
-    let (head, [worker]) = Setup::head().with_workers();
+    let (head, worker) = Setup::head().with_open_worker();
     let mut link = Link::dial(worker.addr);
     let padding = "a".repeat(1_000_000);
     let unfinished =
@@ -130,7 +131,10 @@ fn a_refused_link_is_told_why_and_its_requests_are_not_looked_at() {
     let closed = worker().set("mesh.secret", "0123456789abcdef0123456789abcdef");
     let (closed, full) = (
         closed.start(),
-        worker().set("security.max_connections", 1).start(),
+        worker()
+            .set("mesh.open", true)
+            .set("security.max_connections", 1)
+            .start(),
     );
     // A stranger's link counts like any connection.
     let mut first = Link::dial(full.addr);

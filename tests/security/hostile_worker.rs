@@ -144,7 +144,7 @@ fn a_worker_cannot_speak_for_the_head() {
     assert!(!format!("{response:?}").contains("forged"), "{response:?}");
     assert_eq!(response.header("x-computing-node"), Some(&*scene.rogue.id));
     assert_eq!(response.header("access-control-allow-origin"), Some("*"));
-    assert_eq!(response.header("set-cookie"), Some("session=1; HttpOnly"));
+    assert_eq!(response.header("set-cookie"), None);
     assert_eq!(response.header("x-own"), Some("kept"));
     let policy = response.header("content-security-policy").unwrap();
     assert!(policy.starts_with("sandbox") && !policy.contains("same-origin"));

@@ -93,7 +93,6 @@ fn every_forwarding_route_needs_a_key_which_reaches_no_worker_and_no_log() {
     wait_until("the key is logged by its name", || {
         head.process.log().contains(r#""key":"app""#)
     });
-    assert!(head.process.log().contains("but the mesh is open"));
     let seen = [
         format!(
             "{:?}",
@@ -117,7 +116,7 @@ fn a_stranger_is_refused_before_the_body_and_a_refusal_keeps_a_usable_connection
     for (target, status) in [
         (CHAT, 401),
         ("/v1/dnt/_node", 401),
-        ("/v1/dnt/register", 413),
+        ("/v1/dnt/bootstraps", 413),
     ] {
         let mut client = head.connect();
         client.write(format!(
@@ -137,12 +136,7 @@ fn the_api_needs_the_admin_token_by_any_way() {
     let key = keys.create("app");
     let head = keys.guarding(Setup::head()).start();
     let worker = head.add_worker("m");
-    for open in [
-        "health",
-        "ready",
-        "dnt/bootstraps",
-        &format!("dnt/challenge?peer_id={}", worker.id),
-    ] {
+    for open in ["health", "ready", "dnt/bootstraps"] {
         wait_until(open, || head.get(&format!("/v1/{open}")).status == 200);
     }
     let through = |node: &Node| format!("/v1/p2p/{}/v1/dnt/table", node.id);
@@ -150,6 +144,7 @@ fn the_api_needs_the_admin_token_by_any_way() {
         "/v1/dnt/table",
         "/metrics",
         "/v1/demand",
+        &format!("/v1/dnt/challenge?peer_id={}", worker.id),
         &through(&worker),
         &through(&head),
     ] {
@@ -476,7 +471,7 @@ fn a_node_that_refuses_anonymous_callers_still_serves_its_mesh() {
     worker
         .get(&format!("/v1/p2p/{}/v1/health", head.id))
         .expect(401);
-    worker.get("/v1/dnt/table").expect(200);
+    worker.get("/v1/dnt/table").expect(401);
     let mut stranger = worker.connect();
     stranger.write("OPTIONS / HTTP/1.1\r\nHost: x\r\nContent-Length: 9000000\r\n\r\n");
     stranger.response().expect(413);

@@ -34,7 +34,7 @@ fn a_guarded_worker_gives_its_engines_metrics_only_to_those_whom_it_serves() {
         (&nameless, "latency", true),
     ] {
         let body = json!({"target": worker.id, "kind": kind, "count": 1, "bytes": 1});
-        let reply = head.send(&Request::post("/v1/probe/run", body.to_string()));
+        let reply = head.send_as_admin(&Request::post("/v1/probe/run", body.to_string()));
         assert_eq!(reply.json()["ok"], is_served, "{reply:?}");
     }
 }

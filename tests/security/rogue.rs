@@ -8,7 +8,7 @@ use otela_controlplane::{BootstrapSource, Config, ControlPlane, ServiceConfig};
 use rustls::{ClientConnection, ServerConnection, StreamOwned};
 use tokio::runtime::Runtime;
 
-use crate::support::{Engine, Node, PATIENCE, wait_for, wait_until};
+use crate::support::{Engine, MESH_SECRET, Node, PATIENCE, wait_for, wait_until};
 
 pub(crate) const OPEN: u8 = 1;
 pub(crate) const REPLY: u8 = 2;
@@ -42,6 +42,7 @@ impl Rogue {
         (config.tcp_port, config.udp_port) = (0, 0);
         config.http_port = port.local_addr().unwrap().port();
         config.bootstraps = BootstrapSource::parse_list(&head.join_addr).unwrap();
+        config.security.mesh_secrets = vec![MESH_SECRET.to_owned()];
         config.services = vec![ServiceConfig::new("llm", engine.port)];
 
         let id = keypair.public().to_peer_id();

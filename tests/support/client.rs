@@ -16,7 +16,7 @@ pub(crate) struct Request {
 impl Request {
     pub(crate) fn new(method: &str, target: &str) -> Self {
         Self {
-            head: format!("{method} {target} HTTP/1.1\r\nHost: otela.test\r\n"),
+            head: format!("{method} {target} HTTP/1.1\r\nHost: localhost\r\n"),
             body: None,
         }
     }

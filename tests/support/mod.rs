@@ -27,7 +27,7 @@ pub(crate) use client::{Connection, Request, Response};
 pub(crate) use engine::{Call, Engine};
 pub(crate) use llama::{add_llama_worker, installed};
 pub(crate) use load::Load;
-pub(crate) use node::{Node, Setup, otela};
+pub(crate) use node::{ADMIN_TOKEN, MESH_SECRET, Node, Setup, otela};
 pub(crate) use process::Process;
 pub(crate) use proxies::{Proxy, haproxy, nginx};
 pub(crate) use wire::Message;

@@ -9,6 +9,10 @@ use tempfile::TempDir;
 
 use super::{Connection, Process, Request, Response, wait_until};
 
+/// What nodes are given, unless their setup is [`Setup::bare`].
+pub(crate) const MESH_SECRET: &str = "the-mesh-secret-of-the-tests";
+pub(crate) const ADMIN_TOKEN: &str = "the-admin-token-of-the-tests";
+
 /// The binary under test, with `home` as its home and none of the caller's settings.
 pub(crate) fn otela(home: &Path) -> Command {
     command_of(Path::new(env!("CARGO_BIN_EXE_otela")), home)
@@ -38,8 +42,18 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    /// `name` labels its log.
+    /// A member of the tests' mesh that lets anonymous callers ask an engine anything. `name` labels its log.
     pub(crate) fn new(name: &str) -> Self {
+        Self::bare(name)
+            .env("OF_MESH_SECRET", MESH_SECRET)
+            .env("OF_SECURITY_ADMIN_TOKEN", ADMIN_TOKEN)
+            .env("OF_IDENTITY_SECRET", "the-identity-secret-of-the-tests")
+            .env("OF_SECURITY_ALLOW_ANONYMOUS", "true")
+            .env("OF_SECURITY_ENGINE_ROUTES", "all")
+    }
+
+    /// A node with the defaults, but for its addresses.
+    pub(crate) fn bare(name: &str) -> Self {
         let setup = Self {
             name: name.to_owned(),
             flags: Vec::new(),
@@ -77,9 +91,13 @@ impl Setup {
     }
 
     /// Gives `--name=value`, in place of any earlier one.
-    pub(crate) fn flag(mut self, name: &str, value: impl ToString) -> Self {
+    pub(crate) fn flag(self, name: &str, value: impl ToString) -> Self {
+        self.without_flag(name).repeated_flag(name, value)
+    }
+
+    pub(crate) fn without_flag(mut self, name: &str) -> Self {
         self.flags.retain(|(earlier, _)| earlier != name);
-        self.repeated_flag(name, value)
+        self
     }
 
     pub(crate) fn repeated_flag(mut self, name: &str, value: impl ToString) -> Self {
@@ -96,7 +114,20 @@ impl Setup {
     }
 
     pub(crate) fn env(mut self, name: &str, value: &str) -> Self {
+        self = self.without_env(name);
         self.env.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    pub(crate) fn without_env(mut self, name: &str) -> Self {
+        self.env.retain(|(earlier, _)| earlier != name);
+        self
+    }
+
+    /// Takes back what [`Setup::new`] has added to the defaults.
+    pub(crate) fn by_default(mut self) -> Self {
+        let added = Self::new("").env;
+        self.env.retain(|variable| !added.contains(variable));
         self
     }
 
@@ -141,11 +172,23 @@ impl Setup {
             id,
             addr: addr.parse().unwrap(),
             join_addr: first_word(join_line.unwrap_or_default().1),
-            admin_token: (self.flags.iter())
-                .find_map(|(_, pair)| Some(pair.strip_prefix("security.admin_token=")?.to_owned())),
+            admin_token: self.admin_token(dir.path()),
             process,
             dir,
         }
+    }
+
+    /// One that was given is also put in `dir`, where commands look for it.
+    fn admin_token(&self, dir: &Path) -> String {
+        let flag = (self.flags.iter()).find_map(|(_, it)| it.strip_prefix("security.admin_token="));
+        let variable = (self.env.iter()).find(|(name, _)| name == "OF_SECURITY_ADMIN_TOKEN");
+        let file = dir.join("admin-token");
+        let given = flag.or(variable.map(|(_, token)| token.as_str()));
+        if let Some(token) = given.filter(|_| !file.exists()) {
+            std::fs::write(&file, token).unwrap();
+        }
+        let stored = std::fs::read_to_string(file).unwrap_or_default();
+        given.unwrap_or(stored.trim()).to_owned()
     }
 
     /// Starts a worker that joins `head`, and waits until `head` lists its service.
@@ -168,7 +211,7 @@ pub(crate) struct Node {
     pub(crate) addr: SocketAddr,
     /// The multiaddr in the line that it logs for workers.
     pub(crate) join_addr: String,
-    admin_token: Option<String>,
+    pub(crate) admin_token: String,
     pub(crate) process: Process,
     /// Its home and config folder.
     pub(crate) dir: TempDir,
@@ -198,15 +241,16 @@ impl Node {
         self.send(&Request::get(target))
     }
 
-    /// A GET that must succeed, with the admin token if the node was given one.
+    /// Sends a request with the admin token.
+    #[track_caller]
+    pub(crate) fn send_as_admin(&self, request: &Request) -> Response {
+        self.send(&request.clone().bearer(&self.admin_token))
+    }
+
+    /// A GET that must succeed, with the admin token.
     #[track_caller]
     pub(crate) fn read(&self, target: &str) -> Response {
-        let request = Request::get(target);
-        let request = match &self.admin_token {
-            Some(token) => request.bearer(token),
-            None => request,
-        };
-        self.send(&request).expect(200)
+        self.send_as_admin(&Request::get(target)).expect(200)
     }
 
     #[track_caller]

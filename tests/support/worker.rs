@@ -41,7 +41,15 @@ impl Setup {
         (head, workers)
     }
 
-    /// The same, with engines that hold their calls.
+    /// Starts this head, and a worker for the model `m` that takes links from anyone.
+    #[track_caller]
+    pub(crate) fn with_open_worker(&self) -> (Node, Worker) {
+        let head = self.start();
+        let worker = head.add_worker_with("m", |setup| setup.set("mesh.open", true));
+        (head, worker)
+    }
+
+    /// Like [`Setup::with_workers`], with engines that hold their calls.
     #[track_caller]
     pub(crate) fn with_holding_workers<const N: usize>(&self) -> (Node, [Worker; N]) {
         let (head, workers) = self.with_workers();

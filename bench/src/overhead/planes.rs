@@ -94,7 +94,8 @@ fn worker_view(engine: SocketAddr) -> View {
         local: vec![LocalService {
             name: SERVICE.to_owned(),
             groups: groups(),
-            addrs: vec![engine],
+            addrs: vec![otela_common::Endpoint::Tcp(engine)],
+            accounts: otela_common::Accounts::Own,
             authority: engine.to_string(),
             api_key: None,
             max_concurrency: 0,

@@ -41,8 +41,9 @@ use hyper_util::service::TowerToHyperService;
 use otela_common::Origin;
 use tower_layer::Layer;
 
+pub(crate) use self::authority::authorise;
 use self::operation::Operation;
-use self::refusal::Refusal;
+pub(crate) use self::refusal::Refusal;
 use crate::Role;
 use crate::machine::Meter;
 use crate::metrics::Gathered;

@@ -13,7 +13,7 @@ use super::schema::{self, any, map, text};
 
 const YAML: &str = "application/yaml";
 const ABOUT: &str = "Every node serves these routes on its HTTP port. Clients show an API key, and \
-    operators the admin token. A node without API keys asks for neither, except for a write.";
+    operators the admin token. A node that allows anonymous callers asks for neither, except for a write.";
 
 static DOCUMENT: LazyLock<Value> = LazyLock::new(|| document(super::operations()));
 

@@ -16,10 +16,10 @@ const JSON: &str = "application/json";
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
     Open,
-    /// The admin token, on a node that has API keys.
+    /// The admin token, unless the node allows anonymous callers.
     Operator,
     Admin,
-    /// An API key, on a node that has them.
+    /// An API key, unless the node allows anonymous callers.
     Client,
 }
 

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
-use axum::{Extension, Json};
-use otela_common::{Origin, is_service_name};
+use axum::http::StatusCode;
+use otela_common::is_service_name;
 use serde_json::{Map, Value, json};
 
-use super::authority::{Admin, authorise, is_local, localhost_only};
+use super::authority::Admin;
 use super::bootstraps::is_host_name;
 use super::operation::Operation;
 use super::refusal::{Object, Refusal, field};
@@ -75,7 +75,7 @@ pub(super) fn operations() -> Vec<Operation> {
     ]);
     vec![
         Operation::get("/v1/self", show)
-            .summary("This node's record, for a caller on loopback or with the admin token")
+            .summary("This node's record")
             .reply(200, "The record", table::record_schema()),
         Operation::post("/v1/dnt/_node", update)
             .summary("Add services and labels to this node's record")
@@ -90,16 +90,8 @@ pub(super) fn operations() -> Vec<Operation> {
     ]
 }
 
-async fn show(
-    State(node): State<Node>,
-    Extension(origin): Extension<Origin>,
-    headers: HeaderMap,
-) -> Result<Json<Value>, Refusal> {
-    if !is_local(origin, &headers) {
-        let token = node.config.admin_token.as_deref();
-        authorise(origin, &headers, token).map_err(|_| localhost_only())?;
-    }
-    Ok(Json(Entry::own(&node, &node.status()).to_json()))
+async fn show(State(node): State<Node>) -> Json<Value> {
+    Json(Entry::own(&node, &node.status()).to_json())
 }
 
 async fn leave(State(node): State<Node>, _: Admin) {
@@ -170,7 +162,16 @@ fn add_service(
     config: &Config,
     entry: &Map<String, Value>,
 ) -> Result<(String, u16), Refusal> {
-    let new = locate(entry, config)?;
+    // An engine on a Unix socket has no port, and only the settings can add one.
+    let mut engines = local.engines.iter().map(|engine| &engine.config);
+    let is_named = |it: &&ServiceConfig| {
+        let has = |key, text: &str| entry.get(key).is_some_and(|value| value == text);
+        it.socket.is_some() && has("name", &it.name) && has("host", &it.host)
+    };
+    let new = match engines.find(is_named) {
+        Some(known) => known.clone(),
+        None => locate(entry, config)?,
+    };
     let is_same =
         |it: &ServiceConfig| (&it.name, &it.host, it.port) == (&new.name, &new.host, new.port);
     let known = local.engines.iter().position(|it| is_same(&it.config));

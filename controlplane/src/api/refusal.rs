@@ -14,7 +14,7 @@ use crate::table::RecordTooLarge;
 
 /// A request that changed nothing.
 #[derive(Debug)]
-pub(super) struct Refusal {
+pub(crate) struct Refusal {
     pub(super) status: StatusCode,
     pub(super) error: String,
     hint: String,
@@ -37,7 +37,7 @@ impl Refusal {
         Self::new(StatusCode::BAD_REQUEST, error, hint)
     }
 
-    pub(super) fn forbidden(error: impl Into<String>, hint: impl Into<String>) -> Self {
+    pub(crate) fn forbidden(error: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(StatusCode::FORBIDDEN, error, hint)
     }
 }

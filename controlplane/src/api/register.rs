@@ -7,8 +7,8 @@ use std::num::NonZeroU16;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-use axum::extract::{Query, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::extract::Query;
+use axum::http::StatusCode;
 use axum::{Extension, Json};
 use data_encoding::{BASE64, HEXLOWER, HEXLOWER_PERMISSIVE};
 use libp2p::PeerId;
@@ -16,13 +16,12 @@ use libp2p::identity::{PublicKey, ed25519};
 use otela_common::Origin;
 use serde_json::{Value, json};
 
-use super::authority::{authorise, is_local, refuse_the_mesh};
+use super::authority::Admin;
 use super::operation::Operation;
 use super::refusal::{self, Object, Refusal};
 use super::registry::{Denial, Nonce, Registry};
 use super::schema::{self, list, object, words};
 use crate::mesh::is_ordinary;
-use crate::node::Node;
 use crate::sync::lock;
 
 const HOW_TO_SIGN: &str = "have POST /v1/sign on the relay sign the nonce, and copy its reply";
@@ -76,7 +75,6 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::get("/v1/dnt/challenge", challenge)
             .summary("A nonce with which a relay proves its key")
             .for_heads()
-            .open()
             .query("peer_id", schema::peer_id())
             .reply(
                 200,
@@ -86,13 +84,9 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::post("/v1/dnt/register", register)
             .summary("List a relay as a bootstrap for ten minutes")
             .for_heads()
-            .open()
+            .admin()
             .body(claim)
             .reply(200, "Listed", registered)
-            .refusal(
-                401,
-                "The mesh is closed, and the admin token is missing or wrong",
-            )
             .refusal(403, "The proof does not hold")
             .refusal(503, "The list is full"),
     ]
@@ -110,19 +104,14 @@ async fn challenge(
 }
 
 async fn register(
-    State(node): State<Node>,
-    Extension(desk): Extension<Desk>,
+    _: Admin,
     Extension(origin): Extension<Origin>,
-    headers: HeaderMap,
+    Extension(desk): Extension<Desk>,
     Object(record): Object,
 ) -> Result<Json<Value>, Refusal> {
-    refuse_the_mesh(origin)?;
-    // Anyone can answer a challenge, and a stranger must not advertise in a closed mesh.
-    if node.config.security.is_closed() {
-        authorise(origin, &headers, node.config.admin_token.as_deref())?;
-    }
     let record = Value::Object(record);
-    let (peer, addr) = read_claim(&record, is_local(origin, &headers))?;
+    let is_local = matches!(origin, Origin::Http(at) if at.ip().to_canonical().is_loopback());
+    let (peer, addr) = read_claim(&record, is_local)?;
     let response = &record["challenge_response"];
     let nonce = hex(&response["nonce"]).and_then(|bytes| Nonce::try_from(bytes).ok());
     let nonce = nonce.ok_or(Denial::BadNonce)?;

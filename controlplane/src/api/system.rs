@@ -72,13 +72,19 @@ pub(super) fn operations() -> Vec<Operation> {
 async fn stats(State(node): State<Node>, Extension(meter): Extension<Meter>) -> Response {
     match &node.config.ingest_url {
         None => Json(meter.read().await).into_response(),
-        Some(url) => ask(url).await.into_response(),
+        Some(url) => ask(url, node.config.admin_token.as_deref())
+            .await
+            .into_response(),
     }
 }
 
-async fn ask(base: &str) -> Result<Json<Map<String, Value>>, (StatusCode, Json<Value>)> {
+async fn ask(
+    base: &str,
+    admin_token: Option<&str>,
+) -> Result<Json<Map<String, Value>>, (StatusCode, Json<Value>)> {
     let failed = |status, error: &str, more: &str, detail: Value| {
-        let hint = "check ingest.url; without it, this node measures its own machine";
+        let hint = "check ingest.url, whose server needs this node's admin token and is sent it only \
+                    over HTTPS or loopback; without it, this node measures its own machine";
         (
             status,
             Json(json!({"error": error, "hint": hint, more: detail})),
@@ -88,7 +94,7 @@ async fn ask(base: &str) -> Result<Json<Map<String, Value>>, (StatusCode, Json<V
         let url = Uri::try_from(format!("{}/status", base.trim_end_matches('/')));
         timeout(
             PATIENCE,
-            fetch::from_url(&url.map_err(std::io::Error::other)?, None),
+            fetch::from_url(&url.map_err(std::io::Error::other)?, admin_token, None),
         )
         .await?
     };

@@ -56,7 +56,7 @@ async fn read_list(url: &str) -> io::Result<(Vec<Multiaddr>, bool)> {
 
     let mut url: Uri = url.parse().map_err(Error::other)?;
     for _ in 0..=MAX_REDIRECTS {
-        let (reply, from) = fetch::from_url(&url, None).await?;
+        let (reply, from) = fetch::from_url(&url, None, None).await?;
         if let Some(next) = redirect(&url, &reply) {
             url = next;
             continue;

@@ -1,7 +1,8 @@
 //! When an engine counts as serving, and when to look again. Pure.
 
-use std::net::SocketAddr;
 use std::time::Duration;
+
+use otela_common::Endpoint;
 
 use super::probe::Trouble;
 use crate::ServiceConfig;
@@ -13,7 +14,7 @@ const WAITING_PAUSE: Duration = Duration::from_millis(500);
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Serving {
     /// The one that answered comes first.
-    pub(super) addrs: Vec<SocketAddr>,
+    pub(super) addrs: Vec<Endpoint>,
     pub(super) models: Vec<String>,
 }
 
@@ -29,7 +30,7 @@ impl Health {
         self.serving.as_ref()
     }
 
-    pub(super) fn addrs(&self) -> &[SocketAddr] {
+    pub(super) fn addrs(&self) -> &[Endpoint] {
         self.serving.as_ref().map_or(&[], |serving| &serving.addrs)
     }
 
@@ -45,7 +46,7 @@ impl Health {
             // It is healthy, so the models that it last named are the best guess.
             Err(Trouble::ModelsUnknown(_)) => self.failures *= u32::from(self.serving.is_none()),
             // These are answers. A busy engine can be slow, but it does not close its port.
-            Err(Trouble::Refused | Trouble::NoModels) => self.serving = None,
+            Err(Trouble::Refused | Trouble::Foreign(_) | Trouble::NoModels) => self.serving = None,
             Err(_) if self.failures >= config.health_failures => self.serving = None,
             Err(_) => {}
         }

@@ -1,5 +1,6 @@
 //! The engines beside this node: each is offered while it is healthy, with the models it has now.
 
+mod connection;
 mod health;
 mod probe;
 
@@ -10,6 +11,7 @@ use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
+pub(crate) use self::connection::connect;
 use self::health::{Health, Serving};
 use crate::ServiceConfig;
 use crate::node::Node;
@@ -54,6 +56,7 @@ impl Engine {
             name: self.config.name.clone(),
             groups: self.groups(),
             addrs: serving.addrs.clone(),
+            accounts: self.config.accounts,
             authority: probe::authority(&self.config),
             api_key: self.config.api_key.clone(),
             max_concurrency: self.config.max_concurrency,
@@ -92,6 +95,7 @@ async fn monitor(node: Node, index: usize, mut doubts: broadcast::Receiver<Strin
         let config = node.local.borrow().engines[index].config.clone();
         let outcome = probe::probe(&config, health.addrs()).await;
         let trouble = outcome.as_ref().err().map(ToString::to_string);
+        let is_foreign = matches!(outcome, Err(probe::Trouble::Foreign(_)));
         let was_serving = health.serving().is_some();
         let pause = health.handle_probe(outcome, &config);
         let changed = node.local.send_if_modified(|local| {
@@ -99,7 +103,11 @@ async fn monitor(node: Node, index: usize, mut doubts: broadcast::Receiver<Strin
             std::mem::replace(serving, health.serving().cloned()) != *serving
         });
 
-        let name = format!("Service {} at {}", config.name, probe::authority(&config));
+        let place = match &config.socket {
+            Some(path) => path.display().to_string(),
+            None => probe::authority(&config),
+        };
+        let name = format!("Service {} at {place}", config.name);
         match (health.serving(), &trouble) {
             (Some(_), None) if changed => {
                 let groups = node.local.borrow().engines[index].groups();
@@ -110,10 +118,10 @@ async fn monitor(node: Node, index: usize, mut doubts: broadcast::Receiver<Strin
                 }
             }
             (None, Some(trouble)) if was_serving => warn!("{name} is withdrawn: {trouble}"),
-            (None, Some(trouble)) if *trouble != last_said => {
+            (None, Some(trouble)) if *trouble != last_said && !is_foreign => {
                 info!("{name} is not up yet: {trouble}")
             }
-            (Some(_), Some(trouble)) if *trouble != last_said => warn!("{name}: {trouble}"),
+            (_, Some(trouble)) if *trouble != last_said => warn!("{name}: {trouble}"),
             _ => {}
         }
         last_said = trouble.unwrap_or_default();

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::http::{Response, StatusCode};
-use otela_common::MAX_GROUP_BYTES;
+use otela_common::{Endpoint, MAX_GROUP_BYTES};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::connection::{self, Connection};
 use super::health::Serving;
 use crate::mesh::Host;
 use crate::{ServiceConfig, fetch};
@@ -24,8 +24,10 @@ const MODELS_PATH: &str = "/v1/models";
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Trouble {
-    #[error("nothing listens on that port")]
+    #[error("nothing listens there")]
     Refused,
+    #[error("{0}; if that is your engine, name its account as service.user")]
+    Foreign(io::Error),
     #[error("it did not answer within {0:?}")]
     Slow(Duration),
     #[error("{0}")]
@@ -49,28 +51,17 @@ fn remedy(status: StatusCode, path: &str) -> &'static str {
 
 pub(super) fn authority(config: &ServiceConfig) -> String {
     match Host::parse(&config.host) {
+        _ if config.socket.is_some() => "localhost".to_owned(),
         Host::Ip(IpAddr::V6(ip)) => format!("[{ip}]:{}", config.port),
         _ => format!("{}:{}", config.host, config.port),
     }
 }
 
 /// `known` are the addresses from the last good probe, the best first.
-pub(super) async fn probe(
-    config: &ServiceConfig,
-    known: &[SocketAddr],
-) -> Result<Serving, Trouble> {
-    let ips = Host::parse(&config.host).lookup().await;
-    let mut addrs: Vec<_> = match ips {
-        Ok(ips) => ips.into_iter().map(|ip| (ip, config.port).into()).collect(),
-        Err(_) if !known.is_empty() => known.to_vec(),
-        Err(cause) => return Err(Trouble::Broken(cause)),
-    };
-    // Most engines listen on IPv4 only, and another program may have the same port on IPv6.
-    addrs.sort_by_key(|addr| (Some(addr) != known.first(), addr.is_ipv6(), *addr));
-    addrs.dedup();
-
+pub(super) async fn probe(config: &ServiceConfig, known: &[Endpoint]) -> Result<Serving, Trouble> {
+    let mut addrs = addresses(config, known).await?;
     if config.health_path.is_empty() {
-        within(TIMEOUT, connect(&mut addrs)).await?;
+        connect(config, &mut addrs).await?;
     } else {
         let path = config.health_path.strip_prefix('/');
         let path = format!("/{}", path.unwrap_or(&config.health_path));
@@ -83,7 +74,23 @@ pub(super) async fn probe(
     Ok(Serving { addrs, models })
 }
 
-async fn models(config: &ServiceConfig, addrs: &mut [SocketAddr]) -> Result<Vec<String>, Trouble> {
+async fn addresses(config: &ServiceConfig, known: &[Endpoint]) -> Result<Vec<Endpoint>, Trouble> {
+    if let Some(path) = &config.socket {
+        return Ok(vec![Endpoint::Unix(path.clone())]);
+    }
+    let mut ips = match Host::parse(&config.host).lookup().await {
+        Ok(ips) => ips,
+        Err(_) if !known.is_empty() => return Ok(known.to_vec()),
+        Err(cause) => return Err(Trouble::Broken(cause)),
+    };
+    let addr = |ip| Endpoint::Tcp(SocketAddr::new(ip, config.port));
+    // Most engines listen on IPv4 only, and another program may have the same port on IPv6.
+    ips.sort_by_key(|ip| (Some(&addr(*ip)) != known.first(), ip.is_ipv6(), *ip));
+    ips.dedup();
+    Ok(ips.into_iter().map(addr).collect())
+}
+
+async fn models(config: &ServiceConfig, addrs: &mut [Endpoint]) -> Result<Vec<String>, Trouble> {
     let has_groups = !config.identity_groups.is_empty();
     let models = match get(config, addrs, MODELS_PATH, TIMEOUT).await {
         Ok(reply) => parse_models(reply.body()).map_err(|cause| cause.to_string()),
@@ -123,16 +130,17 @@ fn names(entry: &Value) -> [Option<String>; 2] {
 /// Moves the address that accepts to the front.
 async fn get(
     config: &ServiceConfig,
-    addrs: &mut [SocketAddr],
+    addrs: &mut [Endpoint],
     path: &str,
     patience: Duration,
 ) -> Result<Response<Bytes>, Trouble> {
-    let socket = within(TIMEOUT, connect(addrs)).await?;
-    let exchange = async {
-        let reply = fetch::get(socket, &authority(config), path, config.api_key.as_deref()).await;
-        reply.map_err(Trouble::Broken)
-    };
-    let reply = within(patience, exchange).await?;
+    let socket = connect(config, addrs).await?;
+    let authority = authority(config);
+    let exchange = fetch::get(socket, &authority, path, config.api_key.as_deref());
+    let reply = timeout(patience, exchange)
+        .await
+        .map_err(|_| Trouble::Slow(patience))?;
+    let reply = reply.map_err(Trouble::Broken)?;
     match reply.status() {
         status if status.is_success() => Ok(reply),
         status => Err(Trouble::Status {
@@ -142,31 +150,17 @@ async fn get(
     }
 }
 
-async fn within<T>(
-    patience: Duration,
-    step: impl Future<Output = Result<T, Trouble>>,
-) -> Result<T, Trouble> {
-    let outcome = timeout(patience, step).await;
-    outcome.unwrap_or(Err(Trouble::Slow(patience)))
-}
-
-async fn connect(addrs: &mut [SocketAddr]) -> Result<TcpStream, Trouble> {
-    let mut trouble = None;
-    for at in 0..addrs.len() {
-        match TcpStream::connect(addrs[at]).await {
-            Ok(socket) => {
-                addrs[..=at].rotate_right(1);
-                return Ok(socket);
-            }
-            Err(cause) if cause.kind() == ErrorKind::ConnectionRefused => {
-                trouble.get_or_insert(Trouble::Refused);
-            }
-            Err(cause) => {
-                trouble.get_or_insert(Trouble::Broken(cause));
-            }
-        }
-    }
-    Err(trouble.unwrap_or(Trouble::Refused))
+async fn connect(
+    config: &ServiceConfig,
+    addrs: &mut [Endpoint],
+) -> Result<Box<dyn Connection>, Trouble> {
+    let connected = timeout(TIMEOUT, connection::connect(addrs, config.accounts)).await;
+    let connected = connected.map_err(|_| Trouble::Slow(TIMEOUT))?;
+    connected.map_err(|cause| match cause.kind() {
+        ErrorKind::ConnectionRefused | ErrorKind::NotFound => Trouble::Refused,
+        ErrorKind::PermissionDenied if cause.raw_os_error().is_none() => Trouble::Foreign(cause),
+        _ => Trouble::Broken(cause),
+    })
 }
 
 #[cfg(test)]

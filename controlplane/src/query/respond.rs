@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use axum::body::Bytes;
 use libp2p::PeerId;
 use libp2p::futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -173,9 +172,9 @@ pub(crate) async fn engine_metrics(
         let is_meant = (&it.name, &it.host, it.port) == (&of.service, &of.host, of.port);
         is_meant.then(|| engine.serving())?
     });
-    let engine = engine.ok_or_else(|| io::Error::other("its engine is not up"))?;
+    let mut engine = engine.ok_or_else(|| io::Error::other("its engine is not up"))?;
     let exchange = async {
-        let socket = TcpStream::connect(&engine.addrs[..]).await?;
+        let socket = crate::engine::connect(&mut engine.addrs, engine.accounts).await?;
         fetch::get(socket, &engine.authority, &path, engine.api_key.as_deref()).await
     };
     let reply = timeout(ENGINE_PATIENCE, exchange).await?;

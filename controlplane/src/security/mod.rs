@@ -26,6 +26,8 @@ type Bytes32 = [u8; 32];
 pub struct Security {
     /// Peers must hold one of these. With none, the mesh is open.
     pub mesh_secrets: Vec<String>,
+    /// Peers need no secret. This node still proves its own, so that closed nodes admit it.
+    pub is_open: bool,
     /// The signature on this node's own executable.
     pub build: Option<BuildAttestation>,
     /// Peers must run a build that one of `trusted_build_keys` has signed.
@@ -57,7 +59,9 @@ pub(crate) struct Credentials {
 pub(crate) enum Denial {
     #[error("has no mesh secret; give it the mesh's, as mesh.secret or mesh.secret_file")]
     NoSecret,
-    #[error("has another mesh secret; give both nodes the same mesh.secret")]
+    #[error(
+        "has another mesh secret; give both nodes the same mesh.secret, such as the first head's"
+    )]
     WrongSecret,
     #[error("runs an unsigned or altered build, and security.require_signed_binary is set")]
     UnsignedBuild,
@@ -78,7 +82,15 @@ impl Security {
 
     /// Whether anyone at all can be refused.
     pub(crate) fn is_closed(&self) -> bool {
-        !self.mesh_secrets.is_empty() || self.require_signed_binary
+        !self.demanded_secrets().is_empty() || self.require_signed_binary
+    }
+
+    fn demanded_secrets(&self) -> &[String] {
+        if self.is_open {
+            &[]
+        } else {
+            &self.mesh_secrets
+        }
     }
 
     /// What node `own` shows to `peer`.
@@ -96,7 +108,7 @@ impl Security {
         peer: PeerId,
         shown: &Credentials,
     ) -> Result<(), Denial> {
-        membership::check(&self.mesh_secrets, &shown.proofs, peer, own)?;
+        membership::check(self.demanded_secrets(), &shown.proofs, peer, own)?;
         self.check_build(shown.build.as_ref())
     }
 

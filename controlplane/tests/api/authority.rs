@@ -41,46 +41,34 @@ async fn assert_can_write(node: &Node, client: Client<'_>) {
 }
 
 #[tokio::test]
-async fn without_a_token_only_a_program_on_the_same_machine_writes() {
-    let node = Node::head(&[]).await;
-    let remote = node.api_from("203.0.113.9");
-    let own = remote.send("GET /v1/self", "").await;
-    assert_eq!(own.refusal(403), "localhost only");
-    assert_cannot_write(&node, remote, 403, "localhost only").await;
-    for name in [
-        "Origin",
-        "Forwarded",
-        "X-Forwarded-For",
-        "X-Forwarded-Proto",
-        "X-Real-IP",
-        "Via",
-        "X-Otela-Request-Id",
+async fn nobody_writes_to_a_node_without_a_token() {
+    let mut config = config(Role::Head, &[]);
+    config.admin_token = None;
+    let node = Node::start(config).await;
+    for client in [
+        node.api(),
+        node.api_from("127.0.0.1"),
+        node.api_from("203.0.113.9"),
     ] {
-        let client = node.api().header(name, "127.0.0.1");
-        assert_cannot_write(&node, client, 403, "localhost only").await;
+        assert_cannot_write(&node, client, 401, "invalid or missing admin token").await;
     }
-    let mesh = node.api_as(Origin::Mesh(node.id));
-    assert_cannot_write(&node, mesh, 403, "not allowed over the mesh").await;
-    assert_can_write(&node, node.api_from("::ffff:127.0.0.1")).await;
 }
 
 #[tokio::test]
 async fn a_token_is_needed_from_everywhere_and_is_no_use_over_the_mesh() {
-    let mut config = config(Role::Head, &[]);
-    config.admin_token = Some("sesame".into());
-    let node = Node::start(config).await;
+    let node = Node::head(&[]).await;
+    let local = || node.api_from("127.0.0.1");
     let error = "invalid or missing admin token";
-    assert_cannot_write(&node, node.api(), 401, error).await;
+    assert_cannot_write(&node, local(), 401, error).await;
     for wrong in ["Bearer", "Bearer sesam", "Bearer sesame2", "Basic sesame"] {
-        let client = node.api().header("Authorization", wrong);
+        let client = local().header("Authorization", wrong);
         assert_cannot_write(&node, client, 401, error).await;
     }
-    let challenge = node.api().open("POST /v1/sign", String::new()).await;
+    let challenge = local().open("POST /v1/sign", String::new()).await;
     assert_eq!(challenge.headers()["www-authenticate"], "Bearer");
 
     let mesh = node.api_as(Origin::Mesh(PeerId::random()));
     let mesh = mesh.header("Authorization", "Bearer sesame");
-    mesh.send("GET /v1/self", "").await.refusal(403);
     assert_cannot_write(&node, mesh, 403, "not allowed over the mesh").await;
 
     let proxied = node.api_from("203.0.113.9").header("Via", "1.1 proxy");

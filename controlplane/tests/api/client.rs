@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::harness::{Node, PATIENCE, socket_pair};
 
-/// By default a program on the node's machine.
+/// A caller of the API.
 pub(crate) struct Client<'a> {
     node: &'a Node,
     origin: Origin,
@@ -30,8 +30,10 @@ pub(crate) struct Events {
 }
 
 impl Node {
+    /// The admin, on the node's machine.
     pub(crate) fn api(&self) -> Client<'_> {
         self.api_from("127.0.0.1")
+            .header("Authorization", "Bearer sesame")
     }
 
     pub(crate) fn api_from(&self, ip: &str) -> Client<'_> {

@@ -40,7 +40,9 @@ async fn a_registered_relay_is_a_bootstrap_and_never_a_record() {
     let head = Node::head(&[]).await;
     let relay = Node::start(config(Role::Relay, &[])).await;
     let record = registration(&head, &relay).await;
-    let remote = head.api_from("203.0.113.7");
+    let remote = head
+        .api_from("203.0.113.7")
+        .header("Authorization", "Bearer sesame");
     let addr = format!("/ip4/203.0.113.7/tcp/43905/p2p/{}", relay.id);
     let registered = json!({"status": "registered", "multiaddr": addr});
     assert_eq!(remote.send(REGISTER, &record).await.ok(), registered);
@@ -64,7 +66,9 @@ async fn each_fault_in_a_registration_is_named() {
     let (foreign, borrowed) = (nonce(&other, relay.id).await, nonce(&head, other.id).await);
     let bad_port = "public_port must be a valid TCP port (1-65535)";
     let (key, signature) = (others["public_key"].clone(), others["signature"].clone());
-    let remote = head.api_from("203.0.113.7");
+    let remote = head
+        .api_from("203.0.113.7")
+        .header("Authorization", "Bearer sesame");
     for (field, value, status, error) in [
         ("id", json!(""), 400, "peer id mismatch or missing"),
         ("public_key", json!(""), 400, "public_key is required"),
@@ -100,6 +104,8 @@ async fn each_fault_in_a_registration_is_named() {
     }
     let mesh = head.api_as(Origin::Mesh(relay.id));
     mesh.send(REGISTER, &good).await.refusal(403);
+    let stranger = head.api_from("203.0.113.7");
+    stranger.send(REGISTER, &good).await.refusal(401);
     let unnamed = remote.send("GET /v1/dnt/challenge", "").await;
     assert_eq!(unnamed.refusal(400), "peer_id is required");
     let list = remote.get("/v1/dnt/bootstraps").await;

@@ -24,6 +24,7 @@ pub(crate) fn config(role: Role, bootstraps: &[&str]) -> Config {
     config.bind = Ipv4Addr::LOCALHOST.into();
     (config.tcp_port, config.udp_port) = (0, 0);
     config.role = role;
+    config.admin_token = Some("sesame".into());
     config.bootstraps = BootstrapSource::parse_list(&bootstraps.join(",")).unwrap();
     config
 }

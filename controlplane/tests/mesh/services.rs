@@ -67,7 +67,10 @@ async fn a_standalone_node_serves_its_own_engines_and_dials_nobody() {
         .await;
     let local = &node.data.snapshot().local[1].service;
     assert_eq!(local.groups, ["model=b", "model=alias"]);
-    assert_eq!(local.addrs[0], ([127, 0, 0, 1], keyed.port).into());
+    assert_eq!(
+        local.addrs[0],
+        otela_common::Endpoint::Tcp(([127, 0, 0, 1], keyed.port).into())
+    );
     assert_eq!(local.authority, format!("localhost:{}", keyed.port));
     assert!(!node.plane.bootstrap_connected(Duration::from_secs(5)).await);
     assert_eq!(head.row(node.id).await, None);

@@ -1,9 +1,10 @@
 //! One request and its reply on one connection.
 
 use std::future::{Future, poll_fn};
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+
+use otela_common::Endpoint;
 
 use super::Outgoing;
 use crate::body::Body;
@@ -26,7 +27,7 @@ pub(crate) struct Exchange {
     decoder: BodyDecoder,
     is_head_method: bool,
     /// Where the connection goes when it can be used again.
-    home: Option<(Rc<Shard>, SocketAddr)>,
+    home: Option<(Rc<Shard>, Endpoint)>,
     bytes_heard: u64,
     /// The engine's slot, which is held until the reply has ended.
     pub(crate) job: Option<Job>,
@@ -43,7 +44,7 @@ impl Exchange {
     pub(super) fn start(
         mut socket: Socket,
         request: &Outgoing<'_>,
-        home: Option<(Rc<Shard>, SocketAddr)>,
+        home: Option<(Rc<Shard>, Endpoint)>,
     ) -> Box<Self> {
         let queued = request.body.len().min(UPLOAD_SLICE_BYTES);
         socket.start_write(request.first_write(queued));
@@ -118,9 +119,9 @@ impl Exchange {
 
     fn finish(&mut self, data: Buf) -> Piece {
         if let (Some(socket), Some((shard, addr)), Upload::Done) =
-            (self.socket.take(), &self.home, &self.upload)
+            (self.socket.take(), self.home.take(), &self.upload)
         {
-            shard.idle_sockets.put(*addr, socket);
+            shard.idle_sockets.put(addr, socket);
         }
         Piece { data, end: true }
     }

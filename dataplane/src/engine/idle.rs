@@ -1,11 +1,11 @@
 //! Engine connections that wait for the next request.
 
 use std::cell::RefCell;
-use std::net::SocketAddr;
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use otela_common::Endpoint;
 
 use crate::rt::Socket;
 
@@ -14,10 +14,10 @@ const MAX_IDLE_TIME: Duration = Duration::from_secs(3);
 const MAX_IDLE_PER_ENGINE: usize = 1024;
 
 #[derive(Default)]
-pub(crate) struct IdleSockets(RefCell<HashMap<SocketAddr, Vec<(Socket, Instant)>>>);
+pub(crate) struct IdleSockets(RefCell<HashMap<Endpoint, Vec<(Socket, Instant)>>>);
 
 impl IdleSockets {
-    pub(super) fn put(&self, addr: SocketAddr, mut socket: Socket) {
+    pub(super) fn put(&self, addr: Endpoint, mut socket: Socket) {
         let mut by_addr = self.0.borrow_mut();
         let idle = by_addr.entry(addr).or_default();
         socket.expect_little();
@@ -27,9 +27,9 @@ impl IdleSockets {
     }
 
     /// The most recently used, so that the others expire after a burst.
-    pub(super) fn take(&self, addr: SocketAddr) -> Option<Socket> {
+    pub(super) fn take(&self, addr: &Endpoint) -> Option<Socket> {
         let mut by_addr = self.0.borrow_mut();
-        let idle = by_addr.get_mut(&addr)?;
+        let idle = by_addr.get_mut(addr)?;
         let mut sockets = std::iter::from_fn(|| idle.pop());
         sockets.find_map(|(mut socket, _)| is_quiet(&mut socket).then_some(socket))
     }

@@ -3,14 +3,15 @@
 mod exchange;
 mod idle;
 
-use std::net::SocketAddr;
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::Duration;
 
 pub(crate) use exchange::Exchange;
 pub(crate) use idle::IdleSockets;
-use otela_common::{Call, LocalService, Origin};
+use otela_common::{Accounts, Call, Endpoint, LocalService, Origin};
+use socket2::{Domain, SockAddr, Type};
 
 use crate::body::Body;
 use crate::buf::Buf;
@@ -38,7 +39,7 @@ pub(crate) async fn call(
     request: Outgoing<'_>,
     at_most_once: bool,
 ) -> Result<(ReplyHead, Box<Exchange>), Fault> {
-    let idle = |addr: &SocketAddr| Some((shard.idle_sockets.take(*addr)?, *addr));
+    let idle = |addr: &Endpoint| Some((shard.idle_sockets.take(addr)?, addr.clone()));
     let mut was_sent = false;
     if !at_most_once && let Some((socket, addr)) = engine.addrs.iter().find_map(idle) {
         let mut exchange = Exchange::start(socket, &request, Some((Rc::clone(shard), addr)));
@@ -58,10 +59,14 @@ pub(crate) async fn call(
     Ok((exchange.reply_head().await?, exchange))
 }
 
-async fn connect(shard: &Shard, engine: &LocalService) -> Result<(Socket, SocketAddr), Fault> {
+async fn connect(shard: &Shard, engine: &LocalService) -> Result<(Socket, Endpoint), Fault> {
     for addr in &engine.addrs {
-        match rt::unless(rt::sleep(CONNECT_TIMEOUT), Socket::connect(*addr)).await {
-            Some(Ok(socket)) => return Ok((socket, *addr)),
+        match rt::unless(rt::sleep(CONNECT_TIMEOUT), open(addr, engine.accounts)).await {
+            Some(Ok(socket)) => return Ok((socket, addr.clone())),
+            // A Unix socket's backlog is full.
+            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
+                return Err(Fault::Busy);
+            }
             // Our own shortage says nothing about the engine's health.
             Some(Err(error))
                 if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) =>
@@ -75,6 +80,20 @@ async fn connect(shard: &Shard, engine: &LocalService) -> Result<(Socket, Socket
     let check = Call::CheckService(engine.name.clone());
     shard.shared.control.call(check);
     Err(Fault::EngineDown)
+}
+
+/// Each connection is checked, since another account may take the address between two health checks.
+async fn open(addr: &Endpoint, accounts: Accounts) -> io::Result<Socket> {
+    let socket = match addr {
+        Endpoint::Tcp(addr) => Socket::connect(*addr).await?,
+        Endpoint::Unix(path) => {
+            let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+            socket.connect(&SockAddr::unix(path)?)?;
+            Socket::adopt(socket)?
+        }
+    };
+    accounts.check(&socket.fd())?;
+    Ok(socket)
 }
 
 pub(crate) async fn call_api(

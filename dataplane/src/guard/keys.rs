@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use sha2::{Digest as _, Sha256};
@@ -68,14 +68,19 @@ impl Key {
     }
 }
 
+type Keys = HashMap<Digest, Arc<Key>>;
+
 /// The keys that a node accepts. Clones share them.
 #[derive(Clone, Default)]
-pub struct Keyring(Arc<ArcSwap<HashMap<Digest, Arc<Key>>>>);
+pub struct Keyring {
+    keys: Arc<ArcSwap<Keys>>,
+    is_in_force: Arc<AtomicBool>,
+}
 
 impl Keyring {
     /// Swaps in other keys. Those that stay keep what they have spent.
     pub fn replace(&self, keys: Vec<ApiKey>) {
-        let before = self.0.load();
+        let before = self.keys.load();
         let keys = keys.into_iter().map(|terms| {
             let mut key = Key::new(terms);
             if let Some(earlier) = before.get(&key.terms.sha256) {
@@ -83,17 +88,27 @@ impl Keyring {
             }
             (key.terms.sha256, Arc::new(key))
         });
-        self.0.store(Arc::new(keys.collect()));
+        self.keys.store(Arc::new(keys.collect()));
+        self.enforce();
+    }
+
+    /// From now on clients need a key, even if there is none.
+    pub fn enforce(&self) {
+        self.is_in_force.store(true, Relaxed);
+    }
+
+    pub(super) fn is_in_force(&self) -> bool {
+        self.is_in_force.load(Relaxed)
     }
 
     pub(super) fn find(&self, digest: &Digest) -> Option<Arc<Key>> {
-        self.0.load().get(digest).cloned()
+        self.keys.load().get(digest).cloned()
     }
 }
 
 impl fmt::Debug for Keyring {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} keys", self.0.load().len())
+        write!(f, "{} keys", self.keys.load().len())
     }
 }
 

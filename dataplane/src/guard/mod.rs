@@ -6,9 +6,9 @@ mod keys;
 mod rate;
 mod refusals;
 mod verified;
+mod withhold;
 
 use std::net::IpAddr;
-use std::sync::LazyLock;
 use std::time::Instant;
 
 pub use access::AccessPolicy;
@@ -16,15 +16,14 @@ pub(crate) use access::Denial;
 pub(crate) use address::client_ip;
 pub use keys::{ApiKey, KEY_PREFIX, Keyring};
 pub(crate) use keys::{Key, Lease, Tenant};
-use memchr::memmem::Finder;
-use otela_common::{client_of, ticks};
+use otela_common::{Origins, client_of, ticks};
 pub use rate::RateLimit;
 pub(crate) use rate::RateTable;
 use sha2::{Digest as _, Sha256};
 pub(crate) use verified::Verified;
 
 use crate::http::{Known, RequestHead, after_any_case, key_in_subprotocols};
-use crate::route::{Need, Refusal};
+use crate::route::{EngineRoutes, Need, Refusal};
 use crate::shard::Shard;
 
 type Digest = [u8; 32];
@@ -33,12 +32,18 @@ type Digest = [u8; 32];
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Guarding {
-    /// The API keys, if clients need one.
-    pub keys: Option<Keyring>,
+    /// The API keys. Clients need one from the moment that it is in force.
+    pub keys: Keyring,
     /// Clients need a token, and the control plane is asked about those that are no API key.
     pub verifies_tokens: bool,
-    /// Without keys or tokens, forward only for the admin.
+    /// Even before there are keys or tokens, serve only the admin.
     pub refuses_anonymous: bool,
+    /// The mesh's members may read the API although anonymous callers may not, until there are keys.
+    pub shows_api_to_mesh: bool,
+    /// Set on a node that serves only its own machine: the web pages that may call it.
+    pub origins: Option<Origins>,
+    /// What clients may ask of an LLM engine, besides inference.
+    pub engine_routes: EngineRoutes,
     /// The SHA-256 of the admin token, which passes every check but the rate limit.
     pub admin_token_sha256: Option<[u8; 32]>,
     /// For each client address.
@@ -48,15 +53,32 @@ pub struct Guarding {
 }
 
 impl Guarding {
-    /// Whether clients need a credential. The API then needs the admin token.
-    pub fn knows_clients(&self) -> bool {
-        self.keys.is_some() || self.verifies_tokens
+    fn knows_clients(&self) -> bool {
+        self.keys.is_in_force() || self.verifies_tokens
+    }
+
+    /// Whether callers without a credential may read the API, and forward unless `access` says no.
+    pub fn serves_anonymous(&self) -> bool {
+        !self.refuses_anonymous && !self.knows_clients()
     }
 
     /// Whether anything is forwarded only for those who show a credential. A worker with an access
     /// policy is among these, or anyone could borrow its wallet to reach its neighbours.
-    pub fn needs_credentials(&self) -> bool {
-        self.knows_clients() || self.refuses_anonymous || self.access != AccessPolicy::Any
+    fn needs_credentials(&self) -> bool {
+        !self.serves_anonymous() || self.access != AccessPolicy::Any
+    }
+
+    pub(crate) fn hides_api_from_mesh(&self) -> bool {
+        self.knows_clients() || (self.refuses_anonymous && !self.shows_api_to_mesh)
+    }
+
+    pub(crate) fn is_admin(&self, head: &RequestHead) -> bool {
+        tokens(head).any(|token| self.is_admin_token(token))
+    }
+
+    /// Digests are compared, so the time taken says nothing about the token.
+    fn is_admin_token(&self, token: &[u8]) -> bool {
+        self.admin_token_sha256 == Some(Sha256::digest(token).into())
     }
 }
 
@@ -83,14 +105,31 @@ pub(crate) async fn admit(
     head: &mut RequestHead,
     client: IpAddr,
 ) -> Result<Pass, Refusal> {
-    static ANY_KEY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(KEY_PREFIX));
-    if shard.shared.config.guarding.keys.is_some() {
-        head.withhold(&ANY_KEY);
+    let guarding = &shard.shared.config.guarding;
+    if let Some(origins) = &guarding.origins
+        && is_foreign(head, origins)
+    {
+        return Err(Refusal::foreign_origin());
     }
+    withhold::credentials(head, guarding);
     match check(shard, head, client)? {
         Checked::Passed(pass) => Ok(pass),
         Checked::Unknown => Box::pin(verify(shard, head)).await,
     }
+}
+
+fn is_foreign(head: &RequestHead, origins: &Origins) -> bool {
+    let field = |wanted: &[u8]| {
+        let found = head
+            .passed()
+            .find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+        found.map(|(_, value)| value)
+    };
+    let origin = field(b"origin");
+    // A page names no origin when it loads an image or follows a link.
+    let is_unnamed = origin.is_none() && field(b"sec-fetch-site") == Some(b"cross-site");
+    (is_unnamed && Need::of(head) != Need::Nothing)
+        || !origins.admit(head.field(Known::Host), origin)
 }
 
 async fn verify(shard: &Shard, head: &RequestHead) -> Result<Pass, Refusal> {
@@ -137,7 +176,7 @@ fn check(shard: &Shard, head: &RequestHead, client: IpAddr) -> Result<Checked, R
     }
     let is_guarded = match need {
         Need::Health | Need::Nothing => false,
-        Need::Reading => guarding.knows_clients(),
+        Need::Reading => !guarding.serves_anonymous(),
         Need::Forwarding | Need::PeerApi => guarding.needs_credentials(),
     };
     if !is_guarded {
@@ -151,17 +190,16 @@ fn check(shard: &Shard, head: &RequestHead, client: IpAddr) -> Result<Checked, R
         if guarding.admin_token_sha256 == Some(digest) {
             return Ok(Checked::Passed(Pass::Admin));
         }
-        let keyring = guarding.keys.as_ref().filter(|_| need == Need::Forwarding);
-        if let Some(key) = keyring.and_then(|keyring| keyring.find(&digest)) {
+        if need == Need::Forwarding
+            && let Some(key) = guarding.keys.find(&digest)
+        {
             return Ok(Checked::Passed(Pass::Key(Lease::take(key, now)?)));
         }
     }
     match (need, tokens(head).next()) {
-        (Need::Forwarding, _) if !guarding.knows_clients() => {
-            Err(match guarding.access.judge(&[]) {
-                Err(denial) => Refusal::denied(denial),
-                Ok(()) => Refusal::anonymous(),
-            })
+        (Need::Forwarding, _) if guarding.serves_anonymous() => {
+            let judged = guarding.access.judge(&[]);
+            judged.map_err(Refusal::denied).and(anonymous)
         }
         (Need::Forwarding, None) => Err(Refusal::no_token()),
         (Need::Forwarding, Some(_)) if guarding.verifies_tokens => Ok(Checked::Unknown),

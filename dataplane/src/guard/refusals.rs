@@ -2,12 +2,19 @@
 
 use std::time::Duration;
 
+use otela_common::FOREIGN_ORIGIN;
+
 use super::{Denial, RateLimit};
 use crate::route::Refusal;
 
+const HOW_TO_GET_A_KEY: &str =
+    "this endpoint's operator makes one with `otela keys create --name NAME`";
+
 impl Refusal {
     pub(super) fn no_token() -> Self {
-        let hint = "send your API key as Authorization: Bearer KEY, or as x-api-key";
+        let hint = format!(
+            "send your API key as Authorization: Bearer KEY, or as x-api-key; {HOW_TO_GET_A_KEY}"
+        );
         Self::new(
             401,
             "missing_api_key",
@@ -17,19 +24,13 @@ impl Refusal {
     }
 
     pub(super) fn bad_token() -> Self {
-        let hint = "ask this endpoint's operator for a key";
+        let hint = format!("ask for a key; {HOW_TO_GET_A_KEY}");
         Self::new(401, "invalid_api_key", "invalid or revoked token", hint)
     }
 
-    pub(super) fn anonymous() -> Self {
-        let hint =
-            "this node forwards only for its admin token (security.allow_anonymous); use a head";
-        Self::new(
-            401,
-            "missing_api_key",
-            "invalid or missing bearer token",
-            hint,
-        )
+    pub(super) fn foreign_origin() -> Self {
+        let (error, hint) = FOREIGN_ORIGIN;
+        Self::new(403, "origin_not_allowed", error, hint)
     }
 
     pub(super) fn no_admin_token() -> Self {
@@ -44,7 +45,7 @@ impl Refusal {
     }
 
     pub(crate) fn private_api() -> Self {
-        let hint = "this node has API keys; call its own HTTP port with its admin token";
+        let hint = "call that node's own HTTP port with its admin token";
         Self::new(
             403,
             "invalid_admin_token",

@@ -206,10 +206,6 @@ impl<'a> Hop<'a> {
         !self.close && (http_11 || self.keep_alive)
     }
 
-    pub(super) fn hides_fields(&self) -> bool {
-        !self.nominated.is_empty()
-    }
-
     pub(super) fn is_websocket(&self) -> bool {
         self.asks_upgrade && self.names_websocket
     }

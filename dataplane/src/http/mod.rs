@@ -3,6 +3,7 @@
 //! A head is parsed once and written afresh, with its own framing and without hop-by-hop fields.
 //! What we send therefore never depends on how the next reader would parse what we received.
 
+mod credentials;
 mod fields;
 mod framing;
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use memchr::memmem::Finder;
 
+use super::credentials::is_credential;
 use super::fields::{Hop, Kind, Known, UPGRADE_FIELDS, put_field, put_length, put_subprotocols};
 use super::{Framing, HttpError, MAX_FIELDS, MAX_FORWARDED_FIELDS};
 use crate::buf::Buf;
@@ -41,8 +42,6 @@ pub(crate) struct RequestHead {
     pub(crate) has_valid_host: bool,
     pub(crate) expects_continue: bool,
     pub(crate) is_websocket: bool,
-    /// `Connection` named fields, which are therefore not passed on.
-    pub(crate) hides_fields: bool,
 }
 
 impl RequestHead {
@@ -78,6 +77,7 @@ impl RequestHead {
         let passed = Span::of(&mut text, |text| {
             for (header, kind) in fields() {
                 match kind {
+                    Kind::Other if is_credential(header.name) => {}
                     Kind::Other
                     | Kind::Date
                     | Kind::Known(Known::ContentType | Known::SessionId) => {
@@ -150,7 +150,6 @@ impl RequestHead {
             http_11,
             keep_alive: hop.keeps_alive(http_11),
             has_valid_host,
-            hides_fields: hop.hides_fields(),
             expects_continue: expects_continue && http_11,
             is_websocket: hop.is_websocket() && http_11 && method == "GET" && !has_body,
         };
@@ -170,6 +169,21 @@ impl RequestHead {
     pub(crate) fn field(&self, name: Known) -> Option<&[u8]> {
         let span = self.known[name as usize];
         (span != Span::default()).then(|| &self.text[span.range()])
+    }
+
+    /// The name and the value of each field that is passed on.
+    pub(crate) fn passed(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let mut rest = &self.text[self.passed.range()];
+        std::iter::from_fn(move || {
+            let line;
+            (line, rest) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
+            let (name, value) = line.split_at(memchr::memchr(b':', line)?);
+            Some((name, value[1..].trim_ascii()))
+        })
+    }
+
+    pub(crate) fn set_target(&mut self, target: &str) {
+        self.target = Span::of(&mut self.text, |text| text.put(target.as_bytes()));
     }
 
     /// Keeps every line that holds `secret` from the next hop.

@@ -22,7 +22,7 @@ const SITE_FIELDS: [&str; 12] = [
     "public-key-pins",
     "report-to",
     "service-worker-allowed",
-    "set-cookie2",
+    "set-cookie",
     "strict-transport-security",
     "x-accel-",
     "x-lighttpd-",
@@ -50,9 +50,6 @@ pub(super) fn reply(bytes: &[u8], may_upgrade: bool) -> Option<ReplyHead> {
         start = end + 1;
         if let Some(kind) = after_any_case(line, "content-type: ") {
             is_data = Some(is_data != Some(false) && is_data_type(kind));
-        } else if let Some(cookie) = after_any_case(line, "set-cookie: ") {
-            put_confined(&mut text, cookie);
-            continue;
         } else if SITE_FIELDS
             .iter()
             .any(|name| after_any_case(line, name).is_some())
@@ -75,19 +72,6 @@ fn is_data_type(value: &[u8]) -> bool {
     let rest = after_any_case(value, "application/json")
         .or_else(|| after_any_case(value, "text/event-stream"));
     rest.is_some_and(|rest| matches!(rest, [b'\r' | b';', ..]) && !rest.contains(&b','))
-}
-
-/// Without a domain or a path, a cookie holds only for the folder of the URL that set it.
-fn put_confined(text: &mut Buf, cookie: &[u8]) {
-    let mut parts = cookie.trim_ascii().split(|byte| *byte == b';');
-    text.put_all(&[b"Set-Cookie: ", parts.next().unwrap_or_default()]);
-    for part in parts {
-        let is = |name| after_any_case(part.trim_ascii(), name).is_some();
-        if !is("domain") && !is("path") {
-            text.put_all(&[b";", part]);
-        }
-    }
-    text.put(b"\r\n");
 }
 
 /// Clients follow a redirect with the prompt, and many with `x-api-key` too.

@@ -3,6 +3,7 @@
 mod deliver;
 mod dispatch;
 mod hints;
+mod inference;
 mod journal;
 mod local;
 mod models;
@@ -26,6 +27,7 @@ use deliver::{Guards, deliver, reply_or_fault};
 pub use dispatch::explain;
 use dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE, Target};
 pub(crate) use dispatch::{Constraints, Selector};
+pub use inference::EngineRoutes;
 pub(crate) use need::Need;
 use otela_common::{Origin, Snapshot};
 pub(crate) use refusal::{Refusal, Style};
@@ -131,10 +133,8 @@ async fn answer(
     if route.is_forwarded() && guards.work.is_none() {
         return Err(Fault::Draining.into());
     }
-    if request.key().is_some()
-        && let Some(rest) = route.for_engine(request.head.method())
-    {
-        permit::confine(request, rest)?;
+    if let Some((service, rest)) = route.for_engine(request.head.method()) {
+        permit::confine(&shard.shared.config.guarding, request, service, rest)?;
     }
     if let Route::Service { name, rest } = route {
         shard.note_dispatching();

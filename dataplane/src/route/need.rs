@@ -4,19 +4,14 @@ use super::table::{Rest, Route};
 use crate::http::RequestHead;
 
 /// What a node that joins, and a browser that has yet to ask for the token, must be able to call.
-const OPEN_PATHS: [&str; 4] = [
-    "/v1/dnt/bootstraps",
-    "/v1/dnt/challenge",
-    "/v1/dnt/register",
-    "/ui",
-];
+const OPEN_PATHS: [&str; 2] = ["/v1/dnt/bootstraps", "/ui"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
     /// Nothing, and no limit applies: a load balancer must always get its answer.
     Health,
     Nothing,
-    /// The admin token, on a node with keys. Writes are checked again by the API.
+    /// The admin token, unless anonymous callers are served. The API checks writes itself.
     Reading,
     /// A key.
     Forwarding,
@@ -47,20 +42,15 @@ impl Need {
 }
 
 impl<'a> Route<'a> {
-    /// What an engine will be asked, if the request is for one.
-    pub(super) fn for_engine(self, method: &[u8]) -> Option<Rest<'a>> {
+    /// The service, and what its engine will be asked, if the request is for one.
+    pub(super) fn for_engine(self, method: &[u8]) -> Option<(&'a str, Rest<'a>)> {
         match self {
-            Self::Peer {
-                service: None,
-                rest,
-                ..
-            } => match Self::of(method, rest.0) {
-                Ok(Self::Local { rest, .. }) => Some(rest),
-                _ => None,
+            Self::Service { name, rest } | Self::Local { name, rest } => Some((name, rest)),
+            Self::Peer { service, rest, .. } => match (service, Self::of(method, rest.0)) {
+                (Some(name), _) => Some((name, rest)),
+                (None, Ok(Self::Local { name, rest })) => Some((name, rest)),
+                (None, _) => None,
             },
-            Self::Service { rest, .. } | Self::Local { rest, .. } | Self::Peer { rest, .. } => {
-                Some(rest)
-            }
             _ => None,
         }
     }

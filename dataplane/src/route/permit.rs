@@ -8,11 +8,12 @@ use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
 use super::dispatch::{CANDIDATE_CHECK_INTERVAL, CANDIDATE_PATIENCE, Constraints};
+use super::inference;
 use super::need::Need;
 use super::refusal::Refusal;
 use super::request::{Request, Trace};
-use super::table::Rest;
-use crate::guard::{AccessPolicy, Key, Pass};
+use super::table::{LLM, Rest};
+use crate::guard::{AccessPolicy, Guarding, Key, Pass};
 use crate::http::Known;
 use crate::rt;
 use crate::scan::{self, Value};
@@ -23,19 +24,44 @@ const TRUSTED: u8 = 2;
 /// What can follow `/v1/responses/` and is no response's ID.
 const RESPONSE_ACTIONS: [&str; 3] = ["", "compact", "input_tokens"];
 
-/// Checks a request for an engine against its key, and ties it to its model if the key has a list.
-pub(super) fn confine(request: &Request, rest: Rest<'_>) -> Result<(), Refusal> {
-    let (Trace::Entered { confined, .. }, Some(key)) = (&request.trace, request.key()) else {
+/// Checks a request for an engine where it enters the mesh, and ties it to its model if its key has
+/// a list.
+pub(super) fn confine(
+    guarding: &Guarding,
+    request: &Request,
+    service: &str,
+    rest: Rest<'_>,
+) -> Result<(), Refusal> {
+    let Trace::Entered { confined, pass, .. } = &request.trace else {
         return Ok(());
     };
-    if is_about_responses(rest.path()) && !has_clear_response_ids(request, rest) {
+    let (head, path) = (&request.head, rest.path());
+    if pass.key().is_some() && is_about_responses(path) && !has_clear_response_ids(request, rest) {
         return Err(Refusal::unknown_response());
     }
-    let is_stored = request.body.is_empty() && request.names_response(rest).is_some();
-    if !key.terms.models.is_empty() && !is_stored {
+    // A node that serves anonymous callers looks at their tokens only if it makes a difference.
+    let unless_admin = |refusal| {
+        if guarding.is_admin(head) {
+            Ok(())
+        } else {
+            Err(refusal)
+        }
+    };
+    let only_infers = service == LLM && !matches!(pass, Pass::Admin);
+    if only_infers {
+        inference::check_route(head, path, &guarding.engine_routes).or_else(unless_admin)?;
+    }
+    let is_stored = || request.body.is_empty() && request.names_response(rest).is_some();
+    if let Some(key) = pass
+        .key()
+        .filter(|key| !key.terms.models.is_empty() && !is_stored())
+    {
         let model = model_of(request, rest, key);
         let model = model.ok_or_else(|| Refusal::model_not_allowed(&key.terms.models))?;
         confined.get_or_init(|| format!("model={model}").into());
+    }
+    if only_infers {
+        inference::check_fields(head, &request.body).or_else(unless_admin)?;
     }
     Ok(())
 }
@@ -79,7 +105,6 @@ fn has_clear_response_ids(request: &Request, rest: Rest<'_>) -> bool {
     let Some(segment) = rest.after_responses() else {
         return false;
     };
-    let is_utf_8 = !request.body.iter().take(4).any(|byte| *byte == 0);
     let previous = request.previous_response();
     let has_plain_path = match RESPONSE_ACTIONS.contains(&segment) {
         true => {
@@ -89,7 +114,7 @@ fn has_clear_response_ids(request: &Request, rest: Rest<'_>) -> bool {
         false => segment.starts_with("resp_") && previous.is_none(),
     };
     has_plain_path
-        && is_utf_8
+        && scan::is_utf_8(&request.body)
         && !request.head.is_websocket
         && previous.is_none_or(|id| id.starts_with(b"resp_"))
 }
@@ -103,14 +128,14 @@ pub(super) fn check_trust(request: &Request, worker: Option<&Arc<Peer>>) -> Resu
     }
 }
 
-/// The mesh may read what any caller may. On a node with keys, that is little.
+/// The HTTP port has checked its own callers; this is for those who come over the mesh.
 pub(super) fn admit_to_api(
     shard: &Shard,
     request: &Request,
     rest: Rest<'_>,
 ) -> Result<(), Refusal> {
     let is_private =
-        shard.shared.config.guarding.knows_clients() && Need::of_api(rest) == Need::Reading;
+        shard.shared.config.guarding.hides_api_from_mesh() && Need::of_api(rest) == Need::Reading;
     match is_private && !matches!(request.pass(), Pass::Admin) {
         true => Err(Refusal::private_api()),
         false => Ok(()),

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use otela_common::{LocalService, Origin, client_of};
 
 use super::permit;
-use super::table::Rest;
+use super::table::{LLM, Rest, Route};
 use crate::body::Body;
 use crate::buf::Buf;
 use crate::engine::Outgoing;
@@ -176,10 +176,20 @@ impl Request {
         )
     }
 
-    /// Set if it makes a stored response.
+    /// Set if it makes a stored response, video or image.
     pub(super) fn response_finder(&self, rest: Rest<'_>) -> Option<Box<IdFinder>> {
-        let makes_one = rest.after_responses() == Some("") && self.head.method() == b"POST";
-        makes_one.then(|| IdFinder::new(self.tenant()))
+        let is_media = self.after_media(rest).is_some();
+        let makes_one = is_media || rest.after_responses() == Some("");
+        (makes_one && self.head.method() == b"POST").then(|| IdFinder::new(self.tenant(), is_media))
+    }
+
+    /// Other services than `llm` may mean anything by these paths.
+    fn after_media<'a>(&self, rest: Rest<'a>) -> Option<&'a str> {
+        let (segment, method) = (rest.after_media()?, self.head.method());
+        let (service, _) = Route::of(method, self.head.target())
+            .ok()?
+            .for_engine(method)?;
+        (service == LLM).then_some(segment)
     }
 
     /// Whatever the content type claims, since not every engine looks at that.
@@ -187,8 +197,12 @@ impl Request {
         scan::find(&[], b"", &self.body, "").1.previous_response
     }
 
-    /// The stored response that it reads, cancels or continues.
+    /// The stored response, video or image that it reads, cancels, deletes or continues.
     pub(super) fn names_response(&self, rest: Rest<'_>) -> Option<ResponseKey> {
+        if let Some(id) = self.after_media(rest) {
+            let names_one = !id.is_empty() && self.head.method() != b"POST";
+            return names_one.then(|| ResponseKey::of_media(id.as_bytes()).within(self.tenant()));
+        }
         let in_path = ResponseKey::of(rest.after_responses()?.as_bytes());
         let key = in_path.or_else(|| ResponseKey::of(self.previous_response()?))?;
         Some(key.within(self.tenant()))
@@ -220,7 +234,7 @@ impl Request {
             self.copy(out, "X-Otela-Identity-Group", Known::IdentityGroup);
             // Only where it is needed, since it lets a worker tell one client's requests from another's.
             if let Some(Tenant(tenant)) = self.tenant()
-                && (service.is_none() || rest.after_responses().is_some())
+                && (service.is_none() || rest.after_responses().or(rest.after_media()).is_some())
             {
                 let _ = write!(out, "X-Otela-Tenant: {tenant:x}\r\n");
             }
@@ -263,10 +277,6 @@ impl Request {
             self.copy(out, "X-Otela-Identity-Group", Known::IdentityGroup);
             self.copy(out, "X-Otela-Allowed-Peers", Known::AllowedPeers);
             self.copy(out, "X-Otela-Trust", Known::Trust);
-            // Otherwise a client could hide the field by which the API knows of a proxy.
-            if self.head.hides_fields {
-                put_field(out, "Via", b"1.1 otela");
-            }
         })
     }
 

@@ -9,8 +9,8 @@ use crate::responses::ResponseKey;
 /// The service that is also served at the root.
 pub(super) const LLM: &str = "llm";
 
-/// First segments after `/v1/` that belong to an engine's inference API. An engine's other paths,
-/// such as those that load adapters or flush caches, are reached only by naming the service.
+/// First segments after `/v1/` that belong to an engine's inference API. An engine's other paths
+/// are reached only by naming the service.
 const ROOT_SEGMENTS: &[&str] = &[
     "chat",
     "completions",
@@ -83,6 +83,12 @@ impl<'a> Rest<'a> {
     /// The segment after `/v1/responses`, which is empty if there is none.
     pub(super) fn after_responses(self) -> Option<&'a str> {
         let rest = self.0.strip_prefix("/v1/responses")?;
+        (rest.is_empty() || rest.starts_with(['/', '?'])).then(|| Self(rest).next().0)
+    }
+
+    /// The segment after `/v1/videos` or `/v1/images`, which is empty if there is none.
+    pub(super) fn after_media(self) -> Option<&'a str> {
+        let rest = (self.0.strip_prefix("/v1/videos")).or(self.0.strip_prefix("/v1/images"))?;
         (rest.is_empty() || rest.starts_with(['/', '?'])).then(|| Self(rest).next().0)
     }
 

@@ -92,6 +92,11 @@ pub(crate) fn only(keys: &[String], key: &[u8], value: &[u8]) -> Values {
     found.values
 }
 
+/// Whether a JSON parser that detects encodings would read the body as we do.
+pub(crate) fn is_utf_8(body: &[u8]) -> bool {
+    !body.iter().take(4).any(|byte| *byte == 0)
+}
+
 fn form_decode(text: &str) -> Text {
     percent_decode_str(&text.replace('+', " ")).collect()
 }

@@ -5,6 +5,21 @@ use smallvec::SmallVec;
 /// The previous request of a conversation ended a few messages before this one's end.
 const TURN_ENDS_KEPT: usize = 4;
 
+/// Fields by which a router tells vLLM or SGLang which host to dial, whom to serve first, or where.
+const ROUTER_FIELDS: [&str; 11] = [
+    "bootstrap_host",
+    "bootstrap_pair_key",
+    "bootstrap_port",
+    "bootstrap_room",
+    "data_parallel_rank",
+    "decode_tp_size",
+    "disagg_prefill_dp_rank",
+    "ec_transfer_params",
+    "kv_transfer_params",
+    "priority",
+    "routed_dp_rank",
+];
+
 /// Where the last elements of an array end, counted from its bracket.
 pub(super) type Ends = SmallVec<[usize; TURN_ENDS_KEPT]>;
 
@@ -25,6 +40,8 @@ pub(crate) struct Traits<'a> {
     pub(crate) prompt: &'a [u8],
     pub(crate) turn_ends: Ends,
     pub(crate) previous_response: Option<&'a [u8]>,
+    /// A field that is not null, and is meant for a router.
+    pub(crate) router_field: Option<&'static str>,
     cache_key: Option<&'a [u8]>,
     user: Option<&'a [u8]>,
 }
@@ -43,7 +60,12 @@ impl<'a> Traits<'a> {
             b"previous_response_id" => self.previous_response = text,
             b"prompt_cache_key" => self.cache_key = text,
             b"user" => self.user = text,
-            _ => {}
+            b"model" => {}
+            _ if value.starts_with(b"null") => {}
+            _ => {
+                let field = ROUTER_FIELDS.iter().find(|name| name.as_bytes() == key);
+                self.router_field = self.router_field.or(field.copied());
+            }
         }
     }
 

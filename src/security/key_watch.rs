@@ -1,0 +1,131 @@
+//! How a running node follows the file of API keys.
+//!
+//! The node holds a shared lock on the version of the file that it has read, or on the folder while
+//! there is none. A command that has replaced the file waits for that lock, so a new key works, and
+//! a revoked one fails, as soon as the command returns.
+
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use otela_dataplane::Keyring;
+use tracing::{error, info};
+
+use super::key_file::{self, KeyFile};
+use crate::files;
+use crate::home::Home;
+use crate::settings::Settings;
+
+const RELOAD_CHECK: Duration = Duration::from_millis(250);
+/// How long a command waits for the nodes, one of which may be stopped.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Changes when a file does, however it is written.
+type Stamp = Option<(u64, u64, i64, i64)>;
+
+fn stamp(path: &Path) -> Stamp {
+    let file = path.metadata().ok()?;
+    Some((file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+}
+
+/// The file as it is now, or its folder if it does not exist.
+pub(super) struct Version(File);
+
+impl Version {
+    pub(super) fn of(path: &Path) -> Option<Self> {
+        let folder = || File::open(std::path::absolute(path).ok()?.parent()?).ok();
+        File::open(path).ok().or_else(folder).map(Self)
+    }
+
+    fn hold(path: &Path) -> Option<Self> {
+        Self::of(path).filter(|version| version.0.try_lock_shared().is_ok())
+    }
+
+    /// Returns once no node uses this version.
+    pub(super) fn wait_until_unused(self) {
+        let give_up = Instant::now() + PATIENCE;
+        while matches!(self.0.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < give_up
+        {
+            std::thread::sleep(RELOAD_CHECK / 25);
+        }
+    }
+}
+
+pub(crate) struct KeyWatch {
+    pub(crate) path: PathBuf,
+    keyring: Keyring,
+    seen: Stamp,
+    held: Option<Version>,
+}
+
+impl KeyWatch {
+    /// The usual file may come later, but one that the settings name must exist.
+    pub(super) fn open(
+        settings: &Settings,
+        home: &Home,
+        keyring: &Keyring,
+    ) -> Result<Option<Self>> {
+        let named = settings.api_keys_file.as_ref().map(files::expand_tilde);
+        let Some(path) = named.clone().or_else(|| home.api_keys_file().ok()) else {
+            return Ok(None);
+        };
+        let watch = Self {
+            seen: stamp(&path),
+            held: Version::hold(&path),
+            keyring: keyring.clone(),
+            path,
+        };
+        match named.is_some() || watch.path.symlink_metadata().is_ok() {
+            true => watch.reload()?,
+            false => files::refuse_misnamed(&watch.path)?,
+        }
+        Ok(Some(watch))
+    }
+
+    fn reload(&self) -> Result<()> {
+        let name = self.path.display();
+        let file = KeyFile::read(&self.path)?.with_context(|| key_file::missing(&self.path));
+        let keys = file?.live_keys()?;
+        let count = keys.len();
+        self.keyring.replace(keys);
+        info!("API keys in use: {count}, from {name}");
+        Ok(())
+    }
+
+    /// A file that is copied over, or written to a full disk, is empty for a while.
+    fn reload_changed(&self) -> Result<()> {
+        // Whoever made the file meant to close the node, even if it cannot be read.
+        self.keyring.enforce();
+        let name = self.path.display();
+        ensure!(!matches!(self.seen, Some((_, 0, ..))), "{name} is empty");
+        self.reload()
+    }
+
+    /// Takes up a change of the file, if there is one.
+    pub(crate) fn look(&mut self) {
+        let now = stamp(&self.path);
+        let has_changed = std::mem::replace(&mut self.seen, now) != now;
+        if has_changed || self.held.is_none() {
+            let next = Version::hold(&self.path);
+            if has_changed && let Err(cause) = self.reload_changed() {
+                error!("Keeping the API keys as they were: {cause:#}");
+            }
+            self.held = next;
+        }
+    }
+
+    /// A slow file system holds up a blocking thread, and no more.
+    pub(crate) async fn follow(mut self) {
+        loop {
+            let looking = tokio::task::spawn_blocking(move || {
+                self.look();
+                self
+            });
+            let Ok(watch) = looking.await else { return };
+            self = watch;
+            tokio::time::sleep(RELOAD_CHECK).await;
+        }
+    }
+}

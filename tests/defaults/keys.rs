@@ -1,0 +1,82 @@
+//! The HTTP ports of nodes on a network, called from their own machines.
+
+use std::fs;
+
+use crate::support::{Connection, Request, Setup};
+use crate::{add_worker, create_key, head, member, run};
+
+#[test]
+fn a_new_head_serves_nobody_and_its_first_key_works_as_soon_as_it_is_printed() {
+    let head = head().start();
+    let _worker = add_worker(&head, "m");
+    for refused in [Request::chat("m"), Request::chat("m").bearer("unused")] {
+        let hint = head.send(&refused).expect(401).json()["hint"].take();
+        assert!(
+            hint.as_str().unwrap().contains("otela keys create"),
+            "{hint}"
+        );
+    }
+    for name in ["first", "second"] {
+        let chat = Request::chat("m").bearer(&create_key(&head, name));
+        head.send(&chat).expect(200);
+        assert!(run(head.dir.path(), &format!("keys revoke {name}")).0);
+        head.send(&chat).expect(401);
+    }
+}
+
+#[test]
+fn a_lost_key_file_opens_nothing() {
+    let mut before = head().start();
+    let key = create_key(&before, "app");
+    fs::remove_file(before.dir.path().join("api-keys.json")).unwrap();
+    before
+        .process
+        .wait_for_log("Keeping the API keys as they were");
+    before.chat("m").expect(401);
+
+    before.process.kill();
+    let after = head().start_in(before.dir);
+    after.chat("m").expect(401);
+    after.send(&Request::chat("m").bearer(&key)).expect(401);
+    after.get("/v1/dnt/table").expect(401);
+}
+
+#[test]
+fn members_read_a_workers_api_but_not_a_heads_nor_any_in_an_open_mesh() {
+    let head = head().start();
+    let worker = add_worker(&head, "m");
+    let open = head.add_worker_with("m", |setup| member(setup, &head).set("mesh.open", true));
+    let table = |id: &str| Request::get(&format!("/v1/p2p/{id}/v1/dnt/table"));
+    head.send(&table(&worker.id)).expect(401);
+    head.send_as_admin(&table(&worker.id)).expect(200);
+    head.send_as_admin(&table(&open.id)).expect(403);
+    worker.send_as_admin(&table(&head.id)).expect(403);
+}
+
+#[test]
+fn the_ingress_port_gives_its_status_to_the_admin_and_to_the_node() {
+    let token = |setup: Setup| setup.set("security.admin_token", "the-token-of-both");
+    let mut ingress = token(head())
+        .flag("component", "all")
+        .set("ingest.port", 0)
+        .start();
+    let addr = ingress.process.wait_for_log("Ingest server listening on ");
+    let status = |request: Request| {
+        Connection::open(addr.parse().unwrap())
+            .send(&request)
+            .status
+    };
+    assert_eq!(status(Request::get("/health")), 200);
+    assert_eq!(status(Request::get("/status")), 401);
+    assert_eq!(
+        status(Request::get("/status").bearer(&ingress.admin_token)),
+        200
+    );
+
+    let asking = head().flag("ingest.url", format!("http://{addr}"));
+    token(asking.clone()).start().read("/v1/system/stats");
+    let failed = asking
+        .start()
+        .send_as_admin(&Request::get("/v1/system/stats"));
+    assert_eq!(failed.expect(502).json()["status"], 401);
+}

@@ -1,0 +1,64 @@
+//! What a node does when nobody has told it anything about security: strangers get nothing, and
+//! joining takes one line.
+
+#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
+
+mod accounts;
+mod alone;
+mod inference;
+mod keys;
+#[allow(dead_code, reason = "only hosts and switches are used here")]
+#[path = "../mesh/network.rs"]
+mod network;
+mod readme;
+mod secrets;
+mod strangers;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::fs;
+use std::path::Path;
+
+use support::{Engine, Node, Process, Setup, Worker, otela};
+
+fn head() -> Setup {
+    Setup::head().by_default()
+}
+
+fn file(node: &Node, name: &str) -> String {
+    let text = fs::read_to_string(node.dir.path().join(name)).unwrap();
+    text.trim().to_owned()
+}
+
+/// Joins as the line that `head` prints does.
+fn member(setup: Setup, head: &Node) -> Setup {
+    let secret = file(head, "mesh-secret");
+    setup
+        .by_default()
+        .env("OF_MESH_SECRET", &secret)
+        .joining(head)
+}
+
+fn add_worker(head: &Node, model: &str) -> Worker {
+    head.add_worker_with(model, |setup| member(setup, head))
+}
+
+/// Runs `otela` with `home` as its config folder, and returns whether it succeeded, and its output.
+fn run(home: &Path, line: &str) -> (bool, String) {
+    let mut command = otela(home);
+    command.arg("--config-dir").arg(home).args(line.split(' '));
+    let mut process = Process::spawn(line, &mut command);
+    (process.wait().success(), process.log())
+}
+
+/// `arguments` start with the key's name.
+fn create_key(node: &Node, arguments: &str) -> String {
+    let (_, output) = run(node.dir.path(), &format!("keys create --name {arguments}"));
+    let key = output.lines().find(|line| line.starts_with("sk-otela-"));
+    key.unwrap().to_owned()
+}
+
+/// A worker with the defaults that is a whole endpoint.
+fn endpoint(engine: &Engine) -> Setup {
+    Setup::worker(engine.port).by_default().without_flag("bind")
+}

@@ -1,0 +1,153 @@
+//! The secrets that a node makes, needs and keeps.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use tempfile::TempDir;
+
+use crate::support::{Engine, Setup};
+use crate::{add_worker, file, head, member, run};
+
+const JOIN: &str = "http://127.0.0.1:1/v1/dnt/bootstraps";
+
+#[test]
+fn a_head_makes_private_secrets_once_and_its_log_only_names_their_files() {
+    let setup = head().flag("seed", 1).flag("loglevel", "trace");
+    let mut first = setup.start();
+    let _worker = add_worker(&first, "m");
+    first.process.kill();
+    let (log, names) = (
+        first.process.log(),
+        ["mesh-secret", "admin-token", "identity-secret"],
+    );
+    let secrets = names.map(|name| file(&first, name));
+    for (name, secret) in names.iter().zip(&secrets) {
+        let path = first.dir.path().join(name);
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        assert!(secret.len() == 64 && !log.contains(secret), "{name}");
+        assert!(log.contains(path.to_str().unwrap()), "{name}");
+    }
+    assert!(log.contains("otela keys create --name NAME --file /") && !log.contains("WARN"));
+
+    let second = setup.start_in(first.dir);
+    assert_eq!(names.map(|name| file(&second, name)), secrets);
+    assert_eq!(second.id, first.id);
+}
+
+#[test]
+fn a_node_that_joins_stops_without_a_secret_and_says_where_to_get_it() {
+    for line in [
+        format!("start --bootstrap.addr {JOIN} --service.name llm --service.port 1"),
+        format!("start --check --bootstrap.addr {JOIN}"),
+        "start --role relay --public-addr 127.0.0.1".to_owned(),
+        "start --mode local".to_owned(),
+        format!("connect {JOIN}"),
+    ] {
+        let home = TempDir::new().unwrap();
+        let (succeeded, log) = run(home.path(), &line);
+        assert!(
+            !succeeded && log.contains("The head keeps that in the file mesh-secret"),
+            "{log}"
+        );
+        assert_eq!(fs::read_dir(&home).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn an_empty_secret_is_an_error_wherever_it_is_given() {
+    for (setup, words) in [
+        (
+            head().env("OF_MESH_SECRET", ""),
+            "OF_MESH_SECRET: mesh.secret is empty",
+        ),
+        (
+            head().env("OF_MESH_SECRET", " ").set("mesh.open", true),
+            "mesh.secret is empty",
+        ),
+        (head().set("mesh.secret", ""), "--set: mesh.secret is empty"),
+        (
+            head().config("mesh:\n  secret: ''"),
+            "cfg.yaml:2: mesh.secret is empty",
+        ),
+        (
+            head().env("OF_IDENTITY_SECRET", ""),
+            "identity.secret is empty",
+        ),
+        (
+            head().env("OF_SECURITY_ADMIN_TOKEN", ""),
+            "security.admin_token is empty",
+        ),
+    ] {
+        let home = TempDir::new().unwrap();
+        let mut process = setup.spawn(home.path());
+        assert_eq!(process.wait().code(), Some(1));
+        assert!(process.log().contains(words), "{}", process.log());
+    }
+    for name in ["mesh-secret", "admin-token", "identity-secret"] {
+        let home = TempDir::new().unwrap();
+        fs::write(home.path().join(name), "\n").unwrap();
+        let (succeeded, log) = run(home.path(), "start --check --role head --seed 1");
+        assert!(!succeeded && log.contains(name), "{log}");
+    }
+}
+
+#[test]
+fn a_member_cannot_take_an_identity_by_guessing_its_seed() {
+    let head = head().flag("seed", 1).start();
+    let engine = Engine::new("m");
+    let seeded = |seed| {
+        member(Setup::worker(engine.port), &head)
+            .flag("seed", seed)
+            .start()
+    };
+    assert_ne!(seeded("1").id, head.id);
+    assert_ne!(seeded("gpu-node-7").id, seeded("gpu-node-7").id);
+
+    // Nor by mixing in the one secret that it holds.
+    let secret = file(&head, "mesh-secret");
+    let guess = format!("peer-id --seed 1 --set identity.secret={secret}");
+    assert_ne!(
+        run(TempDir::new().unwrap().path(), &guess).1.trim(),
+        head.id
+    );
+}
+
+#[test]
+fn a_replacement_head_is_closed_and_has_the_old_id_only_with_the_old_secrets() {
+    let setup = head().flag("seed", 1);
+    let old = setup.start();
+    let bare = setup.start();
+    assert_ne!(bare.id, old.id);
+    bare.chat("m").expect(401);
+    assert!(
+        bare.process
+            .log()
+            .contains("to keep the ID on another machine, copy that file")
+    );
+    let mut refused = member(Setup::new("member"), &old).joining(&bare).start();
+    refused.process.wait_for_log("has another mesh secret");
+
+    let by_variable = setup
+        .clone()
+        .env("OF_IDENTITY_SECRET", &file(&old, "identity-secret"));
+    assert_eq!(by_variable.start().id, old.id);
+    let home = TempDir::new().unwrap();
+    fs::write(
+        home.path().join("identity-secret"),
+        file(&old, "identity-secret"),
+    )
+    .unwrap();
+    assert_eq!(setup.start_in(home).id, old.id);
+}
+
+#[test]
+fn a_long_seed_gives_its_id_alone_whatever_files_there_are() {
+    let (home, line) = (
+        TempDir::new().unwrap(),
+        "peer-id --seed 6f1d0c5be2a94873a1c07e55d39b2f48",
+    );
+    let id = "12D3KooWBPwGUfDa1u1nE4V4tssLZaz9PZTApa5wnR9zJcQJuxQf\n";
+    assert_eq!(run(home.path(), line).1, id);
+    assert!(run(home.path(), "peer-id --seed 1").0);
+    assert_eq!(run(home.path(), line).1, id);
+}
