@@ -180,7 +180,11 @@ fn no_command_sends_the_admin_token_to_another_accounts_port() {
     );
     assert!(run(home.path(), "init").0);
     let id = run(home.path(), "peer-id").1;
-    for command in ["status", "admin routing", &format!("probe {}", id.trim())] {
+    for command in [
+        "status",
+        "admin routing",
+        &format!("probe --target {}", id.trim()),
+    ] {
         let (succeeded, log) = run(home.path(), &format!("{command} --port {}", thief.port));
         assert!(!succeeded && log.contains(HELD), "{log}");
     }
