@@ -167,7 +167,8 @@ fn a_service_or_a_model_that_has_lost_its_last_worker_is_expected_back() {
 
     let admin = |action| {
         let target = format!("/v1/admin/peers/{}/{action}", other.id);
-        head.send(&Request::new("POST", &target)).expect(200);
+        head.send_as_admin(&Request::new("POST", &target))
+            .expect(200);
     };
     admin("drain");
     let mut client = head.begin(&Request::chat("other"));
@@ -226,7 +227,7 @@ fn only_inference_and_safe_methods_are_sent_again_and_nothing_with_retries_off()
         r#"{"retry_enabled": true, "max_retries": 0}"#,
     ] {
         let patch = Request::new("PATCH", "/v1/admin/routing").body(changes);
-        head.send(&patch).expect(200);
+        head.send_as_admin(&patch).expect(200);
         assert_eq!(send(&Request::chat("m")).1, 1, "{changes}");
         let to_one = Request::chat_at(&named("/v1/chat/completions"), "m");
         assert_eq!(send(&to_one).1, 1, "{changes}");

@@ -99,7 +99,7 @@ fn a_drained_worker_serves_its_stored_responses_and_nothing_else() {
         let drain = Request::new("POST", &format!("/v1/admin/peers/{}/drain", owner.id));
         for head in [&first, &second] {
             let told = if is_drained_at_itself { owner } else { head };
-            told.send(&drain).expect(200);
+            told.send_as_admin(&drain).expect(200);
             wait_until("it is drained", || head.models().is_empty());
             for request in &requests {
                 assert_eq!(head.send(request).worker(), owner.id);
