@@ -16,7 +16,7 @@ use crate::node::{Node, Secrets};
 use crate::runtime::block_on;
 use crate::security::admin_token;
 use crate::settings::{Component, Flags, Loaded, Settings, Text};
-use crate::signals::StopSignals;
+use crate::signals::{self, StopSignals};
 use crate::subprocess::Subprocess;
 use crate::welcome::Welcome;
 use crate::{identity, job_end, logging, security};
@@ -199,6 +199,16 @@ async fn serve(
         node.announce(JOIN_PATIENCE).await;
         std::future::pending().await
     };
+    let mut hangups = signals::hangups()?;
+    let reload = async {
+        while hangups.recv().await.is_some() {
+            info!(
+                "SIGHUP: reading the keys and the certificate again, and reopening the access log"
+            );
+            node.reload();
+        }
+        std::future::pending().await
+    };
     // A scheduler signals the whole job, so the request to stop explains a death beside it.
     let failure = tokio::select! {
         biased;
@@ -213,6 +223,7 @@ async fn serve(
         }
         status = subprocess_exit => format!("the subprocess ended ({status})"),
         () = node.failed() => "a data-plane thread died".to_owned(),
+        never = reload => never,
         never = announce => never,
     };
     tracing::error!("Leaving the mesh: {failure}");

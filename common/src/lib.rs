@@ -19,6 +19,7 @@ mod networks;
 mod observer;
 mod origins;
 mod recent;
+pub mod scalars;
 mod secret;
 mod snapshot;
 mod states;

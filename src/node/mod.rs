@@ -57,7 +57,7 @@ impl Node {
         let access = data_config.guarding.access.clone();
         config.serves_wallet = Arc::new(move |wallet| access.admits(wallet));
         if let Some(keys) = secrets.clients.keys {
-            tokio::spawn(keys.follow());
+            tokio::spawn(keys.follow(crate::signals::hangups()?));
         }
         let data = DataPlane::start(data_config, data_side, inboxes)?;
         config.http_port = data.addr().port();
@@ -109,6 +109,11 @@ impl Node {
 
     pub(crate) fn join_addr(&self) -> String {
         self.control.join_addr()
+    }
+
+    /// Takes up a new HTTPS certificate, and opens the access log anew.
+    pub(crate) fn reload(&self) {
+        self.data.reload();
     }
 
     /// Returns if a data-plane thread dies. Its share of new connections would go unanswered.

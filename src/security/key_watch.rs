@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use otela_dataplane::Keyring;
+use tokio::signal::unix::Signal;
 use tracing::{error, info};
 
 use super::key_file::{self, KeyFile};
@@ -117,7 +118,7 @@ impl KeyWatch {
     }
 
     /// A slow file system holds up a blocking thread, and no more.
-    pub(crate) async fn follow(mut self) {
+    pub(crate) async fn follow(mut self, mut hangups: Signal) {
         loop {
             let looking = tokio::task::spawn_blocking(move || {
                 self.look();
@@ -125,7 +126,10 @@ impl KeyWatch {
             });
             let Ok(watch) = looking.await else { return };
             self = watch;
-            tokio::time::sleep(RELOAD_CHECK).await;
+            // A file that is there is read at a SIGHUP, even if it looks unchanged.
+            if let Ok(Some(())) = tokio::time::timeout(RELOAD_CHECK, hangups.recv()).await {
+                self.seen = None;
+            }
         }
     }
 }

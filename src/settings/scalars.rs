@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use otela_common::{Accounts, HedgeAfter, is_service_name};
+use otela_common::{Accounts, HedgeAfter, is_service_name, scalars};
 
 use super::kinds::Scalar;
 
@@ -18,11 +18,7 @@ impl Scalar for String {
 
 impl Scalar for bool {
     fn parse(text: &str) -> Result<Self, String> {
-        match text.to_ascii_lowercase().as_str() {
-            "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
-            "false" | "f" | "no" | "n" | "off" | "0" => Ok(false),
-            _ => Err("write true or false".to_owned()),
-        }
+        scalars::switch(text)
     }
 }
 
@@ -30,8 +26,7 @@ macro_rules! whole_numbers {
     ($($number:ty),*) => {$(
         impl Scalar for $number {
             fn parse(text: &str) -> Result<Self, String> {
-                let remedy = |_| format!("write a whole number from {} to {}", Self::MIN, Self::MAX);
-                text.replace('_', "").parse().map_err(remedy)
+                scalars::whole(text, Self::MIN, Self::MAX)
             }
         }
     )*};
@@ -41,12 +36,7 @@ whole_numbers!(u16, u32, NonZeroU16, NonZeroU32);
 
 impl Scalar for Duration {
     fn parse(text: &str) -> Result<Self, String> {
-        // Deadlines are sums of instants and these, which must not overflow.
-        const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
-        // In lower case, since `5M` would mean five months.
-        let parsed = humantime::parse_duration(&text.to_ascii_lowercase()).ok();
-        let remedy = "write a time of at most a year with its unit, such as 500ms, 30s or 1h30m";
-        parsed.filter(|time| *time <= LONGEST).ok_or(remedy.into())
+        scalars::time(text)
     }
 }
 
@@ -55,21 +45,13 @@ pub(crate) struct Period(pub(crate) Duration);
 
 impl Scalar for Period {
     fn parse(text: &str) -> Result<Self, String> {
-        match Duration::parse(text)? {
-            Duration::ZERO => Err("write a time above zero, such as 30s".to_owned()),
-            time => Ok(Self(time)),
-        }
+        scalars::period(text).map(Self)
     }
 }
 
 impl Scalar for HedgeAfter {
     fn parse(text: &str) -> Result<Self, String> {
-        match (text.to_ascii_lowercase().as_str(), Duration::parse(text)) {
-            ("auto", _) => Ok(Self::Auto),
-            ("off" | "false" | "no", _) | (_, Ok(Duration::ZERO)) => Ok(Self::Off),
-            (_, Ok(delay)) => Ok(Self::Fixed(delay)),
-            _ => Err("write off, auto, or a time with its unit, such as 500ms".to_owned()),
-        }
+        scalars::hedge_after(text)
     }
 }
 
@@ -141,17 +123,7 @@ pub(crate) struct Share(pub(crate) f64);
 
 impl Scalar for Share {
     fn parse(text: &str) -> Result<Self, String> {
-        let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |n| (n, 100.0));
-        let share = number
-            .trim()
-            .parse::<f64>()
-            .ok()
-            .map(|number| number / whole);
-        let remedy = "write a share from 0 to 1, or from 0% to 100%";
-        share
-            .filter(|share| (0.0..=1.0).contains(share))
-            .map(Self)
-            .ok_or(remedy.into())
+        scalars::share(text).map(Self)
     }
 }
 

@@ -10,6 +10,7 @@ mod support;
 
 mod bodies;
 mod candidates;
+mod changing;
 mod crashes;
 mod descriptors;
 mod headers;

@@ -1,13 +1,12 @@
 //! `GET` and `PATCH /v1/admin/routing`. A patch is applied whole or not at all.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use otela_common::{HedgeAfter, IdentityGroup, Plugin};
-use serde::de::DeserializeOwned;
+use otela_common::{HedgeAfter, IdentityGroup, Plugin, scalars};
 use serde_json::{Map, Value, json};
 
 use super::authority::Admin;
@@ -20,8 +19,6 @@ use crate::node::{Local, Node};
 /// In each map, and among the drained peers.
 pub(super) const MAX_ENTRIES: usize = 4096;
 const SECTIONS: [&str; 2] = ["routing", "scalability"];
-const SWITCH: &str = "true or false";
-const COUNT: &str = "a whole number from 0 to 4294967295";
 
 pub(super) fn operations() -> Vec<Operation> {
     let parameters = [
@@ -130,30 +127,25 @@ fn apply(local: &mut Local, config: &Config, key: &str, value: &Value) -> Result
         _ => &name,
     };
     let (routing, initial) = (&mut local.routing, &config.routing);
-    let switch = |initial: bool| scalar(key, value, initial, SWITCH);
-    let count = |initial: u32| scalar(key, value, initial, COUNT);
+    let switch = |initial: bool| scalar(key, value, initial, scalars::switch);
+    let count = |initial: u32| scalar(key, value, initial, whole);
+    let period = |initial| scalar(key, value, initial, scalars::period);
     match (name, value) {
         ("lb_policy", _) => (routing.policy, routing.plugin) = policy(key, value, config)?,
         ("queue_limit", _) => routing.queue_limit = count(initial.queue_limit)?,
-        ("queue_timeout", _) => {
-            routing.queue_timeout = period(key, value)?.unwrap_or(initial.queue_timeout)
-        }
-        ("stall_timeout", _) => {
-            routing.stall_timeout = period(key, value)?.unwrap_or(initial.stall_timeout)
-        }
-        ("hedge_after", Value::String(word)) if word == "off" => {
-            routing.hedge_after = HedgeAfter::Off
-        }
-        ("hedge_after", Value::String(word)) if word == "auto" => {
-            routing.hedge_after = HedgeAfter::Auto
-        }
+        ("queue_timeout", _) => routing.queue_timeout = period(initial.queue_timeout)?,
+        ("stall_timeout", _) => routing.stall_timeout = period(initial.stall_timeout)?,
         ("hedge_after", _) => {
-            routing.hedge_after = period(key, value)?.map_or(initial.hedge_after, HedgeAfter::Fixed)
+            routing.hedge_after = scalar(key, value, initial.hedge_after, scalars::hedge_after)?;
         }
         ("hedge_budget", _) => {
-            routing.hedge_budget = share(key, value)?.unwrap_or(initial.hedge_budget)
+            routing.hedge_budget = scalar(key, value, initial.hedge_budget, scalars::share)?;
         }
-        ("max_race", _) => routing.max_race = count(initial.max_race)?.max(1),
+        ("max_race", _) => {
+            let above_zero =
+                |text: &str| scalars::whole(text, NonZeroU32::MIN, NonZeroU32::MAX).map(u32::from);
+            routing.max_race = scalar(key, value, initial.max_race, above_zero)?;
+        }
         ("retry_enabled", _) => routing.retry_enabled = switch(initial.retry_enabled)?,
         ("max_retries", _) => routing.max_retries = count(initial.max_retries)?,
         ("retry_after_send", _) => routing.retry_after_send = switch(initial.retry_after_send)?,
@@ -171,7 +163,8 @@ fn apply(local: &mut Local, config: &Config, key: &str, value: &Value) -> Result
         ("weights", Value::Null) => local.weights.clear(),
         ("weights", _) => merge(&mut local.weights, key, value, refusal::peer_id)?,
         ("drained", _) => {
-            let ids: Vec<String> = scalar(key, value, Vec::new(), "a list of peer IDs")?;
+            let ids: Vec<String> =
+                refusal::field::<Option<_>>(key, value, "a list of peer IDs")?.unwrap_or_default();
             check_size(key, ids.len())?;
             let ids = ids.iter().map(|id| refusal::peer_id(id));
             local.drained = ids.collect::<Result<_, _>>()?;
@@ -190,39 +183,23 @@ fn apply(local: &mut Local, config: &Config, key: &str, value: &Value) -> Result
     Ok(())
 }
 
-/// `null` stands for the value that the node was started with.
-fn scalar<T: DeserializeOwned>(
+/// Reads a value as `cfg.yaml` does, by its text. `null` stands for `initial`.
+fn scalar<T>(
     key: &str,
     value: &Value,
     initial: T,
-    expected: &str,
+    parse: impl Fn(&str) -> Result<T, String>,
 ) -> Result<T, Refusal> {
-    Ok(refusal::field::<Option<T>>(key, value, expected)?.unwrap_or(initial))
-}
-
-fn period(key: &str, value: &Value) -> Result<Option<Duration>, Refusal> {
-    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
-    let expected = "a time from 1ms to a year with its unit, such as \"30s\"";
-    let text: Option<String> = refusal::field(key, value, expected)?;
-    let read = |text: String| {
-        let time = humantime::parse_duration(&text.to_ascii_lowercase()).ok();
-        let time = time.filter(|time| (Duration::from_millis(1)..=LONGEST).contains(time));
-        time.ok_or_else(|| Refusal::invalid(format!("invalid {key}"), format!("write {expected}")))
+    let parsed = match value {
+        Value::Null => Ok(initial),
+        Value::String(text) => parse(text.trim()),
+        other => parse(&other.to_string()),
     };
-    text.map(read).transpose()
+    parsed.map_err(|remedy| Refusal::invalid(format!("invalid {key}"), remedy))
 }
 
-fn share(key: &str, value: &Value) -> Result<Option<f64>, Refusal> {
-    let percent = value.as_str().and_then(|text| text.strip_suffix('%'));
-    let percent = percent.and_then(|text| text.trim().parse::<f64>().ok());
-    match value.as_f64().or(percent.map(|it| it / 100.0)) {
-        Some(share @ 0.0..=1.0) => Ok(Some(share)),
-        None if value.is_null() => Ok(None),
-        _ => Err(Refusal::invalid(
-            format!("invalid {key}"),
-            "write a number from 0 to 1",
-        )),
-    }
+fn whole(text: &str) -> Result<u32, String> {
+    scalars::whole(text, 0, u32::MAX)
 }
 
 /// Naming a module's file reads it again, which is how a running one is replaced.
@@ -261,7 +238,9 @@ fn merge<K: Ord>(
     let entries: Map<String, Value> = refusal::field(key, value, "an object of whole numbers")?;
     for (name, value) in &entries {
         let entry = read_key(name)?;
-        match refusal::field(&format!("{key}.{name}"), value, COUNT)? {
+        match scalar(&format!("{key}.{name}"), value, None, |text| {
+            whole(text).map(Some)
+        })? {
             Some(number) => map.insert(entry, number),
             None => map.remove(&entry),
         };
