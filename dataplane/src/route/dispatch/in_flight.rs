@@ -12,6 +12,7 @@ use crate::prefix::Forecast;
 use crate::queue;
 use crate::relay::Piece;
 use crate::responses::{IdFinder, Owner};
+use crate::rt;
 use crate::scan::ReplyWatch;
 use crate::shard::Shard;
 
@@ -164,6 +165,10 @@ impl Drop for InFlight {
 pub(super) fn is_hung(shard: &Shard, peer: &Peer) -> bool {
     let limit = shard.current().snapshot.routing.stall_timeout;
     let (health, now) = (&peer.load.health, ticks(Instant::now()));
+    if rt::resumed_at().is_some() {
+        // This node was not listening, so the silence starts anew.
+        health.progressed(|| now);
+    }
     if health.eject_if_silent(span(limit), now) {
         count_ejection(shard);
         tracing::warn!(
