@@ -26,9 +26,9 @@ pub(crate) enum Fault {
     LinkLost,
     #[error("the worker has been given more to do since it was chosen")]
     Outdated,
-    /// Never sent: the worker has answered 403.
+    /// Sent only to a dispatcher that has said that it knows this reason.
     #[error("the worker's access policy refuses the caller")]
-    Denied,
+    Denied(Denial),
     /// Never sent: this node had no descriptor for a link.
     #[error("this node has reached its limit of open files")]
     OutOfFiles,
@@ -47,6 +47,19 @@ pub(crate) enum Fault {
     QueueTimeout,
     #[error("two engines broke off while they had this request, so it may be what crashes them")]
     CrashesEngines,
+}
+
+/// Why a worker's access policy refuses a caller. The numbers are reasons in a link's reset frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Denial {
+    #[error("access denied: only requests from the node operator's own wallet are accepted")]
+    NotOwn = 10,
+    #[error("access denied: wallet not in whitelist")]
+    NotListed = 11,
+    #[error("access denied: wallet is blacklisted")]
+    Blacklisted = 12,
+    #[error("access denied: the caller has no wallet")]
+    NoWallet = 13,
 }
 
 /// Why there is no worker, in the order of how far the best candidate got.
@@ -97,6 +110,7 @@ impl Fault {
             Self::Stalled => 6,
             Self::Unreachable => 7,
             Self::Outdated => 9,
+            Self::Denied(denial) => denial as u8,
             _ => 5,
         }
     }
@@ -112,6 +126,10 @@ impl Fault {
             6 => Self::Stalled,
             7 => Self::Unreachable,
             9 => Self::Outdated,
+            10 => Self::Denied(Denial::NotOwn),
+            11 => Self::Denied(Denial::NotListed),
+            12 => Self::Denied(Denial::Blacklisted),
+            13 => Self::Denied(Denial::NoWallet),
             _ => Self::Broken,
         }
     }
@@ -127,7 +145,7 @@ impl Fault {
     fn meaning(self) -> (Blame, Retry) {
         match self {
             Self::Cancelled => (Blame::Client, Retry::IfRepeatable),
-            Self::Denied => (Blame::Client, Retry::Elsewhere),
+            Self::Denied(_) => (Blame::Client, Retry::Elsewhere),
             Self::CrashesEngines => (Blame::Client, Retry::Never),
             Self::OutOfFiles => (Blame::Head, Retry::Elsewhere),
             Self::Paused => (Blame::Head, Retry::IfRepeatable),
@@ -144,7 +162,7 @@ impl Fault {
     }
 
     pub(crate) fn is_denial(self) -> bool {
-        matches!(self, Self::Denied)
+        matches!(self, Self::Denied(_))
     }
 
     /// Enters it in the record of the worker whose attempt it ended. Returns whether that ejects it.

@@ -139,6 +139,51 @@ fn a_refused_request_goes_on_to_a_worker_that_takes_it() {
 }
 
 #[test]
+fn a_denial_is_a_reset_for_a_head_that_asks_for_one_and_else_a_403() {
+    use crate::rogue::{DATA, Link, REPLY, RESET, open};
+
+    let (head, wallet) = (Setup::head().start(), Wallet::new());
+    let worker = head.add_worker_with("m", |setup| policy(setup, "self", &wallet));
+    let mut link = Link::dial(worker.addr);
+    let request = |stream| open(stream, "GET /v1/_service/llm/ HTTP/1.1\r\n\r\n");
+    let mut knowing = request(1);
+    knowing[1] = 8;
+    link.send(knowing);
+    let answer = link.next(&[RESET, REPLY]);
+    assert_eq!((answer.kind, answer.payload), (RESET, vec![10]));
+
+    link.send(request(2));
+    assert!(
+        link.next(&[RESET, REPLY])
+            .payload
+            .starts_with(b"HTTP/1.1 403")
+    );
+    let body = String::from_utf8(link.next(&[DATA]).payload).unwrap();
+    assert!(
+        body.starts_with(&format!(r#"{{"error":"{NOT_OWN}""#)),
+        "{body}"
+    );
+}
+
+#[test]
+fn an_engines_403_is_its_answer_whatever_it_says() {
+    let (head, workers) = Setup::head().with_workers::<2>();
+    let body = format!(r#"{{"error":"{NOT_OWN}"}}"#);
+    for worker in &workers {
+        let body = body.clone();
+        worker.engine.script(move |call| call.reply(403, &body));
+    }
+    assert_eq!(head.chat("m").expect(403).text(), body);
+    assert_eq!(
+        workers
+            .iter()
+            .map(|worker| worker.engine.call_count())
+            .sum::<usize>(),
+        1
+    );
+}
+
+#[test]
 fn a_policy_that_cannot_be_applied_stops_the_node() {
     let home = TempDir::new().unwrap();
     for (name, words) in [

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::fault::Denial;
+
 /// A worker's rule. Wallets are in base58.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -15,14 +17,6 @@ pub enum AccessPolicy {
     Whitelist(BTreeSet<String>),
     /// Those of any other wallet. A caller with none is refused too.
     Blacklist(BTreeSet<String>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Denial {
-    NotOwn,
-    NotListed,
-    Blacklisted,
-    NoWallet,
 }
 
 impl AccessPolicy {
@@ -45,35 +39,6 @@ impl AccessPolicy {
             }
             _ => Ok(()),
         }
-    }
-}
-
-impl Denial {
-    pub(crate) fn text(self) -> &'static str {
-        match self {
-            Self::NotOwn => {
-                "access denied: only requests from the node operator's own wallet are accepted"
-            }
-            Self::NotListed => "access denied: wallet not in whitelist",
-            Self::Blacklisted => "access denied: wallet is blacklisted",
-            Self::NoWallet => "access denied: the caller has no wallet",
-        }
-    }
-
-    /// Recognises a worker's refusal by the start of its body.
-    pub(crate) fn in_body(body: &[u8]) -> Option<Self> {
-        Self::in_text(body.strip_prefix(br#"{"error":""#)?)
-    }
-
-    pub(crate) fn in_text(error: &[u8]) -> Option<Self> {
-        let all = [
-            Self::NotOwn,
-            Self::NotListed,
-            Self::Blacklisted,
-            Self::NoWallet,
-        ];
-        all.into_iter()
-            .find(|it| error.starts_with(it.text().as_bytes()))
     }
 }
 

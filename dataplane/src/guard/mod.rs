@@ -12,7 +12,6 @@ use std::net::IpAddr;
 use std::time::Instant;
 
 pub use access::AccessPolicy;
-pub(crate) use access::Denial;
 pub(crate) use address::client_ip;
 pub use keys::{ApiKey, KEY_PREFIX, Keyring};
 pub(crate) use keys::{Key, Lease, Tenant};

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use otela_common::FOREIGN_ORIGIN;
 
-use super::{Denial, RateLimit};
+use super::RateLimit;
+use crate::fault::Denial;
 use crate::route::Refusal;
 
 const HOW_TO_GET_A_KEY: &str =
@@ -99,6 +100,6 @@ impl Refusal {
 
     pub(crate) fn denied(denial: Denial) -> Self {
         let hint = "the worker's security.access_control.policy refuses the wallet of this client or its head";
-        Self::new(403, "access_denied", denial.text(), hint)
+        Self::new(403, "access_denied", denial, hint)
     }
 }

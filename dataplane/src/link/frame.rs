@@ -31,6 +31,7 @@ const END: u8 = 1;
 const AT_MOST_ONCE: u8 = 1;
 const STREAMS: u8 = 2;
 const SUSPECT: u8 = 4;
+const KNOWS_DENIALS: u8 = 8;
 
 /// How the other end broke the protocol. The link is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -57,6 +58,8 @@ pub(crate) struct Terms {
     pub(crate) at_most_once: bool,
     /// It may have crashed an engine, so it must not run beside another such request.
     pub(crate) is_suspect: bool,
+    /// If the access policy refuses it, the dispatcher wants a reset with the reason, not a 403.
+    pub(crate) knows_denials: bool,
     /// Its reply is streamed, so its first token shows when its prompt has been read.
     pub(crate) streams: bool,
     /// The bytes of its prompt that the engine has not cached, if the dispatcher has a guess.
@@ -107,7 +110,8 @@ impl<'a> Frame<'a> {
             Self::Open { terms, group, head } => {
                 let flags = u8::from(terms.at_most_once) * AT_MOST_ONCE
                     + u8::from(terms.streams) * STREAMS
-                    + u8::from(terms.is_suspect) * SUSPECT;
+                    + u8::from(terms.is_suspect) * SUSPECT
+                    + u8::from(terms.knows_denials) * KNOWS_DENIALS;
                 let numbers =
                     [terms.cost, terms.backlog_limit].map(|n| n.map_or(0, NonZeroU32::get));
                 let mut fixed = [0; 10];
@@ -159,6 +163,7 @@ impl<'a> Frame<'a> {
                 let terms = Terms {
                     at_most_once: header.flags & AT_MOST_ONCE != 0,
                     is_suspect: header.flags & SUSPECT != 0,
+                    knows_denials: header.flags & KNOWS_DENIALS != 0,
                     streams: header.flags & STREAMS != 0,
                     cost: NonZeroU32::new(u32::from_be_bytes(*cost)),
                     backlog_limit: NonZeroU32::new(u32::from_be_bytes(*backlog_limit)),

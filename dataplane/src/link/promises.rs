@@ -8,7 +8,7 @@ use otela_common::{Report, Ticket};
 use super::accept::{greeting, is_dial_back, ticket_in};
 use super::frame::{Decoder, Frame, Grounds, Terms};
 use crate::buf::Buf;
-use crate::fault::{Fault, Retry};
+use crate::fault::{Denial, Fault, Retry};
 
 #[track_caller]
 fn reads_as(bytes: &[u8], expected: Option<(u32, Frame<'_>)>) {
@@ -43,6 +43,7 @@ fn an_open_frame_has_its_terms_its_group_and_its_head() {
     let streamed = Terms {
         at_most_once: false,
         is_suspect: false,
+        knows_denials: false,
         streams: true,
         cost: NonZeroU32::new(7),
         backlog_limit: NonZeroU32::new(0x0809),
@@ -55,6 +56,12 @@ fn an_open_frame_has_its_terms_its_group_and_its_head() {
     };
     let bytes = b"\x01\x05\0\0\0\x01\0\0\0\x0b\0\0\0\0\0\0\0\0\0\0H";
     is_pinned(bytes, 1, open(suspect, b""));
+    let knowing = Terms {
+        knows_denials: true,
+        ..careful
+    };
+    let bytes = b"\x01\x09\0\0\0\x01\0\0\0\x0b\0\0\0\0\0\0\0\0\0\0H";
+    is_pinned(bytes, 1, open(knowing, b""));
     let bytes = b"\x01\x02\0\0\x01\x02\0\0\0\x0e\0\0\0\x07\0\0\x08\x09\0\x03allH";
     is_pinned(bytes, 258, open(streamed, b"all"));
 }
@@ -101,11 +108,15 @@ fn reasons_keep_their_numbers_and_what_they_promise() {
         (6, Fault::Stalled, false),
         (7, Fault::Unreachable, true),
         (9, Fault::Outdated, true),
+        (10, Fault::Denied(Denial::NotOwn), true),
+        (11, Fault::Denied(Denial::NotListed), true),
+        (12, Fault::Denied(Denial::Blacklisted), true),
+        (13, Fault::Denied(Denial::NoWallet), true),
     ] {
         is_pinned(&reset(code), 1, Frame::Reset(fault));
         assert_eq!(fault.retry() != Retry::IfRepeatable, is_unsent, "{fault:?}");
     }
-    for unknown in [8, 10, 255] {
+    for unknown in [8, 14, 255] {
         reads_as(&reset(unknown), Some((1, Frame::Reset(Fault::Broken))));
     }
 

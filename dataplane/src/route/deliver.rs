@@ -1,17 +1,21 @@
 //! Passes a reply or a refusal to its caller, and counts it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::dispatch::{CLIENT_LEFT, InFlight, RequestMetrics};
+use super::dispatch::{InFlight, RequestMetrics};
 use super::journal::Journal;
 use super::{Refusal, Request, Style};
 use crate::access_log::Line;
 use crate::buf::Buf;
 use crate::fault::Fault;
 use crate::guard::Pass;
+use crate::message::Completed;
 use crate::relay::{Caller, Piece, Relay, Reply};
 use crate::rt::Deadline;
 use crate::shard::{Shard, Work};
+
+/// nginx's number for a client that left, which dashboards know.
+const CLIENT_LEFT: u16 = 499;
 
 /// What is held until a reply has been delivered.
 pub(super) struct Guards {
@@ -50,7 +54,7 @@ impl Guards {
     /// Called before a piece is passed on, so that a client that has it finds it counted.
     fn passing(&mut self, piece: &Piece) {
         if let (Some(metrics), Some(in_flight)) = (&mut self.metrics, &self.in_flight) {
-            metrics.follow(in_flight, false);
+            metrics.follow(in_flight);
         }
         let is_done = match (&self.metrics, &self.in_flight, &mut self.journal) {
             (Some(_), Some(in_flight), _) => in_flight.watch.is_done(),
@@ -79,27 +83,30 @@ impl Guards {
         self.passing(piece);
     }
 
-    /// `outcome` is the status of a reply that was delivered whole.
+    /// Records the request's end. `outcome` is the status of a reply that was delivered whole.
     fn close(&mut self, shard: &Shard, outcome: Result<u16, Fault>) {
         let status = match outcome {
             Ok(status) => status,
             Err(Fault::Cancelled) => CLIENT_LEFT,
             Err(Fault::Busy | Fault::Outdated | Fault::Draining) => 503,
+            Err(Fault::Denied(_)) => 403,
             Err(_) => 502,
         };
-        if let Some(metrics) = &mut self.metrics {
-            metrics.status = status;
-            self.in_flight
-                .as_ref()
-                .inspect(|in_flight| metrics.follow(in_flight, true));
+        let (metrics, in_flight) = (self.metrics.as_ref(), self.in_flight.as_ref());
+        let worker = in_flight.map(|in_flight| &in_flight.peer);
+        let worker = worker.or_else(|| metrics?.last_worker.as_ref());
+        let completed = Completed {
+            status,
+            ended: Instant::now(),
+            worker: worker.map(|peer| &*peer.name),
+            usage: in_flight.and_then(InFlight::usage),
+            dispatch: metrics.map(RequestMetrics::dispatched),
+        };
+        if let Some(metrics) = metrics {
+            metrics.record(&completed);
         }
         if let Some(journal) = self.journal.take() {
-            journal.close(
-                shard,
-                status,
-                self.metrics.as_ref(),
-                self.in_flight.as_ref(),
-            );
+            journal.close(shard, &completed);
         }
     }
 }

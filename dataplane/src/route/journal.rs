@@ -9,6 +9,7 @@ use super::dispatch::{InFlight, RequestMetrics};
 use super::request::{Request, Trace};
 use crate::access_log::Line;
 use crate::http::{Known, ReplyHead, put_field};
+use crate::message::Completed;
 use crate::scan::ReplyWatch;
 use crate::shard::Shard;
 
@@ -97,27 +98,18 @@ impl Journal {
         put_field(&mut head.text, "Server-Timing", list.as_bytes());
     }
 
-    pub(super) fn close(
-        self,
-        shard: &Shard,
-        status: u16,
-        metrics: Option<&RequestMetrics>,
-        in_flight: Option<&InFlight>,
-    ) {
+    pub(super) fn close(self, shard: &Shard, completed: &Completed<'_>) {
         let (Some(log), Some(mut line)) = (&shard.shared.access_log, self.line) else {
             return;
         };
-        line.status = status;
-        line.duration = self.reading + self.read.elapsed();
-        let worker = in_flight
-            .map(|in_flight| &in_flight.peer)
-            .or_else(|| metrics?.last_worker.as_ref());
-        line.worker = worker.map(|peer| peer.name.clone());
-        line.usage = in_flight.and_then(InFlight::usage);
-        if let Some(metrics) = metrics {
-            line.attempts = Some(metrics.attempts);
-            line.group = metrics.group_name.as_deref().map(str::to_owned);
-            (line.queued, line.first_token) = (metrics.queued, metrics.first_token);
+        line.status = completed.status;
+        line.duration = self.reading + (completed.ended - self.read);
+        line.worker = completed.worker.map(str::to_owned);
+        line.usage = completed.usage;
+        if let Some(dispatch) = completed.dispatch {
+            line.attempts = Some(dispatch.attempts);
+            line.group = dispatch.group.map(str::to_owned);
+            (line.queued, line.first_token) = (dispatch.queued, dispatch.first_token);
         }
         log.push(line);
     }

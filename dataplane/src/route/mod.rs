@@ -143,7 +143,6 @@ async fn answer(
             request,
             service: name,
             rest,
-            denial: Default::default(),
         };
         let (reply, in_flight) = dispatch::dispatch(&target, &mut guards.metrics, deadline).await?;
         guards.in_flight = Some(in_flight);

@@ -13,6 +13,7 @@ use super::need::Need;
 use super::refusal::Refusal;
 use super::request::{Request, Trace};
 use super::table::{LLM, Rest};
+use crate::fault::Fault;
 use crate::guard::{AccessPolicy, Guarding, Key, Pass};
 use crate::http::Known;
 use crate::rt;
@@ -162,7 +163,11 @@ pub(super) async fn admit_to_engine(shard: &Shard, request: &Request) -> Result<
         .chain(dispatcher.as_deref());
     policy
         .judge(&SmallVec::<[_; 2]>::from_iter(wallets))
-        .map_err(Refusal::denied)
+        .map_err(|denial| match &request.trace {
+            // A head that does not know the reason would take it for a failure of this worker.
+            Trace::Dispatched { terms, .. } if !terms.knows_denials => Refusal::denied(denial),
+            _ => Fault::Denied(denial).into(),
+        })
 }
 
 /// The client's wallet, if this node has learnt it itself or trusts the dispatcher that names it.

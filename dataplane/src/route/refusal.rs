@@ -296,6 +296,7 @@ impl From<Fault> for Refusal {
             Fault::OutOfFiles | Fault::Paused => {
                 Self::new(503, "busy", "the node is busy, try again later", fault).retry_after("1")
             }
+            Fault::Denied(denial) => Self::denied(denial),
             Fault::Draining => {
                 let hint = "send the request again, on a new connection";
                 Self::new(503, "draining", "the node is shutting down", hint).retry_after("1")

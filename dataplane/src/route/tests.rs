@@ -69,10 +69,10 @@ fn paths_lead_to_their_routes() {
     assert_eq!(Rest("?a").target(Some("s")).concat(), "/v1/_service/s/?a");
 }
 
-/// A head knows these by their text, whatever version its worker runs.
+/// Clients look for these texts, and so does a head that does not know their reset reasons.
 #[test]
 fn a_workers_denials_keep_their_bytes() {
-    use crate::guard::Denial;
+    use crate::fault::Denial;
 
     for (denial, reason) in [
         (
@@ -84,7 +84,6 @@ fn a_workers_denials_keep_their_bytes() {
         (Denial::NoWallet, "the caller has no wallet"),
     ] {
         let start = format!(r#"{{"error":"access denied: {reason}""#);
-        assert_eq!(Denial::in_body(start.as_bytes()), Some(denial));
         let reply = Refusal::denied(denial).into_reply(Style::Plain);
         assert_eq!(reply.head.status, 403);
         assert!(reply.first().unwrap().data.starts_with(start.as_bytes()));

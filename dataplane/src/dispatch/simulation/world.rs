@@ -264,7 +264,7 @@ impl World {
             State::Draining => Fault::Draining,
             State::EngineDead => Fault::EngineDown,
             State::Lost => Fault::Unreachable,
-            State::Denying => Fault::Denied,
+            State::Denying => Fault::Denied(crate::fault::Denial::NotListed),
             State::Outdated => Fault::Outdated,
             State::Overloaded => Fault::Busy,
             _ if worker.is_full() || (is_suspect(attempt) && has_suspect()) => Fault::Busy,

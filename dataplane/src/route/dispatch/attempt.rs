@@ -12,7 +12,6 @@ use super::overload::{is_overload, meant_status};
 use super::{InFlight, Target};
 use crate::dispatch::machine::{Context, Machine};
 use crate::fault::Fault;
-use crate::guard::Denial;
 use crate::link::Terms;
 use crate::relay::Reply;
 use crate::route::table::LLM;
@@ -125,7 +124,6 @@ impl<F> Attempt<F> {
     pub(super) fn read(
         &mut self,
         reply: Reply,
-        target: &Target<'_>,
         machine: &Machine,
         cx: &Context<'_>,
     ) -> Result<Option<Reply>, Fault> {
@@ -138,12 +136,6 @@ impl<F> Attempt<F> {
         // A 429 promises that the engine has not begun. A 503 only suggests it.
         if is_overload(status, &reply.head, start) && (status != 503 || machine.may_resend(cx)) {
             return Err(Fault::Busy);
-        }
-        if reply.head.status == 403
-            && let Some(denial) = Denial::in_body(start)
-        {
-            target.denial.set(Some(denial));
-            return Err(Fault::Denied);
         }
         if let Some(held) = reply.head.held_micros.filter(|_| !in_flight.peer.is_self) {
             let away = cx.now.saturating_sub(in_flight.sent_at);
@@ -178,7 +170,7 @@ pub(super) fn ask(
             let head = request.head_for_peer(shard, Some(target.service), target.rest);
             peer::ask(shard, &peer, head, &request.body, &group, terms).await?
         };
-        let hold = target.service == LLM || matches!(begun.0.status, 403 | 503);
+        let hold = target.service == LLM || begun.0.status == 503;
         Reply::start(begun, hold).await
     }
 }
@@ -192,13 +184,5 @@ async fn ask_own_engine(
     let dispatcher = Some(Audience::own(shard));
     let order = Order { terms, dispatcher };
     let called = local::call(shard, request, target.service, target.rest, group, order).await;
-    called.map_err(
-        |refusal| match Denial::in_text(refusal.error().as_bytes()) {
-            Some(denial) => {
-                target.denial.set(Some(denial));
-                Fault::Denied
-            }
-            None => refusal.fault().unwrap_or(Fault::NoService),
-        },
-    )
+    called.map_err(|refusal| refusal.fault().unwrap_or(Fault::NoService))
 }

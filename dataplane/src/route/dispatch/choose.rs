@@ -180,6 +180,7 @@ impl<'a> Chooser<'a> {
         let terms = Terms {
             at_most_once: conditions.at_most_once,
             is_suspect: conditions.is_suspect,
+            knows_denials: true,
             streams,
             cost: forecast.and_then(|forecast| NonZeroU32::new(forecast.cost)),
             backlog_limit: (forecast.filter(|_| conditions.may_hand_back))

@@ -17,17 +17,17 @@ pub(super) fn refusal(
     if must_not_repeat {
         return Refusal::exhausted(service, fault).not_to_be_retried();
     }
-    match (fault, target.denial.get()) {
-        (Fault::Shed, _) => Refusal::shed(),
-        (Fault::QueueFull | Fault::QueueTimeout, _) => Refusal::all_busy(service, fault),
-        (Fault::NoWorker(reason), _) => no_worker(target, chooser, reason),
-        (Fault::Denied, Some(denial)) => Refusal::denied(denial),
+    match fault {
+        Fault::Shed => Refusal::shed(),
+        Fault::QueueFull | Fault::QueueTimeout => Refusal::all_busy(service, fault),
+        Fault::NoWorker(reason) => no_worker(target, chooser, reason),
+        Fault::Denied(denial) => Refusal::denied(denial),
         _ if chooser.constraints.owner.is_some()
             && (fault.retry() == Retry::Elsewhere || fault == Fault::LinkLost) =>
         {
             Refusal::owner_away()
         }
-        (Fault::Draining | Fault::NoService, _) => Refusal::no_providers_now(),
+        Fault::Draining | Fault::NoService => Refusal::no_providers_now(),
         _ => Refusal::exhausted(service, fault),
     }
 }

@@ -8,34 +8,31 @@ use crossbeam_utils::CachePadded;
 use otela_common::{GroupLoad, Peer, Pool, Service, ServiceStats, StatsShard, Tier, span, ticks};
 
 use super::InFlight;
+use crate::message::{Completed, Dispatched};
 use crate::shard::Shard;
 
-/// nginx's number for a client that left, which dashboards know.
-pub(crate) const CLIENT_LEFT: u16 = 499;
 /// A worker whose job ends sooner than this quantile of durations is passed over.
 const LONG_QUANTILE: f64 = 0.95;
 /// How far one sample moves a quantile.
 const QUANTILE_STEP: f64 = 0.15;
 
-/// One dispatched request's part in the metrics. Dropping it records the request's end.
+/// One dispatched request's part in the metrics. It counts as open until it is dropped.
 pub(crate) struct RequestMetrics {
     stats: Arc<ServiceStats>,
     pub(super) group: Arc<CachePadded<GroupLoad>>,
     thread: usize,
     fallback: Tier,
     /// For the access log, if there is one.
-    pub(crate) group_name: Option<Box<str>>,
-    /// For the same: the worker that was tried last, and how many were.
+    group_name: Option<Box<str>>,
+    /// For the same: the worker that was tried last.
     pub(crate) last_worker: Option<Arc<Peer>>,
-    pub(crate) attempts: u32,
+    attempts: u32,
     pub(crate) started: Instant,
     pub(crate) queued: Option<Duration>,
     /// Of a stream.
-    pub(crate) first_token: Option<Duration>,
+    first_token: Option<Duration>,
     has_start: bool,
     has_usage: bool,
-    /// What is recorded on drop.
-    pub(crate) status: u16,
 }
 
 impl RequestMetrics {
@@ -61,25 +58,24 @@ impl RequestMetrics {
             has_usage: false,
             fallback,
             started: now,
-            status: CLIENT_LEFT,
         }
     }
 
     pub(super) fn count_attempt(&mut self, worker: &Arc<Peer>) {
         if self.group_name.is_some() {
             self.last_worker = Some(Arc::clone(worker));
-            self.attempts += 1;
         }
+        self.attempts += 1;
     }
 
     /// The attempt that won is about to be passed on.
     pub(crate) fn begin_reply(&mut self, in_flight: &InFlight) {
         self.stats().record_tier(in_flight.tier);
-        self.follow(in_flight, false);
+        self.follow(in_flight);
     }
 
     /// Counts what the reply has shown since the last call: at once, since it may run for minutes.
-    pub(crate) fn follow(&mut self, in_flight: &InFlight, is_over: bool) {
+    pub(crate) fn follow(&mut self, in_flight: &InFlight) {
         if in_flight.started_at > 0 && !std::mem::replace(&mut self.has_start, true) {
             let after =
                 Duration::from_nanos(in_flight.started_at.saturating_sub(ticks(self.started)));
@@ -100,11 +96,35 @@ impl RequestMetrics {
                 self.stats().record_first_token(after);
             }
         }
-        if (is_over || in_flight.has_ended())
+        if in_flight.has_ended()
             && !std::mem::replace(&mut self.has_usage, true)
             && let Some(usage) = in_flight.usage()
         {
             self.stats().record_usage(usage);
+        }
+    }
+
+    pub(crate) fn dispatched(&self) -> Dispatched<'_> {
+        Dispatched {
+            group: self.group_name.as_deref(),
+            attempts: self.attempts,
+            queued: self.queued,
+            first_token: self.first_token,
+        }
+    }
+
+    /// Counts the request's end, and the usage of a reply that did not reach its own.
+    pub(crate) fn record(&self, completed: &Completed<'_>) {
+        let (stats, took) = (self.stats(), completed.ended - self.started);
+        if let Some(usage) = completed.usage.filter(|_| !self.has_usage) {
+            stats.record_usage(usage);
+        }
+        if let Some(waited) = completed.dispatch.and_then(|dispatch| dispatch.queued) {
+            stats.record_queue_wait(waited);
+        }
+        stats.record_request(completed.status, self.fallback, took);
+        if completed.status == 200 {
+            track(&self.group.long_duration, span(took), LONG_QUANTILE);
         }
     }
 
@@ -115,16 +135,7 @@ impl RequestMetrics {
 
 impl Drop for RequestMetrics {
     fn drop(&mut self) {
-        let took = self.started.elapsed();
-        self.stats()
-            .record_request(self.status, self.fallback, took);
-        if let Some(waited) = self.queued {
-            self.stats().record_queue_wait(waited);
-        }
         self.group.open.fetch_sub(1, Relaxed);
-        if self.status == 200 {
-            track(&self.group.long_duration, span(took), LONG_QUANTILE);
-        }
     }
 }
 

@@ -27,7 +27,7 @@ use choose::Chooser;
 pub(crate) use constraints::Constraints;
 pub use explain::explain;
 pub(crate) use in_flight::InFlight;
-pub(super) use metrics::{CLIENT_LEFT, RequestMetrics};
+pub(super) use metrics::RequestMetrics;
 use otela_common::{Event, Peer, span, ticks};
 pub(crate) use select::Selector;
 pub(super) use target::{Target, is_repeatable};
@@ -152,7 +152,7 @@ impl Driver<'_> {
         cx: &Context<'_>,
     ) -> Option<Reply> {
         let attempt = attempts.get(worker)?;
-        match answer.and_then(|reply| attempt.read(reply, self.target, &self.machine, cx)) {
+        match answer.and_then(|reply| attempt.read(reply, &self.machine, cx)) {
             Ok(reply) => {
                 let reply = reply?;
                 self.machine.handle_reply(worker, attempt.in_flight.status);

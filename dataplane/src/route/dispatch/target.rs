@@ -1,11 +1,9 @@
 //! The request that is being dispatched, and how often it may run.
 
-use std::cell::Cell;
 use std::rc::Rc;
 
 use super::constraints::number;
 use crate::dispatch::machine::Repetition;
-use crate::guard::Denial;
 use crate::http::{Known, RequestHead};
 use crate::route::table::{LLM, Rest};
 use crate::route::{Refusal, Request};
@@ -72,8 +70,6 @@ pub(in crate::route) struct Target<'a> {
     pub(in crate::route) request: &'a Request,
     pub(in crate::route) service: &'a str,
     pub(in crate::route) rest: Rest<'a>,
-    /// The last refusal by a worker's access policy.
-    pub(in crate::route) denial: Cell<Option<Denial>>,
 }
 
 impl Target<'_> {
