@@ -90,3 +90,35 @@ fn a_request_with_as_many_fields_as_a_head_takes_reaches_its_engine() {
         client.response().expect(status);
     }
 }
+
+#[test]
+fn raw_utf_8_in_a_target_is_forwarded_percent_encoded() {
+    let head = Setup::head().start();
+    let worker = head.add_worker("é");
+    head.get("/v1/service/llm/café/%C3%A9?model=é").expect(200);
+    assert_eq!(
+        worker.engine.last_call().second_word(),
+        "/caf%C3%A9/%C3%A9?model=%C3%A9"
+    );
+    let long = "é".repeat(30_000);
+    head.get(&format!("/v1/service/llm/{long}?model=é"))
+        .refusal(414);
+}
+
+#[test]
+fn a_chunk_line_that_the_grammar_does_not_allow_gets_400() {
+    let (head, [worker]) = Setup::head().with_workers();
+    let request = Request::new("POST", "/v1/service/llm/run?model=m");
+    let request = request.header("Transfer-Encoding", "chunked");
+    for (line, status) in [
+        ("2;", 400),
+        ("2 ", 400),
+        ("2;a=\"b", 400),
+        ("2 ; a = \"b\";c", 200),
+    ] {
+        let mut client = head.begin(&request);
+        client.write(format!("{line}\r\n{{}}\r\n0\r\n\r\n"));
+        client.response().expect(status);
+    }
+    assert_eq!(worker.engine.call_count(), 1);
+}

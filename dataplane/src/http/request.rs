@@ -47,7 +47,15 @@ pub(crate) struct RequestHead {
 impl RequestHead {
     /// Returns the head and its length, or `None` if it is not whole yet.
     pub(crate) fn parse(input: &[u8]) -> Result<Option<(Self, usize)>, HttpError> {
-        Self::parse_within(input, MAX_FIELDS)
+        // A link's frames have room for little more than the head that was read.
+        const MAX_GROWTH: usize = 32 << 10;
+        let parsed = Self::parse_within(input, MAX_FIELDS);
+        match &parsed {
+            Ok(Some((head, read))) if head.target.range().len() > read + MAX_GROWTH => {
+                Err(HttpError::LineTooLong)
+            }
+            _ => parsed,
+        }
     }
 
     /// The same for a head that a dispatcher has added its fields to.
@@ -73,7 +81,7 @@ impl RequestHead {
         let mut text = Buf::with_capacity(length);
         let method_span = Span::of(&mut text, |text| text.put(method.as_bytes()));
         let (authority, slash, path) = split_target(target);
-        let target = Span::of(&mut text, |text| text.put_all(&[slash, path.as_bytes()]));
+        let target = Span::of(&mut text, |text| put_target(text, slash, path));
         let passed = Span::of(&mut text, |text| {
             for (header, kind) in fields() {
                 match kind {
@@ -244,4 +252,14 @@ fn is_host(text: &[u8]) -> bool {
                 b'!' | b'$'..=b'.' | b':' | b';' | b'=' | b'[' | b']' | b'_' | b'~'
             )
     })
+}
+
+/// A URL is ASCII. Some clients send other text as it is, and servers disagree on how to read that.
+fn put_target(text: &mut Buf, slash: &[u8], path: &str) {
+    if path.is_ascii() {
+        return text.put_all(&[slash, path.as_bytes()]);
+    }
+    text.put(slash);
+    percent_encoding::utf8_percent_encode(path, percent_encoding::CONTROLS)
+        .for_each(|part| text.put(part.as_bytes()));
 }
