@@ -1,10 +1,11 @@
 //! `bench mesh` on a small mesh.
 
+use std::fs;
 use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::Process;
+use crate::support::{Connection, Process, Request, Setup};
 use crate::{Bench, Report};
 
 const BRIEFLY: &str = "mesh --rounds 1 --json mesh.json";
@@ -58,6 +59,31 @@ fn sigterm_still_reports() {
     process.signal(libc::SIGTERM);
     assert_eq!(process.wait().code(), Some(1));
     assert_eq!(bench.json("mesh.json")["failure"], "interrupted");
+}
+
+#[test]
+fn on_loopback_its_heads_admit_no_other_node_or_caller() {
+    let bench = Bench::new();
+    let mut command = bench.command("mesh --workers 1 --idle 1h");
+    command.env("PATH", "").env("TMPDIR", bench.0.path());
+    let mut process = Process::spawn("bench", &mut command);
+    process.wait_for_log("Idling with ");
+    let folder = fs::read_dir(&bench.0).unwrap().next().unwrap().unwrap();
+    let log = fs::read_to_string(folder.path().join("0.log")).unwrap();
+    let logged = |label| {
+        let (_, rest) = log.split_once(label).unwrap();
+        rest.split_whitespace().next().unwrap()
+    };
+
+    let head = logged("HTTP listening on ").parse().unwrap();
+    for request in [Request::chat("crowd"), Request::get("/v1/dnt/table")] {
+        Connection::open(head).send(&request).expect(401);
+    }
+    let other = Setup::new("other").flag("bootstrap.addr", logged("--bootstrap.addr "));
+    other
+        .start()
+        .process
+        .wait_for_log("has another mesh secret");
 }
 
 #[test]
