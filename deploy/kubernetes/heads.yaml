@@ -1,4 +1,4 @@
-# Two heads. docs/install.md has the steps, and the Secret that this needs.
+# Two heads. docs/install.md has the steps, and the two Secrets that this needs.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -6,10 +6,12 @@ metadata:
 data:
   cfg.yaml: |
     role: head
+    # Change the domain.
     bootstrap.addr:
-      - http://otela-head-0.otela-heads:8092/v1/dnt/bootstraps
-      - http://otela-head-1.otela-heads:8092/v1/dnt/bootstraps
-    security.api_keys_file: /etc/otela/keys/api-keys.json
+      - https://otela-head-0.example.org:8092/v1/dnt/bootstraps
+      - https://otela-head-1.example.org:8092/v1/dnt/bootstraps
+    tls.cert: /etc/otela/tls/tls.crt
+    tls.key: /etc/otela/tls/tls.key
     # As many as the CPU request. The default is one for each core of the machine.
     dataplane.threads: 2
     production_logging: true
@@ -52,35 +54,27 @@ spec:
         - name: otela
           # Change this to where you pushed the image.
           image: registry.example.org/otela:0.1.0
-          args: [start, --config, /etc/otela/settings/cfg.yaml]
+          args: [start, --config, /etc/otela/settings/cfg.yaml, --config-dir, /etc/otela/secrets]
           env:
-            # With identity.secret, the pod's name gives the same peer ID every time.
+            # With identity-secret, the pod's name gives the same peer ID every time.
             - name: OF_SEED
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
             # Change the domain. Each name points at the Service of that pod, below.
             - name: OF_PUBLIC_ADDR
               value: $(OF_SEED).example.org
-            - name: OF_IDENTITY_SECRET
-              valueFrom:
-                secretKeyRef: {name: otela-head, key: identity-secret}
-            - name: OF_MESH_SECRET
-              valueFrom:
-                secretKeyRef: {name: otela-head, key: mesh-secret}
-            - name: OF_SECURITY_ADMIN_TOKEN
-              valueFrom:
-                secretKeyRef: {name: otela-head, key: admin-token}
           ports:
-            - {name: http, containerPort: 8092}
+            - {name: https, containerPort: 8092}
             - {name: mesh, containerPort: 43905}
+          # The two probes are all that the port answers in plain HTTP.
           readinessProbe:
-            httpGet: {path: /v1/ready, port: http}
+            httpGet: {path: /v1/ready, port: https}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 2
           # Not /v1/ready, which also fails while a head joins or drains.
           livenessProbe:
-            httpGet: {path: /v1/health, port: http}
+            httpGet: {path: /v1/health, port: https}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
@@ -94,15 +88,17 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: settings, mountPath: /etc/otela/settings, readOnly: true}
-            - {name: keys, mountPath: /etc/otela/keys, readOnly: true}
+            - {name: secrets, mountPath: /etc/otela/secrets, readOnly: true}
+            - {name: tls, mountPath: /etc/otela/tls, readOnly: true}
       volumes:
         - name: settings
           configMap: {name: otela-head}
-        # As a file, a change reaches the heads without a restart.
-        - name: keys
-          secret:
-            secretName: otela-head
-            items: [{key: api-keys.json, path: api-keys.json}]
+        # As files, new API keys and a renewed certificate reach the heads without a restart.
+        # The mode is 0440: for fsGroup alone.
+        - name: secrets
+          secret: {secretName: otela-head, defaultMode: 288}
+        - name: tls
+          secret: {secretName: otela-tls, defaultMode: 288}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -113,17 +109,19 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: otela-head}
 ---
-# For clients. Put an Ingress or a Gateway with HTTPS in front of it.
+# For clients. The heads end TLS themselves, and see each client's own address.
 apiVersion: v1
 kind: Service
 metadata:
   name: otela
 spec:
+  type: LoadBalancer
+  externalTrafficPolicy: Local
   selector: {app.kubernetes.io/name: otela-head}
   ports:
-    - {name: http, port: 8092, targetPort: http}
+    - {name: https, port: 443, targetPort: https}
 ---
-# For heads to find each other, which they must do to become ready.
+# Gives each pod a name inside the cluster, as a StatefulSet needs.
 apiVersion: v1
 kind: Service
 metadata:
@@ -133,9 +131,9 @@ spec:
   publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: otela-head}
   ports:
-    - {name: http, port: 8092, targetPort: http}
+    - {name: https, port: 8092, targetPort: https}
 ---
-# For workers, which connect to every head by its own address.
+# For workers and the other head, which connect to each head by its own address.
 apiVersion: v1
 kind: Service
 metadata:
@@ -148,7 +146,7 @@ spec:
     statefulset.kubernetes.io/pod-name: otela-head-0
   ports:
     - {name: mesh, port: 43905, targetPort: mesh}
-    - {name: http, port: 8092, targetPort: http}
+    - {name: https, port: 8092, targetPort: https}
 ---
 apiVersion: v1
 kind: Service
@@ -162,4 +160,4 @@ spec:
     statefulset.kubernetes.io/pod-name: otela-head-1
   ports:
     - {name: mesh, port: 43905, targetPort: mesh}
-    - {name: http, port: 8092, targetPort: http}
+    - {name: https, port: 8092, targetPort: https}

@@ -1,11 +1,15 @@
-# The settings of otela-head.service. Everyone can read this file: secrets go in head.env.
+# The settings of otela-head.service. Everyone can read this file, so it holds no secret.
+# The head makes its mesh-secret and admin-token in /var/lib/otela-head/.config/opentela.
 role: head
 
-# The address at which workers reach this machine.
-#public-addr: 203.0.113.10
+# The name or address at which workers reach this machine.
+#public-addr: head.example.org
 
-# Forward for nobody without a key, also if the file of keys is missing.
-#security.allow_anonymous: false
+# A renewed pair is taken up without a restart.
+# If a proxy on this machine ends TLS, replace this section with `http_bind: 127.0.0.1`.
+tls:
+  cert: /etc/otela/tls/fullchain.pem
+  key: /etc/otela/tls/privkey.pem
 
 # If these grow, so must the unit's TimeoutStopSec.
 shutdown:

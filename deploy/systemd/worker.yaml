@@ -1,10 +1,12 @@
-# The settings of otela-worker.service. Everyone can read this file: secrets go in worker.env.
+# The settings of otela-worker.service. Everyone can read this file: OF_MESH_SECRET goes in worker.env.
 
 # A head, by the address that it logs or by its list.
-#bootstrap.addr: http://203.0.113.10:8092/v1/dnt/bootstraps
+#bootstrap.addr: https://head.example.org:8092/v1/dnt/bootstraps
 
 service:
   name: llm
+  # Of an engine on 127.0.0.1. If people log in here, replace it with
+  # `socket: /run/otela-worker/engine.sock`, and give vLLM that path as --uds.
   port: 8000
 
 # Leave it out if the engine runs by itself, as one in a container must.
@@ -14,8 +16,6 @@ service:
 port: 8093
 tcpport: 0
 udpport: 0
-# Clients come through a head, where their keys are checked.
-security.allow_anonymous: false
 
 # If these grow, so must the unit's TimeoutStopSec.
 shutdown:

@@ -1,9 +1,15 @@
-# For both heads. Each gets its own address from a variable: OF_PUBLIC_ADDR=203.0.113.10
+# For both heads. Each gets its own name from a variable: OF_PUBLIC_ADDR=head-1.example.org
 role: head
+# Missing, it stops the head, which would otherwise make a secret and a mesh of its own.
+mesh.secret_file: ~/.config/opentela/mesh-secret
 # A head skips itself in this list.
 bootstrap.addr:
-  - http://203.0.113.10:8092/v1/dnt/bootstraps
-  - http://203.0.113.11:8092/v1/dnt/bootstraps
+  - https://head-1.example.org:8092/v1/dnt/bootstraps
+  - https://head-2.example.org:8092/v1/dnt/bootstraps
+# For this head's own name, which workers and the load balancer check.
+tls:
+  cert: /etc/otela/tls/fullchain.pem
+  key: /etc/otela/tls/privkey.pem
 # The load balancer. Limits then apply to each client's address, and not to this one.
 security.trusted_proxies: [203.0.113.80]
 shutdown:

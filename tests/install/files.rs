@@ -4,9 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::support::Process;
+use crate::support::{Process, otela};
 
-pub(crate) const SECRET: &str = "0f1e2d3c4b5a69788796a5b4c3d2e1f00f1e2d3c4b5a69788796a5b4c3d2e1f0";
+/// The config folder, below a home.
+pub(crate) const CONFIG: &str = ".config/opentela";
+/// A certificate and its key, as the examples name them.
+pub(crate) const PAIR: [&str; 2] = ["fullchain.pem", "privkey.pem"];
 
 pub(crate) fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -16,6 +19,34 @@ pub(crate) fn path(name: &str) -> PathBuf {
 
 pub(crate) fn read(name: &str) -> String {
     std::fs::read_to_string(path(name)).unwrap()
+}
+
+/// The text under a heading of the page on installing.
+pub(crate) fn manual(heading: &str) -> &'static str {
+    let mut sections = include_str!("../../docs/install.md").split("\n## ");
+    sections.find(|it| it.starts_with(heading)).unwrap()
+}
+
+/// Runs the commands under that heading that make secrets and keys, and returns the client's key.
+pub(crate) fn prepare_by_manual(heading: &str, home: &Path) -> String {
+    let mut printed = String::new();
+    for line in manual(heading).lines() {
+        let command = line.split('#').next().unwrap();
+        let words = command.split_whitespace().skip_while(|it| *it != "otela");
+        let words = Vec::from_iter(words.skip_while(|it| *it == "otela"));
+        if matches!(words[..], ["init" | "peer-id" | "keys", ..]) {
+            printed += &Process::run(otela(home).current_dir(home).args(words));
+        }
+    }
+    let mut words = printed.split_whitespace();
+    let key = words.find(|word| word.starts_with(otela_dataplane::KEY_PREFIX));
+    key.unwrap().to_owned()
+}
+
+/// What a worker is given of a head's config folder.
+pub(crate) fn mesh_secret(folder: &Path) -> String {
+    let text = std::fs::read_to_string(folder.join("mesh-secret"));
+    text.unwrap().trim().to_owned()
 }
 
 /// The output of `otela start --check`.

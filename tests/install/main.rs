@@ -15,6 +15,8 @@ mod sites;
 mod containers;
 mod files;
 mod help;
+mod https;
+mod kubernetes;
 mod packages;
 mod two_heads;
 mod units;

@@ -1,63 +1,160 @@
-//! `deploy/two-heads`, run as it is, on hosts that have its addresses.
+//! `deploy/two-heads`, run on hosts that have its names and addresses. Only its paths are changed.
 
+use std::fs;
 use std::net::SocketAddr;
+use std::os::unix::fs::symlink;
+use std::path::Path;
 
 use tempfile::TempDir;
 
-use crate::files::{self, Checked, SECRET, read};
-use crate::network::Switch;
-use crate::sites::{WORKER, deployed};
+use crate::files::{CONFIG, Checked, PAIR, mesh_secret, prepare_by_manual, read};
+use crate::https::{Authority, STRANGER};
+use crate::network::{Host, Switch};
+use crate::sites::{NAME_SERVER, WORKER, deployed, name_server};
 use crate::support::{
-    Connection, Engine, Load, Node, Request, Setup, Stream, haproxy, otela, wait_until,
+    Connection, Engine, Load, Node, Process, Proxy, Request, Setup, Stream, haproxy, otela,
+    wait_until,
 };
 
-#[test]
-fn the_examples_settings_are_valid() {
-    for (name, key) in [("head", "role"), ("worker", "service.name")] {
-        let home = TempDir::new().unwrap();
-        let mut start = otela(home.path());
-        start.args(["start", "--config"]);
-        start.arg(files::path(&format!("two-heads/{name}.yaml")));
-        assert!(!Checked::run(&mut start).get(key).is_empty());
+const HEADS: [(&str, &str); 2] = [
+    ("head-1.example.org", "203.0.113.10"),
+    ("head-2.example.org", "203.0.113.11"),
+];
+const BALANCER: (&str, &str) = ("llm.example.org", "203.0.113.80");
+
+/// The secrets and the key that the manual's commands make.
+struct Example {
+    authority: Authority,
+    key: String,
+    first_home: TempDir,
+}
+
+impl Example {
+    fn new() -> Self {
+        let first_home = TempDir::new().unwrap();
+        Self {
+            authority: Authority::new(),
+            key: prepare_by_manual("Two heads", first_home.path()),
+            first_home,
+        }
+    }
+
+    /// A folder for a head, which is its home, its config folder and its `/etc/otela`.
+    fn folder(&self, certified_name: &str) -> TempDir {
+        let (dir, first) = (TempDir::new().unwrap(), self.first_home.path().join(CONFIG));
+        for name in ["mesh-secret", "admin-token", "api-keys.json"] {
+            fs::copy(first.join(name), dir.path().join(name)).unwrap();
+        }
+        fs::create_dir(dir.path().join(".config")).unwrap();
+        symlink(dir.path(), dir.path().join(CONFIG)).unwrap();
+        (self.authority).install(&[certified_name], &dir.path().join("tls"), PAIR);
+        dir
+    }
+
+    fn setup(&self, role: &str, dir: &Path) -> Setup {
+        let setup = deployed(Setup::bare(role)).config(&settings(role, dir));
+        setup.env("SSL_CERT_FILE", self.authority.path())
+    }
+
+    fn head(&self, name: &str) -> Node {
+        let dir = self.folder(name);
+        let setup = self.setup("head", dir.path());
+        setup.env("OF_PUBLIC_ADDR", name).start_in(dir)
+    }
+
+    fn worker(&self) -> Node {
+        let secret = mesh_secret(&self.first_home.path().join(CONFIG));
+        let setup = self.setup("worker", self.first_home.path());
+        setup.env("OF_MESH_SECRET", &secret).start()
+    }
+
+    fn balancer(&self) -> Proxy {
+        let etc = self.first_home.path();
+        let pair = self.authority.issue(&[BALANCER.0]).concat();
+        fs::write(etc.join("otela.pem"), pair).unwrap();
+        let config = read("two-heads/haproxy.cfg")
+            .replace("/etc/haproxy", etc.to_str().unwrap())
+            .replace("/etc/ssl/certs/ca-certificates.crt", self.authority.path());
+        haproxy(([127, 0, 0, 1], 443).into(), &config)
+    }
+
+    /// Carries the tests' plain client to the load balancer, in TLS, one connection for one.
+    fn tunnel(&self, addr: SocketAddr) -> Proxy {
+        let ((name, ip), authority) = (BALANCER, self.authority.path());
+        let config = format!(
+            "listen tunnel
+                bind {addr}
+                timeout connect 1m
+                timeout client 1m
+                timeout server 1m
+                server balancer {ip}:443 ssl verify required verifyhost {name} ca-file {authority}\n"
+        );
+        haproxy(addr, &config)
     }
 }
 
-fn node(name: &str) -> Setup {
-    deployed(Setup::new(name))
-        .config(&read(&format!("two-heads/{name}.yaml")))
-        .env("OF_MESH_SECRET", SECRET)
+fn settings(role: &str, etc: &Path) -> String {
+    read(&format!("two-heads/{role}.yaml")).replace("/etc/otela", etc.to_str().unwrap())
 }
 
-fn wait_until_it_serves(head: &Node) {
-    wait_until("the head is ready, and has the worker", || {
-        head.get("/v1/ready").status == 200 && head.models() == ["m"]
-    });
+fn named_hosts<const N: usize>(network: &Switch, addresses: [&str; N]) -> (Process, [Host; N]) {
+    let records =
+        [HEADS[0], HEADS[1], BALANCER].map(|(name, ip)| format!("--host-record={name},{ip}"));
+    let hosts = addresses.map(|ip| network.host(ip));
+    hosts.iter().for_each(|it| it.use_name_server(NAME_SERVER));
+    (name_server(&network.host(NAME_SERVER), &records), hosts)
 }
 
 #[test]
-#[ignore = "needs root, iproute2 and HAProxy"]
-fn the_example_streams_and_loses_no_request_while_each_head_restarts() {
-    let network = Switch::new("public");
-    let addresses = ["203.0.113.10", "203.0.113.11"];
-    let hosts = addresses.map(|address| network.host(address));
-    let start = |index: usize| {
-        let setup = node("head").env("OF_PUBLIC_ADDR", addresses[index]);
-        hosts[index].run(|| setup.start())
-    };
+fn the_examples_settings_are_valid_and_need_the_meshs_secret() {
+    let example = Example::new();
+    for (role, key) in [("head", "role"), ("worker", "service.name")] {
+        let home = example.folder(HEADS[0].0);
+        fs::write(home.path().join("cfg.yaml"), settings(role, home.path())).unwrap();
+        let mut start = otela(home.path());
+        assert!(!Checked::run(start.arg("start")).get(key).is_empty());
+
+        fs::remove_file(home.path().join("mesh-secret")).unwrap();
+        let mut check = Process::spawn(role, &mut start);
+        assert_eq!(check.wait().code(), Some(1));
+        assert!(check.log().contains("mesh-secret"), "{}", check.log());
+    }
+}
+
+#[test]
+#[ignore = "needs root, iproute2, dnsmasq, curl and HAProxy"]
+fn the_example_is_encrypted_throughout_streams_and_loses_no_request_while_each_head_restarts() {
+    let (example, network) = (Example::new(), Switch::new("public"));
+    let addresses = [HEADS[0].1, HEADS[1].1, WORKER, BALANCER.1, STRANGER];
+    let (_dns, hosts) = named_hosts(&network, addresses);
+    let [_, _, gpu_host, balancer, clients] = &hosts;
+    let start = |index: usize| hosts[index].run(|| example.head(HEADS[index].0));
     let mut heads = [start(0), start(1)];
-    let gpu_host = network.host(WORKER);
     let (engine, _worker) = gpu_host.run(|| {
         let engine = Engine::at(([127, 0, 0, 1], 8000).into(), "m");
-        (engine, node("worker").start())
+        (engine, example.worker())
     });
     for (host, head) in hosts.iter().zip(&heads) {
-        host.run(|| wait_until_it_serves(head));
+        let serves = || head.get("/v1/ready").status == 200 && head.models() == ["m"];
+        host.run(|| wait_until("the head is ready, and has the worker", serves));
     }
+    let _haproxy = balancer.run(|| example.balancer());
 
-    let front: SocketAddr = "203.0.113.80:80".parse().unwrap();
-    let (balancer, clients) = (network.host("203.0.113.80"), network.host("203.0.113.99"));
-    let _haproxy = balancer.run(|| haproxy(front, &read("two-heads/haproxy.cfg")));
-    let load = clients.run(|| Load::start(front, 4, &Request::chat("m")));
+    let (tap, front) = (network.tap(), format!("https://{}", BALANCER.0));
+    let client = example.authority.caller(clients, &front);
+    assert_eq!(client.chat(&example.key), 200);
+    assert!(!tap.has_seen(&example.key));
+    client.expect_closed();
+    let plain = format!("http://{}:8092", HEADS[0].0);
+    let careless = example.authority.caller(clients, &plain);
+    let tap = network.tap();
+    assert_eq!(careless.chat(&example.key), 403);
+    assert!(tap.has_seen(&example.key));
+
+    let front = SocketAddr::from(([127, 0, 0, 1], 8080));
+    let _tunnel = clients.run(|| example.tunnel(front));
+    let chat = Request::chat("m").bearer(&example.key);
+    let load = clients.run(|| Load::start(front, 4, &chat));
     load.wait_for_answers(100);
     for turn in [0, 1] {
         heads[turn].process.terminate();
@@ -73,7 +170,34 @@ fn the_example_streams_and_loses_no_request_while_each_head_restarts() {
     load.expect_no_failure();
 
     engine.hold_calls();
-    let mut stream = clients.run(|| Stream::open(Connection::open(front), &engine));
+    let client = clients.run(|| Connection::open(front));
+    client.write(chat.bytes());
+    let mut stream = Stream::begin(client, engine.next_call());
     stream.pass_event();
     stream.finish();
+}
+
+#[test]
+#[ignore = "needs root, iproute2, dnsmasq, curl and HAProxy"]
+fn the_load_balancer_passes_nothing_to_a_head_with_another_names_certificate() {
+    let (example, network) = (Example::new(), Switch::new("public"));
+    let ((name, address), front) = (HEADS[0], format!("https://{}", BALANCER.0));
+    let (_dns, [here, gpu_host, balancer]) = named_hosts(&network, [address, WORKER, BALANCER.1]);
+    let head = here.run(|| example.head(name));
+    let _worker = gpu_host.run(|| example.worker());
+    let is_ready = || here.run(|| head.get("/v1/ready").status == 200);
+    wait_until("the head is ready", is_ready);
+    let status_through_a_new_balancer = || {
+        let _haproxy = balancer.run(|| example.balancer());
+        let client = example.authority.caller(&gpu_host, &front);
+        client.status("/v1/health", &[])
+    };
+    assert_eq!(status_through_a_new_balancer(), 200);
+
+    let tls = head.dir.path().join("tls");
+    (example.authority).install(&["other.example.org"], &tls, PAIR);
+    wait_until("it refuses the new certificate", || {
+        status_through_a_new_balancer() == 503
+    });
+    assert!(is_ready());
 }

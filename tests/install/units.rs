@@ -1,13 +1,19 @@
 //! The systemd units, and the settings files that they name.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::files::{Checked, SECRET, read};
-use crate::support::{Process, otela};
+use crate::files::{CONFIG, Checked, PAIR, mesh_secret, prepare_by_manual, read};
+use crate::https::{Authority, STRANGER};
+use crate::network::Switch;
+use crate::sites::{HEAD, NAME_SERVER, WORKER, name_server};
+use crate::support::{Engine, MESH_SECRET, Process, otela};
 use crate::{FLEET, OTELA};
+
+const NAME: &str = "head.example.org";
 
 fn unit(name: &str) -> String {
     read(&format!("systemd/otela-{name}.service"))
@@ -22,25 +28,92 @@ fn arguments(unit: &str) -> impl Iterator<Item = &str> {
     directive(unit, "ExecStart").split(' ').skip(1)
 }
 
+/// A unit's command with its shipped settings. `home` also stands for `/etc/otela`.
+///
+/// A `#` with no space after it marks a line for the user to enable, as those of `enabled` are.
+fn start(name: &str, home: &Path, enabled: &[&str]) -> Command {
+    let moved = |text: &str| text.replace("/etc/otela", home.to_str().unwrap());
+    let mut settings = moved(&read(&format!("systemd/{name}.yaml")));
+    for key in enabled {
+        settings = settings.replace(&format!("\n#{key}:"), &format!("\n{key}:"));
+    }
+    fs::write(home.join(format!("{name}.yaml")), settings).unwrap();
+    let mut start = otela(home);
+    start.args(arguments(&unit(name)).map(moved));
+    start
+}
+
 #[test]
 fn the_nodes_settings_are_valid_and_systemd_waits_for_their_drain() {
-    for (name, example) in [("head", "public-addr"), ("worker", "subprocess")] {
-        let (home, unit) = (TempDir::new().unwrap(), unit(name));
-        let etc = format!("{}/", home.path().display());
-        let check = |settings: &str| {
-            fs::write(format!("{etc}{name}.yaml"), settings).unwrap();
-            let mut start = otela(home.path());
-            start.args(arguments(&unit).map(|word| word.replace("/etc/otela/", &etc)));
-            Checked::run(start.env("OF_MESH_SECRET", SECRET))
+    for (name, examples) in [
+        ("head", &["public-addr"][..]),
+        ("worker", &["bootstrap.addr", "subprocess"]),
+    ] {
+        let home = TempDir::new().unwrap();
+        Authority::new().install(&[NAME], &home.path().join("tls"), PAIR);
+        let check = |enabled| {
+            Checked::run(start(name, home.path(), enabled).env("OF_MESH_SECRET", MESH_SECRET))
         };
-        let shipped = read(&format!("systemd/{name}.yaml"));
-        let patience = humantime::parse_duration(directive(&unit, "TimeoutStopSec")).unwrap();
-        assert!(check(&shipped).longest_stop() < patience, "{name}");
-
-        // A `#` with no space after it marks a line for the user to enable.
-        let enabled = shipped.replace("# ", "## ").replace("\n#", "\n");
-        assert!(!check(&enabled).get(example).is_empty());
+        let patience = humantime::parse_duration(directive(&unit(name), "TimeoutStopSec"));
+        assert!(check(&[]).longest_stop() < patience.unwrap(), "{name}");
+        let checked = check(examples);
+        assert!(examples.iter().all(|key| !checked.get(key).is_empty()));
     }
+}
+
+#[test]
+fn the_head_needs_a_certificate_and_the_worker_the_meshs_secret() {
+    for (name, lack) in [("head", PAIR[0]), ("worker", "OF_MESH_SECRET")] {
+        let home = TempDir::new().unwrap();
+        let mut start = start(name, home.path(), &["bootstrap.addr"]);
+        let mut check = Process::spawn(name, start.arg("--check"));
+        assert_eq!(check.wait().code(), Some(1));
+        assert!(check.log().contains(lack), "{}", check.log());
+    }
+}
+
+#[test]
+#[ignore = "needs root, iproute2, dnsmasq and curl"]
+fn the_units_nodes_serve_another_machine_only_with_a_key_and_over_https() {
+    let (network, authority) = (Switch::new("public"), Authority::new());
+    let record = format!("--host-record={NAME},{HEAD}");
+    let _dns = name_server(&network.host(NAME_SERVER), &[record]);
+    let [here, gpu_host, outside] = [HEAD, WORKER, STRANGER].map(|ip| network.host(ip));
+    gpu_host.use_name_server(NAME_SERVER);
+    outside.use_name_server(NAME_SERVER);
+    let [heads, workers] = [(); 2].map(|()| TempDir::new().unwrap());
+    authority.install(&[NAME], &heads.path().join("tls"), PAIR);
+
+    let mut head = start("head", heads.path(), &["public-addr"]);
+    let mut head = here.run(|| Process::spawn("head", &mut head));
+    head.wait_for_log("Workers join with: ");
+    let secure = format!("https://{NAME}:8092");
+    let secure = authority.caller(&outside, &secure);
+    secure.expect_closed();
+
+    let mut worker = start("worker", workers.path(), &["bootstrap.addr"]);
+    worker.env("OF_MESH_SECRET", mesh_secret(&heads.path().join(CONFIG)));
+    worker.env("SSL_CERT_FILE", authority.path());
+    let (engine, _worker) = gpu_host.run(|| {
+        let engine = Engine::at(([127, 0, 0, 1], 8000).into(), "m");
+        (engine, Process::spawn("worker", &mut worker))
+    });
+    let key = prepare_by_manual("systemd", heads.path());
+    secure.wait_until_served(&key);
+    secure.expect_closed();
+    let (plain, worker) = (
+        format!("http://{NAME}:8092"),
+        format!("http://{WORKER}:8093"),
+    );
+    assert_eq!(authority.caller(&outside, &plain).chat(&key), 403);
+    authority.caller(&outside, &worker).expect_closed();
+    assert_eq!(engine.call_count(), 1);
+
+    let mut status = otela(heads.path());
+    status
+        .args(["status", "--config"])
+        .arg(heads.path().join("head.yaml"));
+    assert!(here.run(|| Process::run(&mut status)).contains("1 serving"));
 }
 
 #[test]
