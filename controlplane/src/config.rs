@@ -62,6 +62,8 @@ pub struct Config {
     pub link_capacity: Option<f64>,
     /// Nodes that give the same name share that capacity.
     pub link_name: Option<String>,
+    /// Whether the node serves only its own machine, so that it invites no worker.
+    pub is_alone: bool,
     /// What a write to the API must carry. Without one, nobody may write.
     pub admin_token: Option<String>,
     /// Whom the node lets in and trusts.
@@ -103,6 +105,7 @@ impl Config {
             explain: |_, _, _, _| Err("this node routes no requests".to_owned()),
             link_capacity: None,
             link_name: None,
+            is_alone: false,
             admin_token: None,
             security: Security::default(),
             serves_wallet: Arc::new(|_| true),

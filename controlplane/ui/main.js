@@ -67,7 +67,10 @@ function showOverview(overview) {
   const hasWorker = overview.nodes.some((member) => member.role === "worker" && member.state !== "up");
   show(part("lack"), hasWorker ? "No worker offers a model yet" : "No worker has joined yet");
   part("empty").hidden = overview.nodes.some((member) => member.models.length > 0);
-  part("closed").hidden = !node.closed;
+  part("alone").hidden = !node.alone;
+  part("joining").hidden = node.alone;
+  part("needs-secret").hidden = !node.needs_secret;
+  part("needs-signature").hidden = !node.needs_signature;
   show(part("join"), node.join);
   showSummary(overview);
   showPlots(overview.history);

@@ -11,6 +11,7 @@ const LONGEST_ANSWER = 500_000;
 
 const form = find("ask", HTMLFormElement);
 const model = find("model", HTMLSelectElement);
+const keyField = find("key", HTMLInputElement);
 const prompt = find("prompt", HTMLTextAreaElement);
 const send = find("send", HTMLButtonElement);
 const stop = find("stop", HTMLButtonElement);
@@ -29,6 +30,7 @@ class Failure extends Error {}
  */
 export function offerModels(models, token) {
   adminToken = token;
+  keyField.placeholder = token ? "Else the admin token" : "Optional";
   const names = models.filter((it) => it.chat && it.replicas > 0).map((it) => it.name);
   // A choice outlasts its workers, so that a prompt never goes to another model unnoticed.
   const chosen = model.value;
@@ -45,7 +47,7 @@ export function offerModels(models, token) {
  * @returns {Promise<string>} How it ended.
  */
 async function ask(signal, facts) {
-  const key = find("key", HTMLInputElement).value.trim() || adminToken;
+  const key = keyField.value.trim() || adminToken;
   if (!isSendable(key)) throw new Failure("An API key has only ASCII letters, digits and punctuation");
   const body = JSON.stringify({
     model: model.value,

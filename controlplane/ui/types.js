@@ -18,7 +18,9 @@
  * @property {"ready" | "joining" | "draining"} state
  * @property {string} policy
  * @property {string} join
- * @property {boolean} closed
+ * @property {boolean} alone
+ * @property {boolean} needs_secret
+ * @property {boolean} needs_signature
  */
 
 /**

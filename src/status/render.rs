@@ -91,20 +91,36 @@ pub(super) fn lines(overview: &Value, screen: &Screen) -> Vec<String> {
 
     if !nodes.iter().any(|node| node["role"] == "worker") {
         lines.push(String::new());
-        lines.push("No worker has joined yet. Beside an engine, with its port, run:".to_owned());
-        // It is for copying, so it stays on one line.
-        lines.push(format!("  {}", shown(&overview["node"]["join"])));
-        if overview["node"]["closed"] == true {
-            lines.push(
-                "This mesh is closed: the worker also needs its secret or a signed build.".into(),
-            );
-        }
+        lines.extend(invitation(&overview["node"]));
     }
     // Each table has a gap, titles and a note, and the shell's prompt needs a line.
     let room = |used: usize| screen.rows.map(|rows| rows.saturating_sub(used + 4));
     let for_models = room(lines.len()).map(|rows| rows / 3);
     lines.extend(table(MODEL_COLUMNS, &models, for_models, screen));
     lines.extend(table(NODE_COLUMNS, &nodes, room(lines.len()), screen));
+    lines
+}
+
+/// How a node without workers gets one.
+fn invitation(node: &Value) -> Vec<String> {
+    if node["alone"] == true {
+        let advice = "This node serves only its own machine. Give it a service, or --public-addr \
+                      for workers to join.";
+        return vec![advice.to_owned()];
+    }
+    let mut lines = vec![
+        "No worker has joined yet. Beside an engine, with its port, run:".to_owned(),
+        // It is for copying, so it stays on one line.
+        format!("  {}", shown(&node["join"])),
+    ];
+    if node["needs_secret"] == true {
+        let advice = "It needs this mesh's secret, as OF_MESH_SECRET or as the file mesh-secret in \
+                      its config folder.";
+        lines.push(advice.to_owned());
+    }
+    if node["needs_signature"] == true {
+        lines.push("This mesh admits only signed builds.".to_owned());
+    }
     lines
 }
 

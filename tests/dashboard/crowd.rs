@@ -8,7 +8,7 @@ use otela_controlplane::{BootstrapSource, Config, ControlPlane, ServiceConfig, s
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::page::open;
-use crate::support::{Node, Setup, wait_until};
+use crate::support::{MESH_SECRET, Node, Setup, wait_until};
 
 const WORKERS: usize = 1000;
 const BATCH: usize = 50;
@@ -20,6 +20,7 @@ async fn join(head: &Node, engine: &SimEngine, number: usize) -> ControlPlane {
     let mut service = ServiceConfig::new("llm", engine.addr().port());
     service.host = engine.addr().ip().to_string();
     service.health_interval = Duration::from_secs(3600);
+    config.security.mesh_secrets = vec![MESH_SECRET.to_owned()];
     config.services = vec![service];
     (config.bind, config.tcp_port, config.udp_port) = (engine.addr().ip(), 0, 0);
     config.bootstraps = BootstrapSource::parse_list(&head.join_addr).unwrap();

@@ -6,6 +6,7 @@ mod browser;
 mod crowd;
 mod overview;
 mod page;
+mod proxy;
 mod status;
 #[path = "../support/mod.rs"]
 mod support;

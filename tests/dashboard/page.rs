@@ -1,12 +1,16 @@
 //! The dashboard in Chromium.
 
+use std::fs;
 use std::net::SocketAddr;
+use std::path::Path;
 
 use serde_json::json;
+use tempfile::TempDir;
 
 use crate::browser::Browser;
 use crate::overview::Guarded;
-use crate::support::{Call, Node, Request, Setup, free_port, nginx, wait_until};
+use crate::proxy::manuals_proxy;
+use crate::support::{Call, Engine, Node, Process, Request, Setup, free_port, otela, wait_until};
 
 const ROWS: &str = "#worker-table tbody tr";
 
@@ -23,13 +27,79 @@ fn short(id: &str) -> &str {
     &id[id.len() - 8..]
 }
 
+/// Runs the line that the page shows, with `home` as the worker's and on free ports.
+fn join_as_shown(page: &mut Browser, engine: &Engine, home: &TempDir) -> Process {
+    let line = page.wait_for_text("#join", "otela start --bootstrap.addr ");
+    let line = line.replace("port 8000", &format!("port {}", engine.port));
+    let mut start = otela(home.path());
+    start.args(line.split(' ').skip(1));
+    start.args(["--bind=127.0.0.1", "--port=0", "--tcpport=0", "--udpport=0"]);
+    Process::spawn("worker", &mut start)
+}
+
 #[test]
 #[ignore = "needs Chromium"]
-fn a_worker_joins_by_the_line_that_an_empty_mesh_shows_and_leaves_again() {
+fn a_first_visit_leads_from_the_token_to_a_worker_and_an_answer_and_shows_no_secret() {
+    let head = Setup::head().by_default().start();
+    let stored = |name| fs::read_to_string(head.dir.path().join(name)).unwrap();
+    let mut page = open(&head);
+    page.wait_for_text("#login", "cat ~/.config/opentela/admin-token");
+    assert_eq!(page.texts("#login-error"), [""; 0]);
+    page.screenshot("first");
+    page.type_text(stored("admin-token").trim());
+    page.press("Enter");
+    page.wait_for_text("#empty", "copy the file mesh-secret");
+    assert_eq!(page.texts("#notices li"), [""; 0]);
+    page.screenshot("empty");
+    let shown = page.evaluate("document.documentElement.outerHTML");
+    let shown = shown.as_str().unwrap().to_owned() + &head.read("/v1/overview").text();
+    for name in ["mesh-secret", "admin-token"] {
+        assert!(!shown.contains(stored(name).trim()), "{name}");
+    }
+
+    let (engine, home) = (Engine::holding("m"), TempDir::new().unwrap());
+    let folder = home.path().join(".config/opentela");
+    fs::create_dir_all(&folder).unwrap();
+    let secret = |folder: &Path| folder.join("mesh-secret");
+    fs::copy(secret(head.dir.path()), secret(&folder)).unwrap();
+    let _worker = join_as_shown(&mut page, &engine, &home);
+    page.wait_for_text(ROWS, "serving");
+    page.click("#send");
+    let call = engine.next_call();
+    assert_eq!(call.header("authorization"), None);
+    call.begin_stream();
+    say(&call, "Blue");
+    page.wait_for_text("#answer", "Blue");
+    page.finish();
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn an_open_meshs_line_needs_no_secret_and_a_node_that_is_alone_shows_none() {
+    let head = Setup::head().set("mesh.open", true).start();
+    let (mut page, engine, home) = (open(&head), Engine::new("m"), TempDir::new().unwrap());
+    assert!(
+        !page
+            .wait_for_text("#empty", "otela start")
+            .contains("secret")
+    );
+    let _worker = join_as_shown(&mut page, &engine, &home);
+    page.wait_for_text(ROWS, "serving");
+    page.finish();
+
+    let alone = Setup::bare("alone").start();
+    let mut page = open(&alone);
+    page.wait_for_text("#empty", "serves only its own machine");
+    assert_eq!(page.texts("#join"), [""; 0]);
+    page.finish();
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_worker_shows_with_its_job_and_its_gpus_until_it_leaves() {
     let head = Setup::head().start();
     let mut page = open(&head);
-    let line = page.wait_for_text("#join", "otela start --bootstrap.addr ");
-    page.screenshot("empty");
+    page.wait_for_text("#empty", "No worker has joined yet");
 
     let mut worker = head.add_worker_with("m", |setup| {
         let job = setup
@@ -38,9 +108,8 @@ fn a_worker_joins_by_the_line_that_an_empty_mesh_shows_and_leaves_again() {
         job.env("SLURM_CLUSTER_NAME", "alps")
             .set("service.expires_at", "3h")
     });
-    assert_eq!(line.split(' ').nth(3), Some(&*head.join_addr));
     let gpus = json!({"hardware": {"gpus": [{"name": "H100"}, {"name": "H100"}]}});
-    (worker.send(&Request::post("/v1/dnt/_node", gpus.to_string()))).expect(200);
+    (worker.send_as_admin(&Request::post("/v1/dnt/_node", gpus.to_string()))).expect(200);
     let row = page.wait_for_text(ROWS, "2 × H100");
     for fact in ["serving", "nid7", short(&worker.id), "alps", "TCP", "2 h 5"] {
         assert!(row.contains(fact), "{fact} is not in {row:?}");
@@ -144,12 +213,8 @@ fn markup_from_a_peer_shows_as_text_and_fits_a_phone() {
 fn it_works_under_a_proxys_prefix_and_says_when_the_node_is_gone() {
     let (mut head, [worker]) = Setup::head().with_holding_workers();
     let addr = SocketAddr::from(([127, 0, 0, 1], free_port()));
-    let server = format!(
-        "listen {addr}; location /a/b/ {{ proxy_pass http://{}/; proxy_http_version 1.1; }}",
-        head.addr
-    );
-    let proxy = nginx(addr, &server);
-    let mut page = Browser::open(&format!("http://{addr}/a/b/"));
+    let proxy = manuals_proxy(addr, &head);
+    let mut page = Browser::open(&format!("http://{addr}/otela/"));
     page.click("#send");
     let call = worker.engine.next_call();
     call.begin_stream();
@@ -160,7 +225,7 @@ fn it_works_under_a_proxys_prefix_and_says_when_the_node_is_gone() {
     page.wait_for_text("#trouble", "not answering: the connection failed");
     assert_eq!(page.texts(ROWS).len(), 1);
     page.screenshot("offline");
-    let _proxy = nginx(addr, &server);
+    let _proxy = manuals_proxy(addr, &head);
     page.wait_for_text("#pulse", "Live");
     assert_eq!(page.texts("#trouble"), [""; 0]);
 

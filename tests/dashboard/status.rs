@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use crate::overview::Guarded;
-use crate::support::{Node, Process, Setup, otela};
+use crate::support::{MESH_SECRET, Node, Process, Setup, otela};
 
 /// With the node's own config folder, as on its machine.
 fn status(node: &Node, flags: &[&str]) -> Command {
@@ -30,6 +30,10 @@ fn it_gives_the_join_line_and_then_the_worker_with_its_controls_spelt_out() {
         "  otela start --bootstrap.addr {} ",
         head.join_addr
     )));
+
+    assert!(empty.contains("OF_MESH_SECRET") && !empty.contains(MESH_SECRET));
+    let alone = Setup::bare("alone").start();
+    assert!(Process::run(&mut status(&alone, &[])).contains("only its own machine"));
 
     let model = "m\x1b]0;title\x07\u{9b}2J\r\nforged";
     let worker = head.add_worker(model);
@@ -89,6 +93,7 @@ fn a_watch_in_a_pipe_follows_the_mesh_outlasts_the_node_and_ends_with_its_reader
 #[test]
 fn it_takes_the_token_from_the_settings() {
     let Guarded { head, .. } = &Guarded::start();
+    std::fs::remove_file(head.dir.path().join("admin-token")).unwrap();
     let mut refused = Process::spawn("status", &mut status(head, &[]));
     assert_eq!(refused.wait().code(), Some(1));
     assert!(refused.log().contains("admin token"), "{}", refused.log());

@@ -85,7 +85,7 @@ impl Security {
         !self.demanded_secrets().is_empty() || self.require_signed_binary
     }
 
-    fn demanded_secrets(&self) -> &[String] {
+    pub(crate) fn demanded_secrets(&self) -> &[String] {
         if self.is_open {
             &[]
         } else {

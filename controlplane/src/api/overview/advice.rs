@@ -60,6 +60,8 @@ pub(super) fn notices(
     wishes.sort_by_key(|wish| Reverse(wish.refused));
     let wishes = wishes.iter().map(|wish| format!("{:.60}", wish.model));
     let mut causes: Vec<_> = refusals.iter().collect();
+    // Each sign-in to the dashboard begins with one of these, and no client is any the worse.
+    causes.retain(|(cause, _)| **cause != "invalid_admin_token");
     causes.sort_by_key(|(_, count)| Reverse(**count));
     let causes = causes
         .iter()

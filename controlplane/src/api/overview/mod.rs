@@ -70,6 +70,9 @@ struct Identity {
     policy: String,
     join: String,
     closed: bool,
+    alone: bool,
+    needs_secret: bool,
+    needs_signature: bool,
 }
 
 #[derive(Serialize)]
@@ -126,6 +129,14 @@ async fn overview(
 impl Identity {
     fn of(node: &Node, status: &Status) -> Self {
         let addr = format!("{}/p2p/{}", node.listening.advertised[0], node.id);
+        let security = &node.config.security;
+        let needs_secret = !security.demanded_secrets().is_empty();
+        // A worker without a secret does not start unless it is told that the mesh is open.
+        let open = if needs_secret {
+            ""
+        } else {
+            " --set mesh.open=true"
+        };
         Self {
             id: node.id.to_base58(),
             role: node.config.effective_role(),
@@ -133,9 +144,12 @@ impl Identity {
             state: status.phase(),
             policy: node.local.borrow().routing.policy.clone(),
             join: format!(
-                "otela start --bootstrap.addr {addr} --service.name llm --service.port 8000"
+                "otela start --bootstrap.addr {addr} --service.name llm --service.port 8000{open}"
             ),
-            closed: node.config.security.is_closed(),
+            closed: security.is_closed(),
+            alone: node.config.is_alone,
+            needs_secret,
+            needs_signature: security.require_signed_binary,
         }
     }
 }
@@ -150,6 +164,9 @@ impl Overview {
             ("policy", text()),
             ("join", text()),
             ("closed", flag()),
+            ("alone", flag()),
+            ("needs_secret", flag()),
+            ("needs_signature", flag()),
         ]);
         let now = [
             ("running", count()),
