@@ -32,6 +32,9 @@ pub(super) struct History {
     denials: u8,
     /// An engine may have begun one of the attempts that failed.
     pub(super) was_begun: bool,
+    /// An engine broke off or was down. From then on the request takes a new connection to each
+    /// engine, on which a crash cannot be mistaken for the close of an idle one.
+    pub(super) met_dead_engine: bool,
     /// The last failure, or else the last denial.
     last: Option<Fault>,
 }
@@ -39,10 +42,6 @@ pub(super) struct History {
 impl History {
     pub(super) fn may_hand_back(&self) -> bool {
         self.hand_backs < MAX_HAND_BACKS
-    }
-
-    pub(super) fn has_crashed(&self) -> bool {
-        self.crashes > 0
     }
 
     /// Notes that the attempt on `worker` has ended in `fault`, after `took`.
@@ -62,6 +61,7 @@ impl History {
             _ => {
                 self.failures += 1;
                 self.crashes += u8::from(fault == Fault::Broken && self.crashes < MAX_CRASHES);
+                self.met_dead_engine |= matches!(fault, Fault::Broken | Fault::EngineDown);
                 self.was_begun |= retry != Retry::Elsewhere;
                 self.refused_for += if retry == Retry::Elsewhere { took } else { 0 };
                 self.last = Some(fault);

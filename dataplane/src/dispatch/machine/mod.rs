@@ -368,7 +368,7 @@ impl Machine {
         self.actions.push(Action::Send(Conditions {
             at_most_once: self.repetition == Repetition::Never
                 || cx.routing.sends_once()
-                || history.has_crashed(),
+                || history.met_dead_engine,
             may_hand_back: history.may_hand_back(),
             is_suspect,
         }));

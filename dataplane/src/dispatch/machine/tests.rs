@@ -136,6 +136,15 @@ fn a_suspect_that_finds_no_worker_to_itself_shares_one_in_the_end() {
 }
 
 #[test]
+fn after_an_engine_was_down_no_worker_sends_the_request_twice() {
+    let mut rig = Rig::start(3, false);
+    rig.fail(Fault::Draining);
+    rig.fail(Fault::EngineDown);
+    let once = Vec::from_iter(rig.sent.iter().map(|(_, it)| it.at_most_once));
+    assert_eq!(once, [false, false, true]);
+}
+
+#[test]
 fn a_reply_that_was_cut_is_dispatched_again_within_the_same_limits() {
     let mut rig = Rig::start(9, false);
     for _ in 0..4 {

@@ -256,7 +256,7 @@ impl World {
 
     fn enqueue(&mut self, request: usize, was_refused: bool, is_returning: bool) {
         // With two clients, there is never a tie for the one that has most and must make room.
-        let client = Client::Key((request % 4 == 0).into());
+        let client = Client::Key(request.is_multiple_of(4).into());
         if self.queue.len() >= self.routing.queue_limit as usize {
             match self.queue.make_room_for(client) {
                 Some(evicted) => self.after(0, Event::Evicted(evicted)),

@@ -182,7 +182,8 @@ impl World {
             let worker = &self.workers[key];
             let load = &worker.candidate.peer.load;
             worker.state == State::Up
-                && !(worker.is_full() || load.is_full())
+                && !worker.is_full()
+                && !load.is_full()
                 && !load.health.is_doubtful(load.in_flight(), self.now)
                 && !record.failed_on.contains(&key)
                 && !record.found_busy.contains(&key)
