@@ -151,6 +151,12 @@ fn for_routers(kind: &str, name: &str) -> Refusal {
     Refusal::new(400, "field_not_allowed", error, hint)
 }
 
+/// Whether a `POST` to `path` leaves nothing running. That for a video starts a job.
+pub(super) fn only_infers(path: &str) -> bool {
+    let path = path.strip_suffix('/').unwrap_or(path);
+    INFERENCE.contains(&path) && path != "/v1/videos"
+}
+
 fn is_for_clients(method: &[u8], path: &str) -> bool {
     let path = path.strip_suffix('/').unwrap_or(path);
     if method == b"POST" && INFERENCE.contains(&path) {

@@ -6,63 +6,8 @@ use super::constraints::number;
 use crate::dispatch::machine::Repetition;
 use crate::http::{Known, RequestHead};
 use crate::route::table::{LLM, Rest};
-use crate::route::{Refusal, Request};
+use crate::route::{Refusal, Request, inference};
 use crate::shard::Shard;
-
-/// The routes of vLLM, SGLang, llama.cpp, Ollama and TGI that only infer or count tokens.
-const INFERENCE: &[&str] = &[
-    "/v1/chat/completions",
-    "/v1/completions",
-    "/v1/responses",
-    "/v1/messages",
-    "/v1/embeddings",
-    "/v1/audio/speech",
-    "/v1/audio/speech/stream",
-    "/v1/audio/transcriptions",
-    "/v1/audio/translations",
-    "/v1/chat/completions/batch",
-    "/v1/chat/completions/input_tokens",
-    "/v1/classify",
-    "/v1/decisions",
-    "/v1/detokenize",
-    "/v1/images/edits",
-    "/v1/images/generations",
-    "/v1/images/variations",
-    "/v1/messages/count_tokens",
-    "/v1/moderations",
-    "/v1/realtime",
-    "/v1/rerank",
-    "/v1/reranking",
-    "/v1/responses/compact",
-    "/v1/responses/input_tokens",
-    "/v1/score",
-    "/v1/tokenize",
-    "/v1/videos/sync",
-    "/v2/embed",
-    "/v2/rerank",
-    "/api/chat",
-    "/api/embed",
-    "/api/embeddings",
-    "/api/generate",
-    "/chat/completions",
-    "/chat_tokenize",
-    "/classify",
-    "/completion",
-    "/completions",
-    "/detokenize",
-    "/embed",
-    "/embedding",
-    "/embeddings",
-    "/encode",
-    "/generate",
-    "/generate_stream",
-    "/infill",
-    "/pooling",
-    "/rerank",
-    "/reranking",
-    "/score",
-    "/tokenize",
-];
 
 /// A request, and the service and path that it is for.
 pub(in crate::route) struct Target<'a> {
@@ -93,7 +38,7 @@ impl Target<'_> {
 pub(in crate::route) fn is_repeatable(head: &RequestHead, service: &str, rest: Rest<'_>) -> bool {
     match head.method() {
         _ if service != LLM => true,
-        b"POST" => INFERENCE.contains(&rest.path().trim_end_matches('/')),
+        b"POST" => inference::only_infers(rest.path()),
         method => matches!(method, b"GET" | b"HEAD"),
     }
 }
