@@ -22,7 +22,7 @@ impl Origins {
         let authority = authority_of(&text);
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._:[]".contains(c);
         let is_valid = !host_of(authority).is_empty() && authority.chars().all(is_plain);
-        if is_valid && text != "null" {
+        if is_valid && text != "null" && !text.ends_with(':') {
             // A browser leaves out the scheme's own port.
             let usual_port = if text.starts_with("https:") {
                 ":443"
