@@ -11,9 +11,11 @@ mod tests;
 mod tokens;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
 use axum::serve::ListenerExt;
 use clap::Parser;
+use tokio::net::UnixListener;
 use tokio::task::JoinHandle;
 
 use crate::error::{Context, Result};
@@ -28,6 +30,9 @@ pub struct SimEngineArgs {
     /// Port to listen on; 0 picks a free one
     #[arg(long, default_value_t = 8000)]
     port: u16,
+    /// Listen on a new Unix socket at this path, and on no port
+    #[arg(long, value_name = "PATH")]
+    uds: Option<PathBuf>,
     /// Model name to serve (repeatable)
     #[arg(long = "model", value_name = "NAME", default_value = "sim")]
     models: Vec<String>,
@@ -50,7 +55,12 @@ pub struct SimEngineArgs {
     #[arg(long, value_enum, default_value_t = Headers::Early)]
     headers: Headers,
     /// Require this bearer token on /v1 routes
-    #[arg(long, value_name = "KEY")]
+    #[arg(
+        long,
+        value_name = "KEY",
+        env = "SERVICE_API_KEY",
+        hide_env_values = true
+    )]
     api_key: Option<String>,
 }
 
@@ -80,7 +90,11 @@ impl SimEngine {
     /// Serves `model` on a free loopback port, with the default rates of `otela sim-engine`.
     pub async fn start(model: &str) -> Result<Self> {
         let args = ["sim-engine", "--port=0", &format!("--model={model}")];
-        Self::serve(SimEngineArgs::try_parse_from(args).context("bad model name")?)
+        let args = SimEngineArgs::try_parse_from(args).context("bad model name")?;
+        Self::serve(SimEngineArgs {
+            api_key: None,
+            ..args
+        })
     }
 
     /// Where the engine listens.
@@ -117,12 +131,19 @@ pub fn sim_engine(args: SimEngineArgs) -> Result<()> {
     runtime.block_on(async {
         let mut interrupt = Interrupt::watch()?;
         let models = args.models.join(", ");
-        let engine = SimEngine::serve(args)?;
-        println!(
-            "Simulated engine (no real model) serving {models}, listening on http://{}",
-            engine.addr
-        );
+        let title = format!("Simulated engine (no real model) serving {models}, listening on");
+        let Some(path) = args.uds.clone() else {
+            let engine = SimEngine::serve(args)?;
+            println!("{title} http://{}", engine.addr);
+            interrupt.wait().await;
+            return Ok(());
+        };
+        let name = path.display();
+        let listener =
+            UnixListener::bind(&path).context(format_args!("cannot listen on {name}"))?;
+        tokio::spawn(axum::serve(listener, api::router(args)).into_future());
+        println!("{title} unix:{name}");
         interrupt.wait().await;
-        Ok(())
+        std::fs::remove_file(&path).context(format_args!("cannot remove {name}"))
     })
 }
