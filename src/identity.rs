@@ -50,6 +50,11 @@ pub(crate) fn check(settings: &Settings, home: &Home) -> Result<()> {
     }
 }
 
+/// For `otela-fleet`, which checks that it holds a head's secret.
+pub(crate) fn peer_id_of(seed: &str, secret: &str) -> String {
+    derive(seed, secret).public().to_peer_id().to_string()
+}
+
 fn derive(seed: &str, secret: &str) -> Keypair {
     let mut bytes = [0; 32];
     Hkdf::<Sha256>::new(Some(DERIVATION), secret.as_bytes())

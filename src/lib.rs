@@ -26,7 +26,7 @@ pub use cli::{command, main};
 
 /// Runs the `otela-fleet` command in this process's arguments.
 pub fn fleet_main() -> std::process::ExitCode {
-    otela_fleet::main(settings::check_for_remote_node)
+    otela_fleet::main(settings::check_for_remote_node, identity::peer_id_of)
 }
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -10,7 +10,7 @@ use crate::support::{Process, Request, wait_until};
 
 const SETTLED: &str = "No changes needed. Fleet is at desired state.";
 
-fn llama(model: &str) -> String {
+pub(crate) fn llama(model: &str) -> String {
     format!(
         "{0}/llama/bin/llama-server -m {0}/smollm2.gguf --alias {model} --port $SERVICE_PORT \
          -t 1 -np 1 -c 256 --no-warmup",

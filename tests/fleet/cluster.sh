@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: cluster.sh DIR TOOLS
 # A login node with sshd and slurmctld, and compute nodes n1 and n2, which reach nothing outside.
-# Its one ordinary account is "user".
+# Its ordinary accounts are "user" and "other".
 # It must be the first process of new PID, mount, network and UTS namespaces.
 set -euo pipefail
 dir=$1 tools=$2
@@ -18,10 +18,11 @@ make_private() {
     mount --bind /run/dir "$dir"
     mount --bind /run/tools "$tools"
     cd "$dir"
-    mkdir -p state spool scratch shims home/.ssh
+    mkdir -p state spool scratch shims home/.ssh other
     chmod 755 .
-    cat /etc/passwd - >passwd <<<"user:*:4242:4242::$dir/home:/bin/bash"
-    cat /etc/group - >group <<<'user:x:4242:'
+    cat /etc/passwd - >passwd <<<"user:*:4242:4242::$dir/home:/bin/bash
+other:*:4343:4343::$dir/other:/bin/bash"
+    cat /etc/group - >group <<<$'user:x:4242:\nother:x:4343:'
     mount --bind passwd /etc/passwd
     mount --bind group /etc/group
     printf '%s\n' '127.0.0.1 localhost' '10.77.0.10 login' '10.77.0.1 n1' '10.77.0.2 n2' >hosts
@@ -92,6 +93,7 @@ start_sshd() {
     ssh-keygen -q -t ed25519 -N '' -f home/.ssh/key
     echo "login $(<host_key.pub)" >home/.ssh/known_hosts
     chown -R user: home scratch
+    chown other: other
     /usr/sbin/sshd -D -e -f /dev/null -h "$dir/host_key" -o PidFile=none -o StrictModes=no \
         -o "AuthorizedKeysFile=$dir/home/.ssh/key.pub" -o PasswordAuthentication=no \
         -o "SetEnv=SLURM_CONF=$SLURM_CONF PATH=$dir/shims:$tools/apptainer/bin:/usr/bin:/usr/sbin" \

@@ -8,9 +8,11 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::slurm::CLUSTER_FILE;
-use crate::support::Process;
+use crate::support::{MESH_SECRET, Process};
 
 pub(crate) const OTELA: &str = env!("CARGO_BIN_EXE_otela");
+pub(crate) const OWN_SECRET: &str = "home/.config/opentela/mesh-secret";
+pub(crate) const OWN_TOKEN: &str = "home/.config/opentela/admin-token";
 pub(crate) const ENROOT: &str = "runtime: enroot\n  image: example/engine\n  \
     edf_template: clariden_sglang.toml.j2\n  edf_remote_path: ~/.edf/engine.toml";
 
@@ -20,6 +22,7 @@ impl Desk {
     pub(crate) fn new() -> Self {
         let desk = Self(TempDir::new().unwrap());
         desk.script("bin/ssh", "echo 'this test has no cluster' >&2; exit 255");
+        desk.write(OWN_SECRET, MESH_SECRET);
         desk
     }
 
@@ -52,6 +55,10 @@ impl Desk {
 
     pub(crate) fn script(&self, name: &str, body: &str) {
         script(&self.path(name), body);
+    }
+
+    pub(crate) fn remove(&self, name: &str) {
+        fs::remove_file(self.path(name)).unwrap();
     }
 
     /// Empty if there is no such file.
@@ -108,7 +115,7 @@ pub(crate) fn write(path: &Path, text: &str) {
 pub(crate) fn script(path: &Path, body: &str) {
     // Another process writes it: a file that this one holds open during a fork cannot be run.
     let source = path.with_extension("source");
-    write(&source, &format!("#!/bin/bash\n{body}\n"));
+    write(&source, &format!("#!/usr/bin/env bash\n{body}\n"));
     Process::run(Command::new("install").arg(source).arg(path));
 }
 

@@ -2,15 +2,17 @@
 
 use std::net::SocketAddr;
 
-use crate::desk::{Desk, assert_has};
-use crate::support::{Load, Node, Process, Request, Setup, wait_until};
+use crate::desk::{Desk, OWN_SECRET, assert_has};
+use crate::support::{Load, Node, Process, Request, Setup, otela, wait_until};
 
 const SEED: &str = "it's $(a) seed";
+const IDENTITY: &str = "home/.config/opentela/identity-secret";
 
 fn head(seed: &str) -> Setup {
     Setup::head()
         .flag("seed", seed)
         .set("security.admin_token", "token")
+        .set("identity.secret", "the-heads-identity-secret")
 }
 
 /// The `launch` command asks the test for a head, so that the test owns every process.
@@ -35,6 +37,7 @@ heads:
         &file.replace("\"SEED\"", &format!("{SEED:?}")),
     );
     desk.write("token", "token\r\n");
+    desk.write(IDENTITY, "the-heads-identity-secret\n");
     wait_until("the head is ready", || head.get("/v1/ready").status == 200);
     let mut watcher = desk.spawn("heads watch heads.yaml");
     watcher.wait_for_log("[main] ready at");
@@ -108,4 +111,68 @@ fn another_node_at_the_old_address_is_left_alone() {
     let newcomer = head("other").flag("port", port).start();
     watcher.wait_for_log(&format!("leaving http://{} alone", old.addr));
     wait_until("it is ready", || newcomer.get("/v1/ready").status == 200);
+}
+
+/// `launch` here only notes its environment, with which the test starts the replacement.
+#[test]
+fn a_replacement_has_the_old_heads_id_secrets_and_keys() {
+    let (desk, bare) = (Desk::new(), Setup::head().by_default());
+    let mut old = bare.clone().flag("seed", "main").start();
+    let mut create = otela(old.dir.path());
+    create.args(["keys", "create", "--name", "app", "--config-dir"]);
+    let key = String::from_utf8(create.arg(old.dir.path()).output().unwrap().stdout).unwrap();
+    let secret = std::fs::read_to_string(old.dir.path().join("mesh-secret")).unwrap();
+    let launch = "env | grep ^OF_ >variables.new; mv variables.new variables";
+    let file = format!(
+        "interval: 100ms\ndown_after: 1s\nheads:\n  - name: main\n    url: http://{}\n    \
+         launch: {launch}\n",
+        old.addr
+    );
+    desk.write("heads.yaml", &file);
+    desk.write(IDENTITY, "another-nodes");
+    assert_has(&desk.fail("heads watch heads.yaml"), "give another peer ID");
+    let folder = format!("    config_dir: {}\n", old.dir.path().display());
+    desk.write("heads.yaml", &(file + &folder));
+    let mut watcher = desk.spawn("heads watch heads.yaml");
+    watcher.wait_for_log("[main] ready at");
+
+    old.process.kill();
+    wait_until("`launch` runs", || desk.path("variables").exists());
+    let variables = desk.read("variables");
+    let variables = variables.lines().map(|line| line.split_once('=').unwrap());
+    let new = (variables.fold(bare, |setup, (name, value)| setup.env(name, value))).start();
+    assert_eq!((&new.id, &new.admin_token), (&old.id, &old.admin_token));
+    let _worker = new.add_worker_with("m", |setup| setup.env("OF_MESH_SECRET", secret.trim()));
+    new.send(&Request::chat("m").bearer(key.trim())).expect(200);
+    new.chat("m").expect(401);
+    new.get("/v1/dnt/table").expect(401);
+    let log = watcher.log();
+    assert!(
+        !log.contains(secret.trim()) && !log.contains("warning"),
+        "{log}"
+    );
+}
+
+#[test]
+fn a_long_seed_is_passed_without_the_identity_secret_that_it_does_not_use() {
+    let (desk, seed) = (Desk::new(), "0123456789abcdef".repeat(2));
+    desk.write(IDENTITY, "for-short-seeds");
+    desk.write(OWN_SECRET, "new\nold\n");
+    let mut old = head(&seed).start();
+    let launch = "env | grep ^OF_ | sort >variables.new; mv variables.new variables";
+    let entry = format!(
+        "{{name: main, url: 'http://{}', seed: {seed}, launch: {launch}}}",
+        old.addr
+    );
+    desk.write(
+        "heads.yaml",
+        &format!("interval: 100ms\ndown_after: 1s\nheads: [{entry}]"),
+    );
+    let mut watcher = desk.spawn("heads watch heads.yaml");
+    watcher.wait_for_log("main: `launch` gets no admin-token,");
+    watcher.wait_for_log("[main] ready at");
+    old.process.kill();
+    wait_until("`launch` runs", || desk.path("variables").exists());
+    let expected = format!("OF_MESH_SECRET=[\"new\",\"old\"]\nOF_SEED={seed}\n");
+    assert_eq!(desk.read("variables"), expected);
 }

@@ -99,7 +99,7 @@ fn jobs_on_one_node_have_their_own_ports_and_identities() {
 #[ignore = "needs root and .ci/fleet"]
 fn the_relay_and_the_jobs_are_given_the_mesh_secret_in_private() {
     const SECRET: &str = "the-secret-of-this-mesh";
-    let world = World::with_head(Setup::head().set("mesh.secret", SECRET));
+    let world = World::with_head(Setup::head().env("OF_MESH_SECRET", SECRET));
     let desk = &world.desk;
     desk.write("clusters/mesh-secret", &format!("{SECRET}\n"));
     let section = "security: {mesh_secret_file: mesh-secret}\nworker:";

@@ -1,10 +1,11 @@
 //! What is asked of SLURM and of heads, with scripts in place of SLURM's commands.
 
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::desk::{Desk, assert_has};
+use crate::desk::{Desk, OWN_TOKEN, assert_has, fail};
 use crate::slurm::CLUSTER_FILE;
-use crate::support::{Process, Request, Setup, otela};
+use crate::support::{Process, Request, Setup, free_port, otela, wait_until};
 
 #[test]
 fn sbatch_variables_give_defaults_and_override_no_directive() {
@@ -65,6 +66,23 @@ fn a_head_with_api_keys_is_asked_with_its_admin_token() {
     let said = desk.run(&format!("{given} --admin-token-file fleets/token"));
     assert_has(&said, "n1  serving\n");
     assert_has(&desk.fail(&given), "it needs its admin token");
+    desk.write(OWN_TOKEN, "the-admin-token\n");
+    assert_has(&desk.run(&given), "n1  serving\n");
+    // A proxy would carry it off this machine.
+    let mut proxied = desk.command(&given);
+    let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    Process::run(proxied.env(
+        "HTTP_PROXY",
+        format!("http://{}", proxy.local_addr().unwrap()),
+    ));
+    let said = fail(
+        desk.command(&given)
+            .env("OF_SECURITY_ADMIN_TOKEN", "another"),
+    );
+    assert_has(
+        &said,
+        "refuses the admin token; OF_SECURITY_ADMIN_TOKEN must",
+    );
     for (file, complaint) in [
         ("wrong", "it refuses the admin token"),
         ("empty", "empty must hold the admin token"),
@@ -85,6 +103,23 @@ fn a_head_with_api_keys_is_asked_with_its_admin_token() {
     let mut watch = desk.spawn("apply fleets/prod.yaml --watch --interval 100ms");
     watch.wait_for_log("scaling new from 0 to 1");
     assert!(!watch.log().contains("token"), "{}", watch.log());
+}
+
+#[test]
+#[ignore = "needs root and .ci/fleet"]
+fn no_token_goes_to_a_local_port_that_another_account_holds() {
+    let (desk, port) = (Desk::with_local_cluster(), free_port());
+    desk.write(OWN_TOKEN, "the-admin-token");
+    let mut listen = Command::new("busybox");
+    listen.args(["nc", "-ll", "-p", &port.to_string(), "-e", "sh", "-c"]);
+    listen.arg("cat >&2; echo closed >&2").uid(4343);
+    let other = Process::spawn("other", &mut listen);
+    wait_until("it listens", || !other.listeners().is_empty());
+    let status = format!("status --head http://127.0.0.1:{port}");
+    for command in [&format!("{status} --admin-token-file {OWN_TOKEN}"), &status] {
+        assert_has(&desk.fail(command), "another account (uid 4343) holds");
+    }
+    wait_until("both calls are over", || other.log() == "closed\nclosed\n");
 }
 
 #[test]

@@ -6,12 +6,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod accounts;
 mod apply;
 mod desk;
 mod files;
 mod heads;
+mod images;
 mod jobs;
 mod login;
+mod mesh;
+mod names;
 mod runtimes;
 mod scale;
 mod slurm;

@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use crate::desk::{self, ENROOT, assert_has, fail, is_private};
-use crate::slurm::{CLUSTER_FILE, OUTSIDE, World, sim, tools};
-use crate::support::Process;
+use crate::slurm::{CLUSTER_FILE, OUTSIDE, World, sim, sim_on_socket, tools};
+use crate::support::{MESH_SECRET, Process};
 
 const ODD: &str = r#"a, b=c 'd' "e" $(echo f) `echo g` \h;*"#;
 const TOKEN: &str = "hf_secret'$(echo x)";
@@ -80,10 +80,11 @@ fn with_the_relay_skipped_workers_join_through_the_sites_own() {
     let world = World::start();
     let relay = "setsid nohup ~/otela start --role relay --seed r --public-addr 10.77.0.10 \
                  --port 0 --udpport 0 --tcpport 4000 --bootstrap.addr";
+    let relay = format!("OF_MESH_SECRET={MESH_SECRET} {relay}");
     std::fs::copy(desk::OTELA, world.path("home/otela")).unwrap();
     let head = &world.head.join_addr;
     let id = world.shell(&format!(
-        "{relay} {head} >relay.log 2>&1 & ~/otela peer-id --seed r"
+        "~/otela peer-id --seed r 2>/dev/null; {relay} {head} >relay.log 2>&1 &"
     ));
     let desk = &world.desk;
     desk.edit(
@@ -138,16 +139,23 @@ fn a_node_with_no_way_out_pulls_its_image_through_the_tunnel() {
     assert_eq!(logs.matches("otela-fleet: pulling").count(), 1, "{logs}");
 }
 
-/// enroot itself is absent: `srun` records `--environment` and runs the command without it.
+/// enroot itself is absent: `srun` records `--environment`, and runs the command with nothing of
+/// that file but its mounts under `/run`.
 #[test]
 #[ignore = "needs root and .ci/fleet"]
 fn an_enroot_job_hands_its_environment_file_to_srun_on_every_node() {
     let world = World::start();
     let desk = &world.desk;
-    let srun = "for word; do shift; case $word in\n\
-        --environment=*) cp \"${word#*=}\" ~/given.toml ;; *) set -- \"$@\" \"$word\" ;; esac; done\n\
-        exec /usr/bin/srun \"$@\"";
+    let srun = r#"for word; do shift; case $word in
+        --environment=*) cp "${word#*=}" ~/given.toml; set -- "$@" unshare -Urm enter ;;
+        *) set -- "$@" "$word" ;; esac; done
+        exec /usr/bin/srun "$@""#;
     world.shim("srun", srun);
+    let enter = r#"mount -t tmpfs tmpfs /run
+        for it in $(grep -oP '/[^"]*:/run/[^"]*' ~/given.toml); do
+            mkdir "${it#*:}" && mount --rbind "${it%:*}" "${it#*:}"
+        done; exec "$@""#;
+    world.shim("enter", enter);
     desk.edit(
         CLUSTER_FILE,
         "runtime: none",
@@ -156,7 +164,7 @@ fn an_enroot_job_hands_its_environment_file_to_srun_on_every_node() {
     let cmd = format!(
         "echo \"$HF_TOKEN\" $MASTER_ADDR $NNODES >~/rank-$NODE_RANK; \
          until [ -s ~/rank-1 ]; do sleep 0.1; done; {}",
-        sim("m")
+        sim_on_socket("m")
     );
     let mut start = world.start_job(&cmd, "--preset pair --wait");
     start.env("HF_TOKEN", TOKEN);
@@ -166,6 +174,7 @@ fn an_enroot_job_hands_its_environment_file_to_srun_on_every_node() {
     assert_has(&fail(&mut start), "is not this cluster file's to overwrite");
     std::fs::remove_file(edf).unwrap();
     Process::run(&mut start);
+    world.head.chat("m").expect(200);
     for rank in ["home/rank-0", "home/rank-1"] {
         assert_eq!(world.read(rank), format!("{TOKEN} n1 2\n"));
     }

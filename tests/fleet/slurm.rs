@@ -18,6 +18,11 @@ pub(crate) fn sim(model: &str) -> String {
     format!("~/opentela/otela sim-engine --port $SERVICE_PORT --model {model}")
 }
 
+/// The same on the job's socket.
+pub(crate) fn sim_on_socket(model: &str) -> String {
+    sim(model).replace("--port $SERVICE_PORT", "--uds $SERVICE_SOCKET")
+}
+
 /// Where `.ci/fleet` installs.
 pub(crate) fn tools() -> PathBuf {
     let usual = || std::env::home_dir().unwrap().join(".cache");
@@ -83,6 +88,7 @@ impl World {
             world.path("scratch").display()
         );
         desk::write(&world.path("home/.bash_profile"), &profile);
+        std::os::unix::fs::chown(world.path("home/.bash_profile"), Some(4242), None).unwrap();
         wait_until("sshd answers", || {
             world.ssh("true").output().unwrap().status.success()
         });
@@ -120,6 +126,20 @@ impl World {
         Process::run(&mut self.ssh(script)).trim().to_owned()
     }
 
+    /// A script on the login node, in the account that is not the operator's.
+    pub(crate) fn as_other(&self, script: &str) -> Command {
+        let mut command = Command::new("ssh");
+        command.arg("-F").arg(self.desk.path("ssh_config"));
+        command.args(["other@alpha", script]);
+        command
+    }
+
+    /// The same on `n1`, in a job of that account's.
+    pub(crate) fn as_other_on_n1(&self, script: &str) -> Command {
+        let script = script.replace('\'', r"'\''");
+        self.as_other(&format!("srun --quiet --nodelist=n1 bash -c '{script}'"))
+    }
+
     /// Every job in the queue, as SLURM itself tells it.
     #[track_caller]
     pub(crate) fn queue(&self) -> Vec<u64> {
@@ -137,7 +157,7 @@ impl World {
 
     /// The head's records of workers that offer a service.
     pub(crate) fn workers(&self) -> Vec<Value> {
-        let table = self.head.get("/v1/dnt/table").expect(200).json();
+        let table = self.head.read("/v1/dnt/table").json();
         let serves =
             |record: &&Value| record["connected"] == true && !record["service"][0].is_null();
         table
@@ -195,10 +215,11 @@ impl World {
     }
 
     /// Builds a small image, which runs the host's programs once `/usr` and `/lib` are bound.
+    /// Its file `/inside-the-image` holds `file`.
     pub(crate) fn build_image(&self, file: &str) {
         self.shell(&format!(
             "mkdir -p /tmp/image/{{bin,etc,tmp,proc,sys,dev,root,home,var/tmp}} && cd /tmp/image && \
-             touch etc/{{passwd,group,hosts,resolv.conf}} inside-the-image && \
+             touch etc/{{passwd,group,hosts,resolv.conf}} && echo '{file}' >inside-the-image && \
              cp /bin/busybox bin/sh && apptainer build {file} ."
         ));
     }

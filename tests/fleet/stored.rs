@@ -42,6 +42,21 @@ fn a_fleets_remembered_clusters_are_visited_and_no_others() {
 }
 
 #[test]
+fn a_fleets_remembered_file_keeps_its_name() {
+    let desk = Desk::with_local_cluster();
+    for file in ["first.yaml", "second.yaml"] {
+        desk.write(file, "name: prod\ndeployments: []");
+    }
+    let state = "home/.local/state/otela-fleet/file-prod.json";
+    let first = desk.path("first.yaml").display().to_string();
+    desk.write(state, &format!(r#"{{"version":1,"value":"{first}"}}"#));
+    assert_has(&desk.fail("apply second.yaml"), &first);
+    desk.write(state, LATER_STATE);
+    assert_has(&desk.fail("apply first.yaml"), "upgrade otela-fleet");
+    assert_eq!(desk.read(state), LATER_STATE);
+}
+
+#[test]
 fn a_heads_remembered_places_are_taken_up() {
     let (desk, node) = (Desk::new(), Setup::head().start());
     let silent = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());

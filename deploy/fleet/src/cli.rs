@@ -10,6 +10,7 @@ use crate::commands::{doctor, files, logs, start, status, stop};
 use crate::config::Directory;
 use crate::config::{NODE_SETTING_CHECK, NodeSettingCheck};
 use crate::error::{Error, Result};
+use crate::heads::PeerIdOfSeed;
 use crate::{apply, heads, output};
 
 const EXAMPLES: &str = "\
@@ -83,13 +84,13 @@ enum HeadsCommand {
 /// Runs the command in this process's arguments.
 ///
 /// The status is 2 for a wrong command line, and 1 for any other failure.
-pub fn main(check: NodeSettingCheck) -> ExitCode {
+pub fn main(check: NodeSettingCheck, peer_id_of: PeerIdOfSeed) -> ExitCode {
     NODE_SETTING_CHECK.get_or_init(|| check);
     let Cli {
         cluster_dir,
         command,
     } = Cli::parse();
-    match run(&Directory::choose(cluster_dir), command) {
+    match run(&Directory::choose(cluster_dir), command, peer_id_of) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Error::Reported) => {}
         Err(error) => output::complain(format_args!("error: {error}")),
@@ -97,7 +98,7 @@ pub fn main(check: NodeSettingCheck) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(directory: &Directory, command: Command) -> Result<()> {
+fn run(directory: &Directory, command: Command, peer_id_of: PeerIdOfSeed) -> Result<()> {
     match command {
         Command::Clusters => files::clusters(directory),
         Command::Presets { cluster } => files::presets(directory, &cluster),
@@ -109,7 +110,7 @@ fn run(directory: &Directory, command: Command) -> Result<()> {
         Command::Validate { file } => files::validate(directory, file.as_deref()),
         Command::Render(args) => files::render(directory, &args),
         Command::Doctor { cluster } => doctor::run(&directory.load(&cluster)?),
-        Command::Heads(HeadsCommand::Watch { file }) => heads::watch(&file),
+        Command::Heads(HeadsCommand::Watch { file }) => heads::watch(&file, peer_id_of),
         Command::Completions { shell } => {
             completions(shell);
             Ok(())

@@ -21,6 +21,7 @@ mod parallel;
 mod plan;
 mod scale;
 mod scripts;
+mod secrets;
 mod shell;
 mod site;
 mod slurm;
@@ -29,3 +30,4 @@ mod yaml;
 
 pub use cli::{command, main};
 pub use config::NodeSettingCheck;
+pub use heads::PeerIdOfSeed;

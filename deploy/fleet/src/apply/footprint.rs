@@ -15,6 +15,11 @@ impl Footprint {
         Self(StateFile::named(&format!("fleet-{}", fleet.name)))
     }
 
+    /// Whether the fleet has ever been applied from this machine.
+    pub(super) fn is_known(&self) -> Result<bool> {
+        Ok(self.0.load::<BTreeSet<String>>()?.is_some())
+    }
+
     /// Where to look. With no memory of the fleet, that is every cluster; but those that it is
     /// not known to use are only tried, unless `everywhere` insists.
     pub(super) fn clusters(

@@ -91,7 +91,8 @@ impl<'a> Keeper<'a> {
             jobs
         };
 
-        let jobs = correct(site.queue()?);
+        let mut jobs = correct(site.queue()?);
+        site.mark_stranded(&target.cluster, &mut jobs)?;
         self.scale(&fleet, &mut target, &jobs);
         let has_jobs = jobs
             .iter()
@@ -110,11 +111,9 @@ impl<'a> Keeper<'a> {
             |site: &mut Site| Ok(may_start_relay && target.needs_relay_started(site)?);
         if needs_relay(site)? || !self.plan(&fleet, &target, &jobs).is_empty() {
             site.exclusively(|site, jobs| {
-                let (plan, start_relay) = (
-                    self.plan(&fleet, &target, &correct(jobs)),
-                    needs_relay(site)?,
-                );
-                let outcomes = target.carry_out(site, &plan, start_relay);
+                let start_relay = needs_relay(site)?;
+                let plan = |jobs| self.plan(&fleet, &target, &correct(jobs));
+                let outcomes = target.carry_out(site, start_relay, jobs, plan)?;
                 outcomes
                     .iter()
                     .for_each(|outcome| self.record(&target, outcome));

@@ -1,5 +1,6 @@
 //! `apply`: makes the clusters run what a fleet file lists, once or for good.
 
+mod claim;
 mod footprint;
 mod keeper;
 mod once;
@@ -37,7 +38,7 @@ pub(crate) struct Args {
     #[arg(long, requires = "watch")]
     #[arg(value_name = "URL", value_parser = |text: &str| HEAD_URL.argument(text))]
     head: Vec<HeadUrl>,
-    /// The heads' admin token, if they have API keys [default: the file's `admin_token_file`]
+    /// The heads' admin token [default: the file's `admin_token_file`, else your own admin-token]
     #[arg(long, requires = "watch", value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
 }

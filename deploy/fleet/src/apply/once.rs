@@ -1,6 +1,7 @@
 //! A single `apply`: look at every cluster, print the plan, carry it out.
 
 use super::Args;
+use super::claim::Claim;
 use super::footprint::Footprint;
 use super::target::{Outcome, Target};
 use crate::config::{Directory, Fleet};
@@ -25,16 +26,22 @@ pub(super) fn run(directory: &Directory, args: &Args, fleet: &Fleet) -> Result<(
     if fleet.scales() {
         warn("a range of replicas follows demand only under `apply --watch`");
     }
-    let footprint = Footprint::of(fleet);
+    let (footprint, claim) = (Footprint::of(fleet), Claim::check(fleet, &args.file)?);
     let mut targets = Vec::new();
     for (name, effort) in footprint.clusters(fleet, directory, args.all_clusters)? {
         let mut target = Target::new(fleet, &name, directory);
-        match target.as_mut().map(|target| target.open_binary(None)) {
-            Ok(Err(error)) if args.dry_run => warn(error),
-            Ok(Err(error)) => return Err(error),
-            _ => {}
+        if let Ok(target) = &mut target {
+            for check in [target.open_binary(None), target.check_mesh_secret()] {
+                match check {
+                    Err(error) if args.dry_run => warn(error),
+                    check => check?,
+                }
+            }
         }
         targets.push((name, effort, target));
+    }
+    if !args.dry_run {
+        claim.take()?;
     }
     let named = targets.iter().map(|(name, ..)| name.as_str());
     let named: Vec<_> = named.filter(|name| fleet.cluster(name).is_some()).collect();
@@ -162,7 +169,8 @@ impl Survey {
             );
         }
         let mut site = Site::connect(&target.cluster, effort)?;
-        let jobs = site.queue()?;
+        let mut jobs = site.queue()?;
+        site.mark_stranded(&target.cluster, &mut jobs)?;
         Ok(Self {
             running: (jobs
                 .iter()
@@ -203,7 +211,7 @@ impl Survey {
         let target = &self.target;
         self.site.exclusively(|site, jobs| {
             let start_relay = target.needs_relay_started(site)?;
-            Ok(target.carry_out(site, &plan(target, &jobs), start_relay))
+            target.carry_out(site, start_relay, jobs, |jobs| plan(target, &jobs))
         })
     }
 }

@@ -2,8 +2,10 @@
 
 use crate::config::{Cluster, Directory, Entry, Fleet};
 use crate::error::{Error, Result};
+use crate::output::warn;
 use crate::plan::{Goal, Plan, Reason, Want};
 use crate::site::{Binary, Site};
+use crate::slurm::Job;
 
 pub(super) struct Target {
     pub(super) cluster: Cluster,
@@ -62,6 +64,14 @@ impl Target {
         Ok(())
     }
 
+    /// Nor does it need the mesh secret.
+    pub(super) fn check_mesh_secret(&self) -> Result<()> {
+        match self.wants_jobs() {
+            true => self.cluster.check_mesh_secret(),
+            false => Ok(()),
+        }
+    }
+
     pub(super) fn use_binary(&mut self, binary: Binary) {
         self.goal.binary = Some(binary.id().to_owned());
         self.binary = Some(binary);
@@ -71,32 +81,40 @@ impl Target {
         Ok(self.wants_jobs() && site.needs_relay_started(&self.cluster)?)
     }
 
-    /// Submits, then stops. Call it with the cluster's lock held.
+    /// Starts the relay, plans for `jobs`, submits, then stops. The relay is first, since one that
+    /// starts with another peer ID strands jobs. Call it with the cluster's lock held.
     pub(super) fn carry_out(
         &self,
         site: &mut Site,
-        plan: &Plan,
         start_relay: bool,
-    ) -> Vec<Outcome> {
+        mut jobs: Vec<Job>,
+        plan: impl FnOnce(Vec<Job>) -> Plan,
+    ) -> Result<Vec<Outcome>> {
+        let prepare = |site: &mut Site| Some(site.prepare(&self.cluster, self.binary.as_ref()?));
+        let mut launcher = if start_relay { prepare(site) } else { None };
+        site.mark_stranded(&self.cluster, &mut jobs)?;
+        let plan = plan(jobs);
+        if launcher.is_none() && !plan.submit.is_empty() {
+            launcher = prepare(site);
+        }
         let mut outcomes = Vec::new();
-        if let Some(binary) = self
-            .binary
-            .as_ref()
-            .filter(|_| start_relay || !plan.submit.is_empty())
-        {
-            match site.prepare(&self.cluster, binary) {
-                Err(error) => outcomes.push(Outcome::Prepared(Err(error))),
-                Ok(launcher) => {
-                    outcomes.extend(start_relay.then_some(Outcome::Prepared(Ok(()))));
-                    let mut refused = None;
-                    for &index in &plan.submit {
-                        // The next replica would be refused for the same reason.
-                        if refused != Some(index) {
-                            let deployment = &self.entries[index].deployment;
-                            let id = launcher.submit(site, deployment, Some(&self.goal.fleet));
-                            refused = id.is_err().then_some(index);
-                            outcomes.push(Outcome::Submitted(index, id));
-                        }
+        match launcher {
+            None => {}
+            Some(Err(error)) => outcomes.push(Outcome::Prepared(Err(error))),
+            Some(Ok(launcher)) => {
+                if start_relay {
+                    outcomes.push(Outcome::Prepared(Ok(())));
+                    let stranded = plan.foreign.iter().filter(|job| job.is_stranded);
+                    stranded.map(Job::stranded_notice).for_each(warn);
+                }
+                let mut refused = None;
+                for &index in &plan.submit {
+                    // The next replica would be refused for the same reason.
+                    if refused != Some(index) {
+                        let deployment = &self.entries[index].deployment;
+                        let id = launcher.submit(site, deployment, Some(&self.goal.fleet));
+                        refused = id.is_err().then_some(index);
+                        outcomes.push(Outcome::Submitted(index, id));
                     }
                 }
             }
@@ -111,7 +129,7 @@ impl Target {
             };
             outcomes.push(Outcome::Stopped(job.id, *reason, stopped));
         }
-        outcomes
+        Ok(outcomes)
     }
 
     pub(super) fn describe(&self, outcome: &Outcome) -> String {

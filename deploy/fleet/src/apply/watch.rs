@@ -8,6 +8,7 @@ use std::thread;
 use std::time::Instant;
 
 use super::Args;
+use super::claim::Claim;
 use super::footprint::Footprint;
 use super::keeper::Keeper;
 use super::target::Target;
@@ -37,9 +38,11 @@ pub(super) struct Desired {
 
 pub(super) fn run(directory: &Directory, args: &Args, fleet: Fleet) -> Result<()> {
     check_heads(args, &fleet)?;
-    check_binaries(&fleet, directory)?;
+    each_target(&fleet, directory, |mut target| target.open_binary(None))?;
+    each_target(&fleet, directory, |target| target.check_mesh_secret())?;
     let footprint = Footprint::of(&fleet);
     let mut to_visit = footprint.clusters(&fleet, directory, args.all_clusters)?;
+    Claim::check(&fleet, &args.file)?.take()?;
     event(
         "fleet",
         format!("watching {} as fleet {}", args.file.display(), fleet.name),
@@ -84,9 +87,13 @@ pub(super) fn run(directory: &Directory, args: &Args, fleet: Fleet) -> Result<()
     })
 }
 
-fn check_binaries(fleet: &Fleet, directory: &Directory) -> Result<()> {
+fn each_target(
+    fleet: &Fleet,
+    directory: &Directory,
+    check: fn(Target) -> Result<()>,
+) -> Result<()> {
     let mut names = fleet.clusters.iter().map(|cluster| &cluster.name);
-    names.try_for_each(|name| Target::new(fleet, name, directory)?.open_binary(None))
+    names.try_for_each(|name| check(Target::new(fleet, name, directory)?))
 }
 
 pub(super) fn heads(args: &Args, fleet: &Fleet) -> Option<HeadList> {
@@ -156,6 +163,7 @@ impl Watch<'_> {
             ));
         }
         check_heads(self.args, &fleet)?;
+        each_target(&fleet, self.directory, |target| target.check_mesh_secret())?;
         *last_read = format!("{fleet:?}");
         if *last_read == before && before != format!("{current:?}") {
             event("fleet", "the files have changed");

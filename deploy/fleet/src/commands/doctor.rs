@@ -31,6 +31,13 @@ pub(crate) fn run(cluster: &Cluster) -> Result<()> {
         "binary",
         binary.map(|_| cluster.local_binary.display().to_string()),
     );
+    let mesh = cluster
+        .check_mesh_secret()
+        .map(|()| match cluster.is_open() {
+            true => "open to anyone, as the cluster file asks".into(),
+            false => "closed by its secret".into(),
+        });
+    report.add("mesh", mesh);
     if cluster.any_host != cluster.host {
         report.add(
             "ssh",

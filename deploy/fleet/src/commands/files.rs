@@ -72,7 +72,7 @@ pub(crate) fn validate(directory: &Directory, file: Option<&Path>) -> Result<()>
     for name in directory.some_names()? {
         match directory.load(&name) {
             Ok(cluster) => {
-                binary_or_warning(&cluster);
+                warn_of_what_is_lacking(&cluster);
                 say!("{name}: a valid cluster file");
             }
             Err(error) => {
@@ -92,7 +92,7 @@ fn validate_file(directory: &Directory, document: &Document) -> Result<&'static 
     } else if ["ssh", "presets", "container"].into_iter().any(has) {
         (
             "cluster",
-            vec![Cluster::read(document)?],
+            vec![Cluster::open(document)?],
             document.take_warnings(),
         )
     } else {
@@ -100,13 +100,16 @@ fn validate_file(directory: &Directory, document: &Document) -> Result<&'static 
         ("fleet", fleet.clusters, fleet.warnings)
     };
     warnings.iter().for_each(warn);
-    for cluster in &clusters {
-        binary_or_warning(cluster);
-    }
+    clusters.iter().for_each(warn_of_what_is_lacking);
     Ok(kind)
 }
 
-/// Files are often checked on a machine that lacks the binary.
+/// Files are often checked on a machine that lacks the binary and the mesh secret.
+fn warn_of_what_is_lacking(cluster: &Cluster) {
+    binary_or_warning(cluster);
+    cluster.check_mesh_secret().unwrap_or_else(warn);
+}
+
 fn binary_or_warning(cluster: &Cluster) -> Option<Binary> {
     Binary::open(cluster, None).map_err(warn).ok()
 }

@@ -22,7 +22,7 @@ struct JobArgs {
     /// A name for the engine, such as vllm; it becomes part of the job's name
     #[arg(long, value_name = "NAME", value_parser = |text: &str| NAME.argument(text))]
     backend: String,
-    /// The shell command that starts the engine on $SERVICE_PORT; put it in single quotes
+    /// The shell command that starts the engine on $SERVICE_SOCKET or $SERVICE_PORT, in single quotes
     #[arg(long, value_name = "COMMAND", value_parser = |text: &str| COMMAND.argument(text))]
     cmd: String,
     /// One of the cluster's presets
@@ -39,7 +39,7 @@ impl JobArgs {
             preset: cluster.preset(&self.preset).map_err(Error::Usage)?.clone(),
             model: None,
         };
-        if let Some(doubt) = deployment.doubt() {
+        if let Some(doubt) = deployment.doubt(&cluster) {
             crate::output::warn(format!("--cmd {doubt}"));
         }
         Ok((cluster, deployment))
@@ -54,7 +54,7 @@ struct HeadArgs {
     /// The fleet file whose `head` to ask [default: ./fleet.yaml, if it exists]
     #[arg(long, value_name = "FILE", conflicts_with = "head")]
     fleet: Option<PathBuf>,
-    /// The heads' admin token, if they have API keys [default: the file's `admin_token_file`]
+    /// The heads' admin token [default: the file's `admin_token_file`, else your own admin-token]
     #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
 }

@@ -7,7 +7,7 @@ use super::{HeadArgs, JobArgs};
 use crate::config::Directory;
 use crate::error::{Error, Result};
 use crate::head::HeadList;
-use crate::output::{Trouble, progress, say};
+use crate::output::{Trouble, progress, say, warn};
 use crate::site::{Binary, Effort, Site};
 use crate::slurm::{Job, Phase};
 use crate::yaml::kinds::DURATION;
@@ -34,9 +34,14 @@ pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
     let (cluster, deployment) = args.job.load(directory)?;
     let head = if args.wait { args.head.list()? } else { None };
     let binary = Binary::open(&cluster, None)?;
+    cluster.check_mesh_secret()?;
     let mut site = Site::connect(&cluster, Effort::Full)?;
-    let ids = site.exclusively(|site, _| {
+    let ids = site.exclusively(|site, mut jobs| {
         let launcher = site.prepare(&cluster, &binary)?;
+        site.mark_stranded(&cluster, &mut jobs)?;
+        for job in jobs.iter().filter(|job| job.is_stranded) {
+            warn(job.stranded_notice());
+        }
         let submit = |_| {
             let id = launcher.submit(site, &deployment, None)?;
             say!(
@@ -71,12 +76,18 @@ fn wait(
     let began = Instant::now();
     let (mut shown, mut trouble) = (BTreeMap::new(), Trouble::default());
     while began.elapsed() < timeout {
-        let jobs = look(site, head);
+        let jobs = match look(site, head) {
+            Err(error @ Error::Disconnected { .. }) => return Err(error),
+            Err(Error::Usage(cause)) => {
+                let cause = format!("the jobs stay, but the head cannot be asked: {cause}");
+                return Err(Error::Failed(cause));
+            }
+            jobs => jobs,
+        };
         if let Some(error) = trouble.news(jobs.as_ref().err().map(ToString::to_string)) {
             progress(cluster, format!("{error}; trying again"));
         }
         match jobs {
-            Err(error @ Error::Disconnected { .. }) => return Err(error),
             Err(_) => {}
             Ok(jobs) => {
                 let mut all_serve = true;

@@ -3,20 +3,19 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use super::node_settings::{JOB_SETTINGS, Settings, is_open, lookup, settings};
 use super::preset::SLURM_NAME;
-use super::security::Security;
+use super::security::{MeshSecret, Security};
 use super::{Container, Preset, Runtime, local_path};
 use crate::error::{Error, Result};
+use crate::secrets::{MESH_SECRET, Secrets};
 use crate::shell::RemoteText;
 use crate::yaml::kinds::{self, DURATION, Kind, PORT, REMOTE_PATH, SEED, SSH_HOST, SWITCH, TEXT};
 use crate::yaml::{Document, Field};
-
-pub(super) type Settings = serde_json::Map<String, serde_json::Value>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Cluster {
@@ -39,6 +38,7 @@ pub(crate) struct Cluster {
     pub(crate) proxy: Option<Proxy>,
     pub(crate) require_signed_binary: bool,
     pub(crate) presets: Vec<Preset>,
+    mesh_secret: MeshSecret,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +49,8 @@ pub(crate) enum Arch {
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct ManagedRelay {
-    pub(crate) seed: String,
+    /// Without one, the relay makes a key and keeps it.
+    pub(crate) seed: Option<String>,
     /// What the operator believes the seed gives.
     #[serde(skip)]
     pub(crate) peer_id: Option<String>,
@@ -68,6 +69,9 @@ pub(crate) struct Worker {
     pub(crate) health_path: String,
     pub(crate) startup_timeout: Duration,
     pub(crate) drain_timeout: Duration,
+    /// Whether the engine goes without the job's key, and its command runs exactly as written.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_unguarded: bool,
     pub(crate) settings: Settings,
 }
 
@@ -90,6 +94,7 @@ const KEYS: &[&str] = &[
     "modules",
     "container",
     "proxychains",
+    "mesh",
     "security",
     "solana",
     "presets",
@@ -127,36 +132,17 @@ const HEALTH_PATH: Kind<String> = Kind {
     },
 };
 
-/// Judges one setting as a node would: why it would not start, or why it would ignore it.
-pub type NodeSettingCheck =
-    fn(&str, &serde_json::Value) -> std::result::Result<Option<String>, String>;
-
-/// The node's settings belong to the binary, which lends its reader at start-up.
-pub(crate) static NODE_SETTING_CHECK: OnceLock<NodeSettingCheck> = OnceLock::new();
-
-/// Node settings that each job or relay gets from us.
-const OUR_SETTINGS: &[&str] = &[
-    "seed",
-    "port",
-    "tcpport",
-    "udpport",
-    "role",
-    "subprocess",
-    "bootstrap.sources",
-    "security.admin_token",
-    "security.allow_anonymous",
-];
-/// Those that only a job gets.
-const JOB_SETTINGS: &[&str] = &[
-    "service.name",
-    "service.host",
-    "service.port",
-    "service.health_path",
-    "shutdown.drain_timeout",
-];
-
 impl Cluster {
-    pub(crate) fn read(document: &Document) -> Result<Self> {
+    /// The file, with the operator's own mesh secret for each node to which it gives none.
+    pub(crate) fn open(document: &Document) -> Result<Self> {
+        let mut cluster = Self::read(document)?;
+        if cluster.mesh_secret == MeshSecret::Settled {
+            cluster.adopt(&Secrets::default());
+        }
+        Ok(cluster)
+    }
+
+    pub(super) fn read(document: &Document) -> Result<Self> {
         let stem = document.path().file_stem().unwrap_or_default();
         let name = kinds::NAME
             .argument(&stem.to_string_lossy())
@@ -171,7 +157,7 @@ impl Cluster {
         let binary = root.get("binary");
         let binary = binary.with_keys(&["local_path", "remote_path"])?;
         let local_binary = local_path(&binary.get("local_path").required(&TEXT)?);
-        let security = Security::read(root.get("security"), document.path())?;
+        let security = Security::read(&root, document.path())?;
         let modules = root.get("modules").list(&TEXT)?;
         let container = Container::read(root.get("container"))?;
         Ok(Self {
@@ -193,7 +179,45 @@ impl Cluster {
             container,
             require_signed_binary: security.require_signed_binary,
             presets: Preset::read_all(&root.get("presets"))?,
+            mesh_secret: security.mesh_secret,
         })
+    }
+
+    fn adopt(&mut self, own: &Secrets) {
+        let relay = self.relay.as_mut().map(|relay| &mut relay.settings);
+        for settings in relay.into_iter().chain([&mut self.worker.settings]) {
+            let has = |key| lookup(settings, key).is_some();
+            if has("mesh.secret") || has("mesh.secret_file") {
+                continue;
+            }
+            match own.mesh() {
+                Ok(Some(secrets)) => drop(settings.insert("mesh.secret".into(), secrets.into())),
+                Ok(None) if is_open(settings) => {}
+                Ok(None) => {
+                    self.mesh_secret = MeshSecret::Lacking(format!(
+                        "there is no mesh secret. Copy mesh-secret from a head's config folder to \
+                         {}, or set {}. For a mesh that admits anyone, write `mesh: {{open: true}}` \
+                         in the cluster file",
+                        own.path(MESH_SECRET.file).display(),
+                        MESH_SECRET.variable
+                    ));
+                }
+                Err(error) => self.mesh_secret = MeshSecret::Lacking(error.to_string()),
+            }
+        }
+    }
+
+    /// Whether its workers admit nodes that lack the mesh secret.
+    pub(crate) fn is_open(&self) -> bool {
+        is_open(&self.worker.settings)
+    }
+
+    /// Whether its nodes can be started. Looking at them and stopping them needs no secret.
+    pub(crate) fn check_mesh_secret(&self) -> Result<()> {
+        match &self.mesh_secret {
+            MeshSecret::Settled => Ok(()),
+            MeshSecret::Lacking(cause) => Err(Error::Usage(format!("{}: {cause}", self.name))),
+        }
     }
 
     /// The error lists the presets that there are.
@@ -234,41 +258,6 @@ fn bootstraps(field: &Field) -> Result<Vec<String>> {
         field.warn("is empty, so this cluster's workers will find no head; add a head's multiaddr");
     }
     Ok(sources)
-}
-
-fn settings(field: &Field, security: &Security, also_ours: &[&str]) -> Result<Settings> {
-    let is_ours = |key: &str| {
-        OUR_SETTINGS.contains(&key)
-            || also_ours.contains(&key)
-            || security.settings.contains_key(key)
-    };
-    let setting = |(key, value): (&str, Field)| {
-        refuse_ours(key, &value, &is_ours)?;
-        let json = value.to_json()?;
-        match NODE_SETTING_CHECK.get().map(|check| check(key, &json)) {
-            Some(Err(problem)) => {
-                return Err(value.error(format!("would stop the node: {problem}")));
-            }
-            Some(Ok(Some(remark))) => value.warn(format!("would be ignored by the node: {remark}")),
-            _ => {}
-        }
-        Ok((key.to_owned(), json))
-    };
-    let shared = security.settings.clone().into_iter().map(Ok);
-    let own = field.entries()?.into_iter().map(setting);
-    own.chain(shared).collect()
-}
-
-fn refuse_ours(key: &str, value: &Field, is_ours: &impl Fn(&str) -> bool) -> Result<()> {
-    if is_ours(key) {
-        return Err(value.error("is set by otela-fleet; remove it"));
-    }
-    if value.is_map() {
-        for (inner, value) in value.entries()? {
-            refuse_ours(&format!("{key}.{inner}"), &value, is_ours)?;
-        }
-    }
-    Ok(())
 }
 
 impl Arch {
@@ -317,7 +306,7 @@ impl ManagedRelay {
             return Err(tcp_port.error("is the same as `relay.port`; choose another"));
         }
         Ok(Some(Self {
-            seed: relay.get("seed").required(&SEED)?,
+            seed: relay.get("seed").optional(&SEED)?,
             peer_id: relay.get("peer_id").optional(&TEXT)?,
             host: relay.get("host_ip").required(&ADDRESS)?,
             port,
@@ -350,6 +339,7 @@ impl Worker {
             "health_path",
             "startup_timeout",
             "drain_timeout",
+            "guard_engine",
             "settings",
         ])?;
         let duration = |key, minutes| {
@@ -363,8 +353,14 @@ impl Worker {
             health_path: health_path.unwrap_or_else(|| "/health".into()),
             startup_timeout: duration("startup_timeout", 60)?,
             drain_timeout: duration("drain_timeout", 5)?,
+            is_unguarded: worker.get("guard_engine").optional(&SWITCH)? == Some(false),
             settings: settings(&worker.get("settings"), security, JOB_SETTINGS)?,
         })
+    }
+
+    /// Whether each job makes a key for its engine. It does not if the operator has chosen one.
+    pub(crate) fn makes_key(&self) -> bool {
+        !self.is_unguarded && lookup(&self.settings, "service.api_key").is_none()
     }
 }
 

@@ -141,6 +141,7 @@ const VARIABLE: Kind<String> = Kind {
 /// Each job chooses these for itself.
 const PER_JOB: &[&str] = &[
     "SERVICE_PORT",
+    "SERVICE_SOCKET",
     "MASTER_ADDR",
     "MASTER_PORT",
     "NNODES",

@@ -71,7 +71,7 @@ impl Directory {
 
     pub(crate) fn read(&self, name: &str) -> Result<(Cluster, Vec<String>)> {
         let document = Document::open(&self.file_of(name)?)?;
-        Ok((Cluster::read(&document)?, document.take_warnings()))
+        Ok((Cluster::open(&document)?, document.take_warnings()))
     }
 
     fn file_of(&self, name: &str) -> Result<PathBuf> {

@@ -57,10 +57,7 @@ impl Fleet {
             return Err(deployments.error(remedy));
         }
         let mut fleet = Self {
-            name: match root.get("name").optional(&NAME)? {
-                Some(name) => name,
-                None => name_from_path(document.path())?,
-            },
+            name: name_of_fleet(document)?,
             heads: heads(document)?,
             clusters: Vec::new(),
             entries: Vec::new(),
@@ -108,7 +105,7 @@ impl Fleet {
             renew_before,
             line: item.line(),
         };
-        if let Some(doubt) = entry.deployment.doubt() {
+        if let Some(doubt) = entry.deployment.doubt(cluster) {
             item.get("cmd").warn(doubt);
         }
         let job_name = entry.deployment.job_name();
@@ -135,6 +132,13 @@ impl Fleet {
         self.warnings.extend(warnings);
         self.clusters.push(cluster);
         Ok(&self.clusters[self.clusters.len() - 1])
+    }
+}
+
+pub(crate) fn name_of_fleet(document: &Document) -> Result<String> {
+    match document.root().get("name").optional(&NAME)? {
+        Some(name) => Ok(name),
+        None => name_from_path(document.path()),
     }
 }
 

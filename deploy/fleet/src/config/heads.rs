@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::{local_path, name_from_path};
 use crate::error::{Error, Result};
-use crate::head::{HEAD_URL, HeadUrl};
+use crate::head::{HEAD_URL, HeadUrl, Token};
+use crate::secrets::Secrets;
 use crate::yaml::kinds::{COMMAND, DURATION, NAME, SEED, TEXT};
 use crate::yaml::{Document, Field};
 
@@ -36,6 +37,8 @@ pub(crate) struct Head {
     pub(crate) launch: String,
     pub(crate) repoint: Option<String>,
     pub(crate) admin_token_file: Option<PathBuf>,
+    /// Those that it runs with, and its replacement gets.
+    pub(crate) secrets: Secrets,
 }
 
 impl Heads {
@@ -59,7 +62,7 @@ impl Heads {
             heads.push(head);
         }
         if heads.is_empty() {
-            let remedy = "needs at least one head, with its name, url, seed and launch command";
+            let remedy = "needs at least one head, with its name, url and launch command";
             return Err(root.get("heads").error(remedy));
         }
         Ok(Self {
@@ -84,21 +87,36 @@ impl Head {
             "launch",
             "repoint",
             "admin_token_file",
+            "config_dir",
         ];
         let head = head.with_keys(&keys)?;
-        let seed = head.get("seed").required(&SEED)?;
+        let name = head.get("name").required(&NAME)?;
+        let seed = (head.get("seed").optional(&SEED)?).unwrap_or_else(|| name.clone());
         if seed == "0" {
             let remedy = "is 0, which gives each machine another identity; choose a seed";
             return Err(head.get("seed").error(remedy));
         }
-        let token_file = head.get("admin_token_file").optional(&TEXT)?;
+        let path = |key| {
+            let given = head.get(key).optional(&TEXT)?;
+            Ok::<_, Error>(given.map(|path| folder.join(local_path(&path))))
+        };
         Ok(Self {
-            name: head.get("name").required(&NAME)?,
+            name,
             url: head.get("url").required(&HEAD_URL)?,
             seed,
             launch: head.get("launch").required(&COMMAND)?,
             repoint: head.get("repoint").optional(&COMMAND)?,
-            admin_token_file: token_file.map(|path| folder.join(local_path(&path))),
+            admin_token_file: path("admin_token_file")?,
+            secrets: Secrets {
+                folder: path("config_dir")?,
+            },
         })
+    }
+
+    pub(crate) fn token(&self) -> Token {
+        Token {
+            file: self.admin_token_file.clone(),
+            own: self.secrets.clone(),
+        }
     }
 }

@@ -5,6 +5,7 @@ mod container;
 mod directory;
 mod fleet;
 mod heads;
+mod node_settings;
 mod preset;
 #[cfg(test)]
 pub(crate) mod promises;
@@ -13,12 +14,13 @@ mod security;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub use cluster::NodeSettingCheck;
-pub(crate) use cluster::{Arch, Cluster, ManagedRelay, NODE_SETTING_CHECK};
+pub(crate) use cluster::{Arch, Cluster, ManagedRelay};
 pub(crate) use container::{Container, Runtime};
 pub(crate) use directory::Directory;
-pub(crate) use fleet::{Entry, Fleet, heads_of_fleet};
+pub(crate) use fleet::{Entry, Fleet, heads_of_fleet, name_of_fleet};
 pub(crate) use heads::{Head, Heads, Timing};
+pub(crate) use node_settings::NODE_SETTING_CHECK;
+pub use node_settings::NodeSettingCheck;
 pub(crate) use preset::Preset;
 pub(crate) use replicas::{Replicas, Scaling};
 
@@ -28,7 +30,7 @@ use crate::digest;
 use crate::error::{Error, Result};
 
 /// Fills in a leading `~` on the operator's machine.
-fn local_path(text: &str) -> PathBuf {
+pub(crate) fn local_path(text: &str) -> PathBuf {
     match (text.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),
         _ => text.into(),

@@ -105,13 +105,14 @@ fn a_heads_file_with_every_key_is_read_whole() {
     );
     assert_eq!(head.repoint.as_deref(), Some("./repoint.sh"));
     assert_eq!(head.admin_token_file, Some("/etc/otela/token".into()));
+    assert_eq!(head.secrets.folder, Some("/etc/otela/main".into()));
 }
 
 /// The warning about an unknown key lists those of its section, which shows them all.
 #[test]
 fn the_samples_and_the_manual_have_every_key() {
     let manual = include_str!("../../../../docs/fleet.md");
-    for (name, expected_sections) in [("alpha.yaml", 9), ("fleet.yaml", 3), ("heads.yaml", 2)] {
+    for (name, expected_sections) in [("alpha.yaml", 10), ("fleet.yaml", 3), ("heads.yaml", 2)] {
         let (path, text) = sample(name);
         let mut probed = String::new();
         for (number, line) in text.lines().enumerate() {

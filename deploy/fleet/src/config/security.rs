@@ -1,12 +1,14 @@
-//! A cluster file's `security` section, which applies to its relay and its workers alike.
+//! A cluster file's `security` and `mesh` sections, which apply to its relay and its workers alike.
 
 use std::path::Path;
 
-use super::cluster::{Settings, beside_if_absent};
+use super::cluster::beside_if_absent;
 use super::local_path;
+use super::node_settings::Settings;
 use crate::error::Result;
+use crate::secrets::read_mesh_secrets;
+use crate::yaml::Field;
 use crate::yaml::kinds::{Kind, SWITCH, TEXT};
-use crate::yaml::{Field, read_text};
 
 const HEX: Kind<String> = Kind {
     expected: "64 hex digits, as `otela attest` prints them",
@@ -21,11 +23,21 @@ pub(super) struct Security {
     pub(super) require_signed_binary: bool,
     /// They reach the nodes in private files, and a change of them restarts the nodes.
     pub(super) settings: Settings,
+    pub(super) mesh_secret: MeshSecret,
+}
+
+/// Whether a cluster's nodes have what it takes to join. The secret itself is in their settings.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum MeshSecret {
+    Settled,
+    /// Why not, and what to do.
+    Lacking(String),
 }
 
 impl Security {
-    pub(super) fn read(section: Field, cluster_file: &Path) -> Result<Self> {
+    pub(super) fn read(root: &Field, cluster_file: &Path) -> Result<Self> {
         let (required, keys) = ("require_signed_binary", "trusted_build_keys");
+        let section = root.get("security");
         let section = section.with_keys(&["mesh_secret_file", required, keys, "revoked_builds"])?;
         let require_signed_binary = section.get(required).optional(&SWITCH)? == Some(true);
         let mut settings = Settings::new();
@@ -43,16 +55,24 @@ impl Security {
             return Err(section.get(keys).error(remedy));
         }
 
-        let field = section.get("mesh_secret_file");
+        let mesh = root.get("mesh").with_keys(&["open"])?;
+        if mesh.get("open").optional(&SWITCH)? == Some(true) {
+            settings.insert("mesh.open".into(), "true".into());
+        }
+        let (field, mut mesh_secret) = (section.get("mesh_secret_file"), MeshSecret::Settled);
         if let Some(path) = field.optional(&TEXT)? {
-            let path = beside_if_absent(local_path(&path), cluster_file);
-            let text = read_text(&path)?;
-            let secrets = otela_common::parse_mesh_secrets(&text).map_err(|it| field.error(it))?;
-            settings.insert("mesh.secret".into(), secrets.into());
+            match read_mesh_secrets(&beside_if_absent(local_path(&path), cluster_file)) {
+                Ok(secrets) => drop(settings.insert("mesh.secret".into(), secrets.into())),
+                Err(error) => {
+                    let error = field.error(format!("gives no secret: {error}"));
+                    mesh_secret = MeshSecret::Lacking(error.to_string());
+                }
+            }
         }
         Ok(Self {
             require_signed_binary,
             settings,
+            mesh_secret,
         })
     }
 }

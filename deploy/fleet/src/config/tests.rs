@@ -104,7 +104,6 @@ fn build_keys_reach_the_relay_and_the_workers_and_half_a_protection_is_refused()
             "trusted_build_keys` is missing",
         ),
         ("trusted_build_keys: abc", "64 hex digits"),
-        ("mesh_secret_file: absent", "cannot use absent"),
     ] {
         let error = read(edited(&[(off, line)]).as_bytes()).unwrap_err();
         assert!(error.to_string().contains(words), "{error}");

@@ -2,6 +2,9 @@
 
 mod command;
 mod failover;
+mod settings;
+
+pub use settings::PeerIdOfSeed;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -21,14 +24,10 @@ const SUCCESSOR_INTERVAL: Duration = Duration::from_millis(500);
 
 type Stored = BTreeMap<String, Places>;
 
-pub(crate) fn watch(file: &Path) -> Result<()> {
+pub(crate) fn watch(file: &Path, peer_id_of: PeerIdOfSeed) -> Result<()> {
     let document = Document::open(file)?;
     let heads = Heads::read(&document)?;
     document.take_warnings().iter().for_each(warn);
-    // Better found now than in the middle of an outage.
-    for head in &heads.heads {
-        admin_token(head)?;
-    }
     let state = StateFile::named(&format!("heads-{}", heads.name));
     let taken = || {
         Error::Usage(format!(
@@ -38,31 +37,30 @@ pub(crate) fn watch(file: &Path) -> Result<()> {
     };
     let _claim = state.try_claim()?.ok_or_else(taken)?;
     let stored: Stored = state.load()?.unwrap_or_default();
-    parallel::map(&heads.heads, |head| {
-        let guard = Guard {
-            failover: Failover::new(&head.url, stored.get(&head.name).cloned(), heads.timing),
+    let guard = |index: usize| {
+        let head = &heads.heads[index];
+        let failover = Failover::new(&head.url, stored.get(&head.name).cloned(), heads.timing);
+        Ok(Guard {
+            variables: settings::check(head, &failover.places.current, peer_id_of)?,
+            failover,
             heads: &heads,
             head,
             state: &state,
             stored: None,
             drain_trouble: Trouble::default(),
-        };
-        guard.run();
-    });
+        })
+    };
+    let guards = parallel::map(0..heads.heads.len(), guard).into_iter();
+    parallel::map(guards.collect::<Result<Vec<_>>>()?, Guard::run);
     Ok(())
-}
-
-fn admin_token(head: &Head) -> Result<Option<String>> {
-    head.admin_token_file
-        .as_deref()
-        .map(crate::head::read_token)
-        .transpose()
 }
 
 /// Looks after one head.
 struct Guard<'a> {
     heads: &'a Heads,
     head: &'a Head,
+    /// As they were last read.
+    variables: settings::Variables,
     failover: Failover,
     state: &'a StateFile,
     stored: Option<Places>,
@@ -111,9 +109,15 @@ impl Guard<'_> {
             return self.failover.handle_recovered();
         }
         event(name, "it stays down; running `launch`");
-        let seed = vec![("OTELA_HEAD_SEED", self.head.seed.clone())];
+        match settings::variables(self.head) {
+            Ok(variables) => self.variables = variables,
+            Err(error) => event(
+                name,
+                format!("using the secrets that were read last: {error}"),
+            ),
+        }
         let url = self
-            .command("launch", &self.head.launch, seed)
+            .command("launch", &self.head.launch, self.variables.clone())
             .map(|output| {
                 let named = output.lines().rev().find_map(HEAD_URL.parse);
                 named.unwrap_or(old)
@@ -188,7 +192,7 @@ impl Guard<'_> {
             event(&self.head.name, note);
             return Ok(true);
         }
-        old.drain(admin_token(self.head)?.as_deref())?;
+        old.drain(&self.head.token())?;
         event(&self.head.name, format!("drained the old head at {old}"));
         Ok(true)
     }

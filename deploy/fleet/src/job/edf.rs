@@ -17,6 +17,8 @@ pub(crate) fn render_edf(cluster: &Cluster, image: &RemoteText) -> String {
     let cache = container.hf_cache.iter().map(RemoteText::mounted_in_place);
     let mounts = container.mounts.iter().cloned().chain(cache);
     lines.extend(mounts.map(|mount| format!("    {},", string(&mount))));
+    // Jobs share this file, so it names the parent of their folders, which every node has.
+    lines.push("    \"/tmp:/run/otela-tmp\",".into());
     lines.push("]\n\n[env]".into());
     // The image's own value would win over an inherited one.
     if let Some(path) = &container.hf_cache

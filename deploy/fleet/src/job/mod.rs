@@ -1,6 +1,7 @@
 //! What a deployment is called, and the files that make up one of its jobs.
 
 mod edf;
+mod guard;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -35,7 +36,7 @@ impl Deployment {
     }
 
     /// What is probably wrong with the command, as the rest of a sentence about it.
-    pub(crate) fn doubt(&self) -> Option<&'static str> {
+    pub(crate) fn doubt(&self, cluster: &Cluster) -> Option<&'static str> {
         let cmd = &self.cmd;
         let lines = || cmd.lines().map(str::trim);
         let is_broken_off =
@@ -52,14 +53,17 @@ impl Deployment {
             .any(|it| cmd.contains(it))
         {
             Some("has a long dash or a no-break space, as pasted text does; type it again")
-        } else if cmd.contains(" -") && !cmd.contains("SERVICE_PORT") {
+        } else if cmd.contains(" -")
+            && !cmd.contains("SERVICE_PORT")
+            && !cmd.contains(guard::SOCKET)
+        {
             // A bare script, without flags, may well read the variable itself.
             Some(
-                "does not mention $SERVICE_PORT, where the engine must listen; \
-                 the port differs between jobs that share a node",
+                "does not mention $SERVICE_SOCKET or $SERVICE_PORT, where the engine must listen; \
+                 they differ between jobs that share a node",
             )
         } else {
-            None
+            guard::doubt(cluster, cmd)
         }
     }
 

@@ -1,6 +1,7 @@
 //! The batch script: directives, then this job's values, then the fixed code in `scripts/`.
 
 use super::Deployment;
+use super::guard::{KEY_FLAGS, SOCKET, guarded};
 use crate::config::{Cluster, Container, Preset, Runtime};
 use crate::scripts;
 use crate::shell::{RemoteText, quote, variables_in};
@@ -9,6 +10,7 @@ use crate::slurm::Tag;
 /// What the job and SLURM set for the engine, which `--containall` would drop.
 const JOB_VARIABLES: &[&str] = &[
     "SERVICE_PORT HF_HOME MASTER_ADDR MASTER_PORT NNODES SLURM_JOB_ID SLURM_NODEID",
+    "SERVICE_API_KEY VLLM_API_KEY LLAMA_API_KEY",
     "CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES",
 ];
 const PROXY_VARIABLES: &str = "ALL_PROXY HTTP_PROXY HTTPS_PROXY NO_PROXY";
@@ -30,14 +32,15 @@ pub(crate) fn render_script(
     bootstraps: &[String],
 ) -> String {
     let proxied = cluster.proxy_for(&deployment.preset).is_some();
+    let cmd = guarded(cluster, &deployment.cmd);
     let sections = [
         directives(deployment, tag).join("\n"),
-        values(cluster, deployment, tag, bootstraps),
+        values(cluster, &cmd, tag, bootstraps),
         function("load_modules", &load_modules(cluster)),
         function("configure", &expansions(cluster, &deployment.preset)),
         function(
             "engine_environment",
-            &environment(&cluster.container, &deployment.cmd, proxied),
+            &environment(&cluster.container, &cmd, proxied),
         ),
         scripts::body(scripts::COMMON).into(),
         scripts::body(match cluster.container.runtime {
@@ -50,6 +53,7 @@ pub(crate) fn render_script(
             true => scripts::body(scripts::TUNNEL).into(),
             false => function("open_tunnel", &[]),
         },
+        scripts::body(scripts::GUARD).into(),
         scripts::body(scripts::JOB).into(),
     ];
     sections.join("\n\n") + "\n"
@@ -88,10 +92,14 @@ fn directives(deployment: &Deployment, tag: &Tag) -> Vec<String> {
     lines
 }
 
-fn values(cluster: &Cluster, deployment: &Deployment, tag: &Tag, bootstraps: &[String]) -> String {
+fn values(cluster: &Cluster, cmd: &str, tag: &Tag, bootstraps: &[String]) -> String {
     let worker = &cluster.worker;
+    let mentions = |name| variables_in(cmd).contains(&name);
     let values = [
-        ("cmd", quote(&deployment.cmd)),
+        ("cmd", quote(cmd)),
+        ("makes_key", quote(worker.makes_key())),
+        ("uses_socket", quote(mentions(SOCKET))),
+        ("uses_key_file", quote(mentions(KEY_FLAGS))),
         ("cluster", quote(&cluster.name)),
         ("comment", quote(tag)),
         ("content", quote(&tag.content)),

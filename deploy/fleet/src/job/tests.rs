@@ -106,11 +106,11 @@ fn a_command_that_was_damaged_on_its_way_into_the_file_is_doubted() {
         ("serve \u{2013}port $SERVICE_PORT", "has a long dash"),
         ("serve --port 8000", "does not mention"),
     ] {
-        let said = deployment(&cluster, cmd).doubt().unwrap();
+        let said = deployment(&cluster, cmd).doubt(&cluster).unwrap();
         assert!(said.starts_with(doubt), "{cmd}: {said}");
     }
     let sound = "cd my\\ models\nserve \\\n  --port $SERVICE_PORT\n";
-    assert_eq!(deployment(&cluster, sound).doubt(), None);
+    assert_eq!(deployment(&cluster, sound).doubt(&cluster), None);
 }
 
 #[test]
@@ -149,7 +149,7 @@ fn enroots_environment_file_follows_the_reference() {
         image = "example/engine:1"
         workdir = "${HOME}"
         entrypoint = false
-        mounts = ["${SCRATCH}:/scratch", "${SCRATCH}/models:${SCRATCH}/models"]
+        mounts = ["${SCRATCH}:/scratch", "${SCRATCH}/models:${SCRATCH}/models", "/tmp:/run/otela-tmp"]
         [env]
         HF_HOME = "${SCRATCH}/models"
         CACHE = "${TMPDIR}/cache"

@@ -68,6 +68,7 @@ pub(crate) enum Reason {
     FromOpenTela,
     Expiring,
     Stuck,
+    Stranded,
 }
 
 impl Plan {
@@ -87,6 +88,7 @@ impl Goal {
     fn counts(&self, want: &Want, job: &Job, renewing: bool) -> bool {
         job.is_live()
             && !job.is_stuck()
+            && !job.is_stranded
             && self.is_current(want, job)
             && !(renewing && want.is_expiring(job))
     }
@@ -129,7 +131,7 @@ impl Goal {
                 None => match pace {
                     Pace::Rolling {
                         awaits_successor, ..
-                    } if job.is_running() && awaits_successor(job) => {}
+                    } if job.is_running() && !job.is_stranded && awaits_successor(job) => {}
                     _ => plan.stop.push((job.clone(), Reason::Removed)),
                 },
             }
@@ -166,6 +168,7 @@ impl Goal {
         old.sort_by_key(|job| Reverse((job.phase() == Phase::Serving, job.remaining)));
         for job in old {
             let reason = match job.origin {
+                _ if job.is_stranded => Reason::Stranded,
                 _ if stand_ins > 0 && job.is_running() => {
                     stand_ins -= 1;
                     continue;
@@ -207,6 +210,7 @@ impl fmt::Display for Reason {
             Self::FromOpenTela => "OpenTela submitted it, so it cannot join this mesh",
             Self::Expiring => "its time limit is near, and its successor serves",
             Self::Stuck => "it failed, and SLURM holds it",
+            Self::Stranded => "it cannot join, since the relay's peer ID has changed",
         })
     }
 }

@@ -42,6 +42,7 @@ pub(crate) fn job(id: u64) -> Job {
             model: None,
         }),
         reported: Some(Phase::Serving),
+        is_stranded: false,
     }
 }
 
@@ -136,6 +137,17 @@ fn an_outdated_job_goes_at_once_or_when_its_successor_serves() {
         assert_eq!(actions(1, &jobs[..1], ROLLING), (1, vec![]));
         assert_eq!(actions(1, &jobs, ROLLING), (0, vec![]));
         assert_eq!(actions(1, &[old, job(2)], ROLLING), (0, vec![(1, reason)]));
+    }
+}
+
+#[test]
+fn a_job_that_cannot_join_does_not_wait_for_its_successor() {
+    let stranded = [with(1, |job| job.is_stranded = true)];
+    for pace in [Pace::AtOnce, ROLLING] {
+        assert_eq!(
+            actions(1, &stranded, pace),
+            (1, vec![(1, Reason::Stranded)])
+        );
     }
 }
 

@@ -1,23 +1,66 @@
 # shellcheck shell=bash disable=SC2154
 
+digest() {
+    printf '%s\n' "$@" | sha256sum | cut -c 1-12
+}
+
+# record_of FILE: where we note which image is at sif_path, once FILE is there. A file of another
+# size is another file; its date says nothing, since people touch files to save them from a purge.
+record_of() {
+    echo "$state/images/$(digest "$sif" "$(stat -Lc %s "$1")")"
+}
+
+# A file that we have no record of is the user's own build of the image that they name now. But one
+# with a .lock beside it was pulled without a record, and its definition tells from where.
+sif_holds_image() {
+    local record source=${image#*:} holds=$image
+    record=$(record_of "$sif")
+    if [[ ! -e $record ]]; then
+        if [[ -e $sif.lock ]]; then
+            apptainer inspect --deffile "$sif" | grep -Fix "from: ${source#//}" >/dev/null || holds=''
+        fi
+        write_private "$record" "$holds"
+    fi
+    [[ $(<"$record") == "$image" ]]
+}
+
+# No file is ever replaced, since jobs may run on it or the user may have built it. Another image
+# than the one at sif_path goes beside it.
+image_file() {
+    local beside
+    beside=${sif%.sif}-$(digest "$image").sif
+    if [[ -z $image || (! -e $sif && ! -e $beside) ]] || { [[ -e $sif ]] && sif_holds_image; }; then
+        echo "$sif"
+    else
+        echo "$beside"
+    fi
+}
+
 # One job pulls while the others wait, and none sees half an image.
 prepare_runtime() {
-    local lock partial=$sif.$SLURM_JOB_ID.partial proxied=()
-    [[ ! -e $sif ]] || return 0
+    local lock file partial=$sif.$SLURM_JOB_ID.partial proxied=()
+    [[ ! -e $(image_file) ]] || return 0
     [[ -n $image ]] || fail "otela-fleet: $sif is missing, and pull_if_missing is false"
     mkdir -p "$(dirname "$sif")"
-    exec {lock}>>"$sif.lock"
+    exec {lock}>>"$sif.pulling"
     flock "$lock" || true
-    [[ ! -e $sif ]] || return 0
+    file=$(image_file)
+    [[ ! -e $file ]] || return 0
     if [[ -n $tunnel ]]; then
         # Built with Go before 1.23, Apptainer rejects socks5h. Its socks5 resolves names remotely too.
         proxied=(env {HTTP,HTTPS}_PROXY="${ALL_PROXY/socks5h/socks5}"
             proxychains4 -f "$PROXYCHAINS_CONF_FILE")
     fi
-    note "pulling $image"
+    note "pulling $image to $file"
     "${proxied[@]+"${proxied[@]}"}" apptainer pull --force "$partial" "$image" ||
         fail "otela-fleet: could not pull $image"
-    mv -f "$partial" "$sif"
+    [[ $file != "$sif" ]] || write_private "$(record_of "$partial")" "$image"
+    mv -f "$partial" "$file"
+}
+
+# A place of its own, since a cluster file may mount something else on /tmp.
+path_in_container() {
+    echo /otela-job
 }
 
 # This form survives --containall, keeps commas, and stays out of the process list.
@@ -26,5 +69,8 @@ pass() {
 }
 
 exec_engine() {
-    exec apptainer exec "${apptainer_flags[@]}" "$sif" "$@"
+    if [[ -n ${OTELA_JOB_FOLDER-} ]] && ((NODE_RANK == 0)); then
+        apptainer_flags+=(--bind "$OTELA_JOB_FOLDER:$(path_in_container)")
+    fi
+    exec apptainer exec "${apptainer_flags[@]}" "$(image_file)" "$@"
 }

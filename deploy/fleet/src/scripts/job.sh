@@ -61,7 +61,12 @@ run_engine() {
         # shellcheck source=/dev/null
         [[ ! -e $file ]] || source "$file"
     done
+    # Only the first node gets requests, and only it has the job's folder.
     exec_engine /bin/sh -c 'export NODE_RANK="${SLURM_NODEID:-0}"
+        if [ "$NODE_RANK" != 0 ]; then
+            SGLANG_KEY_FLAGS=
+            SERVICE_SOCKET=${SERVICE_SOCKET:+$(mktemp -d)/engine.sock}
+        fi
         command -v bash >/dev/null && exec bash -c "$1"
         exec sh -c "$1"' sh "$cmd"
 }
@@ -81,9 +86,10 @@ run_node() {
         cat "$bundle/node.yaml" - >"$job_dir/node/cfg.yaml"
     # Only ever turned on here, so that it cannot undo the same key in worker.settings.
     [[ $require_signed_binary == false ]] || export OF_SECURITY_REQUIRE_SIGNED_BINARY=true
+    [[ $makes_key == false ]] || export OF_SERVICE_API_KEY=$SERVICE_API_KEY
     export OF_BOOTSTRAP_SOURCES=$bootstraps
     exec_node "$binary" "$job_dir/node" --seed 0 --port "$node_port" --tcpport 0 --udpport 0 \
-        --service.name llm --service.host 127.0.0.1 --service.port "$SERVICE_PORT" \
+        --service.name llm "${engine_flags[@]}" --set "service.user=$UID" \
         --service.health_path "$health_path" --set "shutdown.drain_timeout=${drain_seconds}s"
 }
 
@@ -115,6 +121,12 @@ check() {
     fi
 }
 
+# ask_node PATH: until the node has bound its port, another account may be the one that answers.
+ask_node() {
+    holds_port "$node_port" && ask 127.0.0.1 "$node_port" "$1" "$(<"$job_dir/node/admin-token")"
+}
+
+# The node checks the engine, since it can reach a socket and knows whose the port is.
 supervise() {
     local healthy_at=$SECONDS ready_checks=0 next_check=0 pause=0 leave_at=0
     until is_out_of_time; do
@@ -128,17 +140,17 @@ supervise() {
         check "the proxy tunnel" "$tunnel"
         if ((SECONDS < next_check)); then
             :
-        elif answers 127.0.0.1 "$SERVICE_PORT" "$health_path"; then
+        elif [[ $(ask_node /v1/self) == *'"service":[{'* ]]; then
             # A predecessor may be stopped on this word, so the heads get two seconds to hear of us.
-            if ((pause == 0)) && answers 127.0.0.1 "$node_port" /v1/ready && ((++ready_checks > 2)); then
+            if ((pause == 0)) && ask_node /v1/ready >/dev/null && ((++ready_checks > 2)); then
                 note "serving"
                 report serving
                 pause=30
             fi
             healthy_at=$SECONDS next_check=$((SECONDS + pause))
         elif ((SECONDS - healthy_at >= startup_seconds + pause)); then
-            fail "otela-fleet: no healthy answer from port $SERVICE_PORT ($health_path) for" \
-                "$startup_seconds s. The command must listen on \$SERVICE_PORT;" \
+            fail "otela-fleet: no healthy answer from $engine_place ($health_path) for" \
+                "$startup_seconds s. The command must listen on \$SERVICE_SOCKET or \$SERVICE_PORT;" \
                 "if the model is slow to load, raise worker.startup_timeout."
         fi
         sleep 1 &
@@ -152,6 +164,7 @@ finish() {
     local status=$?
     trap '' TERM INT
     set +e
+    ((status == 0)) || name_port_taker
     if [[ -n $node ]]; then
         kill -TERM "$node" 2>/dev/null
         ((status != 0)) || report draining
@@ -159,11 +172,13 @@ finish() {
     fi
     [[ -z $engine ]] || end_process "-$engine" 15
     [[ -z $tunnel ]] || end_process "-$tunnel" 2
+    [[ -z $own_folder ]] || rm -rf "$own_folder"
     [[ $role != batch ]] || rm -rf "$job_dir"
     exit "$status"
 }
 
 run_batch() {
+    hide_own_logs
     (umask 077 && mkdir -p "$state/ports" "$job_dir/node" && cp "$0" "$job_dir/job.sh")
     cd "$HOME/opentela"
     report loading
@@ -174,7 +189,8 @@ run_batch() {
     MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
     export SERVICE_PORT MASTER_ADDR MASTER_PORT NNODES=$SLURM_JOB_NUM_NODES NODE_RANK=0
     configure
-    note "job $SLURM_JOB_ID on $HOSTNAME: engine on port $SERVICE_PORT, node on port $node_port"
+    guard_engine
+    note "job $SLURM_JOB_ID on $HOSTNAME: engine on $engine_place, node on port $node_port"
     [[ -z ${HF_HOME-} ]] || mkdir -p "$HF_HOME"
     open_tunnel
     in_background engine prepare_runtime
@@ -202,7 +218,7 @@ run_rank() {
 state=$HOME/opentela/fleet
 bundle=$state/clusters/$cluster/content-$content
 job_dir=$state/clusters/$cluster/job-$SLURM_JOB_ID
-role=${1:-batch} engine='' node='' tunnel='' node_port=''
+role=${1:-batch} engine='' node='' tunnel='' node_port='' own_folder=''
 trap finish EXIT
 trap 'exit 0' TERM INT
 case $role in

@@ -49,14 +49,6 @@ take_lock() {
     esac
 }
 
-# write_private FILE TEXT
-write_private() (
-    umask 077
-    mkdir -p "$(dirname "$1")"
-    printf %s "$2" >"$1.$$"
-    mv -fT "$1.$$" "$1"
-)
-
 checksum_of() {
     if [[ -f $1 && -x $1 ]]; then
         sha256sum <"$1" | cut -d ' ' -f 1
@@ -129,7 +121,17 @@ sbatch_script() {
                 ;;
         esac
     done
+    # SLURM makes the logs under sbatch's umask. The job then goes back to the user's own.
+    unset SLURM_UMASK
+    OTELA_UMASK=$(umask)
+    export OTELA_UMASK
+    umask 077
     sbatch --chdir="$HOME" "$@" "$script"
+}
+
+# For logs that exist already, whoever made them.
+hide_logs() {
+    chmod -f 600 "$HOME"/logs/opentela_*.{out,err} "$HOME/opentela/relay.log" || true
 }
 
 submit() {
@@ -198,13 +200,34 @@ relay_status() {
 }
 
 relay_answers() {
-    answers 127.0.0.1 "$2" /v1/health || answers "$1" "$2" /v1/health
+    if holds_port "$2"; then
+        ask 127.0.0.1 "$2" /v1/health >/dev/null
+    else
+        [[ $(listeners "$2") == "$UID" ]] && ask "$1" "$2" /v1/health >/dev/null
+    fi
+}
+
+# stranded FOLDER ADDRESS [JOB CLUSTER CONTENT]...: prints each JOB whose script has the relay's
+# ADDRESS with another peer ID than the relay's own. One that has not started has no copy yet.
+stranded() {
+    local record dials="bootstraps='$2" script
+    record=$(cat "$1/started" 2>/dev/null) || return 0
+    shift 2
+    while (($#)); do
+        script=$state/clusters/$2/job-$1/job.sh
+        [[ -e $script ]] || script=$state/clusters/$2/content-$3/job.sh
+        case $(grep -Fs -m 1 "$dials" "$script" || true) in
+            '' | "$dials${record##* }'") ;;
+            *) echo "$1" ;;
+        esac
+        shift 3
+    done
 }
 
 # start_relay FOLDER HOST PORT BINARY HOME CONFIG RECORD FLAG...: prints its peer ID, and adds it
 # to the record.
 start_relay() {
-    local folder=$1 log=$HOME/opentela/relay.log deadline=$((SECONDS + 60)) pid id
+    local folder=$1 log=$HOME/opentela/relay.log deadline=$((SECONDS + 60)) pid id holders
     umask 077
     mkdir -p "$5"
     [[ -O $5 ]] || fail "$5 belongs to another user; choose another relay.home_override"
@@ -214,9 +237,11 @@ start_relay() {
     rm -f "$folder/started"
     write_private "$folder/cfg.yaml" "$6"
     forget_node_settings
-    ! relay_answers "$2" "$3" ||
-        fail "another node answers on port $3 of $HOSTNAME; stop it, or change the relay's ports"
-    export -f exec_node
+    holders=$(listeners "$3")
+    [[ -z $holders ]] || fail "a program of uid ${holders//$'\n'/, } holds port $3 of $HOSTNAME;" \
+        "stop it, or change the relay's ports"
+    touch "$log" && chmod 600 "$log"
+    export -f exec_node random_secret
     HOME=$5 setsid nohup bash -c 'exec_node "$@"' bash "$4" "$folder" "${@:8}" \
         </dev/null >>"$log" 2>&1 9>&- &
     pid=$!

@@ -3,6 +3,7 @@
 pub(crate) const COMMON: &str = include_str!("common.sh");
 pub(crate) const LOGIN: &str = include_str!("login.sh");
 pub(crate) const JOB: &str = include_str!("job.sh");
+pub(crate) const GUARD: &str = include_str!("guard.sh");
 pub(crate) const APPTAINER: &str = include_str!("apptainer.sh");
 pub(crate) const ENROOT: &str = include_str!("enroot.sh");
 pub(crate) const NO_CONTAINER: &str = include_str!("none.sh");

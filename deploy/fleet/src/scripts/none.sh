@@ -4,6 +4,10 @@ prepare_runtime() {
     :
 }
 
+path_in_container() {
+    echo "$1"
+}
+
 pass() {
     export "$1=$2"
 }

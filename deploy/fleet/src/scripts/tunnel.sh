@@ -6,7 +6,7 @@ open_tunnel() {
     claim_port socks_port "$first_socks_port"
     in_background tunnel ssh -N -D "127.0.0.1:$socks_port" -i "$tunnel_key" -o BatchMode=yes \
         -o ExitOnForwardFailure=yes -o ServerAliveInterval=30 -o ControlPath=none "$tunnel_target"
-    until port_in_use "$socks_port"; do
+    until holds_port "$socks_port"; do
         check "the proxy tunnel to $tunnel_target" "$tunnel"
         ((SECONDS < deadline)) || fail "otela-fleet: no proxy tunnel to $tunnel_target after 60 s"
         sleep 0.2

@@ -27,6 +27,7 @@ impl Site {
             Some(relay) => self.current_relay(cluster, relay)?,
             None => None,
         };
+        self.run("hide_logs")?;
         self.sync_binary(cluster, binary)?;
         if let Runtime::Enroot { image, edf_path } = &cluster.container.runtime {
             let text = quote(render_edf(cluster, image));

@@ -8,6 +8,7 @@ use crate::digest;
 use crate::error::{Error, Result};
 use crate::output::{progress, warn};
 use crate::shell::quote;
+use crate::slurm::Job;
 
 /// Begins the relay's `started` file, before its fingerprint and its peer ID.
 const RECORD_VERSION: &str = "otela-fleet/1";
@@ -70,6 +71,30 @@ impl Site {
         })
     }
 
+    /// A job's script holds the peer ID that the relay had when the job was submitted.
+    pub(crate) fn mark_stranded(&mut self, cluster: &Cluster, jobs: &mut [Job]) -> Result<()> {
+        let Some(relay) = &cluster.relay else {
+            return Ok(());
+        };
+        let (port, address) = (relay.tcp_port, quote(relay.multiaddr("")));
+        let mut script = format!("stranded \"$(relay_folder {port})\" {address}");
+        for job in jobs.iter().filter(|job| job.is_live()) {
+            if let Some(tag) = job.tag() {
+                script += &format!(
+                    " {} {} {}",
+                    job.id,
+                    quote(&tag.cluster),
+                    quote(&tag.content)
+                );
+            }
+        }
+        let stranded = self.run(&script)?;
+        for job in jobs {
+            job.is_stranded = stranded.lines().any(|id| id.parse() == Ok(job.id));
+        }
+        Ok(())
+    }
+
     /// Starts the relay, in place of any earlier one, and returns its peer ID.
     pub(super) fn start_relay(
         &mut self,
@@ -78,7 +103,8 @@ impl Site {
     ) -> Result<String> {
         progress(&self.name, "starting the relay");
         let mut config = relay.settings.clone();
-        config.insert("seed".into(), relay.seed.clone().into());
+        // The node keeps what makes its key secret in its folder: `identity-secret`, or `keys/id`.
+        config.extend(relay.seed.clone().map(|seed| ("seed".into(), seed.into())));
         config.insert(
             "bootstrap.sources".into(),
             cluster.bootstraps.clone().into(),

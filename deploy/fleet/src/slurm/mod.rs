@@ -51,6 +51,8 @@ pub(crate) struct Job {
     pub(crate) origin: Origin,
     /// What the job's script last reported, or what a head knows better.
     pub(crate) reported: Option<Phase>,
+    /// Whether it dials the relay by a peer ID that the relay no longer has, and so cannot join.
+    pub(crate) is_stranded: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -116,6 +118,14 @@ impl Job {
         }
     }
 
+    /// What to say of a stranded job that is not ours to stop.
+    pub(crate) fn stranded_notice(&self) -> String {
+        let (id, owner) = (self.id, self.owner());
+        format!(
+            "job {id} of {owner} cannot join, since the relay's peer ID has changed; replace it"
+        )
+    }
+
     fn parse(line: &str) -> Option<Self> {
         let fields: Vec<_> = line.splitn(9, '|').map(str::trim).collect();
         let [
@@ -147,6 +157,7 @@ impl Job {
             reason: reason.into(),
             origin: Origin::of(comment),
             reported: phases.into_iter().find(reported),
+            is_stranded: false,
         })
     }
 }

@@ -25,6 +25,7 @@ worker:
   health_path: /ready
   startup_timeout: 2h
   drain_timeout: 90s
+  guard_engine: true
   settings: {service.max_concurrency: 8}
 modules: [GCC]
 container:
@@ -45,6 +46,8 @@ proxychains:
   proxy_target: gate
   socks_port: 1090
   skip_partitions: [open]
+mesh:
+  open: false
 security:
   mesh_secret_file: mesh-secret
   require_signed_binary: true

@@ -9,3 +9,4 @@ heads:
     launch: ./launch.sh
     repoint: ./repoint.sh
     admin_token_file: /etc/otela/token
+    config_dir: /etc/otela/main

@@ -1,5 +1,10 @@
 //! A head's HTTP API, as far as the fleet needs it.
 
+mod local;
+mod token;
+
+pub(crate) use token::Token;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -9,26 +14,29 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use ureq::http::Uri;
+use ureq::Agent;
+use ureq::http::{Method, Request, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::error::{Error, Result};
 use crate::parallel;
 use crate::scale::{Answers, Demand};
+use crate::secrets::Secrets;
 use crate::slurm::{Job, Phase};
-use crate::yaml::kinds::{Kind, one_line};
-use crate::yaml::read_text;
+use crate::yaml::kinds::Kind;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_TABLE_BYTES: u64 = 64 << 20;
+
+type Reply = ureq::http::Response<ureq::Body>;
 
 /// Without a trailing slash or `/v1`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct HeadUrl(String);
 
 pub(crate) const HEAD_URL: Kind<HeadUrl> = Kind {
-    expected: "a head's URL without a password, such as http://203.0.113.10:8092",
+    expected: "a head's URL without a password, such as https://head.example.org:8092",
     parse: |text| {
         let text = text.trim().trim_end_matches('/').trim_end_matches("/v1");
         let uri: Uri = text.parse().ok()?;
@@ -41,8 +49,7 @@ pub(crate) const HEAD_URL: Kind<HeadUrl> = Kind {
 #[derive(Clone, Debug)]
 pub(crate) struct HeadList {
     urls: Vec<HeadUrl>,
-    /// Heads with API keys show their table only to the admin.
-    token_file: Option<PathBuf>,
+    token: Token,
 }
 
 /// The records in the heads' node tables.
@@ -58,7 +65,11 @@ struct Record {
 
 impl HeadList {
     pub(crate) fn new(urls: Vec<HeadUrl>, token_file: Option<PathBuf>) -> Option<Self> {
-        (!urls.is_empty()).then_some(Self { urls, token_file })
+        let token = Token {
+            file: token_file,
+            own: Secrets::default(),
+        };
+        (!urls.is_empty()).then_some(Self { urls, token })
     }
 
     /// The command line's heads and token, each in place of the fleet file's. The file's token is
@@ -69,7 +80,7 @@ impl HeadList {
         filed: Option<Self>,
     ) -> Option<Self> {
         let mut list = Self::new(urls.to_vec(), None).or(filed)?;
-        list.token_file = token_file.map(Path::to_owned).or(list.token_file);
+        list.token.file = token_file.map(Path::to_owned).or(list.token.file);
         Some(list)
     }
 
@@ -92,20 +103,31 @@ impl HeadList {
     }
 
     fn ask<T: DeserializeOwned + Send>(&self, path: &str) -> (BTreeMap<String, T>, Option<Error>) {
-        let (mut answers, mut causes) = (BTreeMap::new(), Vec::new());
-        let token = match self.token_file.as_deref().map(read_token).transpose() {
-            Ok(token) => token,
-            Err(error) => return (answers, Some(error)),
+        let (mut answers, mut errors) = (BTreeMap::new(), Vec::new());
+        let ask = |url: &HeadUrl| {
+            let reply = url.call_as_admin(Method::GET, path, &self.token);
+            (
+                url.to_string(),
+                reply.and_then(|it| url.read_json(path, it)),
+            )
         };
-        let ask = |url| (url, HeadUrl::get_json(url, path, token.as_deref(), TIMEOUT));
         for (url, answer) in parallel::map(&self.urls, ask) {
             match answer {
-                Ok(answer) => drop(answers.insert(url.to_string(), answer)),
-                Err(error) => causes.push(error.to_string()),
+                Ok(answer) => drop(answers.insert(url, answer)),
+                Err(error) => errors.push(error),
             }
         }
-        let error = (!causes.is_empty()).then(|| Error::Failed(causes.join("; ")));
-        (answers, error)
+        let mut causes: Vec<_> = errors.iter().map(Error::to_string).collect();
+        causes.dedup();
+        // Asking again does not help when it is the token that is wrong for each.
+        let kind = match errors.iter().any(|it| matches!(it, Error::Failed(_))) {
+            true => Error::Failed,
+            false => Error::Usage,
+        };
+        (
+            answers,
+            (!causes.is_empty()).then(|| kind(causes.join("; "))),
+        )
     }
 }
 
@@ -121,21 +143,20 @@ impl HeadUrl {
         struct Own {
             id: String,
         }
-        let own: Own = self.get_json("/v1/ready", None, CHECK_TIMEOUT)?;
+        let reply = self.call(&agent(CHECK_TIMEOUT), Method::GET, "/v1/ready", None)?;
+        let own: Own = self.read_json("/v1/ready", reply)?;
         Ok(own.id)
     }
 
     /// Has the head leave the mesh.
-    pub(crate) fn drain(&self, admin_token: Option<&str>) -> Result<()> {
-        let mut request = agent(TIMEOUT).delete(format!("{self}/v1/dnt/_node"));
-        if let Some(token) = admin_token {
-            request = request.header("Authorization", format!("Bearer {token}"));
+    pub(crate) fn drain(&self, token: &Token) -> Result<()> {
+        match self
+            .call_as_admin(Method::DELETE, "/v1/dnt/_node", token)?
+            .status()
+        {
+            status if status.is_success() => Ok(()),
+            status => Err(self.failed(status)),
         }
-        let request = request.force_send_body().content_type("application/json");
-        request
-            .send("{}")
-            .map(drop)
-            .map_err(|cause| self.failed(cause))
     }
 
     pub(crate) fn host_and_port(&self) -> Option<(String, u16)> {
@@ -147,38 +168,39 @@ impl HeadUrl {
 
     /// Whether both lead to one socket now, as a DNS name does once it has been repointed.
     pub(crate) fn is_same_server(&self, other: &Self) -> bool {
-        let resolve = |url: &Self| -> Vec<SocketAddr> {
-            let addresses = url.host_and_port().and_then(|at| at.to_socket_addrs().ok());
-            addresses.into_iter().flatten().collect()
-        };
-        let theirs = resolve(other);
-        self == other || resolve(self).iter().any(|address| theirs.contains(address))
+        let theirs = other.addresses();
+        self == other || self.addresses().iter().any(|it| theirs.contains(it))
     }
 
-    fn get_json<T: DeserializeOwned>(
+    fn addresses(&self) -> Vec<SocketAddr> {
+        let addresses = self
+            .host_and_port()
+            .and_then(|at| at.to_socket_addrs().ok());
+        addresses.into_iter().flatten().collect()
+    }
+
+    fn call(
         &self,
+        agent: &Agent,
+        method: Method,
         path: &str,
         token: Option<&str>,
-        timeout: Duration,
-    ) -> Result<T> {
-        let mut request = agent(timeout).get(format!("{self}{path}"));
+    ) -> Result<Reply> {
+        let mut request = Request::builder()
+            .method(method)
+            .uri(format!("{self}{path}"));
         if let Some(token) = token {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
-        let reply = request.config().http_status_as_error(false).build().call();
-        let mut reply = reply.map_err(|cause| self.failed(cause))?;
+        let request = request.body(()).map_err(|cause| self.failed(cause))?;
+        let request = agent.configure_request(request).http_status_as_error(false);
+        agent
+            .run(request.build())
+            .map_err(|cause| self.failed(cause))
+    }
+
+    fn read_json<T: DeserializeOwned>(&self, path: &str, mut reply: Reply) -> Result<T> {
         let status = reply.status();
-        if status == 401 {
-            return Err(self.failed(match token {
-                Some(_) => {
-                    "it refuses the admin token; the file must hold its security.admin_token"
-                }
-                None => {
-                    "it needs its admin token; name the file as admin_token_file in the fleet \
-                     file, or as --admin-token-file"
-                }
-            }));
-        }
         if status == 403 && self.0.starts_with("http:") {
             let cause = format!("{path} gave {status}; a head that has tls.cert needs https://");
             return Err(self.failed(cause));
@@ -192,17 +214,6 @@ impl HeadUrl {
     fn failed(&self, cause: impl fmt::Display) -> Error {
         Error::Failed(format!("{self}: {cause}"))
     }
-}
-
-pub(crate) fn read_token(path: &Path) -> Result<String> {
-    let text = read_text(path)?;
-    let token = one_line(&text).ok_or_else(|| {
-        let path = path.display();
-        Error::Usage(format!(
-            "{path} must hold the admin token on one line, and nothing else"
-        ))
-    })?;
-    Ok(token.to_owned())
 }
 
 /// The system's authorities, which include a site's own, or the usual ones where it has none.
@@ -220,8 +231,8 @@ static TLS: LazyLock<TlsConfig> = LazyLock::new(|| {
     config.root_certs(roots).build()
 });
 
-fn agent(timeout: Duration) -> ureq::Agent {
-    let config = ureq::Agent::config_builder().timeout_global(Some(timeout));
+fn agent(timeout: Duration) -> Agent {
+    let config = Agent::config_builder().timeout_global(Some(timeout));
     config.tls_config(TLS.clone()).build().into()
 }
 

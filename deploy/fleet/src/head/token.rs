@@ -1,0 +1,64 @@
+//! Which admin token a head is shown, and over which connections.
+
+use std::path::PathBuf;
+
+use ureq::http::Method;
+
+use super::{HeadUrl, Reply, TIMEOUT, agent, local};
+use crate::error::{Error, Result};
+use crate::secrets::{ADMIN_TOKEN, Secrets, read_line};
+
+/// Where a head's admin token is: in a file that the operator named, or else among their secrets.
+#[derive(Clone, Debug)]
+pub(crate) struct Token {
+    pub(crate) file: Option<PathBuf>,
+    pub(crate) own: Secrets,
+}
+
+impl HeadUrl {
+    /// A token that the operator named goes with the request. Their own goes only to a head that
+    /// demands one, and not across a network in clear.
+    pub(super) fn call_as_admin(&self, method: Method, path: &str, token: &Token) -> Result<Reply> {
+        let is_plain = self.0.starts_with("http:");
+        let is_local = is_plain && self.addresses().iter().any(local::is_this_machine);
+        let agent = if is_local {
+            local::agent(TIMEOUT)
+        } else {
+            agent(TIMEOUT)
+        };
+        let refused = |cause: String| Error::Usage(format!("{self}: {cause}"));
+        let (text, place) = match &token.file {
+            Some(file) => (read_line(file, ADMIN_TOKEN)?, file.display().to_string()),
+            None => {
+                let reply = self.call(&agent, method.clone(), path, None)?;
+                if reply.status() != 401 {
+                    return Ok(reply);
+                }
+                if is_plain && !is_local {
+                    return Err(refused(
+                        "it needs its admin token, which would cross the network in clear; use \
+                         https:// or an ssh tunnel, or name the token's file as admin_token_file"
+                            .into(),
+                    ));
+                }
+                let file = token.own.path(ADMIN_TOKEN.file);
+                let Some(text) = token.own.line(ADMIN_TOKEN)? else {
+                    return Err(refused(format!(
+                        "it needs its admin token; copy admin-token from the head's config folder \
+                         to {}, or name its file as admin_token_file or --admin-token-file",
+                        file.display()
+                    )));
+                };
+                (text, token.own.place(ADMIN_TOKEN))
+            }
+        };
+        let reply = self.call(&agent, method, path, Some(&text))?;
+        if reply.status() == 401 {
+            return Err(refused(format!(
+                "it refuses the admin token; {place} must hold the head's own, from admin-token in \
+                 its config folder or its security.admin_token"
+            )));
+        }
+        Ok(reply)
+    }
+}
