@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -129,8 +130,9 @@ fn log_remarks(loaded: &Loaded) {
 
 async fn ingest(settings: &Settings, guarding: &Guarding, admin_token: &str) -> Result<Ingest> {
     let addr = SocketAddr::new(settings.http_ip(), settings.ingest_port);
-    let token = (!guarding.serves_anonymous()).then(|| admin_token.to_owned());
-    let ingest = Ingest::start(addr, token, guarding.origins.clone())
+    let (origins, guarding) = (guarding.origins.clone(), Arc::new(guarding.clone()));
+    let is_open = move || guarding.serves_anonymous();
+    let ingest = Ingest::start(addr, admin_token.to_owned(), is_open, origins)
         .await
         .map_err(|cause| {
             anyhow!("cannot listen on {addr}: {cause}; choose another ingest.port or --bind")

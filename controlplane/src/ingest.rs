@@ -34,15 +34,16 @@ pub struct Ingest {
 impl Ingest {
     /// Returns once the port is bound. Port zero picks a free one.
     ///
-    /// `/status` needs `admin_token`, if there is one. With `origins`, other web pages are refused.
+    /// `/status` needs `admin_token`, except while `is_open`. With `origins`, other web pages are refused.
     pub async fn start(
         addr: SocketAddr,
-        admin_token: Option<String>,
+        admin_token: String,
+        is_open: impl Fn() -> bool + Clone + Send + Sync + 'static,
         origins: Option<Origins>,
     ) -> io::Result<Self> {
         let (listener, mut server) = (TcpListener::bind(addr).await?, JoinSet::new());
         let addr = listener.local_addr()?;
-        server.spawn(serve(listener, router(admin_token, origins)));
+        server.spawn(serve(listener, router(admin_token, is_open, origins)));
         Ok(Self {
             addr,
             _server: server,
@@ -55,15 +56,19 @@ impl Ingest {
     }
 }
 
-fn router(admin_token: Option<String>, origins: Option<Origins>) -> Router {
+fn router(
+    admin_token: String,
+    is_open: impl Fn() -> bool + Clone + Send + Sync + 'static,
+    origins: Option<Origins>,
+) -> Router {
     let health = async || {
         let now = humantime::format_rfc3339_seconds(SystemTime::now());
         Json(json!({"status": "ok", "timestamp": now.to_string()}))
     };
     let meter = Meter::default();
     let status = async move |headers: HeaderMap| {
-        if admin_token.is_some() {
-            authorise(&headers, admin_token.as_deref())?;
+        if !is_open() {
+            authorise(&headers, Some(&admin_token))?;
         }
         Ok::<_, Refusal>(Json(meter.read().await))
     };

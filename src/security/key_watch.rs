@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use otela_dataplane::Keyring;
 use tokio::signal::unix::Signal;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::key_file::{self, KeyFile};
 use crate::files;
@@ -54,11 +54,17 @@ impl Version {
     }
 }
 
+/// An empty file which says that there have been keys, so that losing theirs opens nothing.
+fn mark_of(path: &Path) -> PathBuf {
+    path.with_added_extension("used")
+}
+
 pub(crate) struct KeyWatch {
     pub(crate) path: PathBuf,
     keyring: Keyring,
     seen: Stamp,
     held: Option<Version>,
+    is_marked: bool,
 }
 
 impl KeyWatch {
@@ -76,10 +82,22 @@ impl KeyWatch {
             seen: stamp(&path),
             held: Version::hold(&path),
             keyring: keyring.clone(),
+            // The settings are mark enough.
+            is_marked: named.is_some() || mark_of(&path).exists(),
             path,
         };
         match named.is_some() || watch.path.symlink_metadata().is_ok() {
             true => watch.reload()?,
+            false if watch.is_marked => {
+                files::refuse_misnamed(&watch.path)?;
+                keyring.enforce();
+                warn!(
+                    "{} is lost, so only the admin is served. Restore it, or make new keys; to go \
+                     without keys, remove {}",
+                    watch.path.display(),
+                    mark_of(&watch.path).display()
+                );
+            }
             false => files::refuse_misnamed(&watch.path)?,
         }
         Ok(Some(watch))
@@ -108,6 +126,13 @@ impl KeyWatch {
     pub(crate) fn look(&mut self) {
         let now = stamp(&self.path);
         let has_changed = std::mem::replace(&mut self.seen, now) != now;
+        if now.is_some()
+            && !std::mem::replace(&mut self.is_marked, true)
+            && let Err(cause) = files::create_private(&mark_of(&self.path), b"")
+        {
+            // Nor can the file of keys be removed from a folder that is read-only.
+            tracing::debug!("{cause:#}");
+        }
         if has_changed || self.held.is_none() {
             let next = Version::hold(&self.path);
             if has_changed && let Err(cause) = self.reload_changed() {

@@ -91,12 +91,25 @@ fn no_web_page_can_use_it_unless_it_is_listed() {
 }
 
 #[test]
-fn its_first_key_closes_it() {
+fn its_first_key_closes_every_port_and_losing_the_file_opens_none() {
     let engine = Engine::new("m");
-    let node = started(endpoint(&engine));
+    let setup = endpoint(&engine)
+        .flag("component", "all")
+        .set("ingest.port", 0);
+    let mut node = started(setup.clone());
     let key = create_key(&node, "first");
-    node.chat("m").expect(401);
     node.send(&Request::chat("m").bearer(&key)).expect(200);
+    for _ in 0..2 {
+        node.chat("m").expect(401);
+        let ingress = node.process.wait_for_log("Ingest server listening on ");
+        Connection::open(ingress.parse().unwrap())
+            .send(&Request::get("/status"))
+            .expect(401);
+        node.process.kill();
+        let _ = std::fs::remove_file(node.dir.path().join("api-keys.json"));
+        node = setup.start_in(node.dir);
+    }
+    assert!(node.process.log().contains("api-keys.json is lost"));
 }
 
 #[test]

@@ -101,6 +101,7 @@ fn what_is_meant_for_a_router_is_refused_by_name() {
             "priority",
             "routed_dp_rank",
             "data_parallel_rank",
+            "keep_alive",
         ] {
             assert!(refusal(chat(json!({field: 0}).to_string())).contains(field));
         }
@@ -118,6 +119,11 @@ fn what_is_meant_for_a_router_is_refused_by_name() {
     }
     assert_eq!(worker.engine.call_count(), 0);
 
+    let overwriting = r#"{"model":"m","request_id":"\u0072esp_1"}"#;
+    let refused = head.send(&Request::post("/v1/responses", overwriting).bearer(&key));
+    assert!(refused.complaint(400).contains("request_id"));
+    head.send(&Request::post("/v1/decisions", BODY).bearer(&key))
+        .expect(200);
     let harmless = json!({"model": "m", "priority": null, "metadata": {"priority": 1}, "prompt": "\"priority\":1"});
     head.send(&Request::post(CHAT, harmless.to_string()).bearer(&key))
         .expect(200);

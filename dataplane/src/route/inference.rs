@@ -145,6 +145,20 @@ pub(super) fn check_fields(head: &RequestHead, body: &[u8]) -> Result<(), Refusa
     }
 }
 
+/// vLLM and SGLang store a response under its `request_id`, in place of any that has that ID.
+pub(super) fn check_chosen_id(body: &[u8]) -> Result<(), Refusal> {
+    let (ids, _) = scan::find(&["request_id".to_owned()], b"", body, "");
+    if ids
+        .iter()
+        .any(|id| id.as_str().is_some_and(|id| id.starts_with("resp_")))
+    {
+        let error = "the field request_id cannot start with resp_";
+        let hint = "leave it out, and the engine names the response";
+        return Err(Refusal::new(400, "field_not_allowed", error, hint));
+    }
+    Ok(())
+}
+
 fn for_routers(kind: &str, name: &str) -> Refusal {
     let error = format!("the {kind} {name} is meant for a router, and not for its clients");
     let hint = "leave it out; only the admin token may send it";

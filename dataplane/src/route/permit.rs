@@ -37,8 +37,12 @@ pub(super) fn confine(
         return Ok(());
     };
     let (head, path) = (&request.head, rest.path());
-    if pass.key().is_some() && is_about_responses(path) && !has_clear_response_ids(request, rest) {
+    let is_keyed_response = pass.key().is_some() && is_about_responses(path);
+    if is_keyed_response && !has_clear_response_ids(request, rest) {
         return Err(Refusal::unknown_response());
+    }
+    if is_keyed_response {
+        inference::check_chosen_id(&request.body)?;
     }
     // A node that serves anonymous callers looks at their tokens only if it makes a difference.
     let unless_admin = |refusal| {

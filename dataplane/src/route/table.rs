@@ -26,6 +26,7 @@ const ROOT_SEGMENTS: &[&str] = &[
     "reranking",
     "score",
     "classify",
+    "decisions",
     "tokenize",
     "detokenize",
 ];

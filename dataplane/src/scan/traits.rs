@@ -5,8 +5,9 @@ use smallvec::SmallVec;
 /// The previous request of a conversation ended a few messages before this one's end.
 const TURN_ENDS_KEPT: usize = 4;
 
-/// Fields by which a router tells vLLM or SGLang which host to dial, whom to serve first, or where.
-const ROUTER_FIELDS: [&str; 11] = [
+/// Fields by which a router tells vLLM or SGLang which host to dial, whom to serve first, or where;
+/// and Ollama's, which unloads a model for everyone.
+const ROUTER_FIELDS: [&str; 12] = [
     "bootstrap_host",
     "bootstrap_pair_key",
     "bootstrap_port",
@@ -15,6 +16,7 @@ const ROUTER_FIELDS: [&str; 11] = [
     "decode_tp_size",
     "disagg_prefill_dp_rank",
     "ec_transfer_params",
+    "keep_alive",
     "kv_transfer_params",
     "priority",
     "routed_dp_rank",
