@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use hkdf::Hkdf;
-use otela_common::Keypair;
+use otela_common::{Keypair, SHORTEST_RANDOM_SEED};
 use sha2::Sha256;
 
 use crate::home::Home;
@@ -13,9 +13,6 @@ use crate::{files, security};
 
 /// Changing this, or anything else in [`derive`], changes the peer ID of every seeded node.
 const DERIVATION: &[u8] = b"otela identity v1";
-
-/// A shorter seed is likely one that a person made up, and so one that another can guess.
-const SHORTEST_RANDOM_SEED: usize = 32;
 
 /// The key that the settings derive, if they have a seed. A short seed needs a secret, which is made
 /// if there is none. The mesh's would not do, since every worker holds it.

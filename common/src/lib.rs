@@ -46,7 +46,7 @@ pub use networks::{Networks, client_of};
 pub use observer::{Carrier, Observed, Observer, Sighting};
 pub use origins::{FOREIGN_ORIGIN, Origins};
 pub use recent::RecentMean;
-pub use secret::{MAX_MESH_SECRETS, parse_mesh_secrets};
+pub use secret::{MAX_MESH_SECRETS, SHORTEST_RANDOM_SEED, parse_mesh_secrets};
 pub use snapshot::{Candidate, Engine, KeyPools, Peer, Pool, Service, Snapshot};
 pub use states::NODE_STATES;
 pub use stats::{

@@ -5,6 +5,9 @@ use crate::text::{has_curly_quote, has_invisible, is_unexpanded};
 /// The current secret, and during a rotation one more.
 pub const MAX_MESH_SECRETS: usize = 2;
 
+/// A seed with fewer characters is likely one that a person made up, so it is mixed with a secret.
+pub const SHORTEST_RANDOM_SEED: usize = 32;
+
 /// One secret a line. The error continues a sentence about the file, and never quotes it.
 pub fn parse_mesh_secrets(text: &str) -> Result<Vec<String>, String> {
     // A comment or a stray line that counted as a secret would let in whoever guesses it.

@@ -195,6 +195,21 @@ fn a_port_that_another_account_takes_while_the_engine_loads_gets_nothing() {
 
 #[test]
 #[ignore = "needs root and .ci/fleet"]
+fn a_job_whose_engine_would_serve_other_accounts_fails_and_says_why() {
+    let world = World::start();
+    let ignoring_the_key = format!("unset SERVICE_API_KEY; {}", sim("open"));
+    let mut start = world.start_job(&ignoring_the_key, "--preset small --wait");
+    let mut start = Process::spawn("start", &mut start);
+    assert_eq!(start.wait().code(), Some(1));
+    assert_has(
+        &start.log(),
+        "without a key, so other accounts could use it",
+    );
+    world.wait_for_queue(&[]);
+}
+
+#[test]
+#[ignore = "needs root and .ci/fleet"]
 fn an_engine_can_have_the_operators_key_or_go_unguarded() {
     let world = World::start();
     add_engines(&world);

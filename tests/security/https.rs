@@ -9,7 +9,9 @@ use rustls::version::{TLS12, TLS13};
 use tempfile::TempDir;
 
 use crate::outside::{NODE, in_own_network, public_port};
-use crate::support::{Call, Connection, Engine, Process, Request, Setup, noise, otela, wait_until};
+use crate::support::{
+    Call, Connection, Engine, MESH_SECRET, Process, Request, Setup, noise, otela, wait_until,
+};
 use crate::tls::{Authority, Secure};
 use crate::{assert_fails, run};
 
@@ -238,6 +240,9 @@ fn our_own_callers_reach_a_head_that_listens_only_on_its_public_address() {
     in_own_network(|| {
         let authority = Authority::new();
         let head = Setup::head().flag("bind", NODE).flag("public-addr", NODE);
+        let head = head
+            .flag("seed", "s")
+            .env("OF_IDENTITY_SECRET", "of-the-head");
         let head = authority.securing(head).start();
         let home = head.dir.path();
         fs::write(home.join("cfg.yaml"), format!("bind: {NODE}")).unwrap();
@@ -261,7 +266,9 @@ fn our_own_callers_reach_a_head_that_listens_only_on_its_public_address() {
         let list = format!("https://{}/v1/dnt/bootstraps", head.addr);
         let own_home = TempDir::new().unwrap();
         let mut connect = otela(own_home.path());
-        connect.args(["connect", "--port=0", &list]);
+        connect
+            .args(["connect", "--port=0", &list])
+            .env("OF_MESH_SECRET", MESH_SECRET);
         let mut connect = Process::spawn("connect", connect.env("SSL_CERT_FILE", &ca));
         let own = connect.wait_for_log("Point clients at http://");
         let own = own.split('/').next().unwrap().parse().unwrap();
@@ -275,6 +282,9 @@ fn our_own_callers_reach_a_head_that_listens_only_on_its_public_address() {
         let mut fleet = Command::new(env!("CARGO_BIN_EXE_otela-fleet"));
         fleet.args(["heads", "watch", "heads.yaml"]).env_clear();
         fleet.env("HOME", own_home.path()).env("SSL_CERT_FILE", &ca);
+        fleet
+            .env("OF_MESH_SECRET", MESH_SECRET)
+            .env("OF_IDENTITY_SECRET", "of-the-head");
         let mut fleet = Process::spawn("fleet", fleet.current_dir(own_home.path()));
         fleet.wait_for_log(&format!("ready at {url}"));
     });

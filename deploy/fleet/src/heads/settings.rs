@@ -6,8 +6,6 @@ use crate::head::HeadUrl;
 use crate::output::warn;
 use crate::secrets::{ADMIN_TOKEN, IDENTITY_SECRET, MESH_SECRET, Secrets, read_line};
 
-/// A node mixes its `identity-secret` file only into a seed that is shorter.
-const LONG_SEED: usize = 32;
 const API_KEYS: &str = "api-keys.json";
 
 /// The peer ID of a node with this seed and this `identity.secret`, which may be empty.
@@ -52,7 +50,7 @@ fn identity_secret(head: &Head) -> Result<Option<String>> {
 }
 
 fn has_long_seed(head: &Head) -> bool {
-    head.seed.chars().count() >= LONG_SEED
+    head.seed.chars().count() >= otela_common::SHORTEST_RANDOM_SEED
 }
 
 /// Finds now what would otherwise show in the middle of an outage. A secret that is missing here

@@ -48,11 +48,11 @@ pub(super) fn doubt(cluster: &Cluster, cmd: &str) -> Option<&'static str> {
         None
     } else if runs(VLLM) {
         Some(
-            "leaves vLLM on a port, where other accounts can use it; give it `--uds $SERVICE_SOCKET`",
+            "leaves vLLM on a port, where other accounts could use it, so its job will stop; give it `--uds $SERVICE_SOCKET`",
         )
     } else if runs(SGLANG) && cluster.worker.makes_key() && !cmd.contains(KEY_FLAGS) {
         Some(
-            "leaves SGLang without a key, so other accounts can use it; give it `$SGLANG_KEY_FLAGS`, \
+            "leaves SGLang without a key, so other accounts could use it, and its job will stop; give it `$SGLANG_KEY_FLAGS`, \
              in place of any --config",
         )
     } else {

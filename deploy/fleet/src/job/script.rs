@@ -97,6 +97,7 @@ fn values(cluster: &Cluster, cmd: &str, tag: &Tag, bootstraps: &[String]) -> Str
     let mentions = |name| variables_in(cmd).contains(&name);
     let values = [
         ("cmd", quote(cmd)),
+        ("is_guarded", quote(!worker.is_unguarded)),
         ("makes_key", quote(worker.makes_key())),
         ("uses_socket", quote(mentions(SOCKET))),
         ("uses_key_file", quote(mentions(KEY_FLAGS))),

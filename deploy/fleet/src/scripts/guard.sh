@@ -33,6 +33,32 @@ guard_engine() {
     fi
 }
 
+# What a command does with the key cannot be told from its text, so the engine is asked as another
+# account would ask it. vLLM's key does not guard /invocations.
+refuse_open_engine() {
+    local path
+    [[ $is_guarded == true ]] && holds_port "$SERVICE_PORT" || return 0
+    for path in /v1/chat/completions /v1/completions /invocations; do
+        case $(status_without_key "$SERVICE_PORT" "$path") in
+            401 | 403 | 404 | 405 | '') ;;
+            *) fail "otela-fleet: the engine takes $path on port $SERVICE_PORT without a key, so" \
+                "other accounts could use it. Have it listen on \$SERVICE_SOCKET, or demand the key" \
+                "in \$SERVICE_API_KEY (for SGLang, add \$SGLANG_KEY_FLAGS). On a node that nobody" \
+                "else can use, set worker.guard_engine to false." ;;
+        esac
+    done
+}
+
+# status_without_key PORT PATH: the status that an empty request for inference gets, if any.
+status_without_key() (
+    exec 3<>"/dev/tcp/127.0.0.1/$1" &&
+        printf '%s\r\n' "POST $2 HTTP/1.1" 'Host: localhost' 'Connection: close' \
+            'Content-Type: application/json' 'Content-Length: 2' '' >&3 &&
+        printf '{}' >&3 &&
+        read -r -t 10 _ code _ <&3 &&
+        printf %s "$code"
+) 2>/dev/null
+
 # The engine itself can only say that its port is in use.
 name_port_taker() {
     local uid

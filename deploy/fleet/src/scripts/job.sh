@@ -141,6 +141,7 @@ supervise() {
         if ((SECONDS < next_check)); then
             :
         elif [[ $(ask_node /v1/self) == *'"service":[{'* ]]; then
+            ((pause > 0 || ready_checks > 0)) || refuse_open_engine
             # A predecessor may be stopped on this word, so the heads get two seconds to hear of us.
             if ((pause == 0)) && ask_node /v1/ready >/dev/null && ((++ready_checks > 2)); then
                 note "serving"
