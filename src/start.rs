@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use otela_common::Keypair;
 use otela_controlplane::Ingest;
-use otela_dataplane::Guarding;
+use otela_dataplane::AuthConfig;
 use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 
@@ -96,7 +96,7 @@ pub(crate) fn run_for(purpose: Purpose, home: &Home, flags: Vec<Text>) -> Result
     if purpose == Purpose::Serve && settings.component == Component::Ingress {
         return block_on(async {
             let mut signals = StopSignals::catch()?;
-            let _ingest = ingest(settings, &clients.guarding, &admin_token).await?;
+            let _ingest = ingest(settings, &clients.auth, &admin_token).await?;
             info!("{}: stopping", signals.next().await);
             Ok(())
         });
@@ -128,10 +128,10 @@ fn log_remarks(loaded: &Loaded) {
     }
 }
 
-async fn ingest(settings: &Settings, guarding: &Guarding, admin_token: &str) -> Result<Ingest> {
+async fn ingest(settings: &Settings, auth: &AuthConfig, admin_token: &str) -> Result<Ingest> {
     let addr = SocketAddr::new(settings.http_ip(), settings.ingest_port);
-    let (origins, guarding) = (guarding.origins.clone(), Arc::new(guarding.clone()));
-    let is_open = move || guarding.serves_anonymous();
+    let (origins, auth) = (auth.origins.clone(), Arc::new(auth.clone()));
+    let is_open = move || auth.serves_anonymous();
     let ingest = Ingest::start(addr, admin_token.to_owned(), is_open, origins)
         .await
         .map_err(|cause| {
@@ -148,7 +148,7 @@ async fn live(purpose: Purpose, loaded: &Loaded, secrets: Secrets, welcome: Welc
         (Purpose::Serve, Component::All) => Some(
             ingest(
                 &loaded.settings,
-                &secrets.clients.guarding,
+                &secrets.clients.auth,
                 &secrets.admin_token,
             )
             .await?,

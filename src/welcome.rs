@@ -32,7 +32,7 @@ impl Welcome {
             None => "this node's mesh.secret".to_owned(),
         };
         let keys = secrets.clients.keys.as_ref();
-        let keys = keys.filter(|_| leads && !secrets.clients.guarding.serves_anonymous());
+        let keys = keys.filter(|_| leads && !secrets.clients.auth.serves_anonymous());
         Self {
             is_alone: settings.is_alone(),
             shown_secret: secret.filter(|_| shows).cloned(),

@@ -1,14 +1,15 @@
 //! The fuzz targets of the data plane.
 
+use crate::message::{http, scan};
+use crate::transport::link;
+
 #[path = "../../fuzz/harness.rs"]
 mod harness;
 
 pub(crate) use harness::Target;
 
-use crate::{http, link, scan};
-
 const TARGETS: &[Target] = &[
-    http::fuzz::HEADS,
+    http::fuzz::HEADERS,
     http::fuzz::CHUNKED,
     scan::fuzz::JSON,
     scan::fuzz::MULTIPART,

@@ -160,15 +160,12 @@ async fn node(mesh_secret: &str, own: &[(&str, &str)]) -> Result<Node> {
     })?;
     let mut security = Security::default();
     security.mesh_secrets = vec![mesh_secret.to_owned()];
-    let guarding = clients::guarding(&loaded, &security, loaded.leads_a_mesh())?;
+    let auth = clients::auth_config(&loaded, &security, loaded.leads_a_mesh())?;
     let secrets = Secrets {
         keypair: Keypair::generate_ed25519(),
         admin_token: random_secret()?,
         security,
-        clients: Clients {
-            guarding,
-            keys: None,
-        },
+        clients: Clients { auth, keys: None },
     };
     Node::start(&loaded, secrets).await
 }

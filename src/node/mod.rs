@@ -52,9 +52,9 @@ impl Node {
         let runs_engine = settings.subprocess.is_some();
         let monitor = Monitor::start(settings.ebpf, runs_engine, data_side.clone())?;
         let mut data_config = configs::data(settings, keypair);
-        data_config.guarding = secrets.clients.guarding;
-        data_config.guarding.admin_token_sha256 = Some(Sha256::digest(&secrets.admin_token).into());
-        let access = data_config.guarding.access.clone();
+        data_config.auth = secrets.clients.auth;
+        data_config.auth.admin_token_sha256 = Some(Sha256::digest(&secrets.admin_token).into());
+        let access = data_config.auth.access.clone();
         config.serves_wallet = Arc::new(move |wallet| access.admits(wallet));
         if let Some(keys) = secrets.clients.keys {
             tokio::spawn(keys.follow(crate::signals::hangups()?));

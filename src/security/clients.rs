@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use anyhow::{Context, Result};
 use otela_controlplane::Security;
-use otela_dataplane::{AccessPolicy, Guarding, RateLimit};
+use otela_dataplane::{AccessPolicy, AuthConfig, RateLimit};
 use tracing::warn;
 
 use super::key_watch::KeyWatch;
@@ -18,7 +18,7 @@ const USUAL_RATE: RateLimit = RateLimit {
 };
 
 pub(crate) struct Clients {
-    pub(crate) guarding: Guarding,
+    pub(crate) auth: AuthConfig,
     pub(crate) keys: Option<KeyWatch>,
 }
 
@@ -29,16 +29,16 @@ pub(crate) fn load(
     security: &Security,
     is_local: bool,
 ) -> Result<Clients> {
-    let guarding = guarding(loaded, security, is_local)?;
-    let keys = KeyWatch::open(&loaded.settings, home, &guarding.keys)?;
-    Ok(Clients { guarding, keys })
+    let auth = auth_config(loaded, security, is_local)?;
+    let keys = KeyWatch::open(&loaded.settings, home, &auth.keys)?;
+    Ok(Clients { auth, keys })
 }
 
 impl Clients {
     /// Says what the operator's own `security.allow_anonymous` comes to.
     pub(crate) fn remark(&self, settings: &Settings) {
-        match (settings.allow_anonymous, self.guarding.serves_anonymous()) {
-            (Some(true), true) if self.guarding.origins.is_none() => warn!(
+        match (settings.allow_anonymous, self.auth.serves_anonymous()) {
+            (Some(true), true) if self.auth.origins.is_none() => warn!(
                 "security.allow_anonymous is set: anyone who reaches this node's HTTP port can use \
                  the mesh's engines"
             ),
@@ -51,29 +51,33 @@ impl Clients {
 }
 
 /// All but the keys, and so without reading a file.
-pub(crate) fn guarding(loaded: &Loaded, security: &Security, is_local: bool) -> Result<Guarding> {
-    let (settings, mut guarding) = (&loaded.settings, Guarding::default());
-    guarding.verifies_tokens = security.auth_url.is_some();
-    guarding.refuses_anonymous = !settings.allow_anonymous.unwrap_or(is_local);
-    guarding.shows_api_to_mesh = !security.is_open && !loaded.leads_a_mesh();
-    guarding.origins = is_local.then(|| settings.allowed_origins.clone());
-    guarding.engine_routes = settings.engine_routes.clone();
+pub(crate) fn auth_config(
+    loaded: &Loaded,
+    security: &Security,
+    is_local: bool,
+) -> Result<AuthConfig> {
+    let (settings, mut auth) = (&loaded.settings, AuthConfig::default());
+    auth.verifies_tokens = security.auth_url.is_some();
+    auth.refuses_anonymous = !settings.allow_anonymous.unwrap_or(is_local);
+    auth.shows_api_to_mesh = !security.is_open && !loaded.leads_a_mesh();
+    auth.origins = is_local.then(|| settings.allowed_origins.clone());
+    auth.engine_routes = settings.engine_routes.clone();
     let (rate, burst) = (settings.rate_limit.0.as_ref(), settings.rate_limit_burst.0);
     let rate_limit = RateLimit {
         per_second: rate.map_or(USUAL_RATE.per_second, |rate| rate.0),
         burst: burst.map_or(USUAL_RATE.burst, NonZeroU32::get),
     };
-    guarding.rate_limit = settings.rate_limit_enabled.then_some(rate_limit);
+    auth.rate_limit = settings.rate_limit_enabled.then_some(rate_limit);
     if !settings.rate_limit_enabled && rate_limit != USUAL_RATE {
         warn!("security.rate_limit.enabled is false, so its rate and burst have no effect");
     }
     // Heads and workers often share one file, and the policy guards engines.
     if !loaded.services.is_empty() {
-        guarding.access = access_policy(settings, security)?;
+        auth.access = access_policy(settings, security)?;
     } else if settings.access_policy != settings::AccessPolicy::Any {
         warn!("security.access_control has no effect on a node without a service");
     }
-    Ok(guarding)
+    Ok(auth)
 }
 
 fn access_policy(settings: &Settings, security: &Security) -> Result<AccessPolicy> {

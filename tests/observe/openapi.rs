@@ -40,7 +40,7 @@ fn the_document_has_every_route_that_the_data_plane_or_the_manual_names() {
     let paths = Vec::from_iter(document["paths"].as_object().unwrap().keys());
     let has = |start: &str| paths.iter().any(|path| path.starts_with(start));
 
-    let source = include_str!("../../dataplane/src/route/table.rs");
+    let source = include_str!("../../dataplane/src/serve/table.rs");
     let roots = source.split_once("ROOT_SEGMENTS: &[&str] = &[").unwrap().1;
     let roots = roots
         .split_once("];")

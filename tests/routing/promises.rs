@@ -1,5 +1,5 @@
 //! What clients, and nodes of other versions, rely on: routes, headers, and the heads that cross a
-//! link. These may be added to and never changed. `dataplane/src/link/promises.rs` has the frames.
+//! link. These may be added to and never changed. `dataplane/src/transport/link/promises.rs` has the frames.
 
 use crate::keyed::{self, KEY, WALLET};
 use crate::rogue::{DATA, Link, OPEN, REPLY, Rogue, frame, last_data, open};

@@ -1,5 +1,39 @@
 //! A head's side of a request: which workers get it, and when.
+//!
+//! `machine` decides, without I/O, and `driver` runs it. `select` and `policy` choose a worker, and
+//! `queue` holds the requests that find none free.
 
+mod allowance;
+mod attempt;
+mod choose;
+mod constraints;
+mod context;
+mod driver;
+mod errors;
+mod explain;
+mod in_flight;
+mod locate;
 pub(crate) mod machine;
+mod metrics;
+mod overload;
+mod peer;
+pub(crate) mod policy;
+pub(crate) mod prefix;
+pub(crate) mod queue;
+mod replay;
+mod select;
 #[cfg(test)]
 mod simulation;
+mod target;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use constraints::check_trust;
+pub(crate) use context::{Current, Dispatcher};
+pub(crate) use driver::dispatch;
+pub use explain::explain;
+pub(crate) use in_flight::InFlight;
+pub(crate) use metrics::RequestMetrics;
+pub(crate) use peer::forward;
+pub use replay::{Arrived, Routed, VirtualHead, VirtualWorker};
+pub(crate) use target::Target;

@@ -8,7 +8,7 @@ use otela_common::Usage;
 /// so that they cannot disagree.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Completed<'a> {
-    /// What the reply meant, which is not always what its head said: a cut one counts as 502, and
+    /// What the reply meant, which is not always what its header said: a cut one counts as 502, and
     /// one whose client left as 499.
     pub(crate) status: u16,
     pub(crate) ended: Instant,

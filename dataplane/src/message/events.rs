@@ -1,4 +1,5 @@
-//! Reads server-sent events, as the HTML standard defines them, from bytes that arrive in any pieces.
+//! Reads server-sent events, as the HTML standard defines them, from bytes that arrive in any
+//! pieces.
 //!
 //! The reader only looks: its caller passes each piece on as it is. The events do not depend on
 //! where the pieces end. Unlike a browser, it gives up on a body whose first line is no field.
@@ -7,7 +8,7 @@ use std::mem;
 
 use memchr::memchr2;
 
-use crate::buf::Buf;
+use crate::rt::Buf;
 
 /// An event with more data is given in parts of this size, which bounds what a reader holds.
 pub(crate) const PART_BYTES: usize = 64 << 10;
@@ -58,7 +59,8 @@ enum Field {
 pub(crate) struct Reader {
     format: Format,
     place: Place,
-    /// The start of the line's field name: enough for a byte order mark and more than any known one.
+    /// The start of the line's field name: enough for a byte order mark and more than any known
+    /// one.
     field: [u8; 9],
     field_length: u8,
     /// A line feed that comes next belongs to the last line's end.

@@ -1,6 +1,22 @@
-//! Plain data that passes through the node, and its readers. Nothing here does I/O.
+//! Plain data that passes through the node, its readers, and the errors. Nothing here has a socket.
 
+pub(crate) mod body;
 mod completed;
 pub(crate) mod events;
+mod fault;
+pub(crate) mod hints;
+pub(crate) mod http;
+mod path;
+mod pipe;
+mod refusal;
+mod request;
+pub(crate) mod scan;
+mod stored;
 
 pub(crate) use completed::{Completed, Dispatched};
+pub(crate) use fault::{Blame, Denial, Fault, NoWorker, Retry};
+pub(crate) use path::{LLM, Subpath};
+pub(crate) use pipe::{Caller, Piece, Pipe};
+pub(crate) use refusal::{JSON, Refusal, Style};
+pub(crate) use request::{Entry, Request};
+pub(crate) use stored::{IdFinder, ResponseKey, Tenant};

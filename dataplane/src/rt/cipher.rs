@@ -4,31 +4,7 @@ use std::io::{self, BufRead, Write};
 
 use rustls::Connection;
 
-use super::Socket;
-use crate::buf::{Buf, Unread};
-
-/// Runs a handshake to its end. What arrives behind it stays in `socket.input` or in `tls`.
-pub(crate) async fn shake_hands(socket: &mut Socket, tls: &mut Connection) -> io::Result<()> {
-    tls.set_buffer_limit(None);
-    loop {
-        let progress = tls.process_new_packets();
-        // After an error this sends the alert that explains it.
-        let mut records = Buf::default();
-        put_records(tls, &mut records)?;
-        socket.write_all(records).await?;
-        progress.map_err(io::Error::other)?;
-        if !tls.is_handshaking() {
-            return Ok(());
-        }
-        if socket.input.is_empty() {
-            socket.fill().await?;
-        }
-        match tls.read_tls(&mut &socket.input[..])? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            used => socket.input.consume(used),
-        }
-    }
-}
+use super::buf::{Buf, Unread};
 
 /// The records that carry `plain`, behind any that `tls` has to send of its own.
 pub(crate) fn seal(tls: &mut Connection, plain: &[u8]) -> io::Result<Buf> {
@@ -38,7 +14,7 @@ pub(crate) fn seal(tls: &mut Connection, plain: &[u8]) -> io::Result<Buf> {
     Ok(records)
 }
 
-fn put_records(tls: &mut Connection, out: &mut Buf) -> io::Result<()> {
+pub(super) fn put_records(tls: &mut Connection, out: &mut Buf) -> io::Result<()> {
     while tls.wants_write() {
         tls.write_tls(out)?;
     }

@@ -1,7 +1,12 @@
-//! The event loop. Only this module names monoio, so that it can be replaced.
+//! The event loop, sockets and buffers. Only this layer names monoio, so that it can be replaced.
 
+mod bind;
+mod buf;
 mod cipher;
 mod deadline;
+mod driver;
+mod file;
+mod handshake;
 mod listener;
 mod resume;
 mod signal;
@@ -14,16 +19,19 @@ use std::pin::pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-pub(crate) use cipher::{seal, shake_hands};
+pub(crate) use bind::bind;
+pub(crate) use buf::{Buf, Unread, trim_pool};
+pub(crate) use cipher::seal;
 pub(crate) use deadline::Deadline;
+pub use driver::Driver;
+pub(crate) use file::read_small;
+pub(crate) use handshake::shake_hands;
 pub(crate) use listener::Listener;
 use monoio::time::TimeDriver;
 use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
 pub(crate) use resume::{note_running, resumed_at};
 pub(crate) use signal::Signal;
 pub(crate) use socket::Socket;
-
-use crate::config::Driver;
 
 const RING_ENTRIES: u32 = 1024;
 /// Each open connection can complete at any time, and an overflowing queue is slow.
@@ -117,14 +125,16 @@ pub(crate) async fn unless<T>(stop: impl Future, work: impl Future<Output = T>) 
 }
 
 /// Has each large block mapped by itself, so that it grows without a copy and is given back when it
-/// is freed. Left to itself, glibc soon serves blocks of up to 32 MiB from heaps that keep the pages.
+/// is freed. Left to itself, glibc soon serves blocks of up to 32 MiB from heaps that keep the
+/// pages.
 #[allow(unsafe_code)]
 pub(crate) fn map_large_blocks() {
     #[cfg(target_env = "gnu")]
     // SAFETY: mallopt takes no pointer, and locks the allocator itself.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, MAPPED_BYTES as libc::c_int);
-        // The first setting stops this one from adapting, and its default would shrink a heap often.
+        // The first setting stops this one from adapting, and its default would shrink a heap
+        // often.
         libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
     }
 }

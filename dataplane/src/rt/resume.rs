@@ -6,7 +6,8 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// With [`note_running`] called once a second, a longer gap is a pause. Peers wait longer than this.
+/// With [`note_running`] called once a second, a longer gap is a pause. Peers wait longer than
+/// this.
 const LONGEST_GAP_MILLIS: i64 = 2500;
 /// Time for both planes to find their connections closed, and to open new ones.
 const RECOVERY: Duration = Duration::from_secs(5);

@@ -20,8 +20,8 @@ use monoio::io::{AsyncReadRent, AsyncWriteRent};
 use monoio::net::TcpStream;
 use socket2::SockRef;
 
+use super::buf::{Buf, Unread};
 use super::cipher::{self, Cipher};
-use crate::buf::{Buf, Unread};
 
 /// What a connection pins while it waits, and enough for a small request.
 const SMALL_READ: usize = 2 << 10;

@@ -7,28 +7,33 @@ use std::time::Instant;
 
 use otela_common::{Engine, ticks};
 
-use super::Place;
-use super::audience::{Audience, record_change};
-use crate::fault::Fault;
-use crate::link::Terms;
-use crate::relay::Piece;
-use crate::responses::{IdFinder, Owner};
-use crate::scan::ReplyWatch;
-use crate::shard::Shard;
+use super::prefill::Place;
+use super::reports::{Reporter, Subscriber, record_change};
+use crate::message::scan::ReplyWatch;
+use crate::message::{Fault, IdFinder, Piece};
+use crate::state::Owner;
+use crate::transport;
+use crate::transport::engine::ReplySink;
+use crate::transport::link::SendOptions;
 
-/// Who wants a job done, and on what terms.
+/// The transport's types, with a reply from this node's own engine holding its slot.
+pub(crate) type Reply = transport::Reply<Job>;
+pub(crate) type Source = transport::Source<Job>;
+pub(crate) type Transfer = transport::Transfer<Job>;
+
+/// Who wants a job done, and how.
 #[derive(Clone)]
-pub(crate) struct Order {
-    pub(crate) terms: Terms,
+pub(crate) struct JobSpec {
+    pub(crate) options: SendOptions,
     /// `None` for a client of the HTTP port.
-    pub(crate) dispatcher: Option<Rc<Audience>>,
+    pub(crate) dispatcher: Option<Rc<Subscriber>>,
 }
 
-/// Dropping it frees the slot.
+/// A request that an engine has. Dropping it frees the slot.
 pub(crate) struct Job {
-    shard: Rc<Shard>,
+    reporter: Rc<Reporter>,
     engine: Arc<Engine>,
-    order: Order,
+    spec: JobSpec,
     /// Until its prompt is known to have been read.
     place: Option<Place>,
     watch: ReplyWatch,
@@ -38,18 +43,18 @@ pub(crate) struct Job {
 impl Job {
     /// The limit holds across all dispatchers, because it is counted here.
     pub(crate) fn admit(
-        shard: &Rc<Shard>,
+        reporter: &Rc<Reporter>,
         engine: &Arc<Engine>,
-        order: Order,
+        spec: JobSpec,
         body_bytes: usize,
         response_id: Option<Box<IdFinder>>,
     ) -> Result<Self, Fault> {
         let limit = engine.service.max_concurrency;
         let take_slot = |running| (limit == 0 || running < limit).then_some(running + 1);
-        let (prefill, now) = (&shard.shared.ledger.prefill, ticks(Instant::now()));
+        let (prefill, now) = (&reporter.ledger.prefill, ticks(Instant::now()));
         // One suspect at a time, so that a second crash tells which request is the cause.
-        let (has_suspect, is_suspect) = (&shard.shared.ledger.has_suspect, order.terms.is_suspect);
-        let admitted = if prefill.exceeds(order.terms.backlog_limit, now) {
+        let (has_suspect, is_suspect) = (&reporter.ledger.has_suspect, spec.options.is_suspect);
+        let admitted = if prefill.exceeds(spec.options.backlog_limit, now) {
             Err(Fault::Outdated)
         } else if is_suspect && has_suspect.swap(true, Relaxed) {
             Err(Fault::Busy)
@@ -60,29 +65,54 @@ impl Job {
             })
         };
         if let Err(fault) = admitted {
-            order
-                .dispatcher
-                .inspect(|dispatcher| dispatcher.tell(shard));
+            spec.dispatcher
+                .inspect(|dispatcher| dispatcher.tell(reporter));
             return Err(fault);
         }
         let whole = body_bytes.try_into().unwrap_or(u32::MAX);
-        let cost = order.terms.cost.map_or(whole, |cost| cost.get().min(whole));
+        let cost = spec
+            .options
+            .cost
+            .map_or(whole, |cost| cost.get().min(whole));
         let place = prefill.arrive(cost, now);
-        record_change(shard, order.dispatcher.as_deref(), 1);
+        record_change(reporter, spec.dispatcher.as_deref(), 1);
         Ok(Self {
-            shard: Rc::clone(shard),
+            reporter: Rc::clone(reporter),
             engine: Arc::clone(engine),
-            order,
+            spec,
             place: Some(place),
             watch: ReplyWatch::default(),
             response_id,
         })
     }
 
+    fn clear_suspect(&self) {
+        if self.spec.options.is_suspect {
+            self.reporter.ledger.has_suspect.store(false, Relaxed);
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.engine.running.fetch_sub(1, Relaxed);
+        let dispatcher = self.spec.dispatcher.as_deref();
+        let unread = self.place.inspect(|place| {
+            self.clear_suspect();
+            (self.reporter.ledger.prefill).withdraw(*place, ticks(Instant::now()));
+        });
+        record_change(&self.reporter, dispatcher, -1);
+        if let (Some(dispatcher), Some(_)) = (dispatcher, unread) {
+            dispatcher.tell(&self.reporter);
+        }
+    }
+}
+
+impl ReplySink for Job {
     /// Called before the piece is passed on, so that what it teaches is known by the time that a
     /// dispatcher or a client acts on it.
-    pub(crate) fn saw(&mut self, piece: &Piece) {
-        let ledger = &self.shard.shared.ledger;
+    fn saw(&mut self, piece: &Piece) {
+        let ledger = &self.reporter.ledger;
         if let Some(finder) = &mut self.response_id
             && let Some(key) = finder.feed(&piece.data)
         {
@@ -97,13 +127,16 @@ impl Job {
         let Some(place) = self.place else {
             return;
         };
-        let Order { terms, dispatcher } = &self.order;
-        if terms.streams {
+        let JobSpec {
+            options,
+            dispatcher,
+        } = &self.spec;
+        if options.streams {
             self.watch.feed(&piece.data, piece.end);
         }
         if self.watch.has_token() {
             ledger.prefill.first_token(place, ticks(Instant::now()));
-            record_change(&self.shard, dispatcher.as_deref(), 0);
+            record_change(&self.reporter, dispatcher.as_deref(), 0);
         } else if piece.end {
             ledger.prefill.replied(place, ticks(Instant::now()));
         } else {
@@ -113,30 +146,9 @@ impl Job {
         self.clear_suspect();
         if let Some(dispatcher) = dispatcher
             .as_ref()
-            .filter(|_| terms.streams || terms.cost.is_some())
+            .filter(|_| options.streams || options.cost.is_some())
         {
-            dispatcher.tell(&self.shard);
-        }
-    }
-
-    fn clear_suspect(&self) {
-        if self.order.terms.is_suspect {
-            self.shard.shared.ledger.has_suspect.store(false, Relaxed);
-        }
-    }
-}
-
-impl Drop for Job {
-    fn drop(&mut self) {
-        self.engine.running.fetch_sub(1, Relaxed);
-        let dispatcher = self.order.dispatcher.as_deref();
-        let unread = self.place.inspect(|place| {
-            self.clear_suspect();
-            (self.shard.shared.ledger.prefill).withdraw(*place, ticks(Instant::now()));
-        });
-        record_change(&self.shard, dispatcher, -1);
-        if let (Some(dispatcher), Some(_)) = (dispatcher, unread) {
-            dispatcher.tell(&self.shard);
+            dispatcher.tell(&self.reporter);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Estimates an engine's prefill speed and backlog from outside, by timing first tokens.
 //!
-//! The engine is taken to read prompts in the order that they came. Each has a position in the total
-//! of bytes that have arrived, and a first token shows that the engine has reached it. Speed is
-//! bytes over busy time, so it is right on average for engines that batch.
+//! The engine is taken to read prompts in the order that they came. Each has a position in the
+//! total of bytes that have arrived, and a first token shows that the engine has reached it. Speed
+//! is bytes over busy time, so it is right on average for engines that batch.
 
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

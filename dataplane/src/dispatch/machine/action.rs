@@ -2,7 +2,7 @@
 
 use otela_common::{Event, RetryOutcome};
 
-use crate::fault::Fault;
+use crate::message::Fault;
 
 /// One thing to do. An attempt is named by its worker's key, since no worker has two at once.
 #[derive(Clone, Copy, Debug)]

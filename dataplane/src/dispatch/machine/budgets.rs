@@ -1,6 +1,6 @@
 //! Bounds on the work that a dispatcher adds to what clients ask for.
 
-use crate::allowance::Allowance;
+use crate::dispatch::allowance::Allowance;
 
 /// Retries may add this share, on top of a reserve that lets a quiet node retry at all.
 const RETRY_SHARE: f64 = 0.2;

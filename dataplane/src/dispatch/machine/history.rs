@@ -3,7 +3,7 @@
 use otela_common::SECOND;
 use smallvec::SmallVec;
 
-use crate::fault::{Blame, Fault, NoWorker, Retry};
+use crate::message::{Blame, Fault, NoWorker, Retry};
 
 /// A request that has broken off on so many engines is taken for the cause.
 const MAX_CRASHES: u8 = 2;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use otela_common::{Candidate, Pool, Routing};
 
-use super::Budgets;
-use crate::fault::NoWorker;
+use super::budgets::Budgets;
+use crate::message::NoWorker;
 
 /// What the machine reads besides its own state.
 pub(crate) struct Context<'a> {

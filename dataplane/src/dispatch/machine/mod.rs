@@ -28,16 +28,17 @@ use otela_common::{Event, PeerLoad, RetryOutcome, Routing, SECOND, span};
 use smallvec::SmallVec;
 use wait::QueueTime;
 
-use crate::fault::{Blame, Fault, NoWorker, Retry};
+use crate::message::{Blame, Fault, NoWorker, Retry};
 
 /// How long a request waits for a worker that is expected, and how often it looks.
-pub(crate) const WORKER_PATIENCE: u64 = 2 * SECOND;
-pub(crate) const WORKER_CHECK_INTERVAL: u64 = SECOND / 100;
+const WORKER_PATIENCE: u64 = 2 * SECOND;
+const WORKER_CHECK_INTERVAL: u64 = SECOND / 100;
 /// A waiting stream looks this many times in a `stall_timeout` at whether its worker has hung.
 const STALL_CHECKS: u64 = 4;
 /// A timer that is this late shows that the head itself was stopped.
 const PAUSE: u64 = SECOND;
-/// A shorter stop may end just as an attempt runs out of time, so its link gets this long to be read.
+/// A shorter stop may end just as an attempt runs out of time, so its link gets this long to be
+/// read.
 const LAST_READ: u64 = SECOND / 100;
 /// After a crash, a request waits this long at most for a worker that runs no other suspect.
 const ISOLATION_PATIENCE: u64 = 5 * SECOND;

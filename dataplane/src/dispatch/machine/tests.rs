@@ -3,6 +3,7 @@ use std::time::Duration;
 use otela_common::{Pool, Snapshot};
 
 use super::*;
+
 use crate::testing::{snapshot, worker};
 
 /// One request, and a pool whose workers are picked in order.

@@ -9,11 +9,13 @@ use otela_common::{Tier, span};
 use super::Defect;
 use super::invariants::Violation;
 use super::world::{Attempt, Ending, Event, MILLI, State, World};
+use crate::auth::ClientId;
+use crate::dispatch::constraints::Constraints;
 use crate::dispatch::machine::{Action, Context, Machine, Purpose, Selection};
-use crate::fault::{Fault, NoWorker};
-use crate::policy::{self, Subject};
-use crate::queue::{Arrival, Client};
-use crate::route::{Constraints, Selector};
+use crate::dispatch::policy::{self, Subject};
+use crate::dispatch::queue::Arrival;
+use crate::dispatch::select::Selector;
+use crate::message::{Fault, NoWorker};
 
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -256,7 +258,7 @@ impl World {
 
     fn enqueue(&mut self, request: usize, was_refused: bool, is_returning: bool) {
         // With two clients, there is never a tie for the one that has most and must make room.
-        let client = Client::Key(request.is_multiple_of(4).into());
+        let client = ClientId::Key(request.is_multiple_of(4).into());
         if self.queue.len() >= self.routing.queue_limit as usize {
             match self.queue.make_room_for(client) {
                 Some(evicted) => self.after(0, Event::Evicted(evicted)),

@@ -4,7 +4,7 @@ use otela_common::{Health, HedgeAfter, SECOND, span};
 
 use super::world::{Ending, Request, State, Worker, World};
 use crate::dispatch::machine::Repetition;
-use crate::fault::Fault;
+use crate::message::Fault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Invariant {

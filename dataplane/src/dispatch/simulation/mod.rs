@@ -12,7 +12,7 @@ mod world;
 use invariants::{Invariant, Violation};
 use world::World;
 
-use crate::fault::Fault;
+use crate::message::Fault;
 
 const SEEDS: u64 = 1000;
 

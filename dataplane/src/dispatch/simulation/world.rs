@@ -11,8 +11,8 @@ use otela_common::{
 use super::Defect;
 use super::invariants::{Record, Violation};
 use crate::dispatch::machine::{Budgets, Conditions, Machine, Repetition};
-use crate::fault::Fault;
-use crate::queue::{Lines, Place};
+use crate::dispatch::queue::{Lines, Place};
+use crate::message::Fault;
 use crate::testing;
 
 pub(super) const MILLI: u64 = SECOND / 1000;
@@ -264,7 +264,7 @@ impl World {
             State::Draining => Fault::Draining,
             State::EngineDead => Fault::EngineDown,
             State::Lost => Fault::Unreachable,
-            State::Denying => Fault::Denied(crate::fault::Denial::NotListed),
+            State::Denying => Fault::Denied(crate::message::Denial::NotListed),
             State::Outdated => Fault::Outdated,
             State::Overloaded => Fault::Busy,
             _ if worker.is_full() || (is_suspect(attempt) && has_suspect()) => Fault::Busy,

@@ -1,0 +1,58 @@
+//! A request for an engine, and what follows from its path.
+
+use super::inference;
+use super::principal::Principal;
+use crate::message::scan::{Traits, Values};
+use crate::message::{IdFinder, LLM, Request, ResponseKey, Subpath};
+
+/// A request, its sender, and the service and path that it is for.
+#[derive(Clone, Copy)]
+pub(crate) struct EngineCall<'a> {
+    pub(crate) request: &'a Request,
+    pub(crate) principal: &'a Principal,
+    pub(crate) service: &'a str,
+    pub(crate) rest: Subpath<'a>,
+}
+
+impl<'a> EngineCall<'a> {
+    /// What it has under each of `keys`, and what else its body says.
+    pub(crate) fn scan(&self, keys: &[String]) -> (Values, Traits<'a>) {
+        let Request { header, body, .. } = self.request;
+        self.principal.scan(keys, header, body, self.rest.query())
+    }
+
+    /// Whether running it twice costs only time. An LLM engine also stores files, starts jobs and
+    /// loads adapters. Of other services we know nothing, and `routing.retry_after_send` decides.
+    pub(crate) fn is_repeatable(&self) -> bool {
+        match self.request.header.method() {
+            _ if self.service != LLM => true,
+            b"POST" => inference::only_infers(self.rest.path()),
+            method => matches!(method, b"GET" | b"HEAD"),
+        }
+    }
+
+    /// Set if it makes a stored response, video or image.
+    pub(crate) fn response_finder(&self) -> Option<Box<IdFinder>> {
+        let is_media = self.after_media().is_some();
+        let makes_one = is_media || self.rest.after_responses() == Some("");
+        (makes_one && self.request.header.method() == b"POST")
+            .then(|| IdFinder::new(self.principal.tenant, is_media))
+    }
+
+    /// Other services than `llm` may mean anything by these paths.
+    fn after_media(&self) -> Option<&'a str> {
+        self.rest.after_media().filter(|_| self.service == LLM)
+    }
+
+    /// The stored response, video or image that it reads, cancels, deletes or continues.
+    pub(crate) fn names_response(&self) -> Option<ResponseKey> {
+        if let Some(id) = self.after_media() {
+            let names_one = !id.is_empty() && self.request.header.method() != b"POST";
+            return names_one
+                .then(|| ResponseKey::of_media(id.as_bytes()).within(self.principal.tenant));
+        }
+        let in_path = ResponseKey::of(self.rest.after_responses()?.as_bytes());
+        let key = in_path.or_else(|| ResponseKey::of(self.request.previous_response()?))?;
+        Some(key.within(self.principal.tenant))
+    }
+}

@@ -1,0 +1,172 @@
+//! Checks a client of the HTTP port, after its request's header is read and before its body is.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use otela_common::{Origins, client_of, ticks};
+use sha2::{Digest as _, Sha256};
+
+use super::config::{AuthConfig, tokens};
+use super::keys::{Digest, KEY_PREFIX, Lease};
+use super::principal::{Credential, Permission};
+use super::rate::RateTable;
+use super::verified::Verified;
+use super::withhold;
+use crate::message::Refusal;
+use crate::message::http::{Known, RequestHeader};
+use crate::state::State;
+
+/// What one thread needs to check callers.
+pub(crate) struct Auth {
+    pub(super) state: Rc<State>,
+    pub(crate) config: AuthConfig,
+    /// Set if addresses have a rate limit.
+    rates: Option<Arc<RateTable>>,
+    verified: Verified,
+}
+
+impl Auth {
+    pub(crate) fn new(
+        state: Rc<State>,
+        config: AuthConfig,
+        rates: Option<Arc<RateTable>>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            state,
+            config,
+            rates,
+            verified: Verified::default(),
+        })
+    }
+}
+
+/// Refuses a foreign web page, and takes this node's credentials out of what is passed on.
+/// `permission` is asked only about a request from another site.
+pub(crate) fn screen(
+    auth: &Auth,
+    header: &mut RequestHeader,
+    permission: impl Fn(&RequestHeader) -> Permission,
+) -> Result<(), Refusal> {
+    if let Some(origins) = &auth.config.origins
+        && is_foreign(header, origins, permission)
+    {
+        return Err(Refusal::foreign_origin());
+    }
+    withhold::credentials(header, &auth.config);
+    Ok(())
+}
+
+/// What the client at this address has proved, if that is enough for `permission`.
+pub(crate) async fn authenticate(
+    auth: &Auth,
+    header: &RequestHeader,
+    permission: Permission,
+    client: IpAddr,
+) -> Result<Credential, Refusal> {
+    match check(auth, header, permission, client)? {
+        Checked::Passed(credential) => Ok(credential),
+        Checked::Unknown => Box::pin(verify(auth, header)).await,
+    }
+}
+
+fn is_foreign(
+    header: &RequestHeader,
+    origins: &Origins,
+    permission: impl Fn(&RequestHeader) -> Permission,
+) -> bool {
+    let field = |wanted: &[u8]| {
+        let found = header
+            .passed()
+            .find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+        found.map(|(_, value)| value)
+    };
+    let origin = field(b"origin");
+    // A page names no origin when it loads an image or follows a link.
+    let is_unnamed = origin.is_none() && field(b"sec-fetch-site") == Some(b"cross-site");
+    (is_unnamed && permission(header) != Permission::Nothing)
+        || !origins.admit(header.field(Known::Host), origin)
+}
+
+async fn verify(auth: &Auth, header: &RequestHeader) -> Result<Credential, Refusal> {
+    let mut refusal = Refusal::bad_token();
+    // A key of ours that was revoked is no business of another service.
+    for token in tokens(header).filter(|token| !token.starts_with(KEY_PREFIX.as_bytes())) {
+        match auth.verified.check(&auth.state.control, token).await {
+            Err(other) if other != Refusal::bad_token() => refusal = other,
+            Err(_) => {}
+            passed => return passed,
+        }
+    }
+    Err(refusal)
+}
+
+/// Where forwarding needs a credential, a caller without one has no use for more than the API
+/// reads.
+pub(crate) fn body_limit(auth: &Auth, credential: &Credential) -> usize {
+    let limit = auth.state.limits.max_request_bytes;
+    match credential {
+        Credential::Anonymous if auth.config.needs_credentials() => limit.min(1 << 20),
+        _ => limit,
+    }
+}
+
+enum Checked {
+    Passed(Credential),
+    /// Only the control plane can tell.
+    Unknown,
+}
+
+fn check(
+    auth: &Auth,
+    header: &RequestHeader,
+    permission: Permission,
+    client: IpAddr,
+) -> Result<Checked, Refusal> {
+    let (config, rates) = (&auth.config, &auth.rates);
+    let anonymous = Ok(Checked::Passed(Credential::Anonymous));
+    if rates.is_none() && !config.needs_credentials() {
+        return anonymous;
+    }
+
+    let now = || ticks(Instant::now());
+    if let Some(rates) = rates
+        && permission != Permission::Health
+        && !rates.admit(client_of(client), now)
+    {
+        return Err(Refusal::rate_limited());
+    }
+    let is_guarded = match permission {
+        Permission::Health | Permission::Nothing => false,
+        Permission::Reading => !config.serves_anonymous(),
+        Permission::Forwarding | Permission::PeerApi => config.needs_credentials(),
+    };
+    if !is_guarded {
+        return anonymous;
+    }
+
+    // Some clients fill one of the fields with a placeholder.
+    for token in tokens(header) {
+        // Digests are compared, so the time taken says nothing about a token.
+        let digest: Digest = Sha256::digest(token).into();
+        if config.admin_token_sha256 == Some(digest) {
+            return Ok(Checked::Passed(Credential::Admin));
+        }
+        if permission == Permission::Forwarding
+            && let Some(key) = config.keys.find(&digest)
+        {
+            return Ok(Checked::Passed(Credential::Key(Lease::take(key, now)?)));
+        }
+    }
+    match (permission, tokens(header).next()) {
+        (Permission::Forwarding, _) if config.serves_anonymous() => {
+            let judged = config.access.judge(&[]);
+            judged.map_err(Refusal::denied).and(anonymous)
+        }
+        (Permission::Forwarding, None) => Err(Refusal::no_token()),
+        (Permission::Forwarding, Some(_)) if config.verifies_tokens => Ok(Checked::Unknown),
+        (Permission::Forwarding, Some(_)) => Err(Refusal::bad_token()),
+        _ => Err(Refusal::no_admin_token()),
+    }
+}

@@ -1,0 +1,30 @@
+//! Who may ask for what: keys, rates, access policies, and what an engine may be asked.
+
+mod access;
+mod address;
+mod call;
+mod config;
+mod confine;
+mod context;
+mod inference;
+mod keys;
+mod principal;
+mod rate;
+mod refusals;
+mod verified;
+mod wallets;
+mod withhold;
+
+pub use access::AccessPolicy;
+pub(crate) use address::client_ip;
+pub(crate) use call::EngineCall;
+pub use config::AuthConfig;
+pub(crate) use confine::{check_fields, confine};
+pub(crate) use context::{Auth, authenticate, body_limit, screen};
+pub use inference::EngineRoutes;
+pub(crate) use keys::Key;
+pub use keys::{ApiKey, KEY_PREFIX, Keyring};
+pub(crate) use principal::{ClientId, Credential, Permission, Principal};
+pub use rate::RateLimit;
+pub(crate) use rate::RateTable;
+pub(crate) use wallets::{admit_to_engine, client_wallet};

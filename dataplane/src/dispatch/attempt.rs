@@ -1,0 +1,201 @@
+//! Attempts: each runs from a chosen worker to the start of its reply.
+
+use std::future::Future;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{self, Poll, ready};
+
+use otela_common::Peer;
+use smallvec::SmallVec;
+
+use super::in_flight::InFlight;
+use super::machine::{Context, Machine};
+use super::overload::{is_overload, meant_status};
+use super::target::Target;
+use crate::message::http::ReplyHeader;
+use crate::message::scan::Text;
+use crate::message::{Fault, LLM};
+use crate::transport::link::SendOptions;
+use crate::worker::{self, JobSpec, Reply, Source, Subscriber};
+
+/// The attempts that one request has running. One at a time needs no allocation.
+pub(super) struct Attempts<'p, F> {
+    inline: Pin<&'p mut Option<F>>,
+    running: SmallVec<[Attempt<F>; 1]>,
+}
+
+/// One attempt. Dropping it cancels the engine's work.
+pub(super) struct Attempt<F> {
+    stage: Stage<F>,
+    pub(super) in_flight: InFlight,
+}
+
+enum Stage<F> {
+    /// Its future is [`Attempts::inline`].
+    Inline,
+    Boxed(Pin<Box<F>>),
+    /// In a contest, a reply is held back until its first token.
+    Held(Box<Reply>),
+    Answered,
+}
+
+impl<'p, F> Attempts<'p, F> {
+    pub(super) fn new(inline: Pin<&'p mut Option<F>>) -> Self {
+        let running = SmallVec::new();
+        Self { inline, running }
+    }
+
+    pub(super) fn start(&mut self, in_flight: InFlight, ask: impl FnOnce() -> F) {
+        let stage = if self.inline.is_none() {
+            self.inline.set(Some(ask()));
+            Stage::Inline
+        } else {
+            Stage::Boxed(Box::pin(ask()))
+        };
+        self.running.push(Attempt { stage, in_flight });
+    }
+
+    pub(super) fn get(&mut self, worker: u64) -> Option<&mut Attempt<F>> {
+        self.running
+            .iter_mut()
+            .find(|it| it.in_flight.key == worker)
+    }
+
+    /// Ends an attempt, and returns what still counts it against its worker.
+    pub(super) fn take(&mut self, worker: u64) -> Option<InFlight> {
+        let at = self
+            .running
+            .iter()
+            .position(|it| it.in_flight.key == worker)?;
+        let Attempt { stage, in_flight } = self.running.swap_remove(at);
+        if let Stage::Inline = stage {
+            self.inline.set(None);
+        }
+        Some(in_flight)
+    }
+
+    /// The next answer, with its worker's key.
+    pub(super) fn poll(&mut self, task: &mut task::Context<'_>) -> Poll<(u64, Result<Reply, Fault>)>
+    where
+        F: Future<Output = Result<Reply, Fault>>,
+    {
+        for Attempt { stage, in_flight } in &mut self.running {
+            let polled = match (&mut *stage, self.inline.as_mut().as_pin_mut()) {
+                (Stage::Inline, Some(future)) => future.poll(task).map_ok(Some),
+                (Stage::Boxed(future), _) => future.as_mut().poll(task).map_ok(Some),
+                (Stage::Held(reply), _) => poll_token(reply, in_flight, task).map_ok(|()| None),
+                _ => Poll::Pending,
+            };
+            let Poll::Ready(answer) = polled else {
+                continue;
+            };
+            let held = match std::mem::replace(stage, Stage::Answered) {
+                Stage::Held(reply) => Some(reply),
+                Stage::Inline => {
+                    self.inline.set(None);
+                    None
+                }
+                _ => None,
+            };
+            let reply = |new: Option<_>| new.or_else(|| Some(*held?)).ok_or(Fault::Broken);
+            return Poll::Ready((in_flight.key, answer.and_then(reply)));
+        }
+        Poll::Pending
+    }
+}
+
+/// Ready when a reply has had its first token, or no more of it can be held back.
+fn poll_token(
+    reply: &mut Reply,
+    in_flight: &mut InFlight,
+    task: &mut task::Context<'_>,
+) -> Poll<Result<(), Fault>> {
+    while in_flight.awaits_token {
+        if !ready!(pin!(reply.hold_more(|piece| in_flight.saw(piece))).poll(task))? {
+            break;
+        }
+    }
+    Poll::Ready(Ok(()))
+}
+
+impl<F> Attempt<F> {
+    /// Judges the start of a reply. `None` means that it is held back, and will come again.
+    pub(super) fn read(
+        &mut self,
+        reply: Reply,
+        machine: &Machine,
+        cx: &Context<'_>,
+    ) -> Result<Option<Reply>, Fault> {
+        let in_flight = &mut self.in_flight;
+        if in_flight.status != 0 {
+            return Ok(Some(reply));
+        }
+        let start = reply.first().map_or(&[][..], |piece| &piece.data);
+        let status = meant_status(&reply.header, start);
+        // A 429 promises that the engine has not begun. A 503 only suggests it.
+        if is_overload(status, &reply.header, start) && (status != 503 || machine.may_resend(cx)) {
+            return Err(Fault::Busy);
+        }
+        if let Some(held) = reply.header.held_micros.filter(|_| !in_flight.peer.is_self) {
+            let away = cx.now.saturating_sub(in_flight.sent_at);
+            in_flight.network = away.saturating_sub(u64::from(held) * 1000);
+        }
+        in_flight.status = status;
+        reply
+            .first()
+            .inspect(|piece| in_flight.saw_at(piece, || cx.now));
+        if machine.is_contested() && in_flight.awaits_token && in_flight.status == 200 {
+            self.stage = Stage::Held(Box::new(reply));
+            return Ok(None);
+        }
+        Ok(Some(reply))
+    }
+}
+
+/// Sends the request to `peer`, which was chosen for `group`.
+#[allow(
+    clippy::manual_async_fn,
+    reason = "an async fn stores its arguments twice"
+)]
+pub(super) fn ask(
+    target: &Target<'_>,
+    peer: Arc<Peer>,
+    group: Text,
+    options: SendOptions,
+) -> impl Future<Output = Result<Reply, Fault>> {
+    async move {
+        let begun = if peer.is_self {
+            Box::pin(ask_own_engine(target, &group, options)).await?
+        } else {
+            let (dispatcher, request) = (target.dispatcher, target.call.request);
+            let header = dispatcher.header_for_peer(
+                request,
+                target.call.principal,
+                Some(target.call.service),
+                target.call.rest,
+            );
+            let asked = dispatcher
+                .links
+                .ask(&peer, header, &request.body, &group, options);
+            let (header, stream) = asked.await?;
+            (header, Source::Worker(stream))
+        };
+        let hold = target.call.service == LLM || begun.0.status == 503;
+        Reply::start(begun, hold).await
+    }
+}
+
+async fn ask_own_engine(
+    target: &Target<'_>,
+    group: &[u8],
+    options: SendOptions,
+) -> Result<(ReplyHeader, Source), Fault> {
+    let worker = &target.dispatcher.worker;
+    let dispatcher = Some(Subscriber::own(&worker.reporter));
+    let spec = JobSpec {
+        options,
+        dispatcher,
+    };
+    let called = worker::call_engine(worker, target.call, group, spec).await;
+    called.map_err(|refusal| refusal.fault().unwrap_or(Fault::NoService))
+}

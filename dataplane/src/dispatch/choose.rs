@@ -1,0 +1,219 @@
+//! Reads a request for the selector, once for all its attempts.
+
+use std::hash::BuildHasher;
+use std::num::NonZeroU32;
+use std::ops::Deref;
+use std::time::Instant;
+
+use foldhash::quality::FixedState;
+use otela_common::{GroupLoad, Pool, SECOND, Service, Snapshot, Tier, stable_hash, ticks};
+
+use super::constraints::Constraints;
+use super::context::{Current, Dispatcher};
+use super::in_flight::InFlight;
+use super::machine::{Conditions, Machine, Pick, Purpose, Selection};
+use super::policy::Subject;
+use super::prefix::Forecast;
+use super::select::{Selector, tier_of};
+use super::target::{Scan, Target};
+use crate::message::http::Known;
+use crate::message::{Fault, NoWorker, Refusal, Retry};
+use crate::state::Owner;
+use crate::transport::link::SendOptions;
+
+/// For this long after the last worker of a group has gone, requests wait a little for its return.
+const RETURN_WINDOW: u64 = 60 * SECOND;
+
+/// What a request says that bears on the choice of its worker.
+pub(super) struct Chooser<'a> {
+    pub(super) constraints: Constraints<'a>,
+    scan: LatestScan<'a>,
+    subject: Subject,
+}
+
+/// The body is scanned again only if the service's keys change.
+struct LatestScan<'a> {
+    first: &'a Scan<'a>,
+    again: Option<Box<Scan<'a>>>,
+}
+
+impl<'a> Deref for LatestScan<'a> {
+    type Target = Scan<'a>;
+
+    fn deref(&self) -> &Scan<'a> {
+        self.again.as_deref().unwrap_or(self.first)
+    }
+}
+
+impl<'a> Chooser<'a> {
+    pub(super) fn new(target: &'a Target<'a>, owner: Option<Owner>) -> Result<Self, Refusal> {
+        let mut constraints = Constraints::of(&target.call.request.header)?;
+        constraints.owner = owner;
+        if target.call.principal.confined_to().is_some() {
+            // A worker in group `all` may run any model.
+            constraints.fallback = constraints.fallback.min(Tier::Wildcard);
+        }
+        Ok(Self {
+            constraints,
+            scan: LatestScan {
+                first: &target.scan,
+                again: None,
+            },
+            subject: Subject::default(),
+        })
+    }
+
+    pub(super) fn streams(&self) -> bool {
+        self.scan.traits.streams
+    }
+
+    /// Also returns the service that it looked in.
+    pub(super) fn select<'s>(
+        &mut self,
+        target: &Target<'a>,
+        current: &'s Current,
+        machine: &Machine,
+        purpose: Purpose,
+        now: u64,
+    ) -> (Selection<'s>, Option<&'s Service>) {
+        let snapshot = &*current.snapshot;
+        // A drained worker still serves its stored responses.
+        let standby = (snapshot.standby.as_ref()).filter(|it| self.has_owner(&it.everyone));
+        let service = standby.or_else(|| snapshot.services.get(target.call.service));
+        let selection = match service {
+            None => Selection::Nobody(NoWorker::NoService),
+            Some(service) => {
+                self.read(target, current, service);
+                Selector {
+                    values: &self.scan.values,
+                    subject: &self.subject,
+                    constraints: self.constraints,
+                    tried: machine.tried(),
+                    busy: machine.busy(),
+                    is_admitted: machine.is_admitted(purpose),
+                    admission: &snapshot.routing.admission,
+                    policy: &current.policy,
+                    now,
+                    random: &mut target.dispatcher.state.random.borrow_mut(),
+                }
+                .select(service)
+            }
+        };
+        match selection {
+            Selection::Nobody(reason) if self.expects_worker(target, snapshot, reason, now) => {
+                (Selection::NotYet(reason), service)
+            }
+            _ => (selection, service),
+        }
+    }
+
+    fn read(&mut self, target: &Target<'a>, current: &Current, service: &Service) {
+        if self.scan.keys.as_ref() != Some(&service.keys) {
+            self.scan.again = Some(Box::new(Scan::of(target.call, Some(&service.keys))));
+        }
+        let values = &self.scan.values;
+        let session =
+            (target.call.request.header.field(Known::SessionId)).filter(|id| !id.is_empty());
+        let scope = || {
+            let texts = values.iter().filter_map(|value| value.as_str());
+            texts
+                .chain([target.call.service])
+                .fold(0, |sum, text| sum ^ stable_hash(text.as_bytes()))
+        };
+        let (reads, prefixes) = (current.policy.reads, &target.dispatcher.prefixes);
+        (self.subject).read(reads, &self.scan.traits, session, scope, prefixes);
+    }
+
+    fn expects_worker(
+        &self,
+        target: &Target<'_>,
+        snapshot: &Snapshot,
+        reason: NoWorker,
+        now: u64,
+    ) -> bool {
+        match reason {
+            _ if snapshot.catching_up => true,
+            NoWorker::NoService | NoWorker::NoMatch => match self.constraints.owner {
+                Some(_) => self.owner_may_return(snapshot),
+                None => {
+                    (self.withdrawn_at(target, snapshot)).is_some_and(|at| now < at + RETURN_WINDOW)
+                }
+            },
+            _ => reason == NoWorker::Connecting,
+        }
+    }
+
+    /// When the request's service, or the last group that it may use, lost its last worker.
+    pub(super) fn withdrawn_at(&self, target: &Target<'_>, snapshot: &Snapshot) -> Option<u64> {
+        if !snapshot.services.contains_key(target.call.service) {
+            return snapshot.withdrawn.service(target.call.service);
+        }
+        let (keys, values) = (self.scan.keys.as_ref()?, &self.scan.values);
+        let exact = (keys.iter().zip(values))
+            .filter_map(|(key, value)| Some((Tier::Exact, format!("{key}={}", value.as_str()?))));
+        let wildcards = keys.iter().map(|key| (Tier::Wildcard, format!("{key}=*")));
+        (exact.chain(wildcards))
+            .chain([(Tier::CatchAll, "all".to_owned())])
+            .filter(|(tier, _)| *tier <= self.constraints.fallback)
+            .filter_map(|(_, group)| snapshot.withdrawn.group(target.call.service, &group))
+            .max()
+    }
+
+    /// Whether the worker that made the request's stored response is still a member of the mesh.
+    pub(super) fn owner_may_return(&self, snapshot: &Snapshot) -> bool {
+        let mut services = snapshot.services.values();
+        (snapshot.lost.iter()).any(|key| self.constraints.owner == Some(Owner::with_key(*key)))
+            || services.any(|service| self.has_owner(&service.everyone))
+    }
+
+    fn has_owner(&self, pool: &Pool) -> bool {
+        let mut workers = pool.connected.iter().chain(&pool.connecting);
+        (self.constraints.owner)
+            .is_some_and(|owner| workers.any(|it| owner == Owner::with_key(it.key)))
+    }
+
+    /// Counts an attempt against its worker, and gives the options to send it with.
+    pub(super) fn begin(
+        &self,
+        target: &Target<'_>,
+        Pick { candidate, pool }: Pick<'_>,
+        conditions: Conditions,
+        now: u64,
+    ) -> (InFlight, SendOptions) {
+        let (dispatcher, streams) = (target.dispatcher, self.scan.traits.streams);
+        let mut in_flight = InFlight::begin(dispatcher, candidate, streams, now);
+        let prompt = self.subject.prompt.as_ref();
+        let forecast = prompt.map(|prompt| dispatcher.prefixes.record(prompt, candidate, now));
+        in_flight.forecast = forecast;
+        in_flight.response_id = target.call.response_finder();
+        in_flight.tier = tier_of(pool);
+        if dispatcher.timing_headers {
+            in_flight.sent_at = ticks(Instant::now());
+        }
+        let options = SendOptions {
+            at_most_once: conditions.at_most_once,
+            is_suspect: conditions.is_suspect,
+            knows_denials: true,
+            streams,
+            cost: forecast.and_then(|forecast| NonZeroU32::new(forecast.cost)),
+            backlog_limit: (forecast.filter(|_| conditions.may_hand_back))
+                .and_then(Forecast::backlog_limit),
+        };
+        (in_flight, options)
+    }
+
+    /// A worker whose engine never began the request has not cached its prompt.
+    pub(super) fn retract(&self, dispatcher: &Dispatcher, in_flight: &InFlight, fault: Fault) {
+        if let (Some(prompt), Some(forecast), Retry::Later | Retry::Elsewhere) =
+            (&self.subject.prompt, in_flight.forecast, fault.retry())
+        {
+            dispatcher.prefixes.retract(prompt, in_flight.key, forecast);
+        }
+    }
+
+    /// Its line in the queue, which it shares with the requests that could go to the same workers.
+    pub(super) fn line(&self, group: &GroupLoad, machine: &Machine, was_refused: bool) -> u64 {
+        let group = std::ptr::from_ref(group);
+        FixedState::default().hash_one((group, self.constraints, machine.tried(), was_refused))
+    }
+}

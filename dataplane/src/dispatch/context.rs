@@ -1,0 +1,83 @@
+//! What one thread needs to dispatch requests.
+
+use std::cell::{Ref, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use otela_common::Snapshot;
+
+use super::machine::Budgets;
+use super::policy::{self, Policy};
+use super::prefix::PrefixIndex;
+use super::queue::Waiters;
+use crate::auth::{self, Auth, Principal};
+use crate::message::{Request, Subpath};
+use crate::rt::Buf;
+use crate::state::{Owners, State};
+use crate::transport::link::Links;
+use crate::worker::Worker;
+
+/// A snapshot, with this thread's instance of the policy that it names.
+pub(crate) struct Current {
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) policy: Rc<Policy>,
+}
+
+impl Current {
+    /// A plugin keeps the state that it had `before` while only the mesh changes.
+    pub(crate) fn load(state: &State, before: Option<&Self>) -> Rc<Self> {
+        let snapshot = state.control.snapshot();
+        let policy = match before.filter(|before| before.snapshot.routing == snapshot.routing) {
+            Some(before) => Rc::clone(&before.policy),
+            None => Rc::new(policy::for_routing(&snapshot.routing)),
+        };
+        Rc::new(Self { snapshot, policy })
+    }
+}
+
+/// One thread as a sender of requests to workers.
+pub(crate) struct Dispatcher {
+    pub(crate) state: Rc<State>,
+    pub(crate) auth: Rc<Auth>,
+    pub(crate) links: Rc<Links>,
+    /// For the requests that go to this node's own engines.
+    pub(crate) worker: Rc<Worker>,
+    pub(crate) waiters: Rc<Waiters>,
+    pub(crate) budgets: Budgets,
+    pub(crate) prefixes: Arc<PrefixIndex>,
+    /// Which worker made each stored response.
+    pub(crate) owners: Arc<Owners>,
+    pub(crate) current: RefCell<Rc<Current>>,
+    pub(crate) timing_headers: bool,
+    pub(crate) has_access_log: bool,
+}
+
+impl Dispatcher {
+    /// The latest snapshot and its policy. The borrow must end before the next call.
+    pub(super) fn current(&self) -> Ref<'_, Rc<Current>> {
+        if self.current.borrow().snapshot.generation < self.state.control.generation() {
+            self.current
+                .replace_with(|before| Current::load(&self.state, Some(before)));
+        }
+        self.current.borrow()
+    }
+
+    /// Called once a second.
+    pub(crate) fn tidy(&self) {
+        // An idle thread would otherwise keep an old snapshot alive.
+        drop(self.current());
+        self.budgets.count_second();
+    }
+
+    /// The header that `request` is sent to a peer with.
+    pub(super) fn header_for_peer(
+        &self,
+        request: &Request,
+        principal: &Principal,
+        service: Option<&str>,
+        rest: Subpath<'_>,
+    ) -> Buf {
+        let wallet = auth::client_wallet(&self.auth, request, principal);
+        request.header_for_peer(service, rest, principal.tenant, wallet, self.timing_headers)
+    }
+}

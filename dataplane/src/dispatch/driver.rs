@@ -1,0 +1,280 @@
+//! Gets a request to a worker. [`Machine`] decides; this gives it the clock, the selector, the
+//! queue and the links.
+
+use std::future::{Future, poll_fn};
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{self, Poll, ready};
+use std::time::{Duration, Instant};
+
+use otela_common::{Event, Peer, span, ticks};
+
+use super::attempt::{self, Attempts};
+use super::choose::Chooser;
+use super::context::Current;
+use super::in_flight::{self, InFlight};
+use super::machine::{Action, Context, Machine, Repetition, Selection, hedge_quantile};
+use super::metrics::{self, RequestMetrics};
+use super::queue::{self, Arrival, Waiting};
+use super::target::Target;
+use super::{errors, locate};
+use crate::message::scan::Text;
+use crate::message::{Fault, Refusal};
+use crate::rt::Deadline;
+use crate::transport::link::SendOptions;
+use crate::worker::Reply;
+
+type Outcome = Result<(Reply, InFlight), Refusal>;
+
+/// Returns once a reply has begun. `metrics` is set when the request finds its identity group; one
+/// that is set already goes on counting, so a request that is dispatched twice counts once.
+pub(crate) async fn dispatch(
+    target: &Target<'_>,
+    metrics: &mut Option<RequestMetrics>,
+    deadline: &mut Deadline,
+) -> Outcome {
+    let mut repetition = target.repetition()?;
+    let mut owner = None;
+    if let Some(key) = target.call.names_response() {
+        owner = Some(Box::pin(locate::owner(target.dispatcher, target.call.service, key)).await?);
+        if repetition != Repetition::Never {
+            repetition = Repetition::InTurn;
+        }
+    }
+    let mut driver = Driver {
+        target,
+        chooser: Chooser::new(target, owner)?,
+        machine: Machine::new(repetition),
+        place: None,
+        metrics,
+        has_started: false,
+    };
+    let first = pin!(None);
+    let mut attempts = Attempts::new(first);
+    let ask = |peer, group, options| attempt::ask(target, peer, group, options);
+    poll_fn(|task| driver.poll(&mut attempts, ask, deadline, task)).await
+}
+
+/// Runs one request's machine.
+struct Driver<'a> {
+    target: &'a Target<'a>,
+    chooser: Chooser<'a>,
+    machine: Machine,
+    place: Option<Box<Waiting>>,
+    metrics: &'a mut Option<RequestMetrics>,
+    has_started: bool,
+}
+
+/// What the machine is to be told.
+enum Input {
+    Start,
+    Answer(u64, Result<Reply, Fault>),
+    Turn(Result<(), Fault>),
+    Timeout,
+}
+
+impl Driver<'_> {
+    fn poll<F: Future<Output = Result<Reply, Fault>>>(
+        &mut self,
+        attempts: &mut Attempts<'_, F>,
+        ask: impl Fn(Arc<Peer>, Text, SendOptions) -> F,
+        deadline: &mut Deadline,
+        task: &mut task::Context<'_>,
+    ) -> Poll<Outcome> {
+        let dispatcher = self.target.dispatcher;
+        loop {
+            let input = if !std::mem::replace(&mut self.has_started, true) {
+                Input::Start
+            } else if let Poll::Ready((worker, answer)) = attempts.poll(task) {
+                Input::Answer(worker, answer)
+            } else if let Some(Poll::Ready(turn)) = self.place.as_mut().map(|it| it.poll_turn(task))
+            {
+                Input::Turn(turn)
+            } else {
+                ready!(deadline.poll(task));
+                Input::Timeout
+            };
+            let (current, now) = (Rc::clone(&dispatcher.current()), Instant::now());
+            let cx = Context {
+                routing: &current.snapshot.routing,
+                budgets: &dispatcher.budgets,
+                first_byte_timeout: dispatcher.state.limits.first_byte_timeout,
+                now: ticks(now),
+            };
+            let mut reply = None;
+            match input {
+                Input::Start => self.machine.handle_start(&cx),
+                Input::Answer(worker, answer) => {
+                    reply = self.take_answer(attempts, worker, answer, &cx);
+                }
+                Input::Turn(turn) => self.machine.handle_turn(turn, &cx),
+                Input::Timeout => self.machine.handle_timeout(&cx),
+            }
+            if let Some(outcome) = self.act(attempts, &ask, reply, (&current, now), &cx) {
+                return Poll::Ready(outcome);
+            }
+            let due = self.machine.poll_timeout(cx.routing).unwrap_or(u64::MAX);
+            deadline.set_from(now, Duration::from_nanos(due.saturating_sub(cx.now)));
+        }
+    }
+
+    /// Returns the reply, if the machine has been told of it.
+    fn take_answer<F>(
+        &mut self,
+        attempts: &mut Attempts<'_, F>,
+        worker: u64,
+        answer: Result<Reply, Fault>,
+        cx: &Context<'_>,
+    ) -> Option<Reply> {
+        let attempt = attempts.get(worker)?;
+        match answer.and_then(|reply| attempt.read(reply, &self.machine, cx)) {
+            Ok(reply) => {
+                let reply = reply?;
+                self.machine.handle_reply(worker, attempt.in_flight.status);
+                Some(reply)
+            }
+            Err(fault) => {
+                let peer = &attempt.in_flight.peer;
+                tracing::debug!("An attempt on {} failed: {fault}", peer.name);
+                self.machine.handle_failure(worker, fault, &peer.load, cx);
+                None
+            }
+        }
+    }
+
+    /// Carries out what the machine asks for.
+    fn act<F>(
+        &mut self,
+        attempts: &mut Attempts<'_, F>,
+        ask: impl Fn(Arc<Peer>, Text, SendOptions) -> F,
+        reply: Option<Reply>,
+        (current, now): (&Current, Instant),
+        cx: &Context<'_>,
+    ) -> Option<Outcome> {
+        let (target, dispatcher) = (self.target, self.target.dispatcher);
+        let mut picked = None;
+        loop {
+            match self.machine.poll_action()? {
+                Action::Select(purpose) => {
+                    let (chooser, machine) = (&mut self.chooser, &mut self.machine);
+                    let (selection, service) =
+                        chooser.select(target, current, machine, purpose, cx.now);
+                    let pool = match selection {
+                        Selection::Worker(pick) => Some(picked.insert(pick).pool),
+                        Selection::Full(pool) => Some(pool),
+                        Selection::Shed(pool) if self.metrics.is_none() => {
+                            pool.load.refused.fetch_add(1, Relaxed);
+                            None
+                        }
+                        _ => None,
+                    };
+                    if let (None, Some(service), Some(pool)) = (&self.metrics, service, pool) {
+                        let fallback = chooser.constraints.fallback;
+                        *self.metrics = Some(RequestMetrics::new(
+                            service, pool, dispatcher, fallback, now,
+                        ));
+                    }
+                    machine.handle_selection(purpose, selection, chooser.streams(), cx);
+                }
+                Action::Send(conditions) => {
+                    let pick =
+                        picked.expect("the machine sends only to a worker that was selected");
+                    let (in_flight, options) = self.chooser.begin(target, pick, conditions, cx.now);
+                    if let Some(metrics) = self.metrics {
+                        metrics.count_attempt(&in_flight.peer);
+                    }
+                    let group = Text::from_slice(pick.pool.group.as_bytes());
+                    let peer = Arc::clone(&in_flight.peer);
+                    attempts.start(in_flight, || ask(peer, group, options));
+                }
+                Action::CheckSilence(worker) => {
+                    let attempt = attempts.get(worker);
+                    let is_hung = attempt
+                        .is_some_and(|it| in_flight::is_hung(dispatcher, &it.in_flight.peer));
+                    self.machine.handle_silence(worker, is_hung, cx);
+                }
+                Action::Release(worker, fault) => {
+                    if let Some(mut in_flight) = attempts.take(worker) {
+                        in_flight.failed(fault);
+                        self.chooser.retract(dispatcher, &in_flight, fault);
+                    }
+                }
+                Action::Enqueue(entry) => {
+                    let metrics = self.metrics.as_ref();
+                    let group = &metrics
+                        .expect("a request is counted before it queues")
+                        .group;
+                    let arrival = Arrival {
+                        line: self.chooser.line(group, &self.machine, entry.was_refused),
+                        client: target.call.principal.id(target.call.request.entry.as_ref()),
+                        is_returning: entry.is_returning,
+                        has_just_looked: entry.was_refused,
+                    };
+                    match Waiting::join(&dispatcher.waiters, group, arrival, cx.routing.queue_limit)
+                    {
+                        Ok(place) => self.place = Some(Box::new(place)),
+                        Err(fault) => self.machine.handle_turn(Err(fault), cx),
+                    }
+                    if entry.is_first && self.place.is_some() {
+                        self.count(|stats| stats.record_event(Event::Queued));
+                    }
+                }
+                Action::Dequeue { wakes_next } => {
+                    if let Some(mut place) = self.place.take() {
+                        place.wakes_next = wakes_next;
+                    }
+                }
+                Action::WakeQueue => queue::wake_fronts(&dispatcher.waiters),
+                Action::Count(event) => self.count(|stats| stats.record_event(event)),
+                Action::CountRetry(outcome) => self.count(|stats| stats.record_retry(outcome)),
+                Action::Deliver(worker) => {
+                    let begun = reply.zip(attempts.take(worker));
+                    let (reply, in_flight) = begun.expect("the machine delivers only a reply");
+                    if let Some(metrics) = self.metrics
+                        && self.machine.is_contested()
+                        && in_flight.status == 200
+                    {
+                        let usual = &metrics.group.slow_start[usize::from(in_flight.streams)];
+                        let took = span(now.duration_since(metrics.started));
+                        metrics::track(usual, took, hedge_quantile(cx.routing));
+                    }
+                    return Some(Ok((reply, in_flight)));
+                }
+                Action::Fail(fault) => {
+                    if let (Some(metrics), Fault::QueueFull | Fault::QueueTimeout) =
+                        (&self.metrics, fault)
+                    {
+                        metrics.group.refused.fetch_add(1, Relaxed);
+                    }
+                    let was_begun = self.machine.was_begun();
+                    return Some(Err(errors::refusal(
+                        target,
+                        &self.chooser,
+                        fault,
+                        was_begun,
+                    )));
+                }
+            }
+        }
+    }
+
+    fn count(&self, record: impl FnOnce(&otela_common::StatsShard)) {
+        if let Some(metrics) = &self.metrics {
+            record(metrics.stats());
+        }
+    }
+}
+
+/// A client that leaves drops the driver. Its attempts and its place release themselves.
+impl Drop for Driver<'_> {
+    fn drop(&mut self) {
+        if !self.machine.has_ended() {
+            self.machine.handle_client_left(ticks(Instant::now()));
+        }
+        if let (Some(metrics), Some(time)) = (&mut self.metrics, self.machine.queue_time()) {
+            *metrics.queued.get_or_insert_default() += Duration::from_nanos(time);
+        }
+    }
+}

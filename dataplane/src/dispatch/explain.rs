@@ -1,0 +1,212 @@
+//! Shows how a request would be routed now, step by step, without sending it or changing a counter.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use otela_common::{Candidate, Pool, Reach, Service, Snapshot, Tier, ticks};
+use serde_json::{Value, json};
+
+use super::constraints::Constraints;
+use super::machine::Pick;
+use super::select::{objections, pools, tier_of};
+use crate::auth::Principal;
+use crate::message::http::RequestHeader;
+use crate::message::{Fault, NoWorker, Refusal, hints};
+
+/// `header` is the request's HTTP/1.1 header. The error is what the request's client would be told.
+pub fn explain(
+    snapshot: &Snapshot,
+    service: &str,
+    header: &[u8],
+    body: &[u8],
+) -> Result<Value, String> {
+    let Ok(Some((header, _))) = RequestHeader::parse(header) else {
+        return Err("malformed request".to_owned());
+    };
+    let constraints = Constraints::of(&header).map_err(|refusal| refusal.error().to_owned())?;
+    let mut report = Report::default();
+    let verdict = match snapshot.services.get(service) {
+        Some(offered) => report.walk(snapshot, (service, offered), &header, body, constraints),
+        None => {
+            report.step("service", |_| None);
+            Err(Refusal::no_service(snapshot, service))
+        }
+    };
+    let routing = &snapshot.routing;
+    let candidates = Vec::from_iter(report.left.iter().map(|pick| describe(*pick, report.now)));
+    let mut explained = json!({
+        "service": service,
+        "policy": if routing.weighted { "weighted" } else { &routing.policy },
+        "steps": report.steps,
+        "candidates": candidates,
+        "shed_probability": report.shed_probability,
+        "outcome": verdict.as_ref().map_or("refused", |outcome| outcome),
+    });
+    if let Err(refusal) = verdict {
+        explained["refusal"] = refusal.to_json();
+    }
+    Ok(explained)
+}
+
+#[derive(Default)]
+struct Report<'s> {
+    now: u64,
+    left: Vec<Pick<'s>>,
+    steps: Vec<Value>,
+    shed_probability: f64,
+}
+
+impl<'s> Report<'s> {
+    /// Takes the selector's steps in its order, with its own tests.
+    fn walk(
+        &mut self,
+        snapshot: &Snapshot,
+        (name, service): (&str, &'s Service),
+        header: &RequestHeader,
+        body: &[u8],
+        constraints: Constraints<'_>,
+    ) -> Result<&'static str, Refusal> {
+        self.now = ticks(Instant::now());
+        let now = self.now;
+        self.left = members(&service.everyone).collect();
+        self.step("service", |_| None);
+
+        let (values, _) = Principal::default().scan(&service.keys, header, body, "");
+        let mut best = BTreeMap::new();
+        for tier in Tier::ALL {
+            for pick in pools(service, &values, tier).into_iter().flat_map(members) {
+                best.entry(pick.candidate.key).or_insert(pick);
+            }
+        }
+        for pick in &mut self.left {
+            *pick = best.get(&pick.candidate.key).copied().unwrap_or(*pick);
+        }
+        self.step("identity_group", |pick| {
+            match (pick.pool.group.is_empty(), tier_of(pick.pool)) {
+                (true, _) => Some("none of its identity groups matches".to_owned()),
+                (_, tier) if tier > constraints.fallback => Some(format!(
+                    "its group {} needs X-Otela-Fallback: {}",
+                    pick.pool.group, tier as u8
+                )),
+                _ => None,
+            }
+        });
+        self.or_refuse(|| match constraints.allowed_peers {
+            Some(_) => Refusal::none_allowed(),
+            None => Refusal::no_match(hints::groups(service)),
+        })?;
+
+        let objection = objections(constraints, &[]);
+        let fails = |pick: Pick<'_>, reason| objection(pick.candidate) == Some(reason);
+        self.step("allowed_peers", |pick| {
+            fails(pick, NoWorker::NotAllowed)
+                .then(|| "it is not in X-Otela-Allowed-Peers".to_owned())
+        });
+        self.or_refuse(Refusal::none_allowed)?;
+        self.step("trust", |pick| {
+            let level = pick.candidate.peer.trust;
+            fails(pick, NoWorker::Untrusted)
+                .then(|| format!("its trust level is {level}, below {}", constraints.trust))
+        });
+        self.or_refuse(|| Refusal::untrusted(constraints.trust))?;
+        self.step("connected", |pick| {
+            (pick.candidate.peer.reach != Reach::Connected)
+                .then(|| "it is still being dialled".to_owned())
+        });
+        let Some(first) = self
+            .left
+            .iter()
+            .map(|pick| pick.pool)
+            .min_by_key(|pool| tier_of(pool))
+        else {
+            return Ok("waiting");
+        };
+        self.step("tier", |pick| {
+            (tier_of(pick.pool) > tier_of(first)).then(|| "a better tier has a worker".to_owned())
+        });
+
+        self.shed_probability =
+            (snapshot.routing.admission).shed_probability(&first.group, self.left.len());
+        let any_is_healthy = self.left.iter().any(|pick| pick.is_healthy(now));
+        self.step("health", |pick| {
+            let load = &pick.candidate.peer.load;
+            let reason = match (
+                load.health.is_ejected(now),
+                load.health.is_doubtful(load.in_flight(), now),
+            ) {
+                (true, _) => "it is ejected for failing",
+                (_, true) => "it has just failed, or is on probation",
+                _ => "its job ends before a long request would",
+            };
+            (any_is_healthy && !pick.is_healthy(now)).then(|| reason.to_owned())
+        });
+        self.step("capacity", |pick| {
+            pick.candidate
+                .peer
+                .load
+                .is_full()
+                .then(|| "all its slots are taken".to_owned())
+        });
+        let must_queue = self.left.is_empty() || first.load.queued.load(Relaxed) > 0;
+        if must_queue && queue_length(snapshot) >= snapshot.routing.queue_limit {
+            return Err(Refusal::all_busy(name, Fault::QueueFull));
+        }
+        Ok(if must_queue { "queued" } else { "sent" })
+    }
+
+    fn step(&mut self, name: &str, objection: impl Fn(Pick<'_>) -> Option<String>) {
+        let mut dropped = Vec::new();
+        self.left.retain(|pick| {
+            let reason = objection(*pick);
+            let id = &pick.candidate.peer.name;
+            dropped.extend(
+                reason
+                    .as_ref()
+                    .map(|reason| json!({"id": id, "reason": reason})),
+            );
+            reason.is_none()
+        });
+        let left = Vec::from_iter(self.left.iter().map(|pick| &pick.candidate.peer.name));
+        self.steps
+            .push(json!({"step": name, "candidates": left, "dropped": dropped}));
+    }
+
+    fn or_refuse(&self, refusal: impl FnOnce() -> Refusal) -> Result<(), Refusal> {
+        if self.left.is_empty() {
+            Err(refusal())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn queue_length(snapshot: &Snapshot) -> u32 {
+    let pools = snapshot.services.values().flat_map(|service| {
+        let keyed = service
+            .by_key
+            .iter()
+            .flat_map(|pools| pools.exact.values().chain(&pools.wildcard));
+        keyed.chain(&service.catch_all)
+    });
+    pools.map(|pool| pool.load.queued.load(Relaxed)).sum()
+}
+
+fn members(pool: &Pool) -> impl Iterator<Item = Pick<'_>> {
+    let all = pool.connected.iter().chain(&pool.connecting);
+    all.map(move |candidate| Pick { candidate, pool })
+}
+
+fn describe(Pick { candidate, pool }: Pick<'_>, now: u64) -> Value {
+    let Candidate { peer, weight, .. } = candidate;
+    json!({
+        "id": peer.name,
+        "group": pool.group,
+        "tier": tier_of(pool).name(),
+        "trust": peer.trust,
+        "weight": weight,
+        "running": peer.load.running(),
+        "slots": peer.load.capacity(),
+        "backlog_ms": peer.load.backlog(now) / 1_000_000,
+    })
+}

@@ -1,0 +1,198 @@
+//! What an attempt adds to its worker's load, and what it shows of that worker's health and speed.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use otela_common::{Candidate, Peer, Tier, Usage, span, ticks};
+
+use super::context::Dispatcher;
+use super::prefix::Forecast;
+use super::queue;
+use crate::message::scan::ReplyWatch;
+use crate::message::{Fault, IdFinder, Piece, Retry};
+use crate::rt;
+use crate::state::Owner;
+
+/// An attempt that counts as load on its worker. Dropping it releases the count, so that no way of
+/// ending can leak it.
+pub(crate) struct InFlight {
+    dispatcher: Rc<Dispatcher>,
+    pub(crate) peer: Arc<Peer>,
+    pub(super) key: u64,
+    pub(crate) sent_at: u64,
+    /// When its first token came, or its first byte if it is not streamed; zero before.
+    pub(super) started_at: u64,
+    /// What is left of the time to its first byte without the worker's own.
+    pub(crate) network: u64,
+    pub(super) streams: bool,
+    pub(super) tier: Tier,
+    pub(crate) watch: ReplyWatch,
+    pub(super) awaits_token: bool,
+    is_counted: bool,
+    /// What the engine meant by its reply, once there is one.
+    pub(crate) status: u16,
+    pub(super) forecast: Option<Forecast>,
+    pub(super) response_id: Option<Box<IdFinder>>,
+}
+
+impl InFlight {
+    pub(super) fn begin(
+        dispatcher: &Rc<Dispatcher>,
+        candidate: &Candidate,
+        streams: bool,
+        now: u64,
+    ) -> Self {
+        let mut in_flight = Self::unwatched(dispatcher, &candidate.peer, now);
+        (in_flight.key, in_flight.streams, in_flight.awaits_token) = (candidate.key, streams, true);
+        if streams {
+            candidate.peer.load.health.begin_waiting(now);
+        }
+        in_flight
+    }
+
+    /// For a request whose client chose the peer: it counts as load, and nothing is judged by it.
+    pub(crate) fn unwatched(dispatcher: &Rc<Dispatcher>, peer: &Arc<Peer>, now: u64) -> Self {
+        peer.load.begin(now);
+        Self {
+            dispatcher: Rc::clone(dispatcher),
+            peer: Arc::clone(peer),
+            key: 0,
+            sent_at: now,
+            started_at: 0,
+            network: 0,
+            streams: false,
+            tier: Tier::Exact,
+            watch: ReplyWatch::default(),
+            awaits_token: false,
+            is_counted: true,
+            status: 0,
+            forecast: None,
+            response_id: None,
+        }
+    }
+
+    pub(crate) fn saw(&mut self, piece: &Piece) {
+        self.saw_at(piece, || ticks(Instant::now()));
+    }
+
+    /// The same for a caller that knows the time.
+    pub(super) fn saw_at(&mut self, piece: &Piece, now: impl Fn() -> u64 + Copy) {
+        if let Some(finder) = &mut self.response_id
+            && let Some(key) = finder.feed(&piece.data)
+        {
+            let key = key.within(finder.tenant);
+            self.dispatcher.owners.set(key, Owner::with_key(self.key));
+            self.response_id = None;
+        }
+        let is_success = (200..300).contains(&self.status);
+        if is_success {
+            self.watch.feed(&piece.data, piece.end);
+        }
+        if self.awaits_token && is_success && (!self.streams || piece.end || self.watch.has_token())
+        {
+            self.first_token(now());
+        }
+        let health = &self.peer.load.health;
+        if is_success && !self.awaits_token {
+            health.progressed(now);
+        }
+        if piece.end {
+            // A 4xx is the client's doing, and says nothing either way.
+            match self.status {
+                200..300 => health.succeeded(),
+                500.. if health.failed(now()) => self.note_ejection(),
+                _ => {}
+            }
+            self.release(true);
+        }
+    }
+
+    /// What the reply has reported so far.
+    pub(crate) fn usage(&self) -> Option<Usage> {
+        self.watch.usage()
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        !self.is_counted
+    }
+
+    fn first_token(&mut self, now: u64) {
+        let load = &self.peer.load;
+        (self.awaits_token, self.started_at) = (false, now);
+        load.observe_latency(now.saturating_sub(self.sent_at), now);
+        if self.streams {
+            load.health.end_waiting(now);
+            self.forecast.inspect(|forecast| forecast.settle(load));
+        }
+    }
+
+    /// The attempt brought no reply, or its reply broke off.
+    pub(crate) fn failed(&mut self, fault: Fault) {
+        if fault.retry() == Retry::Later {
+            // Nothing has come free, so waking the queue would only send it the same way.
+            return self.release(false);
+        }
+        // A quiet WebSocket is as much the client's doing.
+        let is_idle_socket = fault == Fault::Stalled && self.status == 101;
+        if !is_idle_socket && fault.penalize(&self.peer.load.health, || ticks(Instant::now())) {
+            self.note_ejection();
+        }
+    }
+
+    fn note_ejection(&self) {
+        count_ejection(&self.dispatcher);
+        tracing::warn!(
+            "Ejected worker {} for now: its requests keep failing",
+            self.peer.name
+        );
+    }
+
+    fn release(&mut self, frees_slot: bool) {
+        if !std::mem::take(&mut self.is_counted) {
+            return;
+        }
+        if self.streams && std::mem::take(&mut self.awaits_token) {
+            self.peer.load.health.end_waiting(ticks(Instant::now()));
+            is_hung(&self.dispatcher, &self.peer);
+        }
+        self.peer.load.end();
+        if frees_slot {
+            queue::wake_fronts(&self.dispatcher.waiters);
+        }
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.release(true);
+    }
+}
+
+/// Whether the worker has kept streams waiting too long without a token for any. That ejects it.
+pub(super) fn is_hung(dispatcher: &Dispatcher, peer: &Peer) -> bool {
+    let limit = dispatcher.state.snapshot().routing.stall_timeout;
+    let (health, now) = (&peer.load.health, ticks(Instant::now()));
+    if rt::resumed_at().is_some() {
+        // This node was not listening, so the silence starts anew.
+        health.progressed(|| now);
+    }
+    if health.eject_if_silent(span(limit), now) {
+        count_ejection(dispatcher);
+        tracing::warn!(
+            "Ejected worker {} for now: it has sent no token for {limit:?}",
+            peer.name
+        );
+    }
+    health.silence(now) >= span(limit)
+}
+
+fn count_ejection(dispatcher: &Dispatcher) {
+    dispatcher
+        .state
+        .control
+        .counters()
+        .ejections
+        .fetch_add(1, Relaxed);
+}

@@ -1,0 +1,172 @@
+//! Counts a dispatched request, however it ends.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crossbeam_utils::CachePadded;
+use otela_common::{GroupLoad, Peer, Pool, Service, ServiceStats, StatsShard, Tier, span, ticks};
+
+use super::context::Dispatcher;
+use super::in_flight::InFlight;
+use crate::message::{Completed, Dispatched};
+
+/// A worker whose job ends sooner than this quantile of durations is passed over.
+const LONG_QUANTILE: f64 = 0.95;
+/// How far one sample moves a quantile.
+const QUANTILE_STEP: f64 = 0.15;
+
+/// One dispatched request's part in the metrics. It counts as open until it is dropped.
+pub(crate) struct RequestMetrics {
+    stats: Arc<ServiceStats>,
+    pub(super) group: Arc<CachePadded<GroupLoad>>,
+    thread: usize,
+    fallback: Tier,
+    /// For the access log, if there is one.
+    group_name: Option<Box<str>>,
+    /// For the same: the worker that was tried last.
+    pub(crate) last_worker: Option<Arc<Peer>>,
+    attempts: u32,
+    pub(crate) started: Instant,
+    pub(crate) queued: Option<Duration>,
+    /// Of a stream.
+    first_token: Option<Duration>,
+    has_start: bool,
+    has_usage: bool,
+}
+
+impl RequestMetrics {
+    pub(super) fn new(
+        service: &Service,
+        pool: &Pool,
+        dispatcher: &Dispatcher,
+        fallback: Tier,
+        now: Instant,
+    ) -> Self {
+        pool.load.open.fetch_add(1, Relaxed);
+        pool.load.requests.fetch_add(1, Relaxed);
+        Self {
+            stats: Arc::clone(&service.stats),
+            group: Arc::clone(&pool.load),
+            thread: dispatcher.state.thread,
+            group_name: dispatcher
+                .has_access_log
+                .then(|| pool.group.as_str().into()),
+            last_worker: None,
+            attempts: 0,
+            queued: None,
+            first_token: None,
+            has_start: false,
+            has_usage: false,
+            fallback,
+            started: now,
+        }
+    }
+
+    pub(super) fn count_attempt(&mut self, worker: &Arc<Peer>) {
+        if self.group_name.is_some() {
+            self.last_worker = Some(Arc::clone(worker));
+        }
+        self.attempts += 1;
+    }
+
+    /// The attempt that won is about to be passed on.
+    pub(crate) fn begin_reply(&mut self, in_flight: &InFlight) {
+        self.stats().record_tier(in_flight.tier);
+        self.follow(in_flight);
+    }
+
+    /// Counts what the reply has shown since the last call: at once, since it may run for minutes.
+    pub(crate) fn follow(&mut self, in_flight: &InFlight) {
+        if in_flight.started_at > 0 && !std::mem::replace(&mut self.has_start, true) {
+            let after =
+                Duration::from_nanos(in_flight.started_at.saturating_sub(ticks(self.started)));
+            let network = Duration::from_nanos(in_flight.network);
+            self.stats()
+                .record_start(after, self.queued.unwrap_or_default(), network);
+            if in_flight.streams {
+                self.first_token = Some(after);
+                self.group
+                    .first_token
+                    .add(span(after), in_flight.started_at);
+                let at_worker = in_flight.started_at.saturating_sub(in_flight.sent_at);
+                in_flight
+                    .peer
+                    .load
+                    .first_token
+                    .add(at_worker, in_flight.started_at);
+                self.stats().record_first_token(after);
+            }
+        }
+        if in_flight.has_ended()
+            && !std::mem::replace(&mut self.has_usage, true)
+            && let Some(usage) = in_flight.usage()
+        {
+            self.stats().record_usage(usage);
+        }
+    }
+
+    pub(crate) fn dispatched(&self) -> Dispatched<'_> {
+        Dispatched {
+            group: self.group_name.as_deref(),
+            attempts: self.attempts,
+            queued: self.queued,
+            first_token: self.first_token,
+        }
+    }
+
+    /// Counts the request's end, and the usage of a reply that did not reach its own.
+    pub(crate) fn record(&self, completed: &Completed<'_>) {
+        let (stats, took) = (self.stats(), completed.ended - self.started);
+        if let Some(usage) = completed.usage.filter(|_| !self.has_usage) {
+            stats.record_usage(usage);
+        }
+        if let Some(waited) = completed.dispatch.and_then(|dispatch| dispatch.queued) {
+            stats.record_queue_wait(waited);
+        }
+        stats.record_request(completed.status, self.fallback, took);
+        if completed.status == 200 {
+            track(&self.group.long_duration, span(took), LONG_QUANTILE);
+        }
+    }
+
+    pub(super) fn stats(&self) -> &StatsShard {
+        self.stats.shard(self.thread)
+    }
+}
+
+impl Drop for RequestMetrics {
+    fn drop(&mut self) {
+        self.group.open.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Moves `estimate` so that it settles where that share of the samples is below it.
+pub(super) fn track(estimate: &AtomicU64, sample: u64, quantile: f64) {
+    let moved = match estimate.load(Relaxed) {
+        0 => sample as f64,
+        old if sample > old => old as f64 * (1.0 + QUANTILE_STEP * quantile) + 1.0,
+        old => old as f64 * (1.0 - QUANTILE_STEP * (1.0 - quantile)),
+    };
+    estimate.store(moved as u64, Relaxed);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_estimate_finds_its_quantile_from_a_bad_start() {
+        let (estimate, mut random) = (AtomicU64::new(0), fastrand::Rng::with_seed(1));
+        track(&estimate, 1 << 40, 0.95);
+        let mut is_above = |_: &u32| {
+            let sample = random.u64(1_000_000..9_000_000);
+            let is_above = sample > estimate.load(Relaxed);
+            track(&estimate, sample, 0.95);
+            is_above
+        };
+        (0..2000).for_each(|round| _ = is_above(&round));
+        let above = (0..10_000).filter(is_above).count();
+        assert!((450..600).contains(&above), "{above}");
+    }
+}

@@ -1,0 +1,339 @@
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use otela_common::{Candidate, Report, SECOND};
+
+use super::*;
+use crate::dispatch::prefix::{Marks, PrefixIndex, Prompt};
+use crate::testing::{snapshot, worker};
+
+const NOW: u64 = 100 * SECOND;
+
+fn candidates(count: u8) -> Vec<Candidate> {
+    let snapshot = snapshot((1..=count).map(|number| worker(number, &["all"])));
+    snapshot.services["llm"].everyone.connected.clone()
+}
+
+struct Picker {
+    policy: PickFn,
+    turn: AtomicUsize,
+    random: fastrand::Rng,
+}
+
+impl Picker {
+    fn new(policy: PickFn) -> Self {
+        Self {
+            policy,
+            turn: AtomicUsize::new(0),
+            random: fastrand::Rng::with_seed(1),
+        }
+    }
+
+    fn pick(&mut self, candidates: &[Candidate], session: Option<u64>) -> usize {
+        let subject = &Subject {
+            session,
+            prompt: None,
+        };
+        let (turn, random) = (&self.turn, &mut self.random);
+        (self.policy)(Choice {
+            candidates,
+            subject,
+            turn,
+            now: NOW,
+            random,
+        })
+    }
+}
+
+/// Makes `count` picks, each of which becomes a request that stays open.
+fn picks(policy: PickFn, candidates: &[Candidate], count: u64) -> Vec<usize> {
+    let mut picker = Picker::new(policy);
+    let pick = |now| {
+        let index = picker.pick(candidates, None);
+        candidates[index].peer.load.begin(now);
+        index
+    };
+    (100..100 + count).map(pick).collect()
+}
+
+fn shares<const N: usize>(picks: &[usize]) -> [usize; N] {
+    std::array::from_fn(|index| picks.iter().filter(|pick| **pick == index).count())
+}
+
+fn report(candidate: &Candidate, others: u32, capacity: u32) {
+    candidate.peer.load.hear(
+        Report {
+            others,
+            capacity,
+            ..Report::default()
+        },
+        NOW,
+    );
+}
+
+#[test]
+fn every_policy_reaches_every_candidate() {
+    for (name, policy, _) in POLICIES {
+        for share in shares::<4>(&picks(*policy, &candidates(4), 4000)) {
+            assert!(
+                (900..1100).contains(&share),
+                "{name} gave a share of {share}"
+            );
+        }
+        assert_eq!(picks(*policy, &candidates(1), 2), [0, 0], "{name}");
+    }
+}
+
+#[test]
+fn round_robin_takes_turns() {
+    assert_eq!(
+        picks(round_robin::pick, &candidates(3), 7),
+        [0, 1, 2, 0, 1, 2, 0]
+    );
+}
+
+#[test]
+fn shortest_queue_evens_out_what_all_dispatchers_have_open() {
+    let candidates = candidates(3);
+    report(&candidates[0], 3, 0);
+    candidates[1].peer.load.begin(1);
+    assert_eq!(
+        shares(&picks(shortest_queue::pick, &candidates, 5)),
+        [0, 2, 3]
+    );
+}
+
+#[test]
+fn p2c_never_takes_the_most_loaded() {
+    let candidates = candidates(3);
+    report(&candidates[1], 1000, 0);
+    assert_eq!(shares::<3>(&picks(p2c::pick, &candidates, 500))[1], 0);
+}
+
+#[test]
+fn least_recent_goes_by_the_time_of_the_last_request() {
+    let candidates = candidates(3);
+    for (candidate, time) in candidates.iter().zip([30, 10, 20]) {
+        candidate.peer.load.begin(time);
+    }
+    assert_eq!(picks(least_recent::pick, &candidates, 4), [1, 2, 0, 1]);
+}
+
+#[test]
+fn peak_ewma_loads_workers_in_proportion_to_their_speed_and_forgives() {
+    let loaded = |slow_at| {
+        let candidates = candidates(2);
+        candidates[0].peer.load.observe_latency(4 * SECOND, slow_at);
+        candidates[1].peer.load.observe_latency(SECOND, NOW);
+        shares::<2>(&picks(peak_ewma::pick, &candidates, 100))[0]
+    };
+    assert!((19..=21).contains(&loaded(NOW)));
+    assert!(loaded(NOW - 30 * SECOND) > 50);
+}
+
+#[test]
+fn sessions_stay_put_when_other_workers_leave_and_move_off_an_overloaded_one() {
+    let (candidates, mut picker) = (candidates(5), Picker::new(session::pick));
+    let mut homes =
+        |pool: &[Candidate]| Vec::from_iter((0..1000).map(|id| picker.pick(pool, Some(id))));
+    let before = homes(&candidates);
+    assert!(
+        shares::<5>(&before)
+            .iter()
+            .all(|share| (160..240).contains(share))
+    );
+    let without_last = homes(&candidates[..4]);
+    assert!(
+        before
+            .iter()
+            .zip(&without_last)
+            .all(|(old, new)| old == new || *old == 4)
+    );
+    report(&candidates[4], 10, 0);
+    assert_eq!(homes(&candidates), without_last);
+}
+
+#[test]
+fn max_flow_interleaves_in_proportion_and_a_newcomer_gets_no_run() {
+    let mut candidates = candidates(4);
+    for (candidate, flow) in candidates.iter_mut().zip([4.0, 2.0, 0.0, 2.0]) {
+        candidate.flow = flow;
+    }
+    let mut picker = Picker::new(max_flow::pick);
+    let mut next =
+        |pool: &[Candidate], count| Vec::from_iter((0..count).map(|_| picker.pick(pool, None)));
+    for round in next(&candidates[..3], 600).chunks(3) {
+        assert_eq!(shares(round), [2, 1, 0]);
+    }
+    let [first, second, _, newcomer] = shares(&next(&candidates, 41));
+    assert_eq!([first, second, newcomer], [20, 10, 11]);
+}
+
+#[test]
+fn weights_free_slots_and_latency_set_the_shares() {
+    let mut candidates = candidates(5);
+    for (candidate, weight) in candidates.iter_mut().zip([1, 0, 3, 4, 4]) {
+        candidate.weight = weight;
+    }
+    report(&candidates[3], 6, 8);
+    candidates[0].peer.load.observe_latency(SECOND / 4, NOW);
+    candidates[4].peer.load.observe_latency(7 * SECOND / 4, NOW);
+    let mut picker = Picker::new(weighted::pick);
+    let shares = shares::<5>(&Vec::from_iter(
+        (0..6000).map(|_| picker.pick(&candidates, None)),
+    ));
+    for (share, expected) in shares.into_iter().zip([1000, 0, 3000, 1000, 1000]) {
+        assert!(share.abs_diff(expected) <= expected / 10, "{shares:?}");
+    }
+    assert_eq!(picker.pick(&candidates[1..2], None), 0);
+}
+
+fn plugin(body: &str) -> Result<std::sync::Arc<otela_common::Plugin>, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("\u{FEFF};; A test.\r\n(module {body})")).unwrap();
+    load_plugin(file.path().to_str().unwrap())
+}
+
+#[test]
+fn a_plugin_that_misbehaves_is_counted_and_p2c_stands_in() {
+    let candidates = candidates(2);
+    report(&candidates[0], 5, 0);
+    let signal =
+        r#"(import "otela_policy_v1" "key" (func $key (param i32) (result f64))) (memory 1)"#;
+    for fault in [
+        "unreachable",
+        "(loop $again (br $again)) (i32.const 0)",
+        "(local.get 0)",
+        "(drop (call $key (i32.const 2))) (i32.const 0)",
+        "(call $pick (local.get 0) (local.get 1))",
+        "(drop (memory.grow (i32.const 300))) (i32.load (i32.const 17000000))",
+    ] {
+        let pick = format!(r#"(func $pick (export "pick") (param i32 i64) (result i32) {fault})"#);
+        let plugin = plugin(&format!("{signal} {pick}")).unwrap();
+        let policy = wasm::policy(&plugin);
+        for now in [NOW, NOW + 1, NOW + 2 * SECOND] {
+            let (subject, turn) = (&Subject::default(), &AtomicUsize::new(0));
+            let random = &mut fastrand::Rng::with_seed(1);
+            assert_eq!(
+                (policy.pick)(Choice {
+                    candidates: &candidates,
+                    subject,
+                    turn,
+                    now,
+                    random
+                }),
+                1
+            );
+        }
+        assert_eq!(plugin.faults.load(Relaxed), 3, "{fault}");
+    }
+}
+
+/// Operators' modules are built against this, so it may be added to and never changed.
+#[test]
+fn otela_policy_v1_keeps_its_names_types_and_units() {
+    let mut candidates = candidates(1);
+    candidates[0].weight = 7;
+    let load = &candidates[0].peer.load;
+    let report = Report {
+        others: 3,
+        capacity: 8,
+        backlog_micros: 250_000,
+        prefill_speed: 1000,
+        last_prefill_micros: 0,
+    };
+    load.hear(report, NOW);
+    load.observe_latency(SECOND / 2, NOW);
+    load.observe_path(125_000, 0.75);
+    let (_, traits) = crate::message::scan::find(&[], b"", br#"{"prompt":"Hi","user":"u"}"#, "");
+    for (name, expected) in [
+        ("key", "5941193790924808"),
+        ("weight", "7"),
+        ("running", "3"),
+        ("capacity", "8"),
+        ("latency", "0.5"),
+        ("backlog", "0.25"),
+        ("prefill_speed", "1000"),
+        ("round_trip", "0.125"),
+        ("loss", "0.75"),
+        ("uncached_bytes", "4"),
+    ] {
+        let plugin = plugin(&format!(
+            r#"(import "otela_policy_v1" "{name}" (func $signal (param i32) (result f64)))
+            (func (export "pick") (param $count i32) (param $session i64) (result i32)
+              (if (i32.ne (local.get $count) (i32.const 1)) (then unreachable))
+              (if (i64.ne (local.get $session) (i64.const 0xc43cd7728426a6c0)) (then unreachable))
+              (if (f64.ne (call $signal (i32.const 0)) (f64.const {expected})) (then unreachable))
+              (i32.const 0))"#
+        ));
+        let (plugin, mut subject) = (plugin.unwrap(), Subject::default());
+        let policy = wasm::policy(&plugin);
+        subject.read(policy.reads, &traits, None, || 0, &PrefixIndex::default());
+        (policy.pick)(Choice {
+            candidates: &candidates,
+            subject: &subject,
+            turn: &AtomicUsize::new(0),
+            now: NOW,
+            random: &mut fastrand::Rng::with_seed(1),
+        });
+        assert_eq!(plugin.faults.load(Relaxed), 0, "{name}");
+    }
+}
+
+#[test]
+fn a_module_that_is_no_policy_is_refused_with_the_cause() {
+    let pick = r#"(func (export "pick") (param i32 i64) (result i32) (i32.const 0))"#;
+    assert!(plugin(pick).is_ok());
+    for (body, cause) in [
+        (String::new(), "must export pick"),
+        (
+            format!(r#"(import "otela_policy_v2" "key" (func)) {pick}"#),
+            "otela_policy_v2",
+        ),
+        (format!("(memory 300) {pick}"), "memory"),
+        (
+            format!("(func $spin (loop $l (br $l))) (start $spin) {pick}"),
+            "fuel",
+        ),
+        ("(funk)".to_owned(), ":2:"),
+    ] {
+        let error = plugin(&body).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn least_recent_takes_turns_within_one_tick_of_the_clock() {
+    let (candidates, mut picker) = (candidates(3), Picker::new(least_recent::pick));
+    let pick = |_| {
+        let index = picker.pick(&candidates, None);
+        candidates[index].peer.load.begin(NOW);
+        index
+    };
+    assert_eq!(shares(&Vec::from_iter((0..30).map(pick))), [10; 3]);
+}
+
+#[test]
+fn cache_aware_avoids_a_far_or_lossy_path_but_not_for_microseconds() {
+    let candidates = candidates(4);
+    let paths = [(20, 0.0), (900, 0.001), (80_000, 0.0), (20, 0.2)];
+    for (candidate, (micros, loss)) in candidates.iter().zip(paths) {
+        candidate.peer.load.observe_path(micros, loss);
+    }
+    let (_, traits) = crate::message::scan::find(&[], b"", br#"{"prompt":"Hello"}"#, "");
+    let subject = &Subject {
+        session: None,
+        prompt: Some(Prompt::new(Marks::of(0, &traits))),
+    };
+    let (turn, random) = (&AtomicUsize::new(0), &mut fastrand::Rng::with_seed(1));
+    let picks = [(); 100].map(|()| {
+        cache_aware::pick(Choice {
+            candidates: &candidates,
+            subject,
+            turn,
+            now: NOW,
+            random,
+        })
+    });
+    assert_eq!(shares(&picks).map(|n| n > 0), [true, true, false, false]);
+}

@@ -1,0 +1,65 @@
+//! The request that is being dispatched, and how often it may run.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::constraints::number;
+use super::context::Dispatcher;
+use super::machine::Repetition;
+use crate::auth::EngineCall;
+use crate::message::Refusal;
+use crate::message::http::Known;
+use crate::message::scan::{Traits, Values};
+
+/// A request that is to be dispatched, with its body scanned.
+pub(crate) struct Target<'a> {
+    pub(super) dispatcher: &'a Rc<Dispatcher>,
+    pub(super) call: &'a EngineCall<'a>,
+    pub(super) scan: Scan<'a>,
+}
+
+/// What a request has under its service's keys, and what else its body says.
+pub(super) struct Scan<'a> {
+    /// `None` if the service was unknown.
+    pub(super) keys: Option<Arc<[String]>>,
+    pub(super) values: Values,
+    pub(super) traits: Traits<'a>,
+}
+
+impl<'a> Scan<'a> {
+    pub(super) fn of(call: &EngineCall<'a>, keys: Option<&Arc<[String]>>) -> Self {
+        let (values, traits) = call.scan(keys.map_or(&[], |keys| keys));
+        Self {
+            keys: keys.cloned(),
+            values,
+            traits,
+        }
+    }
+}
+
+impl<'a> Target<'a> {
+    pub(crate) fn new(dispatcher: &'a Rc<Dispatcher>, call: &'a EngineCall<'a>) -> Self {
+        let current = dispatcher.current();
+        let service = current.snapshot.services.get(call.service);
+        let scan = Scan::of(call, service.map(|service| &service.keys));
+        Self {
+            dispatcher,
+            call,
+            scan,
+        }
+    }
+
+    pub(crate) fn traits(&self) -> &Traits<'a> {
+        &self.scan.traits
+    }
+
+    pub(super) fn repetition(&self) -> Result<Repetition, Refusal> {
+        let header = &self.call.request.header;
+        let race = number(header, Known::Race).ok_or_else(Refusal::invalid_race)?;
+        Ok(match header.method() {
+            _ if !self.call.is_repeatable() => Repetition::Never,
+            b"POST" | b"GET" if !header.is_websocket => Repetition::AtOnce { race },
+            _ => Repetition::InTurn,
+        })
+    }
+}

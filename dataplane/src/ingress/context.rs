@@ -1,0 +1,49 @@
+//! What one thread needs to take connections.
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+use otela_common::Networks;
+
+use super::caps::Caps;
+use super::connections::Connections;
+use super::https::Https;
+use crate::auth::Auth;
+use crate::serve::Server;
+use crate::state::State;
+use crate::transport::link::{Dialer, Session};
+use crate::worker::Reporter;
+
+/// One thread as the taker of connections, from clients and from dispatchers.
+pub(crate) struct Ingress {
+    pub(crate) state: Rc<State>,
+    pub(crate) auth: Rc<Auth>,
+    pub(crate) server: Server,
+    pub(crate) dialer: Rc<Dialer>,
+    pub(crate) reporter: Rc<Reporter>,
+    pub(crate) caps: Arc<Caps>,
+    pub(crate) https: Option<Arc<Https>>,
+    pub(crate) trusted_proxies: Networks,
+    /// The header lines that every reply carries.
+    pub(crate) reply_fields: Vec<u8>,
+    pub(crate) clients: Connections,
+    /// The links that dispatchers have opened.
+    pub(crate) links: RefCell<Vec<Weak<Session>>>,
+}
+
+impl Ingress {
+    /// For a drain: tells dispatchers to go away, and has idle clients' connections closed.
+    pub(crate) fn send_callers_away(&self) {
+        for session in self.links.take().iter().filter_map(Weak::upgrade) {
+            session.retire();
+        }
+        self.clients.wake_all();
+    }
+
+    pub(crate) fn forget_closed_links(&self) {
+        self.links
+            .borrow_mut()
+            .retain(|link| link.strong_count() > 0);
+    }
+}

@@ -1,0 +1,185 @@
+//! Why a request was not answered, whose fault that was, and whether to send it again.
+
+use otela_common::Health;
+
+/// The error of an exchange with a worker or an engine, or of a whole dispatch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("the client left")]
+    Cancelled,
+    #[error("the worker is busy")]
+    Busy,
+    #[error("the worker is shutting down")]
+    Draining,
+    #[error("the worker's engine refused the connection")]
+    EngineDown,
+    #[error("the worker has no such service now")]
+    NoService,
+    #[error("the connection broke, or the reply was malformed")]
+    Broken,
+    #[error("the reply stalled")]
+    Stalled,
+    #[error("no link to the worker could be opened")]
+    Unreachable,
+    /// Never sent: it is what the end of a link means to its streams.
+    #[error("the link to the worker broke")]
+    LinkLost,
+    #[error("the worker has been given more to do since it was chosen")]
+    Outdated,
+    /// Sent only to a dispatcher that has said that it knows this reason.
+    #[error("the worker's access policy refuses the caller")]
+    Denied(Denial),
+    /// Never sent: this node had no descriptor for a link.
+    #[error("this node has reached its limit of open files")]
+    OutOfFiles,
+    /// Never sent: the link ended because this node was paused.
+    #[error("this node was paused, and lost its link to the worker")]
+    Paused,
+
+    // A head comes to the rest by itself, and they never cross a link.
+    #[error("no worker may take the request")]
+    NoWorker(NoWorker),
+    #[error("admission control refused the request")]
+    Shed,
+    #[error("the request could not wait beyond routing.queue_limit")]
+    QueueFull,
+    #[error("the request could not wait beyond routing.queue_timeout")]
+    QueueTimeout,
+    #[error("two engines broke off while they had this request, so it may be what crashes them")]
+    CrashesEngines,
+}
+
+/// Why a worker's access policy refuses a caller. The numbers are reasons in a link's reset frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Denial {
+    #[error("access denied: only requests from the node operator's own wallet are accepted")]
+    NotOwn = 10,
+    #[error("access denied: wallet not in whitelist")]
+    NotListed = 11,
+    #[error("access denied: wallet is blacklisted")]
+    Blacklisted = 12,
+    #[error("access denied: the caller has no wallet")]
+    NoWallet = 13,
+}
+
+/// Why there is no worker, in the order of how far the best candidate got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum NoWorker {
+    NoService,
+    NoMatch,
+    NotAllowed,
+    Untrusted,
+    Tried,
+    Connecting,
+}
+
+/// Whose fault it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Blame {
+    /// The client's, or its request's.
+    Client,
+    /// This node's own.
+    Head,
+    /// The worker's, its engine's or that of the path to it.
+    Worker,
+    /// Workers are full or away, as they are entitled to be.
+    Nobody,
+}
+
+/// Whether the request may be sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Retry {
+    /// No engine has begun it. Another worker may have it now, and the same one later.
+    Later,
+    /// No engine has begun it, and only another worker will do.
+    Elsewhere,
+    /// An engine may have begun it, so it takes a request that can run twice, and one of its
+    /// retries.
+    IfRepeatable,
+    Never,
+}
+
+impl Fault {
+    /// Its number as the reason in a link's reset frame.
+    pub(crate) fn code(self) -> u8 {
+        match self {
+            Self::Cancelled => 0,
+            Self::Busy => 1,
+            Self::Draining => 2,
+            Self::EngineDown => 3,
+            Self::NoService => 4,
+            Self::Stalled => 6,
+            Self::Unreachable => 7,
+            Self::Outdated => 9,
+            Self::Denied(denial) => denial as u8,
+            _ => 5,
+        }
+    }
+
+    /// A reason from a later version promises nothing about how far the request got.
+    pub(crate) fn from_code(code: u8) -> Self {
+        match code {
+            0 => Self::Cancelled,
+            1 => Self::Busy,
+            2 => Self::Draining,
+            3 => Self::EngineDown,
+            4 => Self::NoService,
+            6 => Self::Stalled,
+            7 => Self::Unreachable,
+            9 => Self::Outdated,
+            10 => Self::Denied(Denial::NotOwn),
+            11 => Self::Denied(Denial::NotListed),
+            12 => Self::Denied(Denial::Blacklisted),
+            13 => Self::Denied(Denial::NoWallet),
+            _ => Self::Broken,
+        }
+    }
+
+    pub(crate) fn blame(self) -> Blame {
+        self.meaning().0
+    }
+
+    pub(crate) fn retry(self) -> Retry {
+        self.meaning().1
+    }
+
+    fn meaning(self) -> (Blame, Retry) {
+        match self {
+            Self::Cancelled => (Blame::Client, Retry::IfRepeatable),
+            Self::Denied(_) => (Blame::Client, Retry::Elsewhere),
+            Self::CrashesEngines => (Blame::Client, Retry::Never),
+            Self::OutOfFiles => (Blame::Head, Retry::Elsewhere),
+            Self::Paused => (Blame::Head, Retry::IfRepeatable),
+            Self::EngineDown | Self::Unreachable => (Blame::Worker, Retry::Elsewhere),
+            Self::Broken | Self::Stalled | Self::LinkLost => (Blame::Worker, Retry::IfRepeatable),
+            Self::Draining | Self::NoService => (Blame::Nobody, Retry::Elsewhere),
+            Self::Busy
+            | Self::Outdated
+            | Self::NoWorker(_)
+            | Self::Shed
+            | Self::QueueFull
+            | Self::QueueTimeout => (Blame::Nobody, Retry::Later),
+        }
+    }
+
+    pub(crate) fn is_denial(self) -> bool {
+        matches!(self, Self::Denied(_))
+    }
+
+    /// Enters it in the record of the worker whose attempt it ended. Returns whether that ejects
+    /// it.
+    pub(crate) fn penalize(self, health: &Health, now: impl FnOnce() -> u64) -> bool {
+        match self.meaning() {
+            (Blame::Worker, _) => {
+                let now = now();
+                health.avoid(now);
+                health.failed(now)
+            }
+            (Blame::Nobody, Retry::Elsewhere) => {
+                health.avoid(now());
+                false
+            }
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Tells a client what is served, when it has asked for something else.
+
+use otela_common::{Service, Snapshot};
+
+const MAX_LISTED: usize = 32;
+
+pub(crate) fn services(snapshot: &Snapshot) -> String {
+    list(
+        "services",
+        snapshot.services.keys().map(String::as_str).collect(),
+    )
+}
+
+pub(crate) fn groups(service: &Service) -> String {
+    let exact = service.by_key.iter().flat_map(|pools| pools.exact.values());
+    let exact = exact.filter(|pool| !pool.connected.is_empty());
+    let groups: Vec<_> = exact.map(|pool| pool.group.as_str()).collect();
+    let models: Option<_> = groups.iter().map(|g| g.strip_prefix("model=")).collect();
+    let mut hint = match models {
+        Some(models) => list("models", models),
+        None => list("identity groups", groups),
+    };
+    if service.catch_all.is_some() {
+        hint += "; with X-Otela-Fallback: 2, other workers take any request";
+    } else if service.by_key.iter().any(|pools| pools.wildcard.is_some()) {
+        hint += "; with X-Otela-Fallback: 1, other workers take any value";
+    }
+    hint
+}
+
+pub(crate) fn list(what: &str, mut names: Vec<&str>) -> String {
+    names.sort_unstable();
+    match names.split_at(names.len().min(MAX_LISTED)) {
+        ([], _) => format!("no {what} are served now"),
+        (all, []) => format!("the {what} served are: {}", all.join(", ")),
+        (first, more) => format!(
+            "the {what} served are: {} and {} more",
+            first.join(", "),
+            more.len()
+        ),
+    }
+}

@@ -1,0 +1,303 @@
+//! Header fields: which ones we act on, and the ones that we write.
+
+use std::cell::RefCell;
+use std::io::Write;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use httparse::Header;
+
+use super::HttpError;
+use super::framing::Framing;
+use crate::rt::Buf;
+
+/// The request fields that we read. Apart from `ContentType`, `SessionId` and `Subprotocols`, none
+/// is passed on unless the sender writes it again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Known {
+    Host,
+    ContentType,
+    ContentEncoding,
+    Authorization,
+    ApiKey,
+    ForwardedFor,
+    RequestId,
+    Fallback,
+    IdentityGroup,
+    Trust,
+    AllowedPeers,
+    Race,
+    SessionId,
+    ClientWallet,
+    Tenant,
+    Timing,
+    Subprotocols,
+    PreflightHeaders,
+}
+
+impl Known {
+    pub(super) const COUNT: usize = Self::PreflightHeaders as usize + 1;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Known(Known),
+    Connection,
+    ContentLength,
+    TransferEncoding,
+    Upgrade,
+    Expect,
+    Date,
+    /// A worker's word to its dispatcher, on how long it has had the request.
+    Held,
+    /// Meant for one hop, or only ours to write.
+    Dropped,
+    Other,
+}
+
+pub(super) fn kind_of(name: &str) -> Kind {
+    let mut lower = [0; 32];
+    let Some(lower) = lower.get_mut(..name.len()) else {
+        return Kind::Other;
+    };
+    lower.copy_from_slice(name.as_bytes());
+    lower.make_ascii_lowercase();
+    match &*lower {
+        b"content-type" => Kind::Known(Known::ContentType),
+        b"content-encoding" => Kind::Known(Known::ContentEncoding),
+        b"authorization" => Kind::Known(Known::Authorization),
+        b"x-api-key" => Kind::Known(Known::ApiKey),
+        b"x-forwarded-for" => Kind::Known(Known::ForwardedFor),
+        b"x-otela-request-id" => Kind::Known(Known::RequestId),
+        b"x-otela-fallback" => Kind::Known(Known::Fallback),
+        b"x-otela-identity-group" => Kind::Known(Known::IdentityGroup),
+        b"x-otela-trust" => Kind::Known(Known::Trust),
+        b"x-otela-allowed-peers" => Kind::Known(Known::AllowedPeers),
+        b"x-otela-race" => Kind::Known(Known::Race),
+        b"x-otela-client-wallet" => Kind::Known(Known::ClientWallet),
+        b"x-otela-tenant" => Kind::Known(Known::Tenant),
+        b"x-otela-timing" => Kind::Known(Known::Timing),
+        b"x-session-id" => Kind::Known(Known::SessionId),
+        b"sec-websocket-protocol" => Kind::Known(Known::Subprotocols),
+        b"access-control-request-headers" => Kind::Known(Known::PreflightHeaders),
+        b"connection" => Kind::Connection,
+        b"content-length" => Kind::ContentLength,
+        b"transfer-encoding" => Kind::TransferEncoding,
+        b"upgrade" => Kind::Upgrade,
+        b"expect" => Kind::Expect,
+        b"host" => Kind::Known(Known::Host),
+        b"x-otela-held" => Kind::Held,
+        b"date" => Kind::Date,
+        b"keep-alive"
+        | b"te"
+        | b"trailer"
+        | b"proxy-connection"
+        | b"proxy-authenticate"
+        | b"proxy-authorization"
+        | b"http2-settings"
+        | b"api-key"
+        | b"x-otela-key-hash"
+        | b"x-computing-node"
+        | b"x-accel-buffering"
+        | b"ocf-version"
+        | b"access-control-allow-origin"
+        | b"access-control-allow-credentials"
+        | b"access-control-allow-methods"
+        | b"access-control-allow-headers" => Kind::Dropped,
+        // Some servers read `_` as `-`.
+        name @ [b'x', b'-' | b'_', b'o', b't', b'e', b'l', b'a', ..] if name.contains(&b'_') => {
+            Kind::Dropped
+        }
+        _ => Kind::Other,
+    }
+}
+
+/// What a message says about its own hop: its framing and its connection.
+#[derive(Default)]
+pub(super) struct Hop<'a> {
+    pub(super) length: Option<u64>,
+    chunked: bool,
+    close: bool,
+    keep_alive: bool,
+    asks_upgrade: bool,
+    names_websocket: bool,
+    /// Fields that `Connection` names, and which therefore stop here.
+    nominated: Vec<&'a [u8]>,
+}
+
+impl<'a> Hop<'a> {
+    /// Also fills `kinds`, which is as long as `headers`.
+    pub(super) fn read(
+        headers: &[Header<'a>],
+        kinds: &mut [Kind],
+        http_11: bool,
+    ) -> Result<Self, HttpError> {
+        let mut hop = Self::default();
+        for (header, kind) in headers.iter().zip(kinds.iter_mut()) {
+            *kind = kind_of(header.name);
+            match kind {
+                Kind::ContentLength => hop.read_length(header.value)?,
+                Kind::TransferEncoding if !http_11 => {
+                    return Err(HttpError::Malformed("HTTP/1.0 has no Transfer-Encoding"));
+                }
+                Kind::TransferEncoding => {
+                    if hop.chunked || !header.value.eq_ignore_ascii_case(b"chunked") {
+                        return Err(coding_error(header.value));
+                    }
+                    hop.chunked = true;
+                }
+                Kind::Connection => hop.read_options(header.value)?,
+                Kind::Upgrade => {
+                    let mut protocols = list(header.value);
+                    hop.names_websocket |= protocols.any(|p| p.eq_ignore_ascii_case(b"websocket"));
+                }
+                _ => {}
+            }
+        }
+        if hop.chunked && hop.length.is_some() {
+            let both = "both Content-Length and Transfer-Encoding are set";
+            return Err(HttpError::Malformed(both));
+        }
+        for name in &hop.nominated {
+            for (header, kind) in headers.iter().zip(kinds.iter_mut()) {
+                // A client cannot use this to remove a field that we act on.
+                if *kind == Kind::Other && header.name.as_bytes().eq_ignore_ascii_case(name) {
+                    *kind = Kind::Dropped;
+                }
+            }
+        }
+        Ok(hop)
+    }
+
+    fn read_length(&mut self, value: &[u8]) -> Result<(), HttpError> {
+        let digits = (!value.is_empty()).then_some(0_u64);
+        let length = value.iter().fold(digits, |sum, byte| {
+            let digit = char::from(*byte).to_digit(10)?;
+            sum?.checked_mul(10)?.checked_add(digit.into())
+        });
+        if length.is_none() || (self.length.is_some() && self.length != length) {
+            return Err(HttpError::Malformed("Content-Length must be one number"));
+        }
+        self.length = length;
+        Ok(())
+    }
+
+    fn read_options(&mut self, value: &'a [u8]) -> Result<(), HttpError> {
+        for option in list(value) {
+            if option.eq_ignore_ascii_case(b"close") {
+                self.close = true;
+            } else if option.eq_ignore_ascii_case(b"keep-alive") {
+                self.keep_alive = true;
+            } else if option.eq_ignore_ascii_case(b"upgrade") {
+                self.asks_upgrade = true;
+            } else if self.nominated.len() < super::MAX_FIELDS {
+                self.nominated.push(option);
+            } else {
+                return Err(HttpError::HeaderTooLarge);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn framing(&self) -> Option<Framing> {
+        let chunked = self.chunked.then_some(Framing::Chunked);
+        chunked.or(self.length.map(Framing::Length))
+    }
+
+    pub(super) fn keeps_alive(&self, http_11: bool) -> bool {
+        !self.close && (http_11 || self.keep_alive)
+    }
+
+    pub(super) fn is_websocket(&self) -> bool {
+        self.asks_upgrade && self.names_websocket
+    }
+}
+
+/// Only codings that end with a single `chunked` say where the body ends.
+fn coding_error(codings: &[u8]) -> HttpError {
+    let is_chunked = |coding: &[u8]| coding.eq_ignore_ascii_case(b"chunked");
+    match list(codings).position(is_chunked) {
+        Some(at @ 1..) if at + 1 == list(codings).count() => HttpError::UnknownTransferCoding,
+        _ => HttpError::Malformed("Transfer-Encoding must be chunked"),
+    }
+}
+
+/// What follows `start` in `text`, in whatever case it is written there.
+#[inline]
+pub(crate) fn after_any_case<'a>(text: &'a [u8], start: &str) -> Option<&'a [u8]> {
+    let (first, rest) = text.split_at_checked(start.len())?;
+    first.eq_ignore_ascii_case(start.as_bytes()).then_some(rest)
+}
+
+/// A browser's WebSocket can set no field, so OpenAI's client offers its key as a subprotocol.
+const KEY_SUBPROTOCOL: &[u8] = b"openai-insecure-api-key.";
+
+pub(crate) fn key_in_subprotocols(offered: &[u8]) -> Option<&[u8]> {
+    list(offered).find_map(|name| name.strip_prefix(KEY_SUBPROTOCOL))
+}
+
+/// What to tell a browser that sent a key and whose engine chose no subprotocol, since it would
+/// close such a connection.
+pub(crate) fn fallback_subprotocol(offered: &[u8]) -> Option<&[u8]> {
+    let key = list(offered).find(|name| name.starts_with(KEY_SUBPROTOCOL))?;
+    Some(keyless(offered).next().unwrap_or(key))
+}
+
+fn keyless(offered: &[u8]) -> impl Iterator<Item = &[u8]> {
+    list(offered).filter(|name| !name.is_empty() && !name.starts_with(KEY_SUBPROTOCOL))
+}
+
+/// Writes the field without any key, unless that leaves nothing. It must not grow, since a link
+/// takes headers only a little longer than a client may send.
+pub(super) fn put_subprotocols(out: &mut Buf, header: &Header<'_>) {
+    let kept: Vec<_> = keyless(header.value).collect();
+    if !kept.is_empty() {
+        put_field(out, header.name, &kept.join(&b','));
+    }
+}
+
+fn list(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii)
+}
+
+pub(super) const UPGRADE_FIELDS: &[u8] = b"Connection: Upgrade\r\nUpgrade: websocket\r\n";
+
+/// `value` must hold no line break.
+#[inline]
+pub(crate) fn put_field(out: &mut Buf, name: &str, value: &[u8]) {
+    out.put_all(&[name.as_bytes(), b": ", value, b"\r\n"]);
+}
+
+pub(crate) fn put_length(out: &mut Buf, length: u64) {
+    let mut digits = itoa::Buffer::new();
+    put_field(out, "Content-Length", digits.format(length).as_bytes());
+}
+
+pub(crate) fn put_date(out: &mut Buf) {
+    thread_local! {
+        static LATEST: RefCell<(u64, Vec<u8>)> = RefCell::default();
+    }
+    let now = SystemTime::now().max(UNIX_EPOCH);
+    let second = now.duration_since(UNIX_EPOCH).map_or(0, |d| d.as_secs());
+    LATEST.with_borrow_mut(|(formatted_for, line)| {
+        if *formatted_for != second {
+            *formatted_for = second;
+            line.clear();
+            let _ = write!(line, "Date: {}\r\n", httpdate::HttpDate::from(now));
+        }
+        out.put(line);
+    });
+}
+
+/// The fields of every reply, ending in the middle of the last so that a preflight can extend it.
+pub(crate) fn standing_fields(commit: &str) -> Vec<u8> {
+    let commit: String = commit.chars().filter(char::is_ascii_graphic).collect();
+    let fields = format!(
+        "ocf-version: {commit}\r\n\
+         Access-Control-Allow-Origin: *\r\n\
+         Access-Control-Allow-Credentials: true\r\n\
+         Access-Control-Allow-Methods: GET,POST,PUT,PATCH,DELETE,OPTIONS\r\n\
+         Access-Control-Allow-Headers: authorization, origin, content-type, accept, \
+         X-Otela-Fallback, X-Otela-Trust"
+    );
+    fields.into_bytes()
+}

@@ -1,0 +1,151 @@
+//! Reply headers.
+
+use std::mem::MaybeUninit;
+
+use super::fields::{Hop, Kind, Known, UPGRADE_FIELDS, after_any_case, put_field};
+use super::framing::Framing;
+use super::{HttpError, MAX_FIELDS, MAX_FORWARDED_FIELDS};
+use crate::rt::Buf;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct ReplyHeader {
+    pub(crate) status: u16,
+    /// The status line and the fields that are passed on. Framing and the blank line are left out.
+    pub(crate) text: Buf,
+    pub(crate) framing: Framing,
+    pub(crate) keep_alive: bool,
+    pub(crate) has_date: bool,
+    /// How long a worker says that it had the request before this left, in microseconds.
+    pub(crate) held_micros: Option<u32>,
+}
+
+impl ReplyHeader {
+    /// A reply's header may be this long.
+    pub(crate) const MAX_BYTES: usize = 256 << 10;
+
+    /// The header of a reply of our own.
+    pub(crate) fn new(status: u16, content_type: Option<&str>, length: usize) -> Self {
+        let mut text = Buf::default();
+        put_status_line(&mut text, status, reason_for(status));
+        if let Some(content_type) = content_type {
+            put_field(&mut text, "Content-Type", content_type.as_bytes());
+        }
+        Self {
+            status,
+            text,
+            framing: Framing::Length(length as u64),
+            keep_alive: true,
+            has_date: false,
+            held_micros: None,
+        }
+    }
+
+    /// Returns the header and its length, or `None` if it is not whole yet.
+    pub(crate) fn parse(input: &[u8]) -> Result<Option<(Self, usize)>, HttpError> {
+        Self::parse_within::<MAX_FIELDS>(input)
+    }
+
+    /// The same for a header that a worker has added its fields to.
+    pub(crate) fn parse_forwarded(input: &[u8]) -> Result<Option<(Self, usize)>, HttpError> {
+        Self::parse_within::<MAX_FORWARDED_FIELDS>(input)
+    }
+
+    pub(crate) fn parse_within<const FIELDS: usize>(
+        input: &[u8],
+    ) -> Result<Option<(Self, usize)>, HttpError> {
+        let mut headers = [const { MaybeUninit::uninit() }; FIELDS];
+        let mut parsed = httparse::Response::new(&mut []);
+        // A proxy is to remove a space before a reply's colon, not refuse it (RFC 9112, 5.1).
+        let progress = httparse::ParserConfig::default()
+            .allow_spaces_after_header_name_in_responses(true)
+            .parse_response_with_uninit_headers(&mut parsed, input, &mut headers)?;
+        let (httparse::Status::Complete(length), Some(status)) = (progress, parsed.code) else {
+            return Ok(None);
+        };
+        if status < 100 {
+            return Err(httparse::Error::Status.into());
+        }
+        let kinds = &mut [Kind::Other; FIELDS][..parsed.headers.len()];
+        let http_11 = parsed.version == Some(1);
+        let hop = Hop::read(parsed.headers, kinds, http_11)?;
+
+        let mut text = Buf::with_capacity(length);
+        put_status_line(&mut text, status, parsed.reason.unwrap_or_default());
+        for (header, kind) in parsed.headers.iter().zip(kinds.iter()) {
+            let is_ours = matches!(kind, Kind::Known(Known::RequestId | Known::ClientWallet));
+            if matches!(kind, Kind::Other | Kind::Date | Kind::Known(_)) && !is_ours {
+                put_field(&mut text, header.name, header.value);
+            }
+        }
+        if status == 101 {
+            text.put(UPGRADE_FIELDS);
+        }
+        let declared = hop.framing().filter(|_| !matches!(status, ..200 | 204));
+        let held = kinds.iter().position(|kind| *kind == Kind::Held);
+        let held = held.and_then(|at| str::from_utf8(parsed.headers[at].value).ok());
+        let header = Self {
+            held_micros: held.and_then(|micros| micros.parse().ok()),
+            status,
+            text,
+            framing: declared.unwrap_or(Framing::UntilClose),
+            keep_alive: hop.keeps_alive(http_11),
+            has_date: kinds.contains(&Kind::Date),
+        };
+        Ok(Some((header, length)))
+    }
+
+    /// The last value of a field that a node of ours has written, and so spelt like `name`.
+    pub(crate) fn field(&self, name: &str) -> Option<&[u8]> {
+        let mut lines = self.text.rsplit(|byte| *byte == b'\n');
+        lines.find_map(|line| {
+            Some(
+                line.strip_prefix(name.as_bytes())?
+                    .strip_prefix(b":")?
+                    .trim_ascii(),
+            )
+        })
+    }
+
+    pub(crate) fn names_a_subprotocol(&self) -> bool {
+        let mut lines = self.text.split(|byte| *byte == b'\n');
+        lines.any(|line| after_any_case(line, "sec-websocket-protocol:").is_some())
+    }
+
+    /// Such as `100 Continue`: the real reply is still to come.
+    pub(crate) fn is_interim(&self) -> bool {
+        self.status < 200 && self.status != 101
+    }
+
+    /// Whether bytes follow this header, whatever its framing says.
+    pub(crate) fn has_body(&self, is_head_method: bool) -> bool {
+        !is_head_method && !matches!(self.status, 204 | 304)
+    }
+}
+
+fn put_status_line(text: &mut Buf, status: u16, reason: &str) {
+    let mut digits = itoa::Buffer::new();
+    let status = digits.format(status).as_bytes();
+    text.put_all(&[b"HTTP/1.1 ", status, b" ", reason.as_bytes(), b"\r\n"]);
+}
+
+fn reason_for(status: u16) -> &'static str {
+    match status {
+        200 => "OK",
+        400 => "Bad Request",
+        401 => "Unauthorized",
+        403 => "Forbidden",
+        404 => "Not Found",
+        405 => "Method Not Allowed",
+        408 => "Request Timeout",
+        413 => "Content Too Large",
+        414 => "URI Too Long",
+        415 => "Unsupported Media Type",
+        429 => "Too Many Requests",
+        431 => "Request Header Fields Too Large",
+        501 => "Not Implemented",
+        502 => "Bad Gateway",
+        503 => "Service Unavailable",
+        504 => "Gateway Timeout",
+        _ => "",
+    }
+}

@@ -1,0 +1,267 @@
+//! Request headers.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use memchr::memmem::Finder;
+
+use super::credentials::is_credential;
+use super::fields::{Hop, Kind, Known, UPGRADE_FIELDS, put_field, put_length, put_subprotocols};
+use super::framing::Framing;
+use super::{HttpError, MAX_FIELDS, MAX_FORWARDED_FIELDS};
+use crate::rt::Buf;
+
+/// A place in a header's text. Headers are far smaller than 4 GiB.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Span(u32, u32);
+
+impl Span {
+    fn of(text: &mut Buf, write: impl FnOnce(&mut Buf)) -> Self {
+        let start = text.len() as u32;
+        write(text);
+        Self(start, text.len() as u32)
+    }
+
+    fn range(self) -> Range<usize> {
+        self.0 as usize..self.1 as usize
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct RequestHeader {
+    text: Buf,
+    method: Span,
+    target: Span,
+    /// The lines that are passed on as they came.
+    passed: Span,
+    known: [Span; Known::COUNT],
+    /// `None` if the request declares no body.
+    pub(crate) framing: Option<Framing>,
+    pub(crate) http_11: bool,
+    pub(crate) keep_alive: bool,
+    /// It names its host once and validly, or is HTTP/1.0 and names none.
+    pub(crate) has_valid_host: bool,
+    pub(crate) expects_continue: bool,
+    pub(crate) is_websocket: bool,
+}
+
+impl RequestHeader {
+    /// Returns the header and its length, or `None` if it is not whole yet.
+    pub(crate) fn parse(input: &[u8]) -> Result<Option<(Self, usize)>, HttpError> {
+        // A link's frames have room for little more than the header that was read.
+        const MAX_GROWTH: usize = 32 << 10;
+        let parsed = Self::parse_within(input, MAX_FIELDS);
+        match &parsed {
+            Ok(Some((header, read))) if header.target.range().len() > read + MAX_GROWTH => {
+                Err(HttpError::LineTooLong)
+            }
+            _ => parsed,
+        }
+    }
+
+    /// The same for a header that a dispatcher has added its fields to.
+    pub(crate) fn parse_dispatched(input: &[u8]) -> Result<Option<(Self, usize)>, HttpError> {
+        Self::parse_within(input, MAX_FORWARDED_FIELDS)
+    }
+
+    fn parse_within(input: &[u8], max_fields: usize) -> Result<Option<(Self, usize)>, HttpError> {
+        let mut headers = [const { MaybeUninit::uninit() }; MAX_FORWARDED_FIELDS];
+        let mut parsed = httparse::Request::new(&mut []);
+        let status = parsed.parse_with_uninit_headers(input, &mut headers[..max_fields])?;
+        let (httparse::Status::Complete(length), Some(method), Some(target)) =
+            (status, parsed.method, parsed.path)
+        else {
+            return Ok(None);
+        };
+        let headers = &*parsed.headers;
+        let kinds = &mut [Kind::Other; MAX_FORWARDED_FIELDS][..headers.len()];
+        let http_11 = parsed.version == Some(1);
+        let hop = Hop::read(headers, kinds, http_11)?;
+        let fields = || headers.iter().zip(kinds.iter().copied());
+
+        let mut text = Buf::with_capacity(length);
+        let method_span = Span::of(&mut text, |text| text.put(method.as_bytes()));
+        let (authority, slash, path) = split_target(target);
+        let target = Span::of(&mut text, |text| put_target(text, slash, path));
+        let passed = Span::of(&mut text, |text| {
+            for (header, kind) in fields() {
+                match kind {
+                    Kind::Other if is_credential(header.name) => {}
+                    Kind::Other
+                    | Kind::Date
+                    | Kind::Known(Known::ContentType | Known::SessionId) => {
+                        put_field(text, header.name, header.value);
+                    }
+                    Kind::Known(Known::Subprotocols) => put_subprotocols(text, header),
+                    _ => {}
+                }
+            }
+        });
+
+        let mut known = [Span::default(); Known::COUNT];
+        let mut expects_continue = false;
+        for (header, kind) in fields() {
+            match kind {
+                Kind::Expect => {
+                    expects_continue |= header.value.eq_ignore_ascii_case(b"100-continue");
+                }
+                // These are lists, which may be spread over several lines.
+                Kind::Known(
+                    name @ (Known::ForwardedFor
+                    | Known::ContentEncoding
+                    | Known::Trust
+                    | Known::Subprotocols),
+                ) => {
+                    if known[name as usize] != Span::default() {
+                        continue;
+                    }
+                    let values = fields().filter(|(_, other)| *other == kind);
+                    known[name as usize] = Span::of(&mut text, |text| {
+                        for (index, (line, _)) in values.enumerate() {
+                            text.put_all(&[if index == 0 { b"" } else { b", " }, line.value]);
+                        }
+                    });
+                }
+                // We and the engine might each read the body by another one.
+                Kind::Known(name @ Known::ContentType)
+                    if known[name as usize] != Span::default()
+                        && text[known[name as usize].range()] != *header.value =>
+                {
+                    return Err(HttpError::Malformed("there must be one Content-Type"));
+                }
+                // The last wins, so that a gateway's field overrides its client's.
+                Kind::Known(name) => {
+                    known[name as usize] = Span::of(&mut text, |text| text.put(header.value));
+                }
+                _ => {}
+            }
+        }
+
+        let mut hosts = fields().filter(|(_, kind)| *kind == Kind::Known(Known::Host));
+        let mut has_valid_host = match (hosts.next(), hosts.next()) {
+            (None, _) => !http_11,
+            (Some((host, _)), None) => is_host(host.value),
+            _ => false,
+        };
+        // The target's host outranks the field (RFC 9112, 3.2.2).
+        if let Some(host) = authority.map(str::as_bytes) {
+            has_valid_host &= !host.is_empty() && is_host(host);
+            known[Known::Host as usize] = Span::of(&mut text, |text| text.put(host));
+        }
+        let has_body = !matches!(hop.framing(), None | Some(Framing::Length(0)));
+        let header = Self {
+            text,
+            method: method_span,
+            target,
+            passed,
+            known,
+            framing: hop.framing(),
+            http_11,
+            keep_alive: hop.keeps_alive(http_11),
+            has_valid_host,
+            expects_continue: expects_continue && http_11,
+            is_websocket: hop.is_websocket() && http_11 && method == "GET" && !has_body,
+        };
+        Ok(Some((header, length)))
+    }
+
+    pub(crate) fn method(&self) -> &[u8] {
+        &self.text[self.method.range()]
+    }
+
+    /// The path and query.
+    pub(crate) fn target(&self) -> &str {
+        // httparse admits only UTF-8 here.
+        std::str::from_utf8(&self.text[self.target.range()]).unwrap_or_default()
+    }
+
+    pub(crate) fn field(&self, name: Known) -> Option<&[u8]> {
+        let span = self.known[name as usize];
+        (span != Span::default()).then(|| &self.text[span.range()])
+    }
+
+    /// The name and the value of each field that is passed on.
+    pub(crate) fn passed(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let mut rest = &self.text[self.passed.range()];
+        std::iter::from_fn(move || {
+            let line;
+            (line, rest) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
+            let (name, value) = line.split_at(memchr::memchr(b':', line)?);
+            Some((name, value[1..].trim_ascii()))
+        })
+    }
+
+    pub(crate) fn set_target(&mut self, target: &str) {
+        self.target = Span::of(&mut self.text, |text| text.put(target.as_bytes()));
+    }
+
+    /// Keeps every line that holds `secret` from the next hop.
+    pub(crate) fn withhold(&mut self, secret: &Finder<'_>) {
+        if secret.find(&self.text[self.passed.range()]).is_none() {
+            return;
+        }
+        let passed = self.text[self.passed.range()].to_vec();
+        let lines = passed.split_inclusive(|byte| *byte == b'\n');
+        let harmless = lines.filter(|line| secret.find(line).is_none());
+        self.passed = Span::of(&mut self.text, |text| {
+            harmless.for_each(|line| text.put(line))
+        });
+    }
+
+    /// Writes the header for the next hop, without its final blank line so that fields can be
+    /// added.
+    pub(crate) fn put_for_next_hop(&self, out: &mut Buf, target: &[&str], body_length: usize) {
+        out.put_all(&[self.method(), b" "]);
+        for part in target {
+            out.put(part.as_bytes());
+        }
+        out.put_all(&[b" HTTP/1.1\r\n", &self.text[self.passed.range()]]);
+        if self.framing.is_some() {
+            put_length(out, body_length as u64);
+        }
+        if self.is_websocket {
+            out.put(UPGRADE_FIELDS);
+        }
+    }
+}
+
+/// A client may name scheme and host in the target, as it would for a proxy. Returns that host, the
+/// slash that the path may then lack, and the path with its query.
+fn split_target(target: &str) -> (Option<&str>, &[u8], &str) {
+    let is_ours = |scheme: &str| {
+        ["http", "https"]
+            .iter()
+            .any(|it| scheme.eq_ignore_ascii_case(it))
+    };
+    let absolute = (!target.starts_with('/')).then(|| target.split_once("://"));
+    let Some((_, rest)) = absolute.flatten().filter(|(scheme, _)| is_ours(scheme)) else {
+        return (None, b"", target);
+    };
+    let (host, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    (
+        Some(host),
+        if path.starts_with('/') { b"" } else { b"/" },
+        path,
+    )
+}
+
+/// Whether it has only what a host and its port are written with (RFC 3986, 3.2.2).
+fn is_host(text: &[u8]) -> bool {
+    text.iter().all(|byte| {
+        byte.is_ascii_alphanumeric()
+            || matches!(
+                byte,
+                b'!' | b'$'..=b'.' | b':' | b';' | b'=' | b'[' | b']' | b'_' | b'~'
+            )
+    })
+}
+
+/// A URL is ASCII. Some clients send other text as it is, and servers disagree on how to read that.
+fn put_target(text: &mut Buf, slash: &[u8], path: &str) {
+    if path.is_ascii() {
+        return text.put_all(&[slash, path.as_bytes()]);
+    }
+    text.put(slash);
+    percent_encoding::utf8_percent_encode(path, percent_encoding::CONTROLS)
+        .for_each(|part| text.put(part.as_bytes()));
+}

@@ -1,0 +1,182 @@
+//! A request, and the headers that it is sent on with.
+
+use std::io::Write;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use otela_common::{LocalService, Origin};
+
+use super::body::Body;
+use super::http::{Known, RequestHeader, put_field};
+use super::path::Subpath;
+use super::scan::{self, Text};
+use super::stored::Tenant;
+use crate::rt::Buf;
+
+/// A request as a plain message. Who sent it, and where it goes, are for the layers above to say.
+pub(crate) struct Request {
+    pub(crate) header: RequestHeader,
+    pub(crate) body: Rc<Body>,
+    pub(crate) origin: Origin,
+    /// `None` if it came over a link, from a dispatcher that has named it already.
+    pub(crate) entry: Option<Entry>,
+}
+
+/// When and from where a request entered the mesh, which it did at this node.
+pub(crate) struct Entry {
+    unix_nanos: u64,
+    salt: u32,
+    /// The socket's address, as text.
+    hop: Rc<str>,
+    /// The same, or the address that a trusted proxy names.
+    pub(crate) client: IpAddr,
+}
+
+impl Entry {
+    pub(crate) fn new(hop: &Rc<str>, client: IpAddr, salt: u32) -> Self {
+        Self {
+            unix_nanos: unix_nanos(),
+            salt,
+            hop: Rc::clone(hop),
+            client,
+        }
+    }
+}
+
+fn unix_nanos() -> u64 {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH);
+    now.unwrap_or_default().as_nanos() as u64
+}
+
+impl Request {
+    /// The time since its header was read, if that was here.
+    pub(crate) fn age(&self) -> Duration {
+        let since = |entry: &Entry| unix_nanos().saturating_sub(entry.unix_nanos);
+        Duration::from_nanos(self.entry.as_ref().map_or(0, since))
+    }
+
+    pub(crate) fn id(&self) -> Option<Text> {
+        let Some(Entry {
+            unix_nanos, salt, ..
+        }) = self.entry
+        else {
+            return self.header.field(Known::RequestId).map(Text::from_slice);
+        };
+        let mut id = Text::from_slice(itoa::Buffer::new().format(unix_nanos).as_bytes());
+        let digit = |place: u32| b"0123456789abcdef"[(salt >> (4 * place)) as usize & 15];
+        id.push(b'-');
+        id.extend((0..8).rev().map(digit));
+        Some(id)
+    }
+
+    pub(crate) fn put_id(&self, out: &mut Buf) {
+        if let Some(id) = self.id() {
+            put_field(out, "X-Otela-Request-Id", &id);
+        }
+    }
+
+    /// Whatever the content type claims, since not every engine looks at that.
+    pub(crate) fn previous_response(&self) -> Option<&[u8]> {
+        scan::find(&[], b"", &self.body, "").1.previous_response
+    }
+
+    /// The client's credentials are not among the fields: a worker may be a stranger's.
+    pub(crate) fn header_for_peer(
+        &self,
+        service: Option<&str>,
+        rest: Subpath<'_>,
+        tenant: Option<Tenant>,
+        wallet: Option<&str>,
+        is_timed: bool,
+    ) -> Buf {
+        self.header_with(rest.target(service), |out| {
+            self.copy(out, "X-Otela-Identity-Group", Known::IdentityGroup);
+            // Only where it is needed, since it lets a worker tell one client's requests from
+            // another's.
+            if let Some(Tenant(tenant)) = tenant
+                && (service.is_none() || rest.after_responses().or(rest.after_media()).is_some())
+            {
+                let _ = write!(out, "X-Otela-Tenant: {tenant:x}\r\n");
+            }
+            if is_timed {
+                put_field(out, "X-Otela-Timing", b"1");
+            }
+            self.put_history(wallet, out);
+        })
+    }
+
+    pub(crate) fn header_for_engine(
+        &self,
+        engine: &LocalService,
+        rest: Subpath<'_>,
+        wallet: Option<&str>,
+    ) -> Buf {
+        self.header_with(rest.target(None), |out| {
+            put_field(out, "Host", engine.authority.as_bytes());
+            if let Some(key) = &engine.api_key {
+                out.put_all(&[b"Authorization: Bearer ", key.as_bytes(), b"\r\n"]);
+            }
+            self.put_history(wallet, out);
+        })
+    }
+
+    /// The API sees the request as its client sent it.
+    pub(crate) fn header_for_api(&self, rest: Subpath<'_>) -> Buf {
+        self.header_with(rest.target(None), |out| {
+            put_field(
+                out,
+                "Host",
+                self.header.field(Known::Host).unwrap_or(b"localhost"),
+            );
+            if matches!(self.origin, Origin::Http(_)) {
+                self.copy(out, "Authorization", Known::Authorization);
+                self.copy(out, "X-Api-Key", Known::ApiKey);
+            }
+            self.copy(out, "X-Forwarded-For", Known::ForwardedFor);
+            self.copy(out, "X-Otela-Fallback", Known::Fallback);
+            self.copy(out, "X-Otela-Identity-Group", Known::IdentityGroup);
+            self.copy(out, "X-Otela-Allowed-Peers", Known::AllowedPeers);
+            self.copy(out, "X-Otela-Trust", Known::Trust);
+        })
+    }
+
+    fn header_with(&self, target: [&str; 4], add_fields: impl FnOnce(&mut Buf)) -> Buf {
+        let mut out = Buf::default();
+        self.header
+            .put_for_next_hop(&mut out, &target, self.body.len());
+        add_fields(&mut out);
+        out.put(b"\r\n");
+        out
+    }
+
+    fn copy(&self, out: &mut Buf, name: &str, field: Known) {
+        if let Some(value) = self.header.field(field) {
+            put_field(out, name, value);
+        }
+    }
+
+    fn put_history(&self, wallet: Option<&str>, out: &mut Buf) {
+        self.put_id(out);
+        if let Some(wallet) = wallet {
+            put_field(out, "X-Otela-Client-Wallet", wallet.as_bytes());
+        }
+        let Some(Entry { hop, .. }) = &self.entry else {
+            return self.copy(out, "X-Forwarded-For", Known::ForwardedFor);
+        };
+        // The mesh counts as one gateway.
+        out.put(match self.header.http_11 {
+            true => b"Via: 1.1 otela\r\n",
+            false => b"Via: 1.0 otela\r\n",
+        });
+        out.put(b"X-Forwarded-For: ");
+        if let Some(earlier) = self
+            .header
+            .field(Known::ForwardedFor)
+            .filter(|f| !f.is_empty())
+        {
+            out.put_all(&[earlier, b", "]);
+        }
+        out.put_all(&[hop.as_bytes(), b"\r\n"]);
+    }
+}

@@ -1,0 +1,111 @@
+//! Reads the top-level members of a JSON object. Nearly all of a request is strings, which are
+//! skipped with vector instructions; nesting is only counted, so depth costs no stack.
+
+use memchr::{memchr, memchr_iter};
+use otela_common::MAX_GROUP_BYTES;
+
+use super::found::{Found, Value};
+use super::traits::{Ends, Traits, note_end};
+
+/// An escape takes at most six bytes for each one that it stands for.
+const MAX_ESCAPED_BYTES: usize = 6 * MAX_GROUP_BYTES + 2;
+
+/// Stops at the first thing that is not JSON, and keeps what it has found.
+pub(super) fn scan<'a>(body: &'a [u8], found: &mut Found<'_>, traits: &mut Traits<'a>) {
+    let mut cursor = Cursor(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body));
+    let mut opener = b'{';
+    while cursor.member(opener, found, traits).is_some() {
+        opener = b',';
+    }
+}
+
+struct Cursor<'a>(&'a [u8]);
+
+impl<'a> Cursor<'a> {
+    fn member(&mut self, opener: u8, found: &mut Found<'_>, traits: &mut Traits<'a>) -> Option<()> {
+        self.expect(opener)?;
+        let key = self.string()?;
+        self.expect(b':')?;
+        let mut ends = Ends::new();
+        let value = self.value(&mut ends)?;
+        if let Value::Text(key) = unescape(key) {
+            if let Some(slot) = found.slot(&key) {
+                *slot = if value.starts_with(b"\"") {
+                    unescape(value)
+                } else {
+                    Value::Other
+                };
+            }
+            traits.note(&key, value, ends);
+        }
+        Some(())
+    }
+
+    fn peek(&mut self) -> Option<u8> {
+        self.0 = self.0.trim_ascii_start();
+        self.0.first().copied()
+    }
+
+    fn expect(&mut self, byte: u8) -> Option<()> {
+        (self.peek()? == byte).then(|| self.0 = &self.0[1..])
+    }
+
+    /// Returns the string with its quotes.
+    fn string(&mut self) -> Option<&'a [u8]> {
+        if self.peek()? != b'"' {
+            return None;
+        }
+        let inside = &self.0[1..];
+        let is_escaped = |quote: usize| {
+            let before = inside[..quote].iter().rev();
+            before.take_while(|byte| **byte == b'\\').count() % 2 == 1
+        };
+        let end = memchr_iter(b'"', inside).find(|quote| !is_escaped(*quote))?;
+        let string;
+        (string, self.0) = self.0.split_at(end + 2);
+        Some(string)
+    }
+
+    /// Returns a value as it is written, and notes where its last elements end.
+    fn value(&mut self, ends: &mut Ends) -> Option<&'a [u8]> {
+        if self.peek()? == b'"' {
+            return self.string();
+        }
+        let start = self.0;
+        let mut depth = 0_usize;
+        loop {
+            let is_structure = |byte: &u8| match byte {
+                b'"' | b'{' | b'[' | b'}' | b']' => true,
+                b',' => depth == 0,
+                _ => false,
+            };
+            self.0 = &self.0[self.0.iter().position(is_structure)?..];
+            match self.0[0] {
+                b'"' => {
+                    self.string()?;
+                    continue;
+                }
+                b'{' | b'[' => depth += 1,
+                _ if depth == 0 => return Some(&start[..start.len() - self.0.len()]),
+                _ => {
+                    depth -= 1;
+                    if depth == 1 {
+                        note_end(ends, start.len() - self.0.len() + 1);
+                    }
+                }
+            }
+            self.0 = &self.0[1..];
+        }
+    }
+}
+
+fn unescape(quoted: &[u8]) -> Value {
+    if quoted.len() > MAX_ESCAPED_BYTES {
+        Value::Other
+    } else if memchr(b'\\', quoted).is_none() {
+        Value::text(&quoted[1..quoted.len() - 1])
+    } else {
+        let text = serde_json::from_slice::<String>(quoted);
+        text.map_or(Value::Other, |text| Value::text(text.as_bytes()))
+    }
+}

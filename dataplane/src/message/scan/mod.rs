@@ -1,0 +1,96 @@
+//! Finds a request's routing keys as its engine would read them: at the top level only, with
+//! escapes decoded, the last duplicate winning. The body is scanned once and never validated.
+
+mod found;
+#[cfg(test)]
+pub(crate) mod fuzz;
+mod json;
+mod multipart;
+mod reply;
+#[cfg(test)]
+mod tests;
+mod token;
+mod traits;
+mod usage;
+
+use found::Found;
+pub(crate) use found::{Text, Value, Values};
+use percent_encoding::percent_decode_str;
+pub(crate) use reply::{Opening, ReplyWatch};
+
+pub(crate) use traits::Traits;
+
+/// Looks for `keys`, which are sorted, in the body, and for the missing ones in the query string.
+pub(crate) fn find<'a>(
+    keys: &[String],
+    content_type: &[u8],
+    body: &'a [u8],
+    query: &str,
+) -> (Values, Traits<'a>) {
+    let mut found = Found::new(keys);
+    let traits = scan(&mut found, content_type, body, query);
+    (found.values, traits)
+}
+
+/// What a request has under `key`, if every parser would agree: `Other` if it is named twice, in
+/// another case, or where the content type and the body disagree.
+pub(crate) fn sole(key: &str, content_type: &[u8], body: &[u8], query: &str) -> Value {
+    let keys = [key.to_owned()];
+    let mut found = Found::new(&keys);
+    found.mentions = Some(0);
+    // curl sends JSON under this type, unless it is told otherwise.
+    let kind = content_type.to_ascii_lowercase();
+    let as_form = kind.starts_with(b"application/x-www-form-urlencoded");
+    let form = as_form.then(|| String::from_utf8_lossy(body));
+    scan(
+        &mut found,
+        content_type,
+        body,
+        form.as_deref().unwrap_or(query),
+    );
+    let has_preamble =
+        multipart::boundary(content_type).is_some() && !body.trim_ascii_start().starts_with(b"--");
+    match (found.values.pop().unwrap_or_default(), found.mentions) {
+        (Value::Absent, Some(0)) => Value::Absent,
+        (value @ Value::Text(_), Some(1)) if !has_preamble => value,
+        _ => Value::Other,
+    }
+}
+
+/// The values of a request that has only `key`, set to `value`.
+pub(crate) fn only(keys: &[String], key: &[u8], value: &[u8]) -> Values {
+    let mut found = Found::new(keys);
+    if let Some(slot) = found.slot(key) {
+        *slot = Value::text(value);
+    }
+    found.values
+}
+
+/// Whether a JSON parser that detects encodings would read the body as we do.
+pub(crate) fn is_utf_8(body: &[u8]) -> bool {
+    !body.iter().take(4).any(|byte| *byte == 0)
+}
+
+fn form_decode(text: &str) -> Text {
+    percent_decode_str(&text.replace('+', " ")).collect()
+}
+
+fn scan<'b>(found: &mut Found<'_>, content_type: &[u8], body: &'b [u8], query: &str) -> Traits<'b> {
+    let mut traits = Traits::default();
+    match multipart::boundary(content_type) {
+        Some(boundary) => multipart::scan(body, boundary, found),
+        None => json::scan(body, found, &mut traits),
+    }
+    // From the end, so that the last duplicate wins here too.
+    for pair in query.rsplit('&').filter(|pair| !pair.is_empty()) {
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        if let Some(slot @ Value::Absent) = found.slot(&form_decode(key)) {
+            *slot = Value::text(&form_decode(value));
+        }
+    }
+    traits
+}
+
+pub(crate) fn is_multipart(content_type: &[u8]) -> bool {
+    multipart::boundary(content_type).is_some()
+}

@@ -1,0 +1,210 @@
+use otela_common::MAX_GROUP_BYTES;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use serde_json::Value as Json;
+
+use super::*;
+
+use crate::testing::seeded;
+
+const FORM: &[u8] = b"Multipart/Form-Data; charset=utf-8; boundary=\"b;1\"";
+
+fn model(content_type: &[u8], body: &[u8], query: &str) -> Value {
+    find(&["model".to_owned()], content_type, body, query)
+        .0
+        .remove(0)
+}
+
+/// A JSON string, with each character escaped or not at random.
+fn spelled(text: impl Strategy<Value = String>) -> impl Strategy<Value = String> {
+    (text, any::<u64>()).prop_map(|(text, escapes)| {
+        let spell = |(index, c): (usize, char)| match escapes >> (index % 64) & 1 {
+            0 => {
+                let quoted = Json::from(c.to_string()).to_string();
+                quoted[1..quoted.len() - 1].to_owned()
+            }
+            _ => (c.encode_utf16(&mut [0; 2]).iter())
+                .map(|unit| format!("\\u{unit:04x}"))
+                .collect(),
+        };
+        format!(
+            "\"{}\"",
+            text.chars().enumerate().map(spell).collect::<String>()
+        )
+    })
+}
+
+fn object(value: impl Strategy<Value = String>) -> impl Strategy<Value = String> {
+    let members = vec(
+        (spelled("model|mode|model2|x"), "[ \t\r\n]{0,2}", value),
+        0..5,
+    );
+    members.prop_map(|members| {
+        let members = members
+            .iter()
+            .map(|(key, gap, value)| format!("{gap}{key}{gap}:{gap}{value}{gap}"));
+        format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+    })
+}
+
+fn json_object() -> impl Strategy<Value = String> {
+    let leaf = prop_oneof![spelled(r#"[a"\\{}\[\],:é😀\n]{0,8}"#), "null|true|-1\\.5e3"];
+    object(leaf.prop_recursive(3, 16, 4, |inner| {
+        let array = vec(inner.clone(), 0..4).prop_map(|items| format!("[{}]", items.join(", ")));
+        prop_oneof![array, object(inner)]
+    }))
+}
+
+fn part(disposition: &str, content: &[u8]) -> Vec<u8> {
+    let header = format!("--b;1\r\ncontent-disposition: form-data; {disposition}\r\n\r\n");
+    [header.as_bytes(), content, b"\r\n"].concat()
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn json_is_read_as_a_full_parser_reads_it(body in json_object()) {
+        let expected = match serde_json::from_str::<Json>(&body).unwrap().get("model") {
+            None => Value::Absent,
+            Some(Json::String(text)) => Value::text(text.as_bytes()),
+            Some(_) => Value::Other,
+        };
+        prop_assert_eq!(model(b"", body.as_bytes(), ""), expected);
+    }
+
+    #[test]
+    fn json_cut_at_any_byte_gives_no_part_of_a_value(rest in json_object()) {
+        let body = format!(r#"{{"a":{rest},"model":"whole"}}"#);
+        for end in 0..=body.len() {
+            let expected = if end >= body.len() - 1 { Value::text(b"whole") } else { Value::Absent };
+            prop_assert_eq!(model(b"", &body.as_bytes()[..end], ""), expected);
+        }
+    }
+
+    #[test]
+    fn a_form_field_is_found_behind_any_file_and_only_when_whole(
+        file in vec(proptest::sample::select(&b"\r\n-b;\0\xFF"[..]), 0..60),
+    ) {
+        let upload = part(r#"name="file"; filename="a;name=model.wav""#, &file);
+        let body = [&upload, &part("name=\"model\"", b"whisper"), &b"--b;1--"[..]].concat();
+        for end in 0..=body.len() {
+            let expected = if end == body.len() { Value::text(b"whisper") } else { Value::Absent };
+            prop_assert_eq!(model(FORM, &body[..end], ""), expected);
+        }
+    }
+}
+
+#[test]
+fn a_form_begins_only_at_a_whole_delimiter_and_ends_at_the_last() {
+    let field = "\r\nContent-Disposition: form-data; name=model\r\n\r\nm\r\n--b;1--";
+    let after = |start: &str| model(FORM, format!("{start}{field}").as_bytes(), "");
+    assert_eq!(after("--b;1"), Value::text(b"m"));
+    assert_eq!(after("--b;12"), Value::Absent);
+    assert_eq!(after("--b;1--\r\n--b;1"), Value::Absent);
+}
+
+#[test]
+fn the_query_counts_only_where_the_body_is_silent() {
+    let query = "model=first&mod%65l=a%2Fb+c&x";
+    assert_eq!(model(b"", b"", query), Value::text(b"a/b c"));
+    assert_eq!(model(b"", br#"{"model":"m"}"#, query), Value::text(b"m"));
+    assert_eq!(model(b"", br#"{"model":null}"#, query), Value::Other);
+}
+
+#[test]
+fn depth_and_length_are_no_obstacle() {
+    let (open, close) = ("[".repeat(100_000), "]".repeat(100_000));
+    let deep = format!("\u{FEFF}{{\"a\":{open}{close},\"model\":\"m\"}}");
+    assert_eq!(model(b"", deep.as_bytes(), ""), Value::text(b"m"));
+    let long = format!(r#"{{"model":"{}"}}"#, "m".repeat(MAX_GROUP_BYTES + 1));
+    assert_eq!(model(b"", long.as_bytes(), ""), Value::Other);
+}
+
+#[test]
+fn scheduling_traits_come_from_the_top_level_only() {
+    let body = br#"{"user":"u", "stream" : true ,"input":[{"stream":false,"a":[{}]},{"user":"x"}],
+        "instructions":"i","previous_response_id":null,"prompt_cache_key":""}"#;
+    let (_, traits) = find(&[], b"", body, "");
+    assert!(traits.streams && traits.previous_response.is_none());
+    assert_eq!(
+        (traits.session(), traits.preamble[1]),
+        (Some(&b"u"[..]), &br#""i""#[..])
+    );
+    assert_eq!(
+        &traits.prompt[..traits.turn_ends[0]],
+        br#"[{"stream":false,"a":[{}]}"#
+    );
+    assert_eq!(traits.turn_ends[1..], [traits.prompt.len() - 1]);
+}
+
+fn has_token_after(watch: &mut ReplyWatch, piece: &[u8]) -> bool {
+    watch.feed(piece, false);
+    watch.has_token()
+}
+
+#[test]
+fn only_an_event_with_output_is_a_token() {
+    for (event, is_token) in [
+        (
+            r#"{"choices":[{"delta":{"role":"assistant","content":""}}]}"#,
+            false,
+        ),
+        (
+            r#"{"choices":[{"delta":{"content":null},"finish_reason":"stop"}]}"#,
+            false,
+        ),
+        (
+            r#"{"type":"response.created","response":{"text":{"format":{"type":"text"}}}}"#,
+            false,
+        ),
+        (
+            r#"{"type":"content_block_start","content_block":{"type":"text","text":""}}"#,
+            false,
+        ),
+        (r#"{"choices":[{"delta":{"content": "Hi"}}]}"#, true),
+        (
+            r#"{"choices":[{"delta":{"reasoning_content":"\n"}}]}"#,
+            true,
+        ),
+        (
+            r#"{"choices":[{"delta":{"tool_calls":[{"function":{"arguments":"{"}}]}}]}"#,
+            true,
+        ),
+        (
+            r#"{"type":"response.output_text.delta","delta":"Hi"}"#,
+            true,
+        ),
+    ] {
+        let piece = format!("data: {event}\n\n");
+        assert_eq!(
+            has_token_after(&mut ReplyWatch::default(), piece.as_bytes()),
+            is_token,
+            "{event}"
+        );
+    }
+}
+
+#[test]
+fn a_stream_in_an_unknown_format_is_not_waited_on() {
+    let first_token = |piece: &[u8]| {
+        let mut watch = ReplyWatch::default();
+        (1..1000).find(|_| has_token_after(&mut watch, piece))
+    };
+    assert_eq!(first_token(br#"{"response":"hi"}"#), Some(1));
+    assert_eq!(first_token(b"data: {\"audio\":\"UklG\"}\n\n"), Some(7));
+    assert_eq!(first_token(b": ping\n\n"), None);
+}
+
+#[test]
+fn every_spelling_of_an_event_stream_has_the_same_first_token() {
+    for end in ["\n", "\r\n", "\r"] {
+        let mut watch = ReplyWatch::default();
+        let mut is_token =
+            |piece: &str| has_token_after(&mut watch, piece.replace('\n', end).as_bytes());
+        assert!(!is_token("\u{feff}: no data: yet\n\n"));
+        assert!((0..10).all(|_| !is_token("retry: 3000\nid: 1\n\n")));
+        assert!(!is_token("id: 2\nevent: message_start\n"));
+        assert!(is_token(": at last\ndata:{\"text\":\"a\"}\n\n"));
+    }
+}

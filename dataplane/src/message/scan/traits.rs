@@ -1,0 +1,78 @@
+//! What a JSON request says that bears on scheduling, in the words of the OpenAI and Anthropic
+//! APIs.
+
+use smallvec::SmallVec;
+
+/// The previous request of a conversation ended a few messages before this one's end.
+const TURN_ENDS_KEPT: usize = 4;
+
+/// Fields by which a router tells vLLM or SGLang which host to dial, whom to serve first, or where;
+/// and Ollama's, which unloads a model for everyone.
+const ROUTER_FIELDS: [&str; 12] = [
+    "bootstrap_host",
+    "bootstrap_pair_key",
+    "bootstrap_port",
+    "bootstrap_room",
+    "data_parallel_rank",
+    "decode_tp_size",
+    "disagg_prefill_dp_rank",
+    "ec_transfer_params",
+    "keep_alive",
+    "kv_transfer_params",
+    "priority",
+    "routed_dp_rank",
+];
+
+/// Where the last elements of an array end, counted from its bracket.
+pub(super) type Ends = SmallVec<[usize; TURN_ENDS_KEPT]>;
+
+pub(super) fn note_end(ends: &mut Ends, end: usize) {
+    if ends.len() == TURN_ENDS_KEPT {
+        ends.remove(0);
+    }
+    ends.push(end);
+}
+
+/// Text is as it stands in the body, escapes included.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Traits<'a> {
+    /// The reply is to be streamed, so its first token can be seen.
+    pub(crate) streams: bool,
+    /// What engines put before the conversation: tools, and a system prompt.
+    pub(crate) preamble: [&'a [u8]; 2],
+    pub(crate) prompt: &'a [u8],
+    pub(crate) turn_ends: Ends,
+    pub(crate) previous_response: Option<&'a [u8]>,
+    /// A field that is not null, and is meant for a router.
+    pub(crate) router_field: Option<&'static str>,
+    cache_key: Option<&'a [u8]>,
+    user: Option<&'a [u8]>,
+}
+
+impl<'a> Traits<'a> {
+    pub(super) fn note(&mut self, key: &[u8], value: &'a [u8], ends: Ends) {
+        let text = match value {
+            [b'"', text @ .., b'"'] if !text.is_empty() => Some(text),
+            _ => None,
+        };
+        match key {
+            b"stream" => self.streams = value.starts_with(b"true"),
+            b"tools" => self.preamble[0] = value,
+            b"system" | b"instructions" => self.preamble[1] = value,
+            b"messages" | b"prompt" | b"input" => (self.prompt, self.turn_ends) = (value, ends),
+            b"previous_response_id" => self.previous_response = text,
+            b"prompt_cache_key" => self.cache_key = text,
+            b"user" => self.user = text,
+            b"model" => {}
+            _ if value.starts_with(b"null") => {}
+            _ => {
+                let field = ROUTER_FIELDS.iter().find(|name| name.as_bytes() == key);
+                self.router_field = self.router_field.or(field.copied());
+            }
+        }
+    }
+
+    pub(crate) fn session(&self) -> Option<&'a [u8]> {
+        self.cache_key.or(self.user)
+    }
+}

@@ -1,0 +1,96 @@
+//! A thread's standing tasks: accepting, taking handovers and tidying up.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::TcpListener;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use otela_common::Inbox;
+
+use crate::dispatch::queue;
+use crate::ingress::{self, Ingress};
+use crate::message::body;
+use crate::rt::{self, Listener, Signal, Socket};
+use crate::serve::Server;
+use crate::worker;
+
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Returns when the data plane stops.
+pub(crate) async fn run(
+    ingress: Rc<Ingress>,
+    is_stopping: Arc<AtomicBool>,
+    listener: TcpListener,
+    inbox: Inbox,
+) {
+    if let Err(error) = serve(ingress, is_stopping, listener, inbox).await {
+        tracing::error!("A data-plane thread failed: {error}");
+    }
+}
+
+async fn serve(
+    ingress: Rc<Ingress>,
+    is_stopping: Arc<AtomicBool>,
+    listener: TcpListener,
+    inbox: Inbox,
+) -> io::Result<()> {
+    let mut bell = Socket::adopt(inbox.bell)?;
+    // The runtime does not free waiting tasks when it ends, so the port is closed from here.
+    let closer = listener.try_clone()?;
+    let closing = Rc::new(Signal::default());
+    let listener = Listener::new(listener)?;
+    rt::spawn(ingress::accept_until(
+        Rc::clone(&closing),
+        Arc::clone(&is_stopping),
+        Rc::clone(&ingress),
+        listener,
+    ));
+    rt::spawn(tidy(Rc::clone(&ingress)));
+    while !is_stopping.load(Ordering::SeqCst) {
+        while let Some(handover) = inbox.queue.pop() {
+            ingress::take_handover(&ingress, handover);
+        }
+        queue::wake_own(&ingress.server.dispatcher.waiters);
+        body::give_way(&ingress.state.budget);
+        worker::announce_if_due(&ingress.reporter);
+        if ingress.state.is_draining() {
+            ingress.send_callers_away();
+        }
+        if ingress.state.has_closed_port() {
+            closing.fire();
+        }
+        let rings = poll_fn(|cx| bell.poll_fill(cx)).await?;
+        bell.input.consume(rings);
+    }
+    // It fails if the drain has closed the port already.
+    let _ = socket2::SockRef::from(&closer).shutdown(std::net::Shutdown::Both);
+    Ok(())
+}
+
+async fn tidy(ingress: Rc<Ingress>) {
+    let Server {
+        dispatcher, worker, ..
+    } = &ingress.server;
+    let mut burst = 0;
+    loop {
+        rt::note_running();
+        rt::sleep(TIDY_INTERVAL).await;
+        worker::note_capacity(&worker.reporter);
+        worker.idle_sockets.close_expired(Instant::now());
+        dispatcher.tidy();
+        dispatcher.links.forget_closed();
+        ingress.forget_closed_links();
+
+        let peak = ingress.state.tidy();
+        let freed = rt::trim_pool();
+        burst = peak.max(burst);
+        let is_over = burst > 0 && peak <= burst / 4;
+        if is_over || freed >= 1 << 20 {
+            rt::release_free_memory();
+            burst = peak;
+        }
+    }
+}

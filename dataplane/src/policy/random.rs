@@ -1,7 +1,0 @@
-//! Any candidate, with equal chance.
-
-use super::Choice;
-
-pub(super) fn pick(choice: Choice<'_>) -> usize {
-    choice.random.usize(..choice.candidates.len())
-}

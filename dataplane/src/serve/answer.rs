@@ -1,0 +1,302 @@
+//! Takes a request that has been read whole to wherever it is answered, and starts its reply.
+
+use std::future::{Future, poll_fn};
+use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+use std::time::Instant;
+
+use otela_common::Origin;
+
+use super::context::{Assignment, Incoming, Server};
+use super::deliver::{Delivery, deliver, reply_or_fault};
+use super::models::{self, json_reply};
+use super::table::{Route, error_style, permission_for_api};
+use crate::auth::{self, Credential, EngineCall, Permission, Principal};
+use crate::dispatch::{self, Target};
+use crate::message::body::BodyError;
+use crate::message::http::{Known, ReplyHeader, put_field};
+use crate::message::{Caller, Fault, LLM, Refusal, Style, Subpath};
+use crate::rt::{Buf, Deadline};
+use crate::transport::engine::{self, Outgoing};
+use crate::transport::link::SendOptions;
+use crate::worker::{self, JobSpec, Reply, Source};
+
+/// The start of the reply to a request for `route`, which is an error if the request was not
+/// admitted. `permission` is that route's.
+pub(crate) async fn respond<C: Caller>(
+    server: &Server,
+    incoming: &Incoming,
+    route: Result<&Route<'_>, Refusal>,
+    permission: Permission,
+    delivery: &mut Delivery,
+    caller: &mut C,
+    deadline: &mut Deadline,
+) -> Result<Reply, Fault> {
+    let request = &incoming.request;
+    let arrived = C::IS_DISPATCHER.then(Instant::now);
+    let answered = match route {
+        Err(refusal) => Err(refusal),
+        Ok(route) => {
+            let mut answering = pin!(answer(server, incoming, route, delivery, deadline));
+            poll_fn(|cx| match answering.as_mut().poll(cx) {
+                Poll::Ready(answered) => Poll::Ready(answered),
+                Poll::Pending if request.body.poll_evicted(cx).is_ready() => {
+                    Poll::Ready(Err(BodyError::OverBudget.into()))
+                }
+                Poll::Pending => caller.poll_gone(cx).map(|()| Err(Fault::Cancelled.into())),
+            })
+            .await
+        }
+    };
+    if let Err(refusal) = &answered
+        && refusal.fault() != Some(Fault::Cancelled)
+        && !C::IS_DISPATCHER
+        && delivery.metrics.is_none()
+        && permission == Permission::Forwarding
+    {
+        server
+            .state
+            .control
+            .counters()
+            .turned_away
+            .fetch_add(1, Relaxed);
+    }
+    let style = || error_style(request.header.target());
+    let mut reply =
+        answered.or_else(|refusal| reply_or_fault::<C>(server, delivery, refusal, style()));
+    match (&mut reply, arrived) {
+        (Ok(reply), None) => request.put_id(&mut reply.header.text),
+        (Ok(reply), Some(arrived)) => {
+            let mut digits = itoa::Buffer::new();
+            let held = digits.format(arrived.elapsed().as_micros());
+            put_field(&mut reply.header.text, "X-Otela-Held", held.as_bytes());
+        }
+        (Err(_), _) => {}
+    }
+    reply
+}
+
+/// Answers a request that could not be read.
+pub(crate) async fn refuse<C: Caller>(
+    server: &Server,
+    refusal: Refusal,
+    caller: &mut C,
+    deadline: &mut Deadline,
+) {
+    let mut delivery = Delivery::new(server, None, None);
+    let reply = reply_or_fault::<C>(server, &mut delivery, refusal, Style::Plain);
+    deliver(
+        server,
+        reply,
+        &mut delivery,
+        caller,
+        deadline,
+        server.state.limits.body_timeout,
+    )
+    .await;
+}
+
+async fn answer(
+    server: &Server,
+    incoming: &Incoming,
+    route: &Route<'_>,
+    delivery: &mut Delivery,
+    deadline: &mut Deadline,
+) -> Result<Reply, Refusal> {
+    let (route, origin) = resolve(server, incoming, *route)?;
+    if route.is_forwarded() && delivery.work.is_none() {
+        return Err(Fault::Draining.into());
+    }
+    let (request, principal, config) =
+        (&incoming.request, &incoming.principal, &server.auth.config);
+    if let Route::Service {
+        name: service,
+        rest,
+    } = route
+    {
+        let call = EngineCall {
+            request,
+            principal,
+            service,
+            rest,
+        };
+        auth::confine(config, &call)?;
+        let target = Target::new(&server.dispatcher, &call);
+        auth::check_fields(config, &call, Some(target.traits()))?;
+        server.state.note_dispatching();
+        let (reply, in_flight) =
+            dispatch::dispatch(&target, &mut delivery.metrics, deadline).await?;
+        delivery.in_flight = Some(in_flight);
+        return Ok(reply);
+    }
+    if let Some((service, rest)) = route.for_engine(request.header.method()) {
+        let call = EngineCall {
+            request,
+            principal,
+            service,
+            rest,
+        };
+        auth::confine(config, &call)?;
+        auth::check_fields(config, &call, None)?;
+    }
+    deadline.set(server.state.limits.first_byte_timeout);
+    let answering = answer_once(server, incoming, route, origin, delivery);
+    let answered = deadline.within(pin!(answering)).await;
+    answered.unwrap_or_else(|| Err(Fault::Stalled.into()))
+}
+
+/// The route that this node takes, and whom it takes the request to be from.
+fn resolve<'a>(
+    server: &Server,
+    incoming: &Incoming,
+    mut route: Route<'a>,
+) -> Result<(Route<'a>, Origin), Refusal> {
+    let Incoming {
+        request, principal, ..
+    } = incoming;
+    let (method, mut origin) = (request.header.method(), request.origin);
+    if let Route::Peer { id, service, rest } = route
+        && id == server.state.own_name
+        && matches!(origin, Origin::Http(_))
+    {
+        origin = Origin::Mesh(server.state.own_id);
+        route = match service {
+            Some(name) => Route::Local { name, rest },
+            None if rest.0.starts_with('/') => Route::of(method, rest.0)?,
+            None => Route::Api(rest),
+        };
+    }
+    if let Route::Models { rest, .. } = route
+        && principal.named_group(&request.header).is_some()
+        && principal
+            .key()
+            .is_none_or(|key| key.config.models.is_empty())
+    {
+        route = Route::Service { name: LLM, rest };
+    }
+    match (route, origin) {
+        (Route::Service { .. } | Route::Peer { .. } | Route::Models { .. }, Origin::Mesh(_)) => {
+            Err(Refusal::forwarded_twice())
+        }
+        resolved => Ok(resolved),
+    }
+}
+
+/// The routes that make no choice, and so no second attempt. The rare ones are boxed, so that their
+/// size does not count for every connection.
+async fn answer_once(
+    server: &Server,
+    incoming: &Incoming,
+    route: Route<'_>,
+    origin: Origin,
+    delivery: &mut Delivery,
+) -> Result<Reply, Refusal> {
+    let Incoming {
+        request, principal, ..
+    } = incoming;
+    let (begun, service) = match route {
+        Route::Preflight => {
+            return Ok(Reply::whole(ReplyHeader::new(200, None, 0), Buf::default()));
+        }
+        Route::Health => return Ok(json_reply(br#"{"status":"ok"}"#)),
+        Route::HasMade(key) => {
+            return server
+                .worker
+                .has_made(key)
+                .then(|| json_reply(b"{}"))
+                .ok_or_else(Refusal::unknown_response);
+        }
+        Route::Models { id, .. } => {
+            return Box::pin(models::answer(server, principal.key(), id)).await;
+        }
+        Route::Local { name, rest } | Route::Service { name, rest } => {
+            if request.header.field(Known::Trust).is_some() {
+                dispatch::check_trust(
+                    &request.header,
+                    server.state.snapshot().peers.get(&server.state.own_id),
+                )?;
+            }
+            let (group, spec) = spec_of(server, incoming);
+            let call = EngineCall {
+                request,
+                principal,
+                service: name,
+                rest,
+            };
+            if let Some(journal) = &mut delivery.journal {
+                journal.called_engine = Some(Instant::now());
+            }
+            (
+                worker::call_engine(&server.worker, &call, group, spec).await?,
+                Some(name),
+            )
+        }
+        Route::Peer { id, service, rest } => {
+            let (begun, in_flight) = Box::pin(dispatch::forward(
+                &server.dispatcher,
+                request,
+                principal,
+                id,
+                service,
+                rest,
+            ))
+            .await?;
+            delivery.in_flight = in_flight;
+            delivery.work.take_if(|_| delivery.in_flight.is_none());
+            (begun, service)
+        }
+        Route::Api(rest) => {
+            admit_to_api(server, principal, rest)?;
+            // A drain does not wait for the API, some of whose replies never end.
+            delivery.work = None;
+            (
+                Box::pin(call_api(server, incoming, origin, rest)).await?,
+                None,
+            )
+        }
+    };
+    // A worker holds too, or a long prefill would count as a stalled stream.
+    Ok(Reply::start(begun, service == Some(LLM)).await?)
+}
+
+async fn call_api(
+    server: &Server,
+    incoming: &Incoming,
+    origin: Origin,
+    rest: Subpath<'_>,
+) -> Result<(ReplyHeader, Source), Fault> {
+    let header = incoming.request.header_for_api(rest);
+    let outgoing = Outgoing::new(&incoming.request, &header);
+    let (header, exchange) = engine::call_api(&server.state.control, origin, outgoing).await?;
+    Ok((header, Source::Engine(exchange)))
+}
+
+/// The HTTP port has checked its own callers; this is for those who come over the mesh.
+fn admit_to_api(server: &Server, principal: &Principal, rest: Subpath<'_>) -> Result<(), Refusal> {
+    let is_private =
+        server.auth.config.hides_api_from_mesh() && permission_for_api(rest) == Permission::Reading;
+    match is_private && !matches!(principal.credential, Credential::Admin) {
+        true => Err(Refusal::private_api()),
+        false => Ok(()),
+    }
+}
+
+/// What a request for `/v1/_service` has come with: its group, if a dispatcher chose one.
+fn spec_of<'a>(server: &Server, incoming: &'a Incoming) -> (&'a [u8], JobSpec) {
+    if let Some(Assignment { group, spec }) = &incoming.assignment {
+        return (group, spec.clone());
+    }
+    let options = SendOptions {
+        at_most_once: server.state.snapshot().routing.sends_once(),
+        ..SendOptions::default()
+    };
+    let group = incoming.principal.confined_to().unwrap_or_default();
+    (
+        group,
+        JobSpec {
+            options,
+            dispatcher: None,
+        },
+    )
+}

@@ -1,0 +1,200 @@
+//! Passes a reply or a refusal to its caller, and counts it.
+
+use std::time::{Duration, Instant};
+
+use super::access_log::Line;
+use super::context::{Incoming, Server};
+use super::journal::Journal;
+use crate::auth::Credential;
+use crate::dispatch::{InFlight, RequestMetrics};
+use crate::message::{Caller, Completed, Fault, Piece, Refusal, Style};
+use crate::rt::{Buf, Deadline};
+use crate::state::Work;
+use crate::worker::{Reply, Transfer};
+
+/// nginx's number for a client that left, which dashboards know.
+const CLIENT_LEFT: u16 = 499;
+
+/// What is held until a reply has been delivered.
+pub(crate) struct Delivery {
+    /// `None` if a drain does not wait for this request.
+    pub(super) work: Option<Work>,
+    pub(super) metrics: Option<RequestMetrics>,
+    pub(super) in_flight: Option<InFlight>,
+    credential: Credential,
+    pub(super) journal: Option<Box<Journal>>,
+    /// The reply has had its last event or an engine's error, and has not ended yet.
+    lacks_only_its_end: bool,
+}
+
+impl Delivery {
+    pub(crate) fn new(server: &Server, incoming: Option<&Incoming>, work: Option<Work>) -> Self {
+        Self {
+            work,
+            metrics: None,
+            in_flight: None,
+            credential: Credential::Anonymous,
+            journal: Journal::open(server, incoming),
+            lacks_only_its_end: false,
+        }
+    }
+
+    /// From here on there is no retry, so a long reply does not hold its request's body. Only the
+    /// key's count of open requests is kept.
+    pub(crate) fn release_request(&mut self, mut incoming: Box<Incoming>) {
+        self.credential = std::mem::take(&mut incoming.principal.credential);
+    }
+
+    fn line(&mut self) -> Option<&mut Line> {
+        self.journal.as_mut()?.line.as_deref_mut()
+    }
+
+    /// What the engine meant by a dispatched reply, which may have said 200 before an error event.
+    fn meant_status(&self) -> Option<u16> {
+        let dispatched = self.metrics.as_ref().and(self.in_flight.as_ref());
+        dispatched.map(|in_flight| in_flight.status)
+    }
+
+    /// Called before a piece is passed on, so that a client that has it finds it counted.
+    fn passing(&mut self, piece: &Piece) {
+        if let (Some(metrics), Some(in_flight)) = (&mut self.metrics, &self.in_flight) {
+            metrics.follow(in_flight);
+        }
+        let is_done = match (&self.metrics, &self.in_flight, &mut self.journal) {
+            (Some(_), Some(in_flight), _) => in_flight.watch.is_done(),
+            (_, _, Some(journal)) => {
+                journal.watch.feed(&piece.data, piece.end);
+                journal.watch.is_done()
+            }
+            _ => false,
+        };
+        if let Some(line) = self.line() {
+            line.reply_bytes += piece.data.len() as u64;
+        }
+        // OpenAI's clients hang up at an error too.
+        let is_error = self.meant_status().is_some_and(|status| status >= 400);
+        self.lacks_only_its_end = !piece.end && (is_error || is_done);
+        if piece.end {
+            self.credential = Credential::Anonymous;
+        }
+    }
+
+    /// The same for a piece that the attempt has not seen yet.
+    fn observe(&mut self, piece: &Piece) {
+        if let Some(in_flight) = &mut self.in_flight {
+            in_flight.saw(piece);
+        }
+        self.passing(piece);
+    }
+
+    /// Records the request's end. `outcome` is the status of a reply that was delivered whole.
+    fn close(&mut self, server: &Server, outcome: Result<u16, Fault>) {
+        let status = match outcome {
+            Ok(status) => status,
+            Err(Fault::Cancelled) => CLIENT_LEFT,
+            Err(Fault::Busy | Fault::Outdated | Fault::Draining) => 503,
+            Err(Fault::Denied(_)) => 403,
+            Err(_) => 502,
+        };
+        let (metrics, in_flight) = (self.metrics.as_ref(), self.in_flight.as_ref());
+        let worker = in_flight.map(|in_flight| &in_flight.peer);
+        let worker = worker.or_else(|| metrics?.last_worker.as_ref());
+        let completed = Completed {
+            status,
+            ended: Instant::now(),
+            worker: worker.map(|peer| &*peer.name),
+            usage: in_flight.and_then(InFlight::usage),
+            dispatch: metrics.map(RequestMetrics::dispatched),
+        };
+        if let Some(metrics) = metrics {
+            metrics.record(&completed);
+        }
+        if let Some(journal) = self.journal.take() {
+            journal.close(server, &completed);
+        }
+    }
+}
+
+/// Passes on a reply that has begun, until it ends or is silent for `idle_limit`.
+pub(crate) async fn deliver(
+    server: &Server,
+    reply: Result<Reply, Fault>,
+    delivery: &mut Delivery,
+    caller: &mut impl Caller,
+    deadline: &mut Deadline,
+    idle_limit: Duration,
+) {
+    let (status, mut transfer) = match reply {
+        Ok(reply) => (reply.header.status, begin(server, reply, delivery, caller)),
+        Err(fault) => {
+            delivery.close(server, Err(fault));
+            return caller.abort(fault);
+        }
+    };
+    let observe = |piece: &_| delivery.observe(piece);
+    let mut outcome = transfer.finish(caller, deadline, idle_limit, observe).await;
+    if outcome == Err(Fault::Cancelled) && delivery.lacks_only_its_end {
+        let data = Buf::default();
+        delivery.observe(&Piece { data, end: true });
+        outcome = Ok(());
+    }
+    if let (Some(in_flight), Some(_), Err(fault)) =
+        (&mut delivery.in_flight, &delivery.metrics, outcome)
+    {
+        in_flight.failed(fault);
+    }
+    // Whatever a worker gives as its reason, the reply was cut.
+    let cut = |fault| {
+        if fault == Fault::Cancelled {
+            fault
+        } else {
+            Fault::Broken
+        }
+    };
+    let status = delivery.meant_status().unwrap_or(status);
+    delivery.close(server, outcome.map(|()| status).map_err(cut));
+}
+
+fn begin(
+    server: &Server,
+    mut reply: Reply,
+    delivery: &mut Delivery,
+    caller: &mut impl Caller,
+) -> Transfer {
+    if delivery.work.is_none() {
+        caller.make_expendable();
+    }
+    if let (Some(metrics), Some(in_flight)) = (&mut delivery.metrics, &delivery.in_flight) {
+        metrics.begin_reply(in_flight);
+    }
+    reply.first().inspect(|piece| delivery.passing(piece));
+    let dispatched = delivery.metrics.as_ref().zip(delivery.in_flight.as_ref());
+    if let Some(journal) = &delivery.journal {
+        journal.time(&mut reply.header, dispatched);
+    }
+    let served_by = dispatched.map(|(_, in_flight)| &*in_flight.peer.name);
+    reply.begin(caller, served_by, &server.state.budget)
+}
+
+pub(super) fn reply_or_fault<C: Caller>(
+    server: &Server,
+    delivery: &mut Delivery,
+    refusal: Refusal,
+    style: Style,
+) -> Result<Reply, Fault> {
+    if refusal.fault() == Some(Fault::Cancelled) {
+        return Err(Fault::Cancelled);
+    }
+    server
+        .state
+        .control
+        .counters()
+        .count_refusal(refusal.code());
+    if let Some(line) = delivery.line() {
+        line.error = Some(refusal.code());
+    }
+    match refusal.fault() {
+        Some(fault) if C::IS_DISPATCHER => Err(fault),
+        _ => Ok(Reply::refusal(refusal, style)),
+    }
+}

@@ -1,0 +1,18 @@
+//! Answers a request that has been admitted: the URL table says where it goes, and its reply is
+//! delivered and recorded.
+
+mod access_log;
+mod answer;
+mod context;
+mod deliver;
+mod journal;
+mod models;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use access_log::AccessLog;
+pub(crate) use answer::{refuse, respond};
+pub(crate) use context::{Assignment, Incoming, Server};
+pub(crate) use deliver::{Delivery, deliver};
+pub(crate) use table::{Route, permission_for};

@@ -1,0 +1,93 @@
+use super::table::Route;
+use crate::message::{Denial, LLM, Refusal, Style, Subpath};
+
+#[test]
+fn paths_lead_to_their_routes() {
+    let service = |name, rest| Route::Service {
+        name,
+        rest: Subpath(rest),
+    };
+    for (method, target, route) in [
+        (
+            "POST",
+            "/v1/chat/completions?a=/b",
+            service(LLM, "/v1/chat/completions?a=/b"),
+        ),
+        (
+            "POST",
+            "/v1/service/llm/v1/models",
+            service(LLM, "/v1/models"),
+        ),
+        (
+            "GET",
+            "/v1/service/llm/v1/modelsx",
+            service(LLM, "/v1/modelsx"),
+        ),
+        ("GET", "/v1/service/s?x=..", service("s", "?x=..")),
+        (
+            "GET",
+            "/v1/models/a/b?c",
+            Route::Models {
+                id: Some("a/b"),
+                rest: Subpath("/v1/models/a/b?c"),
+            },
+        ),
+        (
+            "GET",
+            "/v1/_service/s/",
+            Route::Local {
+                name: "s",
+                rest: Subpath("/"),
+            },
+        ),
+        (
+            "GET",
+            "/v1/p2p-service/id/s/x",
+            Route::Peer {
+                id: "id",
+                service: Some("s"),
+                rest: Subpath("/x"),
+            },
+        ),
+        (
+            "POST",
+            "/v1/load_lora_adapter",
+            Route::Api(Subpath("/v1/load_lora_adapter")),
+        ),
+        ("HEAD", "/v1/health?x", Route::Health),
+        ("OPTIONS", "*", Route::Preflight),
+    ] {
+        assert_eq!(Route::of(method.as_bytes(), target), Ok(route));
+    }
+    for target in [
+        "/v1/chat/../x",
+        "/v1/audio/%2E%2e%2fx",
+        "/v1/audio/..\\x",
+        "v1",
+    ] {
+        assert_eq!(Route::of(b"GET", target), Err(Refusal::invalid_path()));
+    }
+    assert_eq!(
+        Subpath("?a").target(Some("s")).concat(),
+        "/v1/_service/s/?a"
+    );
+}
+
+/// Clients look for these texts, and so does a head that does not know their reset reasons.
+#[test]
+fn a_workers_denials_keep_their_bytes() {
+    for (denial, reason) in [
+        (
+            Denial::NotOwn,
+            "only requests from the node operator's own wallet are accepted",
+        ),
+        (Denial::NotListed, "wallet not in whitelist"),
+        (Denial::Blacklisted, "wallet is blacklisted"),
+        (Denial::NoWallet, "the caller has no wallet"),
+    ] {
+        let start = format!(r#"{{"error":"access denied: {reason}""#);
+        let (header, body) = Refusal::denied(denial).into_parts(Style::Plain);
+        assert_eq!(header.status, 403);
+        assert!(body.starts_with(start.as_bytes()));
+    }
+}

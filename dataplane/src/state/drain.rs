@@ -1,0 +1,32 @@
+//! What a node that is shutting down still has to wait for.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use crossbeam_utils::CachePadded;
+
+/// Whether the node drains, and the work that is open on all its threads.
+pub(crate) struct Drain {
+    pub(super) open_work: Box<[CachePadded<AtomicUsize>]>,
+    /// Whether it has ever sent a request to a worker, as a head does.
+    pub(super) has_dispatched: AtomicBool,
+    pub(super) has_begun: AtomicBool,
+}
+
+impl Drain {
+    pub(crate) fn new(threads: usize) -> Self {
+        Self {
+            open_work: (0..threads).map(|_| CachePadded::default()).collect(),
+            has_dispatched: AtomicBool::new(false),
+            has_begun: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn begin(&self) {
+        self.has_begun.store(true, SeqCst);
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.open_work.iter().all(|count| count.load(SeqCst) == 0)
+    }
+}

@@ -1,0 +1,301 @@
+//! The frames of `otela-link/1`.
+//!
+//! Each has a header of ten bytes: kind, flags, stream and payload length, the last two as
+//! big-endian `u32`. Unknown kinds and flags are ignored, so that later versions can add some.
+
+use std::num::NonZeroU32;
+
+use otela_common::Report;
+
+use crate::message::Fault;
+use crate::rt::Buf;
+use crate::state::Limits;
+
+const HEADER_BYTES: usize = 10;
+/// Rewriting a header can lengthen it a little. Data frames are not held, and so have no limit.
+const MAX_HELD_BYTES: usize = Limits::MAX_HEADER_BYTES + (64 << 10);
+
+const OPEN: u8 = 1;
+const REPLY: u8 = 2;
+const DATA: u8 = 3;
+const CREDIT: u8 = 4;
+const RESET: u8 = 5;
+const PING: u8 = 6;
+const PONG: u8 = 7;
+const GO_AWAY: u8 = 8;
+const LOAD: u8 = 9;
+const REFUSAL: u8 = 10;
+
+/// Flags of a data frame, and of an open frame.
+const END: u8 = 1;
+const AT_MOST_ONCE: u8 = 1;
+const STREAMS: u8 = 2;
+const SUSPECT: u8 = 4;
+const KNOWS_DENIALS: u8 = 8;
+
+/// How the other end broke the protocol. The link is closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("protocol error: {0}")]
+pub(super) struct Violation(pub(super) &'static str);
+
+/// Why a worker does not take a link. It is a number, so that no peer's text reaches a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum RefusalReason {
+    #[error("it gave a reason that this version does not know")]
+    Unknown = 0,
+    #[error(
+        "its mesh is closed to this node; check mesh.secret and security.require_signed_binary"
+    )]
+    NotAMember = 1,
+    #[error("it is at security.max_connections or security.max_connections_per_address")]
+    TooManyConnections = 2,
+}
+
+/// What a worker is told about a request, besides its header.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct SendOptions {
+    /// The request must not reach an engine twice.
+    pub(crate) at_most_once: bool,
+    /// It may have crashed an engine, so it must not run beside another such request.
+    pub(crate) is_suspect: bool,
+    /// If the access policy refuses it, the dispatcher wants a reset with the reason, not a 403.
+    pub(crate) knows_denials: bool,
+    /// Its reply is streamed, so its first token shows when its prompt has been read.
+    pub(crate) streams: bool,
+    /// The bytes of its prompt that the engine has not cached, if the dispatcher has a guess.
+    pub(crate) cost: Option<NonZeroU32>,
+    /// With a longer backlog than this, in microseconds, the dispatcher would rather choose again.
+    pub(crate) backlog_limit: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Frame<'a> {
+    /// A request's header. Its `Content-Length` says how much data is its body.
+    Open {
+        options: SendOptions,
+        /// The identity group that it matched; empty if the dispatcher did not choose.
+        group: &'a [u8],
+        header: &'a [u8],
+    },
+    Reply {
+        header: &'a [u8],
+    },
+    Data {
+        bytes: &'a [u8],
+        end: bool,
+    },
+    /// So many more bytes of data may be sent on the stream.
+    Credit(u32),
+    Reset(Fault),
+    Ping,
+    Pong,
+    /// No more streams are to be opened. Those that are open go on.
+    GoAway,
+    Load(Report),
+    /// A worker's only frame on a link whose requests it does not look at.
+    Refusal(RefusalReason),
+}
+
+impl<'a> Frame<'a> {
+    pub(super) fn put(self, stream: u32, out: &mut Buf) {
+        let mut put = |kind, flags, payload: [&[u8]; 3]| {
+            let length = payload.iter().map(|part| part.len() as u32).sum::<u32>();
+            let mut header = [kind, flags, 0, 0, 0, 0, 0, 0, 0, 0];
+            header[2..6].copy_from_slice(&stream.to_be_bytes());
+            header[6..].copy_from_slice(&length.to_be_bytes());
+            out.put_all(&[&header, payload[0], payload[1], payload[2]]);
+        };
+        let only = |payload| [payload, &[][..], &[]];
+        match self {
+            Self::Open {
+                options,
+                group,
+                header,
+            } => {
+                let flags = u8::from(options.at_most_once) * AT_MOST_ONCE
+                    + u8::from(options.streams) * STREAMS
+                    + u8::from(options.is_suspect) * SUSPECT
+                    + u8::from(options.knows_denials) * KNOWS_DENIALS;
+                let numbers =
+                    [options.cost, options.backlog_limit].map(|n| n.map_or(0, NonZeroU32::get));
+                let mut fixed = [0; 10];
+                fixed[..8].copy_from_slice(numbers.map(u32::to_be_bytes).as_flattened());
+                fixed[8..].copy_from_slice(&(group.len() as u16).to_be_bytes());
+                put(OPEN, flags, [&fixed, group, header]);
+            }
+            Self::Load(report) => {
+                let Report {
+                    others,
+                    capacity,
+                    backlog_micros,
+                    prefill_speed,
+                    last_prefill_micros,
+                } = report;
+                let numbers = [
+                    others,
+                    capacity,
+                    backlog_micros,
+                    prefill_speed,
+                    last_prefill_micros,
+                ];
+                put(
+                    LOAD,
+                    0,
+                    [numbers.map(u32::to_be_bytes).as_flattened(), &[], &[]],
+                );
+            }
+            Self::Reply { header } => put(REPLY, 0, only(header)),
+            Self::Data { bytes, end } => put(DATA, u8::from(end) * END, only(bytes)),
+            Self::Credit(bytes) => put(CREDIT, 0, [&bytes.to_be_bytes(), &[], &[]]),
+            Self::Reset(fault) => put(RESET, 0, [&[fault.code()], &[], &[]]),
+            Self::Refusal(reason) => put(REFUSAL, 0, [&[reason as u8], &[], &[]]),
+            Self::Ping => put(PING, 0, only(&[])),
+            Self::Pong => put(PONG, 0, only(&[])),
+            Self::GoAway => put(GO_AWAY, 0, only(&[])),
+        }
+    }
+
+    fn parse(frame: FrameHeader, payload: &'a [u8]) -> Result<Option<Self>, Violation> {
+        let short = Violation("a frame is too short");
+        Ok(Some(match frame.kind {
+            OPEN => {
+                let (cost, rest) = payload.split_first_chunk().ok_or(short)?;
+                let (backlog_limit, rest) = rest.split_first_chunk().ok_or(short)?;
+                let (length, rest) = rest.split_first_chunk().ok_or(short)?;
+                let length = u16::from_be_bytes(*length).into();
+                let (group, header) = rest.split_at_checked(length).ok_or(short)?;
+                let options = SendOptions {
+                    at_most_once: frame.flags & AT_MOST_ONCE != 0,
+                    is_suspect: frame.flags & SUSPECT != 0,
+                    knows_denials: frame.flags & KNOWS_DENIALS != 0,
+                    streams: frame.flags & STREAMS != 0,
+                    cost: NonZeroU32::new(u32::from_be_bytes(*cost)),
+                    backlog_limit: NonZeroU32::new(u32::from_be_bytes(*backlog_limit)),
+                };
+                Self::Open {
+                    options,
+                    group,
+                    header,
+                }
+            }
+            LOAD => {
+                let numbers = payload.as_chunks().0.first_chunk().ok_or(short)?;
+                let [
+                    others,
+                    capacity,
+                    backlog_micros,
+                    prefill_speed,
+                    last_prefill_micros,
+                ] = numbers.map(u32::from_be_bytes);
+                Self::Load(Report {
+                    others,
+                    capacity,
+                    backlog_micros,
+                    prefill_speed,
+                    last_prefill_micros,
+                })
+            }
+            REPLY => Self::Reply { header: payload },
+            CREDIT => Self::Credit(u32::from_be_bytes(*payload.first_chunk().ok_or(short)?)),
+            RESET => Self::Reset(Fault::from_code(*payload.first().ok_or(short)?)),
+            REFUSAL => Self::Refusal(match payload.first() {
+                Some(1) => RefusalReason::NotAMember,
+                Some(2) => RefusalReason::TooManyConnections,
+                _ => RefusalReason::Unknown,
+            }),
+            PING => Self::Ping,
+            PONG => Self::Pong,
+            GO_AWAY => Self::GoAway,
+            _ => return Ok(None),
+        }))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct FrameHeader {
+    kind: u8,
+    flags: u8,
+    stream: u32,
+    length: usize,
+}
+
+impl FrameHeader {
+    fn parse(bytes: &[u8]) -> Self {
+        let number = |at: usize| u32::from_be_bytes([0, 1, 2, 3].map(|index| bytes[at + index]));
+        Self {
+            kind: bytes[0],
+            flags: bytes[1],
+            stream: number(2),
+            length: number(6) as usize,
+        }
+    }
+}
+
+/// Finds frames in bytes that arrive in any pieces. A data frame is passed on in those pieces.
+#[derive(Debug, Default)]
+pub(super) struct Decoder {
+    /// The frame being read; for a data frame, with the length that is left.
+    header: Option<FrameHeader>,
+    held: Buf,
+}
+
+impl Decoder {
+    pub(super) fn feed(
+        &mut self,
+        mut input: &[u8],
+        mut deliver: impl FnMut(u32, Frame<'_>) -> Result<(), Violation>,
+    ) -> Result<(), Violation> {
+        loop {
+            let header = match &mut self.header {
+                Some(header) => header,
+                None => {
+                    match gather(&mut self.held, &mut input, HEADER_BYTES, FrameHeader::parse) {
+                        Some(header) => self.header.insert(header),
+                        None => return Ok(()),
+                    }
+                }
+            };
+            if header.kind == DATA {
+                let bytes;
+                (bytes, input) = input.split_at(header.length.min(input.len()));
+                header.length -= bytes.len();
+                let end = header.flags & END != 0 && header.length == 0;
+                if end || !bytes.is_empty() {
+                    deliver(header.stream, Frame::Data { bytes, end })?;
+                }
+                if header.length > 0 {
+                    return Ok(());
+                }
+            } else if header.length > MAX_HELD_BYTES {
+                return Err(Violation("a frame is too long"));
+            } else {
+                let finish = |payload: &[u8]| match Frame::parse(*header, payload)? {
+                    Some(frame) => deliver(header.stream, frame),
+                    None => Ok(()),
+                };
+                match gather(&mut self.held, &mut input, header.length, finish) {
+                    Some(delivered) => delivered?,
+                    None => return Ok(()),
+                }
+            }
+            self.header = None;
+        }
+    }
+}
+
+/// Calls `finish` with the next `count` bytes, once they are all there. They are copied only if
+/// they came in pieces.
+fn gather<T>(
+    held: &mut Buf,
+    input: &mut &[u8],
+    count: usize,
+    finish: impl FnOnce(&[u8]) -> T,
+) -> Option<T> {
+    let taken;
+    (taken, *input) = input.split_at((count - held.len()).min(input.len()));
+    if taken.len() == count {
+        return Some(finish(taken));
+    }
+    held.put(taken);
+    (held.len() == count).then(|| finish(&std::mem::take(held)))
+}

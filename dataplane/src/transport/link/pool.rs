@@ -1,0 +1,173 @@
+//! One thread's links.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use otela_common::{Peer, PeerId};
+
+use super::dial::{self, Dial, Dialer, LinkTransport};
+use super::driver::{self, LinkEvent};
+use super::frame::SendOptions;
+use super::session::{Role, Session};
+use super::stream::Stream;
+use super::subscription::Subscription;
+use super::tls::Wire;
+use crate::message::Fault;
+use crate::message::http::ReplyHeader;
+use crate::rt::{self, Buf};
+use crate::transport::load_sink::LoadSink;
+
+/// A link over the mesh tries this often to become a direct one, while it is used.
+const UPGRADE_INTERVAL: Duration = Duration::from_secs(60);
+const REDIAL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The links that one thread has opened, one to each worker.
+pub(crate) struct Links {
+    dialer: Rc<Dialer>,
+    transport: LinkTransport,
+    idle_timeout: Duration,
+    load_sink: LoadSink,
+    outbound: RefCell<HashMap<PeerId, Outbound>>,
+}
+
+#[derive(Default)]
+struct Outbound {
+    session: Option<Rc<Session>>,
+    opened_at: Option<Instant>,
+    /// Set while `session` runs over the mesh: when to try for a direct link again.
+    upgrade_at: Option<Instant>,
+    dial: Option<Rc<Dial>>,
+}
+
+impl Outbound {
+    fn usable(&self) -> Option<&Rc<Session>> {
+        self.session.as_ref().filter(|s| s.takes_streams())
+    }
+
+    fn dialling(&self) -> Option<&Rc<Dial>> {
+        self.dial.as_ref().filter(|d| !d.settled.has_fired())
+    }
+}
+
+/// A link to `peer` that takes streams, opened now if there is none.
+async fn to_peer(links: &Rc<Links>, peer: &Arc<Peer>) -> Result<Rc<Session>, Fault> {
+    loop {
+        let dial = match link_or_dial(links, peer) {
+            Ok(session) => return Ok(session),
+            Err(dial) => dial,
+        };
+        dial.settled.wait().await;
+        let usable = |link: &Outbound| link.usable().cloned();
+        if let Some(session) = links.outbound.borrow().get(&peer.id).and_then(usable) {
+            return Ok(session);
+        }
+        if dial.lacked_files.get() {
+            return Err(Fault::OutOfFiles);
+        }
+        // After a pause of our own, the mesh takes a moment to find its peers again.
+        if rt::resumed_at().is_none() {
+            return Err(Fault::Unreachable);
+        }
+        Box::pin(rt::sleep(REDIAL_INTERVAL)).await;
+    }
+}
+
+fn link_or_dial(links: &Rc<Links>, peer: &Arc<Peer>) -> Result<Rc<Session>, Rc<Dial>> {
+    let transport = links.transport;
+    let mut outbound = links.outbound.borrow_mut();
+    let link = outbound.entry(peer.id).or_default();
+    // The worker may have hung up on our silence, and a request that meets that counts as sent.
+    if rt::resumed_at().is_some_and(|at| Some(at) > link.opened_at) {
+        link.session.take().inspect(|session| session.retire());
+    }
+    if let Some(session) = link.usable().cloned() {
+        if transport == LinkTransport::Auto
+            && let Some(at) = link.upgrade_at.as_mut().filter(|at| **at <= Instant::now())
+        {
+            *at = Instant::now() + UPGRADE_INTERVAL;
+            start_dial(links, peer, LinkTransport::Direct);
+        }
+        return Ok(session);
+    }
+    let dial = link.dialling().cloned();
+    let dial = dial.unwrap_or_else(|| start_dial(links, peer, transport));
+    Err(Rc::clone(link.dial.insert(dial)))
+}
+
+fn start_dial(links: &Rc<Links>, peer: &Arc<Peer>, transport: LinkTransport) -> Rc<Dial> {
+    let pool = Rc::clone(links);
+    dial::start(&links.dialer, peer, transport, move |wire, is_direct| {
+        install(&pool, wire, is_direct)
+    })
+}
+
+/// Puts a new link to use, unless there is one as good. A direct link replaces one over the mesh.
+fn install(links: &Rc<Links>, wire: Wire, is_direct: bool) {
+    let mut outbound = links.outbound.borrow_mut();
+    let link = outbound.entry(wire.peer).or_default();
+    if let Some(current) = link.usable() {
+        if !is_direct || link.upgrade_at.is_none() {
+            return;
+        }
+        current.retire();
+    }
+    let way = if is_direct { "direct" } else { "mesh" };
+    tracing::debug!("Opened a {way} link to {}", wire.peer);
+    let session = Session::new(Role::Dispatcher);
+    link.session = Some(Rc::clone(&session));
+    link.opened_at = Some(Instant::now());
+    link.upgrade_at = (!is_direct).then(|| Instant::now() + UPGRADE_INTERVAL);
+    let (state, load_sink) = (Rc::clone(&links.dialer.state), links.load_sink.clone());
+    let (worker, mut subscription) = (wire.peer, Subscription::new(is_direct));
+    let sink = move |event| {
+        if let LinkEvent::Load(report) = event {
+            subscription.hear(&state.snapshot(), &load_sink, worker, report);
+        }
+    };
+    let state = Rc::clone(&links.dialer.state);
+    rt::spawn(driver::run(state, session, wire, links.idle_timeout, sink));
+}
+
+impl Links {
+    pub(crate) fn new(
+        dialer: Rc<Dialer>,
+        transport: LinkTransport,
+        idle_timeout: Duration,
+        load_sink: LoadSink,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            dialer,
+            transport,
+            idle_timeout,
+            load_sink,
+            outbound: RefCell::default(),
+        })
+    }
+
+    /// Sends a request to `peer`, and waits for its reply to begin.
+    pub(crate) async fn ask(
+        self: &Rc<Self>,
+        peer: &Arc<Peer>,
+        header: Buf,
+        body: &[u8],
+        group: &[u8],
+        options: SendOptions,
+    ) -> Result<(ReplyHeader, Stream), Fault> {
+        let session = to_peer(self, peer).await?;
+        let mut stream = Stream::open(session, &header, group, options)?;
+        drop(header);
+        let reply = stream.ask(body).await?;
+        Ok((reply, stream))
+    }
+
+    pub(crate) fn forget_closed(&self) {
+        let is_live = |link: &Outbound| link.usable().is_some() || link.dialling().is_some();
+        self.outbound.borrow_mut().retain(|_, link| is_live(link));
+
+        let mut expected = self.dialer.expected.borrow_mut();
+        expected.retain(|_, waiting| waiting.strong_count() > 0);
+    }
+}

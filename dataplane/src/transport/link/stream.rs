@@ -1,0 +1,260 @@
+//! One request on a link, at either end.
+
+use std::future::{Future, poll_fn};
+use std::mem;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use super::frame::{Frame, SendOptions};
+use super::session::{INITIAL_WINDOW, Opened, Outbox, Role, Session, Slot};
+use crate::message::body::{Budget, Charge};
+use crate::message::http::{Framing, ReplyHeader, put_length};
+use crate::message::{Caller, Fault, Piece, Pipe};
+use crate::rt::{Buf, Unread};
+
+/// Enough for 300 Mbit/s on one stream at a round trip of 100 ms.
+const MAX_WINDOW: usize = 4 << 20;
+
+/// Dropping a stream that is not finished resets it.
+pub(crate) struct Stream {
+    session: Rc<Session>,
+    id: u32,
+    /// At a worker, the size of what the stream was opened with.
+    pub(crate) opening_bytes: u32,
+    unsent: Unread,
+    owes_end: bool,
+    /// A worker has sent the end of its reply, or a reset.
+    is_finished: bool,
+    bytes_moved: u64,
+    window: usize,
+    /// What pays for a window above the initial one.
+    budget: Option<(Arc<Budget>, Charge)>,
+}
+
+impl Stream {
+    /// The dispatcher's end of a new stream. It sends `header`, which must be whole.
+    pub(super) fn open(
+        session: Rc<Session>,
+        header: &[u8],
+        group: &[u8],
+        options: SendOptions,
+    ) -> Result<Self, Fault> {
+        let id = session.open(header, group, options)?;
+        Ok(Self::new(session, id))
+    }
+
+    /// The worker's end of a stream that a dispatcher has opened.
+    pub(crate) fn accept(session: Rc<Session>, opened: &Opened) -> Self {
+        let mut stream = Self::new(session, opened.id);
+        stream.opening_bytes = opened.header_bytes as u32;
+        stream
+    }
+
+    pub(super) fn new(session: Rc<Session>, id: u32) -> Self {
+        Self {
+            session,
+            id,
+            opening_bytes: 0,
+            unsent: Unread::default(),
+            owes_end: false,
+            is_finished: false,
+            bytes_moved: 0,
+            window: INITIAL_WINDOW,
+            budget: None,
+        }
+    }
+
+    /// Sends the request's body and waits for the reply's header, which may come before it has
+    /// gone.
+    pub(crate) fn ask(
+        &mut self,
+        mut body: &[u8],
+    ) -> impl Future<Output = Result<ReplyHeader, Fault>> {
+        poll_fn(move |cx| {
+            with_slot(&self.session, self.id, |slot, outbox| {
+                if let Some(header) = slot.reply.take() {
+                    return Poll::Ready(Ok(header));
+                }
+                if let Some(fault) = slot.fault.or(slot.has_ended.then_some(Fault::Broken)) {
+                    return Poll::Ready(Err(fault));
+                }
+                body = &body[put_data(self.id, slot, outbox, body, false)..];
+                slot.wait(cx);
+                Poll::Pending
+            })
+        })
+    }
+
+    /// Notes that the client is about to see the reply.
+    pub(crate) fn commit(&self) {
+        with_slot(&self.session, self.id, |slot, _| slot.is_committed = true);
+    }
+
+    /// Lets the window double each time that the reader has taken most of it.
+    pub(crate) fn widen_within(&mut self, budget: &Arc<Budget>) {
+        self.budget = Some((Arc::clone(budget), Charge::default()));
+    }
+
+    /// Asks for `length` bytes that will be taken as fast as they come.
+    pub(crate) fn expect(&mut self, length: usize) {
+        if length > self.window {
+            let more = length.min(MAX_WINDOW) - self.window;
+            self.window += more;
+            with_slot(&self.session, self.id, |slot, outbox| {
+                grant(self.id, slot, outbox, more);
+            });
+        }
+    }
+
+    /// Makes any more data a breach of the protocol, since nobody would take it.
+    pub(crate) fn expect_no_more(&mut self) {
+        with_slot(&self.session, self.id, |slot, _| {
+            (slot.has_ended, slot.inbox) = (true, Buf::default());
+        });
+    }
+
+    pub(crate) fn session(&self) -> &Rc<Session> {
+        &self.session
+    }
+
+    fn push(&mut self, cx: Option<&Context<'_>>) -> Poll<Result<(), Fault>> {
+        if self.unsent.is_empty() && !self.owes_end {
+            return Poll::Ready(Ok(()));
+        }
+        with_slot(&self.session, self.id, |slot, outbox| {
+            if let Some(fault) = slot.fault {
+                return Poll::Ready(Err(fault));
+            }
+            let count = put_data(self.id, slot, outbox, &self.unsent, self.owes_end);
+            self.unsent.consume(count);
+            self.bytes_moved += count as u64;
+            if self.unsent.is_empty() {
+                self.is_finished |= mem::take(&mut self.owes_end);
+                return Poll::Ready(Ok(()));
+            }
+            if let Some(cx) = cx {
+                slot.wait(cx);
+            }
+            Poll::Pending
+        })
+    }
+}
+
+fn with_slot<T>(session: &Session, id: u32, act: impl FnOnce(&mut Slot, &mut Outbox) -> T) -> T {
+    let state = &mut *session.state.borrow_mut();
+    let slot = state.streams.get_mut(&id);
+    let slot = slot.expect("only a stream's own drop removes its slot");
+    act(slot, &mut state.outbox)
+}
+
+/// Queues as much of `bytes` as credit and room allow, and returns how much.
+fn put_data(id: u32, slot: &mut Slot, outbox: &mut Outbox, bytes: &[u8], end: bool) -> usize {
+    let allowed = bytes.len().min(slot.credit);
+    let count = outbox.room_for(allowed);
+    if count < allowed && !mem::replace(&mut slot.waits_for_room, true) {
+        outbox.waiting.push_back(id);
+    }
+    let end = end && count == bytes.len();
+    if count > 0 || end {
+        slot.credit -= count;
+        let bytes = &bytes[..count];
+        outbox.put(id, Frame::Data { bytes, end });
+    }
+    count
+}
+
+fn grant(id: u32, slot: &mut Slot, outbox: &mut Outbox, bytes: usize) {
+    slot.allowance += bytes;
+    outbox.put(id, Frame::Credit(bytes as u32));
+}
+
+impl Pipe for Stream {
+    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece, Fault>> {
+        with_slot(&self.session, self.id, |slot, outbox| {
+            if slot.inbox.is_empty() && !slot.has_ended {
+                slot.wait(cx);
+                return slot.fault.map_or(Poll::Pending, |f| Poll::Ready(Err(f)));
+            }
+            let data = mem::take(&mut slot.inbox);
+            self.bytes_moved += data.len() as u64;
+            if slot.allowance < self.window / 4 && !slot.has_ended {
+                let wider = (self.window * 2).min(MAX_WINDOW);
+                // A trickle of tokens gains nothing from a wider window.
+                if data.len() >= INITIAL_WINDOW / 16
+                    && let Some((budget, charge)) = &mut self.budget
+                    && charge.raise_if_spare(wider - INITIAL_WINDOW, budget)
+                {
+                    self.window = wider;
+                }
+                grant(self.id, slot, outbox, self.window - slot.allowance);
+            }
+            let end = slot.has_ended;
+            Poll::Ready(Ok(Piece { data, end }))
+        })
+    }
+
+    fn send(&mut self, piece: Piece) {
+        self.unsent.push(piece.data);
+        self.owes_end = piece.end;
+        let _ = self.push(None);
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+        self.push(Some(cx))
+    }
+
+    fn progress(&self) -> u64 {
+        self.bytes_moved
+    }
+}
+
+impl Caller for Stream {
+    const IS_DISPATCHER: bool = true;
+
+    fn begin(&mut self, header: &ReplyHeader, _served_by: Option<&str>) {
+        let mut text = Buf::copy_of(&header.text);
+        if let Framing::Length(length) = header.framing {
+            put_length(&mut text, length);
+        }
+        text.put(b"\r\n");
+        let outbox = &mut self.session.state.borrow_mut().outbox;
+        outbox.put(self.id, Frame::Reply { header: &text });
+    }
+
+    fn make_expendable(&mut self) {
+        with_slot(&self.session, self.id, |slot, _| slot.is_expendable = true);
+    }
+
+    fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        with_slot(&self.session, self.id, |slot, _| {
+            slot.wait(cx);
+            slot.fault.map_or(Poll::Pending, |_| Poll::Ready(()))
+        })
+    }
+
+    fn abort(&mut self, fault: Fault) {
+        self.is_finished = true;
+        with_slot(&self.session, self.id, |slot, outbox| {
+            if slot.fault.is_none() {
+                outbox.put(self.id, Frame::Reset(fault));
+            }
+        });
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let mut state = self.session.state.borrow_mut();
+        let Some(slot) = state.remove(self.id) else {
+            return;
+        };
+        let (is_over, reason) = match self.session.role {
+            Role::Dispatcher => (slot.has_ended, Fault::Cancelled),
+            Role::Worker => (self.is_finished, Fault::Broken),
+        };
+        if !is_over && slot.fault.is_none() {
+            state.outbox.put(self.id, Frame::Reset(reason));
+        }
+    }
+}

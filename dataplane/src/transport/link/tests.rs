@@ -1,0 +1,300 @@
+use std::num::NonZeroU32;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+use otela_common::Report;
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use super::*;
+
+use super::frame::{Decoder, Frame, SendOptions, Violation};
+use super::liveness::{Liveness, Verdict};
+use super::session::{INITIAL_WINDOW, Role, Session};
+use crate::message::body::Budget;
+use crate::message::http::ReplyHeader;
+use crate::message::{Caller, Fault, Piece, Pipe};
+use crate::rt::Buf;
+use crate::testing::{seeded, splits};
+
+const HEADER: &[u8] = b"POST /v1/_service/llm/ HTTP/1.1\r\n\r\n";
+
+fn cx() -> Context<'static> {
+    Context::from_waker(Waker::noop())
+}
+
+/// Writes frames out again with data byte by byte, so that how it was cut makes no difference.
+fn transcribe(id: u32, frame: Frame<'_>, out: &mut Buf) {
+    let Frame::Data { bytes, end } = frame else {
+        return frame.put(id, out);
+    };
+    for bytes in bytes.chunks(1) {
+        Frame::Data { bytes, end: false }.put(id, out);
+    }
+    if end {
+        Frame::Data { bytes: &[], end }.put(id, out);
+    }
+}
+
+fn decode(pieces: &[&[u8]]) -> (Vec<u8>, Result<(), Violation>) {
+    let (mut decoder, mut out) = (Decoder::default(), Buf::default());
+    let outcome = pieces.iter().try_for_each(|piece| {
+        decoder.feed(piece, |id, frame| {
+            transcribe(id, frame, &mut out);
+            Ok(())
+        })
+    });
+    (out.to_vec(), outcome)
+}
+
+/// Both ends of a link, with the bytes between them moved by hand.
+struct Pair {
+    dispatcher: Rc<Session>,
+    worker: Rc<Session>,
+}
+
+impl Pair {
+    fn new() -> Self {
+        Self {
+            dispatcher: Session::new(Role::Dispatcher),
+            worker: Session::new(Role::Worker),
+        }
+    }
+
+    /// Returns the streams that the worker was given.
+    fn exchange(&self) -> Vec<Stream> {
+        let mut opened = Vec::new();
+        for (from, to) in [
+            (&self.dispatcher, &self.worker),
+            (&self.worker, &self.dispatcher),
+        ] {
+            let fed = Decoder::default().feed(&from.take_output(), |id, frame| {
+                opened.extend(
+                    to.receive(id, frame)?
+                        .map(|_| Stream::new(Rc::clone(to), id)),
+                );
+                Ok(())
+            });
+            fed.unwrap();
+        }
+        opened
+    }
+
+    fn open(&self) -> (Stream, Stream) {
+        let asking = Stream::open(
+            Rc::clone(&self.dispatcher),
+            HEADER,
+            b"",
+            SendOptions::default(),
+        )
+        .unwrap();
+        (asking, self.exchange().remove(0))
+    }
+}
+
+fn send(stream: &mut Stream, data: &[u8], end: bool) {
+    stream.send(Piece {
+        data: Buf::copy_of(data),
+        end,
+    });
+}
+
+fn recv(stream: &mut Stream) -> Poll<Result<(Vec<u8>, bool), Fault>> {
+    stream
+        .poll_recv(&mut cx())
+        .map_ok(|piece| (piece.data.to_vec(), piece.end))
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn frames_read_back_wherever_they_are_split(
+        frames in vec((0..10_u8, any::<u32>(), vec(any::<u8>(), 0..12), any::<bool>()), 0..6),
+    ) {
+        let (mut input, mut expected) = (Buf::default(), Buf::default());
+        for (kind, id, bytes, flag) in &frames {
+            let (group, header) = bytes.split_at(bytes.len() / 3);
+            let frame = match kind {
+                0 => Frame::Open { options: SendOptions { at_most_once: *flag, is_suspect: id % 7 == 0, knows_denials: id % 11 == 0, streams: id % 2 == 0, cost: NonZeroU32::new(id % 3), backlog_limit: NonZeroU32::new(id % 5) }, group, header },
+                8 => Frame::Load(Report { others: *id, capacity: 1, backlog_micros: 2, prefill_speed: 3, last_prefill_micros: !id }),
+                1 => Frame::Reply { header },
+                2 => Frame::Data { bytes, end: *flag },
+                3 => Frame::Credit(!id),
+                4 => Frame::Reset(Fault::from_code(bytes.len() as u8)),
+                5 => Frame::Ping,
+                6 => Frame::Pong,
+                7 => Frame::GoAway,
+                _ => {
+                    input.put_all(&[&[200, 255, 0, 0, 0, 1, 0, 0, 0, bytes.len() as u8], bytes]);
+                    continue;
+                }
+            };
+            frame.put(*id, &mut input);
+            transcribe(*id, frame, &mut expected);
+        }
+        for pieces in splits(&input) {
+            prop_assert_eq!(decode(&pieces), (expected.to_vec(), Ok(())));
+        }
+    }
+
+    #[test]
+    fn noise_has_one_outcome_wherever_it_is_split(
+        input in vec(prop_oneof![5 => Just(0), 2 => 0..10_u8], 0..80),
+    ) {
+        let whole = decode(&[&input]);
+        for pieces in splits(&input) {
+            prop_assert_eq!(&decode(&pieces), &whole);
+        }
+    }
+
+    #[test]
+    fn replies_of_any_size_share_a_link_and_arrive_whole(sizes in vec(0..700_000_usize, 1..4), budget in 0..1_usize << 20) {
+        let (pair, budget) = (Pair::new(), Budget::new(budget, || {}));
+        let pattern: Vec<u8> = (0..=250).collect::<Vec<_>>().repeat(2800);
+        let start = |(index, size): (usize, &usize)| {
+            let (mut asking, mut serving) = pair.open();
+            asking.widen_within(&budget);
+            send(&mut serving, &pattern[index..index + size], true);
+            (asking, serving, &pattern[index..index + size])
+        };
+        let mut streams: Vec<_> = sizes.iter().enumerate().map(start).collect();
+        for _ in 0..32 {
+            pair.exchange();
+            streams.retain_mut(|(asking, serving, left)| {
+                let _ = serving.poll_flush(&mut cx());
+                let Poll::Ready(piece) = recv(asking) else { return true };
+                let (data, end) = piece.unwrap();
+                *left = left.strip_prefix(&data[..]).expect("bytes arrive in order");
+                assert_eq!(end, left.is_empty());
+                !end
+            });
+        }
+        prop_assert!(streams.is_empty() && !pair.dispatcher.has_streams());
+    }
+}
+
+#[test]
+fn a_stream_that_is_not_read_holds_up_no_other() {
+    let pair = Pair::new();
+    let ((mut slow, mut flood), (mut quick, mut token)) = (pair.open(), pair.open());
+    send(&mut flood, &vec![0; 10 * INITIAL_WINDOW], true);
+    for _ in 0..3 {
+        pair.exchange();
+        assert!(flood.poll_flush(&mut cx()).is_pending());
+    }
+    send(&mut token, b"token", false);
+    pair.exchange();
+    assert_eq!(
+        recv(&mut quick),
+        Poll::Ready(Ok((b"token".to_vec(), false)))
+    );
+    assert_eq!(
+        recv(&mut slow).map_ok(|(data, _)| data.len()),
+        Poll::Ready(Ok(INITIAL_WINDOW))
+    );
+}
+
+#[test]
+fn a_reply_that_breaks_off_gives_its_data_and_then_an_error() {
+    let breaks: [fn(&Pair, Stream); 2] = [
+        |pair, serving| {
+            drop(serving);
+            pair.exchange();
+        },
+        |pair, _| pair.dispatcher.close(Fault::LinkLost),
+    ];
+    for (break_off, fault) in breaks.into_iter().zip([Fault::Broken, Fault::LinkLost]) {
+        let pair = Pair::new();
+        let (mut asking, mut serving) = pair.open();
+        serving.begin(&ReplyHeader::new(200, None, 9), None);
+        send(&mut serving, b"part", false);
+        pair.exchange();
+        break_off(&pair, serving);
+        let status = pin!(asking.ask(b""))
+            .poll(&mut cx())
+            .map_ok(|header| header.status);
+        assert_eq!(status, Poll::Ready(Ok(200)));
+        assert_eq!(
+            recv(&mut asking),
+            Poll::Ready(Ok((b"part".to_vec(), false)))
+        );
+        assert_eq!(recv(&mut asking), Poll::Ready(Err(fault)));
+    }
+}
+
+#[test]
+fn a_suspect_link_gives_up_only_what_can_move_and_tells_the_worker() {
+    let pair = Pair::new();
+    let ((mut waiting, mut cancelled), (mut flowing, mut serving)) = (pair.open(), pair.open());
+    flowing.commit();
+    pair.dispatcher.abandon_uncommitted();
+    pair.exchange();
+    assert_eq!(recv(&mut waiting), Poll::Ready(Err(Fault::LinkLost)));
+    assert!(cancelled.poll_gone(&mut cx()).is_ready());
+    assert!(recv(&mut flowing).is_pending() && serving.poll_gone(&mut cx()).is_pending());
+    assert!(!pair.dispatcher.takes_streams());
+}
+
+#[test]
+fn after_go_away_open_streams_finish_and_no_more_open() {
+    let pair = Pair::new();
+    let (mut asking, mut serving) = pair.open();
+    pair.worker.retire();
+    send(&mut serving, b"last", true);
+    pair.exchange();
+    let refused = Stream::open(
+        Rc::clone(&pair.dispatcher),
+        HEADER,
+        b"",
+        SendOptions::default(),
+    )
+    .err();
+    assert_eq!(refused, Some(Fault::Unreachable));
+    assert_eq!(recv(&mut asking), Poll::Ready(Ok((b"last".to_vec(), true))));
+}
+
+#[test]
+fn breaking_the_protocol_is_noticed() {
+    let pair = Pair::new();
+    let _streams = pair.open();
+    let open = Frame::Open {
+        options: SendOptions::default(),
+        group: b"",
+        header: HEADER,
+    };
+    let flood = Frame::Data {
+        bytes: &vec![0; INITIAL_WINDOW + 1],
+        end: false,
+    };
+    assert!(pair.worker.receive(1, open).is_err());
+    assert!(pair.dispatcher.receive(2, open).is_err());
+    assert!(pair.worker.receive(1, flood).is_err());
+    assert!(decode(&[b"\x02\0\0\0\0\x01\x7F\0\0\0"]).1.is_err());
+}
+
+#[test]
+fn silence_is_probed_then_suspected_then_fatal() {
+    let first = |verdict, is_listed| {
+        let mut liveness = Liveness::default();
+        (1..100).find(|_| liveness.tick(is_listed) == verdict)
+    };
+    assert_eq!(first(Verdict::Ping, true), Some(2));
+    assert_eq!(
+        (
+            first(Verdict::Suspect, false),
+            first(Verdict::Suspect, true)
+        ),
+        (Some(3), Some(10))
+    );
+    assert_eq!(first(Verdict::Dead, true), Some(30));
+
+    let mut answering = Liveness::default();
+    for _ in 0..2 * 3600 {
+        match answering.tick(false) {
+            Verdict::Ping => answering.heard(),
+            verdict => assert_eq!(verdict, Verdict::Alive),
+        }
+    }
+}

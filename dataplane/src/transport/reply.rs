@@ -1,0 +1,247 @@
+//! Passes a reply from where it comes from to whoever asked, one piece at a time.
+//!
+//! A piece is taken only when the one before has been handed on. So nothing is ever held back to
+//! wait for more, and a slow reader holds up its own stream and no other.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use super::engine::{self, ReplySink};
+use super::link;
+use crate::message::body::Budget;
+use crate::message::http::ReplyHeader;
+use crate::message::scan::Opening;
+use crate::message::{Caller, Fault, Piece, Pipe, Refusal, Style};
+use crate::rt::{Buf, Deadline};
+
+const MAX_HELD_BYTES: usize = 64 << 10;
+/// After a WebSocket client has stopped sending, the engine has this long to finish.
+const TUNNEL_CLOSE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Where a reply comes from. Dropping it before the reply's end cancels the engine's work.
+pub(crate) enum Source<S> {
+    Worker(link::Stream),
+    Engine(Box<engine::Exchange<S>>),
+}
+
+macro_rules! with_source {
+    ($source:expr, $pipe:ident => $call:expr) => {
+        match $source {
+            Source::Worker($pipe) => $call,
+            Source::Engine($pipe) => $call,
+        }
+    };
+}
+
+impl<S: ReplySink> Pipe for Source<S> {
+    fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece, Fault>> {
+        with_source!(self, pipe => pipe.poll_recv(cx))
+    }
+
+    fn send(&mut self, piece: Piece) {
+        with_source!(self, pipe => pipe.send(piece));
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+        with_source!(self, pipe => pipe.poll_flush(cx))
+    }
+
+    fn progress(&self) -> u64 {
+        with_source!(self, pipe => pipe.progress())
+    }
+}
+
+/// A reply that has begun, and that the caller has not seen yet.
+pub(crate) struct Reply<S> {
+    pub(crate) header: ReplyHeader,
+    first: Option<Piece>,
+    source: Option<Source<S>>,
+}
+
+impl<S: ReplySink> Reply<S> {
+    /// A whole reply of our own.
+    pub(crate) fn whole(header: ReplyHeader, data: Buf) -> Self {
+        Self {
+            header,
+            first: Some(Piece { data, end: true }),
+            source: None,
+        }
+    }
+
+    /// The same for an error.
+    pub(crate) fn refusal(refusal: Refusal, style: Style) -> Self {
+        let (header, data) = refusal.into_parts(style);
+        Self::whole(header, data)
+    }
+
+    /// With `hold`, this waits for the body's first byte. Some engines send their headers before
+    /// they have done any work, and until the caller has a byte a failure can still be retried.
+    /// For the same reason it waits for the rest of a first event that may be an error.
+    pub(crate) async fn start(
+        (header, mut source): (ReplyHeader, Source<S>),
+        hold: bool,
+    ) -> Result<Self, Fault> {
+        let hold = hold && header.status != 101;
+        let first = poll_fn(|cx| match source.poll_recv(cx) {
+            Poll::Pending if !hold => Poll::Ready(Ok(None)),
+            poll => poll.map_ok(Some),
+        });
+        let first = first.await?;
+        let mut reply = Self {
+            header,
+            first,
+            source: Some(source),
+        };
+        let is_undecided =
+            |first: &Piece| !first.end && Opening::of(&first.data) == Opening::Undecided;
+        while hold && reply.first().is_some_and(is_undecided) && reply.hold_more(|_| {}).await? {}
+        Ok(reply)
+    }
+
+    pub(crate) fn first(&self) -> Option<&Piece> {
+        self.first.as_ref()
+    }
+
+    /// Adds the next piece to what is held back. Returns `false` if no more can be.
+    pub(crate) async fn hold_more(&mut self, observe: impl FnOnce(&Piece)) -> Result<bool, Fault> {
+        let has_room = |held: &Piece| !held.end && held.data.len() < MAX_HELD_BYTES;
+        let (Some(source), true) = (&mut self.source, self.first.as_ref().is_none_or(has_room))
+        else {
+            return Ok(false);
+        };
+        let piece = poll_fn(|cx| source.poll_recv(cx)).await?;
+        observe(&piece);
+        let held = self.first.get_or_insert_default();
+        held.data.put(&piece.data);
+        held.end = piece.end;
+        Ok(true)
+    }
+
+    /// Gives the caller the header and the first piece.
+    pub(crate) fn begin(
+        mut self,
+        caller: &mut impl Caller,
+        served_by: Option<&str>,
+        budget: &Arc<Budget>,
+    ) -> Transfer<S> {
+        if let (Some(Source::Worker(stream)), false) = (
+            &mut self.source,
+            self.first.as_ref().is_some_and(|piece| piece.end),
+        ) {
+            stream.commit();
+            stream.widen_within(budget);
+        }
+        caller.begin(&self.header, served_by);
+        let down = Pump {
+            has_ended: self.first.as_ref().is_some_and(|piece| piece.end),
+        };
+        if let Some(piece) = self.first {
+            caller.send(piece);
+        }
+        Transfer {
+            source: self.source,
+            down,
+            up: (self.header.status == 101).then(Pump::default),
+        }
+    }
+}
+
+/// A reply under way.
+pub(crate) struct Transfer<S> {
+    source: Option<Source<S>>,
+    down: Pump,
+    /// After an upgrade, bytes also flow from the caller.
+    up: Option<Pump>,
+}
+
+impl<S: ReplySink> Transfer<S> {
+    /// Runs the reply to its end. `Fault::Cancelled` means that the caller left or stalled.
+    pub(crate) async fn finish(
+        &mut self,
+        caller: &mut impl Caller,
+        deadline: &mut Deadline,
+        mut idle_limit: Duration,
+        mut observe: impl FnMut(&Piece),
+    ) -> Result<(), Fault> {
+        let mut progress = None;
+        let outcome = poll_fn(|cx| {
+            let Some(source) = &mut self.source else {
+                let flushed = caller.poll_flush(cx);
+                if progress.replace(caller.progress()) != Some(caller.progress()) {
+                    deadline.set(idle_limit);
+                }
+                return deadline
+                    .bound(cx, flushed)
+                    .map(|done| done.unwrap_or(Err(Fault::Cancelled)));
+            };
+            let caller_has_ended = self.up.as_ref().is_some_and(|up| up.has_ended);
+            if let Some(up) = &mut self.up {
+                // If the engine has stopped reading, what it has sent must still be passed on.
+                if let Poll::Ready(Err(Side::From(_))) = up.poll(cx, caller, source, |_| {}) {
+                    return Poll::Ready(Err(Fault::Cancelled));
+                }
+                if up.has_ended && !caller_has_ended {
+                    idle_limit = TUNNEL_CLOSE_PATIENCE;
+                    progress = None;
+                }
+            }
+            if let Poll::Ready(outcome) = self.down.poll(cx, source, caller, &mut observe) {
+                return Poll::Ready(outcome.map_err(|side| match side {
+                    Side::From(Fault::Cancelled) => Fault::Broken,
+                    Side::From(fault) => fault,
+                    Side::To(fault) => fault,
+                }));
+            }
+            // A client may close the moment that it has the last byte.
+            if self.up.is_none() && !self.down.has_ended && caller.poll_gone(cx).is_ready() {
+                return Poll::Ready(Err(Fault::Cancelled));
+            }
+            let reached = caller.progress() + source.progress();
+            if progress.replace(reached) != Some(reached) {
+                deadline.set(idle_limit);
+            }
+            ready!(deadline.poll(cx));
+            Poll::Ready(Err(match caller.poll_flush(cx) {
+                Poll::Ready(Ok(())) if !caller_has_ended => Fault::Stalled,
+                _ => Fault::Cancelled,
+            }))
+        });
+        let outcome = outcome.await;
+        self.source = None;
+        outcome.inspect_err(|fault| caller.abort(*fault))
+    }
+}
+
+/// Which end of a pump failed.
+enum Side {
+    From(Fault),
+    To(Fault),
+}
+
+#[derive(Default)]
+struct Pump {
+    has_ended: bool,
+}
+
+impl Pump {
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut impl Pipe,
+        to: &mut impl Pipe,
+        mut observe: impl FnMut(&Piece),
+    ) -> Poll<Result<(), Side>> {
+        loop {
+            ready!(to.poll_flush(cx)).map_err(Side::To)?;
+            if self.has_ended {
+                return Poll::Ready(Ok(()));
+            }
+            let piece = ready!(from.poll_recv(cx)).map_err(Side::From)?;
+            observe(&piece);
+            self.has_ended = piece.end;
+            to.send(piece);
+        }
+    }
+}

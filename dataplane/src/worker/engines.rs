@@ -1,0 +1,164 @@
+//! Chooses among this node's own engines, and calls one.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use otela_common::{Engine, IdentityGroup, Tier};
+use smallvec::SmallVec;
+
+use super::job::{Job, JobSpec, Source};
+use super::reports::Reporter;
+use crate::auth::{self, Auth, EngineCall};
+use crate::message::http::ReplyHeader;
+use crate::message::scan::Value;
+use crate::message::{Fault, Refusal, ResponseKey};
+use crate::state::{Owner, State};
+use crate::transport::engine::{self, IdleSockets, Outgoing};
+
+type Engines = SmallVec<[Arc<Engine>; 2]>;
+
+/// What one thread needs to pass requests to this node's engines.
+pub(crate) struct Worker {
+    pub(crate) state: Rc<State>,
+    pub(crate) auth: Rc<Auth>,
+    pub(crate) reporter: Rc<Reporter>,
+    pub(crate) idle_sockets: Rc<IdleSockets>,
+}
+
+impl Worker {
+    /// Whether one of its engines made this stored response.
+    pub(crate) fn has_made(&self, key: ResponseKey) -> bool {
+        self.reporter.ledger.responses.get(key).is_some()
+    }
+}
+
+/// `group` is the identity group that the request was matched to, and is empty if it was not.
+pub(crate) async fn call_engine(
+    worker: &Worker,
+    call: &EngineCall<'_>,
+    group: &[u8],
+    spec: JobSpec,
+) -> Result<(ReplyHeader, Source), Refusal> {
+    let (request, principal) = (call.request, call.principal);
+    if let Err(denial) = auth::admit_to_engine(&worker.auth, request, principal).await {
+        // A dispatcher that does not know the reason would take it for a failure of this worker.
+        return Err(
+            match request.entry.is_none() && !spec.options.knows_denials {
+                true => Refusal::denied(denial),
+                false => Fault::Denied(denial).into(),
+            },
+        );
+    }
+    if principal.tenant.is_some()
+        && let Some(named) = call.names_response()
+        && !worker.has_made(named)
+    {
+        return Err(Refusal::unknown_response());
+    }
+    let mut engines = choose(worker, call, group)?.into_iter().peekable();
+    while let Some(engine) = engines.next() {
+        let job = Job::admit(
+            &worker.reporter,
+            &engine,
+            spec.clone(),
+            request.body.len(),
+            call.response_finder(),
+        )?;
+        let wallet = auth::client_wallet(&worker.auth, request, principal);
+        let header = request.header_for_engine(&engine.service, call.rest, wallet);
+        let outgoing = Outgoing::new(request, &header);
+        let at_most_once = spec.options.at_most_once || !call.is_repeatable();
+        match engine::call(
+            &worker.state.control,
+            &worker.idle_sockets,
+            &engine.service,
+            outgoing,
+            at_most_once,
+        )
+        .await
+        {
+            Ok((reply, mut exchange)) => {
+                exchange.sink = Some(job);
+                return Ok((reply, Source::Engine(exchange)));
+            }
+            // A dispatcher tries each worker once, so the worker tries its other engines.
+            Err(Fault::EngineDown) if engines.peek().is_some() => {}
+            Err(fault) => return Err(fault.into()),
+        }
+    }
+    Err(Fault::NoService.into())
+}
+
+/// The engines that could take the request, the freest first.
+fn choose(worker: &Worker, call: &EngineCall<'_>, group: &[u8]) -> Result<Engines, Refusal> {
+    let snapshot = &worker.state.snapshot();
+    if snapshot.draining {
+        return Err(Fault::Draining.into());
+    }
+    let named = snapshot
+        .local
+        .iter()
+        .filter(|engine| engine.service.name == call.service);
+    let mut engines: Engines = named.cloned().collect();
+    let owner = || worker.reporter.ledger.responses.get(call.names_response()?);
+    if engines.len() > 1
+        && let Some(owner) = owner()
+    {
+        engines.retain(|engine| Owner::with_key(engine.key) == owner);
+    } else if !group.is_empty() {
+        // The dispatcher has matched the request already, so its body is not scanned again.
+        engines.retain(|engine| {
+            engine
+                .service
+                .groups
+                .iter()
+                .any(|own| own.as_bytes() == group)
+        });
+    } else if engines.len() > 1 {
+        keep_best_matches(&mut engines, call)?;
+    }
+    worker.state.random.borrow_mut().shuffle(&mut engines);
+    engines.sort_by_cached_key(|engine| {
+        let (running, limit) = (engine.running.load(Relaxed), engine.service.max_concurrency);
+        (limit > 0 && running >= limit, running)
+    });
+    Ok(engines)
+}
+
+fn keep_best_matches(engines: &mut Engines, call: &EngineCall<'_>) -> Result<(), Refusal> {
+    let mut keys: Vec<String> = (engines.iter().flat_map(|engine| groups(engine)))
+        .filter_map(|group| match group {
+            IdentityGroup::Exact(key, _) | IdentityGroup::Wildcard(key) => Some(key.to_owned()),
+            IdentityGroup::All => None,
+        })
+        .collect();
+    keys.sort();
+    keys.dedup();
+    let (values, _) = call.scan(&keys);
+    let tier = |engine: &Engine| best_tier(engine, &keys, &values);
+    let best = engines.iter().filter_map(|engine| tier(engine)).min();
+    let best = best.ok_or_else(Refusal::ambiguous_service)?;
+    engines.retain(|engine| tier(engine) == Some(best));
+    Ok(())
+}
+
+fn groups(engine: &Engine) -> impl Iterator<Item = IdentityGroup<'_>> {
+    engine
+        .service
+        .groups
+        .iter()
+        .filter_map(|text| IdentityGroup::parse(text))
+}
+
+fn best_tier(engine: &Engine, keys: &[String], values: &[Value]) -> Option<Tier> {
+    let value = |key| Some(&values[keys.iter().position(|known| known == key)?]);
+    let tiers = groups(engine).filter_map(|group| match group {
+        IdentityGroup::Exact(key, wanted) => {
+            (value(key)?.as_str()? == wanted).then_some(Tier::Exact)
+        }
+        IdentityGroup::Wildcard(key) => (*value(key)? != Value::Absent).then_some(Tier::Wildcard),
+        IdentityGroup::All => Some(Tier::CatchAll),
+    });
+    tiers.min()
+}

@@ -1,0 +1,317 @@
+//! Reads the crate's sources, and fails on an import that points up a layer or closes a cycle.
+//!
+//! A module is a file. It depends on the files that define the names in its paths, so a `mod.rs`
+//! that only passes names on hides nothing and causes nothing. Code under `#[cfg(test)]` is exempt.
+
+#![cfg(test)]
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use proc_macro2::{Delimiter, TokenStream, TokenTree};
+
+/// From the top down.
+const LAYERS: [&str; 10] = [
+    "node",
+    "ingress",
+    "serve",
+    "dispatch",
+    "worker",
+    "auth",
+    "transport",
+    "state",
+    "message",
+    "rt",
+];
+
+type Path = Vec<String>;
+/// The text of each file, by its module's path.
+type Sources = BTreeMap<Path, String>;
+
+/// What one file says.
+#[derive(Clone, Default)]
+struct Module {
+    /// Its paths, apart from those that it re-exports.
+    paths: BTreeSet<Path>,
+    /// What its `use` items name, under the names that they give.
+    imports: BTreeMap<String, Path>,
+    /// The modules that it declares, and those of them that only tests have.
+    children: Vec<String>,
+    test_modules: Vec<String>,
+}
+
+impl Module {
+    /// `depth` is the number of inline modules around `stream`.
+    fn read(&mut self, stream: TokenStream, depth: usize) {
+        let tokens = Vec::from_iter(stream);
+        let (mut rest, mut is_public) = (&tokens[..], false);
+        let in_file = |mut path: Path| {
+            let supers = path.iter().take_while(|it| *it == "super").count();
+            path.drain(..supers.min(depth));
+            path
+        };
+        while let [token, after @ ..] = rest {
+            rest = match (token, after) {
+                (_, [TokenTree::Group(attribute), item @ ..])
+                    if is(token, "#")
+                        && attribute.to_string().replace(' ', "") == "[cfg(test)]" =>
+                {
+                    let end = item
+                        .iter()
+                        .position(|it| is(it, ";") || is_braces(it))
+                        .unwrap();
+                    if let [.., keyword, name] = &item[..end]
+                        && is(keyword, "mod")
+                    {
+                        self.test_modules.push(name.to_string());
+                    }
+                    &item[end + 1..]
+                }
+                (_, [next, beyond @ ..]) if is(token, "pub") => {
+                    rest = if let TokenTree::Group(_) = next {
+                        beyond
+                    } else {
+                        after
+                    };
+                    is_public = true;
+                    continue;
+                }
+                (_, [name, body, after @ ..]) if is(token, "mod") => {
+                    match body {
+                        TokenTree::Group(body) => self.read(body.stream(), depth + 1),
+                        _ => self.children.push(name.to_string()),
+                    }
+                    after
+                }
+                (TokenTree::Ident(_), _) => {
+                    let is_use = is(token, "use");
+                    let (paths, after) =
+                        tree(if is_use { after } else { rest }, Path::new(), is_use);
+                    for (name, path) in paths {
+                        let path = in_file(path);
+                        if is_use {
+                            self.imports.entry(name).or_insert(path.clone());
+                        }
+                        if !(is_use && is_public) {
+                            self.paths.insert(path);
+                        }
+                    }
+                    after
+                }
+                (TokenTree::Group(group), _) => {
+                    self.read(group.stream(), depth);
+                    after
+                }
+                _ => after,
+            };
+            is_public = false;
+        }
+    }
+}
+
+fn is(token: &TokenTree, text: &str) -> bool {
+    !matches!(token, TokenTree::Group(_)) && token.to_string() == text
+}
+
+fn is_braces(token: &TokenTree) -> bool {
+    matches!(token, TokenTree::Group(group) if group.delimiter() == Delimiter::Brace)
+}
+
+/// The paths that `tokens` start with, each with the name that a `use` gives it, and what follows.
+fn tree(tokens: &[TokenTree], mut path: Path, is_use: bool) -> (Vec<(String, Path)>, &[TokenTree]) {
+    match tokens {
+        [TokenTree::Ident(segment), after @ ..] => {
+            if segment != "self" || path.is_empty() {
+                path.push(segment.to_string());
+            }
+            match after {
+                [a, b, after @ ..] if is(a, ":") && is(b, ":") => tree(after, path, is_use),
+                [word, name, after @ ..] if is_use && is(word, "as") => {
+                    (vec![(name.to_string(), path)], after)
+                }
+                _ => (vec![(path[path.len() - 1].clone(), path)], after),
+            }
+        }
+        [TokenTree::Group(group), after @ ..] if is_use => {
+            let inside = Vec::from_iter(group.stream());
+            let items = inside.split(|it| is(it, ",")).filter(|it| !it.is_empty());
+            (
+                items
+                    .flat_map(|item| tree(item, path.clone(), true).0)
+                    .collect(),
+                after,
+            )
+        }
+        // A glob, or a type's parameters.
+        _ => {
+            path.push("*".to_owned());
+            (vec![("*".to_owned(), path)], tokens)
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Crate(BTreeMap<Path, Module>);
+
+impl Crate {
+    fn read(sources: &Sources) -> Self {
+        let (mut modules, mut tests) = (BTreeMap::new(), Vec::<Path>::new());
+        // A parent sorts before its children.
+        for (path, text) in sources {
+            if !tests.iter().any(|test| path.starts_with(test)) {
+                let mut module = Module::default();
+                module.read(text.parse().unwrap(), 0);
+                tests.extend(module.test_modules.iter().map(|name| child(path, name)));
+                // A `#[path]` may put one outside the folder.
+                let children = module.children.iter().map(|name| child(path, name));
+                modules.extend(children.map(|path| (path, Module::default())));
+                modules.insert(path.clone(), module);
+            }
+        }
+        Self(modules)
+    }
+
+    /// The module that `path` leads to from `at`, and whether it names something inside that.
+    /// What belongs to another crate counts as `at`'s own.
+    fn resolve(&self, at: &[String], path: &[String]) -> (Path, bool) {
+        let [first, rest @ ..] = path else {
+            return (at.to_vec(), false);
+        };
+        let (inner, import) = (child(at, first), self.0[at].imports.get(first));
+        match (first.as_str(), import) {
+            ("crate", _) => self.resolve(&[], rest),
+            ("super", _) if !at.is_empty() => self.resolve(&at[..at.len() - 1], rest),
+            ("self", _) => self.resolve(at, rest),
+            _ if self.0.contains_key(&inner) && (!rest.is_empty() || import.is_none()) => {
+                self.resolve(&inner, rest)
+            }
+            (_, Some(import)) if import[0] != *first || self.0.contains_key(&inner) => {
+                self.resolve(at, &[import, rest].concat())
+            }
+            _ => (at.to_vec(), true),
+        }
+    }
+
+    fn violations(&self) -> Vec<String> {
+        let (mut found, mut edges) = (BTreeSet::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        let rank = |path: &Path| {
+            LAYERS
+                .iter()
+                .position(|it| path.first().is_some_and(|first| first == it))
+        };
+        for (from, module) in self.0.iter().filter(|(path, _)| !path.is_empty()) {
+            if rank(from).is_none() {
+                found.insert(format!("{} is in no layer", from.join("::")));
+            }
+            for path in module.paths.iter().chain(module.imports.values()) {
+                let (to, _) = self.resolve(from, path);
+                if rank(&to) < rank(from) {
+                    found.insert(format!("up: {} > {}", from.join("::"), to.join("::")));
+                }
+            }
+            let used = module.paths.iter().map(|path| self.resolve(from, path));
+            let used = used.filter(|(to, is_item)| *is_item && to != from);
+            edges.insert(from.join("::"), used.map(|(to, _)| to.join("::")).collect());
+        }
+        let mut done = BTreeSet::new();
+        for start in edges.keys() {
+            find_cycles(&edges, start, &mut Vec::new(), &mut done, &mut found);
+        }
+        Vec::from_iter(found)
+    }
+}
+
+fn find_cycles<'a>(
+    edges: &'a BTreeMap<String, BTreeSet<String>>,
+    at: &'a str,
+    trail: &mut Vec<&'a str>,
+    done: &mut BTreeSet<&'a str>,
+    found: &mut BTreeSet<String>,
+) {
+    if let Some(start) = trail.iter().position(|it| *it == at) {
+        found.insert(format!("cycle: {} > {at}", trail[start..].join(" > ")));
+    } else if done.insert(at) {
+        trail.push(at);
+        for next in edges.get(at).into_iter().flatten() {
+            find_cycles(edges, next, trail, done, found);
+        }
+        trail.pop();
+    }
+}
+
+fn child(parent: &[String], name: &str) -> Path {
+    [parent, &[name.to_owned()]].concat()
+}
+
+fn sources() -> Sources {
+    let mut sources = Sources::new();
+    let mut folders = vec![(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/src").into(),
+        Path::new(),
+    )];
+    while let Some((folder, module)) = folders.pop() {
+        for entry in fs::read_dir::<std::path::PathBuf>(folder).unwrap() {
+            let file = entry.unwrap().path();
+            let path = match file.file_stem().unwrap().to_str().unwrap() {
+                "mod" | "lib" => module.clone(),
+                name => child(&module, name),
+            };
+            if file.is_dir() {
+                folders.push((file, path));
+            } else if file.extension().is_some_and(|it| it == "rs") {
+                sources.insert(path, fs::read_to_string(file).unwrap());
+            }
+        }
+    }
+    sources
+}
+
+#[test]
+fn imports_point_down_and_form_no_cycle() {
+    let violations = Crate::read(&sources()).violations();
+    assert!(violations.is_empty(), "{}", violations.join("\n"));
+}
+
+#[test]
+fn a_planted_import_is_found_however_it_is_written() {
+    let sound = Crate::read(&sources());
+    let up = "up: rt::buf > serve::table";
+    let cycle = "cycle: auth::config > auth::keys > auth::config";
+    let pair = "cycle: rt::cipher > rt::socket > rt::cipher";
+    for (module, code, expected) in [
+        ("rt::buf", "use crate::serve::Route;", up),
+        ("rt::buf", "use super::super::serve::Route as Way;", up),
+        ("rt::buf", "use crate::{rt, serve::{self, Route}};", up),
+        ("rt::buf", "pub(crate) use crate::serve::Route;", up),
+        (
+            "rt::buf",
+            "fn f() { dbg!(crate::serve::Route::Health); }",
+            up,
+        ),
+        ("rt::buf", "use crate::serve::*;", "up: rt::buf > serve"),
+        (
+            "rt::buf",
+            "use crate::Config;",
+            "up: rt::buf > node::config",
+        ),
+        ("auth::keys", "use super::config::AuthConfig;", cycle),
+        ("auth::keys", "use crate::auth::{AuthConfig};", cycle),
+        ("rt::cipher", "use crate::rt; fn f(_: rt::Socket) {}", pair),
+        (
+            "rt::cipher",
+            "mod inner { use super::super::Socket; }",
+            pair,
+        ),
+        ("stray", "", "stray is in no layer"),
+    ] {
+        let mut planted = sound.clone();
+        let path = module.split("::").map(str::to_owned).collect();
+        let module = planted.0.entry(path).or_default();
+        module.read(code.parse().unwrap(), 0);
+        let violations = planted.violations();
+        // A cycle is reported from whichever of its modules is reached first.
+        let words = |text: &str| BTreeSet::from_iter(text.split(' ').map(str::to_owned));
+        let is_found = violations.iter().any(|it| words(it) == words(expected));
+        assert!(is_found, "{code}: {violations:#?}");
+    }
+}
