@@ -143,7 +143,9 @@ fn a_denial_is_a_reset_for_a_head_that_asks_for_one_and_else_a_403() {
     use crate::rogue::{DATA, Link, REPLY, RESET, open};
 
     let (head, wallet) = (Setup::head().start(), Wallet::new());
-    let worker = head.add_worker_with("m", |setup| policy(setup, "self", &wallet));
+    let worker = head.add_worker_with("m", |setup| {
+        policy(setup.set("mesh.open", true), "self", &wallet)
+    });
     let mut link = Link::dial(worker.addr);
     let request = |stream| open(stream, "GET /v1/_service/llm/ HTTP/1.1\r\n\r\n");
     let mut knowing = request(1);
