@@ -12,6 +12,7 @@ const INFERENCE: &[&str] = &[
     "/v1/chat/completions",
     "/v1/classify",
     "/v1/completions",
+    "/v1/decisions",
     "/v1/detokenize",
     "/v1/embeddings",
     "/v1/messages",
