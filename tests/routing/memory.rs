@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use crate::support::{Connection, Node, Request, Setup, wait_until};
+use crate::support::{Connection, Node, Request, Setup, wait_for, wait_until};
 
 const MIB: usize = 1 << 20;
 
@@ -132,4 +132,26 @@ fn the_client_that_holds_most_gives_way_also_while_it_is_queued() {
             client.response().refusal(503);
         }
     }
+}
+
+#[test]
+fn a_job_that_gives_way_after_its_engine_has_it_is_not_to_be_sent_again() {
+    let head = Setup::head()
+        .set("routing.max_request_bytes", "4MiB")
+        .set("routing.max_buffered_bytes", "16MiB")
+        .start();
+    let (busy, _idle) = (head.add_worker("m"), head.add_worker("idle"));
+    busy.engine.hold_calls();
+    let body = format!(r#"{{"model":"m","prompt":"{}"}}"#, "x".repeat(2_000_000));
+    let job = Request::post("/v1/videos", body);
+    let mut jobs = [(); 7].map(|()| (head.begin(&job), busy.engine.next_call()));
+
+    let mut other = Connection::open_from([127, 0, 0, 2], head.addr);
+    other.send(&upload("idle", 2_000_000)).expect(200);
+    let evicted = wait_for("one is told", || {
+        jobs.iter()
+            .position(|(client, _)| is_answered(client.socket()))
+    });
+    let response = jobs[evicted].0.response().expect(503);
+    assert_eq!(response.header("x-should-retry"), Some("false"));
 }

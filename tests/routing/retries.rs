@@ -122,7 +122,8 @@ fn a_request_outlives_as_many_workers_as_it_has_retries() {
             next_call(&workers).1.ok();
         }
         let response = client.response().expect(status);
-        assert_eq!(response.header("x-should-retry"), None);
+        let advice = (status == 502).then_some("false");
+        assert_eq!(response.header("x-should-retry"), advice);
         assert_eq!(total_calls(&workers), retries + 1);
     }
 }

@@ -35,7 +35,7 @@ fn targets() -> Vec<Target> {
         Target("request-1k",  OtelaMesh, Cpu,             BestOf(ROUTERS),                 1.0),
         Target("request-64k",     Otela, Cpu,             BestOf(&[NginxTls]),             0.85),
         Target("events",          Otela, Cpu,             BestOf(&[NginxTls]),             0.65),
-        Target("memory",          Otela, MemoryPerStream, Nothing,                         8.0),
+        Target("memory",          Otela, MemoryPerStream, Nothing,                         7.7),
         Target("instructions", OtelaEpoll, Instructions,  Nothing,                         41_000.0),
         Target("latency",         Otela, AddedLatency,    BestOf(ROUTERS),                 0.85),
         Target("prefixes-1k",  OtelaCacheAware, Cpu,      BestOf(&[Otela]),                1.3),

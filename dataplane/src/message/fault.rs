@@ -45,7 +45,9 @@ pub(crate) enum Fault {
     QueueFull,
     #[error("the request could not wait beyond routing.queue_timeout")]
     QueueTimeout,
-    #[error("two engines broke off while they had this request, so it may be what crashes them")]
+    #[error(
+        "several engines or workers broke off while they had this request, so it may be what crashes them"
+    )]
     CrashesEngines,
 }
 

@@ -42,7 +42,7 @@ pub(crate) async fn respond<C: Caller>(
             poll_fn(|cx| match answering.as_mut().poll(cx) {
                 Poll::Ready(answered) => Poll::Ready(answered),
                 Poll::Pending if request.body.poll_evicted(cx).is_ready() => {
-                    Poll::Ready(Err(BodyError::OverBudget.into()))
+                    Poll::Ready(Err(evicted(incoming, route)))
                 }
                 Poll::Pending => caller.poll_gone(cx).map(|()| Err(Fault::Cancelled.into())),
             })
@@ -65,6 +65,9 @@ pub(crate) async fn respond<C: Caller>(
     let style = || error_style(request.header.target());
     let mut reply =
         answered.or_else(|refusal| reply_or_fault::<C>(server, delivery, refusal, style()));
+    if let (Ok(reply), Some(journal)) = (&mut reply, &delivery.journal) {
+        journal.time_engine(&mut reply.header);
+    }
     match (&mut reply, arrived) {
         (Ok(reply), None) => request.put_id(&mut reply.header.text),
         (Ok(reply), Some(arrived)) => {
@@ -75,6 +78,23 @@ pub(crate) async fn respond<C: Caller>(
         (Err(_), _) => {}
     }
     reply
+}
+
+/// For a request that gave way to another client's. An engine may have begun it.
+fn evicted(incoming: &Incoming, route: &Route<'_>) -> Refusal {
+    let (request, principal) = (&incoming.request, &incoming.principal);
+    let call = route.for_engine(request.header.method());
+    let call = call.map(|(service, rest)| EngineCall {
+        request,
+        principal,
+        service,
+        rest,
+    });
+    let refusal = Refusal::from(BodyError::OverBudget);
+    match call.is_none_or(|call| call.is_repeatable()) {
+        true => refusal,
+        false => refusal.not_to_be_retried(),
+    }
 }
 
 /// Answers a request that could not be read.

@@ -50,7 +50,23 @@ impl Journal {
         })
     }
 
-    /// Adds the timing fields to a reply that is about to begin.
+    /// Adds a worker's timing field. Call it before `X-Otela-Held` is taken, which must cover it.
+    pub(super) fn time_engine(&self, header: &mut ReplyHeader) {
+        if let Some(called) = self.called_engine.filter(|_| self.is_timed) {
+            let times = [
+                span(self.reading + (called - self.read)),
+                span(called.elapsed()),
+            ];
+            let stages = WORKER_STAGES.into_iter().zip(times);
+            put_field(
+                &mut header.text,
+                WORKER_TIMING,
+                stage_list("", stages).as_bytes(),
+            );
+        }
+    }
+
+    /// Adds a dispatcher's timing field to a reply that is about to begin.
     pub(super) fn time(
         &self,
         header: &mut ReplyHeader,
@@ -60,18 +76,6 @@ impl Journal {
             return;
         }
         let now = Instant::now();
-        if let Some(called) = self.called_engine {
-            let times = [
-                span(self.reading + (called - self.read)),
-                span(now - called),
-            ];
-            let stages = WORKER_STAGES.into_iter().zip(times);
-            put_field(
-                &mut header.text,
-                WORKER_TIMING,
-                stage_list("", stages).as_bytes(),
-            );
-        }
         let Some((metrics, in_flight)) = dispatched else {
             return;
         };

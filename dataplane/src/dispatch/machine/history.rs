@@ -28,6 +28,7 @@ pub(super) struct History {
     pub(super) failures: u32,
     pub(super) retries: u32,
     crashes: u8,
+    lost_links: u8,
     hand_backs: u8,
     denials: u8,
     /// An engine may have begun one of the attempts that failed.
@@ -61,6 +62,9 @@ impl History {
             _ => {
                 self.failures += 1;
                 self.crashes += u8::from(fault == Fault::Broken && self.crashes < MAX_CRASHES);
+                self.lost_links = self
+                    .lost_links
+                    .saturating_add((fault == Fault::LinkLost).into());
                 self.met_dead_engine |= matches!(fault, Fault::Broken | Fault::EngineDown);
                 self.was_begun |= retry != Retry::Elsewhere;
                 self.refused_for += if retry == Retry::Elsewhere { took } else { 0 };
@@ -79,6 +83,15 @@ impl History {
                 || self.tried.len() >= MAX_WORKERS
                 || self.refused_for >= REFUSAL_PATIENCE
         })
+    }
+
+    /// What to tell the client when the last retry has ended in `fault`. A request can take a whole
+    /// worker down with its engine, and a client that sent it again would take as many more.
+    pub(super) fn exhausted_by(&self, fault: Fault) -> Fault {
+        match self.crashes.saturating_add(self.lost_links) >= MAX_CRASHES {
+            true => Fault::CrashesEngines,
+            false => fault,
+        }
     }
 
     /// Whether it has met only workers that were away, which the table will soon show too.

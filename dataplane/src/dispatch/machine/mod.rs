@@ -414,7 +414,7 @@ impl Machine {
         }
         if !matches!(fault.retry(), Retry::Later | Retry::Elsewhere) {
             if fault.retry() == Retry::Never || !self.may_retry(cx) {
-                return self.give_up(fault, cx.now);
+                return self.give_up(self.history.exhausted_by(fault), cx.now);
             }
             // Work that vanished with its link is not done twice, so the budget need not bound it.
             let is_free = fault == Fault::LinkLost || fault.blame() == Blame::Head;

@@ -112,7 +112,7 @@ fn refusals_spend_no_retry_but_slow_ones_run_out_of_time() {
     (0..3).for_each(|_| rig.fail(Fault::LinkLost));
     assert_eq!((rig.sent.len(), rig.ending), (64, None));
     rig.fail(Fault::LinkLost);
-    assert_eq!(rig.ending, Some(Err(Fault::LinkLost)));
+    assert_eq!(rig.ending, Some(Err(Fault::CrashesEngines)));
 
     let mut rig = Rig::start(70, false);
     while rig.ending.is_none() {
@@ -155,7 +155,7 @@ fn a_reply_that_was_cut_is_dispatched_again_within_the_same_limits() {
     }
     assert_eq!(
         (rig.sent.len(), rig.ending),
-        (4, Some(Err(Fault::LinkLost)))
+        (4, Some(Err(Fault::CrashesEngines)))
     );
 }
 
