@@ -7,6 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use super::config::{AuthConfig, tokens};
 use super::keys::KEY_PREFIX;
+use crate::message::Subpath;
 use crate::message::http::RequestHeader;
 
 /// Shorter values are not hashed, or a query of many would take the thread's time.
@@ -16,9 +17,10 @@ static ANY_KEY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(KEY_PRE
 
 pub(super) fn credentials(header: &mut RequestHeader, config: &AuthConfig) {
     header.withhold(&ANY_KEY);
-    let Some((path, query)) = header.target().split_once('?') else {
+    if !header.has_query() {
         return;
-    };
+    }
+    let (path, query) = Subpath(header.target()).split();
     let holds_one = |pair: &&str| {
         let value = pair.split_once('=').map_or(*pair, |(_, value)| value);
         let value: Vec<u8> = percent_decode_str(value).collect();

@@ -67,7 +67,12 @@ impl<'p, F> Attempts<'p, F> {
             .running
             .iter()
             .position(|it| it.in_flight.key == worker)?;
-        let Attempt { stage, in_flight } = self.running.swap_remove(at);
+        // An attempt is large, and `swap_remove` would swap the only one with itself.
+        let last = self.running.len() - 1;
+        if at != last {
+            self.running.swap(at, last);
+        }
+        let Attempt { stage, in_flight } = self.running.pop()?;
         if let Stage::Inline = stage {
             self.inline.set(None);
         }

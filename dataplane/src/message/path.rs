@@ -22,7 +22,7 @@ impl<'a> Subpath<'a> {
     }
 
     pub(crate) fn query(self) -> &'a str {
-        self.0.split_once('?').map_or("", |(_, query)| query)
+        self.split().1
     }
 
     /// The segment after `/v1/responses`, which is empty if there is none.
@@ -38,7 +38,16 @@ impl<'a> Subpath<'a> {
     }
 
     pub(crate) fn path(self) -> &'a str {
-        self.0.split_once('?').map_or(self.0, |(path, _)| path)
+        self.split().0
+    }
+
+    /// The path and the query. `split_once` costs twice as much, and every request comes here.
+    #[inline]
+    pub(crate) fn split(self) -> (&'a str, &'a str) {
+        match memchr::memchr(b'?', self.0.as_bytes()) {
+            Some(at) => (&self.0[..at], &self.0[at + 1..]),
+            None => (self.0, ""),
+        }
     }
 
     /// Splits off the first segment.

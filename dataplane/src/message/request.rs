@@ -10,7 +10,7 @@ use otela_common::{LocalService, Origin};
 use super::body::Body;
 use super::http::{Known, RequestHeader, put_field};
 use super::path::Subpath;
-use super::scan::{self, Text};
+use super::scan;
 use super::stored::Tenant;
 use crate::rt::Buf;
 
@@ -56,24 +56,30 @@ impl Request {
         Duration::from_nanos(self.entry.as_ref().map_or(0, since))
     }
 
-    pub(crate) fn id(&self) -> Option<Text> {
+    pub(crate) fn id(&self) -> Option<Vec<u8>> {
+        self.with_id(|parts| parts.concat())
+    }
+
+    pub(crate) fn put_id(&self, out: &mut Buf) {
+        self.with_id(|[time, salt]| out.put_all(&[b"X-Otela-Request-Id: ", time, salt, b"\r\n"]));
+    }
+
+    /// Passes the two parts of its ID, if it has one.
+    fn with_id<T>(&self, read: impl FnOnce([&[u8]; 2]) -> T) -> Option<T> {
         let Some(Entry {
             unix_nanos, salt, ..
         }) = self.entry
         else {
-            return self.header.field(Known::RequestId).map(Text::from_slice);
+            return Some(read([self.header.field(Known::RequestId)?, b""]));
         };
-        let mut id = Text::from_slice(itoa::Buffer::new().format(unix_nanos).as_bytes());
-        let digit = |place: u32| b"0123456789abcdef"[(salt >> (4 * place)) as usize & 15];
-        id.push(b'-');
-        id.extend((0..8).rev().map(digit));
-        Some(id)
-    }
-
-    pub(crate) fn put_id(&self, out: &mut Buf) {
-        if let Some(id) = self.id() {
-            put_field(out, "X-Otela-Request-Id", &id);
-        }
+        let end: [u8; 9] = std::array::from_fn(|at| match at {
+            0 => b'-',
+            _ => b"0123456789abcdef"[(salt >> (32 - 4 * at)) as usize & 15],
+        });
+        Some(read([
+            itoa::Buffer::new().format(unix_nanos).as_bytes(),
+            &end,
+        ]))
     }
 
     /// Whatever the content type claims, since not every engine looks at that.

@@ -225,7 +225,12 @@ fn coding_error(codings: &[u8]) -> HttpError {
 #[inline]
 pub(crate) fn after_any_case<'a>(text: &'a [u8], start: &str) -> Option<&'a [u8]> {
     let (first, rest) = text.split_at_checked(start.len())?;
-    first.eq_ignore_ascii_case(start.as_bytes()).then_some(rest)
+    // Lists of names are tried one by one, and nearly all differ in their first letter.
+    let may_match = first
+        .first()
+        .zip(start.bytes().next())
+        .is_none_or(|(a, b)| (a ^ b) & !0x20 == 0);
+    (may_match && first.eq_ignore_ascii_case(start.as_bytes())).then_some(rest)
 }
 
 /// A browser's WebSocket can set no field, so OpenAI's client offers its key as a subprotocol.

@@ -175,6 +175,10 @@ impl RequestHeader {
         std::str::from_utf8(&self.text[self.target.range()]).unwrap_or_default()
     }
 
+    pub(crate) fn has_query(&self) -> bool {
+        memchr::memchr(b'?', &self.text[self.target.range()]).is_some()
+    }
+
     pub(crate) fn field(&self, name: Known) -> Option<&[u8]> {
         let span = self.known[name as usize];
         (span != Span::default()).then(|| &self.text[span.range()])

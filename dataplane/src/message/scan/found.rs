@@ -21,7 +21,7 @@ impl Value {
         if bytes.len() > MAX_GROUP_BYTES {
             Self::Other
         } else {
-            Self::Text(bytes.into())
+            Self::Text(Text::from_slice(bytes))
         }
     }
 

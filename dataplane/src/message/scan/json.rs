@@ -1,7 +1,7 @@
 //! Reads the top-level members of a JSON object. Nearly all of a request is strings, which are
 //! skipped with vector instructions; nesting is only counted, so depth costs no stack.
 
-use memchr::{memchr, memchr_iter};
+use memchr::memchr;
 use otela_common::MAX_GROUP_BYTES;
 
 use super::found::{Found, Value};
@@ -28,16 +28,23 @@ impl<'a> Cursor<'a> {
         self.expect(b':')?;
         let mut ends = Ends::new();
         let value = self.value(&mut ends)?;
-        if let Value::Text(key) = unescape(key) {
-            if let Some(slot) = found.slot(&key) {
-                *slot = if value.starts_with(b"\"") {
-                    unescape(value)
-                } else {
-                    Value::Other
-                };
-            }
-            traits.note(&key, value, ends);
+        let decoded;
+        let mut name = &key[1..key.len() - 1];
+        if name.contains(&b'\\') {
+            decoded = unescape(key);
+            let Value::Text(text) = &decoded else {
+                return Some(());
+            };
+            name = text;
         }
+        if let Some(slot) = found.slot(name) {
+            *slot = if value.starts_with(b"\"") {
+                unescape(value)
+            } else {
+                Value::Other
+            };
+        }
+        traits.note(name, value, ends);
         Some(())
     }
 
@@ -51,6 +58,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Returns the string with its quotes.
+    #[inline(always)]
     fn string(&mut self) -> Option<&'a [u8]> {
         if self.peek()? != b'"' {
             return None;
@@ -60,7 +68,10 @@ impl<'a> Cursor<'a> {
             let before = inside[..quote].iter().rev();
             before.take_while(|byte| **byte == b'\\').count() % 2 == 1
         };
-        let end = memchr_iter(b'"', inside).find(|quote| !is_escaped(*quote))?;
+        let mut end = find_quote(inside)?;
+        while is_escaped(end) {
+            end += 1 + find_quote(&inside[end + 1..])?;
+        }
         let string;
         (string, self.0) = self.0.split_at(end + 2);
         Some(string)
@@ -97,6 +108,21 @@ impl<'a> Cursor<'a> {
             self.0 = &self.0[1..];
         }
     }
+}
+
+/// Most strings are keys and short words, for which a call of `memchr` costs more than the search.
+#[inline(always)]
+fn find_quote(text: &[u8]) -> Option<usize> {
+    const ONES: u128 = u128::MAX / 0xFF;
+    if let Some(start) = text.first_chunk() {
+        // Quotes become zero bytes, and the lowest bit that is left marks the first of them.
+        let bytes = u128::from_le_bytes(*start) ^ (ONES * u128::from(b'"'));
+        let zeros = bytes.wrapping_sub(ONES) & !bytes & (ONES << 7);
+        if zeros != 0 {
+            return Some(zeros.trailing_zeros() as usize / 8);
+        }
+    }
+    memchr(b'"', text)
 }
 
 fn unescape(quoted: &[u8]) -> Value {

@@ -81,6 +81,9 @@ fn scan<'b>(found: &mut Found<'_>, content_type: &[u8], body: &'b [u8], query: &
         Some(boundary) => multipart::scan(body, boundary, found),
         None => json::scan(body, found, &mut traits),
     }
+    if query.is_empty() {
+        return traits;
+    }
     // From the end, so that the last duplicate wins here too.
     for pair in query.rsplit('&').filter(|pair| !pair.is_empty()) {
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));

@@ -66,5 +66,7 @@ fn number(after_key: &[u8]) -> Option<u32> {
         .strip_prefix(b":")?
         .trim_ascii_start();
     let end = text.iter().position(|byte| !byte.is_ascii_digit())?;
-    str::from_utf8(&text[..end]).ok()?.parse().ok()
+    let mut digits = text[..end].iter().map(|digit| u32::from(digit - b'0'));
+    let first = digits.next()?;
+    digits.try_fold(first, |sum, digit| sum.checked_mul(10)?.checked_add(digit))
 }

@@ -43,11 +43,12 @@ pub(super) fn reply(bytes: &[u8], may_upgrade: bool) -> Option<ReplyHeader> {
     if length < bytes.len() || header.is_interim() || (header.status == 101 && !may_upgrade) {
         return None;
     }
-    let (mut text, mut is_data) = (Buf::with_capacity(header.text.len()), None);
-    let mut start = 0;
+    // Most replies lose no field, and are not copied.
+    let (mut kept, mut is_data) = (None::<Buf>, None);
+    let mut next = 0;
     for end in memchr::memchr_iter(b'\n', &header.text) {
+        let start = std::mem::replace(&mut next, end + 1);
         let line = &header.text[start..=end];
-        start = end + 1;
         if let Some(kind) = after_any_case(line, "content-type: ") {
             is_data = Some(is_data != Some(false) && is_data_type(kind));
         } else if SITE_FIELDS
@@ -56,14 +57,19 @@ pub(super) fn reply(bytes: &[u8], may_upgrade: bool) -> Option<ReplyHeader> {
             || (header.status / 100 == 3
                 && after_any_case(line, "location: ").is_some_and(leaves_the_site))
         {
+            kept.get_or_insert_with(|| Buf::copy_of(&header.text[..start]));
             continue;
         }
-        text.put(line);
+        if let Some(kept) = &mut kept {
+            kept.put(line);
+        }
+    }
+    if let Some(kept) = kept {
+        header.text = kept;
     }
     if is_data != Some(true) {
-        text.put(SANDBOX);
+        header.text.put(SANDBOX);
     }
-    header.text = text;
     Some(header)
 }
 
