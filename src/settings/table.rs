@@ -112,9 +112,9 @@ table!(Settings {
     "scalability.expected_workers" => expected_workers: u32 = "0";
     /// Replaces expected_workers for some identity groups: a map from group to count
     "scalability.expected_workers_by_group" => expected_by_group: BTreeMap<String, u32>;
-    /// Try another worker when one fails before the client has a byte
+    /// Try another worker when an engine may have begun a request, and fails before the client has a byte
     "routing.retry_enabled" => retry_enabled: bool = "true";
-    /// Attempts after the first
+    /// Such attempts after the first. A refusal that no engine saw does not count.
     "routing.max_retries" => max_retries: u32 = "3";
     /// Also retry a request that an engine may have begun
     "routing.retry_after_send" => retry_after_send: bool = "true";
