@@ -1,5 +1,6 @@
 //! Takes a request that has been read whole to wherever it is answered, and starts its reply.
 
+use std::cell::LazyCell;
 use std::future::{Future, poll_fn};
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
@@ -65,17 +66,20 @@ pub(crate) async fn respond<C: Caller>(
     let style = || error_style(request.header.target());
     let mut reply =
         answered.or_else(|refusal| reply_or_fault::<C>(server, delivery, refusal, style()));
-    if let (Ok(reply), Some(journal)) = (&mut reply, &delivery.journal) {
-        journal.time_engine(&mut reply.header);
-    }
-    match (&mut reply, arrived) {
-        (Ok(reply), None) => request.put_id(&mut reply.header.text),
-        (Ok(reply), Some(arrived)) => {
-            let mut digits = itoa::Buffer::new();
-            let held = digits.format(arrived.elapsed().as_micros());
-            put_field(&mut reply.header.text, "X-Otela-Held", held.as_bytes());
+    if let Ok(Reply { header, .. }) = &mut reply {
+        // One reading for both, or the engine's time could exceed the worker's.
+        let now = LazyCell::new(Instant::now);
+        match arrived {
+            None => request.put_id(&mut header.text),
+            Some(arrived) => {
+                let mut digits = itoa::Buffer::new();
+                let held = digits.format((*now - arrived).as_micros());
+                put_field(&mut header.text, "X-Otela-Held", held.as_bytes());
+            }
         }
-        (Err(_), _) => {}
+        if let Some(journal) = &delivery.journal {
+            journal.time_engine(header, *now);
+        }
     }
     reply
 }

@@ -50,12 +50,12 @@ impl Journal {
         })
     }
 
-    /// Adds a worker's timing field. Call it before `X-Otela-Held` is taken, which must cover it.
-    pub(super) fn time_engine(&self, header: &mut ReplyHeader) {
+    /// Adds a worker's timing field.
+    pub(super) fn time_engine(&self, header: &mut ReplyHeader, now: Instant) {
         if let Some(called) = self.called_engine.filter(|_| self.is_timed) {
             let times = [
                 span(self.reading + (called - self.read)),
-                span(called.elapsed()),
+                span(now - called),
             ];
             let stages = WORKER_STAGES.into_iter().zip(times);
             put_field(
