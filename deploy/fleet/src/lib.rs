@@ -1,6 +1,6 @@
 //! Runs and reconciles otela workers on SLURM clusters, and keeps heads alive.
 //!
-//! `config` reads the operator's files, `scale` and `plan` decide, `job` and `scripts` make what
+//! `config` and `fleet` read the operator's files, `scale` and `plan` decide, `job` and `scripts` make what
 //! runs on a cluster, and `site` carries it there. The jobs' comments in SLURM are the record of
 //! what runs.
 
@@ -13,12 +13,16 @@ mod commands;
 mod config;
 mod digest;
 mod error;
+mod fingerprint;
+mod fleet;
 mod head;
 mod heads;
 mod job;
 mod output;
 mod parallel;
 mod plan;
+#[cfg(test)]
+mod promises;
 mod scale;
 mod scripts;
 mod secrets;

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use otela_common::yaml::{self, Value};
 
-use crate::config::local_path;
 use crate::error::{Error, Result};
 use crate::yaml::kinds::one_line;
-use crate::yaml::read_text;
+use crate::yaml::{local_path, read_text};
 
 pub(crate) const MESH_SECRET: Name = Name {
     variable: "OF_MESH_SECRET",

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use serde::Serialize;
-
 /// One word that stands for exactly `text`.
 pub(crate) fn quote(text: impl fmt::Display) -> String {
     format!("'{}'", text.to_string().replace('\'', r"'\''"))
@@ -34,12 +32,13 @@ fn leading_name(text: &str) -> &str {
 
 /// Text in which a leading `~`, `$NAME`, `${NAME}` and `${NAME:-default}` are filled in on the
 /// cluster. Nothing else in it is special, and `\$` is a dollar sign.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct RemoteText(Vec<Part>);
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-enum Part {
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Part {
     Literal(String),
+    /// Its name, and its default.
     Variable(String, Option<String>),
 }
 
@@ -98,6 +97,10 @@ impl RemoteText {
             _ if literal.is_empty() => {}
             _ => self.0.push(Part::Literal(literal.to_owned())),
         }
+    }
+
+    pub(crate) fn parts(&self) -> &[Part] {
+        &self.0
     }
 
     /// `PATH:PATH`.

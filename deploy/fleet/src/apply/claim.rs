@@ -4,8 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use super::footprint::Footprint;
-use crate::config::{Fleet, name_of_fleet};
 use crate::error::{Error, Result};
+use crate::fleet::{Fleet, name_of_fleet};
 use crate::state::StateFile;
 use crate::yaml::Document;
 

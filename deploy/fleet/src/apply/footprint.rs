@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::config::{Directory, Fleet};
+use crate::config::Directory;
 use crate::error::Result;
+use crate::fleet::Fleet;
 use crate::site::Effort;
 use crate::state::StateFile;
 

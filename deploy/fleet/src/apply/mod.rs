@@ -10,8 +10,9 @@ mod watch;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::config::{Directory, Fleet};
+use crate::config::Directory;
 use crate::error::Result;
+use crate::fleet::Fleet;
 use crate::head::{HEAD_URL, HeadUrl};
 use crate::output::warn;
 use crate::yaml::kinds::DURATION;

@@ -1,7 +1,8 @@
 //! One cluster's part of a fleet, and how a plan for it is carried out.
 
-use crate::config::{Cluster, Directory, Entry, Fleet};
+use crate::config::{Cluster, Directory};
 use crate::error::{Error, Result};
+use crate::fleet::{Entry, Fleet};
 use crate::output::warn;
 use crate::plan::{Goal, Plan, Reason, Want};
 use crate::site::{Binary, Site};

@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use super::JobArgs;
-use crate::config::{Cluster, Directory, Fleet, Heads, Runtime};
+use crate::config::{Cluster, Directory, Runtime};
 use crate::error::{Error, Result, conclude};
+use crate::fleet::Fleet;
+use crate::heads::Heads;
 use crate::job::{render_edf, render_script};
 use crate::output::{self, say, warn};
 use crate::site::Binary;

@@ -9,8 +9,9 @@ pub(crate) mod stop;
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{Cluster, Directory, heads_of_fleet};
+use crate::config::{Cluster, Directory};
 use crate::error::{Error, Result};
+use crate::fleet::heads_of_fleet;
 use crate::head::{HEAD_URL, HeadList, HeadUrl};
 use crate::job::Deployment;
 use crate::yaml::kinds::{COMMAND, NAME};

@@ -4,18 +4,16 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::Serialize;
-
 use super::node_settings::{JOB_SETTINGS, Settings, is_open, lookup, settings};
 use super::preset::SLURM_NAME;
 use super::relay::ManagedRelay;
 use super::security::{MeshSecret, Security};
-use super::{Container, Preset, Runtime, local_path};
+use super::{Container, Preset, Runtime};
 use crate::error::{Error, Result};
 use crate::secrets::{MESH_SECRET, Secrets};
 use crate::shell::RemoteText;
 use crate::yaml::kinds::{self, DURATION, Kind, PORT, REMOTE_PATH, SSH_HOST, SWITCH, TEXT};
-use crate::yaml::{Document, Field};
+use crate::yaml::{Document, Field, local_path};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Cluster {
@@ -47,7 +45,7 @@ pub(crate) enum Arch {
     Arm64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Worker {
     pub(crate) port: u16,
     pub(crate) service_port: u16,
@@ -55,17 +53,15 @@ pub(crate) struct Worker {
     pub(crate) startup_timeout: Duration,
     pub(crate) drain_timeout: Duration,
     /// Whether the engine goes without the job's key, and its command runs exactly as written.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_unguarded: bool,
     pub(crate) settings: Settings,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Proxy {
     pub(crate) ssh_key: RemoteText,
     pub(crate) target: String,
     pub(crate) port: u16,
-    #[serde(skip)]
     skip_partitions: Vec<String>,
 }
 

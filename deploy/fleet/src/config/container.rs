@@ -1,13 +1,11 @@
 //! The `container` section of a cluster file.
 
-use serde::Serialize;
-
 use crate::error::Result;
 use crate::shell::{RemoteText, is_variable_name};
 use crate::yaml::Field;
 use crate::yaml::kinds::{self, Kind, REMOTE_PATH, REMOTE_TEXT, SWITCH};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Container {
     pub(crate) runtime: Runtime,
     pub(crate) hf_cache: Option<RemoteText>,
@@ -17,7 +15,7 @@ pub(crate) struct Container {
     pub(crate) env_from_host: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) enum Runtime {
     Apptainer {
         /// What to pull if the image file is missing.

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Cluster, local_path};
+use super::Cluster;
 use crate::error::{Error, Result};
 use crate::output;
-use crate::yaml::Document;
+use crate::yaml::{Document, local_path};
 
 const EXTENSIONS: [&str; 2] = ["yaml", "yml"];
 /// Windows hides the `.txt` that Notepad adds.

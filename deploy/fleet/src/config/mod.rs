@@ -1,46 +1,32 @@
-//! The files that an operator writes, read into checked values.
+//! Cluster files, read into checked values, and what the operator's other files share with them.
 
 mod cluster;
 mod container;
 mod directory;
-mod fleet;
-mod heads;
 mod node_settings;
 mod preset;
-#[cfg(test)]
-pub(crate) mod promises;
 mod relay;
 mod replicas;
 mod security;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use cluster::{Arch, Cluster};
+pub(crate) use cluster::{Arch, Cluster, Proxy, Worker};
 pub(crate) use container::{Container, Runtime};
 pub(crate) use directory::Directory;
-pub(crate) use fleet::{Entry, Fleet, heads_of_fleet, name_of_fleet};
-pub(crate) use heads::{Head, Heads, Timing};
 pub(crate) use node_settings::NODE_SETTING_CHECK;
 pub use node_settings::NodeSettingCheck;
 pub(crate) use preset::Preset;
 pub(crate) use relay::ManagedRelay;
 pub(crate) use replicas::{Replicas, Scaling};
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::digest;
 use crate::error::{Error, Result};
 
-/// Fills in a leading `~` on the operator's machine.
-pub(crate) fn local_path(text: &str) -> PathBuf {
-    match (text.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => text.into(),
-    }
-}
-
 /// A name that differs for two files, even when both are called `fleet.yaml`.
-fn name_from_path(path: &Path) -> Result<String> {
+pub(crate) fn name_from_path(path: &Path) -> Result<String> {
     // Only the folder is resolved: a file that is a link keeps its name when the link is moved on.
     let path = std::path::absolute(path).map_err(Error::io(path))?;
     let folder = path.parent().unwrap_or(&path);

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
-
 use crate::error::Result;
 use crate::slurm::parse_time;
 use crate::yaml::Field;
 use crate::yaml::kinds::{self, COUNT, Kind};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Preset {
     pub(crate) name: String,
     pub(crate) partition: Option<String>,

@@ -2,8 +2,6 @@
 
 use std::net::IpAddr;
 
-use serde::Serialize;
-
 use super::node_settings::{Settings, settings};
 use super::security::Security;
 use crate::error::Result;
@@ -11,12 +9,11 @@ use crate::shell::RemoteText;
 use crate::yaml::Field;
 use crate::yaml::kinds::{self, Kind, PORT, REMOTE_PATH, SEED, SSH_HOST, SWITCH, TEXT};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct ManagedRelay {
     /// Without one, the relay makes a key and keeps it.
     pub(crate) seed: Option<String>,
     /// What the operator believes the seed gives.
-    #[serde(skip)]
     pub(crate) peer_id: Option<String>,
     pub(crate) host: String,
     pub(crate) port: u16,
@@ -25,9 +22,7 @@ pub(crate) struct ManagedRelay {
     pub(crate) home: Option<RemoteText>,
     pub(crate) settings: Settings,
     /// The login node of a second relay. The first runs on `ssh.host`.
-    #[serde(skip)]
     pub(crate) elsewhere: Option<String>,
-    #[serde(skip)]
     second: Option<Second>,
 }
 

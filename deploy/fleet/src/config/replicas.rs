@@ -28,7 +28,7 @@ pub(crate) struct Scaling {
 }
 
 impl Replicas {
-    pub(super) fn read(entry: &Field) -> Result<Self> {
+    pub(crate) fn read(entry: &Field) -> Result<Self> {
         let (field, model) = (entry.get("replicas"), entry.get("model"));
         let name = model.optional(&TEXT)?;
         if !field.is_map() {

@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use super::cluster::beside_if_absent;
-use super::local_path;
 use super::node_settings::Settings;
 use crate::error::Result;
 use crate::secrets::read_mesh_secrets;
-use crate::yaml::Field;
 use crate::yaml::kinds::{Kind, SWITCH, TEXT};
+use crate::yaml::{Field, local_path};
 
 const HEX: Kind<String> = Kind {
     expected: "64 hex digits, as `otela attest` prints them",

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::file::Timing;
 use crate::backoff::Backoff;
-use crate::config::Timing;
 use crate::head::HeadUrl;
 
 /// One slow check can outlast `down_after`, and proves nothing.

@@ -2,15 +2,17 @@
 
 mod command;
 mod failover;
+mod file;
 mod settings;
 
+pub(crate) use file::Heads;
 pub use settings::PeerIdOfSeed;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::config::{Head, Heads};
+use self::file::Head;
 use crate::error::{Error, Result};
 use crate::head::{HEAD_URL, HeadUrl};
 use crate::output::{Trouble, event, warn};

@@ -1,6 +1,6 @@
 //! What a replacement needs to be the same head: the old one's seed, secrets and keys.
 
-use crate::config::Head;
+use super::file::Head;
 use crate::error::{Error, Result};
 use crate::head::HeadUrl;
 use crate::output::warn;

@@ -9,21 +9,18 @@ mod tests;
 pub(crate) use edf::render_edf;
 pub(crate) use script::{load_modules, render_script};
 
-use serde::Serialize;
-
 use crate::config::{Cluster, Preset};
-use crate::digest;
 use crate::shell::quote;
-use crate::slurm::{NAME_PREFIX, Tag};
+use crate::slurm::{NAME_PREFIX, Tag, model_tag};
+use crate::{digest, fingerprint};
 
 /// One command on one preset. Its jobs are replicas of each other.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Deployment {
     pub(crate) backend: String,
     pub(crate) cmd: String,
     pub(crate) preset: Preset,
     /// The model on whose demand it scales. No job has to restart for it.
-    #[serde(skip)]
     pub(crate) model: Option<String>,
 }
 
@@ -68,31 +65,8 @@ impl Deployment {
     }
 
     /// A hash of every setting that a running job would have to restart for.
-    ///
-    /// It is taken over the settings and not the script, so that a new otela-fleet redeploys
-    /// nothing. A new setting must therefore stay out of it while it has its default.
     pub(crate) fn content(&self, cluster: &Cluster) -> String {
-        let mut way_in = match &cluster.relay {
-            Some(relay) => {
-                serde_json::json!([relay.host, relay.tcp_port, relay.seed, relay.settings])
-            }
-            None => serde_json::json!(cluster.bootstraps),
-        };
-        if let Some(second) = cluster.second_relay() {
-            way_in = serde_json::json!([way_in, second.host, second.tcp_port]);
-        }
-        let mut settings = serde_json::json!([
-            self,
-            way_in,
-            cluster.remote_binary,
-            cluster.worker,
-            cluster.modules,
-            cluster.container,
-            cluster.proxy_for(&self.preset),
-            cluster.require_signed_binary,
-        ]);
-        settings.sort_all_objects();
-        digest::short(settings.to_string().as_bytes(), 12)
+        fingerprint::of_job(cluster, &self.preset, &self.backend, &self.cmd)
     }
 
     pub(crate) fn tag(&self, fleet: Option<&str>, cluster: &Cluster, binary: &str) -> Tag {
@@ -104,11 +78,6 @@ impl Deployment {
             model: self.model.as_deref().map(model_tag),
         }
     }
-}
-
-/// Stands for a model in a job's comment, where its name might not be safe.
-pub(crate) fn model_tag(model: &str) -> String {
-    digest::short(model.as_bytes(), 8)
 }
 
 /// The values of `env_from_host` on this machine, as scripts for the job to source.

@@ -13,8 +13,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::config::Scaling;
-use crate::job::model_tag;
-use crate::slurm::{self, Job, Origin, Phase};
+use crate::slurm::{self, Job, Origin, Phase, model_tag};
 
 const DEFAULT_RENEWAL: Duration = Duration::from_mins(30);
 

@@ -13,9 +13,8 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use crate::config::Scaling;
-use crate::job::model_tag;
 use crate::plan::{Goal, Key};
-use crate::slurm::{Job, Phase};
+use crate::slurm::{Job, Phase, model_tag};
 use demand::Reading;
 use pool::{Own, Pool};
 

@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::Site;
 use crate::config::{Cluster, ManagedRelay};
-use crate::digest;
 use crate::error::{Error, Result};
+use crate::fingerprint;
 use crate::output::{progress, warn};
 use crate::shell::quote;
 use crate::slurm::Job;
@@ -39,8 +39,7 @@ impl RelayState {
                         .into(),
                 ))
             }
-            ["running", RECORD_VERSION, fingerprint, peer_id]
-            | ["running", fingerprint, peer_id] => Ok(Self::Running {
+            ["running", RECORD_VERSION, fingerprint, peer_id] => Ok(Self::Running {
                 fingerprint: fingerprint.into(),
                 peer_id: peer_id.into(),
             }),
@@ -54,7 +53,7 @@ impl RelayState {
             Self::Running {
                 fingerprint: running,
                 peer_id,
-            } if running == fingerprint(cluster, relay) => Some(peer_id),
+            } if running == fingerprint::of_relay(cluster, relay) => Some(peer_id),
             _ => None,
         }
     }
@@ -117,7 +116,10 @@ impl Site {
             cluster.remote_binary.word(),
             home.map_or("\"$HOME\"".into(), |home| home.word()),
             quote(serde_json::Value::from(config)),
-            quote(format!("{RECORD_VERSION} {}", fingerprint(cluster, relay))),
+            quote(format!(
+                "{RECORD_VERSION} {}",
+                fingerprint::of_relay(cluster, relay)
+            )),
             format!("{} {}", relay.tcp_port, relay.udp_port),
             match cluster.require_signed_binary {
                 true => "--set security.require_signed_binary=true".into(),
@@ -158,14 +160,6 @@ fn whereabouts(relay: &ManagedRelay) -> String {
     format!("{} {} {}", folder(relay), quote(&relay.host), relay.port)
 }
 
-/// The binary is left out: cluster files that share a relay may name different ones.
-fn fingerprint(cluster: &Cluster, relay: &ManagedRelay) -> String {
-    let mut settings =
-        serde_json::json!([relay, cluster.bootstraps, cluster.require_signed_binary]);
-    settings.sort_all_objects();
-    digest::short(settings.to_string().as_bytes(), 12)
-}
-
 impl fmt::Display for RelayState {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
@@ -181,27 +175,17 @@ impl fmt::Display for RelayState {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::promises::full_cluster;
 
-    /// Relays outlive releases. One whose record or fingerprint reads otherwise is restarted.
     #[test]
     fn a_record_of_version_1_is_read_whole_and_a_later_one_is_refused() {
-        let cluster = full_cluster();
+        let parse =
+            |state| RelayState::parse(&format!("{state} otela-fleet/1 169fd62ddf25 12D3KooW"));
         let running = RelayState::Running {
-            fingerprint: fingerprint(&cluster, cluster.relay.as_ref().unwrap()),
+            fingerprint: "169fd62ddf25".into(),
             peer_id: "12D3KooW".into(),
         };
-        for record in [
-            "otela-fleet/1 169fd62ddf25 12D3KooW",
-            "169fd62ddf25 12D3KooW",
-        ] {
-            assert_eq!(
-                RelayState::parse(&format!("running {record}")).unwrap(),
-                running
-            );
-            let silent = RelayState::parse(&format!("degraded {record}"));
-            assert_eq!(silent.unwrap(), RelayState::Degraded);
-        }
+        assert_eq!(parse("running").unwrap(), running);
+        assert_eq!(parse("degraded").unwrap(), RelayState::Degraded);
         for status in ["running otela-fleet/2 a", "degraded otela-fleet/2 a b"] {
             let refusal = RelayState::parse(status).unwrap_err().to_string();
             assert!(refusal.contains("a later release"), "{refusal}");

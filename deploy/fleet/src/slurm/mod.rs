@@ -6,7 +6,7 @@ mod tag;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use tag::{Origin, Tag};
+pub(crate) use tag::{Origin, Tag, model_tag};
 
 use std::fmt;
 use std::time::Duration;

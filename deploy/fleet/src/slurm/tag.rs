@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::digest;
+
 pub(super) const TAG_PREFIX: &str = "otela-fleet/";
 const TAG_VERSION: &str = "1";
 
@@ -25,6 +27,11 @@ pub(crate) struct Tag {
     pub(crate) binary: String,
     /// Ties the job of an entry that scales to that entry's successor, which has another name.
     pub(crate) model: Option<String>,
+}
+
+/// Stands for a model in a job's comment, where its name might not be safe.
+pub(crate) fn model_tag(model: &str) -> String {
+    digest::short(model.as_bytes(), 8)
 }
 
 impl Origin {

@@ -110,7 +110,7 @@ fn comments_of_version_1_are_read_whole() {
     };
     let of_fleet = Tag {
         fleet: Some("prod".into()),
-        model: Some(crate::job::model_tag("m")),
+        model: Some(model_tag("m")),
         ..of_start.clone()
     };
     for (comment, tag) in [

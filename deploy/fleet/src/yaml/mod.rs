@@ -20,6 +20,14 @@ pub(crate) struct Document {
     warnings: RefCell<Vec<String>>,
 }
 
+/// Fills in a leading `~` on the operator's machine.
+pub(crate) fn local_path(text: &str) -> PathBuf {
+    match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => text.into(),
+    }
+}
+
 /// A small file, however an editor has saved it.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     decode(path, &read_bytes(path)?)

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Cluster, Directory, Replicas, local_path, name_from_path};
+use crate::config::{Cluster, Directory, Replicas, name_from_path};
 use crate::error::{Error, Result};
 use crate::head::{HEAD_URL, HeadList};
 use crate::job::Deployment;
 use crate::yaml::kinds::{COMMAND, DURATION, NAME, TEXT};
-use crate::yaml::{Document, Field};
+use crate::yaml::{Document, Field, local_path};
 
 #[derive(Debug)]
 pub(crate) struct Fleet {
@@ -155,4 +155,72 @@ fn heads(document: &Document) -> Result<Option<HeadList>> {
     let token_file = root.get("admin_token_file").optional(&TEXT)?;
     let token_file = token_file.map(|path| folder.join(local_path(&path)));
     Ok(HeadList::new(root.get("head").list(&HEAD_URL)?, token_file))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::CLUSTER;
+
+    fn fleet(text: &str) -> Result<Fleet> {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("alpha.yml"), CLUSTER).unwrap();
+        let document = Document::parse(Path::new("fleet.yaml"), text.as_bytes())?;
+        Fleet::read(&document, &Directory::choose(Some(folder.path().into())))
+    }
+
+    #[test]
+    fn a_command_of_several_lines_is_the_same_when_saved_on_windows() {
+        let text = "\u{FEFF}deployments:\r\n- cluster: alpha\r\n  backend: b\r\n  preset: small\r\n  \
+                    cmd: |\r\n    serve \\\r\n      --port $SERVICE_PORT\r\n";
+        let cmd = &fleet(text).unwrap().entries[0].deployment.cmd;
+        assert_eq!(cmd, "serve \\\n  --port $SERVICE_PORT\n");
+    }
+
+    #[test]
+    fn a_fleet_file_that_could_remove_or_double_jobs_by_accident_is_refused() {
+        let entry = "\n- {cluster: alpha, backend: vllm, cmd: serve, preset: small}";
+        let with = |old, new| format!("deployments:{}", entry.replace(old, new));
+        assert_eq!(
+            fleet(&with("serve", "serve")).unwrap().entries[0].replicas,
+            Replicas::Fixed(1)
+        );
+        assert!(fleet("deployments: []").unwrap().entries.is_empty());
+        for (text, expected) in [
+            (String::new(), ":1: `deployments` is missing"),
+            ("deployments:\n".into(), "write `deployments: []` for none"),
+            (
+                format!("deployments:{entry}{entry}"),
+                ":3: `deployments[1]` repeats the entry on line 2",
+            ),
+            (with("}", ", replica: 3}"), "did you mean `replicas`?"),
+            (with("}", ", replicas: -1}"), "write a whole number"),
+            (with("}", ", replicas: {max: 2}}"), "[0].model` is missing"),
+            (
+                with("}", ", model: m, replicas: {min: 1}}"),
+                "max` is missing",
+            ),
+            (
+                with("}", ", model: m, replicas: {min: 3, max: 2}}"),
+                "is below `min` (3)",
+            ),
+            (
+                with("}", ", model: m, replicas: {max: 2, cooldown: 1m}}"),
+                "did you mean `cool_down`?",
+            ),
+            (
+                with("}", ", model: m, replicas: {max: 2, requests_each: 0}}"),
+                "1 or more",
+            ),
+            (with("}", ", renew_before: 11h}"), "over three quarters"),
+            (with("small", "tiny"), "use one of small, large"),
+            (with("alpha", "beta"), "use one of alpha"),
+        ] {
+            let error = fleet(&text).unwrap_err().to_string();
+            assert!(
+                error.starts_with("fleet.yaml:") && error.contains(expected),
+                "{error}"
+            );
+        }
+    }
 }

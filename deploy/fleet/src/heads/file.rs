@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{local_path, name_from_path};
+use crate::config::name_from_path;
 use crate::error::{Error, Result};
 use crate::head::{HEAD_URL, HeadUrl, Token};
 use crate::secrets::Secrets;
 use crate::yaml::kinds::{COMMAND, DURATION, NAME, SEED, TEXT};
-use crate::yaml::{Document, Field};
+use crate::yaml::{Document, Field, local_path};
 
 #[derive(Debug)]
 pub(crate) struct Heads {

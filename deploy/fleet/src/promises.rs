@@ -1,94 +1,100 @@
-//! The files in `samples/` use every key, and every release must read them to the same effect.
+//! The files in `config/samples` use every key, and every release must read them to the same effect.
 
+use std::path::Path;
 use std::time::Duration;
 
-use super::*;
-use crate::job::Deployment;
+use crate::config::{Arch, Cluster, Directory, Replicas, Scaling};
+use crate::error::Result;
+use crate::fingerprint;
+use crate::fleet::Fleet;
+use crate::heads::Heads;
 use crate::yaml::{Document, read_text};
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/config/samples");
+const SECOND_RELAY: &str = "second: {ssh_host: b, host_ip: 192.0.2.11}";
 
 fn directory() -> Directory {
     Directory::choose(Some(SAMPLES.into()))
 }
 
-fn sample(name: &str) -> (PathBuf, String) {
+fn sample(name: &str, edit: impl Fn(String) -> String) -> Document {
     let path = Path::new(SAMPLES).join(name);
-    let text = read_text(&path).unwrap();
-    (path, text)
+    let text = edit(read_text(&path).unwrap());
+    Document::parse(&path, text.as_bytes()).unwrap()
 }
 
-pub(crate) fn full_cluster() -> Cluster {
-    let (cluster, warnings) = directory().read("alpha").unwrap();
-    assert_eq!(warnings, [""; 0]);
-    cluster
+fn cluster(name: &str, old: &str, new: &str) -> Result<Cluster> {
+    Cluster::open(&sample(name, |text| text.replace(old, new)))
 }
 
 /// Running jobs carry these hashes, so a release that changes one redeploys every such fleet.
+/// Each is what `otela-fleet render` gave in the first release that had the setting.
 #[test]
 fn a_cluster_file_with_every_key_makes_the_same_jobs() {
-    let content = |cluster: &Cluster| {
-        let deployment = Deployment {
-            backend: "vllm".into(),
-            cmd: "serve".into(),
-            preset: cluster.presets[0].clone(),
-            model: None,
-        };
-        deployment.content(cluster)
-    };
-    let (path, text) = sample("alpha.yaml");
-    let edited = |old, new| {
-        let document = Document::parse(&path, text.replace(old, new).as_bytes());
-        content(&Cluster::read(&document.unwrap()).unwrap())
-    };
-    let cluster = full_cluster();
-    let contents = [
-        content(&cluster),
-        edited("runtime: apptainer", "runtime: enroot"),
-        edited("runtime: apptainer", "runtime: none"),
-        edited("pull_if_missing: true", "pull_if_missing: false"),
-        edited("skip: false", "skip: true"),
-        edited("[open]", "[gpu]"),
-    ];
-    assert_eq!(
-        contents.join(" "),
-        "4126906ca7d9 7bb5071bb0ff 7d3851a541b5 ef862ed57673 bd026f6e3a74 9b6c127c0610"
-    );
+    for (hash, old, new) in [
+        ("4126906ca7d9", "", ""),
+        ("7bb5071bb0ff", "runtime: apptainer", "runtime: enroot"),
+        ("7d3851a541b5", "runtime: apptainer", "runtime: none"),
+        ("ef862ed57673", "missing: true", "missing: false"),
+        ("bd026f6e3a74", "skip: false", "skip: true"),
+        ("9b6c127c0610", "[open]", "[gpu]"),
+        ("198fbc52b93f", "partition: gpu", "partition: null"),
+        ("15cccf0e747a", "account: lab", "account: null"),
+        ("52e9bd44b5ca", "cpus_per_task: 16", ""),
+        ("da8f4afff413", "hf_cache:", "#"),
+        ("f84df5841485", "90s", "1500ms"),
+        ("aa8c57270f7b", "startup_timeout: 2h", ""),
+        ("fbe8c9d34516", "binary: true", "binary: false"),
+        ("fe986bc9bf2c", "loglevel: warn", "labels: {b: 007, a: no}"),
+        ("7aa453a71409", "WARN", r"'~/é \$A'"),
+        ("9f5bbffeff3d", "engine: true", "engine: false"),
+        ("6c0af395aeb4", "seed: a long random text", ""),
+        ("60197fdf3fb8", "skip: false", SECOND_RELAY),
+    ] {
+        let cluster = cluster("alpha.yaml", old, new).unwrap();
+        let made = fingerprint::of_job(&cluster, &cluster.presets[0], "vllm", "serve");
+        assert_eq!(made, hash, "{old} -> {new}");
+    }
+}
 
+/// Relays outlive releases, and one whose fingerprint reads otherwise is restarted.
+#[test]
+fn a_cluster_file_with_every_key_makes_the_same_relay_on_the_same_host() {
+    let (cluster, warnings) = directory().read("alpha").unwrap();
+    assert_eq!(warnings, [""; 0]);
+    let relay = cluster.relay.as_ref().unwrap();
+    assert_eq!(fingerprint::of_relay(&cluster, relay), "169fd62ddf25");
+    assert_eq!(relay.peer_id.as_deref(), Some("12D3KooW"));
     assert_eq!(
         [&cluster.title, &cluster.host, &cluster.any_host],
         ["Alpha Booster", "alpha-1", "alpha"]
     );
     assert_eq!(cluster.arch, Arch::Arm64);
     assert_eq!(cluster.local_binary, Path::new("/opt/otela-arm64"));
-    assert_eq!(cluster.relay.unwrap().peer_id.unwrap(), "12D3KooW");
 }
 
 #[test]
 fn a_second_relay_has_its_own_place_and_key_and_the_first_ones_settings() {
-    let (path, text) = sample("beta.yaml");
-    let second = |text: &str| {
-        let document = Document::parse(&path, text.as_bytes()).unwrap();
-        Cluster::open(&document).map(|cluster| cluster.second_relay().unwrap())
-    };
-    let whole = second(&text).unwrap();
+    let first = cluster("beta.yaml", "", "").unwrap().relay.unwrap();
+    let whole = first.second().unwrap();
     assert_eq!(whole.multiaddr("ID"), "/ip4/192.0.2.11/tcp/28905/p2p/ID");
     assert_eq!((whole.port, whole.udp_port), (28092, 28820));
     assert_eq!(
         (whole.elsewhere.as_deref(), whole.seed),
         (Some("alpha-2"), None)
     );
-    assert_eq!(whole.settings, full_cluster().relay.unwrap().settings);
+    assert_eq!(whole.settings, first.settings);
 
-    let same_port = text.replace("    tcp_port: 28905\n", "");
-    assert_eq!(second(&same_port).unwrap().tcp_port, 18905);
-    let refusal = second(&same_port.replace("192.0.2.11", "192.0.2.10")).unwrap_err();
+    let same_ports = cluster("alpha.yaml", "skip: false", SECOND_RELAY).unwrap();
+    assert_eq!(same_ports.second_relay().unwrap().tcp_port, 18905);
+    let same_host = SECOND_RELAY.replace(".11", ".10");
+    let refusal = cluster("alpha.yaml", "skip: false", &same_host).unwrap_err();
     assert!(refusal.to_string().contains("three ports of its own"));
 }
 
 #[test]
 fn a_fleet_file_with_every_key_is_read_whole() {
-    let fleet = Fleet::open(&sample("fleet.yaml").0, &directory()).unwrap();
+    let fleet = Fleet::read(&sample("fleet.yaml", |it| it), &directory()).unwrap();
     assert_eq!((&*fleet.name, fleet.warnings.len()), ("production", 0));
     let heads = format!("{:?}", fleet.heads);
     assert!(heads.contains("http://203.0.113.10:8092") && heads.contains("/etc/otela/token"));
@@ -110,7 +116,7 @@ fn a_fleet_file_with_every_key_is_read_whole() {
 
 #[test]
 fn a_heads_file_with_every_key_is_read_whole() {
-    let document = Document::open(&sample("heads.yaml").0).unwrap();
+    let document = sample("heads.yaml", |it| it);
     let Heads { timing, heads, .. } = Heads::read(&document).unwrap();
     assert_eq!(document.take_warnings(), [""; 0]);
     let times = [timing.interval, timing.down_after, timing.launch_timeout];
@@ -133,9 +139,9 @@ fn a_heads_file_with_every_key_is_read_whole() {
 /// The warning about an unknown key lists those of its section, which shows them all.
 #[test]
 fn the_samples_and_the_manual_have_every_key() {
-    let manual = include_str!("../../../../docs/fleet.md");
+    let manual = include_str!("../../../docs/fleet.md");
     for (name, expected_sections) in [("beta.yaml", 11), ("fleet.yaml", 3), ("heads.yaml", 2)] {
-        let (path, text) = sample(name);
+        let text = read_text(&Path::new(SAMPLES).join(name)).unwrap();
         let mut probed = String::new();
         for (number, line) in text.lines().enumerate() {
             let key = line.trim_start_matches([' ', '-']);
@@ -145,9 +151,9 @@ fn the_samples_and_the_manual_have_every_key() {
             }
             probed += &format!("{line}\n");
         }
-        let document = Document::parse(&path, probed.as_bytes()).unwrap();
+        let document = sample(name, |_| probed.clone());
         let warnings = match name {
-            "beta.yaml" => Cluster::read(&document).map(|_| document.take_warnings()),
+            "beta.yaml" => Cluster::open(&document).map(|_| document.take_warnings()),
             "heads.yaml" => Heads::read(&document).map(|_| document.take_warnings()),
             _ => Fleet::read(&document, &directory()).map(|fleet| fleet.warnings),
         };
