@@ -1,13 +1,11 @@
 //! The operator's API through a real node's HTTP port, and the `otela admin` command.
 
-mod support;
-
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use crate::support::{Engine, Load, Node, Process, Request, Setup, Stream, otela, wait_until};
 use serde_json::{Value, json};
-use support::{Engine, Load, Node, Process, Request, Setup, Stream, otela, wait_until};
 
 const NO_TOKEN: &str = "invalid or missing admin token";
 

@@ -1,7 +1,5 @@
 //! The command line, a node's files, and the life of its process.
 
-mod support;
-
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
@@ -9,8 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use crate::support::{Engine, Node, Process, Request, Setup, otela, wait_until};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use support::{Engine, Node, Process, Request, Setup, otela, wait_until};
 use tempfile::TempDir;
 
 /// An engine's stand-in, with a helper process of its own. It prints both process IDs.
@@ -61,7 +59,7 @@ fn is_alive(pid: &Pid) -> bool {
 }
 
 /// A worker with one stream open on its own engine.
-fn streaming(engine: &Engine, worker: &Node) -> (support::Connection, support::Call) {
+fn streaming(engine: &Engine, worker: &Node) -> (crate::support::Connection, crate::support::Call) {
     worker.wait_for_worker(worker);
     let mut client = worker.begin(&Request::chat("m"));
     let call = engine.next_call();
@@ -418,7 +416,7 @@ fn the_demo_serves_a_backend_until_it_is_stopped() {
         &demo.log(),
         &format!("The dashboard is at http://{addr}/ui/"),
     );
-    let client = support::Connection::open(addr.parse().unwrap());
+    let client = crate::support::Connection::open(addr.parse().unwrap());
     client.write(Request::post(path, line[4].as_str()).bytes());
     engine.next_call().ok();
     assert_eq!(engine.last_call().json()["model"], "real");

@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::{Bench, Report};
 use crate::support::wait_until;
-use crate::{Bench, Report};
 
 /// The logs of a failed run go with the test's folder.
 fn chaos(bench: &Bench, flags: &str) -> Command {
@@ -19,7 +19,7 @@ fn chaos(bench: &Bench, flags: &str) -> Command {
 #[test]
 #[ignore = "runs for over a minute"]
 fn a_minute_of_faults_is_survived_on_both_drivers() {
-    let _no_large_scenario = crate::MACHINE.read();
+    let _no_large_scenario = super::MACHINE.read();
     std::thread::scope(|scope| {
         for flags in ["--seed 1 --driver auto", "--seed 2 --driver epoll"] {
             scope.spawn(move || {
@@ -38,7 +38,7 @@ fn a_minute_of_faults_is_survived_on_both_drivers() {
 #[test]
 #[ignore = "needs iproute2 and root"]
 fn faults_are_survived_over_a_delaying_path() {
-    let _no_large_scenario = crate::MACHINE.read();
+    let _no_large_scenario = super::MACHINE.read();
     let flags = "--duration 10s --rate 10 --rtt 40ms --loss 1%";
     let report = Report::of(&mut chaos(&Bench::new(), flags)).expect(0);
     let report = report.says("40ms there and back").says("Passed.");
@@ -47,7 +47,7 @@ fn faults_are_survived_over_a_delaying_path() {
 
 #[test]
 fn each_planted_defect_fails_the_run() {
-    let _no_large_scenario = crate::MACHINE.read();
+    let _no_large_scenario = super::MACHINE.read();
     let flags = "--duration 5s --patience 6s --rate 40 --plant replies --plant leaks";
     let bench = Bench::new();
     Report::of(&mut chaos(&bench, flags))
@@ -73,7 +73,7 @@ fn state(pid: &str) -> Option<char> {
 
 #[test]
 fn no_process_outlives_an_interrupted_or_killed_run_even_if_frozen() {
-    let _no_large_scenario = crate::MACHINE.read();
+    let _no_large_scenario = super::MACHINE.read();
     for signal in [Signal::INT, Signal::KILL] {
         let bench = Bench::new();
         let mut command = chaos(&bench, "--duration 1m");

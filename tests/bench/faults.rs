@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use super::{Bench, at};
 use crate::support::{Call, Engine, Process};
-use crate::{Bench, at};
 
 const TOKEN: &str = r#"{"choices":[{"delta":{"content":"x"}}]}"#;
 

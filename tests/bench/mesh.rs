@@ -5,8 +5,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use super::{Bench, Report};
 use crate::support::{Connection, Process, Request, Setup};
-use crate::{Bench, Report};
 
 const BRIEFLY: &str = "mesh --rounds 1 --json mesh.json";
 
@@ -19,7 +19,7 @@ fn figure(results: &Value, name: &str) -> Option<f64> {
 #[test]
 #[ignore = "needs iproute2, and root or user namespaces"]
 fn every_figure_is_measured_and_idle_traffic_is_within_its_budget() {
-    let _alone = crate::MACHINE.write();
+    let _alone = super::MACHINE.write();
     let bench = Bench::new();
     // The idle time stays a whole renewal period: a shorter one can catch every timer at once.
     bench.run(&format!("{BRIEFLY} --workers 60")).expect(0);

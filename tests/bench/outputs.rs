@@ -4,8 +4,8 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
+use super::{Bench, Report, Sim, at};
 use crate::support::{Engine, Process, free_port};
-use crate::{Bench, Report, Sim, at};
 
 const TRACE: &str = r#"{"timestamp": 0, "input_length": 5, "output_length": 1}"#;
 const EARLIER: &str = "an earlier result";

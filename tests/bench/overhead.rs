@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{Bench, Report, number};
+use super::{Bench, Report, number};
 
 const BRIEFLY: &str = "overhead --rounds 1 --duration 100ms --settle 10ms --json out.json";
 
@@ -79,7 +79,7 @@ fn a_head_is_measured_with_keys_and_with_https() {
 #[test]
 #[ignore = "needs nginx"]
 fn http2_is_measured_against_nginx() {
-    let _shared = crate::MACHINE.read();
+    let _shared = super::MACHINE.read();
     let rows = run_with_peers(&Bench::new(), "--scenario http2,http2-events");
     assert_eq!(rows.len(), 6);
     for row in rows {
@@ -114,7 +114,7 @@ fn without_valgrind_it_says_that_instructions_are_not_counted() {
 #[ignore = "needs valgrind"]
 fn the_instructions_of_a_request_do_not_depend_on_how_many_are_counted() {
     // The count includes the head's timed work, of which a short run on a busy machine has much.
-    let _alone = crate::MACHINE.write();
+    let _alone = super::MACHINE.write();
     let bench = Bench::new();
     let [few, many] = ["500ms", "1500ms"].map(|duration| {
         let line = format!(
@@ -151,7 +151,7 @@ fn run_with_peers(bench: &Bench, selection: &str) -> Vec<Value> {
 #[test]
 #[ignore = "needs the peers that bench/install-peers.sh installs"]
 fn every_peer_passes_requests_and_streams() {
-    let _shared = crate::MACHINE.read();
+    let _shared = super::MACHINE.read();
     let rows = run_with_peers(&Bench::new(), "--scenario request-64k,events");
     assert_eq!(rows.len(), 18);
     for row in rows {
@@ -162,7 +162,7 @@ fn every_peer_passes_requests_and_streams() {
 #[test]
 #[ignore = "needs nginx, and root for eBPF"]
 fn https_is_measured_against_nginx_and_ebpf_where_it_is_allowed() {
-    let _shared = crate::MACHINE.read();
+    let _shared = super::MACHINE.read();
     let bench = Bench::new();
     assert_eq!(run_with_peers(&bench, "--scenario https,ebpf").len(), 5);
 
@@ -176,7 +176,7 @@ fn https_is_measured_against_nginx_and_ebpf_where_it_is_allowed() {
 #[test]
 #[ignore = "needs nginx, and a hard limit of 13,000 open files"]
 fn the_large_scenarios_run() {
-    let _shared = crate::MACHINE.read();
+    let _shared = super::MACHINE.read();
     let selection = "--scenario memory,candidates-1000,thin-requests,burst-bodies \
                      --contender otela,shortest-queue,nginx";
     let rows = run_with_peers(&Bench::new(), selection);
@@ -188,7 +188,7 @@ fn the_large_scenarios_run() {
 #[test]
 #[ignore = "needs nginx, and root to mount tracefs"]
 fn system_calls_and_allocations_are_counted() {
-    let _shared = crate::MACHINE.read();
+    let _shared = super::MACHINE.read();
     let bench = Bench::new();
     let script = format!(
         "mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; \

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::Bench;
+use super::Bench;
 
 /// Conversations of four turns, whose requests arrive in bursts.
 fn conversations() -> String {

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use super::{Bench, Sim, at, number};
 use crate::support::Setup;
-use crate::{Bench, Sim, at, number};
 
 #[test]
 fn a_closed_loop_reports_what_the_engine_did() {

@@ -6,8 +6,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use super::{Bench, Report, number};
 use crate::support::{Process, wait_until};
-use crate::{Bench, Report, number};
 
 /// With the real home folder, where nginx may be.
 fn wan(bench: &Bench, flags: &str) -> Command {
@@ -31,7 +31,7 @@ fn ms(row: &Value) -> f64 {
 #[test]
 #[ignore = "needs nginx, iproute2 and root"]
 fn a_request_over_each_path_takes_a_round_trip() {
-    let _shared = crate::MACHINE.read();
+    let _shared = super::MACHINE.read();
     let rows = rows("--rtt 40ms --work request --duration 100ms");
     assert_eq!(rows.len(), 8);
     for row in &rows {
@@ -45,7 +45,7 @@ fn a_request_over_each_path_takes_a_round_trip() {
 #[test]
 #[ignore = "needs nginx, iproute2 and root"]
 fn handshakes_the_rate_and_loss_show_in_the_figures() {
-    let _shared = crate::MACHINE.read();
+    let _shared = super::MACHINE.read();
     let rows = rows(
         "--path nginx --work first-request,prompt,reply,events-loss \
          --rtt 40ms --bandwidth 20Mbit --loss 2% --duration 1s --idle 1ms",
@@ -67,7 +67,7 @@ fn handshakes_the_rate_and_loss_show_in_the_figures() {
 #[test]
 #[ignore = "needs iproute2 and root"]
 fn events_are_timed_beside_uploads() {
-    let _shared = crate::MACHINE.read();
+    let _shared = super::MACHINE.read();
     let rows = rows("--path direct --work events-upload --rtt 10ms --duration 400ms");
     assert!(ms(&rows[0]) >= 5.0, "{rows:?}");
     assert_eq!([&rows[0]["ratio"], &rows[0]["met"]], [&Value::Null; 2]);

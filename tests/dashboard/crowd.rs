@@ -7,7 +7,7 @@ use otela_common::{Keypair, bridge};
 use otela_controlplane::{BootstrapSource, Config, ControlPlane, ServiceConfig, start};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-use crate::page::open;
+use super::page::open;
 use crate::support::{MESH_SECRET, Node, Setup, wait_until};
 
 const WORKERS: usize = 1000;

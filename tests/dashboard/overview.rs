@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::page::say;
+use super::page::say;
 use crate::support::{Call, Engine, Node, Request, Setup, Worker, otela, wait_until};
 
 /// How long a step is made to take. It is the input of a test, not a wait for something.

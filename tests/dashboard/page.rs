@@ -7,9 +7,9 @@ use std::path::Path;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::browser::Browser;
-use crate::overview::Guarded;
-use crate::proxy::manuals_proxy;
+use super::overview::Guarded;
+use super::proxy::manuals_proxy;
+use crate::support::browser::Browser;
 use crate::support::{Call, Engine, Node, Process, Request, Setup, free_port, otela, wait_until};
 
 const ROWS: &str = "#worker-table tbody tr";

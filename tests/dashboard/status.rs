@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::overview::Guarded;
+use super::overview::Guarded;
 use crate::support::{MESH_SECRET, Node, Process, Setup, otela};
 
 /// With the node's own config folder, as on its machine.

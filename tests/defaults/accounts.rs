@@ -11,8 +11,8 @@ use std::thread;
 use serde_json::json;
 use tempfile::TempDir;
 
+use super::{add_worker, endpoint, head, member, run};
 use crate::support::{Engine, Request, Setup, free_port, wait_until};
-use crate::{add_worker, endpoint, head, member, run};
 
 const PERSON: u32 = 54_321;
 const SERVICE: u32 = 987;

@@ -2,10 +2,10 @@
 
 use tempfile::TempDir;
 
+use super::{add_worker, create_key, endpoint, file, head};
 use crate::support::{
     Connection, Engine, Node, Process, Request, Setup, free_port, otela, wait_until,
 };
-use crate::{add_worker, create_key, endpoint, file, head};
 
 fn started(setup: Setup) -> Node {
     let node = setup.start();

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use super::{add_worker, create_key, endpoint, head, member};
 use crate::support::{Engine, Node, Request, Worker};
-use crate::{add_worker, create_key, endpoint, head, member};
 
 const CHAT: &str = "/v1/chat/completions";
 const BODY: &str = r#"{"model":"m"}"#;

@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use super::{add_worker, create_key, head, member, run};
 use crate::support::{Connection, Request, Setup};
-use crate::{add_worker, create_key, head, member, run};
 
 #[test]
 fn a_new_head_serves_nobody_and_its_first_key_works_as_soon_as_it_is_printed() {

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::network::Switch;
+use crate::support::network::Switch;
 use crate::support::{Process, wait_for};
 
 /// Stands in for vLLM, and takes only the README's command line.

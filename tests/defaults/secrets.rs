@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use tempfile::TempDir;
 
+use super::{add_worker, file, head, member, run};
 use crate::support::{Engine, Setup};
-use crate::{add_worker, file, head, member, run};
 
 const JOIN: &str = "http://127.0.0.1:1/v1/dnt/bootstraps";
 

@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
-use crate::network::{Host, Switch};
+use super::{create_key, endpoint, head, member};
+use crate::support::network::{Host, Switch};
 use crate::support::{Connection, Engine, Node, Request, Setup, wait_until};
-use crate::{create_key, endpoint, head, member};
 
 const HEAD: &str = "203.0.113.10";
 const STRANGER: &str = "203.0.113.66";

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::replay::Recording;
-use crate::store::{Store, cancel, create, create_key, id_of, logged, read, tokens};
+use super::replay::Recording;
+use super::store::{Store, cancel, create, create_key, id_of, logged, read, tokens};
 use crate::support::{Engine, Node, Request, Setup, Worker, wait_for, wait_until};
 
 /// Two heads that write access logs, and a worker with a store.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::pool::*;
+use super::pool::*;
 use crate::support::{Call, Node, Setup, Worker, next_call, wait_until};
 
 /// Has each engine answer the prompt `bad` with `fail`, and serve any other.

@@ -1,7 +1,7 @@
 //! Replicas of one model that differ: in their contexts, or in having it still.
 
-use crate::pool::*;
-use crate::replay::Recording;
+use super::pool::*;
+use super::replay::Recording;
 use crate::support::{Engine, Node, Request, Setup, Worker, wait_until};
 
 /// A worker whose engine has room for so many words, and refuses more as vLLM does.

@@ -7,7 +7,7 @@ use flate2::write::GzEncoder;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::pool::*;
+use super::pool::*;
 use crate::support::{Call, Request, Setup, next_call, wait_until};
 
 const OVERLOADED: &str = r#","error":{"type":"overloaded_error","message":"Overloaded"}"#;

@@ -3,8 +3,8 @@
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::replay::Recording;
-use crate::store::{Store, cancel, create, create_key, id_of, read, tokens};
+use super::replay::Recording;
+use super::store::{Store, cancel, create, create_key, id_of, read, tokens};
 use crate::support::{Connection, Engine, Node, Request, Setup, Worker, wait_until};
 
 fn named(name: &str) -> Request {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::detection::play_ollama;
+use super::detection::play_ollama;
 use crate::support::{Engine, Process, Request, Setup, otela, wait_until};
 
 /// Lists `base` and its adapters, as vLLM and SGLang do.

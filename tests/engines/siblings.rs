@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::replay::Recording;
+use super::replay::Recording;
 use crate::support::{Engine, Node, Request, Setup, wait_until};
 
 fn worker_of(head: &Node, engines: &[Engine]) -> Node {
@@ -135,9 +135,9 @@ fn a_long_prompt_waits_for_the_workers_engine_with_room() {
     wait_until("both are offered", || {
         head.record(&worker)["service"][1].is_object()
     });
-    let request = crate::pool::ask_with("chat", false, &"word ".repeat(10_000));
+    let request = super::pool::ask_with("chat", false, &"word ".repeat(10_000));
     let (clients, first) = ([(); 2].map(|()| head.begin(&request)), long.next_call());
-    wait_until("the other waits", || crate::pool::busy(&head) > 0.0);
+    wait_until("the other waits", || super::pool::busy(&head) > 0.0);
     first.ok();
     long.next_call().ok();
     clients

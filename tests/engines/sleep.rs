@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::replay::Recording;
+use super::replay::Recording;
 use crate::support::{Engine, Setup, wait_until};
 
 fn play_vllm(engine: &Engine, state: &str) {

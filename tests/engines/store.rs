@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use crate::replay::Recording;
+use super::replay::Recording;
 use crate::support::{Call, Engine, Node, Request, Response, otela};
 
 const QUEUED: &str = "background";

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use crate::pool::*;
-use crate::replay::Recording;
+use super::pool::*;
+use super::replay::Recording;
 use crate::support::{Call, Request, Setup, Worker, next_call, wait_until};
 
 const APIS: [&str; 4] = ["chat", "completions", "messages", "responses"];

@@ -2,9 +2,9 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::apply::llama;
-use crate::desk::{self, assert_has};
-use crate::slurm::{CLUSTER_FILE, World, sim, sim_on_socket};
+use super::apply::llama;
+use super::desk::{self, assert_has};
+use super::slurm::{CLUSTER_FILE, World, sim, sim_on_socket};
 use crate::support::{MESH_SECRET, Process, Request, wait_until};
 
 /// Stand-ins in `~/opentela` that take a socket and a key as the real engines do. The model is

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::slurm::CLUSTER_FILE;
+use super::slurm::CLUSTER_FILE;
 use crate::support::{MESH_SECRET, Process};
 
 pub(crate) const OTELA: &str = env!("CARGO_BIN_EXE_otela");

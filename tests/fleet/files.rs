@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use crate::desk::{Desk, ENROOT, OTELA, assert_has, cluster_file};
-use crate::slurm::CLUSTER_FILE;
+use super::desk::{Desk, ENROOT, OTELA, assert_has, cluster_file};
+use super::slurm::CLUSTER_FILE;
 use crate::support::Process;
 
 const FLEET: &str = "deployments:\n  - {cluster: alpha, backend: b, cmd: serve, preset: small}\n";

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::desk::{Desk, OWN_SECRET, assert_has};
+use super::desk::{Desk, OWN_SECRET, assert_has};
 use crate::support::{Load, Node, Process, Request, Setup, otela, wait_until};
 
 const SEED: &str = "it's $(a) seed";

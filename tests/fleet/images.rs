@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::slurm::{CLUSTER_FILE, World, sim};
+use super::slurm::{CLUSTER_FILE, World, sim};
 use crate::support::Process;
 
 /// Serves `v1.sif` and `v2.sif` from the login node, and has jobs use the first.

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::desk::{OTELA, assert_has, fail, is_private, write};
-use crate::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
+use super::desk::{OTELA, assert_has, fail, is_private, write};
+use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
 use crate::support::{Process, Request, Setup, wait_until};
 
 fn phases(world: &World) -> Vec<String> {

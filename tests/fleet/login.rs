@@ -3,8 +3,8 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::desk::{Desk, OWN_TOKEN, assert_has, fail};
-use crate::slurm::CLUSTER_FILE;
+use super::desk::{Desk, OWN_TOKEN, assert_has, fail};
+use super::slurm::CLUSTER_FILE;
 use crate::support::{Process, Request, Setup, free_port, otela, wait_until};
 
 #[test]

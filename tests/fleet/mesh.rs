@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use crate::desk::{Desk, OTELA, OWN_SECRET, OWN_TOKEN, assert_has, fail, is_private};
-use crate::slurm::{CLUSTER_FILE, World, sim, sim_on_socket};
+use super::desk::{Desk, OTELA, OWN_SECRET, OWN_TOKEN, assert_has, fail, is_private};
+use super::slurm::{CLUSTER_FILE, World, sim, sim_on_socket};
 use crate::support::{MESH_SECRET, Process, Request, Setup, otela, wait_until};
 
 const FLEET: &str = "deployments: [{cluster: alpha, backend: b, cmd: c, preset: small}]";

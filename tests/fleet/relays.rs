@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::desk::assert_has;
-use crate::slurm::{CLUSTER_FILE, World, sim};
+use super::desk::assert_has;
+use super::slurm::{CLUSTER_FILE, World, sim};
 use crate::support::{Connection, Load, Request, wait_until};
 
 const FIRST: &str = "opentela/fleet/relay-login-18905";

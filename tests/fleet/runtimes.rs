@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use crate::desk::{self, ENROOT, assert_has, fail, is_private};
-use crate::slurm::{CLUSTER_FILE, OUTSIDE, World, sim, sim_on_socket, tools};
+use super::desk::{self, ENROOT, assert_has, fail, is_private};
+use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim, sim_on_socket, tools};
 use crate::support::{MESH_SECRET, Process};
 
 const ODD: &str = r#"a, b=c 'd' "e" $(echo f) `echo g` \h;*"#;

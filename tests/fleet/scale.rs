@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::desk::assert_has;
-use crate::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
+use super::desk::assert_has;
+use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
 use crate::support::{Process, Request, Setup, wait_until};
 
 const WATCH: &str = "apply fleet.yaml --watch --interval 500ms";

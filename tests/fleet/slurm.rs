@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::desk::{self, Desk, cluster_file};
+use super::desk::{self, Desk, cluster_file};
 use crate::support::{Node, Process, Setup, wait_until};
 
 pub(crate) const CLUSTER_FILE: &str = "clusters/alpha.yaml";

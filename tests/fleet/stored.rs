@@ -4,8 +4,8 @@
 use std::net::TcpListener;
 use std::process::Command;
 
-use crate::desk::{Desk, assert_has};
-use crate::slurm::CLUSTER_FILE;
+use super::desk::{Desk, assert_has};
+use super::slurm::CLUSTER_FILE;
 use crate::support::{Process, Setup, wait_until};
 
 const FLEET_STATE: &str = "home/.local/state/otela-fleet/fleet-prod.json";

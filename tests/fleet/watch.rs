@@ -1,7 +1,7 @@
 //! `apply --watch` on real SLURM.
 
-use crate::desk::{OTELA, assert_has};
-use crate::slurm::{CLUSTER_FILE, World, sim};
+use super::desk::{OTELA, assert_has};
+use super::slurm::{CLUSTER_FILE, World, sim};
 use crate::support::{Load, Process, Request};
 
 const WATCH: &str = "apply fleet.yaml --watch --interval 500ms";

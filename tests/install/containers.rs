@@ -5,10 +5,10 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::files::{CONFIG, Checked, PAIR, manual, mesh_secret, prepare_by_manual, read};
-use crate::https::{Authority, STRANGER};
-use crate::network::Switch;
-use crate::sites::{HEAD, NAME_SERVER, WORKER, name_server, worker_on};
+use super::files::{CONFIG, Checked, PAIR, manual, mesh_secret, prepare_by_manual, read};
+use super::https::{Authority, STRANGER};
+use crate::support::network::Switch;
+use crate::support::sites::{HEAD, NAME_SERVER, WORKER, name_server, worker_on};
 use crate::support::{Process, otela};
 
 const NAME: &str = "head.example.org";

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
+use super::{FLEET, OTELA};
 use crate::support::Process;
-use crate::{FLEET, OTELA};
 
 /// The help of a command and of all below it, each with the words that name it.
 fn helps(program: &str, words: &[&str]) -> Vec<(String, String)> {

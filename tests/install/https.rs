@@ -8,7 +8,7 @@ use std::process::Command;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
 use tempfile::NamedTempFile;
 
-use crate::network::Host;
+use crate::support::network::Host;
 use crate::support::{Process, wait_until};
 
 const CHAT: [&str; 2] = ["--json", r#"{"model":"m","messages":[]}"#];

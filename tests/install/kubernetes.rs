@@ -9,10 +9,10 @@ use otela_common::yaml;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::files::{Checked, manual, mesh_secret, prepare_by_manual, read};
-use crate::https::{Authority, STRANGER};
-use crate::network::Switch;
-use crate::sites::{NAME_SERVER, WORKER, name_server, worker_on};
+use super::files::{Checked, manual, mesh_secret, prepare_by_manual, read};
+use super::https::{Authority, STRANGER};
+use crate::support::network::Switch;
+use crate::support::sites::{NAME_SERVER, WORKER, name_server, worker_on};
 use crate::support::{Process, otela, wait_until};
 
 const NAMES: [&str; 2] = ["otela-head-0.example.org", "otela-head-1.example.org"];

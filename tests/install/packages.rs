@@ -6,8 +6,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use super::{FLEET, OTELA, files};
 use crate::support::{Process, otela};
-use crate::{FLEET, OTELA, files};
 
 #[test]
 #[ignore = "needs binutils, and a glibc above 2.28"]

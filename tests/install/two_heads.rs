@@ -7,10 +7,10 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use crate::files::{CONFIG, Checked, PAIR, mesh_secret, prepare_by_manual, read};
-use crate::https::{Authority, STRANGER};
-use crate::network::{Host, Switch};
-use crate::sites::{NAME_SERVER, WORKER, deployed, name_server};
+use super::files::{CONFIG, Checked, PAIR, mesh_secret, prepare_by_manual, read};
+use super::https::{Authority, STRANGER};
+use crate::support::network::{Host, Switch};
+use crate::support::sites::{NAME_SERVER, WORKER, deployed, name_server};
 use crate::support::{
     Connection, Engine, Load, Node, Process, Proxy, Request, Setup, Stream, haproxy, otela,
     wait_until,

@@ -6,12 +6,12 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::files::{CONFIG, Checked, PAIR, mesh_secret, prepare_by_manual, read};
-use crate::https::{Authority, STRANGER};
-use crate::network::Switch;
-use crate::sites::{HEAD, NAME_SERVER, WORKER, name_server};
+use super::files::{CONFIG, Checked, PAIR, mesh_secret, prepare_by_manual, read};
+use super::https::{Authority, STRANGER};
+use super::{FLEET, OTELA};
+use crate::support::network::Switch;
+use crate::support::sites::{HEAD, NAME_SERVER, WORKER, name_server};
 use crate::support::{Engine, MESH_SECRET, Process, otela};
-use crate::{FLEET, OTELA};
 
 const NAME: &str = "head.example.org";
 

@@ -3,7 +3,7 @@
 use std::env::consts::ARCH;
 use std::time::{Duration, Instant};
 
-use crate::hidden;
+use super::hidden;
 use crate::support::{Setup, free_port};
 
 /// Shifts the node's wall clock, and leaves its monotonic one alone.

@@ -1,6 +1,6 @@
 //! Any head can stand in for any other, and workers follow without being told.
 
-use crate::sites::{
+use crate::support::sites::{
     HEAD, NAME_SERVER, TCP_PORT, WORKER, head_at, name_server, on_the_head_host, worker_on,
 };
 use crate::support::{Engine, Load, Node, Request, Setup, Stream, free_port, haproxy, wait_until};

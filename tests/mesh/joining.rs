@@ -1,7 +1,7 @@
 //! Whom a node dials, and what it says when that fails.
 
-use crate::network::Switch;
-use crate::sites::{
+use crate::support::network::Switch;
+use crate::support::sites::{
     HEAD, HTTP_PORT, NAME_SERVER, TCP_PORT, TlsProxy, WORKER, head_at, on_the_head_host, worker_on,
 };
 use crate::support::{Engine, Setup, wait_until};

@@ -1,6 +1,6 @@
 //! The links that carry requests: who dials them, what they show, and what they survive.
 
-use crate::sites::{
+use crate::support::sites::{
     Cluster, HEAD, HTTP_PORT, TCP_PORT, UDP_PORT, WORKER, connectedness, head_at, on_the_head_host,
     worker_on,
 };

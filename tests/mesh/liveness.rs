@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
-use crate::sites::{Cluster, HEAD, WORKER, head_at, on_the_head_host, worker_on};
+use crate::support::sites::{Cluster, HEAD, WORKER, head_at, on_the_head_host, worker_on};
 use crate::support::{Request, Setup, next_call, wait_until, wait_until_within};
 
 /// How long a record outlives its last renewal.

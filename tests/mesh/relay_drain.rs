@@ -2,7 +2,7 @@
 
 use std::net::{TcpListener, UdpSocket};
 
-use crate::hidden;
+use super::hidden;
 use crate::support::{Call, Load, Node, Request, Setup, Stream, Worker, free_port, wait_until};
 
 fn head() -> Node {

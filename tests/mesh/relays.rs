@@ -1,6 +1,6 @@
 //! Workers that reach nothing but a relay, which itself accepts no connection from outside.
 
-use crate::sites::{
+use crate::support::sites::{
     Cluster, HEAD, LOGIN_NODE, WORKER, connectedness, deployed, head_at, on_the_head_host,
     worker_on,
 };

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::network::{Host, Switch};
-use crate::sites::{
+use crate::support::network::{Host, Switch};
+use crate::support::sites::{
     Cluster, HEAD, NAME_SERVER, TlsProxy, UDP_PORT, WORKER, connectedness, head_at,
     on_the_head_host, worker_on,
 };

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::sites::{Cluster, HEAD, connectedness, head_at, on_the_head_host};
+use crate::support::sites::{Cluster, HEAD, connectedness, head_at, on_the_head_host};
 use crate::support::{Call, Engine, Node, Setup, Worker, wait_until};
 
 pub(crate) const RUNNING: &str = "otela_node_vllm:num_requests_running";

@@ -7,10 +7,10 @@ use std::process::{Command, Output};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::aggregation::{gathering, page_with, shows, wait_for_running};
-use crate::metrics::exercise;
+use super::aggregation::{gathering, page_with, shows, wait_for_running};
+use super::metrics::exercise;
+use super::tool;
 use crate::support::{Process, Setup, wait_until};
-use crate::tool;
 
 const SHIPPED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/monitoring");
 const MANUAL: &str = include_str!("../../docs/operations.md");

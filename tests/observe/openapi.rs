@@ -6,9 +6,9 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::network::Host;
+use super::{TOKEN, as_admin, tool};
+use crate::support::network::Host;
 use crate::support::{Engine, Node, Process, Request, Setup};
-use crate::{TOKEN, as_admin, tool};
 
 const LEAVE: &str = "delete_v1_dnt__node";
 

@@ -5,9 +5,11 @@ use std::fs;
 use otela_common::Keypair;
 use serde_json::{Value, json};
 
-use crate::sites::{Cluster, HEAD, connectedness, deployed, head_at, on_the_head_host, worker_on};
+use super::{TOKEN, as_admin};
+use crate::support::sites::{
+    Cluster, HEAD, connectedness, deployed, head_at, on_the_head_host, worker_on,
+};
 use crate::support::{Node, Request, Response, Setup, otela, wait_until};
-use crate::{TOKEN, as_admin};
 
 /// Runs the command beside `node`. Returns what it printed, having checked its status against that.
 fn probe(node: &Node, target: &str, flags: &str) -> Value {

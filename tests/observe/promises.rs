@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::TOKEN;
-use crate::monitoring::{busy_page, labels_by_name};
-use crate::openapi::{document, operations};
+use super::TOKEN;
+use super::monitoring::{busy_page, labels_by_name};
+use super::openapi::{document, operations};
 use crate::support::{Engine, Request, Setup, wait_until};
 
 fn lines(file: &str) -> impl Iterator<Item = &str> {

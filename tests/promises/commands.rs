@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use clap::{Arg, Command};
 
-use crate::{assert_lists_agree, entries};
+use super::{assert_lists_agree, entries};
 
 /// Each way to write `argument`, with a line for each of its choices and one for its variable.
 fn spellings(argument: &Arg) -> Vec<String> {

@@ -5,9 +5,9 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::stored::{WALLET, home_with};
+use super::stored::{WALLET, home_with};
+use super::{assert_lists_agree, entries};
 use crate::support::{Process, otela};
-use crate::{assert_lists_agree, entries};
 
 struct Promise {
     key: &'static str,

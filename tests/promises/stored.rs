@@ -167,7 +167,7 @@ fn each_line_of_the_settings_file_that_init_wrote_can_be_switched_on() {
     let shown = output
         .lines()
         .map(|line| line.split("  # ").next().unwrap());
-    let written = crate::entries(&enabled).filter(|line| !line.ends_with(':'));
+    let written = super::entries(&enabled).filter(|line| !line.ends_with(':'));
     assert_eq!(BTreeSet::from_iter(shown), written.collect());
 }
 

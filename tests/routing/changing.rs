@@ -61,10 +61,10 @@ fn sighup_reads_the_keys_again_and_reopens_the_log_while_streams_go_on() {
     let dir = tempfile::tempdir().unwrap();
     let log = dir.path().join("access.log");
     let (mut head, _keys) =
-        crate::keyed::start(Setup::head().set("observability.access_log", log.display()));
+        super::keyed::start(Setup::head().set("observability.access_log", log.display()));
     let mut worker = head.add_worker("m");
     worker.engine.hold_calls();
-    let client = head.begin(&Request::chat("m").bearer(crate::keyed::KEY));
+    let client = head.begin(&Request::chat("m").bearer(super::keyed::KEY));
     let mut stream = Stream::begin(client, worker.engine.next_call());
 
     fs::rename(&log, dir.path().join("access.log.1")).unwrap();

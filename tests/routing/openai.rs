@@ -1,6 +1,6 @@
 //! What OpenAI's clients do that a plain HTTP client does not.
 
-use crate::keyed::{self, KEY};
+use super::keyed::{self, KEY};
 use crate::support::{Request, Setup, Stream, stay_on_http1};
 
 const SWITCHING: &str =

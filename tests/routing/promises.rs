@@ -1,8 +1,8 @@
 //! What clients, and nodes of other versions, rely on: routes, headers, and the heads that cross a
 //! link. These may be added to and never changed. `dataplane/src/transport/link/promises.rs` has the frames.
 
-use crate::keyed::{self, KEY, WALLET};
-use crate::rogue::{DATA, Link, OPEN, REPLY, Rogue, frame, last_data, open};
+use super::keyed::{self, KEY, WALLET};
+use crate::support::rogue::{DATA, Link, OPEN, REPLY, Rogue, frame, last_data, open};
 use crate::support::{Message, Request, Setup, stay_on_http1, wait_until};
 
 /// The pseudonym of the key `k1`, and where its response `resp_1` is filed.

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::{CHAT, another_head, patch, streamed};
 use crate::support::{
     Message, Node, Process, Request, Setup, add_llama_worker, free_port, next_call, otela,
 };
-use crate::{CHAT, another_head, patch, streamed};
 
 const CONVERSATIONS: u64 = 8;
 

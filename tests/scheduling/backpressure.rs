@@ -1,10 +1,10 @@
 //! Workers decide how much they take, and tell the heads.
 
-use crate::support::{Engine, Request, Setup, next_call, wait_until};
-use crate::{
+use super::{
     BUSY, another_head, demand, events, limited, stream_an_error, stream_one_token, streamed,
     wait_for_queued,
 };
+use crate::support::{Engine, Request, Setup, next_call, wait_until};
 
 #[test]
 fn a_burst_through_four_heads_overfills_no_worker_and_is_all_served() {

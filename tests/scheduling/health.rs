@@ -1,7 +1,7 @@
 //! Workers that fail, hang or are about to end.
 
+use super::{events, stream_an_error, stream_one_token, streamed, token};
 use crate::support::{Engine, Request, Setup, wait_until};
-use crate::{events, stream_an_error, stream_one_token, streamed, token};
 
 fn in_turn() -> Setup {
     Setup::head().flag("lb-policy", "round-robin")

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use super::{events, limited, patch, stream_one_token, streamed, token, wait_for_queued};
 use crate::support::{Request, Setup, next_call, wait_until};
-use crate::{events, limited, patch, stream_one_token, streamed, token, wait_for_queued};
 
 #[test]
 fn the_first_token_wins_a_hedge_and_the_other_attempt_is_cancelled() {

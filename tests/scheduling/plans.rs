@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::patch;
+use super::patch;
 use crate::support::{Request, Setup, next_call};
 
 #[test]

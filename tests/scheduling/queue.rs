@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use super::{BUSY, demand, limited, patch, wait_for_queued};
 use crate::support::{Connection, Node, Request, Setup, next_call, wait_until};
-use crate::{BUSY, demand, limited, patch, wait_for_queued};
 
 fn ask_as(client: u8, head: &Node) -> Connection {
     let connection = Connection::open_from([127, 0, 0, client], head.addr);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::another_head;
+use super::another_head;
 use crate::support::{Node, Request, Response, Setup, Worker, wait_until};
 
 fn make_responses(worker: &Worker) {

@@ -2,10 +2,10 @@
 
 use tempfile::TempDir;
 
-use crate::assert_fails;
-use crate::keys::{ADMIN, Keys};
+use super::assert_fails;
+use super::keys::{ADMIN, Keys};
+use super::trust::Wallet;
 use crate::support::{Node, Request, Setup, Worker};
-use crate::trust::Wallet;
 
 const NOT_OWN: &str =
     "access denied: only requests from the node operator's own wallet are accepted";
@@ -140,7 +140,7 @@ fn a_refused_request_goes_on_to_a_worker_that_takes_it() {
 
 #[test]
 fn a_denial_is_a_reset_for_a_head_that_asks_for_one_and_else_a_403() {
-    use crate::rogue::{DATA, Link, REPLY, RESET, open};
+    use crate::support::rogue::{DATA, Link, REPLY, RESET, open};
 
     let (head, wallet) = (Setup::head().start(), Wallet::new());
     let worker = head.add_worker_with("m", |setup| {

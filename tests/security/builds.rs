@@ -6,8 +6,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use super::{assert_fails, assert_kept_out, run};
 use crate::support::{Process, Setup, wait_until};
-use crate::{assert_fails, assert_kept_out, run};
 
 const UNSIGNED: &str = env!("CARGO_BIN_EXE_otela");
 

@@ -8,8 +8,8 @@ use otela_common::{Keypair, PeerView, Reach, View, bridge};
 use otela_dataplane::{Config, DataPlane, LinkTransport};
 use tempfile::TempDir;
 
+use super::{assert_fails, assert_kept_out, run};
 use crate::support::{Connection, Engine, Node, Request, Setup, free_port};
-use crate::{assert_fails, assert_kept_out, run};
 
 const OLD: &str = "the-old-secret-of-this-mesh";
 const NEW: &str = "the-new-secret-of-this-mesh";

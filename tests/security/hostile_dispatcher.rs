@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::rogue::{CREDIT, DATA, Link, OPEN, PING, PONG, REFUSAL, REPLY, RESET};
-use crate::rogue::{frame, header, open};
+use crate::support::rogue::{CREDIT, DATA, Link, OPEN, PING, PONG, REFUSAL, REPLY, RESET};
+use crate::support::rogue::{frame, header, open};
 use crate::support::{Call, Engine, Request, Setup, Stream};
 
 const CLIMBS: [&str; 10] = [
@@ -152,7 +152,7 @@ fn a_refused_link_is_told_why_and_its_requests_are_not_looked_at() {
 #[test]
 fn prompts_and_replies_are_never_logged() {
     const SECRET: &str = "zanzibar";
-    let authority = crate::tls::Authority::new();
+    let authority = super::tls::Authority::new();
     let talkative = |setup: Setup| {
         let setup = setup.set("loglevel", "trace").env("RUST_LOG", "trace");
         setup.set("observability.access_log", "-")

@@ -1,7 +1,7 @@
 //! What a worker can do to a head, its clients and the other workers.
 
-use crate::rogue::{CREDIT, DATA, Link, OPEN, PING, PONG, REFUSAL, REPLY, Rogue};
-use crate::rogue::{frame, header, last_data};
+use crate::support::rogue::{CREDIT, DATA, Link, OPEN, PING, PONG, REFUSAL, REPLY, Rogue};
+use crate::support::rogue::{frame, header, last_data};
 use crate::support::{Connection, Node, Request, Setup, Stream, Worker};
 
 const OK: &str = "HTTP/1.1 200 OK\r\n\r\n";
@@ -60,7 +60,7 @@ fn breaking_the_protocol_costs_a_worker_its_link_and_nobody_else_anything() {
         ("too long", |id| header(200, 0, id, 2 << 20)),
         ("too short", |id| frame(CREDIT, id, "1")),
         ("wrong end", |id| {
-            crate::rogue::open(id, "GET / HTTP/1.1\r\n\r\n")
+            crate::support::rogue::open(id, "GET / HTTP/1.1\r\n\r\n")
         }),
         ("answered twice", |id| frame(REPLY, id, OK).repeat(2)),
         ("credit", |id| frame(DATA, id, vec![0; (128 << 10) + 1])),

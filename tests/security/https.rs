@@ -8,12 +8,12 @@ use rustls::HandshakeKind;
 use rustls::version::{TLS12, TLS13};
 use tempfile::TempDir;
 
-use crate::outside::{NODE, in_own_network, public_port};
+use super::outside::{NODE, in_own_network, public_port};
+use super::tls::{Authority, Secure};
+use super::{assert_fails, run};
 use crate::support::{
     Call, Connection, Engine, MESH_SECRET, Process, Request, Setup, noise, otela, wait_until,
 };
-use crate::tls::{Authority, Secure};
-use crate::{assert_fails, run};
 
 const OK: &str = r#"{"ok":true}"#;
 

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use serde_json::json;
 use tempfile::TempDir;
 
+use super::{assert_fails, run};
 use crate::support::{Connection, Node, Request, Setup, Stream, wait_until};
-use crate::{assert_fails, run};
 
 pub(crate) const ADMIN: &str = "the-admin-token";
 const CHAT: &str = "/v1/chat/completions";

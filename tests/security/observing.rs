@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::keys::{ADMIN, Keys};
+use super::keys::{ADMIN, Keys};
+use super::trust::Wallet;
 use crate::support::{Engine, Request, Setup, wait_until};
-use crate::trust::Wallet;
 
 #[test]
 fn a_guarded_worker_gives_its_engines_metrics_only_to_those_whom_it_serves() {

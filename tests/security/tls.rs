@@ -37,7 +37,7 @@ impl Authority {
     }
 
     pub(crate) fn issue(&self) -> (rcgen::Certificate, KeyPair) {
-        let names = ["localhost", "127.0.0.1", crate::outside::NODE].map(String::from);
+        let names = ["localhost", "127.0.0.1", super::outside::NODE].map(String::from);
         let (params, key) = (CertificateParams::new(names), KeyPair::generate().unwrap());
         let signed = params
             .unwrap()

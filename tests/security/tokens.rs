@@ -1,6 +1,6 @@
 //! Tokens that `security.auth_url` checks.
 
-use crate::keys::{ADMIN, Keys};
+use super::keys::{ADMIN, Keys};
 use crate::support::{Engine, Request, Setup, wait_until};
 
 #[test]

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use serde_json::json;
 use tempfile::TempDir;
 
+use super::{assert_fails, run};
 use crate::support::{Node, Request, Setup};
-use crate::{assert_fails, run};
 
 pub(crate) struct Wallet {
     pub(crate) account: String,

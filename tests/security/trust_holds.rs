@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use super::trust::Wallet;
 use crate::support::{Call, Node, Request, Setup, Worker, next_call};
-use crate::trust::Wallet;
 
 const UNMET: &str = "No provider meets the requested trust level (2).";
 

@@ -2,13 +2,7 @@
 //!
 //! A helper that cannot do its job panics, and each process prints its log when a test fails.
 
-#![allow(
-    dead_code,
-    unused_imports,
-    reason = "each test binary uses a part of this module"
-)]
-#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
-
+pub(crate) mod browser;
 pub(crate) mod checks;
 mod client;
 mod engine;
@@ -16,10 +10,13 @@ mod http2;
 mod keys;
 mod llama;
 mod load;
+pub(crate) mod network;
 mod node;
 mod ollama;
 mod process;
 mod proxies;
+pub(crate) mod rogue;
+pub(crate) mod sites;
 mod wire;
 mod worker;
 

@@ -2,8 +2,8 @@
 
 use tempfile::TempDir;
 
-use crate::cgroup::{Cgroup, Rights, attached_to, capabilities_of, cgroup_of};
-use crate::figures::source;
+use super::cgroup::{Cgroup, Rights, attached_to, capabilities_of, cgroup_of};
+use super::figures::source;
 use crate::support::{Setup, wait_until};
 
 const CAP_NET_ADMIN: u64 = 1 << 12;

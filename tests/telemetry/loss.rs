@@ -5,9 +5,9 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::cgroup::{Cgroup, Rights};
-use crate::figures::{count, figures, once, send_to, source};
-use crate::sites::{HEAD, head_at, on_the_head_host, worker_on};
+use super::cgroup::{Cgroup, Rights};
+use super::figures::{count, figures, once, send_to, source};
+use crate::support::sites::{HEAD, head_at, on_the_head_host, worker_on};
 use crate::support::{Node, Process, wait_until};
 
 const ADDRESSES: [&str; 2] = ["203.0.113.21", "203.0.113.22"];

@@ -1,12 +1,12 @@
 //! Traffic is counted for the right peer through NAT, QUIC, WebSocket, relays and firewalls.
 
-use crate::cgroup::{Cgroup, Rights};
-use crate::figures::{count, figures, once, send_to, source};
-use crate::network::Switch;
-use crate::sites::{
+use super::cgroup::{Cgroup, Rights};
+use super::figures::{count, figures, once, send_to, source};
+use crate::support::Node;
+use crate::support::network::Switch;
+use crate::support::sites::{
     Cluster, HEAD, HTTP_PORT, TCP_PORT, UDP_PORT, WORKER, head_at, on_the_head_host, worker_on,
 };
-use crate::support::Node;
 
 const WS_PORT: u16 = 43906;
 const PROMPT: u64 = 500_000;

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::browser::Browser;
+use crate::support::browser::Browser;
 use crate::support::{
     Call, Connection, Engine, Node, Process, Request, Setup, Stream, Worker, free_port, haproxy,
     installed, stay_on_http1,

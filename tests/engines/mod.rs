@@ -1,10 +1,5 @@
 //! What real engines and real clients say, through real heads and workers.
 
-#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
-
-#[path = "../support/mod.rs"]
-mod support;
-
 mod background;
 mod blame;
 mod contexts;

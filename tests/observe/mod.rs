@@ -3,17 +3,6 @@
 //! The ignored tests need `.ci/observe`, or root. Those with root keep their traffic inside network
 //! namespaces of their own, which have no route to this machine.
 
-#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
-
-#[path = "../mesh/network.rs"]
-#[allow(dead_code, reason = "the mesh's tests use the rest")]
-mod network;
-#[path = "../mesh/sites.rs"]
-#[allow(dead_code, reason = "the mesh's tests use the rest")]
-mod sites;
-#[path = "../support/mod.rs"]
-mod support;
-
 mod aggregation;
 mod metrics;
 mod monitoring;
@@ -24,7 +13,7 @@ mod system;
 
 use std::path::PathBuf;
 
-use support::Request;
+use crate::support::Request;
 
 const TOKEN: &str = "the-admin-token-of-this-test";
 

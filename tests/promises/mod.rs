@@ -1,12 +1,8 @@
 //! What later releases must keep accepting: a node's files, the commands, and the settings.
 
-#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
-
 mod commands;
 mod settings;
 mod stored;
-#[path = "../support/mod.rs"]
-mod support;
 
 use std::collections::BTreeSet;
 

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::network::{Host, Switch};
+use crate::support::network::{Host, Switch};
 use crate::support::{Engine, Node, Process, Proxy, Setup, Worker, nginx};
 
 pub(crate) const HEAD: &str = "203.0.113.10";

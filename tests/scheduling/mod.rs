@@ -1,10 +1,5 @@
 //! Backpressure, the queue, ejection, policies and hedging, through real heads and workers.
 
-#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
-
-#[path = "../support/mod.rs"]
-mod support;
-
 mod affinity;
 mod backpressure;
 mod connect;
@@ -14,8 +9,8 @@ mod plans;
 mod queue;
 mod responses;
 
+use crate::support::{Call, Node, Request, Setup, Worker, wait_until};
 use serde_json::{Value, json};
-use support::{Call, Node, Request, Setup, Worker, wait_until};
 
 const CHAT: &str = "/v1/chat/completions";
 const BUSY: &str = "all workers are busy for service llm";
@@ -85,6 +80,6 @@ fn wait_for_queued(head: &Node, count: usize) {
 }
 
 #[track_caller]
-fn patch(head: &Node, changes: Value) -> support::Response {
+fn patch(head: &Node, changes: Value) -> crate::support::Response {
     head.send_as_admin(&Request::new("PATCH", "/v1/admin/routing").body(changes.to_string()))
 }

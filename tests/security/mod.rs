@@ -1,7 +1,5 @@
 //! Who gets into a mesh and how far they are trusted, with real processes.
 
-#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
-
 mod access;
 mod builds;
 mod caps;
@@ -13,10 +11,7 @@ mod keys;
 mod observing;
 mod outside;
 mod rate_limit;
-mod rogue;
 mod siege;
-#[path = "../support/mod.rs"]
-mod support;
 mod tls;
 mod tokens;
 mod trust;
@@ -24,7 +19,7 @@ mod trust_holds;
 
 use std::path::Path;
 
-use support::{Engine, Node, Process, Setup, otela};
+use crate::support::{Engine, Node, Process, Setup, otela};
 
 /// Runs a command that must succeed, with `home` as its config folder.
 #[track_caller]

@@ -1,25 +1,18 @@
 //! What a node does when nobody has told it anything about security: strangers get nothing, and
 //! joining takes one line.
 
-#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
-
 mod accounts;
 mod alone;
 mod inference;
 mod keys;
-#[allow(dead_code, reason = "only hosts and switches are used here")]
-#[path = "../mesh/network.rs"]
-mod network;
 mod readme;
 mod secrets;
 mod strangers;
-#[path = "../support/mod.rs"]
-mod support;
 
 use std::fs;
 use std::path::Path;
 
-use support::{Engine, Node, Process, Setup, Worker, otela};
+use crate::support::{Engine, Node, Process, Setup, Worker, otela};
 
 fn head() -> Setup {
     Setup::head().by_default()

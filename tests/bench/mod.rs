@@ -1,7 +1,5 @@
 //! Runs each benchmark command briefly and checks what it reports. No test depends on speed.
 
-#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
-
 mod chaos;
 mod faults;
 mod mesh;
@@ -9,16 +7,14 @@ mod outputs;
 mod overhead;
 mod policies;
 mod run;
-#[path = "../support/mod.rs"]
-mod support;
 mod wan;
 
 use std::fs;
 use std::process::Command;
 use std::sync::RwLock;
 
+use crate::support::{Process, otela};
 use serde_json::Value;
-use support::{Process, otela};
 use tempfile::TempDir;
 
 /// The large overhead scenarios take every core, and a mesh beside them would miss its heartbeats.

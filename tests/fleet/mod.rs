@@ -1,11 +1,6 @@
 //! `otela-fleet` as its users run it. Many tests start a real SLURM cluster, which needs root and
 //! what `.ci/fleet` installs.
 
-#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
-
-#[path = "../support/mod.rs"]
-mod support;
-
 mod accounts;
 mod apply;
 mod desk;

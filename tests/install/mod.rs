@@ -1,0 +1,13 @@
+//! What gets installed: help, completions, packages, and the files in `deploy/`.
+
+mod containers;
+mod files;
+mod help;
+mod https;
+mod kubernetes;
+mod packages;
+mod two_heads;
+mod units;
+
+const OTELA: &str = env!("CARGO_BIN_EXE_otela");
+const FLEET: &str = env!("CARGO_BIN_EXE_otela-fleet");

@@ -1,0 +1,22 @@
+//! The end-to-end tests, as one binary. A folder's name selects its tests:
+//! `cargo test --workspace --test e2e routing::`.
+
+#![allow(clippy::unwrap_used, reason = "a failed step fails the test")]
+
+mod support;
+
+mod api;
+mod bench;
+mod cli;
+mod dashboard;
+mod defaults;
+mod engines;
+mod fleet;
+mod install;
+mod mesh;
+mod observe;
+mod promises;
+mod routing;
+mod scheduling;
+mod security;
+mod telemetry;
