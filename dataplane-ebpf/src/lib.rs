@@ -3,7 +3,7 @@
 //! The node adds a map entry when a peer has proved who it is, and the programs add none. So
 //! clients and strangers cost one failed lookup, and cannot fill a map.
 //!
-//! After any edit, `.ci/ebpf build` renews the committed object.
+//! After any edit, `.ci/check/ebpf --write` renews the committed object.
 
 #![no_std]
 #![feature(core_intrinsics)]

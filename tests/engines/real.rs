@@ -84,7 +84,7 @@ fn impatient_nginx(head: &Node) -> (Proxy, SocketAddr) {
 }
 
 #[test]
-#[ignore = "needs .ci/install-llama"]
+#[ignore = "needs .ci/install/engines"]
 fn both_sdks_use_every_api_of_llama_cpp() {
     let (head, key) = head();
     let engines = [
@@ -127,7 +127,7 @@ fn both_sdks_use_every_api_of_llama_cpp() {
 }
 
 #[test]
-#[ignore = "needs .ci/install-llama"]
+#[ignore = "needs .ci/install/engines"]
 fn both_sdks_use_every_api_of_ollama_by_the_models_short_name() {
     let (head, _) = head();
     let ollama = Ollama::serving("smol");
@@ -145,7 +145,7 @@ fn both_sdks_use_every_api_of_ollama_by_the_models_short_name() {
 }
 
 #[test]
-#[ignore = "needs .ci/install-llama"]
+#[ignore = "needs .ci/install/engines"]
 fn a_prompt_that_is_too_long_for_one_llama_cpp_is_served_by_another() {
     let (head, key) = head();
     let engines = [256, 512].map(|context| llama_server("smol", context, &[]));
@@ -168,7 +168,7 @@ fn a_prompt_that_is_too_long_for_one_llama_cpp_is_served_by_another() {
 }
 
 #[test]
-#[ignore = "needs nginx and .ci/install-llama"]
+#[ignore = "needs nginx and .ci/install/engines"]
 fn keep_alive_carries_the_sdks_through_nginx_while_llama_cpp_is_silent() {
     let (head, key) = head();
     let (mut engine, port) = llama_server("smol", 512, &[]);
@@ -194,7 +194,7 @@ fn keep_alive_carries_the_sdks_through_nginx_while_llama_cpp_is_silent() {
 }
 
 #[test]
-#[ignore = "needs .ci/install-llama"]
+#[ignore = "needs .ci/install/engines"]
 fn both_sdks_raise_an_error_that_comes_after_a_comment() {
     let setup = Setup::head().set("routing.retry_enabled", false);
     let (head, [worker]) = setup.with_holding_workers();

@@ -47,7 +47,7 @@ fn others_status(world: &World, place: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn another_account_can_neither_use_an_engine_nor_read_a_log() {
     let world = World::start();
     add_engines(&world);
@@ -117,7 +117,7 @@ fn another_account_can_neither_use_an_engine_nor_read_a_log() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn the_socket_and_the_key_reach_an_engine_in_apptainer_on_two_nodes() {
     let world = World::start();
     add_engines(&world);
@@ -167,7 +167,7 @@ fn the_socket_and_the_key_reach_an_engine_in_apptainer_on_two_nodes() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn a_port_that_another_account_takes_while_the_engine_loads_gets_nothing() {
     let world = World::start();
     let cmd = format!(
@@ -194,7 +194,7 @@ fn a_port_that_another_account_takes_while_the_engine_loads_gets_nothing() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn a_job_whose_engine_would_serve_other_accounts_fails_and_says_why() {
     let world = World::start();
     let ignoring_the_key = format!("unset SERVICE_API_KEY; {}", sim("open"));
@@ -209,7 +209,7 @@ fn a_job_whose_engine_would_serve_other_accounts_fails_and_says_why() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn an_engine_can_have_the_operators_key_or_go_unguarded() {
     let world = World::start();
     add_engines(&world);

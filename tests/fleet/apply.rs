@@ -34,7 +34,7 @@ fn ask(world: &World, model: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn a_fleet_of_llama_servers_follows_its_file() {
     let world = World::start();
     let (desk, first, second) = (&world.desk, llama("first"), llama("second"));
@@ -123,7 +123,7 @@ fn a_fleet_of_llama_servers_follows_its_file() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn only_this_fleets_jobs_are_replaced_or_removed() {
     let world = World::start();
     let desk = &world.desk;
@@ -172,7 +172,7 @@ fn only_this_fleets_jobs_are_replaced_or_removed() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn a_failure_is_reported_and_costs_no_job() {
     let world = World::start();
     let desk = &world.desk;
@@ -230,7 +230,7 @@ fn a_failure_is_reported_and_costs_no_job() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn applies_that_race_or_are_killed_leave_no_duplicates() {
     let world = World::start();
     world.want(&[("serve", "held", 3)]);

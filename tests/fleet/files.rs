@@ -136,7 +136,7 @@ fn the_manuals_files_are_valid() {
 }
 
 #[test]
-#[ignore = "needs shellcheck: .ci/fleet"]
+#[ignore = "needs shellcheck: .ci/install/fleet"]
 fn scripts_pass_shellcheck() {
     let apptainer = "runtime: apptainer\n  image: example/engine\n  sif_path: ~/a b.sif";
     let common = "\n  hf_cache: $SCRATCH/hf\n  mounts: ['$TMPDIR:/tmp']\n  env: {A: it's $B `c`}\n  \

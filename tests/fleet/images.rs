@@ -42,7 +42,7 @@ fn pulls(world: &World) -> String {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn a_new_image_runs_while_the_old_one_stays_for_its_jobs() {
     let (world, _registry) = start();
     assert_eq!(run_job(&world), "v1.sif");
@@ -57,7 +57,7 @@ fn a_new_image_runs_while_the_old_one_stays_for_its_jobs() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn an_image_that_the_user_built_is_used_and_never_overwritten() {
     let (world, _registry) = start();
     world.build_image("~/engine.sif");
@@ -72,7 +72,7 @@ fn an_image_that_the_user_built_is_used_and_never_overwritten() {
 
 /// Such a pull left only the image and its lock.
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn an_image_that_was_pulled_without_a_record_does_not_pass_for_another() {
     let (world, _registry) = start();
     world.shell(&format!(

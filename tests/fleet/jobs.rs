@@ -19,7 +19,7 @@ fn phases(world: &World) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn a_job_is_queued_loads_serves_and_drains() {
     let world = World::start();
     let desk = &world.desk;
@@ -71,7 +71,7 @@ fn a_job_is_queued_loads_serves_and_drains() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn jobs_on_one_node_have_their_own_ports_and_identities() {
     let world = World::start();
     let settings = "worker:\n  settings: {labels: {site: alpha}}";
@@ -96,7 +96,7 @@ fn jobs_on_one_node_have_their_own_ports_and_identities() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn the_relay_and_the_jobs_are_given_the_mesh_secret_in_private() {
     const SECRET: &str = "the-secret-of-this-mesh";
     let world = World::with_head(Setup::head().env("OF_MESH_SECRET", SECRET));
@@ -117,7 +117,7 @@ fn the_relay_and_the_jobs_are_given_the_mesh_secret_in_private() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn a_job_that_cannot_serve_fails_and_says_why() {
     let world = World::start();
     let said =
@@ -150,7 +150,7 @@ fn a_job_that_cannot_serve_fails_and_says_why() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn a_job_ends_in_order_when_its_node_leaves_first_or_it_cannot_ask_for_its_limit() {
     let world = World::start();
     Process::run(&mut world.start_job(&sim("m"), "--preset small --wait"));
@@ -174,7 +174,7 @@ fn a_job_ends_in_order_when_its_node_leaves_first_or_it_cannot_ask_for_its_limit
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn the_relay_and_the_binary_are_kept_without_touching_the_users_files() {
     let world = World::start();
     let desk = &world.desk;
@@ -241,7 +241,7 @@ fn the_relay_and_the_binary_are_kept_without_touching_the_users_files() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn doctor_names_each_fault_and_changes_nothing() {
     let world = World::start();
     let desk = &world.desk;

@@ -106,7 +106,7 @@ fn a_head_with_api_keys_is_asked_with_its_admin_token() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn no_token_goes_to_a_local_port_that_another_account_holds() {
     let (desk, port) = (Desk::with_local_cluster(), free_port());
     desk.write(OWN_TOKEN, "the-admin-token");

@@ -150,7 +150,7 @@ fn wait_for_a_refusal(world: &World) {
 
 /// The manual's steps, with a head that has every default.
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn a_fleet_joins_with_the_heads_own_files_and_its_relay_admits_no_stranger() {
     let world = World::with_head(Setup::head().by_default());
     let (desk, folder) = (&world.desk, world.head.dir.path());
@@ -184,7 +184,7 @@ fn a_fleet_joins_with_the_heads_own_files_and_its_relay_admits_no_stranger() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn an_open_fleet_is_closed_step_by_step() {
     let world = World::with_head(Setup::head().set("mesh.open", true));
     let desk = &world.desk;
@@ -204,7 +204,7 @@ fn an_open_fleet_is_closed_step_by_step() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn the_relays_seed_does_not_give_its_id_and_jobs_follow_a_new_id() {
     let world = World::start();
     let desk = &world.desk;

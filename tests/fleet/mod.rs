@@ -1,5 +1,5 @@
 //! `otela-fleet` as its users run it. Many tests start a real SLURM cluster, which needs root and
-//! what `.ci/fleet` installs.
+//! what `.ci/install/fleet` installs.
 
 mod accounts;
 mod apply;

@@ -71,7 +71,7 @@ fn replace_under_load(world: &World, folders: &[&str]) {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn an_only_relay_is_replaced_and_no_request_fails() {
     let world = World::start();
     world.apply(&[(&slow_engine(), "small", 1)]);
@@ -80,7 +80,7 @@ fn an_only_relay_is_replaced_and_no_request_fails() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn jobs_use_a_second_relay_and_are_submitted_while_its_login_node_is_down() {
     let world = World::start();
     let (desk, engine) = (&world.desk, slow_engine());

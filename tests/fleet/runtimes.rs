@@ -63,7 +63,7 @@ fn values_arrive_unchanged(world: &World) {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn values_stay_data_without_a_container() {
     let world = World::start();
     world.desk.edit(
@@ -75,7 +75,7 @@ fn values_stay_data_without_a_container() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn with_the_relay_skipped_workers_join_through_the_sites_own() {
     let world = World::start();
     let relay = "setsid nohup ~/otela start --role relay --seed r --public-addr 10.77.0.10 \
@@ -101,7 +101,7 @@ fn with_the_relay_skipped_workers_join_through_the_sites_own() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn values_stay_data_in_apptainer() {
     let world = World::start();
     world.build_image("~/engine.sif");
@@ -110,7 +110,7 @@ fn values_stay_data_in_apptainer() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn a_node_with_no_way_out_pulls_its_image_through_the_tunnel() {
     let world = World::start();
     let folder = world.path("scratch");
@@ -142,7 +142,7 @@ fn a_node_with_no_way_out_pulls_its_image_through_the_tunnel() {
 /// enroot itself is absent: `srun` records `--environment`, and runs the command with nothing of
 /// that file but its mounts under `/run`.
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn an_enroot_job_hands_its_environment_file_to_srun_on_every_node() {
     let world = World::start();
     let desk = &world.desk;

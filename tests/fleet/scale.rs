@@ -27,7 +27,7 @@ fn scalings(watch: &Process) -> usize {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn a_model_comes_when_asked_for_grows_with_its_queue_and_goes_when_idle() {
     let patient = || Setup::head().set("routing.queue_timeout", "5m");
     let world = World::with_head(patient());
@@ -77,7 +77,7 @@ fn a_model_comes_when_asked_for_grows_with_its_queue_and_goes_when_idle() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn rare_short_requests_keep_a_model() {
     let world = World::start();
     want_range(&world, &[world.head_url()]);

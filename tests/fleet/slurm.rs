@@ -23,14 +23,14 @@ pub(crate) fn sim_on_socket(model: &str) -> String {
     sim(model).replace("--port $SERVICE_PORT", "--uds $SERVICE_SOCKET")
 }
 
-/// Where `.ci/fleet` installs.
+/// Where `.ci/install/fleet` installs.
 pub(crate) fn tools() -> PathBuf {
     let usual = || std::env::home_dir().unwrap().join(".cache");
     let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(usual, PathBuf::from);
     let tools = cache.join("otela-ci");
     assert!(
         tools.join("apptainer.installed").exists(),
-        "run .ci/fleet first"
+        "run .ci/install/fleet first"
     );
     tools
 }

@@ -11,7 +11,7 @@ fn load(world: &World) -> Load {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn a_model_outlives_its_jobs_time_limit_with_no_failed_request() {
     let world = World::start();
     world.want(&[(&sim("m"), "brief", 1)]);
@@ -40,7 +40,7 @@ fn a_model_outlives_its_jobs_time_limit_with_no_failed_request() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn the_old_job_serves_until_an_edit_gives_one_that_works() {
     let world = World::start();
     // Without a head, the jobs' own word counts.
@@ -69,7 +69,7 @@ fn the_old_job_serves_until_an_edit_gives_one_that_works() {
 }
 
 #[test]
-#[ignore = "needs root and .ci/fleet"]
+#[ignore = "needs root and .ci/install/fleet"]
 fn what_dies_comes_back_once() {
     let world = World::start();
     world.want(&[(&sim("m"), "small", 1)]);

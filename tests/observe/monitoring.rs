@@ -115,14 +115,14 @@ fn check_metrics(page: &str) -> Output {
 }
 
 #[test]
-#[ignore = "needs .ci/observe"]
+#[ignore = "needs .ci/install/observe"]
 fn promtool_finds_nothing_in_a_heads_metrics() {
     let checked = check_metrics(&busy_page());
     assert!(checked.status.success(), "{checked:?}");
 }
 
 #[test]
-#[ignore = "needs .ci/observe"]
+#[ignore = "needs .ci/install/observe"]
 fn promtool_reads_a_page_that_a_worker_has_tried_to_spoil() {
     let (head, [good, bad]) = gathering(Setup::head()).with_workers();
     let forged = format!(
@@ -154,7 +154,7 @@ fn promtool_reads_a_page_that_a_worker_has_tried_to_spoil() {
 }
 
 #[test]
-#[ignore = "needs .ci/observe"]
+#[ignore = "needs .ci/install/observe"]
 fn promtool_accepts_the_alerts_and_the_dashboards_queries_and_each_alert_fires() {
     let (dir, dashboard) = (TempDir::new().unwrap(), shipped("grafana.json"));
     let dashboard = serde_json::from_str(&dashboard).unwrap();

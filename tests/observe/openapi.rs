@@ -115,7 +115,7 @@ fn close_objects(value: &mut Value) {
 
 /// Generated input names hosts for the node to check. The namespace has only loopback.
 #[test]
-#[ignore = "needs root, iproute2 and .ci/observe"]
+#[ignore = "needs root, iproute2 and .ci/install/observe"]
 fn schemathesis_finds_no_server_error_and_no_mismatch() {
     Host::new().run(|| {
         let own = Engine::new("own");

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::support::{Engine, Node, Process, Request, Setup, wait_until};
 
-const TEST: &str = "routing::crashes::a_request_crashes_two_engines_at_most_and_its_neighbours_move";
+const TEST: &str =
+    "routing::crashes::a_request_crashes_two_engines_at_most_and_its_neighbours_move";
 /// Makes this test's binary an engine. The value is a file that the first crash creates.
 const AS_ENGINE: &str = "OTELA_TEST_CRASHING_ENGINE";
 /// Long enough for the requests that move after a crash to be on their engines together.

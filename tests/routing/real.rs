@@ -24,7 +24,7 @@ fn result_of(mut client: Process) -> Value {
 }
 
 #[test]
-#[ignore = "needs .ci/install-llama"]
+#[ignore = "needs .ci/install/engines"]
 fn the_openai_client_gets_answers_from_llama_cpp() {
     let head = Setup::head().flag("lb-policy", "round-robin").start();
     let workers = [(); 2].map(|()| add_llama_worker(&head, "smollm2"));
@@ -47,7 +47,7 @@ fn the_openai_client_gets_answers_from_llama_cpp() {
 }
 
 #[test]
-#[ignore = "needs .ci/install-llama"]
+#[ignore = "needs .ci/install/engines"]
 fn the_openai_client_raises_an_error_when_a_stream_breaks() {
     let (head, [worker]) = Setup::head().with_holding_workers();
     let mut client = openai_client(&head, "/v1", &["follow"]);

@@ -159,7 +159,7 @@ fn cached_in_follow_ups(head: &Node, seed: u64) -> u64 {
 }
 
 #[test]
-#[ignore = "needs .ci/install-llama"]
+#[ignore = "needs .ci/install/engines"]
 fn llama_cpp_reuses_more_of_its_cache_than_under_random() {
     let head = Setup::head().flag("lb-policy", "cache-aware").start();
     let _workers = [(); 2].map(|()| add_llama_worker(&head, "m"));

@@ -47,7 +47,10 @@ impl Browser {
     /// Opens `<base>ui`, without its last slash, as people type it.
     pub(crate) fn open(base: &str) -> Self {
         let found = Command::new("chromium").arg("--version").output();
-        assert!(found.is_ok(), "chromium is missing: run .ci/dashboard");
+        assert!(
+            found.is_ok(),
+            "chromium is missing: run .ci/install/dashboard"
+        );
         let (home, (ours, theirs)) = (TempDir::new().unwrap(), UnixStream::pair().unwrap());
         ours.set_read_timeout(Some(PATIENCE)).unwrap();
         let child = Command::new("sh")

@@ -1,18 +1,21 @@
-//! llama.cpp with a small model, as `.ci/install-llama` leaves them.
+//! llama.cpp with a small model, as `.ci/install/engines` leaves them.
 
 use std::path::PathBuf;
 use std::process::Command;
 
 use super::{Node, Process, Setup, free_port};
 
-/// A file that `.ci/install-llama` put in place.
+/// A file that `.ci/install/engines` put in place.
 pub(crate) fn installed(name: &str) -> PathBuf {
     let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(
         || std::env::home_dir().unwrap().join(".cache"),
         PathBuf::from,
     );
     let path = cache.join("otela-ci").join(name);
-    assert!(path.exists(), "{path:?} is missing: run .ci/install-llama");
+    assert!(
+        path.exists(),
+        "{path:?} is missing: run .ci/install/engines"
+    );
     path
 }
 

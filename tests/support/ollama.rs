@@ -1,4 +1,4 @@
-//! Ollama with a small model, as `.ci/install-llama` leaves them.
+//! Ollama with a small model, as `.ci/install/engines` leaves them.
 
 use std::process::Command;
 

@@ -79,7 +79,7 @@ fn curl_streams_by_alpn_and_by_prior_knowledge() {
 }
 
 #[test]
-#[ignore = "needs .ci/install-llama, and httpx[http2] in its venv"]
+#[ignore = "needs .ci/install/engines, and httpx[http2] in its venv"]
 fn httpx_streams_and_is_told_why_an_upload_is_refused() {
     let (head, worker, cert) = secured(Setup::head().set("routing.max_request_bytes", "1MiB"));
     let mut python = Command::new(installed("venv/bin/python"));
@@ -93,7 +93,7 @@ fn httpx_streams_and_is_told_why_an_upload_is_refused() {
 }
 
 #[test]
-#[ignore = "needs Chromium, which .ci/dashboard installs"]
+#[ignore = "needs Chromium, which .ci/install/dashboard installs"]
 fn a_browser_has_more_than_six_streams_and_a_websocket_beside_them() {
     let (head, worker, _) = secured(Setup::head());
     let mut browser = Browser::open(&format!("https://{}/", head.addr));
