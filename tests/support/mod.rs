@@ -29,7 +29,7 @@ pub(crate) use http2::{Http2, reset_reason, stay_on_http1, uses_http2};
 pub(crate) use keys::create_key;
 pub(crate) use llama::{add_llama_worker, installed, llama_server};
 pub(crate) use load::Load;
-pub(crate) use node::{ADMIN_TOKEN, MESH_SECRET, Node, Setup, otela};
+pub(crate) use node::{MESH_SECRET, Node, Setup, otela};
 pub(crate) use ollama::Ollama;
 pub(crate) use process::Process;
 pub(crate) use proxies::{Proxy, haproxy, nginx};
