@@ -138,12 +138,7 @@ async fn receive(
         let read = poll_fn(|cx| inflow.borrow_mut().poll_read(cx));
         let Piece { data, end } = watch.over(read, body.len()).await?;
         let count = data.len();
-        if body.is_empty() {
-            body.bytes = data;
-        } else {
-            body.make_room(count, &state.budget);
-            body.bytes.put(&{ data });
-        }
+        body.append(data, &state.budget);
         body.settle_fairly(limit, &state.budget).await?;
         inflow.borrow_mut().release(count);
         if end {

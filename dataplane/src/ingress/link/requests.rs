@@ -109,12 +109,7 @@ async fn receive(
                 waiting.next(state, stream, body.len(), deadline).await?
             }
         };
-        if body.is_empty() {
-            body.bytes = piece.data;
-        } else {
-            body.make_room(piece.data.len(), budget);
-            body.bytes.put(&piece.data);
-        }
+        body.append(piece.data, budget);
         if body.len() > length || (piece.end && body.len() < length) {
             return Err(Fault::Broken.into());
         }

@@ -82,6 +82,16 @@ impl Body {
         fits.then_some(()).ok_or(BodyError::OverBudget)
     }
 
+    /// Adds a piece. The first is taken as it is, without a copy.
+    pub(crate) fn append(&mut self, piece: Buf, budget: &Budget) {
+        if self.is_empty() {
+            self.bytes = piece;
+        } else {
+            self.make_room(piece.len(), budget);
+            self.bytes.put(&piece);
+        }
+    }
+
     /// Makes room for `more` bytes. A large body gets a mapping of its own, which grows without a
     /// copy, takes memory only as it is filled, and leaves none behind. The heap is faster, and
     /// serves while that matters little.
