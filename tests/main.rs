@@ -13,6 +13,7 @@ mod defaults;
 mod engines;
 mod fleet;
 mod install;
+mod layers;
 mod mesh;
 mod observe;
 mod promises;

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use crate::mesh::Host;
+use crate::net::Host;
 
 pub(crate) const MAX_REPLY_BYTES: usize = 4 * 1024 * 1024;
 

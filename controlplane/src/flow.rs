@@ -10,8 +10,8 @@ use std::collections::BTreeMap;
 use libp2p::PeerId;
 use serde::Serialize;
 
-use crate::mesh::Path;
-use crate::node::Local;
+use crate::local::Local;
+use crate::net::Path;
 use crate::table::Known;
 
 #[derive(Debug, Default, PartialEq, Serialize)]

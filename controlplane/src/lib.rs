@@ -12,9 +12,12 @@ mod flow;
 #[cfg(test)]
 mod fuzz;
 mod ingest;
+mod local;
 mod machine;
 mod mesh;
 mod metrics;
+mod monitor;
+mod net;
 mod node;
 mod plane;
 mod probe;
@@ -24,8 +27,10 @@ mod sync;
 mod table;
 mod tokens;
 
-pub use bootstrap::{BootstrapError, BootstrapSource};
-pub use config::{Config, MetricsConfig, Mode, Reachability, Role, ServiceConfig};
+pub use config::{
+    BootstrapError, BootstrapSource, Config, MetricsConfig, Mode, Reachability, Role, ServiceConfig,
+};
 pub use ingest::Ingest;
-pub use plane::{ControlPlane, StartError, start};
+pub use mesh::StartError;
+pub use plane::{ControlPlane, start};
 pub use security::{BuildAttestation, Security};

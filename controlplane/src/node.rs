@@ -3,41 +3,40 @@
 //! Changes go into [`Local`]. The mesh's driver turns that and the table into the data plane's view
 //! and then into a [`Status`], so whatever a status shows is already in force.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use libp2p::{Multiaddr, PeerId};
-use otela_common::{ControlSide, Routing};
-use tokio::sync::{mpsc, watch};
+use otela_common::{ControlSide, Ticket};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::Config;
-use crate::engine::Engine;
-use crate::machine::{Hardware, Slurm};
-use crate::mesh::{Command, Listening, Path};
-use crate::table::{Known, Profile, Record, RecordTooLarge};
+use crate::local::Local;
+use crate::net::{Listening, Path};
+use crate::query::Asker;
+use crate::table::{Known, Record, RecordTooLarge};
 
 const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
 const EDIT_WAIT: Duration = Duration::from_secs(2);
 const FAREWELL_WAIT: Duration = Duration::from_secs(1);
 
-/// What this node decides for itself.
-#[derive(Clone)]
-pub(crate) struct Local {
-    id: PeerId,
-    /// Counts edits.
-    pub(crate) revision: u64,
-    /// Only ever appended to. Each gets a monitor, and is offered while it is healthy.
-    pub(crate) engines: Vec<Engine>,
-    pub(crate) profile: Profile,
-    pub(crate) routing: Routing,
-    /// Peers that this node gives no new request. If it is among them, it withdraws its services.
-    pub(crate) drained: BTreeSet<PeerId>,
-    /// Replaces the weights in those peers' records, on this node.
-    pub(crate) weights: BTreeMap<PeerId, u32>,
-    /// When its job ends, in Unix seconds.
-    pub(crate) ends_at: Option<u64>,
-    pub(crate) leaving: bool,
+/// What the mesh's driver is asked to do.
+#[derive(Debug)]
+pub(crate) enum Command {
+    OpenLink(PeerId, UnixStream),
+    AskDialBack(PeerId, Ticket),
+    OpenQuery(PeerId, oneshot::Sender<Asker>),
+    /// Tries for a direct connection to a relayed peer, and reports what fails.
+    Redial(PeerId, mpsc::Sender<String>),
+    /// Someone reads the table.
+    Polled,
+    /// The data plane routes a client's request.
+    Dispatching,
+    /// What the bootstrap source with this number resolves to.
+    Bootstraps(usize, Vec<Multiaddr>),
+    Stop,
 }
 
 /// The mesh as this node sees it.
@@ -85,46 +84,6 @@ pub(crate) struct Node {
     /// A clone of this is a change feed. It also fires every few seconds with no change.
     pub(crate) status: watch::Receiver<Arc<Status>>,
     pub(crate) commands: mpsc::Sender<Command>,
-}
-
-impl Local {
-    pub(crate) fn new(config: &Config) -> Self {
-        Self {
-            id: config.keypair.public().to_peer_id(),
-            revision: 0,
-            engines: config.services.iter().cloned().map(Engine::new).collect(),
-            profile: Profile {
-                version: config.version.clone(),
-                commit: config.commit.clone(),
-                labels: config.labels.clone(),
-                hardware: Hardware::default(),
-                slurm: Slurm::of_this_process().filter(|_| config.describe_machine),
-            },
-            routing: config.routing.clone(),
-            drained: BTreeSet::new(),
-            weights: BTreeMap::new(),
-            ends_at: None,
-            leaving: false,
-        }
-    }
-
-    pub(crate) fn gives_work_to(&self, node: &Known) -> bool {
-        !node.left && !self.drained.contains(&node.id)
-    }
-
-    /// Fills in the parts of a record that are decided here.
-    pub(crate) fn describe(&self, record: Record) -> Record {
-        let offers = self.engines.iter().filter_map(Engine::offer);
-        Record {
-            services: offers
-                .filter(|_| !self.drained.contains(&self.id))
-                .collect(),
-            has_lost_engine: self.engines.iter().any(|engine| engine.is_lost),
-            ends_at: self.ends_at,
-            profile: self.profile.clone(),
-            ..record
-        }
-    }
 }
 
 impl Status {
@@ -212,6 +171,14 @@ impl Node {
         let mut feed = self.status.clone();
         let _ = tokio::time::timeout(patience, feed.wait_for(|status| test(status))).await;
         self.status()
+    }
+
+    /// Opens a query stream to a peer.
+    pub(crate) async fn ask(&self, peer: PeerId) -> io::Result<Asker> {
+        let (sender, opened) = oneshot::channel();
+        self.command(Command::OpenQuery(peer, sender));
+        let cause = "it is not connected, or its release answers no queries";
+        opened.await.map_err(|_| io::Error::other(cause))
     }
 
     /// Dropped if the driver is too far behind. A socket in it then closes, which tells its owner.

@@ -1,38 +1,18 @@
 //! Starts and stops the control plane.
 
-use std::io;
-use std::net::SocketAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use libp2p::Multiaddr;
 use otela_common::{Call, ControlSide};
 use tokio::task::JoinSet;
 
-use crate::mesh::{Command, Driver, Host, Permits};
-use crate::node::Node;
+use crate::mesh::{Driver, StartError};
+use crate::net::{Host, Permits};
+use crate::node::{Command, Node};
 use crate::tokens::TokenDesk;
-use crate::{Config, api, bootstrap, engine, machine, metrics};
+use crate::{Config, api, bootstrap, metrics, monitor};
 
 const MAX_API_CALLS: usize = 1024;
-
-/// Why the control plane did not start.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum StartError {
-    /// A mesh port is taken, or its address is not this machine's.
-    #[error("cannot listen on {addr}: {cause}; choose another --{setting} or --bind")]
-    Listen {
-        /// `tcpport`, `udpport` or `wsport`.
-        setting: &'static str,
-        /// The address that was tried.
-        addr: SocketAddr,
-        /// What the system said.
-        cause: io::Error,
-    },
-    /// The key cannot be used, or the settings do not fit in a record.
-    #[error("{0}")]
-    Unusable(String),
-}
 
 /// A running control plane. Dropping it stops it without a word to the mesh, like a crash.
 pub struct ControlPlane {
@@ -62,10 +42,10 @@ pub async fn start(config: Config, side: ControlSide) -> Result<ControlPlane, St
             permits.clone(),
         ));
     }
-    let doubts = engine::Doubts::default();
-    helpers.spawn(engine::monitor_all(node.clone(), doubts.clone()));
+    let doubts = monitor::Doubts::default();
+    helpers.spawn(monitor::engines(node.clone(), doubts.clone()));
     if node.config.describe_machine {
-        helpers.spawn(machine::describe(node.clone()));
+        helpers.spawn(monitor::hardware(node.clone()));
     }
     let gathered = metrics::Gathered::default();
     if node.config.metrics.aggregate {
@@ -80,7 +60,7 @@ pub async fn start(config: Config, side: ControlSide) -> Result<ControlPlane, St
     })
 }
 
-async fn serve_calls(node: Node, router: axum::Router, doubts: engine::Doubts) {
+async fn serve_calls(node: Node, router: axum::Router, doubts: monitor::Doubts) {
     let mut api_calls = JoinSet::new();
     let mut tokens = node.config.security.auth_url.as_deref().map(TokenDesk::new);
     while let Some(call) = node.side.next_call().await {

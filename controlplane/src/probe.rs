@@ -7,8 +7,8 @@ use libp2p::PeerId;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use crate::mesh::{Command, Path};
-use crate::node::{Node, Status};
+use crate::net::Path;
+use crate::node::{Command, Node, Status};
 use crate::query::Asker;
 
 /// A first dial, also through a relay, has ended by then.
@@ -81,7 +81,7 @@ async fn sample(
     let mut start = Instant::now();
     let mut asker = match kept.take() {
         Some(asker) => asker,
-        None => Asker::open(node, peer).await?,
+        None => node.ask(peer).await?,
     };
     if kind != Kind::Latency {
         start = Instant::now();

@@ -12,7 +12,7 @@ use super::operation::Operation;
 use super::register::Desk;
 use super::schema::*;
 use crate::Role;
-use crate::mesh::{Host, Path, is_ordinary};
+use crate::net::{Host, Path, is_ordinary};
 use crate::node::{Node, Row};
 use crate::table::Known;
 

@@ -19,9 +19,10 @@ use super::routing::group;
 use super::schema::*;
 use super::table::{self, Entry};
 use crate::engine::Engine;
+use crate::local::Local;
 use crate::machine::Hardware;
-use crate::mesh::Host;
-use crate::node::{Local, Node, Status};
+use crate::net::Host;
+use crate::node::{Node, Status};
 use crate::table::Record;
 use crate::{Config, ServiceConfig};
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::operation::Operation;
 use super::schema::*;
-use crate::mesh::Path;
+use crate::net::Path;
 use crate::node::{Node, Row, Status};
 
 pub(super) const CONNECTEDNESS: [&str; 3] = ["Connected", "Limited", "NotConnected"];

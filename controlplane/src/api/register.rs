@@ -21,7 +21,7 @@ use super::operation::Operation;
 use super::refusal::{self, Object, Refusal};
 use super::registry::{Denial, Nonce, Registry};
 use super::schema::{self, list, object, words};
-use crate::mesh::is_ordinary;
+use crate::net::is_ordinary;
 use crate::sync::lock;
 
 const HOW_TO_SIGN: &str = "have POST /v1/sign on the relay sign the nonce, and copy its reply";

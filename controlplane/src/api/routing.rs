@@ -14,7 +14,8 @@ use super::operation::Operation;
 use super::refusal::{self, Object, Refusal};
 use super::schema::*;
 use crate::Config;
-use crate::node::{Local, Node};
+use crate::local::Local;
+use crate::node::Node;
 
 /// In each map, and among the drained peers.
 pub(super) const MAX_ENTRIES: usize = 4096;

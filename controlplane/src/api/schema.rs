@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::Role;
-use crate::mesh::Path;
+use crate::net::Path;
 
 pub(super) fn text() -> Value {
     json!({"type": "string"})

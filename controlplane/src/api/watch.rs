@@ -18,8 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::operation::Operation;
 use super::refusal::Refusal;
 use super::table::{self, Entries};
-use crate::mesh::Command;
-use crate::node::Node;
+use crate::node::{Command, Node};
 
 /// Far fewer than the calls that are served at once, so that watchers cannot crowd out the rest.
 const MAX_WATCHERS: usize = 128;

@@ -1,45 +1,17 @@
 //! Finding the first peers.
 
 mod resolve;
-mod source;
 
 use std::time::Duration;
 
-use libp2p::Multiaddr;
-use libp2p::multiaddr::Protocol;
-pub use source::{BootstrapError, BootstrapSource};
+use crate::BootstrapSource;
+use crate::net::Permits;
+use crate::node::{Command, Node};
 
-use self::source::Source;
-use crate::mesh::{Command, Permits};
-use crate::node::Node;
-use crate::{Config, Mode};
-
-const LOCAL_PORT: u16 = 43905;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How often a source is read while all is well, so that a head finds one that was added to it.
 const ROUTINE_PAUSE: Duration = Duration::from_secs(300);
-
-impl Config {
-    /// The sources that the mode leaves in force, without any that name only this node.
-    pub(crate) fn sources(&self) -> Vec<BootstrapSource> {
-        let own_id = Protocol::P2p(self.keypair.public().to_peer_id());
-        let is_own = |source: &BootstrapSource| match &source.0 {
-            Source::Addr(addr) => addr.iter().last().as_ref() == Some(&own_id),
-            _ => false,
-        };
-        let sources = self.bootstraps.iter().filter(|source| !is_own(source));
-        match self.mode {
-            Mode::Node => sources.cloned().collect(),
-            Mode::Local if self.tcp_port != LOCAL_PORT => {
-                let host = Multiaddr::from(std::net::Ipv4Addr::LOCALHOST);
-                let addr = host.with(Protocol::Tcp(LOCAL_PORT));
-                vec![BootstrapSource(Source::Addr(addr))]
-            }
-            Mode::Local | Mode::Standalone => Vec::new(),
-        }
-    }
-}
 
 /// Keeps the driver told of what one source resolves to. A failure leaves the last answer in force.
 pub(crate) async fn follow(node: Node, number: usize, source: BootstrapSource, permits: Permits) {

@@ -12,9 +12,9 @@ use libp2p::futures::future;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::source::{Source, parse_multiaddr};
+use crate::config::{Source, parse_multiaddr};
 use crate::fetch::{self, is_https};
-use crate::mesh::{Host, Permits};
+use crate::net::{Host, Permits};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ADDRS: usize = 256;

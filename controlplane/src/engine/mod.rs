@@ -1,28 +1,57 @@
 //! The engines beside this node: each is offered while it is healthy, with the models it has now.
 
 mod connection;
-mod health;
-mod monitor;
-mod probe;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use otela_common::{EngineSigns, LocalService};
+use otela_common::dialect::{Dialect, Model};
+use otela_common::{Endpoint, EngineSigns, LocalService};
 
-pub(crate) use self::connection::connect;
-use self::health::Serving;
-pub(crate) use self::monitor::{Doubts, monitor_all};
+pub(crate) use self::connection::{Connection, connect};
 use crate::ServiceConfig;
+use crate::net::Host;
 use crate::table::ServiceRecord;
 
 #[derive(Clone)]
 pub(crate) struct Engine {
     pub(crate) config: ServiceConfig,
-    serving: Option<Serving>,
+    pub(crate) serving: Option<Serving>,
     /// It was offered, and has failed, stopped or gone to sleep since.
     pub(crate) is_lost: bool,
-    signs: EngineSigns,
+    pub(crate) signs: EngineSigns,
+}
+
+/// What a check has found out about an engine that is healthy.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Serving {
+    /// The one that answered comes first.
+    pub(crate) addrs: Vec<Endpoint>,
+    /// The health path that answered, unless `service.health_path` names one.
+    pub(crate) health_path: &'static str,
+    pub(crate) listing: Listing,
+    /// It tells whether it sleeps.
+    pub(crate) can_sleep: bool,
+}
+
+/// What an engine is, and what it has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Listing {
+    /// Only the engine of `llm` is detected.
+    pub(crate) dialect: Option<&'static Dialect>,
+    pub(crate) models: Arc<[Model]>,
+    /// The list was too long to be read to its end.
+    pub(crate) is_cut: bool,
+}
+
+/// As a `Host` header writes it.
+pub(crate) fn authority(config: &ServiceConfig) -> String {
+    match Host::parse(&config.host) {
+        _ if config.socket.is_some() => "localhost".to_owned(),
+        Host::Ip(IpAddr::V6(ip)) => format!("[{ip}]:{}", config.port),
+        _ => format!("{}:{}", config.host, config.port),
+    }
 }
 
 impl Engine {
@@ -69,7 +98,7 @@ impl Engine {
             sent_as: Arc::new(BTreeMap::from_iter(sent_as)),
             addrs: serving.addrs.clone(),
             accounts: self.config.accounts,
-            authority: probe::authority(&self.config),
+            authority: authority(&self.config),
             hides_origin: serving.listing.dialect.is_some_and(|it| it.checks_origin),
             unversioned: serving.listing.dialect.map_or(&[], |it| it.unversioned),
             api_key: self.config.api_key.clone(),

@@ -12,8 +12,6 @@ use serde::{Deserialize, Serialize};
 
 use self::gpus::Gpu;
 pub(crate) use self::meter::{Meter, Usage};
-use crate::node::{Local, Node};
-use crate::table::RecordTooLarge;
 
 /// Memory is in MiB, and zero where it is not known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,7 +39,7 @@ impl Hardware {
         }
     }
 
-    async fn measure() -> Self {
+    pub(crate) async fn measure() -> Self {
         let gpus = gpus::usable(gpus::measure().await);
         let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
         let (host_memory, host_memory_used) = host_memory(&meminfo).unwrap_or_default();
@@ -73,31 +71,6 @@ impl Slurm {
             node: variable("SLURMD_NODENAME"),
         };
         Some(job).filter(|job| !job.job_id.is_empty())
-    }
-}
-
-/// Measures at start-up, and again whenever an engine comes up and so has taken its memory.
-/// Every change is sent to every head, so the figures are not kept current.
-pub(crate) async fn describe(node: Node) {
-    let serving = |local: &Local| local.engines.iter().filter_map(|it| it.offer()).count();
-    let (mut local, mut last) = (node.local.subscribe(), Hardware::default());
-    loop {
-        let before = serving(&local.borrow());
-        let measured = Hardware::measure().await;
-        let edited = node.edit(|local| {
-            // What an operator has put there through the API stays.
-            if local.profile.hardware == last {
-                local.profile.hardware = measured.clone();
-            }
-            Ok::<_, RecordTooLarge>(())
-        });
-        match edited.await {
-            Ok(()) => last = measured,
-            Err(error) => tracing::warn!("The hardware is not published: {error}"),
-        }
-        if local.wait_for(|it| serving(it) > before).await.is_err() {
-            return;
-        }
     }
 }
 

@@ -8,12 +8,12 @@ use libp2p::{Swarm, dcutr, noise, relay, swarm};
 use otela_common::Observer;
 
 use super::gate::Gate;
-use super::hosts::Permits;
 use super::limits::{Limits, MAX_INBOUND};
 use super::nested::Nested;
 use super::streams::Streams;
 use super::transport;
 use crate::Config;
+use crate::net::Permits;
 
 /// There is no value for "unlimited". This outlasts a clock that was reset to 1970.
 const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);

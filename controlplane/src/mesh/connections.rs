@@ -1,12 +1,10 @@
 //! The open connections, and the tasks that run on them.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use libp2p::core::{ConnectedPoint, Endpoint};
-use libp2p::multiaddr::Protocol;
 use libp2p::swarm::ConnectionId;
 use libp2p::{Multiaddr, PeerId};
 use tokio::sync::mpsc;
@@ -14,61 +12,8 @@ use tokio::task::JoinSet;
 
 use super::clock::Clock;
 use super::explain::without_peer;
-use super::session::Pulse;
+use crate::net::{Path, Pulse};
 use crate::table::{Frame, SessionId};
-
-/// How a connection travels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Path {
-    Tcp,
-    Quic,
-    WebSocket,
-    /// A circuit through this relay.
-    Relay(PeerId),
-}
-
-impl Path {
-    pub(crate) const NAMES: [&str; 4] = ["tcp", "quic", "websocket", "relay"];
-
-    pub(super) fn of(addr: &Multiaddr) -> Self {
-        let (mut path, mut last_peer) = (Self::Tcp, None);
-        for part in addr {
-            match (part, last_peer) {
-                (Protocol::QuicV1, _) => path = Self::Quic,
-                (Protocol::Ws(_) | Protocol::Wss(_), _) => path = Self::WebSocket,
-                (Protocol::P2p(peer), _) => last_peer = Some(peer),
-                (Protocol::P2pCircuit, Some(relay)) => return Self::Relay(relay),
-                _ => {}
-            }
-        }
-        path
-    }
-
-    /// As the API and the metrics write it.
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Tcp => "tcp",
-            Self::Quic => "quic",
-            Self::WebSocket => "websocket",
-            Self::Relay(_) => "relay",
-        }
-    }
-
-    pub(crate) fn is_direct(self) -> bool {
-        !matches!(self, Self::Relay(_))
-    }
-}
-
-impl fmt::Display for Path {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp => f.write_str("TCP"),
-            Self::Quic => f.write_str("QUIC"),
-            Self::WebSocket => f.write_str("WebSocket"),
-            Self::Relay(relay) => write!(f, "relay {relay}"),
-        }
-    }
-}
 
 /// What decisions need to know about a connection.
 #[derive(Clone, Debug)]

@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 
 use libp2p::relay;
 
-use super::connections::{Path, Route};
+use super::connections::Route;
 use super::driver::Driver;
 use crate::Role;
+use crate::net::Path;
 
 /// Time for a relay's replacement to start, and for its workers to find it.
 const GRACE: Duration = Duration::from_secs(5);

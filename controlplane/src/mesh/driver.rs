@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,16 +9,16 @@ use libp2p::futures::StreamExt;
 use libp2p::swarm::ConnectionId;
 use libp2p::{Multiaddr, PeerId, Swarm};
 use otela_common::{ControlSide, Ticket};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, sleep_until};
 
 use super::behaviour::{self, Behaviour};
 use super::clock::Clock;
-use super::connections::{Connections, Path};
+use super::connections::Connections;
 use super::dialer::{Dialer, Key};
-use super::hosts::{Names, Permits};
-use super::listen::{Listeners, Listening, listen};
+use super::listen::{Listeners, listen};
+use super::names::Names;
 use super::prune::Relayed;
 use super::readiness::Readiness;
 use super::reservations::Reservations;
@@ -27,10 +26,11 @@ use super::session;
 use super::streams::Open;
 use super::survey::Survey;
 use super::targets::Targets;
-use crate::node::{Local, Node, Status};
-use crate::query::{Asker, Responder};
-use crate::security::Standings;
-use crate::table::{Message, Record, Replica, SessionId};
+use crate::local::Local;
+use crate::net::{Listening, Path, Permits};
+use crate::node::{Command, Node, Status};
+use crate::query::Responder;
+use crate::table::{Message, Record, Replica, SessionId, Standings};
 use crate::{Config, Role, StartError};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -44,22 +44,6 @@ const STALL: Duration = Duration::from_secs(3);
 /// How long those peers are then expected back.
 const RETURN_AFTER_STALL: Duration = Duration::from_secs(3);
 const QUEUE_LENGTH: usize = 1024;
-
-#[derive(Debug)]
-pub(crate) enum Command {
-    OpenLink(PeerId, UnixStream),
-    AskDialBack(PeerId, Ticket),
-    OpenQuery(PeerId, oneshot::Sender<Asker>),
-    /// Tries for a direct connection to a relayed peer, and reports what fails.
-    Redial(PeerId, mpsc::Sender<String>),
-    /// Someone reads the table.
-    Polled,
-    /// The data plane routes a client's request.
-    Dispatching,
-    /// What the bootstrap source with this number resolves to.
-    Bootstraps(usize, Vec<Multiaddr>),
-    Stop,
-}
 
 pub(crate) struct Driver {
     pub(super) config: Arc<Config>,

@@ -13,7 +13,6 @@ use tracing::{debug, info, warn};
 
 use super::behaviour::BehaviourEvent;
 use super::clock::Clock;
-use super::connections::Path;
 use super::dialer::Lane;
 use super::driver::Driver;
 use super::session::{self, Session};
@@ -21,6 +20,7 @@ use super::streams::Opened;
 use super::survey::Peer;
 use super::{explain, link, view};
 use crate::Role;
+use crate::net::Path;
 use crate::table::{Frame, Message, SessionId};
 
 /// Well above one for each core of a dispatcher.

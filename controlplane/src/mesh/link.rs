@@ -11,7 +11,7 @@ use libp2p::futures::future::{Either, select};
 use libp2p::futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
-use super::session::Pulse;
+use crate::net::Pulse;
 
 const SMALLEST_BUFFER: usize = 4 * 1024;
 const LARGEST_BUFFER: usize = 64 * 1024;

@@ -8,12 +8,30 @@ use libp2p::multiaddr::Protocol;
 use libp2p::{Multiaddr, Swarm};
 
 use super::behaviour::Behaviour;
-use super::connections::Path;
 use super::explain;
-use super::hosts::{Host, is_ordinary};
-use crate::{Config, StartError};
+use crate::Config;
+use crate::net::{Host, Listening, Path, is_ordinary};
 
 const MAX_ADVERTISED_IPS: usize = 6;
+
+/// Why the control plane did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// A mesh port is taken, or its address is not this machine's.
+    #[error("cannot listen on {addr}: {cause}; choose another --{setting} or --bind")]
+    Listen {
+        /// `tcpport`, `udpport` or `wsport`.
+        setting: &'static str,
+        /// The address that was tried.
+        addr: SocketAddr,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The key cannot be used, or the settings do not fit in a record.
+    #[error("{0}")]
+    Unusable(String),
+}
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -47,16 +65,6 @@ impl Kind {
             Self::WebSocket => "wsport",
         }
     }
-}
-
-/// Addresses have no peer ID here.
-#[derive(Clone, Debug)]
-pub(crate) struct Listening {
-    pub(crate) tcp_port: u16,
-    /// On each of this machine's addresses.
-    pub(crate) local: Vec<Multiaddr>,
-    /// What others should dial. It is never empty, and the first is for TCP.
-    pub(crate) advertised: Vec<Multiaddr>,
 }
 
 pub(super) type Listeners = Vec<(Path, ListenerId)>;

@@ -146,7 +146,7 @@ impl<B: NetworkBehaviour> NetworkBehaviour for Nested<B> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mesh::Path;
+    use crate::net::Path;
 
     #[test]
     fn a_circuit_names_only_its_own_relay_however_that_is_connected() {

@@ -20,9 +20,8 @@ use libp2p::tcp::tokio::TcpStream;
 use libp2p::{Multiaddr, PeerId, Transport, TransportError};
 use otela_common::{Carrier, Observer};
 
-use super::connections::Path;
-use super::hosts::Host;
 use super::transport::{Mesh, PromptClose};
+use crate::net::{Host, Path};
 
 type Handshake = BoxFuture<'static, io::Result<(PeerId, StreamMuxerBox)>>;
 

@@ -6,11 +6,11 @@ use libp2p::swarm::dial_opts::{DialOpts, PeerCondition};
 use libp2p::{Multiaddr, PeerId, Stream};
 use tokio::sync::{mpsc, oneshot};
 
-use super::connections::Path;
 use super::driver::Driver;
 use super::explain;
 use super::nested::circuit_through;
 use super::targets::MAX_ADDRS;
+use crate::net::Path;
 use crate::query::Asker;
 use crate::table::SessionId;
 

@@ -8,15 +8,15 @@ use libp2p::PeerId;
 use libp2p::swarm::dial_opts::{DialOpts, PeerCondition};
 use otela_common::{Expected, Reach, View};
 
-use super::connections::Path;
 use super::dialer::{Lane, Target};
 use super::driver::Driver;
-use super::hosts::Host;
 use super::readiness::Progress;
 use super::survey::{Peer, survey};
 use super::{explain, view};
 use crate::Role;
-use crate::node::{Local, Row, Status};
+use crate::local::Local;
+use crate::net::{Host, Path};
+use crate::node::{Row, Status};
 use crate::table::{LEASE, MAX_ANNEX_BYTES, MAX_ANNEX_GROUPS};
 
 const SHORTEST_GAP: Duration = Duration::from_millis(5);

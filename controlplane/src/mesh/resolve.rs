@@ -15,7 +15,7 @@ use libp2p::multiaddr::Protocol;
 use libp2p::{Multiaddr, Transport, TransportError};
 
 use super::explain;
-use super::hosts::{Host, Permits};
+use crate::net::{Host, Permits};
 use crate::sync::lock;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);

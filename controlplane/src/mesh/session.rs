@@ -6,7 +6,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use libp2p::futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -14,6 +13,7 @@ use prost::Message as _;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::net::Pulse;
 use crate::table::{Frame, MAX_FRAME_BYTES, SessionId};
 
 const HEARTBEAT: Duration = Duration::from_millis(1500);
@@ -31,28 +31,9 @@ pub(super) enum Event {
     Ended(io::Error),
 }
 
-/// When a connection last brought anything. Link streams count: a heartbeat can queue behind them.
-#[derive(Debug)]
-pub(crate) struct Pulse {
-    origin: Instant,
-    heard_ms: AtomicU64,
-}
-
 impl Pulse {
-    pub(crate) fn new() -> Arc<Self> {
-        Arc::new(Self {
-            origin: Instant::now(),
-            heard_ms: AtomicU64::new(0),
-        })
-    }
-
-    pub(crate) fn hear(&self) {
-        let elapsed = self.origin.elapsed();
-        self.heard_ms.store(elapsed.as_millis() as u64, Relaxed);
-    }
-
     fn deadline(&self) -> Instant {
-        self.origin + Duration::from_millis(self.heard_ms.load(Relaxed)) + SILENCE_LIMIT
+        self.last_heard() + SILENCE_LIMIT
     }
 
     async fn stopped(&self) -> io::Error {

@@ -258,10 +258,11 @@ mod tests {
     use std::sync::Arc;
     use std::time::Instant;
 
-    use super::super::connections::{Path, Route};
+    use super::super::connections::Route;
     use super::super::dialer::Dialer;
     use super::super::survey::survey;
     use super::*;
+    use crate::net::Path;
     use crate::table::{Record, SessionId};
 
     fn node(role: Role) -> Known {

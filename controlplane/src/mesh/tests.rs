@@ -7,8 +7,9 @@ use otela_common::{Keypair, Origin, bridge};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Command, Driver, Permits};
-use crate::node::{Node, Status};
+use super::Driver;
+use crate::net::Permits;
+use crate::node::{Command, Node, Status};
 use crate::security::IdentityAttestation;
 use crate::{Config, Role, api};
 

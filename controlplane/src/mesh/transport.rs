@@ -20,13 +20,13 @@ use tokio::time::Sleep;
 
 use super::backlog::{Backlog, MAX_BACKLOG_BYTES};
 use super::gate::Gate;
-use super::hosts::Permits;
 use super::muxer::{MAX_STREAMS, Yamux};
 use super::observe::{Observing, note_quic, note_tcp};
 use super::quic::Quic;
 use super::read_to_end::ReadToEnd;
 use super::resolve::{CONNECT_TIMEOUT, Resolving};
 use crate::fetch::SYSTEM_ROOTS;
+use crate::net::Permits;
 
 const HANDSHAKE_TIMEOUT: Duration = CONNECT_TIMEOUT.saturating_add(Duration::from_secs(4));
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);

@@ -6,10 +6,11 @@ use std::time::Instant;
 use otela_common::{Offer, PeerView, Reach};
 
 use super::clock::Clock;
-use super::connections::{Path, Route};
-use super::hosts::{Host, Names, is_ordinary};
+use super::connections::Route;
+use super::names::Names;
 use crate::flow::Plan;
-use crate::node::Local;
+use crate::local::Local;
+use crate::net::{Host, Path, is_ordinary};
 use crate::table::{Known, Record};
 
 const MAX_DIRECT_ADDRS: usize = 4;

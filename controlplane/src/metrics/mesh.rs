@@ -7,7 +7,7 @@ use otela_common::{PeerLoad, SECOND, ticks};
 use super::page::Page;
 use crate::Role;
 use crate::machine::Usage;
-use crate::mesh::Path;
+use crate::net::Path;
 use crate::node::{Node, Row, Status};
 
 pub(super) fn add(page: &mut Page, node: &Node, status: &Status) {

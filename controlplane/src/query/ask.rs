@@ -3,14 +3,12 @@
 use std::io::{self, Error, ErrorKind};
 use std::sync::Arc;
 
+use libp2p::Stream;
 use libp2p::futures::{AsyncRead, AsyncReadExt, AsyncWrite};
-use libp2p::{PeerId, Stream};
-use tokio::sync::oneshot;
 
 use super::{ANSWER, METRICS, MetricsOf, PIECE, PING, ZEROS, read_head, send};
 use crate::fetch::MAX_REPLY_BYTES;
-use crate::mesh::{Command, Pulse};
-use crate::node::Node;
+use crate::net::Pulse;
 
 const MAX_CAUSE_BYTES: usize = 512;
 
@@ -20,15 +18,6 @@ pub(crate) struct Asker<S = Stream> {
     stream: S,
     /// A heartbeat can queue behind a long answer, so that counts as one.
     pulse: Arc<Pulse>,
-}
-
-impl Asker {
-    pub(crate) async fn open(node: &Node, peer: PeerId) -> io::Result<Self> {
-        let (sender, opened) = oneshot::channel();
-        node.command(Command::OpenQuery(peer, sender));
-        let cause = "it is not connected, or its release answers no queries";
-        opened.await.map_err(|_| Error::other(cause))
-    }
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Asker<S> {

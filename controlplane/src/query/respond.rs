@@ -15,7 +15,7 @@ use super::{
     ANSWER, MAX_QUESTION_BYTES, MAX_ZEROS, METRICS, MetricsOf, PIECE, PING, REFUSAL, ZEROS,
     read_head, send,
 };
-use crate::node::Local;
+use crate::local::Local;
 use crate::sync::lock;
 use crate::{Config, MetricsConfig, fetch};
 

@@ -10,8 +10,8 @@ use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use super::{Asker, MetricsOf, Responder};
 use crate::Config;
-use crate::mesh::Pulse;
-use crate::node::Local;
+use crate::local::Local;
+use crate::net::Pulse;
 
 const PING: &[u8] = b"\x01\0\0\0\0";
 const THREE_ZEROS: &[u8] = b"\x02\0\0\0\x03";

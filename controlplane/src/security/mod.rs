@@ -5,7 +5,6 @@
 
 mod build;
 mod membership;
-mod standing;
 #[cfg(test)]
 mod tests;
 mod wallet;
@@ -14,8 +13,7 @@ use libp2p::PeerId;
 use serde::{Deserialize, Serialize};
 
 pub use self::build::BuildAttestation;
-pub(crate) use self::standing::Standings;
-pub(crate) use self::wallet::IdentityAttestation;
+pub(crate) use self::wallet::{IdentityAttestation, public_key};
 
 /// An Ed25519 key, public or secret, or a SHA-256 digest.
 type Bytes32 = [u8; 32];
@@ -112,7 +110,7 @@ impl Security {
         self.check_build(shown.build.as_ref())
     }
 
-    fn check_build(&self, build: Option<&BuildAttestation>) -> Result<(), Denial> {
+    pub(crate) fn check_build(&self, build: Option<&BuildAttestation>) -> Result<(), Denial> {
         if !self.require_signed_binary {
             return Ok(());
         }

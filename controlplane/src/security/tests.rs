@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::*;
-use crate::table::{Known, Record};
+use crate::table::{Known, Record, Standings};
 
 const RELEASE_KEY: Bytes32 = [1; 32];
 const DIGEST: Bytes32 = [2; 32];

@@ -47,7 +47,7 @@ impl IdentityAttestation {
     }
 
     /// The wallet, if it vouches for this very peer.
-    pub(super) fn verify(&self, peer: PeerId) -> Option<Bytes32> {
+    pub(crate) fn verify(&self, peer: PeerId) -> Option<Bytes32> {
         let claim = &self.claim;
         if claim.peer_id != peer.to_base58() || claim.wallet_pubkey.len() > MAX_WALLET_CHARS {
             return None;
@@ -69,7 +69,7 @@ impl IdentityAttestation {
     }
 }
 
-pub(super) fn public_key(secret_key: &Bytes32) -> Bytes32 {
+pub(crate) fn public_key(secret_key: &Bytes32) -> Bytes32 {
     let key = SigningKey::from_bytes(secret_key);
     key.verifying_key().to_bytes()
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{millis, models};
 use crate::Role;
 use crate::api::schema::*;
-use crate::mesh::Path;
+use crate::net::Path;
 use crate::node::{Node, Status};
 use crate::table::{Known, Record};
 

@@ -22,9 +22,8 @@ use tokio::time::{MissedTickBehavior, timeout};
 
 use self::excerpt::Excerpt;
 use super::page::Page;
-use crate::mesh::Command;
-use crate::node::{Node, Status};
-use crate::query::{self, Asker, MetricsOf};
+use crate::node::{Command, Node, Status};
+use crate::query::{self, MetricsOf};
 use crate::sync::lock;
 use crate::table::{Known, ServiceRecord};
 
@@ -232,7 +231,7 @@ async fn fetch(node: &Node, worker: PeerId, engine: &ServiceRecord) -> std::io::
     if worker == node.id {
         return query::engine_metrics(&node.config, &node.local.subscribe(), &of).await;
     }
-    Ok(Asker::open(node, worker).await?.metrics(&of).await?.into())
+    Ok(node.ask(worker).await?.metrics(&of).await?.into())
 }
 
 /// The labels that say whose a series is. The peer ID is the one that the connection has proved.

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use prost::Message as _;
 
 use super::key;
-use crate::security::{IdentityAttestation, Standings};
+use crate::security::IdentityAttestation;
 use crate::table::lease::Lease;
 use crate::table::record::Content;
-use crate::table::{Frame, Known, Message, Record, Replica, ServiceRecord, SessionId};
+use crate::table::{Frame, Known, Message, Record, Replica, ServiceRecord, SessionId, Standings};
 use crate::{BuildAttestation, Role, Security};
 
 const RECORD: &str = r#"{"role":"relay","services":[{"name":"llm","host":"localhost","port":8000,"groups":["model=m"],"weight":2}],"addrs":["/ip4/203.0.113.1/tcp/43905"],"relays":["r"],"relaying":true,"public_addr":"example.org","tcp_port":43905,"http_port":8092"#;

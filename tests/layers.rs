@@ -1,16 +1,15 @@
-//! Reads the crate's sources, and fails on an import that points up a layer or closes a cycle.
+//! Reads the sources. No crate may have a cycle of top-level modules, and in the data plane no
+//! import may point up a layer or close a cycle of files.
 //!
 //! A module is a file. It depends on the files that define the names in its paths, so a `mod.rs`
 //! that only passes names on hides nothing and causes nothing. Code under `#[cfg(test)]` is exempt.
-
-#![cfg(test)]
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-/// From the top down.
+/// The data plane's, from the top down.
 const LAYERS: [&str; 10] = [
     "node",
     "ingress",
@@ -27,6 +26,8 @@ const LAYERS: [&str; 10] = [
 type Path = Vec<String>;
 /// The text of each file, by its module's path.
 type Sources = BTreeMap<Path, String>;
+/// The modules that each module uses.
+type Edges = BTreeMap<String, BTreeSet<String>>;
 
 /// What one file says.
 #[derive(Clone, Default)]
@@ -193,7 +194,7 @@ impl Crate {
     }
 
     fn violations(&self) -> Vec<String> {
-        let (mut found, mut edges) = (BTreeSet::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        let (mut found, mut edges) = (BTreeSet::new(), Edges::new());
         let rank = |path: &Path| {
             LAYERS
                 .iter()
@@ -213,16 +214,42 @@ impl Crate {
             let used = used.filter(|(to, is_item)| *is_item && to != from);
             edges.insert(from.join("::"), used.map(|(to, _)| to.join("::")).collect());
         }
-        let mut done = BTreeSet::new();
-        for start in edges.keys() {
-            find_cycles(&edges, start, &mut Vec::new(), &mut done, &mut found);
+        found.into_iter().chain(cycles(&edges)).collect()
+    }
+
+    /// The crate's root only lists the modules and holds constants, so it is left out.
+    fn top_level_cycles(&self) -> BTreeSet<String> {
+        let mut edges = Edges::new();
+        for (from, module) in &self.0 {
+            for path in module.paths.iter().chain(module.imports.values()) {
+                if let ([from, ..], [to, ..]) = (&from[..], &self.resolve(from, path).0[..])
+                    && from != to
+                {
+                    edges.entry(from.clone()).or_default().insert(to.clone());
+                }
+            }
         }
-        Vec::from_iter(found)
+        cycles(&edges)
+    }
+
+    fn with(&self, module: &str, code: &str) -> Self {
+        let (mut planted, path) = (self.clone(), module.split("::").map(str::to_owned));
+        let module = planted.0.entry(path.collect()).or_default();
+        module.read(code.parse().unwrap(), 0);
+        planted
     }
 }
 
+fn cycles(edges: &Edges) -> BTreeSet<String> {
+    let (mut done, mut found) = (BTreeSet::new(), BTreeSet::new());
+    for start in edges.keys() {
+        find_cycles(edges, start, &mut Vec::new(), &mut done, &mut found);
+    }
+    found
+}
+
 fn find_cycles<'a>(
-    edges: &'a BTreeMap<String, BTreeSet<String>>,
+    edges: &'a Edges,
     at: &'a str,
     trail: &mut Vec<&'a str>,
     done: &mut BTreeSet<&'a str>,
@@ -243,12 +270,10 @@ fn child(parent: &[String], name: &str) -> Path {
     [parent, &[name.to_owned()]].concat()
 }
 
-fn sources() -> Sources {
+fn sources(package: &str) -> Sources {
     let mut sources = Sources::new();
-    let mut folders = vec![(
-        concat!(env!("CARGO_MANIFEST_DIR"), "/src").into(),
-        Path::new(),
-    )];
+    let root = format!("{}/{package}/src", env!("CARGO_MANIFEST_DIR"));
+    let mut folders = vec![(root.into(), Path::new())];
     while let Some((folder, module)) = folders.pop() {
         for entry in fs::read_dir::<std::path::PathBuf>(folder).unwrap() {
             let file = entry.unwrap().path();
@@ -267,14 +292,30 @@ fn sources() -> Sources {
 }
 
 #[test]
-fn imports_point_down_and_form_no_cycle() {
-    let violations = Crate::read(&sources()).violations();
+fn no_crate_has_a_cycle_of_top_level_modules() {
+    let manifest = include_str!("../Cargo.toml").lines();
+    let mut members = manifest.filter_map(|line| line.strip_prefix("members = "));
+    let members: Vec<&str> = serde_json::from_str(members.next().unwrap()).unwrap();
+    let found = ["."].into_iter().chain(members).flat_map(|package| {
+        let cycles = Crate::read(&sources(package)).top_level_cycles();
+        cycles.into_iter().map(move |it| format!("{package}: {it}"))
+    });
+    assert_eq!(Vec::from_iter(found), [""; 0]);
+
+    // No file imports itself by this way, but a folder does.
+    let planted = Crate::read(&sources("controlplane")).with("table::new", "use crate::start;");
+    assert!(!planted.top_level_cycles().is_empty());
+}
+
+#[test]
+fn the_data_planes_imports_point_down_and_form_no_cycle() {
+    let violations = Crate::read(&sources("dataplane")).violations();
     assert!(violations.is_empty(), "{}", violations.join("\n"));
 }
 
 #[test]
 fn a_planted_import_is_found_however_it_is_written() {
-    let sound = Crate::read(&sources());
+    let sound = Crate::read(&sources("dataplane"));
     let up = "up: rt::buf > serve::table";
     let cycle = "cycle: auth::config > auth::keys > auth::config";
     let pair = "cycle: rt::cipher > rt::socket > rt::cipher";
@@ -304,11 +345,7 @@ fn a_planted_import_is_found_however_it_is_written() {
         ),
         ("stray", "", "stray is in no layer"),
     ] {
-        let mut planted = sound.clone();
-        let path = module.split("::").map(str::to_owned).collect();
-        let module = planted.0.entry(path).or_default();
-        module.read(code.parse().unwrap(), 0);
-        let violations = planted.violations();
+        let violations = sound.with(module, code).violations();
         // A cycle is reported from whichever of its modules is reached first.
         let words = |text: &str| BTreeSet::from_iter(text.split(' ').map(str::to_owned));
         let is_found = violations.iter().any(|it| words(it) == words(expected));

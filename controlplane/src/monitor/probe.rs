@@ -1,7 +1,7 @@
 //! Asks an engine whether it is healthy and awake, what it is, and which models it has.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::body::Bytes;
@@ -10,9 +10,9 @@ use otela_common::Endpoint;
 use otela_common::dialect::{Dialect, ModelList};
 use tokio::time::timeout;
 
-use super::connection::{self, Connection};
-use super::health::{Health, Listing, Serving};
-use crate::mesh::Host;
+use super::health::Health;
+use crate::engine::{self, Connection, Listing, Serving, authority};
+use crate::net::Host;
 use crate::{ServiceConfig, fetch};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -49,14 +49,6 @@ fn remedy(status: StatusCode, path: &str) -> &'static str {
         404 if path == MODELS_PATH => "; name them in service.identity_group",
         404 => "; set service.health_path",
         _ => "",
-    }
-}
-
-pub(super) fn authority(config: &ServiceConfig) -> String {
-    match Host::parse(&config.host) {
-        _ if config.socket.is_some() => "localhost".to_owned(),
-        Host::Ip(IpAddr::V6(ip)) => format!("[{ip}]:{}", config.port),
-        _ => format!("{}:{}", config.host, config.port),
     }
 }
 
@@ -210,7 +202,7 @@ impl<'a> Probe<'a> {
     }
 
     async fn connect(&mut self) -> Result<Box<dyn Connection>, Trouble> {
-        let connecting = connection::connect(&mut self.addrs, self.config.accounts);
+        let connecting = engine::connect(&mut self.addrs, self.config.accounts);
         let connected = timeout(TIMEOUT, connecting).await;
         let connected = connected.map_err(|_| Trouble::Slow(TIMEOUT))?;
         connected.map_err(|cause| match cause.kind() {

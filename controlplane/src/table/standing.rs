@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use libp2p::PeerId;
 
-use super::{Security, wallet};
-use crate::table::{Known, Record};
+use super::record::Record;
+use super::rows::Known;
+use crate::security::{self, Security};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Standing {
@@ -25,7 +26,7 @@ pub(crate) struct Standings {
 impl Standings {
     pub(crate) fn new(security: &Security) -> Self {
         let mut security = security.clone();
-        let own_wallet = security.wallet.as_ref().map(wallet::public_key);
+        let own_wallet = security.wallet.as_ref().map(security::public_key);
         security.trusted_wallets.extend(own_wallet);
         let judged = HashMap::new();
         Self { security, judged }

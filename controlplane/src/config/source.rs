@@ -7,10 +7,10 @@ use libp2p::multiaddr::Protocol;
 
 /// A multiaddr, the URL of a list of them, or a `dnsaddr://` name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BootstrapSource(pub(super) Source);
+pub struct BootstrapSource(pub(crate) Source);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Source {
+pub(crate) enum Source {
     Addr(Multiaddr),
     List(String),
     DnsAddr(String),
@@ -63,7 +63,7 @@ fn parse(text: &str) -> Result<Source, String> {
     }
 }
 
-pub(super) fn parse_multiaddr(text: &str) -> Result<Source, String> {
+pub(crate) fn parse_multiaddr(text: &str) -> Result<Source, String> {
     let addr: Multiaddr = text.parse().map_err(|cause| format!("{cause}; {FORMS}"))?;
     match (addr.iter().next(), addr.iter().last()) {
         (Some(Protocol::Dnsaddr(host)), _) => Ok(Source::DnsAddr(host.into_owned())),

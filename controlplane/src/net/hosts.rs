@@ -3,10 +3,10 @@
 //! Any peer can put any address in its record. Those that mean "this machine" or "this network
 //! segment" reach things that trust their neighbours, so they are dialled only on the operator's word.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
@@ -14,9 +14,6 @@ use libp2p::multiaddr::Protocol;
 use crate::sync::lock;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
-const NAME_LIFETIME: Duration = Duration::from_secs(60);
-const MAX_NAMES: usize = 4096;
-const MAX_LOOKUPS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Host {
@@ -89,44 +86,9 @@ impl Permits {
         }
     }
 
-    pub(super) fn allow(&self, ip: IpAddr) -> bool {
+    pub(crate) fn allow(&self, ip: IpAddr) -> bool {
         let covers = |named: &IpAddr| *named == ip || named.is_loopback() && ip.is_loopback();
         is_ordinary(ip) || lock(&self.0).iter().any(covers)
-    }
-}
-
-/// Answers for peers' host names at once, from lookups that run behind.
-#[derive(Debug, Default)]
-pub(super) struct Names {
-    known: HashMap<String, (Vec<IpAddr>, Instant)>,
-    running: HashSet<String>,
-    unstarted: Vec<String>,
-}
-
-impl Names {
-    pub(super) fn ips(&mut self, host: &Host, now: Instant) -> Vec<IpAddr> {
-        let name = match host {
-            Host::Ip(ip) => return vec![*ip],
-            Host::Name(name) => name,
-        };
-        let known = self.known.get(name);
-        let stale = known.is_none_or(|(_, at)| now >= *at + NAME_LIFETIME);
-        if stale && self.running.len() < MAX_LOOKUPS && self.running.insert(name.clone()) {
-            self.unstarted.push(name.clone());
-        }
-        known.map_or_else(Vec::new, |(ips, _)| ips.clone())
-    }
-
-    pub(super) fn poll_lookup(&mut self) -> Option<String> {
-        self.unstarted.pop()
-    }
-
-    pub(super) fn handle_lookup(&mut self, name: String, ips: Vec<IpAddr>, now: Instant) {
-        if self.known.len() >= MAX_NAMES {
-            self.known.retain(|_, (_, at)| now < *at + NAME_LIFETIME);
-        }
-        self.running.remove(&name);
-        self.known.insert(name, (ips, now));
     }
 }
 

@@ -12,6 +12,7 @@ use tracing::{info, warn};
 use super::health::{Content, Health};
 use super::probe::{self, Probe, Trouble};
 use crate::ServiceConfig;
+use crate::engine::authority;
 use crate::node::Node;
 
 /// Keeps a stream of failing requests from becoming a stream of health checks.
@@ -42,7 +43,7 @@ impl Default for Doubts {
 
 struct Monitor {
     node: Node,
-    /// The engine's place in [`Local::engines`](crate::node::Local::engines).
+    /// The engine's place in [`Local::engines`](crate::local::Local::engines).
     index: usize,
     signs: EngineSigns,
     health: Health,
@@ -54,7 +55,7 @@ struct Monitor {
 }
 
 /// Monitors every engine, including those added later.
-pub(crate) async fn monitor_all(node: Node, doubts: Doubts) {
+pub(crate) async fn engines(node: Node, doubts: Doubts) {
     let (mut local, mut monitors) = (node.local.subscribe(), JoinSet::new());
     loop {
         let count = local.borrow_and_update().engines.len();
@@ -161,7 +162,7 @@ impl Monitor {
 
         let place = match &config.socket {
             Some(path) => path.display().to_string(),
-            None => probe::authority(config),
+            None => authority(config),
         };
         let name = format!("Service {} at {place}", config.name);
         match (serving, &trouble) {

@@ -3,37 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use otela_common::Endpoint;
-use otela_common::dialect::{Dialect, Model};
+use otela_common::dialect::Dialect;
 
 use super::probe::Trouble;
 use crate::ServiceConfig;
+use crate::engine::{Listing, Serving};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// However long a model takes to load, it is offered within this of being ready.
 const WAITING_PAUSE: Duration = Duration::from_millis(500);
-
-/// What a check has found out about an engine that is healthy.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Serving {
-    /// The one that answered comes first.
-    pub(super) addrs: Vec<Endpoint>,
-    /// The health path that answered, unless `service.health_path` names one.
-    pub(super) health_path: &'static str,
-    pub(super) listing: Listing,
-    /// It tells whether it sleeps.
-    pub(super) can_sleep: bool,
-}
-
-/// What an engine is, and what it has.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Listing {
-    /// Only the engine of `llm` is detected.
-    pub(super) dialect: Option<&'static Dialect>,
-    pub(super) models: Arc<[Model]>,
-    /// The list was too long to be read to its end.
-    pub(super) is_cut: bool,
-}
 
 /// Whether the engine gave content around a check.
 #[derive(Clone, Copy, Debug, Default)]
@@ -160,6 +138,8 @@ impl Health {
 
 #[cfg(test)]
 mod tests {
+    use otela_common::dialect::Model;
+
     use super::*;
 
     /// Takes a letter for each check: `u`p, `s`low, `e`rror status, `r`efused, `z` for asleep,

@@ -1,5 +1,7 @@
 //! The settings of the control plane, already parsed.
 
+mod source;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
@@ -7,11 +9,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use libp2p::Multiaddr;
+use libp2p::multiaddr::Protocol;
 use otela_common::dialect::Dialect;
 use otela_common::{Accounts, Keypair, Plugin, Routing, Snapshot};
 use serde::{Deserialize, Serialize};
 
-use crate::{BootstrapSource, Security};
+pub use self::source::{BootstrapError, BootstrapSource};
+pub(crate) use self::source::{Source, parse_multiaddr};
+use crate::Security;
+
+const LOCAL_PORT: u16 = 43905;
 
 type Explain = fn(&Snapshot, &str, &[u8], &[u8]) -> Result<serde_json::Value, String>;
 
@@ -120,6 +128,25 @@ impl Config {
     /// The role that the node plays.
     pub fn effective_role(&self) -> Role {
         (self.role).in_effect(!self.services.is_empty(), self.public_addr.is_some())
+    }
+
+    /// The sources that the mode leaves in force, without any that name only this node.
+    pub(crate) fn sources(&self) -> Vec<BootstrapSource> {
+        let own_id = Protocol::P2p(self.keypair.public().to_peer_id());
+        let is_own = |source: &BootstrapSource| match &source.0 {
+            Source::Addr(addr) => addr.iter().last().as_ref() == Some(&own_id),
+            _ => false,
+        };
+        let sources = self.bootstraps.iter().filter(|source| !is_own(source));
+        match self.mode {
+            Mode::Node => sources.cloned().collect(),
+            Mode::Local if self.tcp_port != LOCAL_PORT => {
+                let host = Multiaddr::from(Ipv4Addr::LOCALHOST);
+                let addr = host.with(Protocol::Tcp(LOCAL_PORT));
+                vec![BootstrapSource(Source::Addr(addr))]
+            }
+            Mode::Local | Mode::Standalone => Vec::new(),
+        }
     }
 
     pub(crate) fn needs_relay(&self) -> bool {
