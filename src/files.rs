@@ -1,20 +1,12 @@
 //! How a node's small files are read, made and replaced.
 
 use std::fs::{DirBuilder, File, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-
-/// A shell leaves the `~` in `--config=~/cfg.yaml` alone.
-pub(crate) fn expand_tilde(path: impl AsRef<Path>) -> PathBuf {
-    let path = path.as_ref();
-    match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.to_owned(),
-    }
-}
+pub(crate) use otela_common::expand_tilde;
 
 /// The bytes of a small file, or `None` if it does not exist.
 pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>> {
@@ -22,14 +14,10 @@ pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>> {
 }
 
 pub(crate) fn read_up_to(mebibytes: u64, path: &Path) -> Result<Option<Vec<u8>>> {
-    let (name, most, mut bytes) = (path.display(), mebibytes << 20, Vec::new());
-    match File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes)) {
+    match otela_common::read_up_to(mebibytes, path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(None),
-        Err(error) => bail!("cannot read {name}: {error}"),
-        Ok(length) if length as u64 > most => {
-            bail!("{name} is over {mebibytes} MiB; is it the right file?")
-        }
-        Ok(_) => Ok(Some(bytes)),
+        Err(error) => bail!("cannot read {}: {error}", path.display()),
+        Ok(bytes) => Ok(Some(bytes)),
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) struct Args {
     #[arg(long, default_value_t = 10 << 20, value_parser = clap::value_parser!(u32).range(1..))]
     bytes: u32,
     /// How long all of it may take
-    #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "60s", value_parser = otela_common::scalars::time)]
     timeout: Duration,
     /// The node's HTTP port [default: the port setting]
     #[arg(long)]

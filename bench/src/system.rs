@@ -1,7 +1,7 @@
 //! What every benchmark command needs from the operating system.
 
-use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::fs;
+use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 
 /// Raises the soft limit on open files, for this process and its children, and returns the limit now in force.
 pub(crate) fn allow_many_files() -> u64 {
@@ -84,17 +84,9 @@ pub(crate) fn machine() -> String {
     )
 }
 
-/// A whole file that a person named, which may turn out to be a device that never ends.
+/// A trace, or earlier results.
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    const MAX_BYTES: u64 = 1 << 30;
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-        .context("cannot read")?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(Error::new("the file may be 1 GiB at most"));
-    }
-    Ok(bytes)
+    otela_common::read_up_to(1024, path).context("cannot read")
 }
 
 /// Prints a report. A reader that has gone, such as `head`, must not keep the result files from being written.
@@ -103,14 +95,7 @@ pub(crate) fn print(report: &str) {
 }
 
 /// Reads `500ms` or `2m` on the command line. A bare number is seconds.
-pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    const YEAR: Duration = Duration::from_secs(365 * 86_400);
-    let seconds = text
-        .parse()
-        .ok()
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let parsed = seconds.or_else(|| humantime::parse_duration(text).ok());
-    parsed
-        .filter(|time| !time.is_zero() && *time <= YEAR)
-        .ok_or("expected a time above zero, such as 500ms, 30s or 5m")
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let unit = if text.parse::<f64>().is_ok() { "s" } else { "" };
+    otela_common::scalars::period(&format!("{text}{unit}"))
 }

@@ -2,29 +2,9 @@
 
 /// Lays rows out in columns. The first `text_columns` are aligned left and the rest, which hold numbers, right.
 pub(crate) fn table(rows: &[Vec<String>], text_columns: usize) -> String {
-    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let width = |column| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|cell: &String| cell.chars().count())
-            .max()
-    };
-    let widths: Vec<usize> = (0..columns).filter_map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row
-            .iter()
-            .zip(&widths)
-            .enumerate()
-            .map(|(column, (cell, &width))| {
-                if column < text_columns {
-                    format!("  {cell:<width$}")
-                } else {
-                    format!("  {cell:>width$}")
-                }
-            });
-        cells.collect::<String>().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+    let lines = otela_common::terminal::table(rows, |column| column >= text_columns);
+    let indented = |line| format!("  {line}").trim_end().to_owned() + "\n";
+    lines.iter().map(indented).collect()
 }
 
 /// About three significant digits, never in exponent form.
@@ -41,12 +21,6 @@ pub(crate) fn figure(value: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn text_is_aligned_left_and_numbers_right() {
-        let rows = [["name", "µs"], ["a", "1.50"]].map(|row| row.map(String::from).to_vec());
-        assert_eq!(table(&rows, 1), "  name    µs\n  a     1.50\n");
-    }
 
     #[test]
     fn figures_keep_three_digits() {

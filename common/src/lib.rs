@@ -13,6 +13,7 @@ mod counters;
 mod demand;
 pub mod dialect;
 mod expected;
+mod files;
 mod group;
 mod hash;
 mod health;
@@ -21,6 +22,7 @@ mod load;
 mod networks;
 mod observer;
 mod origins;
+mod pasted;
 mod recent;
 pub mod scalars;
 mod secret;
@@ -28,6 +30,7 @@ mod snapshot;
 mod states;
 mod stats;
 mod telemetry;
+pub mod terminal;
 mod text;
 mod token;
 mod view;
@@ -41,6 +44,7 @@ pub use clock::{SECOND, span, ticks};
 pub use counters::NodeCounters;
 pub use demand::{Demand, GroupDemand, GroupLoad, Unserved};
 pub use expected::Expected;
+pub use files::{expand_tilde, read_up_to};
 pub use group::{IdentityGroup, MAX_GROUP_BYTES, Tier, is_service_name};
 pub use hash::{stable_hash, stir};
 pub use health::Health;
@@ -49,6 +53,7 @@ pub use load::{ASSUMED_PREFILL_SPEED, PeerLoad, Report};
 pub use networks::{Networks, client_of};
 pub use observer::{Carrier, Observed, Observer, Sighting};
 pub use origins::{FOREIGN_ORIGIN, Origins};
+pub use pasted::is_unexpanded;
 pub use recent::RecentMean;
 pub use secret::{MAX_MESH_SECRETS, SHORTEST_RANDOM_SEED, parse_mesh_secrets};
 pub use snapshot::{Candidate, Engine, KeyPools, Peer, Pool, Service, Snapshot};
@@ -60,7 +65,7 @@ pub use stats::{
 pub use telemetry::{
     PeerTelemetry, QuicTraffic, RTT_BUCKETS_MICROS, RttHistogram, Telemetry, TelemetrySource,
 };
-pub use text::{TextError, decode_text, is_unexpanded};
+pub use text::decode_text;
 pub use token::{TokenCheck, Verdict};
 pub use view::{
     Endpoint, EngineSigns, HedgeAfter, LocalService, Offer, PeerView, Plugin, Reach, Routing, View,

@@ -1,5 +1,5 @@
-//! Reads the values that can be given both in the settings and to a running node, so that the two
-//! always agree. Each error says what to write instead.
+//! How switches, numbers and times are written: in the settings, to a running node, and in the
+//! fleet's files. Each error says what to write instead.
 
 use std::fmt::Display;
 use std::str::FromStr;

@@ -1,6 +1,6 @@
 //! The file that holds a mesh's secret, which nodes and the fleet manager both read.
 
-use crate::text::{has_curly_quote, has_invisible, is_unexpanded};
+use crate::pasted::{has_curly_quote, has_invisible, is_unexpanded};
 
 /// The current secret, and during a rotation one more.
 pub const MAX_MESH_SECRETS: usize = 2;

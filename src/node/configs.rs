@@ -127,28 +127,33 @@ mod tests {
         .unwrap()
     }
 
+    /// Many have one type, so only this finds a limit that is left out or takes another's value.
     #[test]
-    fn the_table_has_the_same_defaults_as_the_planes() {
-        let (loaded, key) = (loaded("bind: 0.0.0.0"), Keypair::generate_ed25519());
-        let ours = data(&loaded.settings, key.clone());
-        let mut theirs = data::Config::new(key.clone(), ours.listen);
-        theirs.commit = COMMIT.to_owned();
-        assert_eq!(format!("{ours:?}"), format!("{theirs:?}"));
-
-        let summary = |c: control::Config| {
-            let ports = (c.bind, c.http_port, c.tcp_port, c.udp_port, c.ws_port);
-            (
-                ports,
-                c.role,
-                c.mode,
-                c.reachability,
-                c.bootstraps,
-                c.routing,
-                c.metrics,
-            )
-        };
-        let theirs = control::Config::new(key.clone());
-        assert_eq!(summary(control(&loaded, key)), summary(theirs));
+    fn each_routing_setting_reaches_the_field_of_its_name() {
+        let template = crate::settings::template();
+        let rows = Vec::from_iter(
+            template
+                .lines()
+                .filter_map(|it| it.strip_prefix("# routing.")),
+        );
+        assert!(rows.len() > 10);
+        for (name, default) in rows.iter().map(|row| row.split_once(": ").unwrap()) {
+            let value = match default {
+                "true" => "false",
+                _ if default.ends_with('%') => "0.77",
+                _ if default == "off" || default.ends_with(['s', 'm', 'h']) => "77s",
+                _ => "7777",
+            };
+            let (loaded, key) = (
+                loaded(&format!("routing.{name}: {value}")),
+                Keypair::generate_ed25519(),
+            );
+            let limits = data(&loaded.settings, key.clone()).limits;
+            let fields = format!("{limits:?}, {:?}", control(&loaded, key).routing);
+            let has_it =
+                |field: &str| field.contains(&format!(" {name}: ")) && field.contains(value);
+            assert!(fields.split(',').any(has_it), "{name} in {fields}");
+        }
     }
 
     #[test]

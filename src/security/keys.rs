@@ -163,20 +163,12 @@ fn as_json(file: &KeyFile) -> Result<String> {
 }
 
 fn as_table(file: &KeyFile) -> String {
-    let width = file
-        .keys
-        .iter()
-        .map(|key| key.name.chars().count())
-        .fold(4, usize::max);
-    let row = |[id, name, created, limits]: [&str; 4]| {
-        let row = format!("{id:16}  {name:width$}  {created:20}  {limits}");
-        row.replace(char::is_control, "?") + "\n"
-    };
-    let rows = file
-        .keys
-        .iter()
-        .map(|key| row([&key.id, &key.name, &key.created, &limits(key)]));
-    row(["ID", "NAME", "CREATED", "LIMITS"]) + &rows.collect::<String>()
+    let row = |cells: [&str; 4]| cells.map(String::from).to_vec();
+    let mut rows = vec![row(["ID", "NAME", "CREATED", "LIMITS"])];
+    for key in &file.keys {
+        rows.push(row([&key.id, &key.name, &key.created, &limits(key)]));
+    }
+    otela_common::terminal::table(&rows, |_| false).join("\n") + "\n"
 }
 
 fn limits(key: &Entry) -> String {

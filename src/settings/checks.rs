@@ -1,11 +1,11 @@
 //! What no single value's type can check.
 
+use otela_common::yaml::{Node, Problem};
 use otela_dataplane::Limits;
 
 use super::layer::Given;
 use super::reader::Reader;
 use super::table::Settings;
-use super::value::{Node, Problem, Value};
 use super::{Sources, VARIABLE_PREFIX, keys};
 
 fn is_secret(key: &str) -> bool {
@@ -27,25 +27,13 @@ pub(super) fn hides_a_secret(line: &str) -> bool {
 /// Taken as it stands, a variable in the file would be a secret that anyone can guess, or a seed
 /// that all nodes share.
 pub(super) fn variables(file: &Given) -> Result<(), Problem> {
-    let guarded = file
-        .iter()
-        .filter(|(key, _)| is_secret(key) || **key == "seed");
-    match guarded
-        .flat_map(|(_, nodes)| nodes)
-        .find(|node| is_variable(node))
-    {
+    let guarded = (file.iter()).filter(|(key, _)| is_secret(key) || **key == "seed");
+    let mut values = guarded.flat_map(|(_, nodes)| nodes).flat_map(Node::items);
+    match values.find(|node| node.scalar().is_some_and(otela_common::is_unexpanded)) {
         Some(node) => Err(node.problem(
             "a variable is not expanded here; write its value, or set this key's OF_ variable",
         )),
         None => Ok(()),
-    }
-}
-
-fn is_variable(node: &Node) -> bool {
-    match &node.value {
-        Value::Text(text) => otela_common::is_unexpanded(text),
-        Value::List(items) => items.iter().any(is_variable),
-        Value::Map(_) => false,
     }
 }
 

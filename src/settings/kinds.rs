@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use otela_common::yaml::{Node, Problem, Value};
 use otela_common::{IdentityGroup, MAX_MESH_SECRETS, Networks, Origins};
 use otela_controlplane::BootstrapSource;
 use otela_dataplane::EngineRoutes;
 
 use super::scalars::{Account, Hex32};
-use super::value::{Node, Problem, Value};
 
 /// The type of a setting. `nodes` has one for each time that its flag was repeated.
 pub(super) trait Kind: Sized {
@@ -29,18 +29,19 @@ pub(super) trait Scalar: Sized {
 }
 
 fn text_of(node: &Node) -> Result<&str, Problem> {
-    match &node.value {
-        Value::Text(text) => Ok(text),
-        _ => Err(node.problem("write one value here, not a list or a map")),
-    }
+    (node.scalar()).ok_or_else(|| node.problem("write one value here, not a list or a map"))
 }
 
 fn scalar<T: Scalar>(node: &Node) -> Result<T, Problem> {
     let text = text_of(node)?;
     T::parse(text).map_err(|remedy| match T::SECRET {
         true => node.problem(remedy),
-        false => node.problem(format!("{text:?} is not valid; {remedy}")),
+        false => invalid(node, &remedy),
     })
+}
+
+fn invalid(node: &Node, remedy: &str) -> Problem {
+    node.problem(format!("{:?} is not valid; {remedy}", node.to_string()))
 }
 
 impl<T: Scalar> Kind for T {
@@ -105,85 +106,70 @@ impl Kind for Vec<BootstrapSource> {
 
 impl Kind for Vec<Hex32> {
     fn read(nodes: &[Node]) -> Result<Self, Problem> {
-        words(nodes)
+        words(nodes)?.iter().map(scalar).collect()
     }
 }
 
 impl Kind for Vec<Account> {
     fn read(nodes: &[Node]) -> Result<Self, Problem> {
-        words(nodes)
+        words(nodes)?.iter().map(scalar).collect()
     }
 }
 
 impl Kind for Networks {
     fn read(nodes: &[Node]) -> Result<Self, Problem> {
-        let mut networks = Self::default();
-        for Network(text) in words(nodes)? {
-            networks.add(&text);
-        }
-        Ok(networks)
-    }
-}
-
-struct Network(String);
-
-impl Scalar for Network {
-    fn parse(text: &str) -> Result<Self, String> {
-        let network = Networks::default().add(text).then(|| Self(text.to_owned()));
-        network.ok_or("write an IP address or a range, such as 10.0.0.0/8".into())
+        let remedy = "write an IP address or a range, such as 10.0.0.0/8";
+        gather(nodes, Self::add, remedy)
     }
 }
 
 impl Kind for Origins {
     fn read(nodes: &[Node]) -> Result<Self, Problem> {
-        let mut origins = Self::default();
-        for Origin(text) in words(nodes)? {
-            origins.add(&text);
-        }
-        Ok(origins)
-    }
-}
-
-struct Origin(String);
-
-impl Scalar for Origin {
-    fn parse(text: &str) -> Result<Self, String> {
-        let origin = Origins::default().add(text).then(|| Self(text.to_owned()));
-        origin.ok_or("write an origin such as https://chat.example.org, or a host name".into())
+        let remedy = "write an origin such as https://chat.example.org, or a host name";
+        gather(nodes, Self::add, remedy)
     }
 }
 
 impl Kind for EngineRoutes {
     fn read(nodes: &[Node]) -> Result<Self, Problem> {
-        let paths = words(nodes)?.into_iter().map(|EngineRoute(path)| path);
-        Ok(Option::from_iter(paths).map_or(Self::All, Self::Also))
+        let add = |paths: &mut Vec<String>, text: &str| {
+            let path = text.trim_end_matches('/');
+            paths.push(path.to_owned());
+            is_all(path) || (path.starts_with('/') && !path.contains(['*', '?', '{']))
+        };
+        let remedy = "write all, or a path such as /v1/files, which covers those below it";
+        Ok(match gather(nodes, add, remedy)? {
+            paths if paths.iter().any(|path| is_all(path)) => Self::All,
+            paths => Self::Also(paths),
+        })
     }
 }
 
-/// A path, or `None` for all.
-struct EngineRoute(Option<String>);
-
-impl Scalar for EngineRoute {
-    fn parse(text: &str) -> Result<Self, String> {
-        match text.trim_end_matches('/') {
-            all if all.eq_ignore_ascii_case("all") => Ok(Self(None)),
-            path if path.starts_with('/') && !path.contains(['*', '?', '{']) => {
-                Ok(Self(Some(path.to_owned())))
-            }
-            _ => Err("write all, or a path such as /v1/files, which covers those below it".into()),
-        }
-    }
+fn is_all(word: &str) -> bool {
+    word.eq_ignore_ascii_case("all")
 }
 
 /// A list whose items hold neither commas nor spaces, which therefore separate them.
-fn words<T: Scalar>(nodes: &[Node]) -> Result<Vec<T>, Problem> {
+fn words(nodes: &[Node]) -> Result<Vec<Node>, Problem> {
     let mut words = Vec::new();
     for node in items(nodes) {
-        for word in pieces(text_of(node)?, |_| true) {
-            words.push(scalar(&Node::text(&node.place, word))?);
-        }
+        let pieces = pieces(text_of(node)?, |_| true);
+        words.extend(pieces.iter().map(|word| Node::text(&node.place, word)));
     }
     Ok(words)
+}
+
+/// A set of [`words`]. `add` tells whether it has taken one.
+fn gather<T: Default>(
+    nodes: &[Node],
+    add: fn(&mut T, &str) -> bool,
+    remedy: &str,
+) -> Result<T, Problem> {
+    let (mut set, words) = (T::default(), words(nodes)?);
+    match words.iter().find(|word| !add(&mut set, &word.to_string())) {
+        Some(word) => Err(invalid(word, remedy)),
+        None => Ok(set),
+    }
 }
 
 /// Never split: each half of a secret with a comma in it would be a weak secret of its own.
@@ -220,9 +206,8 @@ impl Kind for Groups {
             let found = text_of(node).map(|text| pieces(text, is_group));
             let found = found.unwrap_or_default();
             if found.is_empty() || !found.iter().all(|text| is_group(text)) {
-                let shown = node.to_string();
                 let remedy = "write KEY=VALUE, KEY=* or all, with no space beside the =";
-                return Err(node.problem(format!("{shown:?} is not valid; {remedy}")));
+                return Err(invalid(node, remedy));
             }
             groups.extend(found.into_iter().map(str::to_owned));
         }
@@ -242,13 +227,8 @@ impl Kind for Entries {
     }
 }
 
-/// The items of lists; anything else counts as a list of one.
 fn items(nodes: &[Node]) -> impl Iterator<Item = &Node> {
-    let flat = nodes.iter().flat_map(|node| match &node.value {
-        Value::List(items) => items.as_slice(),
-        _ => std::slice::from_ref(node),
-    });
-    flat.filter(|node| !node.is_empty())
+    (nodes.iter().flat_map(Node::items)).filter(|node| !node.is_empty())
 }
 
 /// Splits at commas and white space, or failing that at commas alone, unless that would cut an item

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use otela_common::yaml::{self, Node, Problem, Value};
+
 use super::keys::{self, Meaning};
-use super::value::{Node, Problem, Value};
 
 pub(super) type Given = BTreeMap<&'static str, Vec<Node>>;
 
@@ -52,7 +53,7 @@ impl<'a> Layer<'a> {
                 Meaning::Known(key) if !keys::rows().any(|row| row.key == key && row.collection)
             );
             let node = match text.trim_start().starts_with(['[', '{']) && !free_text {
-                true => Node::parse(text, &|_| place.clone())?,
+                true => yaml::parse(text, &|_| place.clone())?,
                 false => Node::text(place, text),
             };
             layer.add(key, node)?;
@@ -114,11 +115,7 @@ impl<'a> Layer<'a> {
             if let Some(name) = key.strip_prefix(&format!("{}.", row.key)) {
                 let place = node.place.clone();
                 let value = Value::Map(vec![(name.to_owned(), node)]);
-                let entry = Node {
-                    place,
-                    value,
-                    is_null: false,
-                };
+                let entry = Node { place, value };
                 self.given.entry(row.key).or_default().push(entry);
                 return Ok(());
             }

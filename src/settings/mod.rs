@@ -13,11 +13,11 @@ mod scalars;
 mod table;
 #[cfg(test)]
 mod tests;
-mod value;
 
 use std::time::SystemTime;
 
 use otela_common::Accounts;
+use otela_common::yaml::{self, Problem};
 use otela_controlplane::ServiceConfig;
 
 pub(crate) use self::choices::{AccessPolicy, Component};
@@ -28,7 +28,6 @@ use self::reader::Reader;
 pub(crate) use self::scalars::{Account, CommandLine, Hex32};
 use self::table::Service;
 pub(crate) use self::table::Settings;
-use self::value::{Node, Problem};
 
 pub(crate) const VARIABLE_PREFIX: &str = "OF_";
 
@@ -144,7 +143,7 @@ pub(crate) fn check_for_remote_node(
 fn merge(sources: &Sources, remarks: &mut Remarks) -> Result<Given, Problem> {
     let mut given = Given::new();
     if let Some((name, text)) = &sources.file {
-        let document = Node::parse(text, &|line| format!("{name}:{line}"))?;
+        let document = yaml::parse(text, &|line| format!("{name}:{line}"))?;
         if let Some(index) = text.lines().position(checks::hides_a_secret) {
             let message = "`#` starts a comment, so this secret is empty; quote it, or remove it";
             return Err(Problem::new(format!("{name}:{}", index + 1), message));

@@ -1,8 +1,9 @@
 //! Gives each row of a table its value: the one that was given, or its default.
 
+use otela_common::yaml::{Node, Problem, Value};
+
 use super::kinds::Kind;
 use super::layer::Given;
-use super::value::{Node, Problem};
 
 pub(super) struct Reader {
     given: Given,
@@ -46,7 +47,7 @@ impl Reader {
             .given
             .get(key)?
             .last()
-            .filter(|node| node.is_empty() && !node.is_null);
+            .filter(|node| node.is_empty() && !matches!(node.value, Value::Null));
         last.map(|node| node.place.as_str())
     }
 

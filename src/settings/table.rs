@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Duration;
 
+use otela_common::yaml::Problem;
 use otela_common::{Accounts, HedgeAfter, Networks, Origins};
 use otela_controlplane::{BootstrapSource, Mode, Reachability, Role};
 use otela_dataplane::{Driver, Ebpf, EngineRoutes, LinkTransport};
@@ -18,7 +19,6 @@ use super::scalars::{
     Account, CommandLine, Domain, Hex32, Host, Moment, OrDefault, Period, PublicHost, Rate, Secret,
     ServiceName, Share, Size, SocketPath, TimeOrOff, Token, Url,
 };
-use super::value::Problem;
 
 pub(super) struct Row {
     pub(super) key: &'static str,

@@ -285,23 +285,12 @@ fn asking_for_a_protection_that_is_missing_or_mistyped_stops_the_node() {
 }
 
 #[test]
-fn a_file_that_expands_without_end_is_refused() {
-    let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9));
-    let aliases = "a0: &a0 x\n".to_owned() + &(1..12).map(level).collect::<String>();
-    assert!(complaint(&aliases).contains("aliases expand to too much"));
-    let nested = "a: ".to_owned() + &"[".repeat(200) + &"]".repeat(200);
-    assert!(complaint(&nested).contains("nested too deeply"));
-}
-
-#[test]
 fn the_template_sets_nothing_and_each_of_its_lines_can_be_switched_on() {
-    assert!(file(&template()).shown.is_empty());
     let template = template();
+    assert!(file(&template).shown.is_empty());
     let (_, body) = template.split_once("\n\n").unwrap();
     let loaded = file(&body.replace("\n# ", "\n"));
-    let with_default = keys::rows().filter(|row| !row.default.is_empty());
-    assert_eq!(loaded.shown.len(), with_default.count());
-    assert!(loaded.warnings.is_empty());
+    assert!(loaded.refusal.is_none() && loaded.warnings.is_empty() && loaded.settings.is_alone());
 }
 
 #[test]

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use console::Term;
 use hyper::Method;
+use otela_common::terminal::harmless;
 use serde_json::Value;
 
 use self::render::Screen;
@@ -62,7 +63,7 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
 
 async fn fetch(api: &Api) -> Result<Value> {
     let overview = api.call(Method::GET, "overview", None).await;
-    let overview = overview.map_err(|error| anyhow!(text::harmless(&format!("{error:#}"))))?;
+    let overview = overview.map_err(|error| anyhow!(harmless(&format!("{error:#}"))))?;
     ensure!(
         overview["nodes"].is_array(),
         "what answers on that port is not an otela node"

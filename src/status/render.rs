@@ -1,8 +1,9 @@
 //! Lays an overview out in lines. Pure. A field that a node of another release lacks shows as unknown.
 
-use console::{Color, Style};
-use otela_common::NODE_STATES;
+use console::{Color, Style, measure_text_width, truncate_str};
+use otela_common::{NODE_STATES, terminal};
 use serde_json::Value;
+use textwrap::{Options, WordSplitter};
 
 use super::text::{self, UNKNOWN, millis, number};
 
@@ -187,9 +188,10 @@ fn summary(overview: &Value, screen: &Screen) -> Vec<String> {
     facts.extend(notices.map(|notice| ("Notice", shown(notice), Some(Color::Yellow))));
 
     let room = (screen.columns).map_or(usize::MAX, |it| it.saturating_sub(LABEL_WIDTH + 1));
+    let wrapping = Options::new(room).word_splitter(WordSplitter::NoHyphenation);
     let mut lines = Vec::new();
     for (mut label, fact, colour) in facts {
-        for line in text::wrap(&fact, room) {
+        for line in textwrap::wrap(&fact, &wrapping) {
             let label = format!("{:LABEL_WIDTH$}", std::mem::take(&mut label));
             lines.push(screen.bold(&label) + &screen.paint(&line, colour));
         }
@@ -203,47 +205,39 @@ fn table(columns: &[Column], rows: &[&Value], room: Option<usize>, screen: &Scre
     }
     let fitting = room.map_or(rows.len(), |room| room.max(FEWEST_ROWS));
     let (rows, hidden) = rows.split_at(fitting.min(rows.len()));
-    let mut filled: Vec<_> = (columns.iter())
-        .map(|column| {
-            let is_whole = screen.columns.is_none() || column.title == "ID";
-            let most = if is_whole { usize::MAX } else { WIDEST_CELL };
-            let cells = rows.iter().map(|row| text::clip(&(column.cell)(row), most));
-            let cells: Vec<_> = [column.title.to_owned()].into_iter().chain(cells).collect();
-            let width = cells.iter().map(|cell| text::width(cell)).max();
-            (column, cells, width.unwrap_or(0))
-        })
-        .collect();
-    let limit = screen.columns.unwrap_or(usize::MAX);
-    while filled.len() > 1 && filled.iter().map(|(.., width)| width + 2).sum::<usize>() - 1 > limit
-    {
-        let least = filled.iter().map(|(column, ..)| column.worth).min();
-        filled.retain(|(column, ..)| Some(column.worth) != least);
-    }
-
-    let line = |index: usize| {
-        let cells = filled.iter().map(|(column, cells, width)| {
-            let (cell, gap) = (
-                &cells[index],
-                " ".repeat(width - text::width(&cells[index])),
-            );
-            let cell = match (index, column.title) {
-                (0, _) => screen.bold(cell),
-                (_, "STATE") => screen.paint(cell, colour_of(cell)),
-                _ => cell.clone(),
-            };
-            if column.is_number {
-                gap + &cell
-            } else {
-                cell + &gap
-            }
-        });
-        Vec::from_iter(cells).join("  ").trim_end().to_owned()
+    let mut columns = Vec::from_iter(columns);
+    let (cells, mut lines) = loop {
+        let titles = columns.iter().map(|it| it.title.to_owned()).collect();
+        let mut cells: Vec<Vec<_>> = vec![titles];
+        for row in rows {
+            let fitted = columns.iter().map(|it| screen.fit(it, (it.cell)(row)));
+            cells.push(fitted.collect());
+        }
+        let lines = terminal::table(&cells, |index| columns[index].is_number);
+        let fits = |line: &String| {
+            screen
+                .columns
+                .is_none_or(|it| measure_text_width(line) < it)
+        };
+        if columns.len() == 1 || lines.iter().all(fits) {
+            break (cells, lines);
+        }
+        let least = columns.iter().map(|column| column.worth).min();
+        columns.retain(|column| Some(column.worth) != least);
     };
-    let note = (!hidden.is_empty()).then(|| format!("… and {} more; see --all", hidden.len()));
-    let lines = [String::new()]
-        .into_iter()
-        .chain((0..=rows.len()).map(line));
-    lines.chain(note).collect()
+
+    // Colours come last, since they take no room. A state is what follows its node's name.
+    if columns.get(1).is_some_and(|it| it.title == "STATE") {
+        for (line, cells) in lines.iter_mut().zip(&cells) {
+            let (name, rest) = line.split_at_checked(cells[0].len()).unwrap_or((line, ""));
+            let state = screen.paint(&cells[1], colour_of(&cells[1]));
+            *line = name.to_owned() + &rest.replacen(&cells[1], &state, 1);
+        }
+    }
+    lines[0] = screen.bold(&lines[0]);
+    lines.insert(0, String::new());
+    lines.extend((!hidden.is_empty()).then(|| format!("… and {} more; see --all", hidden.len())));
+    lines
 }
 
 fn colour_of(state: &str) -> Option<Color> {
@@ -257,6 +251,13 @@ fn colour_of(state: &str) -> Option<Color> {
 }
 
 impl Screen {
+    fn fit(&self, column: &Column, cell: String) -> String {
+        match self.columns.is_none() || column.title == "ID" {
+            true => cell,
+            false => truncate_str(&cell, WIDEST_CELL, "…").into_owned(),
+        }
+    }
+
     fn style(&self) -> Style {
         Style::new().force_styling(self.colours)
     }
@@ -274,7 +275,7 @@ impl Screen {
 /// The only way by which text gets from the reply to the screen.
 fn shown(value: &Value) -> String {
     match value {
-        Value::String(text) => text::harmless(text),
+        Value::String(text) => terminal::harmless(text),
         Value::Number(number) => number.to_string(),
         _ => UNKNOWN.to_owned(),
     }
@@ -333,7 +334,7 @@ mod tests {
             let lines = lay_out(Some(rows), Some(columns));
             assert!(lines.len() < rows, "{lines:#?}");
             assert!(
-                lines.iter().all(|it| text::width(it) < columns),
+                lines.iter().all(|it| measure_text_width(it) < columns),
                 "{lines:#?}"
             );
             let first = lines.iter().find(|line| line.starts_with("nid")).unwrap();

@@ -2,27 +2,9 @@
 
 use std::fmt::Write;
 
-use unicode_width::UnicodeWidthChar;
+use otela_common::terminal::is_active;
 
 pub(super) const UNKNOWN: &str = "-";
-
-/// Whether a terminal could act on it: a control, a line break, or a change of direction.
-fn is_active(letter: char) -> bool {
-    letter.is_control()
-        || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Spells out whatever a terminal could act on.
-pub(super) fn harmless(text: &str) -> String {
-    let mut safe = String::new();
-    for letter in text.chars() {
-        match is_active(letter) {
-            true => safe.extend(letter.escape_default()),
-            false => safe.push(letter),
-        }
-    }
-    safe
-}
 
 /// The same JSON value. Its writer escapes only the controls of ASCII.
 pub(super) fn harmless_json(json: &str) -> String {
@@ -34,35 +16,6 @@ pub(super) fn harmless_json(json: &str) -> String {
         }
     }
     safe
-}
-
-/// In columns of a terminal.
-pub(super) fn width(text: &str) -> usize {
-    text.chars().filter_map(UnicodeWidthChar::width).sum()
-}
-
-pub(super) fn clip(text: &str, columns: usize) -> String {
-    if width(text) <= columns {
-        return text.to_owned();
-    }
-    let mut used = 0;
-    let fits = |letter: &char| {
-        used += letter.width().unwrap_or(0);
-        used < columns
-    };
-    text.chars().take_while(fits).chain(['…']).collect()
-}
-
-/// Breaks at spaces. A longer word is clipped.
-pub(super) fn wrap(text: &str, columns: usize) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        match lines.last_mut() {
-            Some(line) if width(line) + width(word) < columns => *line += &format!(" {word}"),
-            _ => lines.push(clip(word, columns)),
-        }
-    }
-    lines
 }
 
 pub(super) fn number(value: f64) -> String {
@@ -111,19 +64,10 @@ mod tests {
 
     #[test]
     fn nothing_that_a_terminal_acts_on_gets_through() {
-        let spelt = r"a\u{1b}[2J\u{9b}31m\u{7}\r\n\u{7f}\u{202e}é模";
-        assert_eq!(harmless(HOSTILE), spelt);
         let value = json!({HOSTILE: [HOSTILE]});
         let safe = harmless_json(&value.to_string());
         assert!(!safe.contains(is_active), "{safe:?}");
         assert_eq!(serde_json::from_str::<Value>(&safe).unwrap(), value);
-    }
-
-    #[test]
-    fn wide_letters_count_twice() {
-        assert_eq!(clip("模型模型", 8), "模型模型");
-        assert_eq!(clip("模型模型", 6), "模型…");
-        assert_eq!(wrap("模型 is a model", 7), ["模型 is", "a model"]);
     }
 
     #[test]

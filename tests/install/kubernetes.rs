@@ -17,16 +17,6 @@ use crate::support::{Process, otela, wait_until};
 
 const NAMES: [&str; 2] = ["otela-head-0.example.org", "otela-head-1.example.org"];
 
-/// Every scalar becomes a string.
-fn to_json(node: yaml::Node) -> Value {
-    match node.value {
-        yaml::Value::Null => Value::Null,
-        yaml::Value::Text(text) => text.into(),
-        yaml::Value::List(items) => items.into_iter().map(to_json).collect(),
-        yaml::Value::Map(pairs) => pairs.into_iter().map(|(k, v)| (k, to_json(v))).collect(),
-    }
-}
-
 fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }
@@ -44,7 +34,8 @@ impl Pods {
         let manifests = read("kubernetes/heads.yaml");
         let find = |kind: &str| {
             let documents = manifests.split("\n---\n");
-            let mut objects = documents.map(|it| to_json(yaml::parse(it).unwrap()));
+            let mut objects =
+                documents.map(|it| yaml::parse(it, &|line| line.to_string()).unwrap().to_json());
             objects.find(|object| object["kind"] == kind).unwrap()
         };
         let mut pods = Self {

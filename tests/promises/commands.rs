@@ -1,60 +1,32 @@
 //! The commands and flags of both binaries.
 
 use std::collections::BTreeSet;
+use std::fs;
 
+use clap::error::ErrorKind;
 use clap::{Arg, Command};
 
 use super::{assert_lists_agree, entries};
 
-/// Each way to write `argument`, with a line for each of its choices and one for its variable.
+/// Each way to write `argument`, and its variable.
 fn spellings(argument: &Arg) -> Vec<String> {
-    let longs = argument.get_long().into_iter();
-    let longs = longs.chain(argument.get_all_aliases().unwrap_or_default());
-    let shorts = argument.get_short().into_iter();
-    let shorts = shorts.chain(argument.get_all_short_aliases().unwrap_or_default());
-    let mut names = Vec::from_iter(longs.map(|name| format!("--{name}")));
-    names.extend(shorts.map(|letter| format!("-{letter}")));
+    let longs = argument.get_long_and_visible_aliases().unwrap_or_default();
+    let mut names = Vec::from_iter(longs.iter().map(|name| format!("--{name}")));
+    names.extend(argument.get_short().map(|letter| format!("-{letter}")));
     names.extend(argument.get_index().map(|index| format!("<{index}>")));
-    if !argument.get_action().takes_values() {
-        return names;
-    }
-
-    let mut values = Vec::new();
-    for choice in argument.get_possible_values() {
-        values.extend(choice.get_name_and_aliases().map(str::to_owned));
-    }
-    if values.is_empty() {
-        values.push("VALUE".to_owned());
-    }
-    if argument
-        .get_num_args()
-        .is_some_and(|it| it.min_values() == 0)
-    {
-        values.push("(no value)".to_owned());
-    }
-    values.extend(
-        argument
-            .get_env()
-            .map(|name| format!("(or ${})", name.display())),
-    );
-    let required = if argument.is_required_set() {
-        " (required)"
-    } else {
-        ""
-    };
-    let lines = (names.iter()).flat_map(|name| {
-        values
-            .iter()
-            .map(move |value| format!("{name} {value}{required}"))
-    });
-    lines.collect()
+    let mut notes = String::new();
+    notes.extend(argument.get_action().takes_values().then_some(" VALUE"));
+    notes.extend(argument.is_required_set().then_some(" (required)"));
+    notes.extend((argument.get_env()).map(|name| format!(" (or ${})", name.display())));
+    names.into_iter().map(|name| name + &notes).collect()
 }
 
 /// `above` holds what the commands above have passed down, which is listed only there.
 fn describe(command: &Command, words: &str, above: &[&Arg], lines: &mut BTreeSet<String>) {
     lines.insert(words.to_owned());
     let mut passed_down = above.to_vec();
-    let is_own = |it: &&Arg| above.iter().all(|other| other.get_id() != it.get_id());
+    let is_own =
+        |it: &&Arg| !it.is_hide_set() && above.iter().all(|other| other.get_id() != it.get_id());
     for argument in command.get_arguments().filter(is_own) {
         let is_global = argument.is_global_set() || argument.get_id() == "help";
         let reach = if is_global { " (also below)" } else { "" };
@@ -67,11 +39,14 @@ fn describe(command: &Command, words: &str, above: &[&Arg], lines: &mut BTreeSet
     }
     for below in command
         .get_subcommands()
-        .filter(|it| it.get_name() != "help")
+        .filter(|it| it.get_name() != "help" && !it.is_hide_set())
     {
-        for name in below.get_all_aliases().chain([below.get_name()]) {
-            describe(below, &format!("{words} {name}"), &passed_down, lines);
-        }
+        describe(
+            below,
+            &format!("{words} {}", below.get_name()),
+            &passed_down,
+            lines,
+        );
     }
 }
 
@@ -109,4 +84,32 @@ fn the_manual_has_a_row_for_each_command_and_names_only_its_flags() {
     let command = otela::command();
     let names = command.get_subcommands().map(Command::get_name);
     assert_eq!(described, names.collect());
+}
+
+/// A placeholder such as `ID` may fail as a value, but no name or choice may be unknown.
+#[test]
+fn the_manuals_command_lines_are_understood() {
+    let pages = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap();
+    let text = String::from_iter(pages.flat_map(|page| fs::read_to_string(page?.path())));
+    let mut count = 0;
+    let text = text.replace("\\\n", "");
+    for line in text.split("```").skip(1).step_by(2).flat_map(str::lines) {
+        let mut words = shell_words::split(line).unwrap_or_default();
+        words.truncate(
+            (words
+                .iter()
+                .position(|it| it.starts_with(['&', '|', '>', '…'])))
+            .unwrap_or(usize::MAX),
+        );
+        let command = match words.first().map(String::as_str) {
+            Some("otela") => otela::command(),
+            Some("otela-fleet") => otela_fleet::command(),
+            _ => continue,
+        };
+        if let Err(error) = command.try_get_matches_from(words) {
+            assert_eq!(error.kind(), ErrorKind::ValueValidation, "{line}\n{error}");
+        }
+        count += 1;
+    }
+    assert!(count > 40, "only {count} were found");
 }

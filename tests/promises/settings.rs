@@ -9,32 +9,16 @@ use super::stored::{WALLET, home_with};
 use super::{assert_lists_agree, entries};
 use crate::support::{Process, otela};
 
-struct Promise {
-    key: &'static str,
-    variable: &'static str,
-    values: Vec<&'static str>,
-}
-
-/// Those that take effect, and those of OpenTela's that are only accepted.
-fn promises() -> [Vec<Promise>; 2] {
+/// Each key with its values: those that take effect, and those of OpenTela's that are only accepted.
+fn promises() -> [Vec<(&'static str, &'static str)>; 2] {
     let list = include_str!("settings.txt");
-    let (used, unused) = list.split_once("\n# Accepted").unwrap();
-    let promise = |line: &'static str| {
-        let (key, rest) = line.split_once(' ').unwrap();
-        let (variable, values) = rest.trim().split_once(' ').unwrap();
-        let values = values.trim().split(" | ").collect();
-        Promise {
-            key,
-            variable,
-            values,
-        }
-    };
-    let unused = unused.split_once('\n').unwrap().1;
+    let (used, unused) = list.split_at(list.find("# Accepted").unwrap());
+    let promise = |line: &'static str| line.split_once(' ').map(|it| (it.0, it.1.trim())).unwrap();
     [used, unused].map(|part| entries(part).map(promise).collect())
 }
 
 /// What `--check` says of these values, given in the file, in variables and in `--set`.
-fn check_each_way(given: &[(&Promise, &str)]) -> [String; 3] {
+fn check_each_way(given: &[(&str, &str)]) -> [String; 3] {
     let home = home_with(&[
         "mesh-secret",
         "api-keys.json",
@@ -43,37 +27,37 @@ fn check_each_way(given: &[(&Promise, &str)]) -> [String; 3] {
     let pair = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     fs::write(home.path().join("cert.pem"), pair.cert.pem()).unwrap();
     fs::write(home.path().join("key.pem"), pair.key_pair.serialize_pem()).unwrap();
-    let yaml = given
-        .iter()
-        .map(|(it, value)| format!("{}: {value}\n", it.key));
-    fs::write(home.path().join("given.yaml"), String::from_iter(yaml)).unwrap();
-
     let mut commands = [(); 3].map(|()| otela(home.path()));
     for command in &mut commands {
         command.args(["start", "--check", "--config-dir=~"]);
     }
     let [file, variables, flags] = &mut commands;
+    let mut yaml = String::new();
+    for (key, value) in given {
+        yaml += &format!("{key}: {value}\n");
+        variables.env(
+            format!("OF_{key}").to_uppercase().replace(['.', '-'], "_"),
+            value,
+        );
+        flags.arg(format!("--set={key}={value}"));
+    }
+    fs::write(home.path().join("given.yaml"), yaml).unwrap();
     file.arg("--config=~/given.yaml");
-    variables.envs(given.iter().map(|(it, value)| (it.variable, value)));
-    flags.args(
-        given
-            .iter()
-            .map(|(it, value)| format!("--set={}={value}", it.key)),
-    );
     commands.each_mut().map(Process::run)
 }
 
 #[test]
 fn every_key_is_read_from_the_file_its_variable_and_set() {
     let [promises, _] = promises();
-    let rounds = promises.iter().map(|it| it.values.len()).max().unwrap();
-    for round in 0..rounds {
-        let given = promises
-            .iter()
-            .map(|it| (it, it.values[round % it.values.len()]));
-        let given = Vec::from_iter(given.filter(|(_, value)| *value != "(unset)"));
+    let rounds = promises.iter().map(|it| it.1.split(" | ").count()).max();
+    for round in 0..rounds.unwrap() {
+        let mut given = promises.clone();
+        for (_, values) in &mut given {
+            *values = values.split(" | ").cycle().nth(round).unwrap();
+        }
+        given.retain(|(_, value)| *value != "(unset)");
         for output in check_each_way(&given) {
-            for (Promise { key, .. }, value) in &given {
+            for (key, value) in &given {
                 let lines = [value, "(hidden)"].map(|shown| format!("{key}: {shown}  # "));
                 let is_shown = |line: &str| lines.iter().any(|it| line.starts_with(it));
                 assert!(output.lines().any(is_shown), "{key}: {value} in:\n{output}");
@@ -84,12 +68,20 @@ fn every_key_is_read_from_the_file_its_variable_and_set() {
 
 #[test]
 fn opentelas_other_keys_are_accepted_without_a_warning() {
-    let [_, promises] = promises();
-    let given = Vec::from_iter(promises.iter().map(|it| (it, it.values[0])));
+    let [_, given] = promises();
     for output in check_each_way(&given) {
         assert!(output.contains("have no effect here"), "{output}");
         assert!(!output.contains("unknown key"), "{output}");
     }
+}
+
+#[test]
+fn opentelas_other_flags_are_accepted() {
+    let flags = "--admin.enabled --admin.bind ::1 --admin.port 1 --analytics.enabled=true \
+                 --analytics.posthog_api_key a --analytics.posthog_host a --cleanslate false \
+                 --solana.mint a --solana.rpc a --solana.skip_verification";
+    let words = ["otela", "start"].into_iter().chain(flags.split(' '));
+    otela::command().try_get_matches_from(words).unwrap();
 }
 
 #[test]
@@ -103,6 +95,6 @@ fn the_keys_that_init_describes_are_exactly_those_listed() {
         .filter_map(|line| line.strip_prefix("# ")?.split_once(':'));
     let present = BTreeSet::from_iter(keys.map(|(key, _)| key.to_owned()));
     let [promises, _] = promises();
-    let promised = promises.iter().map(|it| it.key.to_owned()).collect();
+    let promised = promises.iter().map(|it| it.0.to_owned()).collect();
     assert_lists_agree("settings.txt", &promised, &present);
 }

@@ -47,7 +47,7 @@ pub(crate) struct PoliciesArgs {
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=64))]
     heads: u16,
     /// The time that a message takes between a head and a worker
-    #[arg(long, default_value = "1ms", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "1ms", value_parser = otela_common::scalars::time)]
     delay: Duration,
     /// Replay the trace so many times faster
     #[arg(long, default_value_t = 1.0)]

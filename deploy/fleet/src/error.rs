@@ -7,12 +7,8 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     /// A file that the user wrote is wrong. Nothing has been touched.
-    #[error("{}:{line}: {message}", path.display())]
-    Invalid {
-        path: PathBuf,
-        line: usize,
-        message: String,
-    },
+    #[error(transparent)]
+    Invalid(#[from] otela_common::yaml::Problem),
     #[error("cannot use {}: {cause}", path.display())]
     Io {
         path: PathBuf,

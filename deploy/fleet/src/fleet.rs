@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
+use otela_common::expand_tilde;
+
 use crate::config::{Cluster, Directory, Replicas, name_from_path};
 use crate::error::{Error, Result};
 use crate::head::{HEAD_URL, HeadList};
 use crate::job::Deployment;
 use crate::yaml::kinds::{COMMAND, DURATION, NAME, TEXT};
-use crate::yaml::{Document, Field, local_path};
+use crate::yaml::{Document, Field};
 
 #[derive(Debug)]
 pub(crate) struct Fleet {
@@ -28,7 +30,7 @@ pub(crate) struct Entry {
     pub(crate) replicas: Replicas,
     /// How long before a job's time limit its successor is submitted.
     pub(crate) renew_before: Option<Duration>,
-    line: usize,
+    place: String,
 }
 
 const ENTRY_KEYS: &[&str] = &[
@@ -103,7 +105,7 @@ impl Fleet {
             },
             replicas,
             renew_before,
-            line: item.line(),
+            place: item.place.to_owned(),
         };
         if let Some(doubt) = entry.deployment.doubt(cluster) {
             item.get("cmd").warn(doubt);
@@ -112,8 +114,8 @@ impl Fleet {
         let same = |other: &&Entry| {
             other.cluster == entry.cluster && other.deployment.job_name() == job_name
         };
-        if let Some(Entry { line, .. }) = self.entries.iter().find(same) {
-            let remedy = format!("repeats the entry on line {line}; raise that one's `replicas`");
+        if let Some(Entry { place, .. }) = self.entries.iter().find(same) {
+            let remedy = format!("repeats the entry at {place}; raise that one's `replicas`");
             return Err(item.error(remedy));
         }
         self.entries.push(entry);
@@ -153,7 +155,7 @@ fn heads(document: &Document) -> Result<Option<HeadList>> {
         document.path().parent().unwrap_or(Path::new(".")),
     );
     let token_file = root.get("admin_token_file").optional(&TEXT)?;
-    let token_file = token_file.map(|path| folder.join(local_path(&path)));
+    let token_file = token_file.map(|path| folder.join(expand_tilde(&path)));
     Ok(HeadList::new(root.get("head").list(&HEAD_URL)?, token_file))
 }
 
@@ -165,16 +167,8 @@ mod tests {
     fn fleet(text: &str) -> Result<Fleet> {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("alpha.yml"), CLUSTER).unwrap();
-        let document = Document::parse(Path::new("fleet.yaml"), text.as_bytes())?;
+        let document = Document::parse(Path::new("fleet.yaml"), text)?;
         Fleet::read(&document, &Directory::choose(Some(folder.path().into())))
-    }
-
-    #[test]
-    fn a_command_of_several_lines_is_the_same_when_saved_on_windows() {
-        let text = "\u{FEFF}deployments:\r\n- cluster: alpha\r\n  backend: b\r\n  preset: small\r\n  \
-                    cmd: |\r\n    serve \\\r\n      --port $SERVICE_PORT\r\n";
-        let cmd = &fleet(text).unwrap().entries[0].deployment.cmd;
-        assert_eq!(cmd, "serve \\\n  --port $SERVICE_PORT\n");
     }
 
     #[test]
@@ -191,7 +185,7 @@ mod tests {
             ("deployments:\n".into(), "write `deployments: []` for none"),
             (
                 format!("deployments:{entry}{entry}"),
-                ":3: `deployments[1]` repeats the entry on line 2",
+                ":3: `deployments[1]` repeats the entry at fleet.yaml:2",
             ),
             (with("}", ", replica: 3}"), "did you mean `replicas`?"),
             (with("}", ", replicas: -1}"), "write a whole number"),

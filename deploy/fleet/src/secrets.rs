@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use otela_common::yaml::{self, Value};
+use otela_common::expand_tilde;
+use otela_common::yaml::{self, Node, Value};
 
 use crate::error::{Error, Result};
 use crate::yaml::kinds::one_line;
-use crate::yaml::{local_path, read_text};
+use crate::yaml::read_text;
 
 pub(crate) const MESH_SECRET: Name = Name {
     variable: "OF_MESH_SECRET",
@@ -43,7 +44,7 @@ enum Source {
 
 impl Secrets {
     pub(crate) fn path(&self, file: &str) -> PathBuf {
-        let usual = || local_path("~/.config/opentela");
+        let usual = || expand_tilde("~/.config/opentela");
         self.folder.clone().unwrap_or_else(usual).join(file)
     }
 
@@ -108,12 +109,8 @@ fn only_line(text: &str, place: &str, name: Name) -> Result<String> {
 
 /// A variable gives two secrets as `[NEW, OLD]`.
 fn list_as_lines(text: String) -> String {
-    let line = |item: yaml::Node| match item.value {
-        Value::Text(secret) => secret + "\n",
-        _ => String::new(),
-    };
-    match yaml::parse(&text).map(|root| root.value) {
-        Ok(Value::List(items)) => items.into_iter().map(line).collect(),
+    match yaml::parse(&text, &|_| String::new()).map(|root| root.value) {
+        Ok(Value::List(items)) => Vec::from_iter(items.iter().filter_map(Node::scalar)).join("\n"),
         _ => text,
     }
 }

@@ -29,25 +29,17 @@ pub(super) fn records(mut text: &str) -> Result<Vec<Record>> {
 }
 
 fn record(line: usize, object: Map<String, Value>) -> Record {
-    let mut record = Record {
-        line,
-        ..Record::default()
+    let text = |value| match value {
+        Value::Null => String::new(),
+        Value::String(text) => text,
+        // Six decimals, so that a fraction is never taken for a group of thousands.
+        Value::Number(number) if number.is_f64() => {
+            format!("{:.6}", number.as_f64().unwrap_or_default())
+        }
+        other => other.to_string(),
     };
-    for (field, value) in object
-        .into_iter()
-        .filter_map(|(name, value)| Some((Field::named(&name)?, value)))
-    {
-        record.cells[field as usize] = match value {
-            Value::Null => String::new(),
-            Value::String(text) => text,
-            // Six decimals, so that a fraction is never taken for a group of thousands.
-            Value::Number(number) if number.is_f64() => {
-                format!("{:.6}", number.as_f64().unwrap_or_default())
-            }
-            other => other.to_string(),
-        };
-    }
-    record
+    let cell = |(name, value): (String, _)| (Field::named(&name), text(value));
+    Record::new(line, object.into_iter().map(cell))
 }
 
 fn refuse(line: usize, error: &serde_json::Error) -> Error {

@@ -39,13 +39,20 @@ impl Field {
 }
 
 /// One request as it is spelled in the file. An absent field is empty.
-#[derive(Default)]
 struct Record {
     line: usize,
     cells: [String; 4],
 }
 
 impl Record {
+    fn new(line: usize, named: impl Iterator<Item = (Option<Field>, String)>) -> Self {
+        let mut cells: [String; 4] = Default::default();
+        for (field, text) in named.filter_map(|(field, text)| field.zip(Some(text))) {
+            cells[field as usize] = text;
+        }
+        Self { line, cells }
+    }
+
     fn cell(&self, field: Field) -> &str {
         self.cells[field as usize].trim()
     }
@@ -90,7 +97,7 @@ fn parse(bytes: &[u8], block_tokens: u32) -> Result<Vec<Shape>> {
     let (records, is_mooncake) = if is_json {
         (json::records(&text)?, true)
     } else {
-        table::records(&text)?
+        table::records(&(text + "\n"))?
     };
 
     let times = cells::times(&records, is_mooncake)?;

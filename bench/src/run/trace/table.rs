@@ -8,25 +8,48 @@ use crate::error::{Context, Error, Result};
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const MAX_TITLE_LINES: usize = 100;
 
-struct Header {
-    separator: u8,
-    names: StringRecord,
-    fields: Vec<Option<Field>>,
-}
-
-impl Header {
-    fn parse(line: &str, separator: u8) -> Option<Self> {
-        let names = reader(line, separator).into_records().next()?.ok()?;
-        let fields: Vec<_> = names.iter().map(Field::named).collect();
-        let complete = [Field::Time, Field::Prompt, Field::Output]
-            .iter()
-            .all(|&field| fields.contains(&Some(field)));
-        complete.then_some(Self {
-            separator,
-            names,
-            fields,
-        })
+/// The rows, and whether the columns have Mooncake's names, whose timestamps are milliseconds.
+/// `text` ends in a line break.
+pub(super) fn records(text: &str) -> Result<(Vec<Record>, bool)> {
+    let mut lines = text.lines().take(MAX_TITLE_LINES).enumerate();
+    let found = lines.find_map(|(titles, line)| Some((titles, as_header(line)?)));
+    let (titles, (separator, header)) = found.ok_or(Error::new(
+        "line 1: expected a header with TIMESTAMP, ContextTokens and GeneratedTokens, \
+         or JSON objects with timestamp, input_length and output_length",
+    ))?;
+    let rows = text.splitn(titles + 2, '\n').last().unwrap_or_default();
+    let mut reader = reader(rows, separator);
+    let fields = Vec::from_iter(header.iter().map(Field::named));
+    if (1..fields.len()).any(|at| fields[at].is_some() && fields[..at].contains(&fields[at])) {
+        let line = titles + 1;
+        return Err(Error::new(format!(
+            "line {line}: a column appears twice; keep only one"
+        )));
     }
+    let (mut records, mut row) = (Vec::new(), StringRecord::new());
+    while reader.read_record(&mut row).context("not a table")? {
+        // Its last line, since a row's own position lies before the blank lines above it.
+        let line = titles + reader.position().line() as usize;
+        let is_blank = |cell: &str| cell.chars().all(|c| c.is_whitespace() || c == '\x1a');
+        if row.iter().all(is_blank)
+            || is_comment(row.as_slice().trim_start()) && !starts_with_broken_cell(&row)
+            || row == header
+        {
+            continue;
+        }
+        if !row.iter().skip(fields.len()).all(is_blank) {
+            return Err(Error::new(format!(
+                "line {line}: more cells than the header has; quote values that hold the separator"
+            )));
+        }
+        let cells = row
+            .iter()
+            .map(|it| it.trim().trim_matches(['"', '\'']).to_owned());
+        records.push(Record::new(line, fields.iter().copied().zip(cells)));
+    }
+    let is_mooncake =
+        |name: &str| Field::named(name).is_some() && name.to_lowercase().contains("length");
+    Ok((records, header.iter().any(is_mooncake)))
 }
 
 fn reader(text: &str, separator: u8) -> Reader<&[u8]> {
@@ -37,70 +60,13 @@ fn reader(text: &str, separator: u8) -> Reader<&[u8]> {
         .from_reader(text.as_bytes())
 }
 
-/// The rows, and whether the columns have Mooncake's names, whose timestamps are milliseconds.
-pub(super) fn records(text: &str) -> Result<(Vec<Record>, bool)> {
-    let (header_line, header, rows) = find_header(text)?;
-    for field in header.fields.iter().flatten() {
-        if header
-            .fields
-            .iter()
-            .filter(|other| **other == Some(*field))
-            .count()
-            > 1
-        {
-            return Err(Error::new(format!(
-                "line {header_line}: a column appears twice; keep only one"
-            )));
-        }
-    }
-    let (mut records, mut line, mut counted) = (Vec::new(), header_line + 1, 0);
-    for row in reader(rows, header.separator).records() {
-        let row = row.context(format_args!("after line {line}"))?;
-        // The reader's position lies before any blank lines that it skipped.
-        let position = row
-            .position()
-            .map_or(counted, |position| position.byte() as usize);
-        let start = rows.len()
-            - rows
-                .get(position..)
-                .unwrap_or_default()
-                .trim_start_matches('\n')
-                .len();
-        line += rows[counted..start].matches('\n').count();
-        counted = start;
-
-        let is_blank = |cell: &str| {
-            cell.trim_matches(|c: char| c.is_whitespace() || c == '\x1a')
-                .is_empty()
-        };
-        if row.iter().all(is_blank)
-            || is_comment(row.as_slice().trim_start()) && !starts_with_broken_cell(&row)
-            || row == header.names
-        {
-            continue;
-        }
-        if !row.iter().skip(header.fields.len()).all(is_blank) {
-            return Err(Error::new(format!(
-                "line {line}: more cells than the header has; quote values that hold the separator"
-            )));
-        }
-        let mut record = Record {
-            line,
-            ..Record::default()
-        };
-        for (field, cell) in header
-            .fields
-            .iter()
-            .zip(&row)
-            .filter_map(|(field, cell)| Some(((*field)?, cell)))
-        {
-            record.cells[field as usize] = cell.trim().trim_matches(['"', '\'']).to_owned();
-        }
-        records.push(record);
-    }
-    let is_mooncake = (header.names.iter().zip(&header.fields))
-        .any(|(name, field)| field.is_some() && name.to_lowercase().contains("length"));
-    Ok((records, is_mooncake))
+/// The separator and the columns' names, if `line` is the header.
+fn as_header(line: &str) -> Option<(u8, StringRecord)> {
+    SEPARATORS.into_iter().find_map(|separator| {
+        let names = reader(line, separator).into_records().next()?.ok()?;
+        let has = |field| names.iter().any(|name| Field::named(name) == Some(field));
+        (has(Field::Time) && has(Field::Prompt) && has(Field::Output)).then_some((separator, names))
+    })
 }
 
 /// What a spreadsheet writes for a value that it lacks, or has no room for, begins as a comment does.
@@ -110,22 +76,4 @@ fn starts_with_broken_cell(row: &StringRecord) -> bool {
     let mark = cells.next().and_then(|cell| cell.strip_prefix('#'));
     mark.is_some_and(|mark| MARKS.contains(&mark.trim_start_matches('#')))
         && cells.any(|cell| cell.parse::<f64>().is_ok())
-}
-
-/// The header, its line number, and the text below it.
-fn find_header(text: &str) -> Result<(usize, Header, &str)> {
-    let mut end = 0;
-    for (index, line) in text.split_inclusive('\n').take(MAX_TITLE_LINES).enumerate() {
-        end += line.len();
-        if let Some(header) = SEPARATORS
-            .into_iter()
-            .find_map(|separator| Header::parse(line, separator))
-        {
-            return Ok((index + 1, header, &text[end..]));
-        }
-    }
-    Err(Error::new(
-        "line 1: expected a header with TIMESTAMP, ContextTokens and GeneratedTokens, \
-         or JSON objects with timestamp, input_length and output_length",
-    ))
 }

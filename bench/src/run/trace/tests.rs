@@ -29,7 +29,7 @@ fn an_azure_trace_reads_the_same_however_it_was_saved() {
         "30-Nov-2023 10:00,1000,44\n\"November 30, 2023 10:00:02.5\",396,1209\n",
     ];
     let others = [
-        "\u{FEFF}sep=;\r\nMy trace;;\r\n\r\nnote;generated tokens;Timestamp;context_tokens\r\n\
+        "\u{FEFF}sep=;\r\n\"My trace;;\r\n\r\nnote;generated tokens;Timestamp;context_tokens\r\n\
          a;44;30.11.2023 10:00:00,0;1.000\r\nb;1.209;30.11.2023 10:00:02,5;396\r\n",
         "timestamp\tcontexttokens\tgeneratedtokens\r2023/11/30 10:00:00\t1000\t44\r2023/11/30 10:00:02.5\t396\t1209",
     ];
@@ -104,6 +104,10 @@ fn what_is_wrong_or_in_doubt_is_refused_with_its_line() {
         (
             "TIMESTAMP,ContextTokens,GeneratedTokens,total length\n45246.76,3,1,4\n".to_owned(),
             "expected a date and time",
+        ),
+        (
+            format!("A title\n\n{}", HEADER.replace('\n', ",timestamp")),
+            "line 3: a column appears twice",
         ),
         (table(""), "no requests"),
         (String::new(), "no requests"),

@@ -107,8 +107,9 @@ impl<'a> Keeper<'a> {
         self.observe(site, &target, &jobs);
 
         let may_start_relay = !self.setbacks.is_pausing(Instant::now());
-        let needs_relay =
-            |site: &mut Site| Ok(may_start_relay && target.needs_relay_started(site)?);
+        let needs_relay = |site: &mut Site| -> Result<bool> {
+            Ok(may_start_relay && target.needs_relay_started(site)?)
+        };
         if needs_relay(site)? || !self.plan(&fleet, &target, &jobs).is_empty() {
             site.exclusively(|site, jobs| {
                 let start_relay = needs_relay(site)?;

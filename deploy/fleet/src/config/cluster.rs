@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use otela_common::expand_tilde;
+
 use super::node_settings::{JOB_SETTINGS, Settings, is_open, lookup, settings};
 use super::preset::SLURM_NAME;
 use super::relay::ManagedRelay;
@@ -13,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::secrets::{MESH_SECRET, Secrets};
 use crate::shell::RemoteText;
 use crate::yaml::kinds::{self, DURATION, Kind, PORT, REMOTE_PATH, SSH_HOST, SWITCH, TEXT};
-use crate::yaml::{Document, Field, local_path};
+use crate::yaml::{Document, Field};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Cluster {
@@ -132,7 +134,7 @@ impl Cluster {
         let host = ssh.get("host").required(&SSH_HOST)?;
         let binary = root.get("binary");
         let binary = binary.with_keys(&["local_path", "remote_path"])?;
-        let local_binary = local_path(&binary.get("local_path").required(&TEXT)?);
+        let local_binary = expand_tilde(&binary.get("local_path").required(&TEXT)?);
         let security = Security::read(&root, document.path())?;
         let modules = root.get("modules").list(&TEXT)?;
         let container = Container::read(root.get("container"))?;

@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use otela_common::expand_tilde;
+
 use super::Cluster;
 use crate::error::{Error, Result};
 use crate::output;
-use crate::yaml::{Document, local_path};
+use crate::yaml::Document;
 
 const EXTENSIONS: [&str; 2] = ["yaml", "yml"];
 /// Windows hides the `.txt` that Notepad adds.
@@ -21,7 +23,7 @@ impl Directory {
     pub(crate) fn choose(given: Option<PathBuf>) -> Self {
         let path = given.unwrap_or_else(|| match Path::new("./clusters") {
             here if here.is_dir() => here.to_owned(),
-            _ => local_path("~/.config/opentela/fleet/clusters"),
+            _ => expand_tilde("~/.config/opentela/fleet/clusters"),
         });
         Self { path }
     }

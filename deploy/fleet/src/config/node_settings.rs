@@ -48,7 +48,7 @@ pub(super) fn settings(field: &Field, security: &Security, also_ours: &[&str]) -
     };
     let setting = |(key, value): (&str, Field)| {
         refuse_ours(key, &value, &is_ours)?;
-        let json = value.to_json()?;
+        let json = value.to_json();
         match NODE_SETTING_CHECK.get().map(|check| check(key, &json)) {
             Some(Err(problem)) => {
                 return Err(value.error(format!("would stop the node: {problem}")));

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
+use otela_common::expand_tilde;
+
 use super::cluster::beside_if_absent;
 use super::node_settings::Settings;
 use crate::error::Result;
 use crate::secrets::read_mesh_secrets;
+use crate::yaml::Field;
 use crate::yaml::kinds::{Kind, SWITCH, TEXT};
-use crate::yaml::{Field, local_path};
 
 const HEX: Kind<String> = Kind {
     expected: "64 hex digits, as `otela attest` prints them",
@@ -60,7 +62,7 @@ impl Security {
         }
         let (field, mut mesh_secret) = (section.get("mesh_secret_file"), MeshSecret::Settled);
         if let Some(path) = field.optional(&TEXT)? {
-            match read_mesh_secrets(&beside_if_absent(local_path(&path), cluster_file)) {
+            match read_mesh_secrets(&beside_if_absent(expand_tilde(&path), cluster_file)) {
                 Ok(secrets) => drop(settings.insert("mesh.secret".into(), secrets.into())),
                 Err(error) => {
                     let error = field.error(format!("gives no secret: {error}"));

@@ -55,8 +55,8 @@ presets:
     nodes: 2
 "##;
 
-fn read(bytes: &[u8]) -> Result<(Cluster, Vec<String>)> {
-    let document = Document::parse(Path::new("alpha.yml"), bytes)?;
+fn read(text: &str) -> Result<(Cluster, Vec<String>)> {
+    let document = Document::parse(Path::new("alpha.yml"), text)?;
     Ok((Cluster::read(&document)?, document.take_warnings()))
 }
 
@@ -68,12 +68,12 @@ fn edited(edits: &[(&str, &str)]) -> String {
 }
 
 pub(crate) fn cluster_with(edits: &[(&str, &str)]) -> Cluster {
-    read(edited(edits).as_bytes()).unwrap().0
+    read(&edited(edits)).unwrap().0
 }
 
 #[test]
 fn times_stay_as_typed_and_anchors_merge() {
-    let (cluster, warnings) = read(CLUSTER.as_bytes()).unwrap();
+    let (cluster, warnings) = read(CLUSTER).unwrap();
     assert_eq!(warnings, [""; 0]);
     assert_eq!(
         (&*cluster.name, &*cluster.title),
@@ -105,25 +105,26 @@ fn build_keys_reach_the_relay_and_the_workers_and_half_a_protection_is_refused()
         ),
         ("trusted_build_keys: abc", "64 hex digits"),
     ] {
-        let error = read(edited(&[(off, line)]).as_bytes()).unwrap_err();
+        let error = read(&edited(&[(off, line)])).unwrap_err();
         assert!(error.to_string().contains(words), "{error}");
     }
 }
 
 #[test]
 fn a_file_as_people_save_it_reads_like_a_clean_one() {
-    let windows = format!("\u{FEFF}{}", CLUSTER.replace('\n', "\r\n"));
-    let quotes = edited(&[
-        ("\"18092\"", "18092"),
-        ("nodes: 2", "nodes: '2'"),
-        ("\"99\"", "99"),
-    ]);
+    let folder = tempfile::tempdir().unwrap();
+    let open = |bytes: Vec<u8>| {
+        std::fs::write(folder.path().join("alpha.yml"), bytes).unwrap();
+        let document = Document::open(&folder.path().join("alpha.yml")).unwrap();
+        format!("{:?}", Cluster::read(&document).unwrap())
+    };
+    let clean = edited(&[("$TMPDIR/cache", "|\n      two\n      lines")]);
+    let windows = format!("\u{FEFF}{}", clean.replace('\n', "\r\n"));
+    let quotes = (clean.replace("\"18092\"", "18092").replace("\"99\"", "99"))
+        .replace("nodes: 2", "nodes: '2'");
     let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [windows.into_bytes(), quotes.into_bytes(), utf16] {
-        assert_eq!(
-            format!("{:?}", read(&bytes).unwrap().0),
-            format!("{:?}", cluster_with(&[]))
-        );
+        assert_eq!(open(bytes), open(clean.clone().into_bytes()));
     }
 }
 
@@ -156,7 +157,7 @@ fn a_value_that_does_not_do_what_it_seems_to_is_warned_of() {
         ("--nv,", "--env A=1 --nv,", "\"A=1 --nv\" as one word"),
         ("--nv,", "--pwd /w -B /d,", "\"/w -B /d\" as one word"),
     ] {
-        let warnings = read(edited(&[(old, new)]).as_bytes()).unwrap().1;
+        let warnings = read(&edited(&[(old, new)])).unwrap().1;
         assert!(warnings[0].contains(expected), "{warnings:?}");
     }
 }
@@ -237,12 +238,10 @@ fn a_mistake_gets_its_file_line_key_and_remedy() {
         (
             "  host: alpha",
             "  host: alpha\n  host: beta",
-            "4: `host` is also on line 3; keep one",
+            "4: `host` is also at alpha.yml:3; keep one",
         ),
     ] {
-        let error = read(edited(&[(old, new)]).as_bytes())
-            .unwrap_err()
-            .to_string();
+        let error = read(&edited(&[(old, new)])).unwrap_err().to_string();
         assert!(
             error.starts_with("alpha.yml:") && error.contains(expected),
             "{error}"
@@ -256,7 +255,7 @@ fn a_skipped_relay_is_not_checked_and_no_bootstrap_only_warns() {
         ("port: \"18092\"", "port: none\n  skip: true"),
         ("    - /ip4/203.0.113.10/tcp/43905/p2p/head\n", ""),
     ]);
-    let (cluster, warnings) = read(text.as_bytes()).unwrap();
+    let (cluster, warnings) = read(&text).unwrap();
     assert!(cluster.relay.is_none());
     assert!(matches!(&warnings[..], [only] if only.contains("`relay.bootstrap` is empty")));
 }

@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use otela_common::expand_tilde;
+
 use crate::config::name_from_path;
 use crate::error::{Error, Result};
 use crate::head::{HEAD_URL, HeadUrl, Token};
 use crate::secrets::Secrets;
 use crate::yaml::kinds::{COMMAND, DURATION, NAME, SEED, TEXT};
-use crate::yaml::{Document, Field, local_path};
+use crate::yaml::{Document, Field};
 
 #[derive(Debug)]
 pub(crate) struct Heads {
@@ -98,7 +100,7 @@ impl Head {
         }
         let path = |key| {
             let given = head.get(key).optional(&TEXT)?;
-            Ok::<_, Error>(given.map(|path| folder.join(local_path(&path))))
+            Ok::<_, Error>(given.map(|path| folder.join(expand_tilde(&path))))
         };
         Ok(Self {
             name,

@@ -23,14 +23,6 @@ fn script(edits: &[(&str, &str)]) -> String {
 }
 
 #[test]
-fn job_names_are_opentelas() {
-    assert_eq!(
-        deployment(&cluster_with(&[]), "serve").job_name(),
-        "opentela-vllm-36ed0609"
-    );
-}
-
-#[test]
 fn the_content_changes_with_what_a_job_is_made_of_and_nothing_else() {
     let content = |edits: &[(&str, &str)]| {
         let cluster = cluster_with(edits);

@@ -1,6 +1,10 @@
 //! The kinds of value that several files and flags share.
 
+use std::fmt::Display;
+use std::str::FromStr;
 use std::time::Duration;
+
+use otela_common::scalars;
 
 use crate::shell::RemoteText;
 
@@ -51,35 +55,27 @@ pub(crate) const REMOTE_PATH: Kind<RemoteText> = Kind {
 
 pub(crate) const SWITCH: Kind<bool> = Kind {
     expected: "true or false",
-    parse: |text| match text.trim().to_lowercase().as_str() {
-        "true" | "yes" | "on" => Some(true),
-        "false" | "no" | "off" => Some(false),
-        _ => None,
-    },
+    parse: |text| scalars::switch(text.trim()).ok(),
 };
 
 pub(crate) const PORT: Kind<u16> = Kind {
     expected: "a port from 1 to 65535",
-    parse: |text| text.trim().parse().ok().filter(|port| *port > 0),
+    parse: |text| whole(text, 1, u16::MAX),
 };
 
 pub(crate) const COUNT: Kind<u32> = Kind {
     expected: "a whole number, 1 or more",
-    parse: |text| text.trim().parse().ok().filter(|count| *count > 0),
+    parse: |text| whole(text, 1, u32::MAX),
 };
 
 pub(crate) const REPLICAS: Kind<usize> = Kind {
     expected: "a whole number from 0 to 10000",
-    parse: |text| text.trim().parse().ok().filter(|count| *count <= 10_000),
+    parse: |text| whole(text, 0, 10_000),
 };
 
 pub(crate) const DURATION: Kind<Duration> = Kind {
-    expected: "a time with its unit, such as 30s, 10m or 1h30m, and under a year",
-    parse: |text| {
-        let allowed = Duration::from_millis(1)..Duration::from_secs(365 * 86_400);
-        let duration = humantime::parse_duration(text.trim()).ok()?;
-        allowed.contains(&duration).then_some(duration)
-    },
+    expected: "a time with its unit, such as 30s, 10m or 1h30m, of at most a year",
+    parse: |text| scalars::period(text.trim()).ok(),
 };
 
 /// Cannot be mistaken for one of ssh's options.
@@ -87,6 +83,10 @@ pub(crate) const SSH_HOST: Kind<String> = Kind {
     expected: "a host as you give it to ssh, such as my-cluster or me@login.example.org",
     parse: |text| word(text, "._-@:/%+[]"),
 };
+
+fn whole<T: FromStr + Display + PartialOrd + Copy>(text: &str, min: T, max: T) -> Option<T> {
+    (scalars::whole(text.trim(), min, max).ok()).filter(|number| (min..=max).contains(number))
+}
 
 pub(crate) fn one_line(text: &str) -> Option<&str> {
     let text = text.trim();

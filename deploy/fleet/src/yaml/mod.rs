@@ -4,15 +4,12 @@
 pub(crate) mod kinds;
 
 use std::cell::RefCell;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use otela_common::yaml::{self, Node, Value};
+use otela_common::yaml::{self, Node, Problem, Value};
 
 use crate::error::{Error, Result};
 use kinds::Kind;
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Document {
     path: PathBuf,
@@ -20,57 +17,23 @@ pub(crate) struct Document {
     warnings: RefCell<Vec<String>>,
 }
 
-/// Fills in a leading `~` on the operator's machine.
-pub(crate) fn local_path(text: &str) -> PathBuf {
-    match (text.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => text.into(),
-    }
-}
-
 /// A small file, however an editor has saved it.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    decode(path, &read_bytes(path)?)
-}
-
-fn read_bytes(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(Error::io(path))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        let path = path.display();
-        let message = format!("{path} is over 1 MiB; is it the right file?");
-        return Err(Error::Usage(message));
-    }
-    Ok(bytes)
-}
-
-fn decode(path: &Path, bytes: &[u8]) -> Result<String> {
-    otela_common::decode_text(bytes)
-        .map_err(|error| Error::Usage(format!("{}: {error}", path.display())))
+    let text = otela_common::read_up_to(1, path).and_then(|it| otela_common::decode_text(&it));
+    text.map_err(Error::io(path))
 }
 
 impl Document {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        Self::parse(path, &read_bytes(path)?)
+        Self::parse(path, &read_text(path)?)
     }
 
-    pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<Self> {
-        let text = decode(path, bytes)?;
-        let path = path.to_owned();
-        match yaml::parse(&text) {
-            Ok(root) => Ok(Self {
-                path,
-                root,
-                warnings: RefCell::default(),
-            }),
-            Err((line, message)) => Err(Error::Invalid {
-                path,
-                line,
-                message,
-            }),
-        }
+    pub(crate) fn parse(path: &Path, text: &str) -> Result<Self> {
+        Ok(Self {
+            path: path.to_owned(),
+            root: yaml::parse(text, &|line| format!("{}:{line}", path.display()))?,
+            warnings: RefCell::default(),
+        })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -81,8 +44,8 @@ impl Document {
         Field {
             document: self,
             key: String::new(),
-            line: self.root.line,
-            value: Some(&self.root.value),
+            place: &self.root.place,
+            node: Some(&self.root),
         }
     }
 
@@ -91,18 +54,18 @@ impl Document {
     }
 }
 
-/// A place in a document. One that is absent has the line of its nearest parent.
+/// A key in a document. One that is absent has the place of its nearest parent.
 #[derive(Clone)]
 pub(crate) struct Field<'a> {
     document: &'a Document,
     key: String,
-    line: usize,
-    value: Option<&'a Value>,
+    pub(crate) place: &'a str,
+    node: Option<&'a Node>,
 }
 
 impl<'a> Field<'a> {
     pub(crate) fn get(&self, name: &str) -> Self {
-        let node = match self.value {
+        let node = match self.value() {
             Some(Value::Map(entries)) => entries.iter().find(|(key, _)| key == name),
             _ => None,
         };
@@ -111,19 +74,15 @@ impl<'a> Field<'a> {
 
     /// Whether the key is written, even with no value.
     pub(crate) fn is_written(&self) -> bool {
-        self.value.is_some()
+        self.node.is_some()
     }
 
     pub(crate) fn has_value(&self) -> bool {
-        !matches!(self.value, None | Some(Value::Null))
+        !matches!(self.value(), None | Some(Value::Null))
     }
 
     pub(crate) fn is_map(&self) -> bool {
-        matches!(self.value, Some(Value::Map(_)))
-    }
-
-    pub(crate) fn line(&self) -> usize {
-        self.line
+        matches!(self.value(), Some(Value::Map(_)))
     }
 
     /// Checks that this is a map of the `known` keys. A near miss is an error, since ignoring
@@ -150,7 +109,7 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn entries(&self) -> Result<Vec<(&'a str, Self)>> {
-        match self.value {
+        match self.value() {
             None | Some(Value::Null) => Ok(Vec::new()),
             Some(Value::Map(entries)) => Ok((entries.iter())
                 .map(|(key, node)| (key.as_str(), self.child(self.path_to(key), Some(node))))
@@ -161,7 +120,7 @@ impl<'a> Field<'a> {
 
     /// The items of a list. A lone value counts as a list of one.
     pub(crate) fn items(&self) -> Result<Vec<Self>> {
-        match self.value {
+        match self.value() {
             None | Some(Value::Null) => Ok(Vec::new()),
             Some(Value::Text(_)) => Ok(vec![self.clone()]),
             Some(Value::List(items)) => Ok((items.iter().enumerate())
@@ -173,7 +132,7 @@ impl<'a> Field<'a> {
 
     pub(crate) fn optional<T>(&self, kind: &Kind<T>) -> Result<Option<T>> {
         let expected = kind.expected;
-        match self.value {
+        match self.value() {
             None | Some(Value::Null) => Ok(None),
             Some(Value::Text(text)) if text.trim().is_empty() => Ok(None),
             Some(Value::Text(text)) => match (kind.parse)(text) {
@@ -201,18 +160,8 @@ impl<'a> Field<'a> {
         items.iter().map(|item| item.required(kind)).collect()
     }
 
-    /// The same tree, with every scalar a string.
-    pub(crate) fn to_json(&self) -> Result<serde_json::Value> {
-        Ok(match self.value {
-            None | Some(Value::Null) => serde_json::Value::Null,
-            Some(Value::Text(text)) => text.as_str().into(),
-            Some(Value::List(_)) => {
-                (self.items()?.iter().map(Self::to_json)).collect::<Result<_>>()?
-            }
-            Some(Value::Map(_)) => (self.entries()?.iter())
-                .map(|(key, field)| Ok((*key, field.to_json()?)))
-                .collect::<Result<_>>()?,
-        })
+    pub(crate) fn to_json(&self) -> serde_json::Value {
+        self.node.map(Node::to_json).unwrap_or_default()
     }
 
     /// `predicate` continues a sentence that starts with the key.
@@ -221,16 +170,16 @@ impl<'a> Field<'a> {
             "" => "the file".to_owned(),
             key => format!("`{key}`"),
         };
-        Error::Invalid {
-            path: self.document.path.clone(),
-            line: self.line,
-            message: format!("{subject} {}", predicate.as_ref()),
-        }
+        Problem::new(self.place, format!("{subject} {}", predicate.as_ref())).into()
     }
 
     pub(crate) fn warn(&self, predicate: impl AsRef<str>) {
         let warning = self.error(predicate).to_string();
         self.document.warnings.borrow_mut().push(warning);
+    }
+
+    fn value(&self) -> Option<&'a Value> {
+        self.node.map(|node| &node.value)
     }
 
     fn path_to(&self, name: &str) -> String {
@@ -244,8 +193,8 @@ impl<'a> Field<'a> {
         Self {
             document: self.document,
             key,
-            line: node.map_or(self.line, |node| node.line),
-            value: node.map(|node| &node.value),
+            place: node.map_or(self.place, |node| &node.place),
+            node,
         }
     }
 }
