@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{Engine, Node, Process, Request, Setup, otela, wait_until};
+use crate::support::{Engine, Node, Process, Request, Setup, assert_has, otela, wait_until};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::TempDir;
 
@@ -24,19 +24,8 @@ fn succeeds(home: &Path, arguments: &[&str]) -> String {
 }
 
 #[track_caller]
-fn failure(mut process: Process) -> String {
-    assert_eq!(process.wait().code(), Some(1));
-    process.log()
-}
-
-#[track_caller]
 fn fails(home: &Path, arguments: &[&str]) -> String {
-    failure(Process::spawn("otela", otela(home).args(arguments)))
-}
-
-#[track_caller]
-fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    Process::spawn("otela", otela(home).args(arguments)).failure()
 }
 
 fn mode(path: &Path) -> Option<u32> {
@@ -140,7 +129,7 @@ fn a_node_keeps_its_key_and_never_replaces_a_damaged_one() {
     let damaged = &fs::read(&key).unwrap()[..20];
     fs::write(&key, damaged).unwrap();
     assert_has(
-        &failure(Setup::new("damaged").spawn(folder)),
+        &Setup::new("damaged").spawn(folder).failure(),
         "keys/id is not a libp2p key",
     );
     let config_dir = format!("--config-dir={}", folder.display());
@@ -186,7 +175,7 @@ fn bad_settings_stop_start_up_before_anything_is_made() {
     ] {
         let home = home();
         assert_has(
-            &failure(Setup::new("bad").config(yaml).spawn(home.path())),
+            &Setup::new("bad").config(yaml).spawn(home.path()).failure(),
             message,
         );
         assert_eq!(fs::read_dir(&home).unwrap().count(), 1);
@@ -231,7 +220,7 @@ fn a_taken_port_stops_start_up_before_the_subprocess_runs() {
         ("tcpport", taken),
     ] {
         let second = Setup::head().flag(flag, port).flag("subprocess", FAMILY);
-        let log = failure(second.spawn(home().path()));
+        let log = second.spawn(home().path()).failure();
         assert_has(&log, &format!("127.0.0.1:{port}"));
         assert_has(&log, &format!("--{flag}"));
         assert!(!log.contains("Started subprocess"), "{log}");
@@ -330,7 +319,7 @@ fn the_death_of_the_subprocess_makes_the_node_leave_and_fail() {
 
     let absent = Setup::new("node").flag("subprocess", "'no such engine' --port 1");
     assert_has(
-        &failure(absent.spawn(home().path())),
+        &absent.spawn(home().path()).failure(),
         "cannot run \"no such engine\"",
     );
 }

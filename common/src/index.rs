@@ -286,22 +286,9 @@ mod tests {
     use crate::PeerView;
 
     fn view(peers: &[(PeerId, &[&str])]) -> View {
-        let peers = peers.iter().map(|(id, groups)| PeerView {
-            id: *id,
-            reach: Reach::Connected,
-            direct: Vec::new(),
-            trust: 0,
-            wallet: None,
-            ends_at: None,
-            has_lost_engine: false,
-            offers: vec![Offer {
-                service: "llm".into(),
-                groups: groups.iter().map(ToString::to_string).collect(),
-                contexts: Vec::new(),
-                weight: 1,
-                flow: 1.0,
-            }],
-        });
+        let peers = peers
+            .iter()
+            .map(|it| PeerView::connected(it.0, vec![Offer::new("llm", it.1)]));
         View {
             peers: peers.collect(),
             ..View::default()

@@ -52,6 +52,22 @@ pub struct PeerView {
     pub offers: Vec<Offer>,
 }
 
+impl PeerView {
+    /// A peer that answers, and of which nothing is known but its offers.
+    pub fn connected(id: PeerId, offers: Vec<Offer>) -> Self {
+        Self {
+            id,
+            reach: Reach::Connected,
+            direct: Vec::new(),
+            trust: 0,
+            wallet: None,
+            ends_at: None,
+            has_lost_engine: false,
+            offers,
+        }
+    }
+}
+
 /// Whether a peer can take a request now. A peer that was lost is left out of the view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
@@ -74,6 +90,19 @@ pub struct Offer {
     pub weight: u32,
     /// Its share under `max-flow`: the flow that the plan gives it.
     pub flow: f32,
+}
+
+impl Offer {
+    /// An offer with an even share, whose contexts are not known.
+    pub fn new(service: &str, groups: &[impl ToString]) -> Self {
+        Self {
+            service: service.to_owned(),
+            groups: groups.iter().map(ToString::to_string).collect(),
+            contexts: Vec::new(),
+            weight: 1,
+            flow: 1.0,
+        }
+    }
 }
 
 /// An engine beside this node. Several may share a name; their groups then tell them apart.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use otela_common::{Keypair, Offer, PeerId, PeerView, Reach, Snapshot, View, bridge};
+use otela_common::{Keypair, Offer, PeerId, PeerView, Snapshot, View, bridge};
 use proptest::test_runner::{Config, RngSeed};
 
 /// The same cases on every run.
@@ -28,22 +28,7 @@ pub(crate) fn peer_id(number: u8) -> PeerId {
 
 /// A connected worker of service `llm`.
 pub(crate) fn worker(number: u8, groups: &[&str]) -> PeerView {
-    PeerView {
-        id: peer_id(number),
-        reach: Reach::Connected,
-        direct: Vec::new(),
-        trust: 0,
-        wallet: None,
-        ends_at: None,
-        has_lost_engine: false,
-        offers: vec![Offer {
-            service: "llm".to_owned(),
-            groups: groups.iter().map(|group| (*group).to_owned()).collect(),
-            contexts: Vec::new(),
-            weight: 1,
-            flow: 1.0,
-        }],
-    }
+    PeerView::connected(peer_id(number), vec![Offer::new("llm", groups)])
 }
 
 pub(crate) fn snapshot(peers: impl IntoIterator<Item = PeerView>) -> Arc<Snapshot> {

@@ -2,9 +2,9 @@
 
 use tempfile::TempDir;
 
-use super::{add_worker, create_key, endpoint, file, head};
+use super::{add_worker, endpoint, file, head};
 use crate::support::{
-    Connection, Engine, Node, Process, Request, Setup, free_port, otela, wait_until,
+    Connection, Engine, Node, Process, Request, Setup, create_key_in, free_port, otela, wait_until,
 };
 
 fn started(setup: Setup) -> Node {
@@ -97,7 +97,7 @@ fn its_first_key_closes_every_port_and_losing_the_file_opens_none() {
         .flag("component", "all")
         .set("ingest.port", 0);
     let mut node = started(setup.clone());
-    let key = create_key(&node, "first");
+    let key = create_key_in(node.dir.path(), "first");
     node.send(&Request::chat("m").bearer(&key)).expect(200);
     for _ in 0..2 {
         node.chat("m").expect(401);

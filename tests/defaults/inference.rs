@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{add_worker, create_key, endpoint, head, member};
-use crate::support::{Engine, Node, Request, Worker};
+use super::{add_worker, endpoint, head, member};
+use crate::support::{Engine, Node, Request, Worker, create_key_in};
 
 const CHAT: &str = "/v1/chat/completions";
 const BODY: &str = r#"{"model":"m"}"#;
@@ -22,8 +22,8 @@ fn a_key_reaches_no_route_that_changes_or_exposes_an_engine_however_it_is_spelt(
     let head = head().start();
     let worker = add_worker(&head, "m");
     let keys = [
-        create_key(&head, "limited --model m"),
-        create_key(&head, "free"),
+        create_key_in(head.dir.path(), "limited --model m"),
+        create_key_in(head.dir.path(), "free"),
     ];
     for prefix in prefixes(&worker) {
         for route in [
@@ -89,7 +89,7 @@ fn anonymous_callers_are_held_to_the_same_routes_until_the_operator_adds_some() 
 fn what_is_meant_for_a_router_is_refused_by_name() {
     let head = head().start();
     let worker = add_worker(&head, "m");
-    let key = create_key(&head, "app");
+    let key = create_key_in(head.dir.path(), "app");
     let refusal = |request: Request| head.send(&request.bearer(&key)).refusal(400);
     for prefix in prefixes(&worker) {
         let chat = |body: String| Request::post(&format!("{prefix}{CHAT}?model=m"), body);
@@ -135,7 +135,8 @@ fn what_is_meant_for_a_router_is_refused_by_name() {
 fn a_video_exists_only_for_the_key_that_made_it_and_on_every_head() {
     let first = head().start();
     let workers = [add_worker(&first, "m"), add_worker(&first, "m")];
-    let [owner, other] = ["owner --model m", "other"].map(|name| create_key(&first, name));
+    let [owner, other] =
+        ["owner --model m", "other"].map(|name| create_key_in(first.dir.path(), name));
     let keys = first.dir.path().join("api-keys.json");
     let second = member(head(), &first).set("security.api_keys_file", keys.display());
     let second = second.start();
@@ -171,7 +172,7 @@ fn a_video_exists_only_for_the_key_that_made_it_and_on_every_head() {
 fn credentials_stop_at_the_head() {
     let head = head().start();
     let worker = add_worker(&head, "m");
-    let key = create_key(&head, "app");
+    let key = create_key_in(head.dir.path(), "app");
     let encoded = key.replace('-', "%2D");
     let query = format!(
         "key={key}&a=b%20c&api-key={encoded}&t={}&{key}",

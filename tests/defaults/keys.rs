@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use super::{add_worker, create_key, head, member, run};
-use crate::support::{Connection, Request, Setup};
+use super::{add_worker, head, member, run};
+use crate::support::{Connection, Request, Setup, create_key_in};
 
 #[test]
 fn a_new_head_serves_nobody_and_its_first_key_works_as_soon_as_it_is_printed() {
@@ -17,7 +17,7 @@ fn a_new_head_serves_nobody_and_its_first_key_works_as_soon_as_it_is_printed() {
         );
     }
     for name in ["first", "second"] {
-        let chat = Request::chat("m").bearer(&create_key(&head, name));
+        let chat = Request::chat("m").bearer(&create_key_in(head.dir.path(), name));
         head.send(&chat).expect(200);
         assert!(run(head.dir.path(), &format!("keys revoke {name}")).0);
         head.send(&chat).expect(401);
@@ -27,7 +27,7 @@ fn a_new_head_serves_nobody_and_its_first_key_works_as_soon_as_it_is_printed() {
 #[test]
 fn a_lost_key_file_opens_nothing() {
     let mut before = head().start();
-    let key = create_key(&before, "app");
+    let key = create_key_in(before.dir.path(), "app");
     fs::remove_file(before.dir.path().join("api-keys.json")).unwrap();
     before
         .process

@@ -12,7 +12,7 @@ mod strangers;
 use std::fs;
 use std::path::Path;
 
-use crate::support::{Engine, Node, Process, Setup, Worker, otela};
+use crate::support::{Engine, Node, Process, Setup, Worker, otela_in};
 
 fn head() -> Setup {
     Setup::head().by_default()
@@ -38,17 +38,8 @@ fn add_worker(head: &Node, model: &str) -> Worker {
 
 /// Runs `otela` with `home` as its config folder, and returns whether it succeeded, and its output.
 fn run(home: &Path, line: &str) -> (bool, String) {
-    let mut command = otela(home);
-    command.arg("--config-dir").arg(home).args(line.split(' '));
-    let mut process = Process::spawn(line, &mut command);
+    let mut process = Process::spawn(line, &mut otela_in(home, line));
     (process.wait().success(), process.log())
-}
-
-/// `arguments` start with the key's name.
-fn create_key(node: &Node, arguments: &str) -> String {
-    let (_, output) = run(node.dir.path(), &format!("keys create --name {arguments}"));
-    let key = output.lines().find(|line| line.starts_with("sk-otela-"));
-    key.unwrap().to_owned()
 }
 
 /// A worker with the defaults that is a whole endpoint.

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use tempfile::TempDir;
 
 use super::{add_worker, file, head, member, run};
-use crate::support::{Engine, Setup};
+use crate::support::{Engine, Setup, assert_has};
 
 const JOIN: &str = "http://127.0.0.1:1/v1/dnt/bootstraps";
 
@@ -79,9 +79,7 @@ fn an_empty_secret_is_an_error_wherever_it_is_given() {
         ),
     ] {
         let home = TempDir::new().unwrap();
-        let mut process = setup.spawn(home.path());
-        assert_eq!(process.wait().code(), Some(1));
-        assert!(process.log().contains(words), "{}", process.log());
+        assert_has(&setup.spawn(home.path()).failure(), words);
     }
     for name in ["mesh-secret", "admin-token", "identity-secret"] {
         let home = TempDir::new().unwrap();

@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
-use super::{create_key, endpoint, head, member};
+use super::{endpoint, head, member};
 use crate::support::network::{Host, Switch};
-use crate::support::{Connection, Engine, Node, Request, Setup, wait_until};
+use crate::support::{Connection, Engine, Node, Request, Setup, create_key_in, wait_until};
 
 const HEAD: &str = "203.0.113.10";
 const STRANGER: &str = "203.0.113.66";
@@ -91,7 +91,10 @@ fn a_stranger_gets_nothing_from_a_head_a_relay_or_a_worker() {
             .send(&Request::get("/status"))
             .expect(401);
         assert_eq!(engine.call_count(), 0);
-        let (mut client, key) = (Connection::open(at(HEAD, 8092)), create_key(&head, "app"));
+        let (mut client, key) = (
+            Connection::open(at(HEAD, 8092)),
+            create_key_in(head.dir.path(), "app"),
+        );
         for _ in 0..40 {
             assert_eq!(
                 client.send(&Request::chat("m").bearer(&key)).worker(),

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::replay::Recording;
-use super::store::{Store, cancel, create, create_key, id_of, logged, read, tokens};
-use crate::support::{Engine, Node, Request, Setup, Worker, wait_for, wait_until};
+use super::store::{Store, cancel, create, id_of, logged, read, tokens};
+use crate::support::{Engine, Node, Request, Setup, Worker, create_key_in, wait_for, wait_until};
 
 /// Two heads that write access logs, and a worker with a store.
 struct Mesh {
@@ -286,7 +286,7 @@ fn a_head_that_shuts_down_does_not_wait_for_a_silent_engine() {
 #[test]
 fn a_response_that_its_worker_gives_up_frees_its_key_and_is_no_longer_in_flight() {
     let folder = TempDir::new().unwrap();
-    let key = create_key(folder.path(), "app --concurrency 1");
+    let key = create_key_in(folder.path(), "app --concurrency 1");
     let keys = folder.path().join("api-keys.json");
     let head = (Setup::head().set("security.api_keys_file", keys.display())).start();
     let worker = head.add_worker_with("m", |it| it.set("routing.stall_timeout", "1s"));
@@ -303,7 +303,7 @@ fn a_response_that_its_worker_gives_up_frees_its_key_and_is_no_longer_in_flight(
 #[test]
 fn a_node_that_is_head_and_worker_counts_it_and_its_key_can_always_read_it() {
     let (folder, engine) = (TempDir::new().unwrap(), Engine::new("m"));
-    let key = create_key(folder.path(), "app --concurrency 2");
+    let key = create_key_in(folder.path(), "app --concurrency 2");
     let store = Store::behind(&engine);
     let keys = folder.path().join("api-keys.json");
     let node = Setup::worker(engine.port).set("security.api_keys_file", keys.display());

@@ -225,9 +225,8 @@ fn a_slow_client_gets_every_event_whole() {
 fn other_requests_and_early_replies_are_as_without_the_setting_which_a_running_head_takes() {
     let (head, [worker]) = Setup::head().with_holding_workers();
     let set = |time: Value| {
-        let change = json!({"stream_keep_alive": time}).to_string();
-        let request = Request::new("PATCH", "/v1/admin/routing").body(change);
-        head.send_as_admin(&request).expect(200).json()["routing.stream_keep_alive"].take()
+        let changed = head.patch_routing(json!({"stream_keep_alive": time}));
+        changed.expect(200).json()["routing.stream_keep_alive"].take()
     };
     let refused_late = |request: Request| {
         let (mut client, call) = (head.begin(&request), worker.engine.next_call());

@@ -4,8 +4,8 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::replay::Recording;
-use super::store::{Store, cancel, create, create_key, id_of, read, tokens};
-use crate::support::{Connection, Engine, Node, Request, Setup, Worker, wait_until};
+use super::store::{Store, cancel, create, id_of, read, tokens};
+use crate::support::{Connection, Engine, Node, Request, Setup, Worker, create_key_in, wait_until};
 
 fn named(name: &str) -> Request {
     create(json!({"request_id": name}))
@@ -36,7 +36,7 @@ fn streamed(name: &str) -> Request {
 fn keys(folder: &TempDir) -> ([String; 2], impl Fn(Setup) -> Setup) {
     let file = folder.path().join("api-keys.json");
     (
-        ["owner --model m", "other"].map(|it| create_key(folder.path(), it)),
+        ["owner --model m", "other"].map(|it| create_key_in(folder.path(), it)),
         move |setup: Setup| setup.set("security.api_keys_file", file.display()),
     )
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::detection::play_ollama;
-use crate::support::{Engine, Process, Request, Setup, otela, wait_until};
+use crate::support::{Engine, Request, Setup, create_key_in, wait_until};
 
 /// Lists `base` and its adapters, as vLLM and SGLang do.
 fn list_adapters(engine: &Engine, make: &str, base: &str, adapters: &[String]) {
@@ -30,11 +30,8 @@ fn adapter_names(count: usize) -> Vec<String> {
 fn ollamas_default_tag_may_be_left_out_also_by_a_key_that_is_limited_to_either_name() {
     let home = TempDir::new().unwrap();
     let [short, full, other] = ["tiny", "tiny:latest", "tiny:q4"].map(|model| {
-        let mut create = otela(home.path());
-        create.args(["keys", "create", "--config-dir=~", "--model", model]);
-        let output = Process::run(create.args(["--name", &model.replace(':', "-")]));
-        let key = output.lines().find(|line| line.starts_with("sk-otela-"));
-        key.unwrap().to_owned()
+        let name = model.replace(':', "-");
+        create_key_in(home.path(), &format!("{name} --model {model}"))
     });
     let file = home.path().join("api-keys.json");
     let head = Setup::head().set("security.api_keys_file", file.display());

@@ -68,8 +68,7 @@ fn expect_errors(answers: &Value, message: &str) {
 }
 
 fn set_keep_alive(head: &Node, time: &str) {
-    let change = json!({"stream_keep_alive": time}).to_string();
-    head.send_as_admin(&Request::new("PATCH", "/v1/admin/routing").body(change))
+    head.patch_routing(json!({"stream_keep_alive": time}))
         .expect(200);
 }
 

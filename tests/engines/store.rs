@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 use super::replay::Recording;
-use crate::support::{Call, Engine, Node, Request, Response, otela};
+use crate::support::{Call, Engine, Node, Request, Response};
 
 const QUEUED: &str = "background";
 /// The events of a background stream up to its first token.
@@ -145,15 +145,4 @@ pub(crate) fn logged(log: &Path) -> Vec<Value> {
     let text = fs::read_to_string(log).unwrap();
     let lines = text.lines().filter(|line| line.contains("/v1/responses"));
     Vec::from_iter(lines.filter_map(|line| serde_json::from_str(line).ok()))
-}
-
-/// Adds a key to `api-keys.json` in `folder`. `arguments` start with its name.
-pub(crate) fn create_key(folder: &Path, arguments: &str) -> String {
-    let mut command = otela(folder);
-    command.arg("--config-dir").arg(folder);
-    let command = command.args(["keys", "create", "--name"]);
-    let output = command.args(arguments.split(' ')).output().unwrap();
-    let text = String::from_utf8(output.stdout).unwrap();
-    let key = text.lines().find(|line| line.starts_with("sk-otela-"));
-    key.unwrap().to_owned()
 }

@@ -1,13 +1,9 @@
 //! Requests that match no worker: whether their clients are told to come back.
 
-use crate::support::{Engine, Node, Request, Response, Setup, create_key, wait_for, wait_until};
+use crate::support::{Engine, Request, Response, Setup, create_key, wait_for, wait_until};
 
 const CHAT: &str = "/v1/chat/completions";
 const NO_MATCH: &str = "No provider found for the requested service.";
-
-fn wait_until_ready(head: &Node) {
-    wait_until("the head is ready", || head.get("/v1/ready").status == 200);
-}
 
 #[track_caller]
 fn expect_invitation_to_retry(response: &Response) {
@@ -25,7 +21,7 @@ fn a_mistyped_model_is_final_and_the_hint_lists_what_the_key_may_use() {
         create_key(&head, "any"),
         create_key(&head, "some --model m --model typo"),
     );
-    wait_until_ready(&head);
+    head.wait_until_ready();
     for (key, models) in [(&any, "m, private"), (&some, "m")] {
         let response = head.send(&Request::chat_at(CHAT, "typo").bearer(key));
         assert_eq!(response.header("x-should-retry"), Some("false"));
@@ -108,7 +104,7 @@ fn a_request_that_names_no_model_is_told_why() {
             assert_eq!(response.complaint(400), cause);
         }
     };
-    wait_until_ready(&head);
+    head.wait_until_ready();
     check();
     let _worker = head.add_worker_with("m", |it| it.flag("service.identity_group", "all"));
     check();

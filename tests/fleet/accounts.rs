@@ -3,9 +3,9 @@
 use std::os::unix::fs::PermissionsExt;
 
 use super::apply::llama;
-use super::desk::{self, assert_has};
+use super::desk;
 use super::slurm::{CLUSTER_FILE, World, sim, sim_on_socket};
-use crate::support::{MESH_SECRET, Process, Request, wait_until};
+use crate::support::{MESH_SECRET, Process, Request, assert_has, wait_until};
 
 /// Stand-ins in `~/opentela` that take a socket and a key as the real engines do. The model is
 /// the second argument.
@@ -46,6 +46,15 @@ fn others_status(world: &World, place: &str) -> String {
     Process::run(&mut world.as_other_on_n1(&curl))
 }
 
+/// `status` is what another account gets from the job's engine.
+#[track_caller]
+fn assert_serves_only_the_head(world: &World, job: u64, model: &str, status: &str) {
+    let body = serde_json::json!({"model": model, "prompt": "Hi", "max_tokens": 1});
+    let request = Request::post("/v1/completions", body.to_string());
+    world.head.send(&request).expect(200);
+    assert_eq!(others_status(world, &place(world, job)), status, "{model}");
+}
+
 #[test]
 #[ignore = "needs root and .ci/install/fleet"]
 fn another_account_can_neither_use_an_engine_nor_read_a_log() {
@@ -77,14 +86,7 @@ fn another_account_can_neither_use_an_engine_nor_read_a_log() {
     world.apply(&jobs.map(|(cmd, ..)| (cmd, "small", 1)));
     world.wait_for_serving(&[1, 2, 3, 4, 5]);
     for (job, (_, model, status)) in (1..).zip(jobs) {
-        let body = serde_json::json!({"model": model, "prompt": "Hi", "max_tokens": 1});
-        let request = Request::post("/v1/completions", body.to_string());
-        world.head.send(&request).expect(200);
-        assert_eq!(
-            others_status(&world, &place(&world, job)),
-            status,
-            "{model}"
-        );
+        assert_serves_only_the_head(&world, job, model, status);
     }
 
     let home = world.path("home").display().to_string();
@@ -150,14 +152,7 @@ fn the_socket_and_the_key_reach_an_engine_in_apptainer_on_two_nodes() {
         (2, "sglang", "401"),
         (3, "llama", "000"),
     ] {
-        let body = serde_json::json!({"model": model, "prompt": "Hi", "max_tokens": 1});
-        let request = Request::post("/v1/completions", body.to_string());
-        world.head.send(&request).expect(200);
-        assert_eq!(
-            others_status(&world, &place(&world, job)),
-            status,
-            "{model}"
-        );
+        assert_serves_only_the_head(&world, job, model, status);
     }
     for log in ["home/logs/opentela_1.out", "home/logs/opentela_2.out"] {
         wait_until("both nodes run the engine", || {

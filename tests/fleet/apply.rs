@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::desk::assert_has;
 use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim, tools};
-use crate::support::{Process, Request, wait_until};
+use crate::support::{Process, Request, assert_has, wait_until};
 
 const SETTLED: &str = "No changes needed. Fleet is at desired state.";
 

@@ -8,7 +8,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::slurm::CLUSTER_FILE;
-use crate::support::{MESH_SECRET, Process};
+use crate::support::{MESH_SECRET, Process, assert_has};
 
 pub(crate) const OTELA: &str = env!("CARGO_BIN_EXE_otela");
 pub(crate) const OWN_SECRET: &str = "home/.config/opentela/mesh-secret";
@@ -121,11 +121,6 @@ pub(crate) fn script(path: &Path, body: &str) {
 
 pub(crate) fn is_private(path: &Path) -> bool {
     path.metadata().unwrap().permissions().mode() & 0o077 == 0
-}
-
-#[track_caller]
-pub(crate) fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no {part:?} in:\n{text}");
 }
 
 /// A cluster file for the cluster of `cluster.sh`.

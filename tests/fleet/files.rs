@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use super::desk::{Desk, ENROOT, OTELA, assert_has, cluster_file};
+use super::desk::{Desk, ENROOT, OTELA, cluster_file};
 use super::slurm::CLUSTER_FILE;
-use crate::support::Process;
+use crate::support::{Process, assert_has};
 
 const FLEET: &str = "deployments:\n  - {cluster: alpha, backend: b, cmd: serve, preset: small}\n";
 

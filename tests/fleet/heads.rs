@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use super::desk::{Desk, OWN_SECRET, assert_has};
-use crate::support::{Load, Node, Process, Request, Setup, otela, wait_until};
+use super::desk::{Desk, OWN_SECRET};
+use crate::support::{Load, Node, Process, Request, Setup, assert_has, create_key_in, wait_until};
 
 const SEED: &str = "it's $(a) seed";
 const IDENTITY: &str = "home/.config/opentela/identity-secret";
@@ -38,7 +38,7 @@ heads:
     );
     desk.write("token", "token\r\n");
     desk.write(IDENTITY, "the-heads-identity-secret\n");
-    wait_until("the head is ready", || head.get("/v1/ready").status == 200);
+    head.wait_until_ready();
     let mut watcher = desk.spawn("heads watch heads.yaml");
     watcher.wait_for_log("[main] ready at");
     watcher
@@ -110,7 +110,7 @@ fn another_node_at_the_old_address_is_left_alone() {
 
     let newcomer = head("other").flag("port", port).start();
     watcher.wait_for_log(&format!("leaving http://{} alone", old.addr));
-    wait_until("it is ready", || newcomer.get("/v1/ready").status == 200);
+    newcomer.wait_until_ready();
 }
 
 /// `launch` here only notes its environment, with which the test starts the replacement.
@@ -118,9 +118,7 @@ fn another_node_at_the_old_address_is_left_alone() {
 fn a_replacement_has_the_old_heads_id_secrets_and_keys() {
     let (desk, bare) = (Desk::new(), Setup::head().by_default());
     let mut old = bare.clone().flag("seed", "main").start();
-    let mut create = otela(old.dir.path());
-    create.args(["keys", "create", "--name", "app", "--config-dir"]);
-    let key = String::from_utf8(create.arg(old.dir.path()).output().unwrap().stdout).unwrap();
+    let key = create_key_in(old.dir.path(), "app");
     let secret = std::fs::read_to_string(old.dir.path().join("mesh-secret")).unwrap();
     let launch = "env | grep ^OF_ >variables.new; mv variables.new variables";
     let file = format!(
@@ -143,7 +141,7 @@ fn a_replacement_has_the_old_heads_id_secrets_and_keys() {
     let new = (variables.fold(bare, |setup, (name, value)| setup.env(name, value))).start();
     assert_eq!((&new.id, &new.admin_token), (&old.id, &old.admin_token));
     let _worker = new.add_worker_with("m", |setup| setup.env("OF_MESH_SECRET", secret.trim()));
-    new.send(&Request::chat("m").bearer(key.trim())).expect(200);
+    new.send(&Request::chat("m").bearer(&key)).expect(200);
     new.chat("m").expect(401);
     new.get("/v1/dnt/table").expect(401);
     let log = watcher.log();

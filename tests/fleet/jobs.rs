@@ -4,9 +4,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::desk::{OTELA, assert_has, fail, is_private, write};
+use super::desk::{OTELA, fail, is_private, write};
 use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
-use crate::support::{Process, Request, Setup, wait_until};
+use crate::support::{Process, Request, Setup, assert_has, wait_until};
 
 fn phases(world: &World) -> Vec<String> {
     let status = world

@@ -3,9 +3,9 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use super::desk::{Desk, OWN_TOKEN, assert_has, fail};
+use super::desk::{Desk, OWN_TOKEN, fail};
 use super::slurm::CLUSTER_FILE;
-use crate::support::{Process, Request, Setup, free_port, otela, wait_until};
+use crate::support::{Process, Request, Setup, assert_has, create_key_in, free_port, wait_until};
 
 #[test]
 fn sbatch_variables_give_defaults_and_override_no_directive() {
@@ -32,12 +32,7 @@ fn sbatch_variables_give_defaults_and_override_no_directive() {
 fn a_head_with_api_keys_is_asked_with_its_admin_token() {
     let desk = Desk::with_local_cluster();
     let keys = desk.path("keys");
-    let mut create = otela(&keys);
-    Process::run(
-        create
-            .args(["keys", "create", "--name", "app", "--config-dir"])
-            .arg(&keys),
-    );
+    create_key_in(&keys, "app");
     let head = Setup::head()
         .set(
             "security.api_keys_file",

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use super::desk::{Desk, OTELA, OWN_SECRET, OWN_TOKEN, assert_has, fail, is_private};
+use super::desk::{Desk, OTELA, OWN_SECRET, OWN_TOKEN, fail, is_private};
 use super::slurm::{CLUSTER_FILE, World, sim, sim_on_socket};
-use crate::support::{MESH_SECRET, Process, Request, Setup, otela, wait_until};
+use crate::support::{MESH_SECRET, Process, Request, Setup, assert_has, create_key_in, wait_until};
 
 const FLEET: &str = "deployments: [{cluster: alpha, backend: b, cmd: c, preset: small}]";
 const START: &str = "start alpha --backend b --cmd c --preset small";
@@ -170,12 +170,10 @@ fn a_fleet_joins_with_the_heads_own_files_and_its_relay_admits_no_stranger() {
     let said = desk.fail("status --head http://198.51.100.2:18092");
     assert_has(&said, "would cross the network in clear");
 
-    let mut create = otela(folder);
-    create.args(["keys", "create", "--name", "app", "--config-dir"]);
-    let key = String::from_utf8(create.arg(folder).output().unwrap().stdout).unwrap();
+    let key = create_key_in(folder, "app");
     world
         .head
-        .send(&Request::chat("m").bearer(key.trim()))
+        .send(&Request::chat("m").bearer(&key))
         .expect(200);
 
     let _stranger = strangers_worker(&world);

@@ -1,6 +1,7 @@
 //! Which file a fleet's name belongs to.
 
-use super::desk::{Desk, assert_has};
+use super::desk::Desk;
+use crate::support::assert_has;
 
 const FLEET: &str =
     "name: prod\ndeployments: [{cluster: alpha, backend: b, cmd: c, preset: small}]";

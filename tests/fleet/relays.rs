@@ -2,9 +2,8 @@
 
 use serde_json::json;
 
-use super::desk::assert_has;
 use super::slurm::{CLUSTER_FILE, World, sim};
-use crate::support::{Connection, Load, Request, wait_until};
+use crate::support::{Connection, Load, Request, assert_has, wait_until};
 
 const FIRST: &str = "opentela/fleet/relay-login-18905";
 const SECOND: &str = "opentela/fleet/relay-second-10.77.0.10-28905";

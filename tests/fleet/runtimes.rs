@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use super::desk::{self, ENROOT, assert_has, fail, is_private};
+use super::desk::{self, ENROOT, fail, is_private};
 use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim, sim_on_socket, tools};
-use crate::support::{MESH_SECRET, Process};
+use crate::support::{MESH_SECRET, Process, assert_has};
 
 const ODD: &str = r#"a, b=c 'd' "e" $(echo f) `echo g` \h;*"#;
 const TOKEN: &str = "hf_secret'$(echo x)";

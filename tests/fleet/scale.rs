@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::desk::assert_has;
 use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
-use crate::support::{Process, Request, Setup, wait_until};
+use crate::support::{Process, Request, Setup, assert_has, wait_until};
 
 const WATCH: &str = "apply fleet.yaml --watch --interval 500ms";
 const COOL_DOWN: Duration = Duration::from_secs(8);

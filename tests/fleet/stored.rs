@@ -4,9 +4,9 @@
 use std::net::TcpListener;
 use std::process::Command;
 
-use super::desk::{Desk, assert_has};
+use super::desk::Desk;
 use super::slurm::CLUSTER_FILE;
-use crate::support::{Process, Setup, wait_until};
+use crate::support::{Process, Setup, assert_has, wait_until};
 
 const FLEET_STATE: &str = "home/.local/state/otela-fleet/fleet-prod.json";
 const LATER_STATE: &str = r#"{"version":2,"anything":true}"#;

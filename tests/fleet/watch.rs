@@ -1,8 +1,8 @@
 //! `apply --watch` on real SLURM.
 
-use super::desk::{OTELA, assert_has};
+use super::desk::OTELA;
 use super::slurm::{CLUSTER_FILE, World, sim};
-use crate::support::{Load, Process, Request};
+use crate::support::{Load, Process, Request, assert_has};
 
 const WATCH: &str = "apply fleet.yaml --watch --interval 500ms";
 

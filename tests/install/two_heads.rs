@@ -12,8 +12,8 @@ use super::https::{Authority, STRANGER};
 use crate::support::network::{Host, Switch};
 use crate::support::sites::{NAME_SERVER, WORKER, deployed, name_server};
 use crate::support::{
-    Connection, Engine, Load, Node, Process, Proxy, Request, Setup, Stream, haproxy, otela,
-    wait_until,
+    Connection, Engine, Load, Node, Process, Proxy, Request, Setup, Stream, assert_has, haproxy,
+    otela, wait_until,
 };
 
 const HEADS: [(&str, &str); 2] = [
@@ -115,9 +115,7 @@ fn the_examples_settings_are_valid_and_need_the_meshs_secret() {
         assert!(!Checked::run(start.arg("start")).get(key).is_empty());
 
         fs::remove_file(home.path().join("mesh-secret")).unwrap();
-        let mut check = Process::spawn(role, &mut start);
-        assert_eq!(check.wait().code(), Some(1));
-        assert!(check.log().contains("mesh-secret"), "{}", check.log());
+        assert_has(&Process::spawn(role, &mut start).failure(), "mesh-secret");
     }
 }
 

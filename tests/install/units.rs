@@ -11,7 +11,7 @@ use super::https::{Authority, STRANGER};
 use super::{FLEET, OTELA};
 use crate::support::network::Switch;
 use crate::support::sites::{HEAD, NAME_SERVER, WORKER, name_server};
-use crate::support::{Engine, MESH_SECRET, Process, otela};
+use crate::support::{Engine, MESH_SECRET, Process, assert_has, otela};
 
 const NAME: &str = "head.example.org";
 
@@ -66,9 +66,7 @@ fn the_head_needs_a_certificate_and_the_worker_the_meshs_secret() {
     for (name, lack) in [("head", PAIR[0]), ("worker", "OF_MESH_SECRET")] {
         let home = TempDir::new().unwrap();
         let mut start = start(name, home.path(), &["bootstrap.addr"]);
-        let mut check = Process::spawn(name, start.arg("--check"));
-        assert_eq!(check.wait().code(), Some(1));
-        assert!(check.log().contains(lack), "{}", check.log());
+        assert_has(&Process::spawn(name, start.arg("--check")).failure(), lack);
     }
 }
 

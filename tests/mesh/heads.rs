@@ -3,7 +3,7 @@
 use crate::support::sites::{
     HEAD, NAME_SERVER, TCP_PORT, WORKER, head_at, name_server, on_the_head_host, worker_on,
 };
-use crate::support::{Engine, Load, Node, Request, Setup, Stream, free_port, haproxy, wait_until};
+use crate::support::{Engine, Load, Request, Setup, Stream, free_port, haproxy, wait_until};
 
 const SEED: &str = "the head of this test's mesh";
 
@@ -13,10 +13,6 @@ fn fixed_head(seed: &str) -> Setup {
         .flag("seed", seed)
         .flag("port", free_port())
         .flag("tcpport", free_port())
-}
-
-fn wait_until_ready(head: &Node) {
-    wait_until("the head is ready", || head.get("/v1/ready").status == 200);
 }
 
 #[test]
@@ -40,7 +36,7 @@ fn a_head_that_starts_late_or_restarts_is_joined() {
 fn a_new_head_serves_as_soon_as_it_is_ready_and_outlives_the_first() {
     let (first, workers) = Setup::head().with_workers::<3>();
     let second = Setup::head().joining(&first).start();
-    wait_until_ready(&second);
+    second.wait_until_ready();
     let reach_all = || {
         for worker in &workers {
             let request = Request::chat("m").header("X-Otela-Allowed-Peers", &worker.id);
@@ -62,7 +58,7 @@ fn any_node_dispatches_and_shows_the_whole_table() {
     }
 
     let without_a_role = Setup::new("dispatcher").joining(&head).start();
-    wait_until_ready(&without_a_role);
+    without_a_role.wait_until_ready();
     assert_eq!(without_a_role.chat("m").worker(), worker.id);
 }
 
@@ -79,7 +75,7 @@ fn a_replacement_with_the_same_seed_serves_while_the_old_head_drains() {
     let new = setup.joining(&other).start();
     assert_eq!(new.id, old.id);
     assert_ne!(new.join_addr, old.join_addr);
-    wait_until_ready(&new);
+    new.wait_until_ready();
     let mut fresh = Stream::open(new.connect(), &worker.engine);
     draining.pass_event();
     draining.finish();
@@ -156,8 +152,8 @@ fn heads_behind_haproxy_restart_in_turn_without_a_failed_request() {
         .iter()
         .for_each(|worker| second.wait_for_worker(worker));
 
-    wait_until_ready(&first);
-    wait_until_ready(&second);
+    first.wait_until_ready();
+    second.wait_until_ready();
 
     // With no retries, HAProxy hides nothing that a head gets wrong.
     let front = ([127, 0, 0, 1], free_port()).into();

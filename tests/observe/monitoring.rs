@@ -142,7 +142,7 @@ fn promtool_reads_a_page_that_a_worker_has_tried_to_spoil() {
     wait_until("both are on the page", || {
         head.get("/metrics").text().contains(&honest)
     });
-    wait_until("it is ready", || head.get("/v1/ready").status == 200);
+    head.wait_until_ready();
     assert_eq!(head.metric("otela_ready", &[]), 1.0);
 
     // Its lint dislikes the colon in the names that engines choose, and that alone.

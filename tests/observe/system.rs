@@ -6,7 +6,9 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Call, Connection, Engine, Process, Request, Response, Setup, wait_until};
+use crate::support::{
+    Call, Connection, Engine, Process, Request, Response, Setup, assert_has, wait_until,
+};
 
 /// A folder for `PATH`, whose `nvidia-smi` prints the file `output` beside it and notes each run.
 fn scripted_gpus(output: &str) -> TempDir {
@@ -126,9 +128,8 @@ fn component_all_is_a_node_too_and_a_taken_port_stops_it() {
 
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let setup = ingress("all").set("ingest.port", taken.local_addr().unwrap().port());
-    let mut second = setup.spawn(TempDir::new().unwrap().path());
-    assert_eq!(second.wait().code(), Some(1));
-    assert!(second.log().contains("ingest.port"), "{}", second.log());
+    let home = TempDir::new().unwrap();
+    assert_has(&setup.spawn(home.path()).failure(), "ingest.port");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Engine, Process, Request, Setup, otela, wait_until};
+use crate::support::{Engine, Process, Request, Setup, otela_in, wait_until};
 
 pub(crate) const WALLET: &str = "AiYdCZ4iYuEUUiDg6aqeqq4V6GhLRKSSf8EAhGDiPxvL";
 const BUILD_KEY: &str = "2cbc3d7e1a974e10f8b367951dfbc0325a67f5e149815cf768c2af67542232d8";
@@ -44,11 +44,8 @@ pub(crate) fn home_with(names: &[&str]) -> TempDir {
 }
 
 fn command(home: &TempDir, line: &str) -> Command {
-    let mut command = otela(home.path());
-    command
-        .current_dir(home)
-        .arg("--config-dir=.")
-        .args(line.split(' '));
+    let mut command = otela_in(home.path(), line);
+    command.current_dir(home);
     command
 }
 
@@ -216,9 +213,7 @@ fn a_file_of_a_later_format_is_refused_and_left_as_it_is() {
         bytes[at + before.len()] = byte;
         put(&home, stored_as, &bytes);
         for line in lines {
-            let mut process = Process::spawn(line, &mut command(&home, line));
-            assert_eq!(process.wait().code(), Some(1));
-            let log = process.log();
+            let log = Process::spawn(line, &mut command(&home, line)).failure();
             assert!(log.contains(words) && log.contains(stored_as), "{log}");
             assert_eq!(fs::read(home.path().join(stored_as)).unwrap(), bytes);
         }

@@ -5,24 +5,13 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{Node, Process, Request, Response, Setup, Stream, otela, wait_until};
-
-const TOKEN: &str = "the-admin-token-of-this-test";
-
-fn patch(head: &Node, changes: &Value) -> Response {
-    let request = Request::new("PATCH", "/v1/admin/routing").bearer(TOKEN);
-    head.send(
-        &request
-            .header("Content-Type", "application/json")
-            .body(changes.to_string()),
-    )
-}
+use crate::support::{Node, Process, Request, Setup, Stream, otela, wait_until};
 
 #[test]
 fn the_file_and_a_patch_read_every_value_alike() {
-    let setup = Setup::head().set("security.admin_token", TOKEN);
+    let setup = Setup::head();
     let patched = setup.start();
     // JSON is YAML, so both get the same text.
     for values in [
@@ -34,9 +23,9 @@ fn the_file_and_a_patch_read_every_value_alike() {
         let file = json!({ "routing": values });
         let started = setup.clone().config(&file.to_string()).start();
         let others = json!({"hedge_after": "1s", "retry_enabled": null, "max_retries": null, "hedge_budget": null});
-        patch(&patched, &others).expect(200);
+        patched.patch_routing(&others).expect(200);
         let expected = started.read("/v1/admin/routing").json();
-        assert_eq!(patch(&patched, &file).expect(200).json(), expected);
+        assert_eq!(patched.patch_routing(&file).expect(200).json(), expected);
     }
     for values in [
         json!({"max_race": 0}),
@@ -46,7 +35,7 @@ fn the_file_and_a_patch_read_every_value_alike() {
         json!({"hedge_budget": "101%"}),
     ] {
         let (file, dir) = (json!({ "routing": values }), tempfile::tempdir().unwrap());
-        let refusal = patch(&patched, &file).expect(400).json();
+        let refusal = patched.patch_routing(&file).expect(400).json();
         let mut refused = setup.clone().config(&file.to_string()).spawn(dir.path());
         assert!(!refused.wait().success());
         assert!(

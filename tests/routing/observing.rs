@@ -240,8 +240,7 @@ fn explain_names_each_dropped_worker_and_agrees_with_what_happens() {
         json!([{"id": free.id, "reason": "it is drained"}])
     );
     assert_eq!(explained["outcome"], "queued");
-    head.send_as_admin(&Request::new("PATCH", "/v1/admin/routing").body(r#"{"queue_limit":0}"#))
-        .expect(200);
+    head.patch_routing(r#"{"queue_limit":0}"#).expect(200);
     assert_eq!(
         explain("m", exact)["refusal"]["error"],
         ask(CHAT, "m", exact).complaint(503)

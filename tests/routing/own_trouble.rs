@@ -95,7 +95,7 @@ fn the_cap_on_connections_leaves_room_for_links_and_health_checks() {
     workers
         .iter()
         .for_each(|worker| hold_streams(&worker.engine));
-    wait_until("it is ready", || head.get("/v1/ready").status == 200);
+    head.wait_until_ready();
     let mut clients: Vec<_> = (0..600).map(|_| head.begin(&Request::chat("m"))).collect();
     head.get("/v1/health").expect(200);
     let mut served = 0;

@@ -227,8 +227,7 @@ fn only_inference_and_safe_methods_are_sent_again_and_nothing_with_retries_off()
         r#"{"retry_enabled": false}"#,
         r#"{"retry_enabled": true, "max_retries": 0}"#,
     ] {
-        let patch = Request::new("PATCH", "/v1/admin/routing").body(changes);
-        head.send_as_admin(&patch).expect(200);
+        head.patch_routing(changes).expect(200);
         assert_eq!(send(&Request::chat("m")).1, 1, "{changes}");
         let to_one = Request::chat_at(&named("/v1/chat/completions"), "m");
         assert_eq!(send(&to_one).1, 1, "{changes}");

@@ -80,7 +80,7 @@ fn a_stream_that_outlasts_the_drain_ends_as_an_error() {
 #[test]
 fn a_stopping_head_says_so_but_serves_through_its_grace() {
     let (mut head, [_worker]) = Setup::head().set("shutdown.grace", "10m").with_workers();
-    wait_until("it is ready", || head.get("/v1/ready").status == 200);
+    head.wait_until_ready();
     head.process.terminate();
     wait_until("it is not ready", || head.get("/v1/ready").status == 503);
     head.get("/v1/health").expect(200);

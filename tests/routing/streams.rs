@@ -1,9 +1,8 @@
 //! Replies are passed on as they come, unchanged, and a broken one never looks whole.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::support::{Call, Request, Setup, Stream, checks, noise, wait_until};
+use crate::support::{Call, Request, Setup, Stream, checks, noise};
 
 #[test]
 fn each_event_arrives_before_the_next_is_sent_and_nothing_is_added() {
@@ -166,35 +165,9 @@ fn an_early_answer_to_a_large_upload_reaches_the_client() {
 
 #[test]
 fn a_slow_client_holds_back_only_its_own_stream() {
-    // Far more than the sockets of three hops can hold.
-    const BLOCKS: usize = 96;
-    let (head, [worker]) = Setup::head()
-        .set("dataplane.threads", 1)
-        .with_holding_workers();
-    let block = noise(1 << 20);
-    let written = AtomicUsize::new(0);
-    let mut slow = head.begin(&Request::chat("m"));
-    let call = worker.engine.next_call();
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            call.begin_stream();
-            while written.load(Relaxed) < BLOCKS && call.chunk(&block) {
-                written.fetch_add(1, Relaxed);
-            }
-            call.end_stream();
-        });
-        wait_until("the engine is held back", || {
-            let before = written.load(Relaxed);
-            std::thread::sleep(Duration::from_millis(500));
-            before > 0 && before == written.load(Relaxed)
-        });
-        Stream::open(head.connect(), &worker.engine).finish();
-        assert!(written.load(Relaxed) < BLOCKS, "the reply was buffered");
-        assert!(
-            slow.response().body == block.repeat(BLOCKS),
-            "the reply changed"
-        );
-    });
+    let setup = Setup::head().set("dataplane.threads", 1);
+    let (head, [worker]) = setup.with_holding_workers();
+    checks::a_slow_stream_holds_back_no_other(|| head.connect(), &worker.engine, 96);
 }
 
 #[test]

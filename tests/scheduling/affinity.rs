@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{CHAT, another_head, patch, streamed};
+use super::{CHAT, another_head, streamed};
 use crate::support::{
     Message, Node, Process, Request, Setup, add_llama_worker, free_port, next_call, otela,
 };
@@ -165,7 +165,8 @@ fn llama_cpp_reuses_more_of_its_cache_than_under_random() {
     let _workers = [(); 2].map(|()| add_llama_worker(&head, "m"));
     let aware = cached_in_follow_ups(&head, 100);
     assert!(aware >= CONVERSATIONS * 120, "{aware}");
-    patch(&head, json!({"lb-policy": "random"})).expect(200);
+    head.patch_routing(json!({"lb-policy": "random"}))
+        .expect(200);
     // Random is right by luck in one run of 256, so it gets further chances to be wrong.
     let random = (2..6)
         .map(|run| cached_in_follow_ups(&head, run * 100))

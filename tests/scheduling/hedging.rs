@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{events, limited, patch, stream_one_token, streamed, token, wait_for_queued};
+use super::{events, limited, stream_one_token, streamed, token, wait_for_queued};
 use crate::support::{Request, Setup, next_call, wait_until};
 
 #[test]
@@ -54,7 +54,8 @@ fn nothing_is_hedged_while_the_pool_is_full() {
         |index: usize| Request::chat("m").header("X-Otela-Allowed-Peers", &workers[index].id);
     let _first = (head.begin(&only(0)), next_call(&workers));
     let (_second, (_, call)) = (head.begin(&only(1)), next_call(&workers));
-    patch(&head, json!({"hedge_after": "1ms", "hedge_budget": 1})).expect(200);
+    head.patch_routing(json!({"hedge_after": "1ms", "hedge_budget": 1}))
+        .expect(200);
     let _waiting = [(); 2].map(|()| head.begin(&Request::chat("m")));
     wait_for_queued(&head, 2);
     call.ok();
@@ -90,7 +91,8 @@ fn a_race_is_off_by_default_and_capped() {
     assert_eq!(events(&head, "hedged"), 0);
     head.send(&race("many")).expect(400);
 
-    patch(&head, json!({"routing.max_race": 3})).expect(200);
+    head.patch_routing(json!({"routing.max_race": 3}))
+        .expect(200);
     let mut client = head.begin(&race("4"));
     let [(_, failing), (_, mut slow), (winner, quick)] = [(); 3].map(|()| next_call(&workers));
     failing.reply(500, "{}");

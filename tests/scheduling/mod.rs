@@ -78,8 +78,3 @@ fn wait_for_queued(head: &Node, count: usize) {
         demand(head)["models"][0]["queued"] == count
     });
 }
-
-#[track_caller]
-fn patch(head: &Node, changes: Value) -> crate::support::Response {
-    head.send_as_admin(&Request::new("PATCH", "/v1/admin/routing").body(changes.to_string()))
-}

@@ -2,7 +2,6 @@
 
 use serde_json::json;
 
-use super::patch;
 use crate::support::{Request, Setup, next_call};
 
 #[test]
@@ -62,10 +61,7 @@ fn the_example_plugin_routes_and_is_replaced_while_it_runs() {
     let file = head.dir.path().join("policy.wat");
     let load = |text: &str| {
         std::fs::write(&file, text).unwrap();
-        patch(
-            &head,
-            json!({"lb-policy": format!("wasm:{}", file.display())}),
-        )
+        head.patch_routing(json!({"lb-policy": format!("wasm:{}", file.display())}))
     };
     assert!(
         load("(module)")

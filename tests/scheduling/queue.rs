@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::{BUSY, demand, limited, patch, wait_for_queued};
+use super::{BUSY, demand, limited, wait_for_queued};
 use crate::support::{Connection, Node, Request, Setup, next_call, wait_until};
 
 fn ask_as(client: u8, head: &Node) -> Connection {
@@ -76,7 +76,8 @@ fn waiting_ends_at_the_timeout_or_with_a_new_worker() {
     );
     assert_eq!(late.refusal(503), BUSY);
 
-    patch(&head, json!({"routing.queue_timeout": "2m"})).expect(200);
+    head.patch_routing(json!({"routing.queue_timeout": "2m"}))
+        .expect(200);
     let mut waiting: Vec<_> = (0..20).map(|_| ask_as(3, &head)).collect();
     wait_for_queued(&head, 20);
     let newcomer = head.add_worker("m");

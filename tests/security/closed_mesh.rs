@@ -4,7 +4,7 @@ use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 
-use otela_common::{Keypair, PeerView, Reach, View, bridge};
+use otela_common::{Keypair, PeerView, View, bridge};
 use otela_dataplane::{Config, DataPlane, LinkTransport};
 use tempfile::TempDir;
 
@@ -85,14 +85,8 @@ fn ask_for_a_link(worker: &Node) -> u16 {
     let keypair = Keypair::generate_ed25519();
     let (control, data, inboxes) = bridge(keypair.public().to_peer_id(), 1).unwrap();
     let peer = PeerView {
-        ends_at: None,
-        id: worker.id.parse().unwrap(),
-        reach: Reach::Connected,
         direct: vec![worker.addr],
-        trust: 0,
-        wallet: None,
-        has_lost_engine: false,
-        offers: Vec::new(),
+        ..PeerView::connected(worker.id.parse().unwrap(), Vec::new())
     };
     control.publish(View {
         peers: vec![peer],

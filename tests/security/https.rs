@@ -12,7 +12,8 @@ use super::outside::{NODE, in_own_network, public_port};
 use super::tls::{Authority, Secure};
 use super::{assert_fails, run};
 use crate::support::{
-    Call, Connection, Engine, MESH_SECRET, Process, Request, Setup, noise, otela, wait_until,
+    Call, Connection, Engine, MESH_SECRET, Process, Request, Setup, assert_has, noise, otela,
+    wait_until,
 };
 
 const OK: &str = r#"{"ok":true}"#;
@@ -191,9 +192,7 @@ fn a_bad_pair_stops_start_up_and_is_named() {
         assert_fails(home.path(), &["start", "--check", &cert, &key], words);
     }
     let half = Setup::head().set("tls.cert", authority.path("cert.pem").display());
-    let mut process = half.spawn(home.path());
-    assert_eq!(process.wait().code(), Some(1));
-    assert!(process.log().contains("tls.key"), "{}", process.log());
+    assert_has(&half.spawn(home.path()).failure(), "tls.key");
 }
 
 #[test]

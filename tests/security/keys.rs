@@ -8,7 +8,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{assert_fails, run};
-use crate::support::{Connection, Node, Request, Setup, Stream, wait_until};
+use crate::support::{Connection, Node, Request, Setup, Stream, create_key_in, wait_until};
 
 pub(crate) const ADMIN: &str = "the-admin-token";
 const CHAT: &str = "/v1/chat/completions";
@@ -36,9 +36,7 @@ impl Keys {
 
     /// `arguments` start with its name.
     pub(crate) fn create(&self, arguments: &str) -> String {
-        let output = self.run(&format!("create --name {arguments}"));
-        let key = output.lines().find(|line| line.starts_with("sk-otela-"));
-        key.unwrap().to_owned()
+        create_key_in(self.0.path(), arguments)
     }
 
     pub(crate) fn guarding(&self, setup: Setup) -> Setup {

@@ -19,7 +19,7 @@ mod trust_holds;
 
 use std::path::Path;
 
-use crate::support::{Engine, Node, Process, Setup, otela};
+use crate::support::{Engine, Node, Process, Setup, assert_has, otela};
 
 /// Runs a command that must succeed, with `home` as its config folder.
 #[track_caller]
@@ -33,9 +33,7 @@ fn run(home: &Path, arguments: &[&str]) -> String {
 fn assert_fails(home: &Path, arguments: &[&str], words: &str) {
     let mut command = otela(home);
     command.arg("--config-dir").arg(home).args(arguments);
-    let mut process = Process::spawn("otela", &mut command);
-    assert_eq!(process.wait().code(), Some(1));
-    assert!(process.log().contains(words), "{}", process.log());
+    assert_has(&Process::spawn("otela", &mut command).failure(), words);
 }
 
 /// Starts a worker that must be told `words`, and must stay apart from `head` in both directions.

@@ -1,6 +1,6 @@
 //! The limit on each client address.
 
-use crate::support::{Connection, Node, Request, Setup, wait_until};
+use crate::support::{Connection, Node, Request, Setup};
 
 const BURST: usize = 20;
 
@@ -38,7 +38,7 @@ fn each_address_gets_exactly_its_burst_and_only_a_trusted_proxy_names_others() {
     let head = limited(Setup::head())
         .set("security.trusted_proxies", "127.0.0.8/31")
         .start();
-    wait_until("it is ready", || head.get("/v1/ready").status == 200);
+    head.wait_until_ready();
     let invented = |number| format!("198.51.100.{number}");
     assert_eq!(admitted(&head, 2, invented), BURST);
     assert_eq!(admitted(&head, 3, invented), BURST);

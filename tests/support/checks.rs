@@ -1,8 +1,11 @@
 //! Behaviour that must hold on every path from a head to a worker for the model `m`.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-use super::{Call, Engine, Node, Request, Stream, noise};
+use super::{Call, Connection, Engine, Node, Request, Stream, noise, wait_until};
 
 /// A client that leaves, at any stage, closes the engine's connection and releases its load.
 pub(crate) fn leaving_cancels_the_call(head: &Node, engine: &Engine) {
@@ -38,6 +41,37 @@ pub(crate) fn thousands_of_streams_run_at_once(head: &Node, engine: &Engine) {
         stream.finish();
     }
     head.wait_for_in_flight(0);
+}
+
+/// `mebibytes` is far more than the sockets and windows on the way can hold.
+pub(crate) fn a_slow_stream_holds_back_no_other(
+    client: impl Fn() -> Connection,
+    engine: &Engine,
+    mebibytes: usize,
+) {
+    let mut slow = client();
+    slow.write(Request::chat("m").bytes());
+    let (call, block, written) = (engine.next_call(), noise(1 << 20), AtomicUsize::new(0));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            call.begin_stream();
+            while written.load(Relaxed) < mebibytes && call.chunk(&block) {
+                written.fetch_add(1, Relaxed);
+            }
+            call.end_stream();
+        });
+        wait_until("the engine is held back", || {
+            let before = written.load(Relaxed);
+            std::thread::sleep(Duration::from_millis(500));
+            before > 0 && before == written.load(Relaxed)
+        });
+        Stream::open(client(), engine).finish();
+        assert!(written.load(Relaxed) < mebibytes, "the reply was buffered");
+        assert!(
+            slow.response().body == block.repeat(mebibytes),
+            "it changed"
+        );
+    });
 }
 
 /// A body of `len` bytes reaches the engine unchanged.

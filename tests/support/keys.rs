@@ -1,16 +1,24 @@
 //! API keys, made as an operator makes them.
 
-use super::{Node, Process, Request, otela, wait_until};
+use std::path::Path;
 
-/// Makes a key in `node`'s config folder, and uses it once. `arguments` start with its name.
+use super::{Node, Process, Request, otela_in, wait_until};
+
+/// Makes a key in a config folder. `arguments` start with its name.
+#[track_caller]
+pub(crate) fn create_key_in(folder: &Path, arguments: &str) -> String {
+    let output = Process::run(&mut otela_in(
+        folder,
+        &format!("keys create --name {arguments}"),
+    ));
+    let key = output.lines().find(|line| line.starts_with("sk-otela-"));
+    key.unwrap().to_owned()
+}
+
+/// Makes a key in `node`'s config folder, and uses it once.
 #[track_caller]
 pub(crate) fn create_key(node: &Node, arguments: &str) -> String {
-    let mut command = otela(node.dir.path());
-    command.arg("--config-dir").arg(node.dir.path());
-    command.args(["keys", "create", "--name"]);
-    let output = Process::run(command.args(arguments.split(' ')));
-    let key = output.lines().find(|line| line.starts_with("sk-otela-"));
-    let key = key.unwrap().to_owned();
+    let key = create_key_in(node.dir.path(), arguments);
     wait_until("the node has read the key", || {
         let status = |key| node.send(&Request::get("/v1/models").bearer(key)).status;
         status("no-key") == 401 && status(&key) == 200

@@ -5,17 +5,14 @@ use std::process::Command;
 
 use super::{Node, Process, Setup, free_port};
 
-/// A file that `.ci/install/engines` put in place.
+/// A file that a script in `.ci/install` put in place.
 pub(crate) fn installed(name: &str) -> PathBuf {
     let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(
         || std::env::home_dir().unwrap().join(".cache"),
         PathBuf::from,
     );
     let path = cache.join("otela-ci").join(name);
-    assert!(
-        path.exists(),
-        "{path:?} is missing: run .ci/install/engines"
-    );
+    assert!(path.exists(), "{path:?} is missing: see .ci/install");
     path
 }
 

@@ -26,10 +26,10 @@ use std::time::{Duration, Instant};
 pub(crate) use client::{Connection, Request, Response, connect_from, has_input};
 pub(crate) use engine::{Call, Engine};
 pub(crate) use http2::{Http2, reset_reason, stay_on_http1, uses_http2};
-pub(crate) use keys::create_key;
+pub(crate) use keys::{create_key, create_key_in};
 pub(crate) use llama::{add_llama_worker, installed, llama_server};
 pub(crate) use load::Load;
-pub(crate) use node::{MESH_SECRET, Node, Setup, otela};
+pub(crate) use node::{MESH_SECRET, Node, Setup, otela, otela_in};
 pub(crate) use ollama::Ollama;
 pub(crate) use process::Process;
 pub(crate) use proxies::{Proxy, haproxy, nginx};
@@ -38,6 +38,11 @@ pub(crate) use worker::{Stream, Worker, next_call};
 
 /// How long anything may take before it counts as never happening. Long, for busy machines.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+#[track_caller]
+pub(crate) fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in:\n{text}");
+}
 
 /// Polls until `probe` gives a value.
 #[track_caller]

@@ -18,6 +18,14 @@ pub(crate) fn otela(home: &Path) -> Command {
     command_of(Path::new(env!("CARGO_BIN_EXE_otela")), home)
 }
 
+/// The same with the words of `line`, where `folder` is also the config folder.
+pub(crate) fn otela_in(folder: &Path, line: &str) -> Command {
+    let mut command = otela(folder);
+    command.arg("--config-dir").arg(folder);
+    command.args(line.split(' '));
+    command
+}
+
 fn command_of(program: &Path, home: &Path) -> Command {
     let mut command = Command::new(program);
     command.env("HOME", home).env_remove("XDG_CONFIG_HOME");
@@ -291,6 +299,16 @@ impl Node {
     #[track_caller]
     pub(crate) fn wait_for_worker(&self, worker: &Node) {
         wait_until("the worker is listed", || self.lists(worker));
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_until_ready(&self) {
+        wait_until("it is ready", || self.get("/v1/ready").status == 200);
+    }
+
+    #[track_caller]
+    pub(crate) fn patch_routing(&self, changes: impl ToString) -> Response {
+        self.send_as_admin(&Request::new("PATCH", "/v1/admin/routing").body(changes.to_string()))
     }
 
     /// The sum of the series of `name` that carry all of `labels`.

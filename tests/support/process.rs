@@ -41,6 +41,13 @@ impl Process {
         process.log()
     }
 
+    /// Waits for status 1, and returns the output.
+    #[track_caller]
+    pub(crate) fn failure(mut self) -> String {
+        assert_eq!(self.wait().code(), Some(1));
+        self.log()
+    }
+
     pub(crate) fn pid(&self) -> u32 {
         self.child.id()
     }

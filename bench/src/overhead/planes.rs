@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 
 use otela_common::{
-    ControlSide, Keypair, LocalService, Offer, PeerId, PeerView, Reach, Routing, View, bridge,
+    ControlSide, Keypair, LocalService, Offer, PeerId, PeerView, Routing, View, bridge,
 };
 use otela_dataplane::{Config, DataPlane, Driver, LinkTransport};
 
@@ -115,19 +115,7 @@ fn worker(text: &str) -> Result<PeerView, &'static str> {
         .and_then(|(id, addr)| id.parse().ok().zip(addr.parse().ok()));
     let (id, addr) = parsed.ok_or("expected a peer ID, @ and an address")?;
     Ok(PeerView {
-        id,
-        reach: Reach::Connected,
         direct: vec![addr],
-        trust: 0,
-        wallet: None,
-        ends_at: None,
-        has_lost_engine: false,
-        offers: vec![Offer {
-            service: SERVICE.to_owned(),
-            groups: groups(),
-            contexts: Vec::new(),
-            weight: 1,
-            flow: 1.0,
-        }],
+        ..PeerView::connected(id, vec![Offer::new(SERVICE, &groups())])
     })
 }

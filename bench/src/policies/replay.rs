@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use otela_common::{
-    Offer, PeerId, PeerView, Reach, Report, Routing, SECOND, Snapshot, View, bridge, span,
+    Offer, PeerId, PeerView, Report, Routing, SECOND, Snapshot, View, bridge, span,
 };
 use otela_dataplane::{Arrived, Routed, VirtualHead, VirtualWorker};
 
@@ -293,21 +293,10 @@ impl<'a> Replay<'a> {
 
 /// Only `max-flow` is told the engines' rates, as its operator would tell it.
 fn view(policy: &str, workers: &[Worker], specs: &[Spec]) -> View {
-    let peers = workers.iter().zip(specs).map(|(worker, spec)| PeerView {
-        id: worker.id,
-        reach: Reach::Connected,
-        direct: Vec::new(),
-        trust: 0,
-        wallet: None,
-        ends_at: None,
-        has_lost_engine: false,
-        offers: vec![Offer {
-            service: "llm".to_owned(),
-            groups: vec!["model=m".to_owned()],
-            contexts: Vec::new(),
-            weight: 1,
-            flow: spec.rate as f32,
-        }],
+    let peers = workers.iter().zip(specs).map(|(worker, spec)| {
+        let mut offer = Offer::new("llm", &["model=m"]);
+        offer.flow = spec.rate as f32;
+        PeerView::connected(worker.id, vec![offer])
     });
     View {
         peers: peers.collect(),

@@ -1,13 +1,13 @@
 //! Streams that share a connection begin, fail and end each for itself.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use h2::Reason;
 
 use super::raw::{self, *};
 use crate::support::{
-    Connection, Http2, Request, Setup, Stream, noise, reset_reason, stay_on_http1, wait_until,
+    Connection, Http2, Request, Setup, Stream, checks, noise, reset_reason, stay_on_http1,
+    wait_until,
 };
 
 #[test]
@@ -111,32 +111,9 @@ fn the_reset_waits_for_the_bytes_that_came_before_the_cut() {
 
 #[test]
 fn a_slow_stream_holds_back_no_other_on_its_connection() {
-    // Far more than the sockets and windows on the way can hold.
-    const BLOCKS: usize = 48;
     let (head, [worker]) = Setup::head().with_holding_workers();
     let connection = Http2::open(head.addr);
-    let (mut slow, call) = (
-        connection.begin(&Request::chat("m")),
-        worker.engine.next_call(),
-    );
-    let (block, written) = (noise(1 << 20), AtomicUsize::new(0));
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            call.begin_stream();
-            while written.load(Relaxed) < BLOCKS && call.chunk(&block) {
-                written.fetch_add(1, Relaxed);
-            }
-            call.end_stream();
-        });
-        wait_until("the engine is held back", || {
-            let before = written.load(Relaxed);
-            std::thread::sleep(Duration::from_millis(500));
-            before > 0 && before == written.load(Relaxed)
-        });
-        Stream::open(connection.client(), &worker.engine).finish();
-        assert!(written.load(Relaxed) < BLOCKS, "the reply was buffered");
-        assert!(slow.response().body == block.repeat(BLOCKS), "it changed");
-    });
+    checks::a_slow_stream_holds_back_no_other(|| connection.client(), &worker.engine, 48);
 }
 
 #[test]

@@ -4,9 +4,7 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use otela_common::{
-    Carrier, DataSide, PeerId, PeerView, QuicTraffic, RTT_BUCKETS_MICROS, Reach, View,
-};
+use otela_common::{Carrier, DataSide, PeerId, PeerView, QuicTraffic, RTT_BUCKETS_MICROS, View};
 
 use super::cgroup::locate;
 use super::layout::TcpRecord;
@@ -168,16 +166,7 @@ fn the_cgroup_is_found_on_hosts_and_in_containers() {
 fn side_with(peer: PeerId) -> DataSide {
     let (control, side, _) = otela_common::bridge(PeerId::random(), 1).unwrap();
     control.publish(View {
-        peers: vec![PeerView {
-            id: peer,
-            reach: Reach::Connected,
-            direct: Vec::new(),
-            trust: 0,
-            wallet: None,
-            ends_at: None,
-            has_lost_engine: false,
-            offers: Vec::new(),
-        }],
+        peers: vec![PeerView::connected(peer, Vec::new())],
         ..View::default()
     });
     side.observer().set_reader(std::thread::current());
