@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use otela_bench::Namespace;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -50,10 +51,10 @@ impl World {
     }
 
     pub(crate) fn with_head(head: Setup) -> Self {
-        leave_the_network();
+        Namespace::new().unwrap().enter().unwrap();
         let (dir, desk) = (TempDir::new().unwrap(), Desk::new());
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fleet/cluster.sh");
-        let launch = "ip link set lo up; exec setpriv --pdeathsig KILL unshare --pid --fork \
+        let launch = "exec setpriv --pdeathsig KILL unshare --pid --fork \
                       --kill-child --mount-proc --net --uts bash \"$@\" 3</proc/self/ns/net";
         let mut command = Command::new("bash");
         command.args(["-c", launch, "bash"]);
@@ -254,11 +255,4 @@ impl Drop for World {
             eprintln!("--- {} ---\n{tail}", log.display());
         }
     }
-}
-
-#[allow(unsafe_code)]
-fn leave_the_network() {
-    // SAFETY: unshare takes no pointer, and this flag changes only the calling thread's network.
-    let status = unsafe { libc::unshare(libc::CLONE_NEWNET) };
-    assert_eq!(status, 0, "a network namespace needs root");
 }

@@ -1,51 +1,44 @@
 //! Hosts and switches made of network namespaces.
-//!
-//! The namespaces have no names: each ends with its last thread or process, so nothing is left
-//! behind even by a test that is killed.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::AsRawFd;
+use std::io::Read;
 use std::process::Command;
 use std::thread;
 
+use otela_bench::Namespace;
 use socket2::{Domain, Protocol, Socket, Type};
 use tempfile::NamedTempFile;
 
 use crate::support::Process;
 
 pub(crate) struct Host {
-    namespace: File,
+    namespace: Namespace,
     resolv_conf: NamedTempFile,
 }
 
 impl Host {
     /// A host with only its loopback interface.
     pub(crate) fn new() -> Self {
-        let namespace = on_new_thread(|| {
-            unshare(libc::CLONE_NEWNET);
-            File::open("/proc/thread-self/ns/net").unwrap()
-        });
         let host = Self {
-            namespace,
+            namespace: Namespace::new().unwrap(),
             resolv_conf: NamedTempFile::new().unwrap(),
         };
         host.use_name_server("127.0.0.1");
-        host.ip("link set lo up");
         host
     }
 
     /// Runs `work` on this host. The sockets, threads and processes that it makes stay there.
     pub(crate) fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        on_new_thread(|| {
-            enter(&self.namespace);
-            unshare(libc::CLONE_NEWNS);
+        let visit = || {
+            self.namespace.enter_with_own_mounts().unwrap();
             Process::run(Command::new("mount").args(["--make-rprivate", "/"]));
             let resolv_conf = self.resolv_conf.path();
             let mut mount = Command::new("mount");
             Process::run(mount.arg("--bind").arg(resolv_conf).arg("/etc/resolv.conf"));
             work()
-        })
+        };
+        // The thread keeps its mounts for good, so it has to be a new one.
+        thread::scope(|scope| scope.spawn(visit).join())
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     pub(crate) fn use_name_server(&self, address: &str) {
@@ -53,11 +46,11 @@ impl Host {
     }
 
     pub(crate) fn ip(&self, args: &str) {
-        self.command("ip", args.split(' '));
+        self.namespace.ip(args).unwrap();
     }
 
     pub(crate) fn nft(&self, script: &str) -> String {
-        self.command("nft", [script])
+        self.command("nft", &[script])
     }
 
     /// Lets through only loopback traffic and what the rules accept. The rest is silently dropped.
@@ -104,15 +97,13 @@ impl Host {
     pub(crate) fn has_tcp_socket(&self, state: &str, port: u16) -> bool {
         let filter = format!("( sport = {port} or dport = {port} ) and not dst 127.0.0.1");
         !self
-            .command("ss", ["-Htn", "state", state, &filter])
+            .command("ss", &["-Htn", "state", state, &filter])
             .is_empty()
     }
 
-    fn command<'a>(&self, program: &str, args: impl IntoIterator<Item = &'a str> + Send) -> String {
-        on_new_thread(|| {
-            enter(&self.namespace);
-            Process::run(Command::new(program).args(args))
-        })
+    fn command(&self, program: &str, args: &[&str]) -> String {
+        let run = || Ok(Process::run(Command::new(program).args(args)));
+        self.namespace.run(run).unwrap()
     }
 }
 
@@ -132,12 +123,7 @@ impl Switch {
 
     /// Connects `host`, and gives it `address` in a /24 or a /64.
     pub(crate) fn plug(&self, host: &Host, address: &str) {
-        let name = self.name;
-        let namespace = format!(
-            "/proc/{}/fd/{}",
-            std::process::id(),
-            host.namespace.as_raw_fd()
-        );
+        let (name, namespace) = (self.name, host.namespace.name());
         self.inside.ip(&format!(
             "link add up master bridge0 type veth peer name {name} netns {namespace}"
         ));
@@ -175,34 +161,4 @@ impl Tap {
         }
         seen
     }
-}
-
-/// Namespaces belong to threads, so each change of them gets a thread of its own.
-fn on_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    thread::scope(|scope| scope.spawn(work).join())
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-#[allow(unsafe_code)]
-fn unshare(kind: libc::c_int) {
-    // SAFETY: unshare takes no pointer, and these kinds leave memory and descriptors alone.
-    let result = unsafe { libc::unshare(kind) };
-    assert_eq!(
-        result,
-        0,
-        "making a namespace needs root: {}",
-        io::Error::last_os_error()
-    );
-}
-
-#[allow(unsafe_code)]
-fn enter(namespace: &File) {
-    // SAFETY: setns takes no pointer, and the descriptor is open.
-    let result = unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) };
-    assert_eq!(
-        result,
-        0,
-        "entering a namespace: {}",
-        io::Error::last_os_error()
-    );
 }

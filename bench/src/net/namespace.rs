@@ -48,6 +48,12 @@ impl Namespace {
         setns(&self.0, CloneFlags::CLONE_NEWNET).context("cannot enter a network namespace")
     }
 
+    /// The same, and from now on this thread's mounts are a copy that the others do not use.
+    pub fn enter_with_own_mounts(&self) -> Result<()> {
+        self.enter()?;
+        unshare(CloneFlags::CLONE_NEWNS).context("cannot make a mount namespace")
+    }
+
     /// Runs `work` here, on this thread. The sockets, threads and processes that it makes stay here.
     pub fn run<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let home = Self::current()?;
