@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use crate::Error;
 use crate::chaos::{ChaosArgs, ChaosEngineArgs, chaos, chaos_engine};
-use crate::mesh::{MeshArgs, mesh};
+use crate::mesh::{CrowdArgs, MeshArgs, mesh, serve_crowd};
 use crate::overhead::{BackendArgs, OverheadArgs, Planes, overhead, serve_backend, serve_planes};
 use crate::policies::{PoliciesArgs, policies};
 use crate::run::{CompareArgs, RunArgs, compare, run};
@@ -33,6 +33,9 @@ enum Command {
     Backend(BackendArgs),
     /// Measure how fast a mesh of real nodes follows changes, and what it costs at rest, on this machine
     Mesh(MeshArgs),
+    /// The workers that `mesh` starts
+    #[command(hide = true)]
+    Crowd(CrowdArgs),
     /// Measure each path to a distant worker beside nginx, over a delaying path on this machine
     Wan(WanArgs),
     /// Replay a trace through each routing policy, on modelled engines in virtual time
@@ -53,6 +56,7 @@ pub fn bench(args: BenchArgs) -> Result<ExitCode, Error> {
         Command::Planes(planes) => serve_planes(planes),
         Command::Backend(args) => serve_backend(&args),
         Command::Mesh(args) => mesh(&args),
+        Command::Crowd(args) => serve_crowd(&args),
         Command::Wan(args) => wan(&args),
         Command::Policies(args) => policies(&args),
         Command::Chaos(args) => chaos(&args),

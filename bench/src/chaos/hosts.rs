@@ -14,9 +14,7 @@ pub(super) struct Hosts {
 impl Hosts {
     /// Moves this process, which must have one thread, to the near host.
     pub(super) fn enter(shape: &Shape) -> Result<Self> {
-        Namespace::isolate()?;
-        let path = Path::new(shape, None)?;
-        path.near.enter()?;
+        let path = Path::enter(shape)?;
         let cluster = path.add_cluster()?;
         Ok(Self { path, cluster })
     }

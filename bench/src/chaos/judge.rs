@@ -119,9 +119,9 @@ impl Outage {
                 .is_none_or(|until| exchange.sent < until + settle)
     }
 
-    /// A process that drains finishes its replies. A relay has none of its own, and does not wait.
+    /// A process that drains finishes its replies, and a relay those that cross it.
     fn may_cut(&self) -> bool {
-        self.action != Action::Drain || self.part == Part::Relay
+        self.action != Action::Drain
     }
 }
 
@@ -279,7 +279,8 @@ mod tests {
         for (worker, part, action, is_excuse) in [
             (1, Part::Worker(1), Kill, true),
             (1, Part::Head(1), Freeze, true),
-            (4, Part::Relay, Drain, true),
+            (4, Part::Relay, Kill, true),
+            (4, Part::Relay, Drain, false),
             (1, Part::Relay, Kill, false),
             (1, Part::Worker(4), Kill, false),
             (1, Part::Worker(1), Drain, false),

@@ -26,7 +26,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::time::sleep;
 
 use crate::error::{Context, Error, Result};
-use crate::net::{self, Packets, Shape};
+use crate::net::{Distance, Packets};
 use crate::system;
 use cast::{Model, Part};
 pub(crate) use engine::{ChaosEngineArgs, chaos_engine};
@@ -59,18 +59,8 @@ pub(crate) struct ChaosArgs {
     /// The longest that a request may be silent, a node drain, or the mesh take to come to rest
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = system::duration)]
     patience: Duration,
-    /// Put the heads this far from the relay and the workers, there and back; needs root or user namespaces
-    #[arg(long, value_name = "TIME", value_parser = net::round_trip)]
-    rtt: Option<Duration>,
-    /// The packets that are lost on that path, in each direction
-    #[arg(long, value_name = "PERCENT", default_value = "0%", value_parser = net::share, requires = "rtt")]
-    loss: f64,
-    /// Its rate in each direction
-    #[arg(long, value_name = "RATE", default_value = "1Gbit", value_parser = net::bandwidth, requires = "rtt")]
-    bandwidth: f64,
-    /// TCP's congestion control at both its ends, such as cubic or bbr
-    #[arg(long, value_name = "NAME", default_value = "cubic", requires = "rtt")]
-    congestion: String,
+    #[command(flatten)]
+    distance: Distance,
     /// A setting for every node; repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -97,12 +87,7 @@ pub(crate) fn chaos(args: &ChaosArgs) -> Result<ExitCode> {
     if args.duration > LONGEST {
         return Err(Error::new("--duration may be 24h at most"));
     }
-    let shape = args.rtt.map(|round_trip| Shape {
-        round_trip,
-        loss: args.loss,
-        bits_a_second: args.bandwidth,
-        congestion: args.congestion.clone(),
-    });
+    let shape = args.distance.shape();
     let hosts = shape.as_ref().map(Hosts::enter).transpose()?;
     let dir = TempDir::with_prefix("otela-chaos-").context("cannot make a temporary folder")?;
     let (mut ledger, mut at_rest) = (None, String::new());

@@ -9,7 +9,7 @@ use crate::error::{Context, Result};
 use crate::local::Client;
 
 pub(super) const SHORT_PAUSE: Duration = Duration::from_millis(5);
-/// A large table costs its head some milliseconds each time.
+/// For a table of up to a thousand workers.
 pub(super) const TABLE_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Deserialize)]

@@ -1,7 +1,7 @@
 //! `otela bench mesh`: how fast a mesh of real nodes follows changes, and what it costs at rest.
 //!
-//! Heads and the workers that come and go are `otela start` processes. The crowd of other workers
-//! runs in this process, each with both planes and its own sockets.
+//! Heads and the workers that come and go are `otela start` processes. The other workers share a
+//! few processes, the crowds.
 
 mod client;
 mod crowd;
@@ -16,16 +16,21 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::error::{Context, Error, Result};
+use crate::net::{Distance, Shape};
 use crate::output::{Output, Verdict};
 use crate::system::{self, Interrupt};
+use crowd::CROWD_SIZE;
+pub(crate) use crowd::{CrowdArgs, serve_crowd};
 use network::Network;
 use report::{Figure, Results};
 use rig::Rig;
 
 const FEW_WORKERS: usize = 50;
-/// A worker in the crowd has 11, and a few more while a fresh head joins.
-const FILES_A_WORKER: u64 = 14;
-const OTHER_FILES: u64 = 256;
+/// A worker in a crowd has 14, and a few more while a fresh head joins.
+const FILES_A_WORKER: usize = 20;
+/// A head has two for each connection, and may have two of those with a worker for a moment.
+const HEADS_FILES_A_WORKER: usize = 4;
+const OTHER_FILES: usize = 256;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct MeshArgs {
@@ -38,6 +43,8 @@ pub(crate) struct MeshArgs {
     /// How long the idle mesh is watched at each size; records are renewed every 20 s
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = system::duration)]
     idle: Duration,
+    #[command(flatten)]
+    distance: Distance,
     /// Write every round's figures here
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -47,17 +54,21 @@ pub(crate) struct MeshArgs {
 pub(crate) fn mesh(args: &MeshArgs) -> Result<ExitCode> {
     let [json] = Output::prepare([args.json.as_deref()], &[])?;
     let allowed = system::allow_many_files();
-    let needed = FILES_A_WORKER * u64::from(args.workers) + OTHER_FILES;
-    if allowed < needed {
+    let workers = usize::from(args.workers);
+    let crowds_files = FILES_A_WORKER * workers.min(CROWD_SIZE);
+    let needed = crowds_files.max(HEADS_FILES_A_WORKER * workers) + OTHER_FILES;
+    if allowed < needed as u64 {
         return Err(Error::new(format!(
-            "{} workers need {needed} open files, and the limit is {allowed}; \
-             raise it with ulimit -n, or lower --workers",
-            args.workers
+            "{workers} workers need {needed} open files, and the limit is {allowed}; \
+             raise it with ulimit -n, or lower --workers"
         )));
     }
-    let mut results = Results::new(args.workers.into());
+    let mut results = Results::new(workers);
+    let shape = args.distance.shape();
+    let describe = |shape: &Shape| format!("the idle workers are at a distance ({shape})");
+    results.notes.extend(shape.as_ref().map(describe));
     // Before any thread starts: those that exist would stay in the old namespace.
-    let network = Network::enter()?;
+    let network = Network::enter(shape.as_ref())?;
     if let Network::Shared(cause) = &network {
         results.notes.push(format!(
             "idle traffic and silent loss need iproute2 and a network namespace ({cause})"

@@ -4,13 +4,12 @@ use std::fs;
 use std::net::Ipv4Addr;
 
 use crate::error::{Context, Result};
-use crate::net::Namespace;
-
-/// A documentation address. The namespace has no way out.
-const HOST: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 1);
+use crate::net::{FAR, NEAR, Namespace, Path, Shape};
 
 pub(super) enum Network {
     Private(Namespace),
+    /// This process and the heads are on the near host, and the crowds on the far one.
+    Distant(Path),
     /// The machine's loopback, with the reason.
     Shared(String),
 }
@@ -24,23 +23,36 @@ pub(super) struct Island {
 
 impl Network {
     /// Moves this process, which must have one thread, into a new namespace if it can.
-    pub(super) fn enter() -> Result<Self> {
+    pub(super) fn enter(shape: Option<&Shape>) -> Result<Self> {
+        if let Some(shape) = shape {
+            return Path::enter(shape)
+                .inspect(Path::begin_loss)
+                .map(Self::Distant);
+        }
         let home = match Namespace::isolate() {
             Ok(home) => home,
             Err(cause) => return Ok(Self::Shared(cause.to_string())),
         };
-        home.ip(&format!("address add {HOST} dev lo"))?;
+        home.ip(&format!("address add {NEAR} dev lo"))?;
         Ok(Self::Private(home))
     }
 
     pub(super) fn host(&self) -> Ipv4Addr {
         match self {
-            Self::Private(_) => HOST,
             Self::Shared(_) => Ipv4Addr::LOCALHOST,
+            _ => NEAR,
         }
     }
 
-    /// The bytes of every packet so far between sockets of this host, with their headers.
+    /// Runs `work` where the crowds are, and tells it that host's address.
+    pub(super) fn among_crowds<T>(&self, work: impl FnOnce(Ipv4Addr) -> Result<T>) -> Result<T> {
+        match self {
+            Self::Distant(path) => path.far.run(|| work(FAR)),
+            _ => work(self.host()),
+        }
+    }
+
+    /// The bytes of every packet so far, with their headers, if all sockets are this host's.
     pub(super) fn bytes_carried(&self) -> Result<Option<u64>> {
         let Self::Private(_) = self else {
             return Ok(None);
@@ -54,8 +66,10 @@ impl Network {
 
     /// Each island needs another `number`, below 64.
     pub(super) fn island(&self, number: u8) -> Result<Option<Island>> {
-        let Self::Private(home) = self else {
-            return Ok(None);
+        let home = match self {
+            Self::Private(home) => home,
+            Self::Distant(path) => &path.near,
+            Self::Shared(_) => return Ok(None),
         };
         let [gateway, addr] = [1, 2].map(|host| Ipv4Addr::new(203, 0, 113, 4 * number + host));
         let (host, cable) = (Namespace::new()?, format!("island{number}"));

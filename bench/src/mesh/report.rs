@@ -42,6 +42,9 @@ const TARGETS: [(Figure, &str, &str, f64); 11] = [
     (Figure::HeadCpu,           "idle head: CPU",                             "% of a core", 10.0),
 ];
 
+/// Above this many workers, a head has the limits that were set for 4,000.
+const MANY_WORKERS: usize = 1000;
+
 pub(super) struct Results {
     workers: usize,
     rounds: BTreeMap<Figure, Vec<f64>>,
@@ -91,6 +94,11 @@ impl Results {
         let applies = |figure| figure != Figure::FewWorkersTraffic || self.workers > FEW_WORKERS;
         let targets = TARGETS.into_iter().filter(move |target| applies(target.0));
         targets.map(|(figure, title, unit, limit)| {
+            let limit = match (figure, self.workers > MANY_WORKERS) {
+                (Figure::FreshHead | Figure::HeadCpu, true) => 20.0,
+                (Figure::HeadMemory, true) => 400.0,
+                _ => limit,
+            };
             let rounds = self.rounds.get(&figure).map_or(&[][..], Vec::as_slice);
             let spread = Spread::of(rounds.iter().copied());
             let worst = spread.map(|spread| spread.max);

@@ -1,26 +1,31 @@
-//! The mesh under test: two heads and a crowd of workers, and the means to start more nodes.
+//! The mesh under test: two heads and crowds of workers, and the means to start more nodes.
 
 use std::cell::Cell;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use super::client::{Row, SHORT_PAUSE, TABLE_PAUSE};
-use super::crowd::Member;
+use super::crowd::{CROWD_SIZE, READY_LINE, SECRET_VARIABLE};
 use super::engine::Engine;
 use super::network::Network;
 use crate::error::{Context, Result};
-use crate::local::{Client, Cores, Process, node_command, until};
+use crate::local::{Client, Cores, MESH_SECRET, Process, node_command, until};
 
 /// Served by a standby that never goes, and by every worker of a trial.
 pub(super) const SHARED_MODEL: &str = "shared";
 
 pub(super) struct Rig {
-    // Before the crowd, so that they do not watch a thousand workers go.
+    // Before the crowds, so that they do not watch a thousand workers go.
     pub(super) heads: Vec<Head>,
-    pub(super) crowd: Vec<Member>,
+    crowds: Vec<Process>,
+    /// How many the crowds have.
+    pub(super) workers: usize,
     pub(super) network: Network,
     crowds_engine: Engine,
     standbys_engine: Engine,
@@ -46,9 +51,10 @@ impl Rig {
     pub(super) async fn start(network: Network) -> Result<Self> {
         let mut rig = Self {
             heads: Vec::new(),
-            crowd: Vec::new(),
-            crowds_engine: Engine::start(network.host(), &["crowd"])?,
-            standbys_engine: Engine::start(network.host(), &[SHARED_MODEL])?,
+            crowds: Vec::new(),
+            workers: 0,
+            crowds_engine: network.among_crowds(|host| Engine::start(host, &["crowd"]))?,
+            standbys_engine: network.among_crowds(|host| Engine::start(host, &[SHARED_MODEL]))?,
             network,
             dir: TempDir::with_prefix("otela-bench-").context("cannot make a temporary folder")?,
             started: Cell::new(0),
@@ -61,14 +67,13 @@ impl Rig {
 
     /// Returns once the mesh is at rest: each worker has a relay, and every head knows it.
     pub(super) async fn grow_to(&mut self, workers: usize) -> Result<()> {
-        while self.crowd.len() < workers {
-            let bootstrap = &self.heads[self.crowd.len() % self.heads.len()].join_addr;
-            self.crowd
-                .push(Member::start(self.crowds_engine.addr, bootstrap).await?);
+        while self.workers < workers {
+            let size = CROWD_SIZE.min(workers - self.workers);
+            self.add_crowd(size, self.crowds_engine.addr).await?;
         }
         let is_settled = |row: &&Row| row.is_serving() && row.relay_peer.is_some();
         self.on_every_head(async |head| {
-            until("all workers have joined", TABLE_PAUSE, async || {
+            until("all workers have joined", self.table_pause(), async || {
                 Ok(head.table().await?.iter().filter(is_settled).count() == workers)
             })
             .await
@@ -77,9 +82,27 @@ impl Rig {
     }
 
     pub(super) async fn add_standby(&mut self) -> Result<()> {
-        let standby = Member::start(self.standbys_engine.addr, &self.heads[0].join_addr);
-        self.crowd.push(standby.await?);
+        self.add_crowd(1, self.standbys_engine.addr).await?;
         self.until_routable(SHARED_MODEL).await
+    }
+
+    async fn add_crowd(&mut self, size: usize, engine: SocketAddr) -> Result<()> {
+        let mut command = Command::new(otela()?);
+        command.args(["bench", "crowd", &size.to_string(), &engine.to_string()]);
+        command.args(self.heads.iter().map(|head| &head.join_addr));
+        command.env(SECRET_VARIABLE, &*MESH_SECRET);
+        let log = self.dir.path().join(format!("crowd-{}.log", self.workers));
+        let spawn = |_| Process::spawn(command, Cores::allowed()?.all(), log);
+        let mut crowd = self.network.among_crowds(spawn)?;
+        crowd.logged(READY_LINE).await?;
+        self.crowds.push(crowd);
+        self.workers += size;
+        Ok(())
+    }
+
+    /// Serving its table costs a head time in proportion to its size.
+    pub(super) fn table_pause(&self) -> Duration {
+        TABLE_PAUSE.mul_f64((self.workers as f64 / 1000.0).max(1.0))
     }
 
     pub(super) async fn until_routable(&self, model: &str) -> Result<()> {
@@ -111,9 +134,8 @@ impl Rig {
     }
 
     pub(super) fn check_alive(&mut self) -> Result<()> {
-        self.heads
-            .iter_mut()
-            .try_for_each(|head| head.process.check_alive())
+        let heads = self.heads.iter_mut().map(|head| &mut head.process);
+        (heads.chain(&mut self.crowds)).try_for_each(Process::check_alive)
     }
 
     pub(super) async fn head(&self) -> Result<Head> {
@@ -158,14 +180,17 @@ impl Rig {
     fn node(&self, bind: Ipv4Addr, args: &[&str]) -> Result<Process> {
         let number = self.started.replace(self.started.get() + 1);
         let home = self.dir.path().join(number.to_string());
-        let otela = std::env::current_exe().context("cannot find this program")?;
-        let mut command = node_command(&otela, &home, bind);
+        let mut command = node_command(&otela()?, &home, bind);
         command.args(args);
         if let Some(first) = self.heads.first() {
             command.args(["--bootstrap.addr", &first.join_addr]);
         }
         Process::spawn(command, Cores::allowed()?.all(), home.with_extension("log"))
     }
+}
+
+fn otela() -> Result<PathBuf> {
+    std::env::current_exe().context("cannot find this program")
 }
 
 /// A node that was only killed would be dialled in vain during the next trial.
@@ -184,8 +209,6 @@ pub(super) async fn until_ended(process: &mut Process) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::process::Command;
-
     use super::*;
 
     #[tokio::test]

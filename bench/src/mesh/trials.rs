@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::client::{Row, SHORT_PAUSE, TABLE_PAUSE};
+use super::client::{Row, SHORT_PAUSE};
 use super::rig::{Rig, SHARED_MODEL, Worker, stop, until_ended};
 use crate::error::{Error, Result};
 use crate::local::until;
@@ -47,7 +47,7 @@ pub(super) async fn idle(rig: &mut Rig, length: Duration) -> Result<Idle> {
         .zip(bytes_before)
         .map(|(now, before)| (now - before) as f64);
     let mut idle = Idle {
-        bytes_a_worker: carried.map(|bytes| bytes / seconds / rig.crowd.len() as f64),
+        bytes_a_worker: carried.map(|bytes| bytes / seconds / rig.workers as f64),
         head_mib: 0.0,
         head_cpu_percent: 0.0,
     };
@@ -57,9 +57,20 @@ pub(super) async fn idle(rig: &mut Rig, length: Duration) -> Result<Idle> {
         idle.head_mib = idle.head_mib.max(head.process.resident_kib()? / 1024.0);
     }
     // Last, because serving the table costs a head time and memory.
-    rig.on_every_head(async |head| recount(&head.table().await?, rig.crowd.len()))
+    rig.on_every_head(async |head| recount(&head.table().await?, rig.workers))
         .await?;
+    (rig.heads.iter()).try_for_each(|head| check_none_lost(&head.process.log()))?;
     Ok(idle)
+}
+
+/// A worker that a head has taken for lost is back in its table a moment later.
+fn check_none_lost(log: &str) -> Result<()> {
+    match log.lines().find(|line| line.contains("Lost worker")) {
+        Some(line) => Err(Error::new(format!(
+            "a head gave up a healthy worker: {line}"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// A mesh that has lost workers idles cheaply, and its figures mean nothing.
@@ -163,7 +174,7 @@ pub(super) async fn silent_loss(rig: &Rig, round: u8) -> Result<Option<Departure
     island.cut_off()?;
     rig.until_unroutable(&worker.model).await?;
     rig.on_every_head(async |head| {
-        until("a lost worker is unlisted", TABLE_PAUSE, async || {
+        until("a lost worker is unlisted", rig.table_pause(), async || {
             Ok(!head.lists(&id).await?)
         })
         .await
@@ -180,10 +191,14 @@ pub(super) async fn silent_loss(rig: &Rig, round: u8) -> Result<Option<Departure
 pub(super) async fn fresh_head(rig: &Rig) -> Result<Duration> {
     let start = Instant::now();
     let mut head = rig.head().await?;
-    until("a fresh head has the table", TABLE_PAUSE, async || {
-        let table = head.client.table().await?;
-        Ok(table.iter().filter(|row| row.is_serving()).count() >= rig.crowd.len())
-    })
+    until(
+        "a fresh head has the table",
+        rig.table_pause(),
+        async || {
+            let table = head.client.table().await?;
+            Ok(table.iter().filter(|row| row.is_serving()).count() >= rig.workers)
+        },
+    )
     .await?;
     let time = start.elapsed();
     stop(&mut head.process).await?;
@@ -202,5 +217,7 @@ mod tests {
         assert!(recount(&table, 1).is_ok());
         let error = recount(&table, 2).unwrap_err().to_string();
         assert!(error.contains("1 of 2 workers"), "{error}");
+        assert!(check_none_lost("Connected to worker A\n").is_ok());
+        assert!(check_none_lost("Lost worker A: silent\nConnected to worker A\n").is_err());
     }
 }

@@ -32,6 +32,34 @@ impl fmt::Display for Shape {
     }
 }
 
+/// The flags of a command that can run with or without the path.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Distance {
+    /// Put the heads this far from the workers, there and back; needs root or user namespaces
+    #[arg(long, value_name = "TIME", value_parser = round_trip)]
+    rtt: Option<Duration>,
+    /// The packets that are lost on that path, in each direction
+    #[arg(long, value_name = "PERCENT", default_value = "0%", value_parser = share, requires = "rtt")]
+    loss: f64,
+    /// Its rate in each direction
+    #[arg(long, value_name = "RATE", default_value = "1Gbit", value_parser = bandwidth, requires = "rtt")]
+    bandwidth: f64,
+    /// TCP's congestion control at both its ends, such as cubic or bbr
+    #[arg(long, value_name = "NAME", default_value = "cubic", requires = "rtt")]
+    congestion: String,
+}
+
+impl Distance {
+    pub(crate) fn shape(&self) -> Option<Shape> {
+        Some(Shape {
+            round_trip: self.rtt?,
+            loss: self.loss,
+            bits_a_second: self.bandwidth,
+            congestion: self.congestion.clone(),
+        })
+    }
+}
+
 /// One direction: a queue that holds a round trip's worth, a wire of fixed rate, and then the distance.
 pub(super) struct Line {
     delay: Duration,

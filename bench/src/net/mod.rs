@@ -5,6 +5,6 @@ mod namespace;
 mod path;
 mod tun;
 
-pub(crate) use line::{Shape, bandwidth, round_trip, share};
+pub(crate) use line::{Distance, Shape, bandwidth, round_trip, share};
 pub use namespace::Namespace;
 pub(crate) use path::{FAR, LOGIN_NODE, NEAR, Packets, Path, Port};

@@ -99,6 +99,14 @@ impl Path {
         })
     }
 
+    /// Moves this process, which must have one thread, to the near host of a new path.
+    pub(crate) fn enter(shape: &Shape) -> Result<Self> {
+        Namespace::isolate()?;
+        let path = Self::new(shape, None)?;
+        path.near.enter()?;
+        Ok(path)
+    }
+
     /// A third host, which reaches only the far one, without delay.
     pub(crate) fn add_cluster(&self) -> Result<Namespace> {
         let cluster = Namespace::new()?;
