@@ -149,6 +149,15 @@ impl Config {
         }
     }
 
+    /// A node with no engine of its own is there to dispatch, unless it is a relay.
+    pub(crate) fn always_dispatches(&self) -> bool {
+        match self.effective_role() {
+            Role::Head => true,
+            Role::Relay => false,
+            Role::Worker => self.services.is_empty(),
+        }
+    }
+
     pub(crate) fn needs_relay(&self) -> bool {
         match self.reachability {
             Reachability::Auto => match self.role {

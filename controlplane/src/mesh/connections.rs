@@ -1,19 +1,24 @@
 //! The open connections, and the tasks that run on them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use libp2p::core::{ConnectedPoint, Endpoint};
 use libp2p::swarm::ConnectionId;
-use libp2p::{Multiaddr, PeerId};
-use tokio::sync::mpsc;
+use libp2p::{Multiaddr, PeerId, Stream};
+use otela_common::{ControlSide, Handover};
 use tokio::task::JoinSet;
 
 use super::clock::Clock;
 use super::explain::without_peer;
+use super::link;
 use crate::net::{Path, Pulse};
-use crate::table::{Frame, SessionId};
+use crate::table::SessionId;
+
+/// Well above one for each core of a dispatcher.
+const MAX_LINKS: usize = 1024;
 
 /// What decisions need to know about a connection.
 #[derive(Clone, Debug)]
@@ -39,19 +44,52 @@ pub(super) struct Connection {
     pub(super) peer: PeerId,
     pub(super) route: Route,
     pub(super) pulse: Arc<Pulse>,
-    /// Set once the session's stream is open.
-    pub(super) frames: Option<mpsc::Sender<Frame>>,
-    /// A frame is being written. One at a time keeps the backlog in the table, where it coalesces.
-    pub(super) writing: bool,
-    /// The peer has said who it is, and that has been logged.
-    pub(super) greeted: bool,
     /// When another connection took the place of this ending one.
     pub(super) replaced_at: Option<Instant>,
-    pub(super) session_task: JoinSet<()>,
-    pub(super) link_tasks: JoinSet<()>,
+    link_tasks: JoinSet<()>,
 }
 
 impl Connection {
+    /// `socket` is the data plane's, if this node opened the link.
+    pub(super) fn start_link(
+        &mut self,
+        stream: Stream,
+        socket: Option<UnixStream>,
+        side: &ControlSide,
+    ) {
+        if self.open_links() >= MAX_LINKS {
+            return;
+        }
+        let socket = socket.or_else(|| {
+            let (ours, theirs) = link::socket_pair().ok()?;
+            side.hand_over(Handover::MeshLink(self.peer, theirs));
+            Some(ours)
+        });
+        if let Some(socket) = socket {
+            self.spawn(link::carry(stream, socket, Arc::clone(&self.pulse)));
+        }
+    }
+
+    /// Runs a task that counts as a link.
+    pub(super) fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        // Counting frees the tasks that have ended.
+        self.open_links();
+        self.link_tasks.spawn(task);
+    }
+
+    pub(super) fn handle_clock(&mut self, clock: Clock) {
+        // Once for a connection, so that a peer cannot fill the log.
+        if self.route.clock.replace(clock).is_none()
+            && let Some(difference) = clock.difference_from(Clock::read())
+        {
+            tracing::warn!(
+                "The clock of {} is {difference} this machine's. The mesh works regardless, but \
+                 logs will not line up; check NTP on both",
+                self.peer
+            );
+        }
+    }
+
     pub(super) fn open_links(&mut self) -> usize {
         while self.link_tasks.try_join_next().is_some() {}
         self.link_tasks.len()
@@ -84,7 +122,7 @@ impl Connections {
         endpoint: &ConnectedPoint,
         bootstrap: bool,
         now: Instant,
-    ) {
+    ) -> SessionId {
         self.count += 1;
         let session = SessionId(self.count);
         // A listener's own address tells the path, and for a circuit it is all that there is.
@@ -119,15 +157,12 @@ impl Connections {
             peer,
             route,
             pulse: Pulse::new(),
-            frames: None,
-            writing: false,
-            greeted: false,
             replaced_at: None,
-            session_task: JoinSet::new(),
             link_tasks: JoinSet::new(),
         };
         self.sessions.insert(id, session);
         self.by_session.insert(session, connection);
+        session
     }
 
     pub(super) fn session_of(&self, id: ConnectionId) -> Option<SessionId> {
@@ -176,5 +211,39 @@ impl Connections {
     pub(super) fn open_links(&mut self) -> usize {
         let connections = self.by_session.values_mut();
         connections.map(Connection::open_links).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_ending_circuit_does_not_carry_the_links_of_its_successor() {
+        let [head, relay, worker] = [(); 3].map(|()| PeerId::random());
+        let (mut connections, now) = (Connections::default(), Instant::now());
+        let mut open = |number, (through, peer)| {
+            let endpoint = ConnectedPoint::Listener {
+                local_addr: format!("/p2p/{through}/p2p-circuit").parse().unwrap(),
+                send_back_addr: Multiaddr::empty(),
+            };
+            connections.insert(
+                ConnectionId::new_unchecked(number),
+                peer,
+                &endpoint,
+                false,
+                now,
+            )
+        };
+        let (outer, inner) = (open(1, (head, relay)), open(2, (relay, worker)));
+        assert!(!connections.carries_links(outer));
+        (connections.get_mut(inner).unwrap()).spawn(std::future::pending());
+        assert!(connections.carries_links(outer));
+
+        // The worker's circuit is not ending, so it runs in another connection with the relay.
+        connections.get_mut(outer).unwrap().route.ending_since = Some(now);
+        assert!(!connections.carries_links(outer));
+        connections.get_mut(inner).unwrap().route.ending_since = Some(now);
+        assert!(connections.carries_links(outer));
     }
 }

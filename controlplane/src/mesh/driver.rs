@@ -1,36 +1,37 @@
-//! The task that owns the swarm: it feeds events to the pure parts and carries out what they decide.
+//! The task that owns the swarm and the mesh's parts. It passes each event to the part that it
+//! concerns, and in a *refresh* brings all that follows from them up to date.
 
-use std::collections::HashMap;
-use std::net::IpAddr;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use libp2p::futures::StreamExt;
-use libp2p::swarm::ConnectionId;
-use libp2p::{Multiaddr, PeerId, Swarm};
+use libp2p::swarm::SwarmEvent;
+use libp2p::{Multiaddr, PeerId, Swarm, relay};
 use otela_common::{ControlSide, Ticket};
 use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, sleep_until};
+use tracing::{debug, info, warn};
 
-use super::behaviour::{self, Behaviour};
+use super::behaviour::{self, Behaviour, BehaviourEvent};
 use super::clock::Clock;
 use super::connections::Connections;
-use super::dialer::{Dialer, Key};
-use super::listen::{Listeners, listen};
-use super::names::Names;
-use super::prune::Relayed;
-use super::readiness::Readiness;
+use super::dialling::Dialling;
+use super::drain::{self, Relaying};
+use super::explain;
+use super::listen::listen;
+use super::liveness::Liveness;
+use super::publisher::{Findings, Publisher};
 use super::reservations::Reservations;
-use super::session;
-use super::streams::Open;
-use super::survey::Survey;
-use super::targets::Targets;
+use super::session::Event;
+use super::sessions::Sessions;
+use super::streams::{Open, Opened};
+use super::survey::{Peer, Survey};
 use crate::local::Local;
-use crate::net::{Listening, Path, Permits};
+use crate::net::{Listening, Permits};
 use crate::node::{Command, Node, Status};
-use crate::query::Responder;
-use crate::table::{Message, Record, Replica, SessionId, Standings};
+use crate::query::{Asker, Responder};
+use crate::table::{Frame, Known, Message, Record, Replica, SessionId, Standings};
 use crate::{Config, Role, StartError};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -39,53 +40,34 @@ const ROUTINE_REFRESH: Duration = Duration::from_secs(5);
 /// How long a worker follows the table after it was last polled, or dials after it last dispatched.
 const INTEREST: Duration = Duration::from_secs(300);
 const LAST_BYTES: Duration = Duration::from_secs(2);
-/// With no turn of the loop for this long, peers may have hung up on our silence.
-const STALL: Duration = Duration::from_secs(3);
-/// How long those peers are then expected back.
-const RETURN_AFTER_STALL: Duration = Duration::from_secs(3);
+const SHORTEST_GAP: Duration = Duration::from_millis(5);
+const LONGEST_GAP: Duration = Duration::from_millis(200);
 const QUEUE_LENGTH: usize = 1024;
+const HUNG_UP: &str = "it closed the connection";
 
 pub(crate) struct Driver {
-    pub(super) config: Arc<Config>,
-    pub(super) side: ControlSide,
-    pub(super) swarm: Swarm<Behaviour>,
-    /// The mesh's ports.
-    pub(super) listeners: Listeners,
-    pub(super) replica: Replica,
+    config: Arc<Config>,
+    side: ControlSide,
+    swarm: Swarm<Behaviour>,
+    connections: Connections,
+    sessions: Sessions,
+    liveness: Liveness,
+    dialling: Dialling,
+    reservations: Reservations,
+    relaying: Relaying,
+    responder: Responder,
+    publisher: Publisher,
+    /// As of the last refresh.
+    peers: Survey,
     /// The parts of our record that are fixed at start-up.
     pub(super) base_record: Record,
-    pub(super) connections: Connections,
-    pub(super) peers: Survey,
-    pub(super) standings: Standings,
-    pub(super) source_count: usize,
-    pub(super) targets: Targets,
-    pub(super) dialer: Dialer,
-    pub(super) dials: HashMap<ConnectionId, Key>,
-    /// The transport of the last dial that worked.
-    pub(super) proven_path: Path,
-    pub(super) reservations: Reservations,
-    pub(super) relayed: Relayed,
-    pub(super) responder: Responder,
-    pub(super) redials: Vec<(PeerId, mpsc::Sender<String>)>,
-    pub(super) readiness: Readiness,
-    pub(super) names: Names,
-    pub(super) lookups: JoinSet<(String, Vec<IpAddr>)>,
-    pub(super) local: watch::Receiver<Local>,
-    pub(super) status: watch::Sender<Arc<Status>>,
-    pub(super) session_events: mpsc::Sender<(SessionId, session::Event)>,
-    pub(super) polled_until: Instant,
-    pub(super) dispatching_until: Instant,
-    /// Until then a lost connection is this node's own fault, and requests wait for its return.
-    pub(super) recovering_until: Instant,
-    pub(super) next_refresh: Instant,
-    /// Refreshes are spaced by a multiple of their cost, so a storm of changes cannot hog the task.
-    pub(super) earliest_refresh: Instant,
-    /// Our wall clock, as peers were last told it.
-    clock: Clock,
-    /// The last lasting problem that was logged, and when.
-    complaint: Option<(String, Instant)>,
-    sessions: mpsc::Receiver<(SessionId, session::Event)>,
+    local: watch::Receiver<Local>,
     commands: mpsc::Receiver<Command>,
+    polled_until: Instant,
+    dispatching_until: Instant,
+    next_refresh: Instant,
+    /// Refreshes are spaced by a multiple of their cost, so a storm of changes cannot hog the task.
+    earliest_refresh: Instant,
 }
 
 impl Driver {
@@ -112,7 +94,6 @@ impl Driver {
             .map_err(|cause| unusable(&cause))?;
         let local = watch::Sender::new(local);
         let status = watch::Sender::new(Arc::new(Status::new(replica.own())));
-        let (session_events, sessions) = mpsc::channel(QUEUE_LENGTH / 4);
         let (command_sender, commands) = mpsc::channel(QUEUE_LENGTH);
         let node = Node {
             id: *swarm.local_peer_id(),
@@ -124,39 +105,25 @@ impl Driver {
             commands: command_sender,
         };
         let mut driver = Self {
+            connections: Connections::default(),
+            sessions: Sessions::new(replica, Standings::new(&config.security)),
+            liveness: Liveness::new(now),
+            dialling: Dialling::new(&config),
+            reservations: Reservations::default(),
+            relaying: Relaying::new(listeners),
             responder: Responder::new(Arc::clone(&config), local.subscribe()),
-            redials: Vec::new(),
-            source_count: config.sources().len(),
-            standings: Standings::new(&config.security),
+            publisher: Publisher::new(Arc::clone(&config), side.clone(), status, now),
             config,
             side,
             swarm,
-            listeners,
-            replica,
-            base_record,
-            connections: Connections::default(),
             peers: Survey::new(),
-            targets: Targets::default(),
-            dialer: Dialer::new(fastrand::Rng::new()),
-            dials: HashMap::new(),
-            proven_path: Path::Tcp,
-            reservations: Reservations::default(),
-            relayed: Relayed::default(),
-            readiness: Readiness::new(now),
-            names: Names::default(),
-            lookups: JoinSet::new(),
+            base_record,
             local: local.subscribe(),
-            status,
-            session_events,
+            commands,
             polled_until: now,
             dispatching_until: now,
-            recovering_until: now,
             next_refresh: now,
             earliest_refresh: now,
-            clock: Clock::read(),
-            complaint: None,
-            sessions,
-            commands,
         };
         driver.refresh(now);
         Ok((driver, node))
@@ -180,11 +147,11 @@ impl Driver {
         }
         let mut tick = tokio::time::interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut stopping, mut last_turn) = (None, Instant::now());
+        let mut stopping = None;
         loop {
             tokio::select! {
                 event = self.swarm.select_next_some() => self.handle_swarm(event, Instant::now()),
-                Some((id, event)) = self.sessions.recv() => {
+                Some((id, event)) = self.sessions.next_event() => {
                     self.handle_session(id, event, Instant::now());
                 }
                 Some(command) = self.commands.recv() => match command {
@@ -195,63 +162,128 @@ impl Driver {
                     command => self.handle_command(command, Instant::now()),
                 },
                 Ok(()) = self.local.changed() => self.refresh_soon(),
-                Some(Ok((name, ips))) = self.lookups.join_next() => {
-                    self.names.handle_lookup(name, ips, Instant::now());
-                    self.refresh_soon();
-                }
+                Some(()) = self.publisher.next_lookup() => self.refresh_soon(),
                 _ = tick.tick() => self.handle_tick(Instant::now()),
                 () = sleep_until(self.next_refresh.into()) => {}
             }
             let now = Instant::now();
-            if now > std::mem::replace(&mut last_turn, now) + STALL {
-                self.recovering_until = now + RETURN_AFTER_STALL;
-            }
-            if self.replica.take_changed() {
+            self.liveness.handle_turn(now);
+            if self.sessions.take_changed() {
                 self.refresh_soon();
             }
             if now >= self.next_refresh {
                 self.next_refresh = now + ROUTINE_REFRESH;
                 self.refresh(now);
             }
-            while let Some(id) = self.replica.poll_ready() {
-                self.write(id, now);
-            }
+            self.sessions.flush(now);
             if stopping.is_some_and(|limit| now >= limit || self.connections.open_links() == 0) {
                 return self.close_all().await;
             }
         }
     }
 
-    pub(super) fn refresh_soon(&mut self) {
+    fn refresh_soon(&mut self) {
         self.next_refresh = self.next_refresh.min(self.earliest_refresh);
     }
 
-    /// A node with no engine of its own is there to dispatch, unless it is a relay.
-    pub(super) fn always_dispatches(&self) -> bool {
-        match self.base_record.role {
-            Role::Head => true,
-            Role::Relay => false,
-            Role::Worker => self.config.services.is_empty(),
+    fn refresh(&mut self, now: Instant) {
+        let (local, role) = (
+            self.local.borrow_and_update().clone(),
+            self.base_record.role,
+        );
+        let dispatching = self.config.always_dispatches() || now < self.dispatching_until;
+        let following = dispatching || self.base_record.is_hub() || now < self.polled_until;
+        let (table, swarm) = (self.sessions.table(), &mut self.swarm);
+        if local.leaving && !table.own().left {
+            self.relaying.stop(swarm, role, &self.connections);
+        }
+        let (connections, reservations) = (&mut self.connections, &mut self.reservations);
+        drain::note_departures(connections, table, swarm.behaviour_mut(), reservations, now);
+        let record = Arc::new(local.describe(self.base_record.clone()));
+        let announced = Record {
+            relays: reservations.granted().map(PeerId::to_base58).collect(),
+            ..Record::clone(&record)
+        };
+        (self.sessions).announce(announced, following, local.leaving, now);
+
+        let own_trust;
+        (self.peers, own_trust) = self.sessions.survey(connections, now);
+        let (table, peers) = (self.sessions.table(), &self.peers);
+        let (own, is_recovering) = (table.own(), self.liveness.is_recovering(now));
+        let outlook = (self.dialling).dial(swarm, &own, peers, dispatching, is_recovering, now);
+        if self.config.needs_relay()
+            && !local.leaving
+            && let Some((relay, addr)) = reservations.choose(role, peers, now)
+            && let Ok(listener) = swarm.listen_on(addr)
+        {
+            reservations.handle_asked(relay, listener);
+        }
+        let found = Findings {
+            local: &local,
+            own: Known { record, ..own },
+            own_trust,
+            table,
+            peers,
+            outlook: &outlook,
+            dispatching,
+            following,
+            has_circuits: self.relaying.has_awaited_circuits(peers),
+        };
+        self.publisher.publish(&found, now);
+
+        self.earliest_refresh = now + (now.elapsed() * 10).clamp(SHORTEST_GAP, LONGEST_GAP);
+        if let Some(due) = outlook.next_dial {
+            self.next_refresh = self.next_refresh.min(due.max(self.earliest_refresh));
+        }
+        self.prune(dispatching, now);
+    }
+
+    /// Closes connections that never spoke, those that have been replaced, and those that were
+    /// dialled for dispatching that is over.
+    fn prune(&mut self, dispatching: bool, now: Instant) {
+        while let Some(id) = self.liveness.poll_mute(now) {
+            self.close(id, Some("it connected but never said who it is"), now);
+        }
+        let ended =
+            drain::leave_ending_circuits(&mut self.connections, &self.peers, &self.side, now);
+        let (mut needless, own_id) = (Vec::new(), *self.swarm.local_peer_id());
+        // What a circuit carries is hidden from its relay, so only its ends may give it up.
+        let ends = self.relaying.ends();
+        for peer in self.peers.values().filter(|it| !ends.contains(&it.node.id)) {
+            needless.extend(peer.spare_routes(own_id, now));
+            if !dispatching {
+                needless.extend(self.dialled_to_dispatch(peer));
+            }
+        }
+        for (ids, cause) in [(ended, Some("its relay has stopped")), (needless, None)] {
+            for id in ids {
+                if !self.connections.carries_links(id) {
+                    self.close(id, cause, now);
+                }
+            }
         }
     }
 
-    /// Logs a lasting problem, once a minute at most.
-    pub(super) fn complain(&mut self, text: String, now: Instant) {
-        let is_recent = |(last, at): &(String, Instant)| *last == text && now < *at + 60 * TICK;
-        if !self.complaint.as_ref().is_some_and(is_recent) {
-            tracing::error!("{text}");
-            self.complaint = Some((text, now));
-        }
+    fn dialled_to_dispatch(&self, peer: &Peer) -> Option<SessionId> {
+        let route = peer.route().filter(|it| it.dialled && !it.bootstrap)?;
+        let is_ours = |relay| relay == peer.node.id;
+        let is_busy = |(id, count): &(PeerId, u32)| *id == peer.node.id && *count > 0;
+        let is_kept = peer.node.record.role == Role::Head
+            || self.reservations.granted().any(is_ours)
+            || self.side.in_flight().iter().any(is_busy);
+        (!is_kept).then_some(route.session)
     }
 
     fn handle_command(&mut self, command: Command, now: Instant) {
         match command {
             Command::OpenLink(peer, socket) => self.open(peer, Open::Link(socket)),
             Command::OpenQuery(peer, asker) => self.open(peer, Open::Query(asker)),
-            Command::Redial(peer, failures) => self.redial(peer, failures),
+            Command::Redial(peer, failures) => {
+                (self.dialling).redial(&mut self.swarm, &self.peers, peer, failures)
+            }
             Command::AskDialBack(peer, Ticket(ticket)) => {
                 if let Some(id) = self.session_with(peer) {
-                    self.replica.send(id, Message::DialBack(ticket));
+                    self.sessions.send(id, Message::DialBack(ticket));
                 }
             }
             Command::Polled | Command::Dispatching => {
@@ -265,7 +297,7 @@ impl Driver {
             }
             Command::Bootstraps(source, addrs) => {
                 let own_id = *self.swarm.local_peer_id();
-                self.targets.set_source(source, addrs, own_id);
+                self.dialling.set_source(source, addrs, own_id);
                 self.refresh_soon();
             }
             Command::Stop => {}
@@ -285,40 +317,200 @@ impl Driver {
     }
 
     fn handle_tick(&mut self, now: Instant) {
-        self.replica.handle_tick(now);
-        let clock = Clock::read();
-        if clock.difference_from(self.clock).is_some() {
-            self.clock = clock;
-            for connection in self.connections.iter() {
-                let told = Message::Clock(clock.unix_seconds);
-                self.replica.send(connection.route.session, told);
-            }
-        }
-        if self.replica.take_rival_seen() {
-            let id = self.swarm.local_peer_id();
-            let text = format!(
-                "Another process is serving as {id}, and peers cannot tell the two apart. \
-                 Stop one, or give each its own --config-dir or --seed"
-            );
-            self.complain(text, now);
-        }
+        self.sessions.handle_tick(now);
         let is_moving = self
             .connections
             .iter()
             .any(|it| it.route.ending_since.is_some());
-        if !self.readiness.is_ready() || self.reservations.is_retrying() || is_moving {
+        if !self.publisher.is_ready() || self.reservations.is_retrying() || is_moving {
             self.refresh_soon();
         }
     }
 
-    pub(super) fn write(&mut self, id: SessionId, now: Instant) {
-        let idle = self.connections.get_mut(id).filter(|it| !it.writing);
-        if let Some(connection) = idle
-            && let Some(frames) = &connection.frames
-            && let Some(frame) = self.replica.poll_frame(id, now)
-        {
-            connection.writing = frames.try_send(frame).is_ok();
+    fn handle_swarm(&mut self, event: SwarmEvent<BehaviourEvent>, now: Instant) {
+        match event {
+            SwarmEvent::ConnectionEstablished {
+                peer_id,
+                connection_id: id,
+                endpoint,
+                ..
+            } => {
+                let bootstrap = self.dialling.handle_connected(id, peer_id, &endpoint);
+                let id = (self.connections).insert(id, peer_id, &endpoint, bootstrap, now);
+                self.liveness.await_greeting(id, now);
+            }
+            SwarmEvent::ConnectionClosed { connection_id, .. } => {
+                if let Some(id) = self.connections.session_of(connection_id) {
+                    self.close(id, Some(HUNG_UP), now);
+                }
+            }
+            SwarmEvent::OutgoingConnectionError {
+                connection_id,
+                error,
+                peer_id,
+            } => {
+                let cause = explain::dial_failure(&error);
+                self.dialling.tell_redials(peer_id, &cause);
+                (self.dialling).handle_end(connection_id, Some(&cause), &self.peers, now);
+                self.refresh_soon();
+            }
+            SwarmEvent::ListenerClosed {
+                listener_id,
+                reason,
+                addresses,
+            } => {
+                match (self.reservations.handle_ended(listener_id, now), reason) {
+                    (Some(relay), Err(error)) => {
+                        let cause = explain::cause(&error);
+                        warn!("No reservation on relay {relay}: {cause}. Asking again");
+                    }
+                    // One without an address was a reservation that has been given up.
+                    (None, Err(error)) if !addresses.is_empty() => {
+                        warn!("A mesh port closed: {}", explain::cause(&error))
+                    }
+                    _ => {}
+                }
+                self.refresh_soon();
+            }
+            SwarmEvent::Behaviour(event) => self.handle_behaviour(event, now),
+            _ => {}
         }
+    }
+
+    fn handle_behaviour(&mut self, event: BehaviourEvent, now: Instant) {
+        match event {
+            BehaviourEvent::Streams((connection, opened)) => {
+                if let Some(id) = self.connections.session_of(connection) {
+                    self.handle_stream(id, opened, now);
+                }
+            }
+            BehaviourEvent::RelayClient(relay::client::Event::ReservationReqAccepted {
+                relay_peer_id,
+                ..
+            }) if self.reservations.handle_granted(relay_peer_id) => {
+                info!("Reachable through relay {relay_peer_id}");
+                self.refresh_soon();
+            }
+            BehaviourEvent::RelayServer(event) => {
+                self.relaying.handle_event(&event);
+                if self.sessions.table().own().left {
+                    self.refresh_soon();
+                }
+            }
+            BehaviourEvent::HolePunching(event) => {
+                if let Err(error) = event.result {
+                    debug!("Staying on the relay to {}: {error}", event.remote_peer_id);
+                    self.dialling
+                        .tell_redials(Some(event.remote_peer_id), &error.to_string());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn handle_stream(&mut self, id: SessionId, opened: Opened, now: Instant) {
+        let Some(connection) = self.connections.get_mut(id) else {
+            return;
+        };
+        match opened {
+            Opened::Session { stream, by_us } => {
+                self.sessions.start(connection, stream, by_us, now)
+            }
+            Opened::NoSession(cause) => self.close(id, Some(&cause), now),
+            Opened::Link(stream, socket) => connection.start_link(stream, socket, &self.side),
+            Opened::Query(stream, Some(asker)) => {
+                let _ = asker.send(Asker::new(stream, Arc::clone(&connection.pulse)));
+            }
+            Opened::Query(stream, None) => {
+                let peer = self.peers.get(&connection.peer);
+                let attestation = peer.and_then(|it| it.node.record.vouched(it.trust));
+                let is_served = (self.config.serves_wallet)(attestation.map(|it| it.wallet()));
+                let refusal =
+                    (!is_served).then_some("its access control refuses this node's wallet");
+                if let Some(answering) = self.responder.serve(connection.peer, refusal, stream) {
+                    connection.spawn(answering);
+                }
+            }
+        }
+    }
+
+    fn handle_session(&mut self, id: SessionId, event: Event, now: Instant) {
+        match event {
+            Event::Frame(frame) => self.handle_frame(id, frame, now),
+            Event::Writable => self.sessions.handle_writable(id, now),
+            Event::Ended(error) => match error.kind() {
+                ErrorKind::UnexpectedEof | ErrorKind::WriteZero | ErrorKind::ConnectionReset => {
+                    self.close(id, Some(HUNG_UP), now);
+                }
+                _ => self.close(id, Some(&explain::cause(&error)), now),
+            },
+        }
+    }
+
+    fn handle_frame(&mut self, id: SessionId, frame: Frame, now: Instant) {
+        let messages = match self.sessions.handle_frame(id, frame, now) {
+            Ok(messages) => messages,
+            Err(fault) => return self.close(id, Some(&fault.to_string()), now),
+        };
+        let table = self.sessions.table();
+        let Some((connection, peer)) = self.connections.get_mut(id).zip(table.firsthand(id)) else {
+            return;
+        };
+        let mut is_news = self.liveness.end_wait(id);
+        if is_news {
+            if !peer.left && !table.own().left {
+                let (role, path) = (peer.record.role, connection.route.path);
+                info!("Connected to {role} {} over {path}", peer.id);
+            }
+            (self.dialling).handle_end(connection.id, None, &self.peers, now);
+        }
+        for message in messages {
+            match message {
+                Message::DialBack(ticket) => {
+                    (self.publisher).dial_back(&peer, &connection.route, Ticket(ticket), now);
+                }
+                Message::Clock(unix_seconds) => {
+                    connection.handle_clock(Clock {
+                        unix_seconds,
+                        at: now,
+                    });
+                    is_news = true;
+                }
+                Message::SeenAt(addr) if connection.route.dialled && addr.len() < 64 => {
+                    if let Ok(addr) = Multiaddr::try_from(addr) {
+                        self.swarm.behaviour_mut().streams.suggest_addr(addr);
+                    }
+                }
+                _ => {}
+            }
+        }
+        if is_news {
+            self.refresh_soon();
+        }
+    }
+
+    /// `cause` is `None` when this node has no more use for a working connection.
+    fn close(&mut self, id: SessionId, cause: Option<&str>, now: Instant) {
+        let Some(mut connection) = self.connections.remove(id) else {
+            return;
+        };
+        self.swarm.close_connection(connection.id);
+        connection.let_links_finish();
+        self.liveness.end_wait(id);
+        (self.dialling).handle_end(connection.id, cause, &self.peers, now);
+        let last_one = !self.connections.iter().any(|it| it.peer == connection.peer);
+        if let Some(peer) = self.sessions.table().firsthand(id).filter(|_| last_one) {
+            match cause {
+                _ if peer.left => info!("The {} {} has left", peer.record.role, peer.id),
+                Some(cause) => warn!("Lost {} {}: {cause}", peer.record.role, peer.id),
+                None => {}
+            }
+        }
+        if last_one {
+            self.relaying.forget(&connection.peer);
+        }
+        self.sessions.end(id, cause.is_some() && last_one);
+        self.refresh_soon();
     }
 
     /// Closes in good order, so that peers hear of it now and not from our silence.

@@ -14,7 +14,7 @@ use libp2p::swarm::{
     ConnectionDenied, ConnectionId, FromSwarm, NetworkBehaviour, THandler, THandlerInEvent,
     THandlerOutEvent, ToSwarm,
 };
-use libp2p::{Multiaddr, PeerId};
+use libp2p::{Multiaddr, PeerId, relay};
 
 pub(super) struct Nested<B> {
     pub(super) inner: B,
@@ -38,14 +38,36 @@ impl<B: NetworkBehaviour> Nested<B> {
         self.on_swarm_event(FromSwarm::ConnectionClosed(ConnectionClosed {
             peer_id,
             connection_id,
-            endpoint: &ConnectedPoint::Listener {
-                local_addr: Multiaddr::empty(),
-                send_back_addr: Multiaddr::empty(),
-            },
+            endpoint: &any_endpoint(),
             cause: None,
             remaining_established: 0,
         }));
         is_shown
+    }
+}
+
+impl Nested<relay::Behaviour> {
+    /// Opens no further circuit to the peer over this connection. Its circuits go on.
+    ///
+    /// libp2p takes any of a peer's reservations, also that of a process which has been replaced.
+    /// It forgets one when it is told of its connection afresh.
+    pub(super) fn cancel_reservation(&mut self, peer_id: PeerId, connection_id: ConnectionId) {
+        if self.shown.contains(&connection_id) {
+            self.on_swarm_event(FromSwarm::ConnectionEstablished(ConnectionEstablished {
+                peer_id,
+                connection_id,
+                endpoint: &any_endpoint(),
+                failed_addresses: &[],
+                other_established: 0,
+            }));
+        }
+    }
+}
+
+fn any_endpoint() -> ConnectedPoint {
+    ConnectedPoint::Listener {
+        local_addr: Multiaddr::empty(),
+        send_back_addr: Multiaddr::empty(),
     }
 }
 

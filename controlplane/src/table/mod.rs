@@ -25,7 +25,7 @@ pub(crate) use annex::{MAX_ANNEX_BYTES, MAX_ANNEX_GROUPS};
 pub(crate) use lease::LEASE;
 pub(crate) use profile::Profile;
 pub(crate) use record::{Record, RecordTooLarge, ServiceRecord};
-pub(crate) use replica::Replica;
+pub(crate) use replica::{Fault, Replica};
 pub(crate) use rows::{Known, Listing};
 pub(crate) use session::SessionId;
 pub(crate) use standing::Standings;

@@ -30,6 +30,22 @@ fn data_frames_are_found_however_the_bytes_are_cut() {
     }
 }
 
+#[test]
+fn many_small_backlogs_of_one_peer_do_not_get_anothers_larger_one_cut() {
+    let mut accounts = Accounts::default();
+    for (key, mib) in [((1, 1), 2), ((1, 2), 3), ((1, 3), 2), ((2, 1), 6)] {
+        let account = Account {
+            slot: Slot::default(),
+            received: 0,
+            read: 0,
+        };
+        accounts.by_stream.insert(key, account);
+        accounts.add(key, 2 * FIRST_WINDOW + (mib << 20), FIRST_WINDOW);
+    }
+    let cuts = std::iter::from_fn(|| Some(accounts.remove_largest()?.excess() >> 20));
+    assert_eq!(Vec::from_iter(cuts), [3, 6, 2, 2]);
+}
+
 /// Both ends of `N` streams on a new connection, whose receiving end belongs to `backlog`.
 async fn streams<const N: usize>(backlog: &Arc<Backlog>) -> [[MeteredStream; 2]; N] {
     let (near, far) = duplex(MIB);
