@@ -7,6 +7,8 @@ use crate::support::{Connection, Load, Request, assert_has, wait_until};
 
 const FIRST: &str = "opentela/fleet/relay-login-18905";
 const SECOND: &str = "opentela/fleet/relay-second-10.77.0.10-28905";
+const WITH_A_SECOND: &str = "relay:\n  second: {ssh_host: down, host_ip: 10.77.0.10, port: 28092, \
+                             tcp_port: 28905, udp_port: 28820}";
 
 /// A reply that has begun, and takes about 20 seconds.
 fn slow_stream(world: &World) -> Connection {
@@ -69,6 +71,22 @@ fn replace_under_load(world: &World, folders: &[&str]) {
     assert_eq!(world.queue(), queue);
 }
 
+/// Kills the first relay.
+fn expect_both_jobs_to_use_the_second(world: &World) {
+    world.shell(&format!("kill -KILL $(cat {FIRST}/pid)"));
+    let record = world.shell(&format!("cat {SECOND}/started"));
+    wait_until("both jobs are reached through the second", || {
+        let workers = world.workers();
+        let uses_it = |it: &serde_json::Value| {
+            it["relay_peer"]
+                .as_str()
+                .is_some_and(|id| record.ends_with(id))
+        };
+        workers.len() == 2 && workers.iter().all(uses_it)
+    });
+    assert_eq!(world.queue(), [1, 2]);
+}
+
 #[test]
 #[ignore = "needs root and .ci/install/fleet"]
 fn an_only_relay_is_replaced_and_no_request_fails() {
@@ -83,9 +101,7 @@ fn an_only_relay_is_replaced_and_no_request_fails() {
 fn jobs_use_a_second_relay_and_are_submitted_while_its_login_node_is_down() {
     let world = World::start();
     let (desk, engine) = (&world.desk, slow_engine());
-    let second = "relay:\n  second: {ssh_host: down, host_ip: 10.77.0.10, port: 28092, \
-                  tcp_port: 28905, udp_port: 28820}";
-    desk.edit(CLUSTER_FILE, "relay:", second);
+    desk.edit(CLUSTER_FILE, "relay:", WITH_A_SECOND);
     world.want(&[(&engine, "small", 1)]);
     assert_has(&desk.fail("apply fleet.yaml"), "has to start once");
 
@@ -104,17 +120,28 @@ fn jobs_use_a_second_relay_and_are_submitted_while_its_login_node_is_down() {
     assert_has(&desk.run("status"), "Second relay: unreachable");
     world.wait_for_serving(&[1, 2]);
 
-    world.shell(&format!("kill -KILL $(cat {FIRST}/pid)"));
-    let record = world.shell(&format!("cat {SECOND}/started"));
-    wait_until("both jobs are reached through the second", || {
-        let workers = world.workers();
-        let uses_it = |it: &serde_json::Value| {
-            it["relay_peer"]
-                .as_str()
-                .is_some_and(|id| record.ends_with(id))
-        };
-        workers.len() == 2 && workers.iter().all(uses_it)
-    });
-    assert_eq!(world.queue(), [1, 2]);
+    expect_both_jobs_to_use_the_second(&world);
     assert_has(&desk.fail("doctor alpha"), "second relay");
+}
+
+#[test]
+#[ignore = "needs root and .ci/install/fleet"]
+fn a_job_that_is_submitted_while_the_second_relay_cannot_start_uses_it_later() {
+    let world = World::start();
+    let (desk, engine) = (&world.desk, sim("m"));
+    let second = WITH_A_SECOND.replace("down", "alpha-2");
+    desk.edit(CLUSTER_FILE, "relay:", &second);
+    world.apply(&[(&engine, "small", 1)]);
+
+    // slurmctld holds that port, and a start that fails leaves no record of the last one.
+    world.shell(&format!("kill -KILL $(cat {SECOND}/pid)"));
+    desk.edit(CLUSTER_FILE, "port: 28092", "port: 6817");
+    let said = world.apply(&[(&engine, "small", 2)]);
+    assert_has(&said, "the second relay is down");
+    world.shell(&format!("test ! -e {SECOND}/started"));
+    world.wait_for_serving(&[1, 2]);
+
+    desk.edit(CLUSTER_FILE, "port: 6817", "port: 28092");
+    desk.run("apply fleet.yaml");
+    expect_both_jobs_to_use_the_second(&world);
 }

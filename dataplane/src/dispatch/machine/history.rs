@@ -158,6 +158,13 @@ impl History {
             )
     }
 
+    /// Whether only the way to its workers has broken, as when a relay dies. The mesh may have another.
+    pub(super) fn has_lost_its_way(&self) -> bool {
+        matches!(self.last, Some(Fault::LinkLost | Fault::Unreachable))
+            && self.engine_failures == 0
+            && self.refused_for < SECOND
+    }
+
     /// What to tell the client when no worker is left for this `reason`.
     pub(super) fn cause(&self, reason: NoWorker) -> Fault {
         if self.learnt.only.is_some() {

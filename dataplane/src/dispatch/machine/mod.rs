@@ -38,6 +38,8 @@ use crate::message::{Blame, Fault, NoWorker, Retry};
 /// How long a request waits for a worker that is expected, and how often it looks.
 const WORKER_PATIENCE: u64 = 2 * SECOND;
 const WORKER_CHECK_INTERVAL: u64 = SECOND / 100;
+/// By this look, a worker that is still listed has been reached another way.
+const NEW_WAY_CHECK: u16 = 20;
 /// After a crash, a request waits this long at most for a worker that runs no other suspect.
 const ISOLATION_PATIENCE: u64 = 5 * SECOND;
 /// The request that ran for the shortest time before a crash is its likeliest cause. So the others
@@ -198,7 +200,8 @@ impl Machine {
             (Purpose::Next, Selection::Shed(_)) => self.fail(Fault::Shed, cx.now),
             (Purpose::Next, Selection::NotYet(reason)) => self.await_worker(reason, cx.now),
             (Purpose::Next, Selection::Nobody(reason)) => {
-                match reason == NoWorker::Tried && self.history.found_only_absence() {
+                let is_away = self.history.found_only_absence() || self.history.has_lost_its_way();
+                match reason == NoWorker::Tried && is_away {
                     true => self.await_worker(reason, cx.now),
                     false if self.history.is_only_worker => {
                         self.give_up_untested(self.history.cause(reason), cx.now);
@@ -475,7 +478,9 @@ impl Machine {
             return self.give_up(self.history.cause(reason), now);
         }
         // Those that it has tried have left the table, and one that returns deserves another try.
-        if reason <= NoWorker::NoMatch {
+        // One may also have returned between two looks.
+        let may_be_back = self.worker_checks == NEW_WAY_CHECK && self.history.has_lost_its_way();
+        if reason <= NoWorker::NoMatch || may_be_back {
             self.history.tried.clear();
         }
         self.dequeue(true, now);

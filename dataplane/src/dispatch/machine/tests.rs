@@ -123,6 +123,22 @@ fn refusals_spend_no_retry_but_slow_ones_run_out_of_time() {
 }
 
 #[test]
+fn an_only_worker_that_stays_listed_is_tried_once_more_after_its_link_is_lost() {
+    for fault in [Fault::LinkLost, Fault::Unreachable] {
+        let mut rig = Rig::start(1, false);
+        while rig.ending.is_none() {
+            let sent = rig.sent.len();
+            rig.fail(fault);
+            while rig.ending.is_none() && rig.sent.len() == sent {
+                rig.run_timer();
+            }
+        }
+        assert_eq!((rig.sent.len(), rig.ending), (2, Some(Err(fault))));
+        assert_eq!(rig.now, SECOND + WORKER_PATIENCE);
+    }
+}
+
+#[test]
 fn a_suspect_that_finds_no_worker_to_itself_shares_one_in_the_end() {
     let mut rig = Rig::start(3, false);
     rig.fail(Fault::Broken);
