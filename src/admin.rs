@@ -6,8 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hyper::Method;
 use otela_common::{Accounts, PeerId};
+use otela_controlplane::api::Drained;
+use otela_controlplane::fetch;
+use reqwest::Method;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::home::Home;
@@ -108,7 +111,12 @@ impl Api {
                 let path = format!("admin/peers/{peer_id}/drain");
                 let report = self.call(Method::POST, &path, None).await?;
                 let uncounted = "drained, but only the heads count its requests; use --wait there";
-                if !wait || report["in_flight"].as_u64().context(uncounted)? == 0 {
+                if !wait
+                    || Drained::deserialize(&report)?
+                        .in_flight
+                        .context(uncounted)?
+                        == 0
+                {
                     return Ok(report);
                 }
                 tokio::time::sleep(DRAIN_POLL).await;
@@ -124,6 +132,7 @@ impl Api {
         }
     }
 
+    /// The whole reply, so that the fields of a later release are printed too.
     pub(crate) async fn call(
         &self,
         method: Method,
@@ -131,15 +140,20 @@ impl Api {
         body: Option<Value>,
     ) -> Result<Value> {
         let url = format!("http://{}/v1/{path}", self.addr);
+        // A node with HTTPS takes plain HTTP only from loopback, whichever of its addresses is called.
+        let loopback: IpAddr = match self.addr {
+            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        };
+        let from = fetch::is_this_machine(self.addr.ip()).then_some(loopback);
+        let client = fetch::plain(self.accounts)
+            .local_address(from)
+            .timeout(self.patience);
         let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let reply = http::json(
-            method,
-            &url,
-            (self.token.as_deref(), self.accounts),
-            body,
-            self.patience,
-        )
-        .await;
+        let sent = fetch::send(client, self.token.as_deref(), |it| {
+            it.request(method, url).body(body)
+        });
+        let reply = async { http::json(sent.await?).await }.await;
         reply.with_context(|| format!("the node at {}", self.addr))
     }
 }

@@ -4,8 +4,9 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use hyper::Method;
 use otela_common::PeerId;
+use otela_controlplane::api::{Limit, ProbeRequest, PunchRequest};
+use reqwest::Method;
 use serde_json::json;
 
 use crate::admin::Api;
@@ -40,15 +41,25 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
         allowed.contains(&args.timeout),
         "--timeout is from 1ms to 10m"
     );
-    let (target, timeout_ms) = (args.target.to_base58(), args.timeout.as_millis() as u64);
-    let mut body = json!({"target": target, "timeout_ms": timeout_ms});
-    let path = if args.kind == "holepunch" {
-        body["attempts"] = json!(args.count);
-        "probe/holepunch"
+    let (target, count) = (args.target.to_base58(), args.count.unwrap_or(0));
+    let timeout_ms = args.timeout.as_millis() as u32;
+    let (path, body) = if args.kind == "holepunch" {
+        let request = PunchRequest {
+            target,
+            attempts: Limit(count),
+            wait_ms: Limit(0),
+            timeout_ms: Limit(timeout_ms),
+        };
+        ("probe/holepunch", json!(request))
     } else {
-        (body["kind"], body["count"]) = (json!(args.kind), json!(args.count));
-        body["bytes"] = json!(args.bytes);
-        "probe/run"
+        let request = ProbeRequest {
+            target,
+            kind: args.kind,
+            count: Limit(count),
+            bytes: Limit(args.bytes),
+            timeout_ms: Limit(timeout_ms),
+        };
+        ("probe/run", json!(request))
     };
     let api = Api::of(home, args.port)?.waiting_longer(args.timeout);
     runtime::block_on(async {

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use crate::support::{Engine, Load, Node, Process, Request, Setup, Stream, otela, wait_until};
+use crate::support::{Engine, Load, Node, Process, Request, Setup, Stream, wait_until};
 use serde_json::{Value, json};
 
 const NO_TOKEN: &str = "invalid or missing admin token";
@@ -14,11 +14,9 @@ fn patch(target: &str, body: &Value) -> Request {
 }
 
 fn admin(node: &Node, arguments: &str) -> Command {
-    let mut command = otela(node.dir.path());
-    command.arg("--config-dir").arg(node.dir.path());
-    command.args(["admin", "--port", &node.addr.port().to_string()]);
-    command.args(arguments.split(' '));
-    command
+    node.command(&Vec::from_iter(
+        ["admin"].into_iter().chain(arguments.split(' ')),
+    ))
 }
 
 #[track_caller]
@@ -67,6 +65,27 @@ fn a_node_makes_a_token_that_it_keeps_and_the_command_finds() {
     head.process.kill();
     setup.spawn(head.dir.path()).wait_for_log("Server started");
     assert_eq!(fs::read_to_string(&file).unwrap().trim(), token);
+}
+
+#[test]
+fn neither_the_command_nor_the_node_sends_a_token_to_a_proxy() {
+    let (proxy, ingest) = (Engine::new("proxy"), Engine::new("ingest"));
+    ingest.script(|call| call.reply(200, "{}"));
+    let [proxy_url, url] = [&proxy, &ingest].map(|it| format!("http://127.0.0.1:{}", it.port));
+    let variables = [
+        ("ALL_PROXY", &*proxy_url),
+        ("http_proxy", &proxy_url),
+        ("NO_PROXY", ""),
+        ("no_proxy", ""),
+    ];
+    let setup = Setup::head().flag("ingest-url", url);
+    let head = variables
+        .iter()
+        .fold(setup, |it, (name, value)| it.env(name, value))
+        .start();
+    head.get("/v1/system/stats").expect(200);
+    Process::run(admin(&head, "routing").envs(variables));
+    assert_eq!((proxy.call_count(), ingest.call_count()), (0, 1));
 }
 
 #[test]

@@ -39,10 +39,19 @@ impl Accounts {
     /// Call it after connecting and before the first write. A connection to another machine passes.
     /// It fails with [`ErrorKind::PermissionDenied`], and never waits.
     pub fn check(self, connected: &impl AsFd) -> io::Result<()> {
+        self.judge(|| holder(connected))
+    }
+
+    /// The same for a TCP connection of which only the addresses are known.
+    pub fn check_between(self, ours: SocketAddr, theirs: SocketAddr) -> io::Result<()> {
+        self.judge(|| holder_between(ours, theirs))
+    }
+
+    fn judge(self, holder: impl FnOnce() -> io::Result<Option<u32>>) -> io::Result<()> {
         if self == Self::Any {
             return Ok(());
         }
-        match holder(connected)? {
+        match holder()? {
             Some(uid) if !self.admits(uid) => Err(denied(&format!(
                 "another account (uid {uid}) holds that address"
             ))),
@@ -71,9 +80,13 @@ fn denied(cause: &str) -> io::Error {
 fn holder(connected: &impl AsFd) -> io::Result<Option<u32>> {
     let socket = SockRef::from(connected);
     let ends = (socket.local_addr()?.as_socket()).zip(socket.peer_addr()?.as_socket());
-    let Some((ours, theirs)) = ends else {
-        return Ok(Some(getsockopt(connected, sockopt::PeerCredentials)?.uid()));
-    };
+    match ends {
+        Some((ours, theirs)) => holder_between(ours, theirs),
+        None => Ok(Some(getsockopt(connected, sockopt::PeerCredentials)?.uid())),
+    }
+}
+
+fn holder_between(ours: SocketAddr, theirs: SocketAddr) -> io::Result<Option<u32>> {
     let is_loopback = |addr: SocketAddr| addr.ip().to_canonical().is_loopback();
     if !is_loopback(theirs) && !is_loopback(ours) && ours.ip() != theirs.ip() {
         return Ok(None);

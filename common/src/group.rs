@@ -1,5 +1,8 @@
 //! Identity groups, and the names of services.
 
+use serde::Serialize;
+use utoipa::ToSchema;
+
 /// Longer groups are ignored, which bounds what a request's scan has to keep.
 pub const MAX_GROUP_BYTES: usize = 1024;
 
@@ -29,7 +32,10 @@ impl<'a> IdentityGroup<'a> {
 }
 
 /// How closely a worker matches a request, best first. The number is the `X-Otela-Fallback` level.
-#[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema,
+)]
+#[serde(rename_all = "snake_case")]
 pub enum Tier {
     /// Through `key=value`.
     #[default]
@@ -44,7 +50,7 @@ impl Tier {
     /// From the best to the worst.
     pub const ALL: [Self; 3] = [Self::Exact, Self::Wildcard, Self::CatchAll];
 
-    /// As the metrics and the API spell it.
+    /// As the metrics spell it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Exact => "exact",

@@ -6,6 +6,7 @@
 
 mod accounts;
 mod admission;
+pub mod api;
 pub mod blocks;
 mod bridge;
 mod clock;
@@ -27,7 +28,6 @@ mod recent;
 pub mod scalars;
 mod secret;
 mod snapshot;
-mod states;
 mod stats;
 mod telemetry;
 pub mod terminal;
@@ -57,7 +57,6 @@ pub use pasted::is_unexpanded;
 pub use recent::RecentMean;
 pub use secret::{MAX_MESH_SECRETS, SHORTEST_RANDOM_SEED, parse_mesh_secrets};
 pub use snapshot::{Candidate, Engine, KeyPools, Peer, Pool, Service, Snapshot};
-pub use states::NODE_STATES;
 pub use stats::{
     DURATION_BUCKETS, Distribution, Event, RetryOutcome, ServiceStats, ServiceTotals, Starts,
     StatsShard, Usage,

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
+use utoipa::ToSchema;
+
 use crate::PeerId;
 
 /// Upper bounds of the round-trip histogram, in microseconds: from one rack to a stalled path.
@@ -20,7 +23,8 @@ pub struct Telemetry {
 }
 
 /// How sockets are measured.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum TelemetrySource {
     /// Programs in the kernel see every acknowledgement and datagram.
     Ebpf,
@@ -40,16 +44,18 @@ impl TelemetrySource {
 }
 
 /// One peer's links and mesh connections together. The counts only rise.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct PeerTelemetry {
     /// Set while it is reached only through this relay. Its traffic then counts as the relay's,
     /// and `rtt_us`, `min_rtt_us` and `loss` are the relay's.
+    #[serde(skip)]
     pub relay: Option<PeerId>,
     /// The smoothed round-trip time of its busiest TCP connection, if one is open.
     pub rtt_us: Option<u32>,
     /// The shortest round trip of the last minutes, which no delayed acknowledgement inflates.
     pub min_rtt_us: Option<u32>,
     /// The share of recent TCP segments that were retransmissions, from 0 to 1.
+    #[serde(skip)]
     pub loss: f32,
     /// TCP connections on which it proved its identity, whichever end dialled.
     pub connects: u64,
@@ -68,20 +74,21 @@ pub struct PeerTelemetry {
     /// Its round trips over TCP.
     pub rtt_histogram: RttHistogram,
     /// All zero unless the source is eBPF.
+    #[serde(skip)]
     pub quic: QuicTraffic,
 }
 
 /// Round-trip times.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub struct RttHistogram {
-    /// For each of [`RTT_BUCKETS_MICROS`], and last for longer ones; not cumulative.
+    /// For each bucket, and last for longer ones; not cumulative.
     pub counts: [u64; RTT_BUCKETS_MICROS.len() + 1],
     /// Their total, in microseconds.
     pub sum_us: u64,
 }
 
 /// UDP datagrams, and the bytes of their payloads.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 #[allow(missing_docs)]
 pub struct QuicTraffic {
     pub datagrams_sent: u64,

@@ -1,161 +1,163 @@
-//! One HTTP request, on a connection of its own.
+//! HTTP requests off the request path, each on a connection of its own.
+//!
+//! No client here follows a redirect unless its caller allows it, and only [`for_operator`] reads
+//! the proxy variables. The caller sets the deadline.
 
+use std::error::Error;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::http::{HeaderValue, Method, Request, Response, Uri, header};
-use http_body_util::{BodyExt, Full};
-use hyper_util::rt::TokioIo;
-use libp2p::futures::{FutureExt, future};
+use axum::http::Extensions;
+use hyper_util::client::legacy::connect::{Connection, HttpInfo};
 use otela_common::Accounts;
-use rustls::pki_types::{CertificateDer, ServerName};
+use reqwest::{Client, ClientBuilder, RequestBuilder, Response, redirect};
+use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, RootCertStore};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-
-use crate::net::Host;
+use tower::BoxError;
+use tower::util::MapResultLayer;
 
 pub(crate) const MAX_REPLY_BYTES: usize = 4 * 1024 * 1024;
+/// A name's addresses share it, so that a dead one leaves time for the next.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The machine's trusted certificates, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
 pub(crate) static SYSTEM_ROOTS: LazyLock<Vec<CertificateDer<'static>>> =
     LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
 
-static TLS: LazyLock<TlsConnector> = LazyLock::new(|| {
-    let mut roots = RootCertStore::from_iter(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
-    roots.add_parsable_certificates(SYSTEM_ROOTS.iter().cloned());
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config = ClientConfig::builder_with_provider(provider)
+/// For plain HTTP. It writes nothing to a port of this machine that none of `accounts` holds.
+pub fn plain(accounts: Accounts) -> ClientBuilder {
+    let check = MapResultLayer::new(move |connected| checked(connected, accounts));
+    builder(tls(&[], false)).no_proxy().connector_layer(check)
+}
+
+/// For a URL in a node's settings. It trusts the system's authorities and the public ones.
+pub(crate) fn with_https() -> ClientBuilder {
+    static TLS: LazyLock<ClientConfig> = LazyLock::new(|| tls(&SYSTEM_ROOTS, true));
+    builder(TLS.clone())
+        .no_proxy()
+        .connect_timeout(CONNECT_TIMEOUT)
+}
+
+/// For a person's call to another machine, through the proxy that their variables name. It trusts
+/// the system's authorities, which include a site's own, or the public ones where it has none.
+pub fn for_operator() -> ClientBuilder {
+    static TLS: LazyLock<ClientConfig> =
+        LazyLock::new(|| tls(&SYSTEM_ROOTS, SYSTEM_ROOTS.is_empty()));
+    builder(TLS.clone())
+}
+
+/// Returns once the reply's header has come. An error gives its first cause, and not the URL.
+pub async fn send(
+    client: ClientBuilder,
+    bearer: Option<&str>,
+    request: impl FnOnce(&Client) -> RequestBuilder,
+) -> io::Result<Response> {
+    let request = request(&client.build().map_err(cause)?);
+    let request = bearer
+        .into_iter()
+        .fold(request, RequestBuilder::bearer_auth);
+    request.send().await.map_err(cause)
+}
+
+/// The body, unless it has more than `limit` bytes.
+pub async fn read(reply: &mut Response, limit: usize) -> io::Result<Bytes> {
+    let mut body = Vec::new();
+    while let Some(piece) = reply.chunk().await.map_err(cause)? {
+        if body.len() + piece.len() > limit {
+            return Err(io::Error::other("length limit exceeded"));
+        }
+        body.extend_from_slice(&piece);
+    }
+    Ok(body.into())
+}
+
+/// The kernel sends from the very address that is asked for only when that is its own. Connecting
+/// a UDP socket sends nothing.
+pub fn is_this_machine(ip: IpAddr) -> bool {
+    let any: IpAddr = match ip {
+        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    let source = UdpSocket::bind((any, 0)).and_then(|it| it.connect((ip, 1)).and(it.local_addr()));
+    ip.is_loopback() || source.is_ok_and(|source| source.ip() == ip)
+}
+
+fn builder(tls: ClientConfig) -> ClientBuilder {
+    Client::builder()
+        .tls_backend_preconfigured(tls)
+        .redirect(redirect::Policy::none())
+        .referer(false)
+        .pool_max_idle_per_host(0)
+        .user_agent("otela")
+}
+
+fn tls(system: &[CertificateDer<'static>], trusts_public: bool) -> ClientConfig {
+    let public = webpki_roots::TLS_SERVER_ROOTS.iter();
+    let mut roots = RootCertStore::from_iter(public.filter(|_| trusts_public).cloned());
+    roots.add_parsable_certificates(system.iter().cloned());
+    ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()
         .expect("the provider supports the default versions")
         .with_root_certificates(roots)
-        .with_no_client_auth();
-    Arc::new(config).into()
-});
-
-pub(crate) fn is_https(url: &Uri) -> bool {
-    let scheme = url.scheme_str();
-    scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case("https"))
+        .with_no_client_auth()
 }
 
-/// A GET, or with `json` a POST. Also says which address answered. The caller sets the deadline.
-///
-/// `bearer` is left out where it would cross a network in clear.
-pub(crate) async fn from_url(
-    url: &Uri,
-    bearer: Option<&str>,
-    json: Option<String>,
-) -> io::Result<(Response<Bytes>, IpAddr)> {
-    let host = Host::parse(url.host().unwrap_or_default());
-    let port = url
-        .port_u16()
-        .unwrap_or(if is_https(url) { 443 } else { 80 });
-    let connect = |ip| TcpStream::connect(SocketAddr::new(ip, port)).boxed();
-    let connects: Vec<_> = host.lookup().await?.into_iter().map(connect).collect();
-    if connects.is_empty() {
-        return Err(io::Error::other("its host has no address"));
+/// It runs after connecting and before the first write.
+fn checked<C: Connection>(
+    connected: Result<C, BoxError>,
+    accounts: Accounts,
+) -> Result<C, BoxError> {
+    let (connection, mut facts) = (connected?, Extensions::new());
+    connection.connected().get_extras(&mut facts);
+    let ends: &HttpInfo = facts.get().ok_or("it closed the connection")?;
+    accounts.check_between(ends.local_addr(), ends.remote_addr())?;
+    Ok(connection)
+}
+
+fn cause(error: reqwest::Error) -> io::Error {
+    if error.is_timeout() {
+        return io::Error::new(io::ErrorKind::TimedOut, "no answer in time");
     }
-    let (socket, _) = future::select_ok(connects).await?;
-    let from = socket.peer_addr()?.ip();
-    let authority = url.authority().map_or("", |authority| authority.as_str());
-    let path = url.path_and_query().map_or("/", |path| path.as_str());
-    let reply = if is_https(url) {
-        let name = match host {
-            Host::Ip(ip) => ServerName::from(ip),
-            Host::Name(name) => ServerName::try_from(name).map_err(io::Error::other)?,
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn Error), |&it| it.source());
+    io::Error::other(causes.last().unwrap_or(&error).to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::response::Redirect;
+    use axum::routing::get;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn no_client_follows_a_redirect_and_a_reply_is_bounded_in_size_and_time() {
+        let server = axum::Router::new()
+            .route("/moved", get(async || Redirect::temporary("/long")))
+            .route("/long", get(async || "x".repeat(1000)))
+            .route("/silent", get(std::future::pending::<()>));
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let base = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, server).into_future());
+        let ask = async |client: ClientBuilder, path: &str| {
+            send(client.no_proxy(), Some("token"), |it| {
+                it.get(base.clone() + path)
+            })
+            .await
         };
-        send(
-            TLS.connect(name, socket).await?,
-            authority,
-            path,
-            bearer,
-            json,
-        )
-        .await
-    } else {
-        let bearer = bearer.filter(|_| from.to_canonical().is_loopback());
-        if bearer.is_some() {
-            Accounts::Usual.check(&socket)?;
+
+        for client in [plain(Accounts::Own), with_https(), for_operator()] {
+            assert_eq!(ask(client, "/moved").await.unwrap().status(), 307);
         }
-        send(socket, authority, path, bearer, json).await
-    };
-    Ok((reply?, from))
-}
-
-/// Stops reading once the body has `limit` bytes. The caller sets the deadline.
-pub(crate) async fn get_start(
-    connection: impl AsyncRead + AsyncWrite + Unpin,
-    authority: &str,
-    path: &str,
-    bearer: Option<&str>,
-    limit: usize,
-) -> io::Result<Response<Bytes>> {
-    exchange(connection, authority, path, bearer, None, limit).await
-}
-
-/// The caller sets the deadline.
-pub(crate) async fn get(
-    connection: impl AsyncRead + AsyncWrite + Unpin,
-    authority: &str,
-    path: &str,
-    bearer: Option<&str>,
-) -> io::Result<Response<Bytes>> {
-    send(connection, authority, path, bearer, None).await
-}
-
-async fn send(
-    connection: impl AsyncRead + AsyncWrite + Unpin,
-    authority: &str,
-    path: &str,
-    bearer: Option<&str>,
-    json: Option<String>,
-) -> io::Result<Response<Bytes>> {
-    let limit = MAX_REPLY_BYTES + 1;
-    let reply = exchange(connection, authority, path, bearer, json, limit).await?;
-    match reply.body().len() < limit {
-        true => Ok(reply),
-        false => Err(io::Error::other("length limit exceeded")),
-    }
-}
-
-async fn exchange(
-    connection: impl AsyncRead + AsyncWrite + Unpin,
-    authority: &str,
-    path: &str,
-    bearer: Option<&str>,
-    json: Option<String>,
-    limit: usize,
-) -> io::Result<Response<Bytes>> {
-    let mut request = Request::get(path)
-        .header(header::HOST, authority)
-        .header(header::USER_AGENT, HeaderValue::from_static("otela"))
-        .header(header::CONNECTION, HeaderValue::from_static("close"));
-    if let Some(token) = bearer {
-        request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
-    }
-    if json.is_some() {
-        request = (request.method(Method::POST)).header(header::CONTENT_TYPE, "application/json");
-    }
-    let request = request
-        .body(Full::<Bytes>::from(json.unwrap_or_default()))
-        .map_err(io::Error::other)?;
-    let handshake = hyper::client::conn::http1::handshake(TokioIo::new(connection));
-    let (mut sender, connection) = handshake.await.map_err(io::Error::other)?;
-    let exchange = async move {
-        let reply = sender.send_request(request).await;
-        let (head, mut body) = reply.map_err(io::Error::other)?.into_parts();
-        let mut bytes = Vec::new();
-        while bytes.len() < limit
-            && let Some(frame) = body.frame().await
-        {
-            let data = frame.map_err(io::Error::other)?.into_data();
-            bytes.extend_from_slice(&data.unwrap_or_default());
+        for (limit, fits) in [(1000, true), (999, false)] {
+            let mut reply = ask(plain(Accounts::Own), "/long").await.unwrap();
+            assert_eq!(read(&mut reply, limit).await.is_ok(), fits);
         }
-        Ok(Response::from_parts(head, bytes.into()))
-    };
-    // The connection's errors reach the exchange, and it ends when the exchange is dropped.
-    tokio::join!(exchange, connection).0
+        let hasty = plain(Accounts::Own).timeout(Duration::from_millis(50));
+        let error = ask(hasty, "/silent").await.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::TimedOut);
+    }
 }

@@ -9,12 +9,13 @@ use std::collections::BTreeMap;
 
 use libp2p::PeerId;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::local::Local;
 use crate::net::Path;
 use crate::table::Known;
 
-#[derive(Debug, Default, PartialEq, Serialize)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Plan {
     /// By worker, and in the order of the services in its record.
     pub(crate) engines: BTreeMap<String, Vec<Edge>>,
@@ -22,7 +23,7 @@ pub(crate) struct Plan {
     pub(crate) links: BTreeMap<String, Edge>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 pub(crate) struct Edge {
     pub(crate) capacity: f64,
     pub(crate) flow: f64,

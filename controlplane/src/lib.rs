@@ -3,11 +3,11 @@
 //! [`start`] runs it on the caller's tokio runtime. It tells the data plane what it learns through
 //! a [`ControlSide`](otela_common::ControlSide), and binds no HTTP port of its own.
 
-mod api;
+pub mod api;
 mod bootstrap;
 mod config;
 mod engine;
-mod fetch;
+pub mod fetch;
 mod flow;
 #[cfg(test)]
 mod fuzz;

@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use axum::http::{StatusCode, Uri};
+use axum::http::StatusCode;
 use otela_common::{TokenCheck, Verdict};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::JoinSet;
 
-use crate::fetch;
+use crate::fetch::{self, MAX_REPLY_BYTES};
 use crate::sync::lock;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -115,10 +115,13 @@ impl Service {
 
     async fn ask(&self, token: &str, is_familiar: bool) -> io::Result<Verdict> {
         let _seat = self.seats[usize::from(is_familiar)].acquire().await;
-        let url: Uri = self.url.parse().map_err(io::Error::other)?;
-        let (reply, _) =
-            fetch::from_url(&url, None, Some(json!({ "token": token }).to_string())).await?;
-        read(reply.status(), reply.body(), Instant::now()).map_err(io::Error::other)
+        let question = json!({ "token": token });
+        let mut reply = fetch::send(fetch::with_https(), None, |it| {
+            it.post(&self.url).json(&question)
+        })
+        .await?;
+        let body = fetch::read(&mut reply, MAX_REPLY_BYTES).await?;
+        read(reply.status(), &body, Instant::now()).map_err(io::Error::other)
     }
 }
 

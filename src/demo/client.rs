@@ -4,32 +4,30 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use http_body_util::BodyExt;
-use hyper::{Request, header};
 use otela_common::Accounts;
+use otela_controlplane::fetch;
 use serde_json::Value;
-use tokio::time::timeout;
 
-use crate::http::send;
+use crate::http::{MAX_REPLY_BYTES, success};
 
 /// A real engine may load its model on the first request.
 const TOKEN_PATIENCE: Duration = Duration::from_secs(300);
 
 /// Prints the answer as it arrives, and returns the peer ID of the worker that gave it.
-pub(super) async fn stream_chat(url: &str, body: String) -> Result<String> {
-    let request = Request::post(url).header(header::CONTENT_TYPE, "application/json");
-    let reply = timeout(TOKEN_PATIENCE, send(request.body(body)?, Accounts::Own)).await;
-    let mut reply = reply.context("no answer")??;
+pub(super) async fn stream_chat(url: &str, body: &Value) -> Result<String> {
+    let client = fetch::plain(Accounts::Own).read_timeout(TOKEN_PATIENCE);
+    let mut reply = success(fetch::send(client, None, |it| it.post(url).json(body)).await?).await?;
     let worker = reply.headers().get("x-computing-node");
     let worker = worker
         .context("the reply names no worker")?
         .to_str()?
         .to_owned();
 
-    let (mut pending, mut finished) = (Vec::new(), false);
-    while let Some(frame) = timeout(TOKEN_PATIENCE, reply.frame()).await? {
-        let frame = frame.map_err(anyhow::Error::from_boxed)?;
-        pending.extend(frame.data_ref().into_iter().flatten());
+    let (mut pending, mut length, mut finished) = (Vec::new(), 0, false);
+    while let Some(piece) = reply.chunk().await? {
+        length += piece.len();
+        ensure!(length <= MAX_REPLY_BYTES, "the answer does not end");
+        pending.extend(piece);
         while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
             let line: Vec<u8> = pending.drain(..=end).collect();
             if let Some(data) = line.strip_prefix(b"data:") {

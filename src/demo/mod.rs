@@ -6,12 +6,13 @@ use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 
+use ::http::Uri;
 use anyhow::{Context, Result, bail, ensure};
-use hyper::Uri;
 use otela_bench::SimEngine;
 use otela_common::Keypair;
 use otela_controlplane::Security;
-use serde_json::json;
+use otela_controlplane::api::Table;
+use serde_json::{Value, json};
 
 use crate::node::{Node, Secrets};
 use crate::security::clients::{self, Clients};
@@ -121,7 +122,7 @@ async fn demo(args: &Args, parts: &mut Parts) -> Result<()> {
     let messages = json!([{"role": "user", "content": QUESTION}]);
     let body = json!({"model": model, "messages": messages, "max_tokens": 48, "stream": true});
     writeln!(out, "\n> {QUESTION}")?;
-    let worker = client::stream_chat(&url, body.to_string()).await;
+    let worker = client::stream_chat(&url, &body).await;
     let worker = worker.context("the request through the head failed")?;
     writeln!(out, "\n\nModel {model}, streamed by worker {worker}.")?;
     if args.once {
@@ -172,10 +173,8 @@ async fn node(mesh_secret: &str, own: &[(&str, &str)]) -> Result<Node> {
 
 async fn workers_joined(base: &str) -> Result<()> {
     loop {
-        let table = http::get_json(&format!("{base}/v1/dnt/table"), None).await?;
-        let records = table.as_object().into_iter().flat_map(|t| t.values());
-        let serving = records.filter(|r| r["connected"] == true && r["service"][0].is_object());
-        if serving.count() == WORKERS {
+        let Table(table) = http::get_json(&format!("{base}/v1/dnt/table"), None).await?;
+        if table.values().filter(|it| it.is_serving()).count() == WORKERS {
             return Ok(());
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
@@ -195,7 +194,7 @@ fn engine_address(url: &str) -> Result<(String, u16)> {
 
 async fn backend_model(base: &str, args: &Args) -> Result<String> {
     let url = format!("{base}/v1/models");
-    let list = http::get_json(&url, args.api_key.as_deref()).await;
+    let list = http::get_json::<Value>(&url, args.api_key.as_deref()).await;
     let list = list.with_context(|| format!("--backend: cannot list the models at {url}"))?;
     let entries = list["data"].as_array().into_iter().flatten();
     let models: Vec<_> = entries.filter_map(|model| model["id"].as_str()).collect();

@@ -57,6 +57,7 @@ pub(crate) fn auth_config(
     is_local: bool,
 ) -> Result<AuthConfig> {
     let (settings, mut auth) = (&loaded.settings, AuthConfig::default());
+    auth.open_paths = otela_controlplane::api::open_paths();
     auth.verifies_tokens = security.auth_url.is_some();
     auth.refuses_anonymous = !settings.allow_anonymous.unwrap_or(is_local);
     auth.shows_api_to_mesh = !security.is_open && !loaded.leads_a_mesh();

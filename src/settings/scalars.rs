@@ -119,7 +119,7 @@ pub(crate) struct Url(pub(crate) String);
 
 impl Scalar for Url {
     fn parse(text: &str) -> Result<Self, String> {
-        let is_valid = text.parse::<hyper::Uri>().is_ok_and(|uri| {
+        let is_valid = text.parse::<http::Uri>().is_ok_and(|uri| {
             matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none()
         });
         let url = is_valid.then(|| Self(text.trim_end_matches('/').to_owned()));

@@ -6,11 +6,12 @@ mod text;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use console::Term;
-use hyper::Method;
 use otela_common::terminal::harmless;
-use serde_json::Value;
+use otela_controlplane::api::Overview;
+use reqwest::Method;
+use serde::Deserialize;
 
 use self::render::Screen;
 use crate::admin::Api;
@@ -45,11 +46,7 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
         if args.watch {
             return watch(&api, &args).await;
         }
-        let overview = fetch(&api).await?;
-        let text = match args.json {
-            true => text::harmless_json(&format!("{overview:#}")),
-            false => render::lines(&overview, &screen(&args)).join("\n"),
-        };
+        let text = report(&api, &args).await?.join("\n");
         Ok(writeln!(io::stdout(), "{text}")?)
     });
     match outcome {
@@ -61,14 +58,22 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
     }
 }
 
-async fn fetch(api: &Api) -> Result<Value> {
+async fn report(api: &Api, args: &Args) -> Result<Vec<String>> {
     let overview = api.call(Method::GET, "overview", None).await;
     let overview = overview.map_err(|error| anyhow!(harmless(&format!("{error:#}"))))?;
     ensure!(
         overview["nodes"].is_array(),
         "what answers on that port is not an otela node"
     );
-    Ok(overview)
+    Ok(match (args.json, args.watch) {
+        (true, true) => vec![text::harmless_json(&overview.to_string())],
+        (true, false) => vec![text::harmless_json(&format!("{overview:#}"))],
+        (false, _) => {
+            let overview = Overview::deserialize(overview).ok();
+            let overview = overview.context("cannot read this node's overview; use --json")?;
+            render::lines(&overview, &screen(args))
+        }
+    })
 }
 
 fn screen(args: &Args) -> Screen {
@@ -87,14 +92,10 @@ async fn watch(api: &Api, args: &Args) -> Result<()> {
     let redraws = io::stdout().is_terminal() && !args.json && !is_dumb;
     let refreshing = async {
         loop {
-            let (overview, mut out) = (fetch(api).await, io::stdout());
-            let screen = screen(args);
-            match overview.map(|overview| match args.json {
-                true => vec![text::harmless_json(&overview.to_string())],
-                false => render::lines(&overview, &screen),
-            }) {
+            let (lines, mut out) = (report(api, args).await, io::stdout());
+            match lines {
                 Ok(lines) if redraws => {
-                    redraw(&lines[..lines.len().min(screen.rows.unwrap_or(usize::MAX))])?
+                    redraw(&lines[..lines.len().min(screen(args).rows.unwrap_or(usize::MAX))])?
                 }
                 Ok(lines) if args.json => writeln!(out, "{}", lines.concat())?,
                 Ok(lines) => writeln!(out, "{}\n", lines.join("\n"))?,

@@ -1,8 +1,11 @@
-//! Lays an overview out in lines. Pure. A field that a node of another release lacks shows as unknown.
+//! Lays an overview out in lines. Pure. Each text passes through `harmless` on its way in.
+
+use std::collections::BTreeMap;
 
 use console::{Color, Style, measure_text_width, truncate_str};
-use otela_common::{NODE_STATES, terminal};
-use serde_json::Value;
+use otela_common::terminal::{self, harmless};
+use otela_controlplane::Role;
+use otela_controlplane::api::{Identity, Member, Model, Overview, State, Traffic};
 use textwrap::{Options, WordSplitter};
 
 use super::text::{self, UNKNOWN, millis, number};
@@ -20,15 +23,15 @@ pub(super) struct Screen {
     pub(super) colours: bool,
 }
 
-struct Column {
+struct Column<T> {
     title: &'static str,
     is_number: bool,
     /// On a narrow screen, the column with the lowest goes first.
     worth: u8,
-    cell: fn(&Value) -> String,
+    cell: fn(&T) -> String,
 }
 
-const fn words(title: &'static str, worth: u8, cell: fn(&Value) -> String) -> Column {
+const fn words<T>(title: &'static str, worth: u8, cell: fn(&T) -> String) -> Column<T> {
     Column {
         title,
         is_number: false,
@@ -37,66 +40,68 @@ const fn words(title: &'static str, worth: u8, cell: fn(&Value) -> String) -> Co
     }
 }
 
-const fn figure(title: &'static str, worth: u8, cell: fn(&Value) -> String) -> Column {
+const fn figure<T>(title: &'static str, worth: u8, cell: fn(&T) -> String) -> Column<T> {
     Column {
         is_number: true,
         ..words(title, worth, cell)
     }
 }
 
-const MODEL_COLUMNS: &[Column] = &[
-    words("MODEL", 9, |it| shown(&it["name"])),
-    figure("REPLICAS", 8, |it| shown(&it["replicas"])),
-    figure("LOAD", 7, load),
-    figure("QUEUE", 6, |it| shown(&it["queued"])),
-    figure("REQ/S", 4, |it| number(amount(&it["rate"]))),
-    figure("REFUSED", 3, |it| shown(&it["refused"])),
-    figure("1ST TOKEN", 5, first_token),
+const MODEL_COLUMNS: &[Column<Model>] = &[
+    words("MODEL", 9, |it| it.name.clone()),
+    figure("REPLICAS", 8, |it| it.replicas.to_string()),
+    figure("LOAD", 7, |it| load(it.running, it.slots)),
+    figure("QUEUE", 6, |it| it.queued.to_string()),
+    figure("REQ/S", 4, |it| number(it.rate)),
+    figure("REFUSED", 3, |it| it.refused.to_string()),
+    figure("1ST TOKEN", 5, |it| millis(it.first_token_ms)),
 ];
 
-const NODE_COLUMNS: &[Column] = &[
-    words("NODE", 12, |it| shown(&it["name"])),
-    words("STATE", 11, |it| match it["state"] == "up" {
-        true => shown(&it["role"]),
-        false => shown(&it["state"]),
+const NODE_COLUMNS: &[Column<Member>] = &[
+    words("NODE", 12, |it| it.name.clone()),
+    words("STATE", 11, |it| match it.state {
+        State::Up => it.role.to_string(),
+        state => state.to_string(),
     }),
-    words("MODELS", 7, |it| match items(&it["models"]) {
+    words("MODELS", 7, |it| match &it.models[..] {
         [] => UNKNOWN.to_owned(),
-        [model] => shown(model),
-        [model, rest @ ..] => format!("{} +{}", shown(model), rest.len()),
+        [model] => model.clone(),
+        [model, rest @ ..] => format!("{model} +{}", rest.len()),
     }),
-    words("ENGINE", 2, |it| match items(&it["engines"]) {
-        [] => UNKNOWN.to_owned(),
-        engines => Vec::from_iter(engines.iter().map(shown)).join(","),
+    words("ENGINE", 2, |it| {
+        known(
+            it.engines
+                .iter()
+                .cloned()
+                .reduce(|all, next| all + "," + &next),
+        )
     }),
-    words("GPU", 3, |it| shown(&it["gpu"])),
-    words("CLUSTER", 4, |it| shown(&it["cluster"])),
-    figure("TRUST", 2, |it| shown(&it["trust"])),
-    words("PATH", 5, |it| shown(&it["path"])),
-    figure("RTT", 10, |it| millis(it["rtt_ms"].as_f64())),
-    figure("LOSS", 5, |it| match it["loss"].as_f64() {
-        Some(share) => format!("{}%", number(share * 100.0)),
-        None => UNKNOWN.to_owned(),
+    words("GPU", 3, |it| known(it.gpu.clone())),
+    words("CLUSTER", 4, |it| known(it.cluster.clone())),
+    figure("TRUST", 2, |it| it.trust.to_string()),
+    words("PATH", 5, |it| known(it.path.clone())),
+    figure("RTT", 10, |it| millis(it.rtt_ms)),
+    figure("LOSS", 5, |it| {
+        known(it.loss.map(|share| number(f64::from(share) * 100.0) + "%"))
     }),
-    figure("1ST TOKEN", 9, first_token),
-    figure("LOAD", 8, load),
-    figure("LEFT", 6, |it| text::span(it["seconds_left"].as_u64())),
-    words("ID", 1, |it| shown(&it["id"])),
+    figure("1ST TOKEN", 9, |it| millis(it.first_token_ms)),
+    figure("LOAD", 8, |it| load(it.running, it.slots.map(u64::from))),
+    figure("LEFT", 6, |it| text::span(it.seconds_left)),
+    words("ID", 1, |it| it.id.clone()),
 ];
 
-pub(super) fn lines(overview: &Value, screen: &Screen) -> Vec<String> {
+pub(super) fn lines(overview: &Overview, screen: &Screen) -> Vec<String> {
     let mut lines = summary(overview, screen);
-    let models: Vec<_> = items(&overview["models"]).iter().collect();
-    let mut nodes: Vec<_> = items(&overview["nodes"]).iter().collect();
-    nodes.retain(|node| node["path"] != "self" || node["state"] != "up");
-    nodes.sort_by_cached_key(|node| {
-        let urgency = NODE_STATES.iter().position(|state| node["state"] == *state);
-        (urgency, shown(&node["name"]))
-    });
+    let (models, mut nodes) = (
+        Vec::from_iter(&overview.models),
+        Vec::from_iter(&overview.nodes),
+    );
+    nodes.retain(|node| node.path.as_deref() != Some("self") || node.state != State::Up);
+    nodes.sort_by_key(|node| (node.state, &node.name));
 
-    if !nodes.iter().any(|node| node["role"] == "worker") {
+    if !nodes.iter().any(|node| node.role == Role::Worker) {
         lines.push(String::new());
-        lines.extend(invitation(&overview["node"]));
+        lines.extend(invitation(&overview.node));
     }
     // Each table has a gap, titles and a note, and the shell's prompt needs a line.
     let room = |used: usize| screen.rows.map(|rows| rows.saturating_sub(used + 4));
@@ -107,8 +112,8 @@ pub(super) fn lines(overview: &Value, screen: &Screen) -> Vec<String> {
 }
 
 /// How a node without workers gets one.
-fn invitation(node: &Value) -> Vec<String> {
-    if node["alone"] == true {
+fn invitation(node: &Identity) -> Vec<String> {
+    if node.alone {
         let advice = "This node serves only its own machine. Give it a service, or --public-addr \
                       for workers to join.";
         return vec![advice.to_owned()];
@@ -116,82 +121,78 @@ fn invitation(node: &Value) -> Vec<String> {
     let mut lines = vec![
         "No worker has joined yet. Beside an engine, with its port, run:".to_owned(),
         // It is for copying, so it stays on one line.
-        format!("  {}", shown(&node["join"])),
+        format!("  {}", harmless(&node.join)),
     ];
-    if node["needs_secret"] == true {
+    if node.needs_secret {
         let advice = "It needs this mesh's secret, as OF_MESH_SECRET or as the file mesh-secret in \
                       its config folder.";
         lines.push(advice.to_owned());
     }
-    if node["needs_signature"] == true {
+    if node.needs_signature {
         lines.push("This mesh admits only signed builds.".to_owned());
     }
     lines
 }
 
-fn summary(overview: &Value, screen: &Screen) -> Vec<String> {
-    let (node, recent) = (&overview["node"], &overview["recent"]);
-    let [role, id, state, policy] = ["role", "id", "state", "policy"].map(|key| shown(&node[key]));
-    let rate = |of: &Value, key: &str| amount(&of[key]) / amount(&of["seconds"]).max(1.0);
-    let steps = items(&overview["history"]["steps"]);
+fn summary(overview: &Overview, screen: &Screen) -> Vec<String> {
+    let (node, recent, traffic) = (&overview.node, &overview.recent, &overview.recent.traffic);
+    let rate = |count: u64, of: &Traffic| count as f64 / of.seconds.max(1.0);
+    let steps = &overview.history.steps;
     let steps = &steps[steps.len().saturating_sub(SPARK_STEPS)..];
-    let spark = |read: &dyn Fn(&Value) -> f64| {
-        let values: Vec<_> = steps.iter().map(read).collect();
+    let spark = |count: fn(&Traffic) -> u64| {
+        let values = Vec::from_iter(steps.iter().map(|step| rate(count(step), step)));
         match values.iter().any(|value| *value > 0.0) {
             true => format!("  {}", text::sparkline(&values)),
             false => String::new(),
         }
     };
 
-    let workers = items(&overview["nodes"]).iter();
-    let workers = workers.filter(|it| it["role"] == "worker" && it["state"] != "up");
-    let by_state = NODE_STATES.iter().filter_map(|state| {
-        let count = workers.clone().filter(|it| it["state"] == *state).count();
-        (count > 0).then(|| format!("{count} {state}"))
-    });
-    let by_state = Some(Vec::from_iter(by_state).join(", ")).filter(|it| !it.is_empty());
+    let (workers, mut counts) = (overview.nodes.iter(), BTreeMap::<State, usize>::new());
+    for worker in workers.filter(|it| it.role == Role::Worker && it.state != State::Up) {
+        *counts.entry(worker.state).or_default() += 1;
+    }
+    let by_state = counts
+        .iter()
+        .map(|(state, count)| format!("{count} {state}"));
+    let by_state = by_state.reduce(|all, next| all + ", " + &next);
     let requests = format!(
         "{}/s, {} running, {} queued{}",
-        number(rate(recent, "requests")),
-        shown(&recent["running"]),
-        shown(&recent["queued"]),
-        spark(&|step| rate(step, "requests")),
+        number(rate(traffic.requests, traffic)),
+        recent.running,
+        recent.queued,
+        spark(|step| step.requests),
     );
+    let (errors, all) = (traffic.errors, traffic.requests);
     let errors = format!(
-        "{} of {} in the last minute{}",
-        shown(&recent["errors"]),
-        shown(&recent["requests"]),
-        spark(&|step| rate(step, "errors")),
+        "{errors} of {all} in the last minute{}",
+        spark(|step| step.errors)
     );
-    let parts = ["mean_ms", "queue_ms", "network_ms", "engine_ms"];
-    let [mean, queue, network, engine] = parts.map(|it| millis(recent["first_token"][it].as_f64()));
-    let first_token = match recent["first_token"].is_object() {
-        true => format!("{mean} = queue {queue} + network {network} + engine {engine}"),
-        false => "none in the last minute".to_owned(),
+    let first_token = match &traffic.first_token {
+        Some(it) => {
+            let parts = [it.mean_ms, it.queue_ms, it.network_ms, it.engine_ms];
+            let [mean, queue, network, engine] = parts.map(Some).map(millis);
+            format!("{mean} = queue {queue} + network {network} + engine {engine}")
+        }
+        None => "none in the last minute".to_owned(),
     };
 
+    let identity = format!("{} {}, {}, {}", node.role, node.id, node.state, node.policy);
     let mut facts = vec![
-        ("Node", format!("{role} {id}, {state}, {policy}"), None),
+        ("Node", identity, None),
         ("Workers", by_state.unwrap_or("none".to_owned()), None),
         ("Requests", requests, None),
-        (
-            "Errors",
-            errors,
-            (amount(&recent["errors"]) > 0.0).then_some(Color::Red),
-        ),
+        ("Errors", errors, (traffic.errors > 0).then_some(Color::Red)),
         ("First token", first_token, None),
     ];
-    if recent["verdict"].is_string() {
-        facts.push(("", shown(&recent["verdict"]), Some(Color::Cyan)));
-    }
-    let notices = items(&overview["notices"]).iter();
-    facts.extend(notices.map(|notice| ("Notice", shown(notice), Some(Color::Yellow))));
+    facts.extend(recent.verdict.clone().map(|it| ("", it, Some(Color::Cyan))));
+    let notices = overview.notices.iter().cloned();
+    facts.extend(notices.map(|notice| ("Notice", notice, Some(Color::Yellow))));
 
     let room = (screen.columns).map_or(usize::MAX, |it| it.saturating_sub(LABEL_WIDTH + 1));
     let wrapping = Options::new(room).word_splitter(WordSplitter::NoHyphenation);
     let mut lines = Vec::new();
     for (mut label, fact, colour) in facts {
-        for line in textwrap::wrap(&fact, &wrapping) {
+        for line in textwrap::wrap(&harmless(&fact), &wrapping) {
             let label = format!("{:LABEL_WIDTH$}", std::mem::take(&mut label));
             lines.push(screen.bold(&label) + &screen.paint(&line, colour));
         }
@@ -199,7 +200,12 @@ fn summary(overview: &Value, screen: &Screen) -> Vec<String> {
     lines
 }
 
-fn table(columns: &[Column], rows: &[&Value], room: Option<usize>, screen: &Screen) -> Vec<String> {
+fn table<T>(
+    columns: &[Column<T>],
+    rows: &[&T],
+    room: Option<usize>,
+    screen: &Screen,
+) -> Vec<String> {
     if rows.is_empty() {
         return Vec::new();
     }
@@ -210,7 +216,7 @@ fn table(columns: &[Column], rows: &[&Value], room: Option<usize>, screen: &Scre
         let titles = columns.iter().map(|it| it.title.to_owned()).collect();
         let mut cells: Vec<Vec<_>> = vec![titles];
         for row in rows {
-            let fitted = columns.iter().map(|it| screen.fit(it, (it.cell)(row)));
+            let fitted = columns.iter().map(|it| screen.fit(it, *row));
             cells.push(fitted.collect());
         }
         let lines = terminal::table(&cells, |index| columns[index].is_number);
@@ -251,7 +257,8 @@ fn colour_of(state: &str) -> Option<Color> {
 }
 
 impl Screen {
-    fn fit(&self, column: &Column, cell: String) -> String {
+    fn fit<T>(&self, column: &Column<T>, row: &T) -> String {
+        let cell = harmless(&(column.cell)(row));
         match self.columns.is_none() || column.title == "ID" {
             true => cell,
             false => truncate_str(&cell, WIDEST_CELL, "…").into_owned(),
@@ -272,48 +279,37 @@ impl Screen {
     }
 }
 
-/// The only way by which text gets from the reply to the screen.
-fn shown(value: &Value) -> String {
-    match value {
-        Value::String(text) => terminal::harmless(text),
-        Value::Number(number) => number.to_string(),
-        _ => UNKNOWN.to_owned(),
-    }
+fn known(text: Option<String>) -> String {
+    text.unwrap_or(UNKNOWN.to_owned())
 }
 
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn amount(value: &Value) -> f64 {
-    value.as_f64().unwrap_or(0.0)
-}
-
-fn load(of: &Value) -> String {
-    match of["slots"].as_u64() {
-        Some(slots) => format!("{}/{slots}", shown(&of["running"])),
-        None => shown(&of["running"]),
-    }
-}
-
-fn first_token(of: &Value) -> String {
-    millis(of["first_token_ms"].as_f64())
+fn load(running: u32, slots: Option<u64>) -> String {
+    slots.map_or(running.to_string(), |slots| format!("{running}/{slots}"))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
-    fn crowd() -> Value {
+    /// From a node of another release, which lacks fields and has a field and a state of its own.
+    fn crowd() -> Overview {
         let worker = |number: usize| {
-            let state = if number == 700 { "ejected" } else { "serving" };
+            let state = match number {
+                0 => "warming",
+                700 => "ejected",
+                _ => "serving",
+            };
             let (name, model) = (format!("nid{number:04}"), "模型".repeat(40));
             json!({"name": name, "role": "worker", "state": state, "models": [model], "gpu": "4 × H100"})
         };
-        let models = (0..50).map(|number| json!({"name": format!("model-{number}")}));
-        json!({"nodes": Value::from_iter((0..1000).map(worker)), "models": Value::from_iter(models)})
+        let models = (0..50).map(|number| json!({"name": format!("model-{number}"), "new": [1]}));
+        let (nodes, models) = (
+            Value::from_iter((0..1000).map(worker)),
+            Value::from_iter(models),
+        );
+        serde_json::from_value(json!({"nodes": nodes, "models": models})).unwrap()
     }
 
     fn lay_out(rows: Option<usize>, columns: Option<usize>) -> Vec<String> {

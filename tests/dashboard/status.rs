@@ -6,18 +6,10 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use super::overview::Guarded;
-use crate::support::{MESH_SECRET, Node, Process, Setup, otela};
+use crate::support::{MESH_SECRET, Node, Process, Setup};
 
-/// With the node's own config folder, as on its machine.
 fn status(node: &Node, flags: &[&str]) -> Command {
-    let mut command = otela(node.dir.path());
-    command
-        .arg("status")
-        .arg("--config-dir")
-        .arg(node.dir.path());
-    command
-        .arg(format!("--port={}", node.addr.port()))
-        .args(flags);
+    let mut command = node.command(&[&["status"], flags].concat());
     command.env_remove("CLICOLOR_FORCE");
     command
 }

@@ -9,6 +9,7 @@ mod monitoring;
 mod openapi;
 mod probes;
 mod promises;
+mod schema;
 mod system;
 
 use crate::support::{Request, installed as tool};

@@ -1,14 +1,16 @@
-//! `/openapi.yaml` against the node that serves it.
+//! The OpenAPI document against the manual, and against the node that serves it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::schema::check;
 use super::{TOKEN, as_admin, tool};
 use crate::support::network::Host;
-use crate::support::{Engine, Node, Process, Request, Setup};
+use crate::support::{Engine, Node, Process, Request, Response, Setup, wait_until};
 
 const LEAVE: &str = "delete_v1_dnt__node";
 
@@ -28,76 +30,221 @@ pub(crate) fn operations(document: &Value) -> Vec<(String, &str, &Value)> {
     operations.collect()
 }
 
-fn filled(path: &str, peer: &str) -> String {
-    let path = path.replace("{peer}", peer).replace("{name}", "llm");
-    path.replace("{id}", peer).replace(['{', '}'], "")
-}
-
-/// The control plane's router is made from the document's list. The data plane's is not.
-#[test]
-fn the_document_has_every_route_that_the_data_plane_or_the_manual_names() {
-    let document = document(&Setup::head().start());
-    let paths = Vec::from_iter(document["paths"].as_object().unwrap().keys());
-    let has = |start: &str| paths.iter().any(|path| path.starts_with(start));
-
-    let source = include_str!("../../dataplane/src/serve/table.rs");
-    let roots = source.split_once("ROOT_SEGMENTS: &[&str] = &[").unwrap().1;
-    let roots = roots
-        .split_once("];")
-        .unwrap()
-        .0
-        .split('"')
-        .skip(1)
-        .step_by(2);
-    let arms = source
-        .lines()
-        .filter_map(|it| it.trim().strip_prefix("(\"")?.split_once("\", "));
-    let segments = Vec::from_iter(roots.chain(arms.map(|(segment, _)| segment)));
-    assert!(segments.contains(&"chat") && segments.contains(&"p2p-service"));
-    // Only nodes ask each other which of them made a stored response.
-    for segment in segments.into_iter().filter(|it| *it != "_responses") {
-        assert!(has(&format!("/v1/{segment}")), "/v1/{segment} is missing");
-    }
-
-    let manual = include_str!("../../docs/api.md");
-    let described = Vec::from_iter(
-        operations(&document)
-            .into_iter()
-            .filter(|it| it.2["tags"][0] == "operators"),
-    );
-    for (_, path, _) in described {
-        let last = path
-            .split('/')
-            .rfind(|it| !it.is_empty() && !it.starts_with('{'));
-        assert!(manual.contains(last.unwrap()), "docs/api.md lacks {path}");
-    }
-    for row in manual.lines().filter_map(|it| it.strip_prefix("| `")) {
-        if let Some((_, path)) = row.split('`').next().unwrap().split_once(" /") {
-            assert!(has(&format!("/{path}")), "/{path} is missing");
+/// The rows of the manual's first table, as method, path and kind.
+fn manual() -> Vec<(&'static str, String, &'static str)> {
+    let rows = include_str!("../../docs/api.md").lines();
+    let rows = rows.filter(|row| row.starts_with("| `") && row.contains(" /"));
+    let (mut routes, mut method, mut path) = (Vec::new(), "", String::new());
+    for row in rows.take_while(|row| row.split('|').count() == 5) {
+        let cells = Vec::from_iter(row.split('|').map(str::trim));
+        for (route, kind) in cells[1].split(", ").zip(cells[2].split(", ").cycle()) {
+            // What a route shares with the one before it is left out.
+            let mut route = route.trim_matches('`');
+            (method, route) = route.split_once(' ').unwrap_or((method, route));
+            path = match route.starts_with('/') {
+                true => route.to_owned(),
+                false => format!("{}/{route}", path.rsplit_once('/').unwrap().0),
+            };
+            routes.push((method, path.clone(), kind));
         }
     }
+    routes
 }
 
 #[test]
-fn every_operation_exists_and_asks_for_the_credentials_that_it_names() {
-    let head = Setup::head().set("security.admin_token", TOKEN).start();
-    let worker = head.add_worker("m");
-    let document = document(&head);
-    for (method, path, operation) in operations(&document) {
-        // The stream never ends, so only its head is read.
-        let request = Request::new(&method, &filled(path, &worker.id)).body("{}");
-        let reply = head.begin(&request).head().clone();
-        let always_needs_the_token = operation["security"] == json!([{"adminToken": []}]);
+fn the_manual_lists_every_route_for_operators_and_each_asks_for_the_token_as_it_says() {
+    let guarded = Setup::head().set("security.admin_token", TOKEN);
+    let anonymous = guarded.start();
+    let guarded = guarded.set("security.allow_anonymous", false).start();
+    for (method, path, kind) in manual() {
+        let target = path.replace("{id}", &guarded.id);
+        let request = Request::new(method, &target);
+        // A stream never ends, so only its head is read.
+        let is_refused = [&anonymous, &guarded].map(|it| it.begin(&request).head().status == 401);
         assert_eq!(
-            reply.status == 401,
-            always_needs_the_token,
+            is_refused,
+            [kind == "write", kind != "open"],
             "{method} {path}"
         );
-        let is_listed = |status: &str| operation["responses"].get(status).is_some();
+        if kind == "write" {
+            let request = Request::new(method, &format!("/v1/p2p/{}{target}", anonymous.id));
+            let refusal = anonymous.send(&as_admin(request)).refusal(403);
+            assert_eq!(refusal, "not allowed over the mesh", "{method} {path}");
+        }
+    }
+    let document = document(&guarded);
+    let described = operations(&document)
+        .into_iter()
+        .filter(|(_, path, operation)| {
+            let is_implied = ["/ui", "/ui/{file}", "/v1/p2p/{peer}/{path}"].contains(path);
+            operation["tags"][0] == "operators" && !is_implied
+        });
+    assert_eq!(
+        BTreeSet::from_iter(described.map(|(method, path, _)| format!("{method} {path}"))),
+        BTreeSet::from_iter(
+            manual()
+                .iter()
+                .map(|(method, path, _)| format!("{method} {path}"))
+        ),
+    );
+}
+
+/// Calls a head, and checks each request that succeeds and each reply against its document.
+struct Checker<'a> {
+    head: &'a Node,
+    /// It stands for `{id}`.
+    peer: &'a str,
+    document: Value,
+    succeeded: BTreeSet<String>,
+}
+
+impl Checker<'_> {
+    #[track_caller]
+    fn call(&mut self, route: &str, body: Value, status: u16) -> Value {
+        let (method, target) = route.split_once(' ').unwrap();
+        let id = if target.contains("models") {
+            "m"
+        } else {
+            self.peer
+        };
+        let request = Request::new(method, &target.replace("{id}", id));
+        let request = as_admin(request.body(if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        }));
+        let reply = self.head.send(&request).expect(status);
+        self.judge(route, &body, &reply)
+    }
+
+    #[track_caller]
+    fn judge(&mut self, route: &str, body: &Value, reply: &Response) -> Value {
+        let route = route.split('?').next().unwrap();
+        let (method, path) = route.split_once(' ').unwrap();
+        let operation = &self.document["paths"][path][method.to_lowercase()];
+        let described = &operation["responses"][reply.status.to_string()];
         assert!(
-            is_listed(&reply.status.to_string()) || is_listed("default"),
-            "{method} {path}: {reply:?}"
+            described.is_object(),
+            "{route} may not answer {}",
+            reply.status
         );
+        let json = if reply.body.is_empty() {
+            Value::Null
+        } else {
+            reply.json()
+        };
+        let sent = (reply.status == 200).then_some((&operation["requestBody"], body));
+        for (described, value) in sent.into_iter().chain([(described, &json)]) {
+            let outcome = match schema_of(described) {
+                Some(schema) => check(&self.document, schema, value),
+                None if value.is_null() => Ok(()),
+                None => Err("it has no schema".to_owned()),
+            };
+            assert_eq!(outcome, Ok(()), "{route}: {value}");
+        }
+        self.succeeded.extend(sent.map(|_| route.to_owned()));
+        json
+    }
+}
+
+fn schema_of(described: &Value) -> Option<&Value> {
+    described["content"]["application/json"].get("schema")
+}
+
+#[test]
+fn real_replies_fit_the_document() {
+    let head = Setup::head().set("security.admin_token", TOKEN).start();
+    let worker = head.add_worker_with("m", |setup| {
+        (setup.env("SLURM_JOB_ID", "1")).flag("service.expires_at", "1h")
+    });
+    head.chat("m").expect(200);
+    head.chat("unserved").expect(503);
+    wait_until("it is ready", || head.get("/v1/ready").status == 200);
+    wait_until("the worker is measured", || {
+        head.get("/v1/telemetry/peers").json()["peers"][&worker.id].is_object()
+    });
+    let (document, none) = (document(&head), Value::Null);
+    let mut api = Checker {
+        head: &head,
+        peer: &worker.id,
+        document: document.clone(),
+        succeeded: BTreeSet::new(),
+    };
+
+    let challenge = format!("GET /v1/dnt/challenge?peer_id={}", head.id);
+    let nonce = &api.call(&challenge, none.clone(), 200)["nonce"];
+    let signed = api.call("POST /v1/sign", json!({"data": nonce}), 200);
+    let proof = json!({"peer_id": head.id, "nonce": nonce, "signature": signed["signature"], "public_key": signed["public_key"]});
+    let relay = json!({"id": head.id, "role": ["relay"], "public_address": "127.0.0.1", "public_port": "1", "challenge_response": proof});
+    let service = json!({"name": "x", "port": worker.engine.port, "identity_group": ["all"]});
+    let probe =
+        |kind: &str, target: &str| json!({"target": target, "kind": kind, "count": 1, "bytes": 1});
+    let stranger = otela_common::PeerId::random().to_base58();
+    for (route, body, status) in [
+        ("POST /v1/dnt/register", relay.clone(), 200),
+        ("POST /v1/dnt/register", relay, 403),
+        (
+            "POST /v1/dnt/_node",
+            json!({"service": [service], "labels": {"a": "b", "c": null}}),
+            200,
+        ),
+        (
+            "PATCH /v1/admin/routing",
+            json!({"weights": {&worker.id: 2}, "lb-policy": null}),
+            200,
+        ),
+        ("PATCH /v1/admin/routing", json!({"nothing": 1}), 400),
+        ("POST /v1/probe/run", probe("latency", &worker.id), 200),
+        ("POST /v1/probe/run", probe("throughput", &worker.id), 200),
+        ("POST /v1/probe/run", probe("latency", &stranger), 200),
+        (
+            "POST /v1/probe/holepunch",
+            json!({"target": worker.id}),
+            200,
+        ),
+        ("POST /v1/admin/explain", json!({"model": "m"}), 200),
+        ("POST /v1/admin/peers/{id}/drain", none.clone(), 200),
+        ("POST /v1/admin/explain", json!({"model": "m"}), 200),
+        ("GET /v1/models/{id}", none.clone(), 404),
+        ("POST /v1/admin/peers/{id}/undrain", none.clone(), 200),
+    ] {
+        api.call(route, body, status);
+    }
+    for (route, target) in [
+        ("GET /v1/models", "/v1/models"),
+        ("GET /v1/models/{id}", "/v1/models/m"),
+        ("GET /v1/models/{id}", "/v1/models/none"),
+    ] {
+        let request = Request::get(target).header("anthropic-version", "1");
+        api.judge(route, &none, &head.send(&request));
+    }
+    for (method, path, operation) in operations(&document) {
+        let route = format!("{method} {path}");
+        if schema_of(&operation["responses"]["200"]).is_some() {
+            if method == "GET" && !challenge.starts_with(&route) {
+                api.call(&route, none.clone(), 200);
+            }
+            assert!(api.succeeded.contains(&route), "call {route} in this test");
+        }
+    }
+    api.call("DELETE /v1/dnt/_node", none.clone(), 200);
+    api.call("GET /v1/ready", none, 503);
+
+    // The check is worth as much as the schemas demand.
+    let (schema, overview) = (
+        &document["components"]["schemas"]["Overview"],
+        head.get("/v1/overview").json(),
+    );
+    let changes: [fn(&mut Value); 4] = [
+        |it| it["nodes"][0]["new"] = json!(1),
+        |it| it["nodes"][0]["state"] = json!("new"),
+        |it| it["recent"]["requests"] = json!("1"),
+        |it| drop(it["recent"].as_object_mut().unwrap().remove("requests")),
+    ];
+    for change in changes {
+        let mut changed = overview.clone();
+        change(&mut changed);
+        assert!(check(&document, schema, &changed).is_err(), "{changed}");
     }
 }
 
@@ -145,8 +292,7 @@ fn schemathesis_finds_no_server_error_and_no_mismatch() {
         schemas["PeerId"] = json!({"type": "string", "enum": [worker.id]});
         schemas["ServiceName"] = json!({"type": "string", "enum": ["llm"]});
         // A probe of the largest size would move a gigabyte.
-        let probe = &mut document["paths"]["/v1/probe/run"]["post"]["requestBody"]["content"];
-        let probe = &mut probe["application/json"]["schema"];
+        let probe = &mut schemas["ProbeRequest"];
         probe["properties"]["timeout_ms"] = json!({"type": "integer", "minimum": 1, "maximum": 50});
         probe["required"] = json!(["target", "timeout_ms"]);
         fs::write(dir.path().join("openapi.json"), document.to_string()).unwrap();

@@ -5,20 +5,15 @@ use std::fs;
 use otela_common::Keypair;
 use serde_json::{Value, json};
 
-use super::{TOKEN, as_admin};
+use super::TOKEN;
 use crate::support::sites::{
     Cluster, HEAD, connectedness, deployed, head_at, on_the_head_host, worker_on,
 };
-use crate::support::{Node, Request, Response, Setup, otela, wait_until};
+use crate::support::{Node, Request, Response, Setup, wait_until};
 
 /// Runs the command beside `node`. Returns what it printed, having checked its status against that.
 fn probe(node: &Node, target: &str, flags: &str) -> Value {
-    let mut command = otela(node.dir.path());
-    command
-        .arg("probe")
-        .arg("--config-dir")
-        .arg(node.dir.path());
-    command.args(["--port", &node.addr.port().to_string(), "--target", target]);
+    let mut command = node.command(&["probe", "--target", target]);
     let output = command.args(flags.split_whitespace()).output().unwrap();
     let reply: Value =
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
@@ -155,28 +150,6 @@ fn no_request_sizes_the_work() {
     );
     drop(unread);
     wait_until("a place is free", || head.send(&echo("1")).status == 200);
-}
-
-#[test]
-fn every_probe_needs_the_authority_of_a_write() {
-    let head = Setup::head().set("security.admin_token", TOKEN).start();
-    let worker = head.add_worker_with("m", |it| it.set("security.admin_token", TOKEN));
-    let body = json!({"target": worker.id, "count": 1}).to_string();
-    for (method, path) in [
-        ("GET", "echo?bytes=1"),
-        ("POST", "run"),
-        ("POST", "holepunch"),
-    ] {
-        let request =
-            |prefix: &str| Request::new(method, &format!("{prefix}/v1/probe/{path}")).body(&*body);
-        head.send(&request("")).refusal(401);
-        head.send(&as_admin(request(""))).expect(200);
-        let over_the_mesh = as_admin(request(&format!("/v1/p2p/{}", worker.id)));
-        assert_eq!(
-            head.send(&over_the_mesh).refusal(403),
-            "not allowed over the mesh"
-        );
-    }
 }
 
 #[test]

@@ -226,6 +226,16 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    /// A command that calls this node, with its config folder, as on its machine.
+    pub(crate) fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = otela(self.dir.path());
+        command.arg("--config-dir").arg(self.dir.path());
+        command
+            .args(arguments)
+            .arg(format!("--port={}", self.addr.port()));
+        command
+    }
+
     /// From a loopback address with this last byte, which makes it a client of its own.
     #[track_caller]
     pub(crate) fn connect_as(&self, client: u8) -> Connection {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
+use otela_controlplane::api::{Record, Table};
 use serde_json::json;
 
 use crate::error::{Context, Result};
@@ -11,19 +11,6 @@ use crate::local::Client;
 pub(super) const SHORT_PAUSE: Duration = Duration::from_millis(5);
 /// For a table of up to a thousand workers.
 pub(super) const TABLE_PAUSE: Duration = Duration::from_millis(100);
-
-#[derive(Deserialize)]
-pub(super) struct Row {
-    pub(super) id: String,
-    pub(super) service: Option<Vec<serde::de::IgnoredAny>>,
-    pub(super) relay_peer: Option<String>,
-}
-
-impl Row {
-    pub(super) fn is_serving(&self) -> bool {
-        self.service.as_ref().is_some_and(|it| !it.is_empty())
-    }
-}
 
 impl Client {
     /// Whether a request for `model` is answered with success.
@@ -38,10 +25,9 @@ impl Client {
         Ok(String::from_utf8_lossy(&list).contains(&json!(model).to_string()))
     }
 
-    pub(super) async fn table(self) -> Result<Vec<Row>> {
+    pub(super) async fn table(self) -> Result<Vec<Record>> {
         let table = self.get("/v1/dnt/table").await?;
-        let rows: std::collections::HashMap<String, Row> =
-            serde_json::from_slice(&table).context("cannot read a head's table")?;
+        let Table(rows) = serde_json::from_slice(&table).context("cannot read a head's table")?;
         Ok(rows.into_values().collect())
     }
 

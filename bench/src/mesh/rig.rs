@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use nix::sys::signal::Signal;
+use otela_controlplane::api::Record;
 use tempfile::TempDir;
 
-use super::client::{Row, SHORT_PAUSE, TABLE_PAUSE};
+use super::client::{SHORT_PAUSE, TABLE_PAUSE};
 use super::crowd::{CROWD_SIZE, READY_LINE, SECRET_VARIABLE};
 use super::engine::Engine;
 use super::network::Network;
@@ -71,7 +72,7 @@ impl Rig {
             let size = CROWD_SIZE.min(workers - self.workers);
             self.add_crowd(size, self.crowds_engine.addr).await?;
         }
-        let is_settled = |row: &&Row| row.is_serving() && row.relay_peer.is_some();
+        let is_settled = |row: &&Record| row.is_serving() && row.relay_peer.is_some();
         self.on_every_head(async |head| {
             until("all workers have joined", self.table_pause(), async || {
                 Ok(head.table().await?.iter().filter(is_settled).count() == workers)

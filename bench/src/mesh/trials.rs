@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use otela_controlplane::api::Record;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::client::{Row, SHORT_PAUSE};
+use super::client::SHORT_PAUSE;
 use super::rig::{Rig, SHARED_MODEL, Worker, stop, until_ended};
 use crate::error::{Error, Result};
 use crate::local::until;
@@ -74,7 +75,7 @@ fn check_none_lost(log: &str) -> Result<()> {
 }
 
 /// A mesh that has lost workers idles cheaply, and its figures mean nothing.
-fn recount(table: &[Row], workers: usize) -> Result<()> {
+fn recount(table: &[Record], workers: usize) -> Result<()> {
     match table.iter().filter(|row| row.is_serving()).count() {
         listed if listed == workers => Ok(()),
         listed => Err(Error::new(format!(
@@ -212,8 +213,8 @@ mod tests {
 
     #[test]
     fn a_worker_lost_while_idling_fails_the_trial() {
-        let rows = r#"[{"id": "head", "service": []}, {"id": "worker", "service": [{}]}]"#;
-        let table: Vec<Row> = serde_json::from_str(rows).unwrap();
+        let rows = r#"[{"id": "head", "service": []}, {"id": "worker", "connected": true, "service": [{}]}]"#;
+        let table: Vec<Record> = serde_json::from_str(rows).unwrap();
         assert!(recount(&table, 1).is_ok());
         let error = recount(&table, 2).unwrap_err().to_string();
         assert!(error.contains("1 of 2 workers"), "{error}");

@@ -17,5 +17,5 @@ pub use engine::{
 };
 pub use failure::{Cause, Failure};
 pub use meaning::Meaning;
-pub use sdk::{ErrorReply, ListedModel, Page, Sdk, error_event};
+pub use sdk::{ErrorReply, ListedModel, Page, Sdk, anthropic, error_event, openai};
 pub use usage::UsageReader;

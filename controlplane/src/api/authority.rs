@@ -1,7 +1,7 @@
 //! Who may change a node.
 
-use axum::extract::FromRequestParts;
-use axum::http::request::Parts;
+use axum::Extension;
+use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use otela_common::Origin;
 use sha2::{Digest, Sha256};
@@ -9,27 +9,24 @@ use sha2::{Digest, Sha256};
 use super::refusal::Refusal;
 use crate::node::Node;
 
-/// Proof that the caller may write. It is checked before the body is read.
-pub(crate) struct Admin;
-
-impl FromRequestParts<Node> for Admin {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, node: &Node) -> Result<Self, Refusal> {
-        let origin = parts.extensions.get::<Origin>();
-        let origin = origin.expect("every call is served with its origin");
-        if let Origin::Mesh(_) = origin {
-            let hint = "call the node's own HTTP port";
-            return Err(Refusal::forbidden("not allowed over the mesh", hint));
-        }
-        authorise(&parts.headers, node.config.admin_token.as_deref())
+/// Runs before the handler of every route for the admin, and so before its body is read.
+pub(super) async fn admit_admin(
+    State(node): State<Node>,
+    Extension(origin): Extension<Origin>,
+    request: Request,
+) -> Result<Request, Refusal> {
+    if let Origin::Mesh(_) = origin {
+        let hint = "call the node's own HTTP port";
+        return Err(Refusal::forbidden("not allowed over the mesh", hint));
     }
+    authorise(request.headers(), node.config.admin_token.as_deref())?;
+    Ok(request)
 }
 
-pub(crate) fn authorise(headers: &HeaderMap, token: Option<&str>) -> Result<Admin, Refusal> {
+pub(crate) fn authorise(headers: &HeaderMap, token: Option<&str>) -> Result<(), Refusal> {
     // Digests are compared, so the time taken says nothing about the token.
     match (bearer(headers), token) {
-        (Some(shown), Some(token)) if Sha256::digest(shown) == Sha256::digest(token) => Ok(Admin),
+        (Some(shown), Some(token)) if Sha256::digest(shown) == Sha256::digest(token) => Ok(()),
         _ => Err(Refusal::new(
             StatusCode::UNAUTHORIZED,
             "invalid or missing admin token",

@@ -6,11 +6,12 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
-use serde_json::{Value, json};
+use otela_common::api::Access;
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::operation::Operation;
 use super::register::Desk;
-use super::schema::*;
 use crate::Role;
 use crate::net::{Host, Path, is_ordinary};
 use crate::node::{Node, Row};
@@ -19,16 +20,24 @@ use crate::table::Known;
 /// A joining node reads 256 entries, and registered relays need room among them.
 const MAX_FROM_TABLE: usize = 192;
 
+#[derive(Serialize, ToSchema)]
+struct Bootstraps {
+    bootstraps: Vec<String>,
+}
+
 pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::get("/v1/dnt/bootstraps", bootstraps)
             .summary("The addresses at which a new node can join")
-            .open()
-            .reply(200, "Multiaddrs", object([("bootstraps", list(text()))])),
+            .access(Access::Open)
+            .reply::<Bootstraps>(200, "Multiaddrs"),
     ]
 }
 
-async fn bootstraps(State(node): State<Node>, Extension(desk): Extension<Desk>) -> Json<Value> {
+async fn bootstraps(
+    State(node): State<Node>,
+    Extension(desk): Extension<Desk>,
+) -> Json<Bootstraps> {
     let status = node.status();
     let mut rows: Vec<_> = status.rows.iter().filter(|row| is_usable(row)).collect();
     rows.sort_by_key(|row| {
@@ -49,7 +58,8 @@ async fn bootstraps(State(node): State<Node>, Extension(desk): Extension<Desk>) 
             list.push(addr);
         }
     }
-    Json(json!({"bootstraps": Vec::from_iter(list.iter().map(Multiaddr::to_string))}))
+    let bootstraps = list.iter().map(Multiaddr::to_string).collect();
+    Json(Bootstraps { bootstraps })
 }
 
 fn is_usable(row: &Row) -> bool {

@@ -2,6 +2,7 @@
 
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
+use otela_common::api::Access;
 
 use super::operation::Operation;
 use super::refusal::Refusal;
@@ -51,19 +52,17 @@ pub(super) fn operations() -> Vec<Operation> {
         file(uri.path().trim_start_matches("/ui/"))
     })
     .summary("A file of the dashboard")
+    .reply_as(200, &MEDIA_TYPES.map(|(_, kind)| kind), "The file")
     .refusal(404, "There is no such file");
-    let named = MEDIA_TYPES.iter().fold(named, |named, (_, kind)| {
-        named.reply_as(200, kind, "The file")
-    });
     // The address is relative, so that it holds behind a proxy's prefix.
     let bare = Operation::get("/ui", async || Redirect::temporary("ui/"))
         .summary("Leads to the dashboard")
-        .reply_as(200, "text/html", "The page, after the redirect")
-        .reply_empty(307, "To /ui/");
+        .reply_as(200, &["text/html"], "The page, after the redirect")
+        .reply_as(307, &[], "To /ui/");
     let index = Operation::get("/ui/", async || file(INDEX))
         .summary("The dashboard")
-        .reply_as(200, "text/html", "The page");
-    vec![bare.open(), index.open(), named.open()]
+        .reply_as(200, &["text/html"], "The page");
+    Vec::from([bare, index, named].map(|it| it.access(Access::Open)))
 }
 
 fn file(name: &str) -> Result<Response, Refusal> {

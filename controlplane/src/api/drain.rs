@@ -5,39 +5,44 @@ use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use libp2p::PeerId;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::authority::Admin;
 use super::operation::Operation;
-use super::refusal::{self, Refusal};
+use super::refusal::Refusal;
+use super::request;
 use super::routing::MAX_ENTRIES;
-use super::schema::*;
 use crate::node::Node;
 
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Drained {
+    id: String,
+    drained: bool,
+    /// The requests that this node has open there. It does not count those of its own engines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_flight: Option<u32>,
+}
+
 pub(super) fn operations() -> Vec<Operation> {
-    let report = object([("id", text()), ("drained", flag()), ("in_flight?", count())]);
-    let report = named("Drained", report);
     vec![
         Operation::post("/v1/admin/peers/{id}/drain", drain)
             .summary("Give a worker no new requests")
-            .parameter("path", "id", peer_id())
             .admin()
-            .reply(200, "With the requests still open there", report.clone())
+            .reply::<Drained>(200, "With the requests still open there")
             .refusal(404, "No such peer"),
         Operation::post("/v1/admin/peers/{id}/undrain", undrain)
             .summary("Give it requests again")
-            .parameter("path", "id", peer_id())
             .admin()
-            .reply(200, "Done", report),
+            .reply::<Drained>(200, "Done"),
     ]
 }
 
 async fn drain(
     State(node): State<Node>,
-    _: Admin,
     id: Result<Path<String>, PathRejection>,
-) -> Result<Json<Value>, Refusal> {
-    let id = refusal::peer_id(&id?)?;
+) -> Result<Json<Drained>, Refusal> {
+    let id = request::peer_id(&id?)?;
     let status = node.table().await;
     let is_known = |id: &PeerId| *id == node.id || status.row(*id).is_some();
     let edited = node.edit(|local| {
@@ -60,10 +65,9 @@ async fn drain(
 
 async fn undrain(
     State(node): State<Node>,
-    _: Admin,
     id: Result<Path<String>, PathRejection>,
-) -> Result<Json<Value>, Refusal> {
-    let id = refusal::peer_id(&id?)?;
+) -> Result<Json<Drained>, Refusal> {
+    let id = request::peer_id(&id?)?;
     let was_drained = node.edit(|local| Ok::<_, Refusal>(local.drained.remove(&id)));
     if was_drained.await? {
         tracing::info!("No longer draining {id}");
@@ -71,13 +75,12 @@ async fn undrain(
     Ok(report(&node, id, false))
 }
 
-fn report(node: &Node, id: PeerId, drained: bool) -> Json<Value> {
-    let mut report = json!({"id": id.to_base58(), "drained": drained});
-    // Of its own engines' requests a node counts only those that it routed, which would mislead.
-    if id != node.id {
-        let mut loads = node.side.in_flight().into_iter();
-        let load = loads.find(|(peer, _)| *peer == id);
-        report["in_flight"] = json!(load.map_or(0, |(_, count)| count));
-    }
-    Json(report)
+fn report(node: &Node, id: PeerId, drained: bool) -> Json<Drained> {
+    let mut loads = node.side.in_flight().into_iter();
+    let load = loads.find(|(peer, _)| *peer == id);
+    Json(Drained {
+        id: id.to_base58(),
+        drained,
+        in_flight: (id != node.id).then(|| load.map_or(0, |(_, count)| count)),
+    })
 }

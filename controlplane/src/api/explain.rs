@@ -2,71 +2,46 @@
 
 use axum::Json;
 use axum::body::Bytes;
+use axum::extract::State;
 use axum::extract::rejection::BytesRejection;
-use axum::extract::{RawQuery, State};
 use axum::http::{HeaderMap, StatusCode, header};
-use otela_common::Tier;
-use serde_json::{Value, json};
+use otela_common::api::{Dropped, Explanation};
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
 
-use super::authority::Admin;
 use super::operation::Operation;
 use super::refusal::Refusal;
-use super::schema::*;
+use super::request::Parameters;
 use crate::node::Node;
 
+#[derive(Deserialize, IntoParams)]
+struct Explained {
+    /// `llm` unless it is given.
+    service: Option<String>,
+}
+
+/// As its client would send it.
+#[derive(ToSchema)]
+#[schema(value_type = HashMap<String, Value>)]
+struct AnyRequest(());
+
 pub(super) fn operations() -> Vec<Operation> {
-    let dropped = object([("id", text()), ("reason", text())]);
-    let step = object([
-        ("step", text()),
-        ("candidates", list(text())),
-        ("dropped", list(dropped)),
-    ]);
-    let candidate = object([
-        ("id", text()),
-        ("group", text()),
-        ("tier", words(Tier::ALL.map(Tier::name))),
-        ("trust", count()),
-        ("weight", count()),
-        ("running", count()),
-        ("slots", nullable(count())),
-        ("backlog_ms", count()),
-    ]);
-    let refusal = object([
-        ("status", count()),
-        ("code", text()),
-        ("error", text()),
-        ("hint", text()),
-    ]);
-    let explanation = object([
-        ("service", text()),
-        ("policy", text()),
-        ("steps", list(step)),
-        ("candidates", list(candidate)),
-        ("shed_probability", number()),
-        ("outcome", words(["sent", "queued", "waiting", "refused"])),
-        ("refusal?", refusal),
-    ]);
     vec![
         Operation::post("/v1/admin/explain", explain)
             .summary("Show how a request with this body and these X-Otela headers would be routed")
             .admin()
-            .query("service?", text())
-            .body(map(any()))
-            .reply(200, "The candidates that each step leaves", explanation),
+            .parameters::<Explained>()
+            .body::<AnyRequest>()
+            .reply::<Explanation>(200, "The candidates that each step leaves"),
     ]
 }
 
 async fn explain(
     State(node): State<Node>,
-    _: Admin,
-    RawQuery(query): RawQuery,
+    Parameters(Explained { service }): Parameters<Explained>,
     headers: HeaderMap,
     body: Result<Bytes, BytesRejection>,
-) -> Result<Json<Value>, Refusal> {
-    let query = query.unwrap_or_default();
-    let service = query
-        .rsplit('&')
-        .find_map(|pair| pair.strip_prefix("service="));
+) -> Result<Json<Explanation>, Refusal> {
     let mut head = b"POST / HTTP/1.1\r\n".to_vec();
     for (name, value) in &headers {
         if name.as_str().starts_with("x-otela-") || name == header::CONTENT_TYPE {
@@ -76,16 +51,18 @@ async fn explain(
     head.extend(b"\r\n");
     let hint = "send the request as its client would, with at most 1 MiB of its body";
     let body = body.map_err(|cause| Refusal::new(cause.status(), cause.body_text(), hint))?;
-    let service = service.unwrap_or("llm");
+    let service = service.as_deref().unwrap_or("llm");
     let explained = (node.config.explain)(&node.side.snapshot(), service, &head, &body);
     let mut explained =
         explained.map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error, hint))?;
-    explained["steps"][0]["dropped"] = withheld(&node, service).await.into();
+    if let Some(first) = explained.steps.first_mut() {
+        first.dropped = withheld(&node, service).await;
+    }
     Ok(Json(explained))
 }
 
 /// The service's workers that the data plane is not even told of.
-async fn withheld(node: &Node, service: &str) -> Vec<Value> {
+async fn withheld(node: &Node, service: &str) -> Vec<Dropped> {
     let status = node.table().await;
     let drained = &node.local.borrow().drained;
     let others = status.rows.iter().map(|row| (&row.node, row.alive));
@@ -99,7 +76,8 @@ async fn withheld(node: &Node, service: &str) -> Vec<Value> {
             (.., false) => "it does not answer",
             _ => return None,
         };
-        Some(json!({"id": known.id.to_base58(), "reason": reason}))
+        let (id, reason) = (known.id.to_base58(), reason.to_owned());
+        Some(Dropped { id, reason })
     });
     reasons.collect()
 }

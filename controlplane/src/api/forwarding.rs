@@ -1,11 +1,20 @@
 //! Describes the routes that the data plane answers or forwards.
 
-use serde_json::{Value, json};
+#![expect(dead_code, reason = "the data plane reads these requests in place")]
 
-use super::operation::{Access, Operation};
-use super::schema::*;
+use std::collections::BTreeMap;
 
-const METHODS: [&str; 5] = ["get", "post", "put", "patch", "delete"];
+use otela_common::api::Access;
+use otela_common::dialect::anthropic::{AnthropicError, AnthropicModel, AnthropicModels};
+use otela_common::dialect::openai::{Model, Models, OpenAiError};
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::openapi::Content;
+use utoipa::openapi::HttpMethod::{self, Delete, Get, Patch, Post, Put};
+use utoipa::openapi::request_body::RequestBodyBuilder;
+use utoipa::{IntoParams, PartialSchema, ToSchema};
+
+use super::operation::{JSON, Operation};
 
 /// The usual paths of service `llm` that are also served at the root.
 const INFERENCE: &[&str] = &[
@@ -35,31 +44,132 @@ const FAMILIES: &[&str] = &[
     "/v1/responses/{*path}",
     "/v1/videos/{*path}",
 ];
-const REALTIME: &str = "/v1/realtime";
+/// An engine may answer with any status, so no error's body has a fixed shape.
+const FORWARDED: [(&str, &str); 11] = [
+    ("200", "The engine's reply, passed on as it arrives"),
+    (
+        "400",
+        "The request is not valid, or nobody offers the service",
+    ),
+    ("401", "The key or token is missing or wrong"),
+    ("403", "The key, or the workers' access control, forbids it"),
+    ("404", "On a root route, nobody serves the model"),
+    ("413", "The body is over routing.max_request_bytes"),
+    ("429", "The rate limit is reached"),
+    ("502", "No worker could be reached"),
+    ("503", "No worker matches now, or all are busy"),
+    ("504", "The reply did not begin in time"),
+    ("default", "The engine's reply, or another refusal"),
+];
+
+#[derive(Serialize, ToSchema)]
+struct InferenceRequest {
+    model: String,
+    stream: Option<bool>,
+    #[serde(flatten)]
+    for_the_engine: BTreeMap<String, Value>,
+}
+
+#[derive(IntoParams)]
+struct Realtime {
+    model: String,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+struct Steering {
+    /// The worst tier of identity groups that is acceptable
+    #[param(rename = "X-Otela-Fallback", nullable = false, maximum = 2)]
+    fallback: Option<u8>,
+    /// KEY=VALUE, matched instead of the body
+    #[param(rename = "X-Otela-Identity-Group", nullable = false)]
+    group: Option<String>,
+    /// Only these workers, separated by commas
+    #[param(rename = "X-Otela-Allowed-Peers", nullable = false)]
+    peers: Option<String>,
+    /// The lowest trust level that is acceptable
+    #[param(rename = "X-Otela-Trust", nullable = false)]
+    trust: Option<u8>,
+    /// How many workers to start at once
+    #[param(rename = "X-Otela-Race", nullable = false)]
+    race: Option<u32>,
+    /// Keeps a conversation on one worker
+    #[param(rename = "X-Session-Id", nullable = false)]
+    session: Option<String>,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+struct Sdk {
+    /// With any value, the reply has Anthropic's shape
+    #[param(rename = "anthropic-version", nullable = false)]
+    version: Option<String>,
+}
+
+#[derive(IntoParams)]
+struct Page {
+    after_id: Option<String>,
+    before_id: Option<String>,
+    #[param(minimum = 1)]
+    limit: Option<u32>,
+}
+
+#[derive(ToSchema)]
+struct Health {
+    #[schema(pattern = "^ok$")]
+    status: String,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum SdkModels<'a> {
+    OpenAi(Models<'a>),
+    Anthropic(AnthropicModels<'a>),
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum SdkModel<'a> {
+    OpenAi(Model<'a>),
+    Anthropic(AnthropicModel<'a>),
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum SdkError<'a> {
+    OpenAi(OpenAiError<'a>),
+    Anthropic(AnthropicError<'a>),
+}
 
 pub(super) fn operations() -> Vec<Operation> {
-    let mut operations = answered_here();
-    let request = object([("model", text()), ("stream?", flag())]);
-    let request = with(request, json!({"additionalProperties": true}));
-    for path in INFERENCE {
-        let operation = dispatched("post", path).summary("Ask a worker that has the model");
-        operations.push(operation.body(named("InferenceRequest", request.clone())));
-    }
-    operations.push(
-        dispatched("get", REALTIME)
+    let mut operations = vec![
+        Operation::of_data_plane(Get, "/v1/health")
+            .summary("Whether the process serves")
+            .access(Access::Health)
+            .reply::<Health>(200, "It does"),
+        for_sdks("/v1/models")
+            .summary("The models that have a connected worker")
+            .parameters::<Page>()
+            .reply::<SdkModels>(200, "Sorted by ID; only Anthropic's list has pages")
+            .refusal(400, "The limit of a page is not valid"),
+        for_sdks("/v1/models/{*id}")
+            .summary("One of those models")
+            .reply::<SdkModel>(200, "It has a connected worker")
+            .refusal(404, "It has none"),
+        dispatched(&Get, "/v1/realtime")
             .summary("Open a WebSocket to a worker that has the model")
-            .query("model", text())
-            .reply_empty(101, "The connection is now a WebSocket"),
-    );
-    for method in ["get", "post", "delete"] {
-        let summary = "Forward to a worker of service llm, at the same path";
-        operations.extend(
-            FAMILIES
-                .iter()
-                .map(|it| dispatched(method, it).summary(summary)),
-        );
+            .parameters::<Realtime>()
+            .reply_as(101, &[], "The connection is now a WebSocket"),
+    ];
+    for path in INFERENCE {
+        let operation = dispatched(&Post, path).summary("Ask a worker that has the model");
+        operations.push(operation.body::<InferenceRequest>());
     }
-    for method in METHODS {
+    for path in FAMILIES {
+        let summary = "Forward to a worker of service llm, at the same path";
+        operations.extend([Get, Post, Delete].map(|it| dispatched(&it, path).summary(summary)));
+    }
+    for method in &[Get, Post, Put, Patch, Delete] {
         operations.extend([
             dispatched(method, "/v1/service/{name}/{*path}")
                 .summary("Forward to a worker of a service"),
@@ -75,168 +185,29 @@ pub(super) fn operations() -> Vec<Operation> {
     operations
 }
 
-fn answered_here() -> Vec<Operation> {
-    let model = named(
-        "Model",
-        object([
-            ("id", text()),
-            ("object", words(["model"])),
-            ("created", count()),
-            ("owned_by", text()),
-            ("max_model_len?", count()),
-        ]),
-    );
-    let anthropics = named(
-        "AnthropicModel",
-        object([
-            ("type", words(["model"])),
-            ("id", text()),
-            ("display_name", text()),
-            ("created_at", text()),
-            ("lifecycle", words(["active"])),
-            ("max_input_tokens", nullable(count())),
-        ]),
-    );
-    let page = object([
-        ("data", list(anthropics.clone())),
-        ("has_more", flag()),
-        ("first_id", nullable(text())),
-        ("last_id", nullable(text())),
-    ]);
-    let models = object([("object", words(["list"])), ("data", list(model.clone()))]);
-    let (model, models) = (
-        json!({"anyOf": [model, anthropics]}),
-        json!({"anyOf": [models, page]}),
-    );
-    let about = json!({"description": "With any value, the reply has Anthropic's shape"});
-    let version = named("AnthropicVersion", with(text(), about));
-    vec![
-        Operation::of_data_plane("get", "/v1/health")
-            .summary("Whether the process serves")
-            .open()
-            .reply(200, "It does", object([("status", words(["ok"]))])),
-        Operation::of_data_plane("get", "/v1/models")
-            .summary("The models that have a connected worker")
-            .access(Access::Client)
-            .parameter("header", "anthropic-version?", version.clone())
-            .query("after_id?", text())
-            .query("before_id?", text())
-            .query("limit?", with(count(), json!({"minimum": 1})))
-            .reply(200, "Sorted by ID; only Anthropic's list has pages", models)
-            .reply(400, "The limit of a page is not valid", sdk_error()),
-        Operation::of_data_plane("get", "/v1/models/{*id}")
-            .summary("One of those models")
-            .access(Access::Client)
-            .parameter("header", "anthropic-version?", version)
-            .reply(200, "It has a connected worker", model)
-            .reply(404, "It has none", sdk_error()),
-    ]
+/// A route whose replies have the shape that the caller's SDK expects.
+fn for_sdks(path: &str) -> Operation {
+    let mut operation = Operation::of_data_plane(Get, path).access(Access::Client);
+    operation.refuse = Operation::reply::<SdkError>;
+    operation.parameters::<Sdk>()
 }
 
-/// An engine may answer with any status, so no error's body has a fixed shape.
-fn forwarded(method: &'static str, path: &str) -> Operation {
-    let mut operation = Operation::of_data_plane(method, path).access(Access::Client);
-    let anything = json!({"*/*": {}});
-    for (status, meaning) in [
-        ("200", "The engine's reply, passed on as it arrives"),
-        (
-            "400",
-            "The request is not valid, or nobody offers the service",
-        ),
-        ("401", "The key or token is missing or wrong"),
-        ("403", "The key, or the workers' access control, forbids it"),
-        ("404", "On a root route, nobody serves the model"),
-        ("413", "The body is over routing.max_request_bytes"),
-        ("429", "The rate limit is reached"),
-        ("502", "No worker could be reached"),
-        ("503", "No worker matches now, or all are busy"),
-        ("504", "The reply did not begin in time"),
-        ("default", "The engine's reply, or another refusal"),
-    ] {
-        operation = operation.answer(status, meaning, anything.clone());
+fn forwarded(method: &HttpMethod, path: &str) -> Operation {
+    let mut operation = Operation::of_data_plane(method.clone(), path).access(Access::Client);
+    for (status, meaning) in FORWARDED {
+        operation = operation.reply_as(status, &["*/*"], meaning);
     }
-    if ["post", "put", "patch"].contains(&method) {
-        let content = json!({"application/json": {"schema": any()}, "*/*": {}});
-        operation.body = Some(json!({"description": "Sent byte for byte", "content": content}));
+    if [Post, Put, Patch].contains(method) {
+        let body = RequestBodyBuilder::new()
+            .description(Some("Sent byte for byte"))
+            .content(JSON, Content::new(Some(Value::schema())))
+            .content("*/*", Content::default());
+        operation.described.request_body = Some(body.build().into());
     }
-    if path.contains("{name}") {
-        let pattern = json!({"pattern": "^[A-Za-z0-9][A-Za-z0-9._-]{0,79}$", "examples": ["llm"]});
-        let name = named("ServiceName", with(text(), pattern));
-        operation = operation.parameter("path", "name", name);
-    }
-    if path.contains("{peer}") {
-        operation = operation.parameter("path", "peer", peer_id());
-    }
-    let rest = json!({"description": "The rest of the path, with any number of segments"});
-    match path.contains("{*path}") {
-        true => operation.parameter("path", "path", with(text(), rest)),
-        false => operation,
-    }
+    operation
 }
 
 /// A route on which the node chooses the worker.
-fn dispatched(method: &'static str, path: &str) -> Operation {
-    let headers = [
-        (
-            "X-Otela-Fallback?",
-            words(["0", "1", "2"]),
-            "The worst tier of identity groups that is acceptable",
-        ),
-        (
-            "X-Otela-Identity-Group?",
-            text(),
-            "KEY=VALUE, matched instead of the body",
-        ),
-        (
-            "X-Otela-Allowed-Peers?",
-            text(),
-            "Only these workers, separated by commas",
-        ),
-        (
-            "X-Otela-Trust?",
-            count(),
-            "The lowest trust level that is acceptable",
-        ),
-        (
-            "X-Otela-Race?",
-            count(),
-            "How many workers to start at once",
-        ),
-        (
-            "X-Session-Id?",
-            text(),
-            "Keeps a conversation on one worker",
-        ),
-    ];
-    let add = |operation: Operation, (name, schema, about): (&str, Value, &str)| {
-        let schema = named(name.trim_end_matches('?'), schema);
-        operation.parameter("header", name, with(schema, json!({"description": about})))
-    };
-    headers.into_iter().fold(forwarded(method, path), add)
-}
-
-pub(super) fn has_sdk_errors(path: &str) -> bool {
-    path.starts_with("/v1/models")
-}
-
-pub(super) fn sdk_error() -> Value {
-    let error = object([
-        ("message", text()),
-        ("type", text()),
-        ("param", nullable(text())),
-        ("code", text()),
-        ("hint", text()),
-    ]);
-    let anthropics = object([
-        ("type", text()),
-        ("message", text()),
-        ("details", object([("error_code", text())])),
-    ]);
-    let anthropics = object([
-        ("type", words(["error"])),
-        ("error", anthropics),
-        ("request_id", nullable(text())),
-    ]);
-    let openais = named("OpenAiError", object([("error", error)]));
-    json!({"anyOf": [openais, named("AnthropicError", anthropics)]})
+fn dispatched(method: &HttpMethod, path: &str) -> Operation {
+    forwarded(method, path).parameters::<Steering>()
 }

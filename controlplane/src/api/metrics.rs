@@ -22,7 +22,7 @@ pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::get("/metrics", page)
             .summary("Prometheus series")
-            .reply_as(200, "text/plain", "The text format, version 0.0.4"),
+            .reply_as(200, &["text/plain"], "The text format, version 0.0.4"),
     ]
 }
 

@@ -1,7 +1,10 @@
 //! The HTTP API. The data plane owns the port, and passes each request on a socket of its own.
 //!
-//! A route is an [`Operation`], listed in [`OPERATIONS`]. A handler that changes anything takes
-//! an [`authority::Admin`].
+//! A route is an `Operation`, listed in `OPERATIONS`. It names the types of its request and reply,
+//! and who may call it. Programs that call a node read its replies with the types that are public
+//! here. Those give a missing field its default and skip an unknown one, so releases may differ.
+
+#![allow(missing_docs, reason = "docs/api.md describes the fields")]
 
 mod authority;
 mod bootstraps;
@@ -20,36 +23,42 @@ mod ready;
 mod refusal;
 mod register;
 mod registry;
+mod request;
 mod routing;
 mod scheduling;
-mod schema;
 mod sign;
 mod system;
 mod table;
 mod telemetry;
 mod watch;
+mod words;
 
 use std::os::unix::net::UnixStream;
 
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::map_response;
+use axum::middleware::{map_request_with_state, map_response};
 use axum::response::Response;
 use axum::{Extension, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use otela_common::Origin;
-use tower_layer::Layer;
+use otela_common::api::Access;
+use tower::Layer;
 
 pub(crate) use self::authority::authorise;
+pub use self::drain::Drained;
 use self::operation::Operation;
+pub use self::overview::{Identity, Member, Model, Overview, State, Traffic};
+pub use self::probes::{Limit, ProbeRequest, PunchRequest};
+pub use self::ready::Readiness;
 pub(crate) use self::refusal::Refusal;
+pub use self::scheduling::{Demand, Served};
+pub use self::table::{Record, Table};
 use crate::Role;
 use crate::machine::Meter;
 use crate::metrics::Gathered;
 use crate::node::Node;
-
-const MAX_BODY_BYTES: usize = 1 << 20;
 
 /// Every route of a node.
 const OPERATIONS: &[fn() -> Vec<Operation>] = &[
@@ -79,11 +88,21 @@ fn operations() -> impl Iterator<Item = Operation> {
     OPERATIONS.iter().flat_map(|list| list())
 }
 
+/// The paths that need no credential. The data plane, which checks readers, is told of them.
+pub fn open_paths() -> Vec<(String, Access)> {
+    let open = operations().filter(|it| matches!(it.access, Access::Health | Access::Open));
+    open.map(|it| (it.path, it.access)).collect()
+}
+
 pub(crate) fn router(node: Node, gathered: Gathered) -> Router {
     let is_head = node.config.effective_role() == Role::Head;
     let mut router = Router::new();
     for operation in operations().filter(|it| is_head || !it.is_for_heads) {
-        if let Some(handler) = operation.handler {
+        if let Some(mut handler) = operation.handler {
+            if operation.access == Access::Admin {
+                let guard = map_request_with_state(node.clone(), authority::admit_admin);
+                handler = handler.route_layer(guard);
+            }
             router = router.route(&operation.path, handler);
         }
     }
@@ -94,7 +113,7 @@ pub(crate) fn router(node: Node, gathered: Gathered) -> Router {
         })
         .fallback((StatusCode::NOT_FOUND, "404 page not found"))
         .layer(map_response(name_the_charset))
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(DefaultBodyLimit::max(request::MAX_BODY_BYTES))
         .layer(Extension(overview::Recorder::start(&node)))
         .layer(Extension(gathered))
         .layer(Extension(Meter::default()))

@@ -1,187 +1,170 @@
 //! `GET /openapi.yaml` and `/openapi.json`: every [`Operation`] as one OpenAPI 3.1 document.
 
-use std::fmt::Write;
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use axum::Json;
 use axum::http::header;
-use serde_json::{Map, Value, json};
+use otela_common::api::Access;
+use serde_json::{Value, json};
+use utoipa::PartialSchema;
+use utoipa::openapi::path::{self, ParameterBuilder, ParameterIn};
+use utoipa::openapi::security::{ApiKey, ApiKeyValue, HttpAuthScheme, HttpBuilder, SecurityScheme};
+use utoipa::openapi::{Components, Info, OpenApi, Paths, Required, SecurityRequirement};
 
-use super::forwarding;
-use super::operation::{Access, Operation};
-use super::schema::{self, any, map, text};
+use super::operation::{JSON, Operation, Schemas, reference, schemas};
+use super::words::{PeerId, ServiceName};
 
 const YAML: &str = "application/yaml";
 const ABOUT: &str = "Every node serves these routes on its HTTP port. Clients show an API key, and \
     operators the admin token. A node that allows anonymous callers asks for neither, except for a write.";
 
-static DOCUMENT: LazyLock<Value> = LazyLock::new(|| document(super::operations()));
+static DOCUMENT: LazyLock<Value> = LazyLock::new(document);
 
 pub(super) fn operations() -> Vec<Operation> {
-    let as_yaml = async || ([(header::CONTENT_TYPE, YAML)], yaml(&DOCUMENT));
+    let as_yaml = async || {
+        let text = serde_saphyr::to_string(&*DOCUMENT).expect("JSON can be written as YAML");
+        ([(header::CONTENT_TYPE, YAML)], text)
+    };
     vec![
         Operation::get("/openapi.yaml", as_yaml)
             .summary("This document")
-            .reply_as(200, YAML, "OpenAPI 3.1"),
+            .reply_as(200, &[YAML], "OpenAPI 3.1"),
         Operation::get("/openapi.json", async || Json(&*DOCUMENT))
             .summary("This document as JSON")
-            .reply(200, "OpenAPI 3.1", map(any())),
+            .reply_as(200, &[JSON], "OpenAPI 3.1"),
     ]
 }
 
-fn document(operations: impl Iterator<Item = Operation>) -> Value {
-    let (mut paths, mut schemas) = (json!({}), Map::new());
-    for operation in operations {
+fn document() -> Value {
+    let mut document = OpenApi::new(Info::new("otela", env!("CARGO_PKG_VERSION")), Paths::new());
+    document.info.description = Some(ABOUT.to_owned());
+    document.components = Some(credentials());
+    let (mut requests, mut replies) = (
+        vec![schemas::<PeerId> as Schemas, schemas::<ServiceName>],
+        vec![],
+    );
+    for mut operation in super::operations().map(with_shared_refusals) {
+        requests.append(&mut operation.request_types);
+        replies.append(&mut operation.reply_types);
         // OpenAPI has no wildcard that spans segments.
-        let (path, method) = (operation.path.replace("{*", "{"), operation.method);
-        paths[&path][method] = describe(operation, &path);
+        let (path, method) = (operation.path.replace("{*", "{"), operation.method.clone());
+        let described = describe(operation);
+        document
+            .paths
+            .add_path_operation(path, vec![method], described);
     }
-    share_named(&mut paths, &mut schemas);
-    let bearer = |about| json!({"type": "http", "scheme": "bearer", "description": about});
-    json!({
-        "openapi": "3.1.0",
-        "info": {"title": "otela", "version": env!("CARGO_PKG_VERSION"), "description": ABOUT},
-        "paths": paths,
-        "components": {
-            "schemas": schemas,
-            "securitySchemes": {
-                "apiKey": bearer("A client's API key"),
-                "apiKeyHeader": {"type": "apiKey", "in": "header", "name": "X-Api-Key"},
-                "adminToken": bearer("security.admin_token, or admin-token in the config folder"),
-            },
-        },
-    })
+    let (mut named, mut written) = (by_name(requests), by_name(replies));
+    written.values_mut().for_each(as_written);
+    named.append(&mut written);
+    let mut document = json!(document);
+    document["components"]["schemas"] = json!(named);
+    document
 }
 
-fn describe(mut operation: Operation, path: &str) -> Value {
-    let error = match forwarding::has_sdk_errors(path) {
-        true => forwarding::sdk_error(),
-        false => schema::refusal(),
+fn by_name(types: Vec<Schemas>) -> BTreeMap<String, Value> {
+    let mut named = BTreeMap::new();
+    for (name, schema) in types.into_iter().flat_map(|schemas| schemas()) {
+        let earlier = named.insert(name.clone(), json!(schema));
+        debug_assert!(earlier.is_none_or(|it| it == named[&name]), "two {name}");
+    }
+    named
+}
+
+/// Describes a reply as it is written. A flattened struct's fields join the others. Defaults are for
+/// reading other releases: this one leaves out only what may be null.
+fn as_written(schema: &mut Value) {
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let mut required = list(&schema["required"]);
+    let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
+    for (name, property) in properties.into_iter().flatten() {
+        let default = property.as_object_mut().and_then(|it| it.remove("default"));
+        required.extend(default.filter(|it| !it.is_null()).map(|_| json!(name)));
+    }
+    let parts = schema.as_object_mut().and_then(|it| it.remove("allOf"));
+    for mut part in list(&parts.unwrap_or_default()) {
+        as_written(&mut part);
+        schema["type"] = json!("object");
+        required.extend(list(&part["required"]));
+        for (name, property) in part["properties"].as_object().into_iter().flatten() {
+            schema["properties"][name] = property.clone();
+        }
+    }
+    if !required.is_empty() {
+        schema["required"] = required.into();
+    }
+    let choices = schema.get_mut("oneOf").and_then(Value::as_array_mut);
+    choices.into_iter().flatten().for_each(as_written);
+}
+
+fn credentials() -> Components {
+    let bearer = |about| {
+        let scheme = HttpBuilder::new().scheme(HttpAuthScheme::Bearer);
+        SecurityScheme::Http(scheme.description(Some(about)).build())
     };
-    for (status, cause) in shared_refusals(&operation) {
-        if !operation.replies.contains_key(&status.to_string()) {
-            operation = operation.reply(status, cause, error.clone());
-        }
+    let admin = bearer("security.admin_token, or admin-token in the config folder");
+    let in_header = SecurityScheme::ApiKey(ApiKey::Header(ApiKeyValue::new("X-Api-Key")));
+    let mut components = Components::new();
+    components.add_security_scheme("apiKey", bearer("A client's API key"));
+    components.add_security_scheme("apiKeyHeader", in_header);
+    components.add_security_scheme("adminToken", admin);
+    components
+}
+
+fn describe(operation: Operation) -> path::Operation {
+    let mut described = operation.described;
+    let variables = operation.path.split('/');
+    for name in variables.filter_map(|it| it.strip_prefix('{')?.strip_suffix('}')) {
+        let schema = match name {
+            "id" | "peer" => reference::<PeerId>(),
+            "name" => reference::<ServiceName>(),
+            _ => String::schema(),
+        };
+        let rest = "The rest of the path, with any number of segments";
+        let parameter = ParameterBuilder::new()
+            .name(name.trim_start_matches('*'))
+            .parameter_in(ParameterIn::Path)
+            .required(Required::True)
+            .description(name.starts_with('*').then_some(rest))
+            .schema(Some(schema));
+        let parameters = described.parameters.get_or_insert_default();
+        parameters.push(parameter.build().into());
     }
-    let variables = path.split('/').filter_map(|it| it.strip_prefix('{'));
-    for name in variables.map(|it| it.trim_end_matches('}')) {
-        if !operation.parameters.iter().any(|it| it["name"] == name) {
-            operation = operation.parameter("path", name, text());
-        }
-    }
+    let by = |scheme| SecurityRequirement::new(scheme, [""; 0]);
+    let (admin, nothing) = (by("adminToken"), SecurityRequirement::default());
     let (tag, security) = match operation.access {
-        Access::Open => ("operators", json!([])),
-        Access::Operator => ("operators", json!([{"adminToken": []}, {}])),
-        Access::Admin => ("operators", json!([{"adminToken": []}])),
+        Access::Health | Access::Open => ("operators", vec![]),
+        Access::Operator => ("operators", vec![admin, nothing]),
+        Access::Admin => ("operators", vec![admin]),
         Access::Client => (
             "clients",
-            json!([{"apiKey": []}, {"apiKeyHeader": []}, {"adminToken": []}, {}]),
+            vec![by("apiKey"), by("apiKeyHeader"), admin, nothing],
         ),
     };
-    let id = format!("{}{path}", operation.method).replace(['{', '}'], "");
-    let mut described = json!({
-        "operationId": id.replace(['/', '.', '-'], "_"),
-        "summary": operation.summary,
-        "tags": [tag],
-        "security": security,
-        "responses": operation.replies,
-    });
-    if operation.is_for_heads {
-        described["description"] = json!("Only a head has this route.");
-    }
-    if !operation.parameters.is_empty() {
-        described["parameters"] = json!(operation.parameters);
-    }
-    if let Some(body) = operation.body {
-        described["requestBody"] = body;
-    }
+    (described.tags, described.security) = (Some(vec![tag.to_owned()]), Some(security));
+    let id = format!("{}{}", json!(operation.method), operation.path);
+    let id = id.replace(['"', '{', '*', '}'], "");
+    described.operation_id = Some(id.replace(['/', '.', '-'], "_"));
+    described.description = (operation.is_for_heads).then(|| "Only a head has this route.".into());
     described
 }
 
-/// What can be answered before a handler runs.
-fn shared_refusals(operation: &Operation) -> Vec<(u16, &'static str)> {
-    let mut refusals = vec![(400, "The request is not valid")];
-    if operation.body.is_some() {
-        refusals.push((413, "The body is too large"));
+/// Adds what can be answered before a handler runs.
+fn with_shared_refusals(mut operation: Operation) -> Operation {
+    operation = operation.refusal(400, "The request is not valid");
+    if operation.described.request_body.is_some() {
+        operation = operation.refusal(413, "The body is too large");
     }
-    if !["/v1/health", "/v1/ready"].contains(&operation.path.as_str()) {
-        refusals.push((429, "The rate limit is reached"));
-    }
-    let no_token = (401, "The admin token is missing or wrong");
-    match operation.access {
-        Access::Open => {}
-        Access::Operator | Access::Admin => {
-            refusals.extend([no_token, (403, "Not allowed from there")]);
-        }
-        Access::Client => refusals.extend([
-            (401, "The API key is missing or wrong"),
-            (403, "The caller is not served here"),
-            (503, "The token cannot be checked just now"),
-        ]),
-    }
-    refusals
-}
-
-/// Replaces each schema that has a title with a reference.
-fn share_named(value: &mut Value, schemas: &mut Map<String, Value>) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|it| share_named(it, schemas)),
-        Value::Object(fields) => fields.values_mut().for_each(|it| share_named(it, schemas)),
-        _ => {}
-    }
-    if let Some(name) = value["title"].as_str().map(str::to_owned) {
-        let reference = json!({"$ref": format!("#/components/schemas/{name}")});
-        let schema = std::mem::replace(value, reference);
-        let earlier = schemas.insert(name.clone(), schema);
-        debug_assert!(earlier.is_none_or(|it| it == schemas[&name]), "two {name}");
-    }
-}
-
-/// Maps are written in block style, and the rest as JSON, which is YAML too.
-fn yaml(document: &Value) -> String {
-    fn write(out: &mut String, value: &Value, depth: usize) {
-        let indent = "  ".repeat(depth);
-        match value {
-            Value::Object(fields) if !fields.is_empty() => {
-                for (key, value) in fields {
-                    // Bare, a status would be a number, and `on` or `no` a boolean.
-                    let is_plain = key.len() > 3
-                        && !["true", "false", "null"].contains(&key.as_str())
-                        && key.bytes().all(|it| it.is_ascii_alphabetic() || it == b'_');
-                    let _ = match is_plain {
-                        true => write!(out, "\n{indent}{key}:"),
-                        false => write!(out, "\n{indent}{}:", json!(key)),
-                    };
-                    write(out, value, depth + 1);
-                }
-            }
-            Value::Array(items) if items.iter().any(Value::is_object) => {
-                for item in items {
-                    let _ = write!(out, "\n{indent}-");
-                    write(out, item, depth + 1);
-                }
-            }
-            value => drop(write!(out, " {value}")),
-        }
-    }
-    let mut out = "---".to_owned();
-    write(&mut out, document, 0);
-    out + "\n"
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_operation_is_in_the_document_once_with_a_summary_and_a_success() {
-        let paths = DOCUMENT["paths"].as_object().unwrap().values();
-        let described = Vec::from_iter(paths.flat_map(|it| it.as_object().unwrap().values()));
-        assert_eq!(described.len(), crate::api::operations().count());
-        for operation in described {
-            let mut statuses = operation["responses"].as_object().unwrap().keys();
-            assert_ne!(operation["summary"], "", "{operation}");
-            assert!(statuses.any(|it| it.starts_with(['2', '3'])), "{operation}");
-        }
-    }
+    operation = match operation.access {
+        Access::Health => return operation,
+        Access::Open => operation,
+        Access::Operator | Access::Admin => operation
+            .refusal(401, "The admin token is missing or wrong")
+            .refusal(403, "Not allowed from there"),
+        Access::Client => operation
+            .refusal(401, "The API key is missing or wrong")
+            .refusal(403, "The caller is not served here")
+            .refusal(503, "The token cannot be checked just now"),
+    };
+    operation.refusal(429, "The rate limit is reached")
 }

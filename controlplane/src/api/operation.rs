@@ -1,86 +1,74 @@
-//! A route together with its description. The router and the OpenAPI document are both made from
-//! these, so neither can lack what the other has.
-
-use std::collections::BTreeMap;
+//! A route together with its description. The router, the checks of callers and the OpenAPI
+//! document are all made from these, so none can lack what another has.
 
 use axum::handler::Handler;
 use axum::routing::{self, MethodRouter};
-use serde_json::{Value, json};
+use otela_common::api::{Access, Problem};
+use utoipa::openapi::request_body::RequestBodyBuilder;
+use utoipa::openapi::{Content, HttpMethod, Ref, RefOr, Required, Response, Schema, path};
+use utoipa::{IntoParams, ToSchema};
 
-use super::schema;
 use crate::node::Node;
 
-const JSON: &str = "application/json";
+pub(super) const JSON: &str = "application/json";
 
-/// What a caller must show.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Access {
-    Open,
-    /// The admin token, unless the node allows anonymous callers.
-    Operator,
-    Admin,
-    /// An API key, unless the node allows anonymous callers.
-    Client,
-}
+/// Gives a type's schema and those that it refers to, by name.
+pub(super) type Schemas = fn() -> Vec<(String, RefOr<Schema>)>;
 
 pub(super) struct Operation {
-    /// In lower case.
-    pub(super) method: &'static str,
+    pub(super) method: HttpMethod,
     pub(super) path: String,
     /// `None` if the data plane answers.
     pub(super) handler: Option<MethodRouter<Node>>,
     pub(super) access: Access,
     pub(super) is_for_heads: bool,
-    pub(super) summary: &'static str,
-    pub(super) parameters: Vec<Value>,
-    pub(super) body: Option<Value>,
-    /// By status, or `default`.
-    pub(super) replies: BTreeMap<String, Value>,
+    pub(super) described: path::Operation,
+    pub(super) request_types: Vec<Schemas>,
+    pub(super) reply_types: Vec<Schemas>,
+    /// Adds a refusal, in the shape that this route's have.
+    pub(super) refuse: fn(Self, u16, &str) -> Self,
 }
 
 macro_rules! methods {
-    ($($method:ident)*) => {$(
-        pub(super) fn $method<T: 'static>(path: &str, handler: impl Handler<T, Node>) -> Self {
+    ($($function:ident $method:ident),*) => {$(
+        pub(super) fn $function<T: 'static>(path: &str, handler: impl Handler<T, Node>) -> Self {
             Self {
-                handler: Some(routing::$method(handler)),
-                ..Self::of_data_plane(stringify!($method), path)
+                handler: Some(routing::$function(handler)),
+                ..Self::of_data_plane(HttpMethod::$method, path)
             }
         }
     )*};
 }
 
 impl Operation {
-    methods!(get post patch delete);
+    methods!(get Get, post Post, patch Patch, delete Delete);
 
-    pub(super) fn of_data_plane(method: &'static str, path: &str) -> Self {
+    pub(super) fn of_data_plane(method: HttpMethod, path: &str) -> Self {
         Self {
             method,
             path: path.to_owned(),
             handler: None,
             access: Access::Operator,
             is_for_heads: false,
-            summary: "",
-            parameters: Vec::new(),
-            body: None,
-            replies: BTreeMap::new(),
+            described: path::Operation::new(),
+            request_types: Vec::new(),
+            reply_types: Vec::new(),
+            refuse: Self::reply::<Problem>,
         }
     }
 
-    pub(super) fn summary(self, summary: &'static str) -> Self {
-        Self { summary, ..self }
+    pub(super) fn summary(mut self, summary: &str) -> Self {
+        self.described.summary = Some(summary.to_owned());
+        self
     }
 
     pub(super) fn access(self, access: Access) -> Self {
         Self { access, ..self }
     }
 
-    /// Only says so: the handler must take an [`Admin`](super::authority::Admin).
+    /// For a route that changes anything, or puts the node to work.
     pub(super) fn admin(self) -> Self {
         self.access(Access::Admin)
-    }
-
-    pub(super) fn open(self) -> Self {
-        self.access(Access::Open)
     }
 
     pub(super) fn for_heads(mut self) -> Self {
@@ -88,49 +76,70 @@ impl Operation {
         self
     }
 
-    /// A name that ends in `?` may be left out.
-    pub(super) fn query(self, name: &str, schema: Value) -> Self {
-        self.parameter("query", name, schema)
-    }
-
-    pub(super) fn parameter(mut self, place: &str, name: &str, schema: Value) -> Self {
-        self.parameters.push(json!({
-            "in": place,
-            "name": name.trim_end_matches('?'),
-            "required": !name.ends_with('?'),
-            "schema": schema,
-        }));
+    /// They are in the query, unless the type says otherwise.
+    pub(super) fn parameters<T: IntoParams>(mut self) -> Self {
+        let added = T::into_params(|| Some(path::ParameterIn::Query));
+        let parameters = self.described.parameters.get_or_insert_default();
+        parameters.extend(added.into_iter().map(RefOr::T));
         self
     }
 
-    pub(super) fn body(mut self, schema: Value) -> Self {
-        self.body = Some(json!({"required": true, "content": {JSON: {"schema": schema}}}));
+    pub(super) fn body<T: ToSchema>(mut self) -> Self {
+        let body = RequestBodyBuilder::new().required(Some(Required::True));
+        let body = body.content(JSON, Content::new(Some(reference::<T>())));
+        self.described.request_body = Some(body.build().into());
+        self.request_types.push(schemas::<T>);
         self
     }
 
-    pub(super) fn reply(self, status: u16, meaning: &str, schema: Value) -> Self {
-        self.answer(status, meaning, json!({JSON: {"schema": schema}}))
+    pub(super) fn reply<T: ToSchema>(mut self, status: u16, meaning: &str) -> Self {
+        self.reply_types.push(schemas::<T>);
+        self.answer(
+            status,
+            meaning,
+            [(JSON, Content::new(Some(reference::<T>())))],
+        )
     }
 
-    /// A reply that is not JSON. Repeat it for each media type.
-    pub(super) fn reply_as(self, status: u16, media_type: &str, meaning: &str) -> Self {
-        self.answer(status, meaning, json!({media_type: {}}))
-    }
-
-    pub(super) fn reply_empty(self, status: u16, meaning: &str) -> Self {
-        self.answer(status, meaning, json!({}))
+    /// A reply that has no type of ours, in any of these media types.
+    pub(super) fn reply_as(
+        self,
+        status: impl ToString,
+        media_types: &[&str],
+        meaning: &str,
+    ) -> Self {
+        let content = media_types.iter().map(|it| (*it, Content::default()));
+        self.answer(status, meaning, content)
     }
 
     pub(super) fn refusal(self, status: u16, cause: &str) -> Self {
-        self.reply(status, cause, schema::refusal())
+        (self.refuse)(self, status, cause)
     }
 
-    pub(super) fn answer(mut self, status: impl ToString, meaning: &str, content: Value) -> Self {
-        let reply = self.replies.entry(status.to_string());
-        let reply = reply.or_insert_with(|| json!({"description": meaning}));
-        for (media_type, shape) in content.as_object().into_iter().flatten() {
-            reply["content"][media_type] = shape.clone();
-        }
+    /// The first that is given for a status holds.
+    fn answer<'a>(
+        mut self,
+        status: impl ToString,
+        meaning: &str,
+        content: impl IntoIterator<Item = (&'a str, Content)>,
+    ) -> Self {
+        let mut reply = Response::new(meaning);
+        let content = content.into_iter();
+        reply
+            .content
+            .extend(content.map(|(kind, it)| (kind.to_owned(), it.into())));
+        let replies = &mut self.described.responses.responses;
+        replies.entry(status.to_string()).or_insert(reply.into());
         self
     }
+}
+
+pub(super) fn reference<T: ToSchema>() -> RefOr<Schema> {
+    Ref::from_schema_name(T::name()).into()
+}
+
+pub(super) fn schemas<T: ToSchema>() -> Vec<(String, RefOr<Schema>)> {
+    let mut schemas = vec![(T::name().into_owned(), T::schema())];
+    T::schemas(&mut schemas);
+    schemas
 }

@@ -1,7 +1,6 @@
 //! This node's own record: `GET /v1/self`, and `POST` and `DELETE /v1/dnt/_node`.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU16;
 use std::time::Duration;
 
 use axum::Json;
@@ -9,18 +8,18 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use otela_common::dialect::{Dialect, ENGINES};
 use otela_common::is_service_name;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
 
-use super::authority::Admin;
 use super::bootstraps::is_host_name;
 use super::operation::Operation;
-use super::refusal::{Object, Refusal, field};
+use super::refusal::Refusal;
+use super::request::{self, Object, Port, rate, whole};
 use super::routing::group;
-use super::schema::*;
-use super::table::{self, Entry};
+use super::table::{self, Entry, Hardware};
 use crate::engine::Engine;
 use crate::local::Local;
-use crate::machine::Hardware;
 use crate::net::Host;
 use crate::node::{Node, Status};
 use crate::table::Record;
@@ -57,66 +56,83 @@ const IGNORED: &[&str] = &[
     "version",
 ];
 
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default)]
+struct RecordChange {
+    #[schema(default = json!([]))]
+    service: Vec<ServiceChange>,
+    /// Null removes one.
+    labels: BTreeMap<String, Option<String>>,
+    hardware: Hardware,
+    #[serde(flatten)]
+    #[schema(ignore, value_type = Object)]
+    others: Map<String, Value>,
+}
+
+/// An engine to add, or to change.
+#[derive(Deserialize, ToSchema)]
+struct ServiceChange {
+    #[schema(required, value_type = String)]
+    name: Option<String>,
+    #[schema(required, value_type = Port)]
+    port: Option<Port>,
+    host: Option<String>,
+    identity_group: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "whole")]
+    weight: Option<u32>,
+    #[serde(default, deserialize_with = "rate")]
+    capacity: Option<f64>,
+    #[serde(default, deserialize_with = "whole")]
+    max_concurrency: Option<u32>,
+    health_path: Option<String>,
+    engine: Option<String>,
+    api_key: Option<String>,
+    #[serde(flatten)]
+    #[schema(ignore, value_type = Object)]
+    others: Map<String, Value>,
+}
+
 pub(super) fn operations() -> Vec<Operation> {
-    let port = with(count(), json!({"minimum": 1, "maximum": 65535}));
-    let service = object([
-        ("name", text()),
-        ("port", json!({"anyOf": [port, text()]})),
-        ("host?", text()),
-        ("identity_group?", list(text())),
-        ("weight?", count()),
-        ("capacity?", number()),
-        ("max_concurrency?", count()),
-        ("health_path?", text()),
-        ("engine?", text()),
-        ("api_key?", text()),
-    ]);
-    let change = object([
-        ("service?", list(service)),
-        ("labels?", map(nullable(text()))),
-        ("hardware?", table::hardware_schema()),
-    ]);
     vec![
         Operation::get("/v1/self", show)
             .summary("This node's record")
-            .reply(200, "The record", table::record_schema()),
+            .reply::<table::Record>(200, "The record"),
         Operation::post("/v1/dnt/_node", update)
             .summary("Add services and labels to this node's record")
             .admin()
-            .body(change)
-            .reply_empty(200, "Published")
+            .body::<RecordChange>()
+            .reply_as(200, &[], "Published")
             .refusal(409, "The node has left"),
         Operation::delete("/v1/dnt/_node", leave)
             .summary("Leave the mesh until restart")
             .admin()
-            .reply_empty(200, "It has left"),
+            .reply_as(200, &[], "It has left"),
     ]
 }
 
-async fn show(State(node): State<Node>) -> Json<Value> {
-    Json(Entry::own(&node, &node.status()).to_json())
+async fn show(State(node): State<Node>) -> Json<table::Record> {
+    Json(Entry::own(&node, &node.status()).record())
 }
 
-async fn leave(State(node): State<Node>, _: Admin) {
+async fn leave(State(node): State<Node>) {
     tracing::info!("Leaving the mesh until restart, as the API asked");
     node.leave().await;
 }
 
-async fn update(State(node): State<Node>, _: Admin, Object(record): Object) -> Result<(), Refusal> {
-    let status = node.status();
-    let current = Entry::own(&node, &status).to_json();
-    let (mut services, mut labels) = (Vec::new(), BTreeMap::new());
-    let mut hardware = Hardware::default();
-    for (key, value) in record.iter().filter(|(_, value)| !is_blank(value)) {
-        match key.as_str() {
-            "service" => services = field(key, value, "a list of objects")?,
-            "labels" => labels = field(key, value, "an object of texts; null removes one")?,
-            "hardware" => hardware = field(key, value, "an object as in /v1/self")?,
-            key if IGNORED.contains(&key) || FIXED.contains(&key) && current[key] == *value => {}
-            key => {
-                let hint = "a running node can change service, labels and hardware";
-                return Err(Refusal::invalid(format!("cannot set {key:?}"), hint));
-            }
+async fn update(State(node): State<Node>, Object(mut record): Object) -> Result<(), Refusal> {
+    drop_blanks(&mut record);
+    let services = record.get_mut("service").and_then(Value::as_array_mut);
+    let services = services.into_iter().flatten();
+    services
+        .filter_map(Value::as_object_mut)
+        .for_each(drop_blanks);
+    let (change, status) = (request::read::<RecordChange>(record)?, node.status());
+    let current = json!(Entry::own(&node, &status).record());
+    for (key, value) in &change.others {
+        let key = key.as_str();
+        if !(IGNORED.contains(&key) || FIXED.contains(&key) && current[key] == *value) {
+            let hint = "a running node can change service, labels and hardware";
+            return Err(Refusal::invalid(format!("cannot set {key:?}"), hint));
         }
     }
 
@@ -125,18 +141,16 @@ async fn update(State(node): State<Node>, _: Admin, Object(record): Object) -> R
             let status = StatusCode::CONFLICT;
             return Err(Refusal::new(status, "node has left", "restart it first"));
         }
-        for (key, value) in labels {
+        for (key, value) in change.labels {
             match value {
                 Some(value) => local.profile.labels.insert(key, value),
                 None => local.profile.labels.remove(&key),
             };
         }
-        if !hardware.is_unknown() {
-            local.profile.hardware = hardware;
+        if !change.hardware.measured.is_unknown() {
+            local.profile.hardware = change.hardware.measured;
         }
-        let added = services
-            .iter()
-            .map(|it| add_service(local, &node.config, it));
+        let added = (change.service.into_iter()).map(|it| add_service(local, &node.config, it));
         let added = added.collect::<Result<Vec<_>, _>>()?;
         with_every_engine_up(local, &status.own.record).encode()?;
         Ok((added, local.profile.clone()))
@@ -155,25 +169,22 @@ async fn update(State(node): State<Node>, _: Admin, Object(record): Object) -> R
 }
 
 /// Programs that fill in a whole record send the fields that they did not set like this.
-fn is_blank(value: &Value) -> bool {
-    value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty)
+fn drop_blanks(fields: &mut Map<String, Value>) {
+    fields.retain(|_, it| !(it.is_null() || it == "" || it.as_array().is_some_and(Vec::is_empty)));
 }
 
 /// Adds an engine, or changes the one with the same name, host and port. Returns name and port.
 fn add_service(
     local: &mut Local,
     config: &Config,
-    entry: &Map<String, Value>,
+    entry: ServiceChange,
 ) -> Result<(String, u16), Refusal> {
     // An engine on a Unix socket has no port, and only the settings can add one.
     let mut engines = local.engines.iter().map(|engine| &engine.config);
-    let is_named = |it: &&ServiceConfig| {
-        let has = |key, text: &str| entry.get(key).is_some_and(|value| value == text);
-        it.socket.is_some() && has("name", &it.name) && has("host", &it.host)
-    };
-    let new = match engines.find(is_named) {
+    let named = entry.name.as_ref().zip(entry.host.as_ref());
+    let new = match engines.find(|it| it.socket.is_some() && named == Some((&it.name, &it.host))) {
         Some(known) => known.clone(),
-        None => locate(entry, config)?,
+        None => locate(&entry, config)?,
     };
     let is_same =
         |it: &ServiceConfig| (&it.name, &it.host, it.port) == (&new.name, &new.host, new.port);
@@ -190,41 +201,43 @@ fn add_service(
     // A record that is sent back names the discovered models, which must go on following the engine.
     let offered = local.engines[index].offer().unwrap_or_default();
     let service = &mut local.engines[index].config;
-    for (key, value) in entry.iter().filter(|(_, value)| !is_blank(value)) {
+    let mut others = entry.others.keys();
+    if let Some(key) = others.find(|key| *key != "status" && *key != "hardware") {
+        let hint = "use name, host, port, identity_group, weight, capacity, \
+            max_concurrency, health_path, engine and api_key";
         let name = format!("service.{key}");
-        match key.as_str() {
-            "identity_group" => {
-                for text in field::<Vec<String>>(&name, value, "a list of texts")? {
-                    if service.identity_groups.len() >= MAX_GROUPS {
-                        return Err(Refusal::invalid("too many identity groups", "use KEY=*"));
-                    }
-                    if !service.identity_groups.contains(&text) && !offered.groups.contains(&text) {
-                        service.identity_groups.push(group(&text)?);
-                    }
-                }
-            }
-            "weight" => service.weight = field(&name, value, "a whole number")?,
-            "max_concurrency" => service.max_concurrency = field(&name, value, "a whole number")?,
-            "capacity" => service.capacity = field(&name, value, "requests a second")?,
-            "health_path" => service.health_path = Some(visible_ascii(&name, value)?),
-            "engine" if value.as_str() == offered.engine.as_deref() && value.is_string() => {}
-            "engine" => service.engine = engine_named(value)?,
-            "api_key" => service.api_key = Some(visible_ascii(&name, value)?),
-            "name" | "host" | "port" | "status" | "hardware" => {}
-            _ => {
-                let hint = "use name, host, port, identity_group, weight, capacity, \
-                    max_concurrency, health_path, engine and api_key";
-                return Err(Refusal::invalid(format!("cannot set {name:?}"), hint));
-            }
+        return Err(Refusal::invalid(format!("cannot set {name:?}"), hint));
+    }
+    for text in entry.identity_group.into_iter().flatten() {
+        if service.identity_groups.len() >= MAX_GROUPS {
+            return Err(Refusal::invalid("too many identity groups", "use KEY=*"));
         }
+        if !service.identity_groups.contains(&text) && !offered.groups.contains(&text) {
+            service.identity_groups.push(group(&text)?);
+        }
+    }
+    service.weight = entry.weight.unwrap_or(service.weight);
+    service.max_concurrency = entry.max_concurrency.unwrap_or(service.max_concurrency);
+    service.capacity = entry.capacity.or(service.capacity);
+    if let Some(path) = entry.health_path {
+        service.health_path = Some(visible_ascii("service.health_path", path)?);
+    }
+    if let Some(key) = entry.api_key {
+        service.api_key = Some(visible_ascii("service.api_key", key)?);
+    }
+    if let Some(name) = entry
+        .engine
+        .filter(|it| Some(it) != offered.engine.as_ref())
+    {
+        service.engine = engine_named(&name)?;
     }
     Ok((new.name, new.port))
 }
 
 /// `auto` has it detected again.
-fn engine_named(value: &Value) -> Result<Option<&'static Dialect>, Refusal> {
-    match value.as_str().and_then(Dialect::named) {
-        None if value != "auto" => {
+fn engine_named(name: &str) -> Result<Option<&'static Dialect>, Refusal> {
+    match Dialect::named(name) {
+        None if name != "auto" => {
             let hint = format!("write auto, {}", ENGINES.map(|it| it.name).join(", "));
             Err(Refusal::invalid("invalid service.engine", hint))
         }
@@ -233,9 +246,8 @@ fn engine_named(value: &Value) -> Result<Option<&'static Dialect>, Refusal> {
 }
 
 /// The engine that an entry names. Not every service has `/health`, so none is assumed.
-fn locate(entry: &Map<String, Value>, config: &Config) -> Result<ServiceConfig, Refusal> {
-    let get = |key| entry.get(key).filter(|value| !is_blank(value));
-    let name = get("name").and_then(Value::as_str).unwrap_or_default();
+fn locate(entry: &ServiceChange, config: &Config) -> Result<ServiceConfig, Refusal> {
+    let name = entry.name.as_deref().unwrap_or_default();
     if !is_service_name(name) {
         let hint = "write up to 80 letters, digits, `.`, `_` or `-`, such as llm";
         return Err(Refusal::invalid(
@@ -243,12 +255,16 @@ fn locate(entry: &Map<String, Value>, config: &Config) -> Result<ServiceConfig, 
             hint,
         ));
     }
-    let port = get("port").unwrap_or(&Value::Null);
-    let port: NonZeroU16 = field("service.port", port, "a port from 1 to 65535")?;
+    let invalid = || Refusal::invalid("invalid service.port", "write a port from 1 to 65535");
+    let port = entry
+        .port
+        .as_ref()
+        .and_then(Port::get)
+        .ok_or_else(invalid)?;
     let mut service = ServiceConfig::new(name, port.get());
     service.health_path = Some(String::new());
-    if let Some(host) = get("host") {
-        service.host = match Host::parse(host.as_str().unwrap_or_default()) {
+    if let Some(host) = &entry.host {
+        service.host = match Host::parse(host) {
             Host::Ip(ip) => ip.to_string(),
             Host::Name(name) if is_host_name(&name) => name,
             Host::Name(_) => {
@@ -269,10 +285,10 @@ fn locate(entry: &Map<String, Value>, config: &Config) -> Result<ServiceConfig, 
 }
 
 /// Text that goes into a request's head.
-fn visible_ascii(name: &str, value: &Value) -> Result<String, Refusal> {
-    let fits = |text: &&str| text.len() <= 4096 && text.bytes().all(|it| it.is_ascii_graphic());
-    let text = value.as_str().filter(fits).map(str::to_owned);
-    text.ok_or_else(|| Refusal::invalid(format!("invalid {name}"), "write ASCII without spaces"))
+fn visible_ascii(name: &str, text: String) -> Result<String, Refusal> {
+    let fits = text.len() <= 4096 && text.bytes().all(|it| it.is_ascii_graphic());
+    let invalid = || Refusal::invalid(format!("invalid {name}"), "write ASCII without spaces");
+    fits.then_some(text).ok_or_else(invalid)
 }
 
 /// An engine that is still down must not make the record too large when it comes up.

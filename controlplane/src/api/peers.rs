@@ -2,111 +2,147 @@
 
 use axum::Json;
 use axum::extract::State;
-use serde_json::{Value, json};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::operation::Operation;
-use super::schema::*;
+use super::words;
 use crate::net::Path;
 use crate::node::{Node, Row, Status};
 
-pub(super) const CONNECTEDNESS: [&str; 3] = ["Connected", "Limited", "NotConnected"];
+/// In libp2p's words, which OpenTela passes on.
+#[derive(Default, Serialize, ToSchema)]
+pub(super) enum Connectedness {
+    Connected,
+    Limited,
+    #[default]
+    NotConnected,
+}
+
+#[derive(Serialize, ToSchema)]
+struct DirectPeer {
+    #[serde(rename = "ID")]
+    id: String,
+    #[serde(rename = "Addrs")]
+    addrs: Vec<String>,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+struct PeerStatus {
+    id: String,
+    connectedness: Connectedness,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(schema_with = words::path)]
+    path: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    address: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    relay_peer: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    links: Option<Links>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Links {
+    direct: u32,
+    mesh: u32,
+}
+
+#[derive(Serialize, ToSchema)]
+struct DirectPeers {
+    peers: Vec<DirectPeer>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct KnownPeers {
+    peers: Vec<PeerStatus>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct PeerStats {
+    connected_peers: usize,
+    total_peers_known: usize,
+    connected_peer_details: Vec<DirectPeer>,
+    all_peer_details: Vec<PeerStatus>,
+    message: &'static str,
+}
 
 pub(super) fn operations() -> Vec<Operation> {
-    let direct = object([("ID", text()), ("Addrs", list(text()))]);
-    let known = object([
-        ("id", text()),
-        ("connectedness", words(CONNECTEDNESS)),
-        ("path?", path()),
-        ("address?", text()),
-        ("relay_peer?", text()),
-        ("links?", object([("direct", count()), ("mesh", count())])),
-    ]);
-    let (direct, known) = (
-        list(named("DirectPeer", direct)),
-        list(named("PeerStatus", known)),
-    );
-    let both = object([
-        ("connected_peers", count()),
-        ("total_peers_known", count()),
-        ("connected_peer_details", direct.clone()),
-        ("all_peer_details", known.clone()),
-        ("message", text()),
-    ]);
     vec![
         Operation::get("/v1/dnt/peers", peers)
             .summary("This node's direct connections")
-            .reply(200, "The peers", object([("peers", direct)])),
+            .reply::<DirectPeers>(200, "The peers"),
         Operation::get("/v1/dnt/peers_status", peers_status)
             .summary("The path to every known node")
-            .reply(200, "The peers, and this node", object([("peers", known)])),
+            .reply::<KnownPeers>(200, "The peers, and this node"),
         Operation::get("/v1/dnt/stats", stats)
             .summary("Both lists of peers, and their lengths")
-            .reply(200, "The lists", both),
+            .reply::<PeerStats>(200, "The lists"),
     ]
 }
 
-async fn peers(State(node): State<Node>) -> Json<Value> {
-    Json(json!({"peers": direct(&node.status())}))
+async fn peers(State(node): State<Node>) -> Json<DirectPeers> {
+    let peers = direct(&node.status());
+    Json(DirectPeers { peers })
 }
 
-async fn peers_status(State(node): State<Node>) -> Json<Value> {
-    Json(json!({"peers": known(&node, &node.status())}))
+async fn peers_status(State(node): State<Node>) -> Json<KnownPeers> {
+    let peers = known(&node, &node.status());
+    Json(KnownPeers { peers })
 }
 
-async fn stats(State(node): State<Node>) -> Json<Value> {
+async fn stats(State(node): State<Node>) -> Json<PeerStats> {
     let status = node.status();
     let (direct, known) = (direct(&status), known(&node, &status));
-    Json(json!({
-        "connected_peers": direct.len(),
-        "total_peers_known": known.len(),
-        "connected_peer_details": direct,
-        "all_peer_details": known,
-        "message": "",
-    }))
+    Json(PeerStats {
+        connected_peers: direct.len(),
+        total_peers_known: known.len(),
+        connected_peer_details: direct,
+        all_peer_details: known,
+        message: "",
+    })
 }
 
-fn direct(status: &Status) -> Vec<Value> {
+fn direct(status: &Status) -> Vec<DirectPeer> {
     let rows = status.rows.iter().filter_map(|row| {
         let (path, addr) = row.connection.as_ref()?;
-        let peer = || json!({"ID": row.node.id.to_base58(), "Addrs": [addr.to_string()]});
-        path.is_direct().then(peer)
+        path.is_direct().then(|| DirectPeer {
+            id: row.node.id.to_base58(),
+            addrs: vec![addr.to_string()],
+        })
     });
     rows.collect()
 }
 
-fn known(node: &Node, status: &Status) -> Vec<Value> {
-    let own = json!({
-        "id": status.own.id.to_base58(),
-        "connectedness": connectedness(None),
-        "path": "self",
-    });
-    status
-        .rows
-        .iter()
-        .map(|row| describe(node, row))
-        .chain([own])
-        .collect()
+fn known(node: &Node, status: &Status) -> Vec<PeerStatus> {
+    let own = PeerStatus {
+        id: status.own.id.to_base58(),
+        path: Some("self"),
+        ..PeerStatus::default()
+    };
+    let others = status.rows.iter().map(|row| describe(node, row));
+    others.chain([own]).collect()
 }
 
-/// In libp2p's words, which OpenTela passes on.
-pub(super) fn connectedness(path: Option<Path>) -> &'static str {
-    let [direct, relayed, none] = CONNECTEDNESS;
-    path.map_or(none, |path| if path.is_direct() { direct } else { relayed })
-}
-
-fn describe(node: &Node, row: &Row) -> Value {
-    let mut peer =
-        json!({"id": row.node.id.to_base58(), "connectedness": connectedness(row.path())});
-    if let Some((path, addr)) = &row.connection {
-        if let Path::Relay(relay) = path {
-            peer["relay_peer"] = json!(relay.to_base58());
-        }
-        peer["path"] = json!(path.name());
-        peer["address"] = json!(addr.to_string());
+pub(super) fn connectedness(path: Option<Path>) -> Connectedness {
+    match path {
+        None => Connectedness::NotConnected,
+        Some(Path::Relay(_)) => Connectedness::Limited,
+        Some(_) => Connectedness::Connected,
     }
+}
+
+fn describe(node: &Node, row: &Row) -> PeerStatus {
     let [direct, mesh] = node.side.links(&row.node.id);
-    if direct + mesh > 0 {
-        peer["links"] = json!({"direct": direct, "mesh": mesh});
+    PeerStatus {
+        id: row.node.id.to_base58(),
+        connectedness: connectedness(row.path()),
+        path: row.path().map(Path::name),
+        address: row.connection.as_ref().map(|(_, addr)| addr.to_string()),
+        relay_peer: match row.path() {
+            Some(Path::Relay(relay)) => Some(relay.to_base58()),
+            _ => None,
+        },
+        links: (direct + mesh > 0).then_some(Links { direct, mesh }),
     }
-    peer
 }

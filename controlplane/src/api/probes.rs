@@ -1,27 +1,30 @@
 //! `GET /v1/probe/echo`, and `POST /v1/probe/run` and `holepunch`.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, Bytes};
-use axum::extract::{Query, State};
+use axum::body::{self, Bytes};
+use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use libp2p::PeerId;
 use libp2p::futures::stream;
-use serde_json::{Map, Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
+use utoipa::{IntoParams, PartialSchema, ToSchema};
 
-use super::authority::Admin;
 use super::operation::Operation;
-use super::peers::{CONNECTEDNESS, connectedness};
-use super::refusal::{self, Object, Refusal};
-use super::schema::*;
+use super::peers::{Connectedness, connectedness};
+use super::refusal::Refusal;
+use super::request::{self, Body, Parameters};
+use super::words;
+use crate::net::Path;
 use crate::node::Node;
 use crate::probe::{self, Kind};
 use crate::query::MAX_ZEROS;
@@ -30,102 +33,177 @@ const MAX_AT_ONCE: usize = 4;
 /// Of an echo, and of all samples of a run together.
 const MAX_BYTES: u32 = 1 << 30;
 const KINDS: [&str; 3] = ["latency", "throughput", "libp2p_ping"];
-const STATISTICS: [&str; 5] = ["min", "avg", "p50", "p95", "max"];
 const OCTETS: &str = "application/octet-stream";
 
 static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
 
-/// A number in a request: its name, its default and its largest value.
-struct Limit(&'static str, u32, u32);
+/// A number in a request. Zero stands for the default, as it does for OpenTela's own command.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Limit<const DEFAULT: u32, const MOST: u32>(pub u32);
 
-const COUNT: Limit = Limit("count", 20, 1000);
-const BYTES: Limit = Limit("bytes", 10 << 20, MAX_ZEROS);
-const RUN_TIME: Limit = Limit("timeout_ms", 60_000, 600_000);
-const ATTEMPTS: Limit = Limit("attempts", 5, 20);
-const WAIT: Limit = Limit("wait_ms", 2000, 60_000);
-const PUNCH_TIME: Limit = Limit("timeout_ms", 30_000, 600_000);
+type Count = Limit<20, 1000>;
+type Size = Limit<{ 10 << 20 }, MAX_ZEROS>;
+type RunTime = Limit<60_000, 600_000>;
+type Attempts = Limit<5, 20>;
+type Wait = Limit<2000, 60_000>;
+type PunchTime = Limit<30_000, 600_000>;
 
-impl Limit {
-    /// Zero stands for the default, as it does for OpenTela's own command.
-    fn read(&self, body: &Map<String, Value>) -> Result<u32, Refusal> {
-        let Self(name, default, most) = *self;
-        let expected = format!("a whole number from 1 to {most}");
-        match refusal::field(name, body.get(name).unwrap_or(&Value::Null), &expected)? {
-            None | Some(0) => Ok(default),
-            Some(number) if number <= most => Ok(number),
-            Some(_) => Err(Refusal::invalid(
-                format!("invalid {name}"),
-                format!("write {expected}"),
-            )),
-        }
+impl<const DEFAULT: u32, const MOST: u32> Limit<DEFAULT, MOST> {
+    fn get(self) -> u32 {
+        if self.0 == 0 { DEFAULT } else { self.0 }
     }
 
-    fn time(&self, body: &Map<String, Value>) -> Result<Duration, Refusal> {
-        Ok(Duration::from_millis(self.read(body)?.into()))
+    fn time(self) -> Duration {
+        Duration::from_millis(self.get().into())
     }
 }
 
-/// The body of a request: a target, and these numbers.
-fn request(limits: &[Limit]) -> Value {
-    let mut schema = object([("target", peer_id())]);
-    for Limit(name, default, most) in limits {
-        schema["properties"][name] = with(count(), json!({"default": default, "maximum": most}));
+impl<const DEFAULT: u32, const MOST: u32> TryFrom<Value> for Limit<DEFAULT, MOST> {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let number = request::unquoted(&value).filter(|number| *number <= MOST);
+        number
+            .map(Self)
+            .ok_or_else(|| format!("write a whole number from 1 to {MOST}"))
     }
-    schema
+}
+
+impl<const DEFAULT: u32, const MOST: u32> PartialSchema for Limit<DEFAULT, MOST> {
+    fn schema() -> RefOr<Schema> {
+        let number = ObjectBuilder::new().schema_type(Type::Integer);
+        let number = number.minimum(Some(0)).maximum(Some(MOST));
+        number.default(Some(DEFAULT.into())).into()
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Echo {
+    #[param(required, value_type = u32, maximum = 1073741824)]
+    bytes: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct ProbeRequest {
+    #[schema(required, schema_with = words::peer_id)]
+    pub target: String,
+    #[schema(schema_with = kinds)]
+    pub kind: String,
+    #[schema(schema_with = Count::schema)]
+    pub count: Count,
+    #[schema(schema_with = Size::schema)]
+    pub bytes: Size,
+    #[schema(schema_with = RunTime::schema)]
+    pub timeout_ms: RunTime,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct PunchRequest {
+    #[schema(required, schema_with = words::peer_id)]
+    pub target: String,
+    #[schema(schema_with = Attempts::schema)]
+    pub attempts: Attempts,
+    #[schema(schema_with = Wait::schema)]
+    pub wait_ms: Wait,
+    #[schema(schema_with = PunchTime::schema)]
+    pub timeout_ms: PunchTime,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Probed {
+    /// Some sample succeeded.
+    ok: bool,
+    #[schema(schema_with = kinds)]
+    kind: String,
+    target: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<&'static str>,
+    config: ProbeConfig,
+    metrics: Metrics,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ProbeConfig {
+    count: u32,
+    bytes: u32,
+    timeout_ms: u32,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Metrics {
+    RoundTrips {
+        failed_samples: usize,
+        samples_ns: Vec<u64>,
+        #[serde(flatten)]
+        #[schema(inline, value_type = Statistics)]
+        statistics: Option<Statistics>,
+    },
+    Transfers {
+        failed_samples: usize,
+        iterations: Vec<Transfer>,
+        #[serde(flatten)]
+        #[schema(inline)]
+        total: Transfer,
+    },
+}
+
+/// They are missing if no sample succeeded.
+#[derive(Serialize, ToSchema)]
+struct Statistics {
+    min_ns: Option<u64>,
+    avg_ns: Option<u64>,
+    p50_ns: Option<u64>,
+    p95_ns: Option<u64>,
+    max_ns: Option<u64>,
+    min_ms: Option<f64>,
+    avg_ms: Option<f64>,
+    p50_ms: Option<f64>,
+    p95_ms: Option<f64>,
+    max_ms: Option<f64>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Transfer {
+    bytes_received: u64,
+    elapsed_ns: u64,
+    /// Megabits a second.
+    mbps: f64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Punched {
+    ok: bool,
+    target: String,
+    connectedness: Connectedness,
+    attempts: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_error: Option<String>,
+}
+
+fn kinds() -> ObjectBuilder {
+    words::one_of(KINDS)
 }
 
 pub(super) fn operations() -> Vec<Operation> {
-    let mut asked = request(&[COUNT, BYTES, RUN_TIME]);
-    asked["properties"]["kind"] = words(KINDS);
-    let transfer = [
-        ("bytes_received", count()),
-        ("elapsed_ns", count()),
-        ("mbps", number()),
-    ];
-    let mut metrics = object([
-        ("failed_samples", count()),
-        ("samples_ns?", list(count())),
-        ("iterations?", list(object(transfer.clone()))),
-    ]);
-    for (name, schema) in transfer {
-        metrics["properties"][name] = schema;
-    }
-    for name in STATISTICS {
-        metrics["properties"][format!("{name}_ns")] = count();
-        metrics["properties"][format!("{name}_ms")] = number();
-    }
-    let measured = object([
-        ("ok", flag()),
-        ("kind", words(KINDS)),
-        ("target", text()),
-        ("path?", text()),
-        (
-            "config",
-            object([COUNT, BYTES, RUN_TIME].map(|it| (it.0, count()))),
-        ),
-        ("metrics", metrics),
-        ("error?", text()),
-    ]);
-    let punched = object([
-        ("ok", flag()),
-        ("target", text()),
-        ("connectedness", words(CONNECTEDNESS)),
-        ("attempts", count()),
-        ("last_error?", text()),
-    ]);
     let operations = [
         Operation::get("/v1/probe/echo", echo)
             .summary("Download zeros from this node")
-            .query("bytes", with(count(), json!({"maximum": MAX_BYTES})))
-            .reply_as(200, OCTETS, "So many zero bytes"),
+            .parameters::<Echo>()
+            .reply_as(200, &[OCTETS], "So many zero bytes"),
         Operation::post("/v1/probe/run", run)
             .summary("Measure the mesh connection to a peer")
-            .body(asked)
-            .reply(200, "The figures, also of a probe that failed", measured),
+            .body::<ProbeRequest>()
+            .reply::<Probed>(200, "The figures, also of a probe that failed"),
         Operation::post("/v1/probe/holepunch", holepunch)
             .summary("Try to replace a relayed connection with a direct one")
-            .body(request(&[ATTEMPTS, WAIT, PUNCH_TIME]))
-            .reply(200, "The connection now, also if that failed", punched),
+            .body::<PunchRequest>()
+            .reply::<Punched>(200, "The connection now, also if that failed"),
     ];
     Vec::from(operations.map(|it| it.admin().refusal(429, "Too many probes are running")))
 }
@@ -149,13 +227,12 @@ impl Slots {
 }
 
 async fn echo(
-    _: Admin,
     Extension(slots): Extension<Slots>,
-    Query(query): Query<HashMap<String, String>>,
+    Parameters(Echo { bytes }): Parameters<Echo>,
 ) -> Result<impl IntoResponse, Refusal> {
     const ALLOWED: RangeInclusive<usize> = 0..=MAX_BYTES as usize;
     let refused = |error: &str| Refusal::invalid(error, "add ?bytes=1048576, for example");
-    let bytes = query.get("bytes").filter(|it| !it.is_empty());
+    let bytes = bytes.filter(|it| !it.is_empty());
     let bytes = bytes.ok_or_else(|| refused("missing required query parameter: bytes"))?;
     let bytes = bytes.parse().ok().filter(|it| ALLOWED.contains(it));
     let bytes =
@@ -169,26 +246,17 @@ async fn echo(
         (header::CONTENT_TYPE, OCTETS.to_owned()),
         (header::CONTENT_LENGTH, bytes.to_string()),
     ];
-    Ok((headers, Body::from_stream(stream::iter(pieces))))
+    Ok((headers, body::Body::from_stream(stream::iter(pieces))))
 }
 
 async fn run(
     State(node): State<Node>,
-    _: Admin,
     Extension(slots): Extension<Slots>,
-    Object(body): Object,
-) -> Result<Json<Value>, Refusal> {
-    let target = target(&body)?;
-    let (count, bytes, time) = (
-        COUNT.read(&body)?,
-        BYTES.read(&body)?,
-        RUN_TIME.time(&body)?,
-    );
-    let name: Option<String> =
-        refusal::field("kind", body.get("kind").unwrap_or(&Value::Null), "a text")?;
-    let name = name
-        .filter(|it| !it.is_empty())
-        .unwrap_or(KINDS[0].to_owned());
+    Body(asked): Body<ProbeRequest>,
+) -> Result<Json<Probed>, Refusal> {
+    let (target, count, bytes) = (target(&asked.target)?, asked.count.get(), asked.bytes.get());
+    let name = Some(asked.kind).filter(|it| !it.is_empty());
+    let name = name.unwrap_or(KINDS[0].to_owned());
     let kind = match name.as_str() {
         "latency" => Kind::Latency,
         "libp2p_ping" => Kind::Ping,
@@ -203,106 +271,120 @@ async fn run(
         }
     };
     let _slot = slots.take()?;
-    let outcome = probe::run(&node, target, kind, count, Instant::now() + time).await;
-    let mut metrics = match kind {
-        Kind::Throughput(bytes) => transfers(&outcome.samples, bytes),
-        _ => round_trips(&outcome.samples),
-    };
-    metrics["failed_samples"] = json!(count as usize - outcome.samples.len());
-    let mut reply = json!({
-        "ok": !outcome.samples.is_empty(),
-        "kind": name,
-        "target": target.to_base58(),
-        "config": {"count": count, "bytes": bytes, "timeout_ms": time.as_millis() as u64},
-        "metrics": metrics,
-    });
-    if let Some(path) = outcome.path {
-        reply["path"] = json!(path.name());
-    }
-    if let Some(failure) = outcome.failure {
-        reply["error"] = json!(failure);
-    }
-    Ok(Json(reply))
+    let end = Instant::now() + asked.timeout_ms.time();
+    let outcome = probe::run(&node, target, kind, count, end).await;
+    let failed = count as usize - outcome.samples.len();
+    Ok(Json(Probed {
+        ok: !outcome.samples.is_empty(),
+        kind: name,
+        target: target.to_base58(),
+        path: outcome.path.map(Path::name),
+        config: ProbeConfig {
+            count,
+            bytes,
+            timeout_ms: asked.timeout_ms.get(),
+        },
+        metrics: match kind {
+            Kind::Throughput(bytes) => transfers(&outcome.samples, failed, bytes),
+            _ => round_trips(&outcome.samples, failed),
+        },
+        error: outcome.failure,
+    }))
 }
 
 async fn holepunch(
     State(node): State<Node>,
-    _: Admin,
     Extension(slots): Extension<Slots>,
-    Object(body): Object,
-) -> Result<Json<Value>, Refusal> {
-    let (target, attempts) = (target(&body)?, ATTEMPTS.read(&body)?);
-    let (wait, end) = (WAIT.time(&body)?, Instant::now() + PUNCH_TIME.time(&body)?);
-    let _slot = slots.take()?;
-    let punched = probe::punch(&node, target, attempts, wait, end).await;
-    let mut reply = json!({
-        "ok": punched.failure.is_none(),
-        "target": target.to_base58(),
-        "connectedness": connectedness(punched.path),
-        "attempts": punched.attempts,
-    });
-    if let Some(failure) = punched.failure {
-        reply["last_error"] = json!(failure);
+    Body(asked): Body<PunchRequest>,
+) -> Result<Json<Punched>, Refusal> {
+    let (target, attempts) = (target(&asked.target)?, asked.attempts.get());
+    let (_slot, end) = (slots.take()?, Instant::now() + asked.timeout_ms.time());
+    let punched = probe::punch(&node, target, attempts, asked.wait_ms.time(), end).await;
+    Ok(Json(Punched {
+        ok: punched.failure.is_none(),
+        target: target.to_base58(),
+        connectedness: connectedness(punched.path),
+        attempts: punched.attempts,
+        last_error: punched.failure,
+    }))
+}
+
+fn target(text: &str) -> Result<PeerId, Refusal> {
+    let refused = |error: &str| Refusal::invalid(error, "use the id of a record in /v1/dnt/table");
+    match text.trim() {
+        "" => Err(refused("target is required")),
+        text => request::peer_id(text)
+            .map_err(|_| refused(&format!("invalid target peer id: {text:.128}"))),
     }
-    Ok(Json(reply))
 }
 
-fn target(body: &Map<String, Value>) -> Result<PeerId, Refusal> {
-    let hint = "use the id of a record in /v1/dnt/table";
-    let text = body.get("target").and_then(Value::as_str).map(str::trim);
-    let text = text.filter(|it| !it.is_empty());
-    let text = text.ok_or_else(|| Refusal::invalid("target is required", hint))?;
-    refusal::peer_id(text)
-        .map_err(|_| Refusal::invalid(format!("invalid target peer id: {text:.128}"), hint))
-}
-
-fn round_trips(samples: &[Duration]) -> Value {
-    let nanos = Vec::from_iter(samples.iter().map(|it| it.as_nanos() as u64));
-    let (mut metrics, mut sorted) = (json!({"samples_ns": nanos}), nanos);
+fn round_trips(samples: &[Duration], failed_samples: usize) -> Metrics {
+    let samples_ns = Vec::from_iter(samples.iter().map(|it| it.as_nanos() as u64));
+    let mut sorted = samples_ns.clone();
     sorted.sort_unstable();
-    if let Some(&least) = sorted.first() {
+    let statistics = sorted.first().map(|&least| {
         let rank = |percent: usize| sorted[(sorted.len() * percent).div_ceil(100) - 1];
         let mean = sorted.iter().sum::<u64>() / sorted.len() as u64;
-        for (name, nanos) in STATISTICS
-            .iter()
-            .zip([least, mean, rank(50), rank(95), rank(100)])
-        {
-            metrics[format!("{name}_ns")] = json!(nanos);
-            metrics[format!("{name}_ms")] = json!(nanos as f64 / 1e6);
+        let nanos = [least, mean, rank(50), rank(95), rank(100)];
+        let [min_ns, avg_ns, p50_ns, p95_ns, max_ns] = nanos.map(Some);
+        let [min_ms, avg_ms, p50_ms, p95_ms, max_ms] = nanos.map(|it| Some(it as f64 / 1e6));
+        Statistics {
+            min_ns,
+            avg_ns,
+            p50_ns,
+            p95_ns,
+            max_ns,
+            min_ms,
+            avg_ms,
+            p50_ms,
+            p95_ms,
+            max_ms,
         }
+    });
+    Metrics::RoundTrips {
+        failed_samples,
+        samples_ns,
+        statistics,
     }
-    metrics
 }
 
-/// `mbps` is in megabits a second.
-fn transfers(samples: &[Duration], bytes: u32) -> Value {
+fn transfers(samples: &[Duration], failed_samples: usize, bytes: u32) -> Metrics {
     let figures = |samples: &[Duration]| {
-        let received = u64::from(bytes) * samples.len() as u64;
-        let nanos = samples.iter().sum::<Duration>().as_nanos() as u64;
-        let mbps = received as f64 * 8e3 / nanos.max(1) as f64;
-        json!({"bytes_received": received, "elapsed_ns": nanos, "mbps": mbps})
+        let bytes_received = u64::from(bytes) * samples.len() as u64;
+        let elapsed_ns = samples.iter().sum::<Duration>().as_nanos() as u64;
+        let mbps = bytes_received as f64 * 8e3 / elapsed_ns.max(1) as f64;
+        Transfer {
+            bytes_received,
+            elapsed_ns,
+            mbps,
+        }
     };
-    let mut metrics = figures(samples);
-    metrics["iterations"] = samples.chunks(1).map(figures).collect();
-    metrics
+    Metrics::Transfers {
+        failed_samples,
+        iterations: samples.chunks(1).map(figures).collect(),
+        total: figures(samples),
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
     fn percentiles_are_samples_and_rates_are_in_megabits() {
         let samples = Vec::from_iter((1..=20).rev().map(Duration::from_millis));
-        let metrics = round_trips(&samples);
-        let found = STATISTICS.map(|name| metrics[format!("{name}_ms")].as_f64().unwrap());
-        assert_eq!(found, [1.0, 10.5, 10.0, 19.0, 20.0]);
+        let metrics = json!(round_trips(&samples, 0));
+        let found = ["min_ms", "avg_ms", "p50_ms", "p95_ms", "max_ms"].map(|name| &metrics[name]);
+        assert_eq!(json!(found), json!([1.0, 10.5, 10.0, 19.0, 20.0]));
         assert_eq!(metrics["samples_ns"][0], 20_000_000);
-        assert_eq!(round_trips(&[]), json!({"samples_ns": []}));
+        let none = json!({"samples_ns": [], "failed_samples": 2});
+        assert_eq!(json!(round_trips(&[], 2)), none);
 
-        let metrics = transfers(&[1, 3].map(Duration::from_secs), 1_000_000);
+        let metrics = json!(transfers(&[1, 3].map(Duration::from_secs), 0, 1_000_000));
         assert_eq!(metrics["mbps"], 4.0);
         assert_eq!(metrics["iterations"][0]["mbps"], 8.0);
-        assert_eq!(transfers(&[], 1)["mbps"], 0.0);
+        assert_eq!(json!(transfers(&[], 1, 1))["mbps"], 0.0);
     }
 }

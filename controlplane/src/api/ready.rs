@@ -3,39 +3,49 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use serde_json::{Value, json};
+use otela_common::api::Access;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::operation::Operation;
-use super::schema::*;
+use super::words;
 use crate::node::Node;
 
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Readiness {
+    #[serde(default)]
+    #[schema(required, schema_with = words::phase)]
+    status: String,
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hint: Option<String>,
+}
+
 pub(super) fn operations() -> Vec<Operation> {
-    let is_ready = object([("status", words(["ready"])), ("id", text())]);
-    let is_not = object([
-        ("status", words(["joining", "draining"])),
-        ("id", text()),
-        ("error", text()),
-        ("hint", text()),
-    ]);
     vec![
         Operation::get("/v1/ready", ready)
             .summary("Whether a load balancer should send requests here")
-            .open()
-            .reply(200, "It has caught up with the mesh", is_ready)
-            .reply(503, "It has not yet, or it has left", is_not),
+            .access(Access::Health)
+            .reply::<Readiness>(200, "It has caught up with the mesh")
+            .reply::<Readiness>(503, "It has not yet, or it has left"),
     ]
 }
 
-async fn ready(State(node): State<Node>) -> (StatusCode, Json<Value>) {
-    let (status, id) = (node.status(), node.id.to_base58());
-    let state = status.phase();
-    if status.ready {
-        return (StatusCode::OK, Json(json!({"status": state, "id": id})));
-    }
-    let hint = match status.own.left {
-        true => "it has left the mesh; use another node",
-        false => "it has not caught up with the mesh yet",
+async fn ready(State(node): State<Node>) -> (StatusCode, Json<Readiness>) {
+    let status = node.status();
+    let hint = match (status.ready, status.own.left) {
+        (true, _) => None,
+        (_, true) => Some("it has left the mesh; use another node"),
+        (_, false) => Some("it has not caught up with the mesh yet"),
     };
-    let body = json!({"status": state, "id": id, "error": "node not ready", "hint": hint});
-    (StatusCode::SERVICE_UNAVAILABLE, Json(body))
+    let readiness = Readiness {
+        status: status.phase().to_owned(),
+        id: node.id.to_base58(),
+        error: hint.map(|_| "node not ready".to_owned()),
+        hint: hint.map(str::to_owned),
+    };
+    let code = hint.map_or(StatusCode::OK, |_| StatusCode::SERVICE_UNAVAILABLE);
+    (code, Json(readiness))
 }

@@ -7,12 +7,16 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use otela_common::{HedgeAfter, IdentityGroup, Plugin, scalars};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
+use utoipa::openapi::schema::AnyOfBuilder;
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
+use utoipa::{PartialSchema, ToSchema};
 
-use super::authority::Admin;
 use super::operation::Operation;
-use super::refusal::{self, Object, Refusal};
-use super::schema::*;
+use super::refusal::Refusal;
+use super::request::{self, Object};
 use crate::Config;
 use crate::local::Local;
 use crate::node::Node;
@@ -21,108 +25,132 @@ use crate::node::Node;
 pub(super) const MAX_ENTRIES: usize = 4096;
 const SECTIONS: [&str; 2] = ["routing", "scalability"];
 
-pub(super) fn operations() -> Vec<Operation> {
-    let parameters = [
-        ("lb-policy", text()),
-        ("routing.retry_enabled", flag()),
-        ("routing.max_retries", count()),
-        ("routing.retry_after_send", flag()),
-        ("routing.queue_limit", count()),
-        ("routing.queue_timeout", text()),
-        ("routing.stall_timeout", text()),
-        ("routing.stream_keep_alive", text()),
-        ("routing.hedge_after", text()),
-        ("routing.hedge_budget", number()),
-        ("routing.max_race", count()),
-        ("scalability.weighted_routing", flag()),
-        ("scalability.admission_control", flag()),
-        ("scalability.expected_workers", count()),
-        ("scalability.expected_workers_by_group", map(count())),
-        ("weights", map(count())),
-        ("drained", list(text())),
-    ];
-    let changes = parameters.clone().map(|(name, mut schema)| {
-        if let Some(entry) = schema.get_mut("additionalProperties") {
-            *entry = nullable(entry.take());
+/// The parameters, under the names of their settings.
+#[derive(Serialize, ToSchema)]
+struct Routing {
+    #[serde(rename = "lb-policy")]
+    lb_policy: String,
+    #[serde(rename = "routing.retry_enabled")]
+    retry_enabled: bool,
+    #[serde(rename = "routing.max_retries")]
+    max_retries: u32,
+    #[serde(rename = "routing.retry_after_send")]
+    retry_after_send: bool,
+    #[serde(rename = "routing.queue_limit")]
+    queue_limit: u32,
+    #[serde(rename = "routing.queue_timeout")]
+    queue_timeout: String,
+    #[serde(rename = "routing.stall_timeout")]
+    stall_timeout: String,
+    #[serde(rename = "routing.stream_keep_alive")]
+    stream_keep_alive: String,
+    #[serde(rename = "routing.hedge_after")]
+    hedge_after: String,
+    #[serde(rename = "routing.hedge_budget")]
+    hedge_budget: f64,
+    #[serde(rename = "routing.max_race")]
+    max_race: u32,
+    #[serde(rename = "scalability.weighted_routing")]
+    weighted_routing: bool,
+    #[serde(rename = "scalability.admission_control")]
+    admission_control: bool,
+    #[serde(rename = "scalability.expected_workers")]
+    expected_workers: u32,
+    #[serde(rename = "scalability.expected_workers_by_group")]
+    expected_workers_by_group: BTreeMap<String, u32>,
+    weights: BTreeMap<String, u32>,
+    drained: Vec<String>,
+}
+
+/// Any of those, and null for each and for the entries of maps. [`apply`] reads it key by key.
+struct RoutingPatch;
+
+impl ToSchema for RoutingPatch {}
+
+impl PartialSchema for RoutingPatch {
+    fn schema() -> RefOr<Schema> {
+        let mut patch = ObjectBuilder::new();
+        let RefOr::T(Schema::Object(all)) = Routing::schema() else {
+            unreachable!("a struct is an object");
+        };
+        for (key, mut schema) in all.properties {
+            if let RefOr::T(Schema::Object(map)) = &mut schema
+                && let Some(entries) = &mut map.additional_properties
+            {
+                **entries = Option::<u32>::schema().into();
+            }
+            let null = ObjectBuilder::new().schema_type(Type::Null);
+            patch = patch.property(key, AnyOfBuilder::new().item(schema).item(null));
         }
-        (name.to_owned(), nullable(schema))
-    });
-    let changes = json!({"type": "object", "properties": Map::from_iter(changes)});
-    let all = named("Routing", object(parameters));
+        patch.into()
+    }
+}
+
+pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::get("/v1/admin/routing", show)
             .summary("The routing parameters in force")
-            .reply(200, "All of them", all.clone()),
+            .reply::<Routing>(200, "All of them"),
         Operation::patch("/v1/admin/routing", patch)
             .summary("Change them in one swap; null restores the value at start-up")
             .admin()
-            .body(changes)
-            .reply(200, "All of them, now", all),
+            .body::<RoutingPatch>()
+            .reply::<Routing>(200, "All of them, now"),
     ]
 }
 
-async fn show(State(node): State<Node>) -> Json<Map<String, Value>> {
+async fn show(State(node): State<Node>) -> Json<Routing> {
     Json(describe(&node.local.borrow()))
 }
 
-async fn patch(
-    State(node): State<Node>,
-    _: Admin,
-    Object(patch): Object,
-) -> Result<Json<Map<String, Value>>, Refusal> {
+async fn patch(State(node): State<Node>, Object(patch): Object) -> Result<Json<Routing>, Refusal> {
     let edited = node.edit(|local| {
-        let before = describe(local);
+        let before = by_key(&describe(local));
         for (key, value) in &patch {
             apply(local, &node.config, key, value)?;
         }
         Ok::<_, Refusal>((before, describe(local)))
     });
     let (before, after) = edited.await?;
-    for (key, value) in after.iter().filter(|(key, value)| before[*key] != **value) {
-        tracing::info!("Routing changed: {key} is now {value}");
+    for (key, value) in by_key(&after) {
+        if before[&key] != value {
+            tracing::info!("Routing changed: {key} is now {value}");
+        }
     }
     Ok(Json(after))
 }
 
-fn describe(local: &Local) -> Map<String, Value> {
+fn describe(local: &Local) -> Routing {
     let (routing, admission) = (&local.routing, &local.routing.admission);
     let weights = local.weights.iter().map(|(id, it)| (id.to_base58(), *it));
-    let drained = local.drained.iter().map(|id| id.to_base58());
-    let time = |time| json!(humantime::format_duration(time).to_string());
-    let hedge_after = match routing.hedge_after {
-        HedgeAfter::Off => json!("off"),
-        HedgeAfter::Auto => json!("auto"),
-        HedgeAfter::Fixed(delay) => time(delay),
-    };
-    let settings = [
-        ("lb-policy", json!(routing.policy)),
-        ("routing.retry_enabled", json!(routing.retry_enabled)),
-        ("routing.max_retries", json!(routing.max_retries)),
-        ("routing.retry_after_send", json!(routing.retry_after_send)),
-        ("routing.queue_limit", json!(routing.queue_limit)),
-        ("routing.queue_timeout", time(routing.queue_timeout)),
-        ("routing.stall_timeout", time(routing.stall_timeout)),
-        (
-            "routing.stream_keep_alive",
-            routing.stream_keep_alive.map_or(json!("off"), time),
-        ),
-        ("routing.hedge_after", hedge_after),
-        ("routing.hedge_budget", json!(routing.hedge_budget)),
-        ("routing.max_race", json!(routing.max_race)),
-        ("scalability.weighted_routing", json!(routing.weighted)),
-        ("scalability.admission_control", json!(admission.enabled)),
-        (
-            "scalability.expected_workers",
-            json!(admission.expected_workers),
-        ),
-        (
-            "scalability.expected_workers_by_group",
-            json!(admission.expected_by_group),
-        ),
-        ("weights", weights.collect()),
-        ("drained", drained.collect()),
-    ];
-    Map::from_iter(settings.map(|(key, value)| (key.to_owned(), value)))
+    let time = |time| humantime::format_duration(time).to_string();
+    Routing {
+        lb_policy: routing.policy.clone(),
+        retry_enabled: routing.retry_enabled,
+        max_retries: routing.max_retries,
+        retry_after_send: routing.retry_after_send,
+        queue_limit: routing.queue_limit,
+        queue_timeout: time(routing.queue_timeout),
+        stall_timeout: time(routing.stall_timeout),
+        stream_keep_alive: routing.stream_keep_alive.map_or("off".to_owned(), time),
+        hedge_after: match routing.hedge_after {
+            HedgeAfter::Off => "off".to_owned(),
+            HedgeAfter::Auto => "auto".to_owned(),
+            HedgeAfter::Fixed(delay) => time(delay),
+        },
+        hedge_budget: routing.hedge_budget,
+        max_race: routing.max_race,
+        weighted_routing: routing.weighted,
+        admission_control: admission.enabled,
+        expected_workers: admission.expected_workers,
+        expected_workers_by_group: admission.expected_by_group.clone(),
+        weights: weights.collect(),
+        drained: local.drained.iter().map(|id| id.to_base58()).collect(),
+    }
+}
+
+fn by_key(routing: &Routing) -> Map<String, Value> {
+    json!(routing).as_object().cloned().unwrap_or_default()
 }
 
 /// Keys are spelt as freely as in `cfg.yaml`, and their section may be left out.
@@ -171,12 +199,12 @@ fn apply(local: &mut Local, config: &Config, key: &str, value: &Value) -> Result
             merge(&mut routing.admission.expected_by_group, key, value, group)?;
         }
         ("weights", Value::Null) => local.weights.clear(),
-        ("weights", _) => merge(&mut local.weights, key, value, refusal::peer_id)?,
+        ("weights", _) => merge(&mut local.weights, key, value, request::peer_id)?,
         ("drained", _) => {
             let ids: Vec<String> =
-                refusal::field::<Option<_>>(key, value, "a list of peer IDs")?.unwrap_or_default();
+                field::<Option<_>>(key, value, "a list of peer IDs")?.unwrap_or_default();
             check_size(key, ids.len())?;
-            let ids = ids.iter().map(|id| refusal::peer_id(id));
+            let ids = ids.iter().map(|id| request::peer_id(id));
             local.drained = ids.collect::<Result<_, _>>()?;
         }
         (_, Value::Object(entries)) if SECTIONS.contains(&name) => {
@@ -185,7 +213,7 @@ fn apply(local: &mut Local, config: &Config, key: &str, value: &Value) -> Result
             }
         }
         _ => {
-            let keys = Vec::from_iter(describe(local).into_iter().map(|(key, _)| key));
+            let keys = Vec::from_iter(by_key(&describe(local)).into_iter().map(|(key, _)| key));
             let hint = format!("a running node can change {}", keys.join(", "));
             return Err(Refusal::invalid(format!("unknown setting {key:?}"), hint));
         }
@@ -208,6 +236,12 @@ fn scalar<T>(
     parsed.map_err(|remedy| Refusal::invalid(format!("invalid {key}"), remedy))
 }
 
+/// `expected` describes the value to someone who got it wrong.
+fn field<T: DeserializeOwned>(key: &str, value: &Value, expected: &str) -> Result<T, Refusal> {
+    let invalid = || Refusal::invalid(format!("invalid {key}"), format!("write {expected}"));
+    request::unquoted(value).ok_or_else(invalid)
+}
+
 fn whole(text: &str) -> Result<u32, String> {
     scalars::whole(text, 0, u32::MAX)
 }
@@ -219,7 +253,7 @@ fn policy(
     config: &Config,
 ) -> Result<(String, Option<Arc<Plugin>>), Refusal> {
     let expected = format!("one of {}, or wasm:FILE", config.policies.join(", "));
-    let Some(name) = refusal::field::<Option<String>>(key, value, &expected)? else {
+    let Some(name) = field::<Option<String>>(key, value, &expected)? else {
         return Ok((config.routing.policy.clone(), config.routing.plugin.clone()));
     };
     if let Some(path) = name.strip_prefix(Plugin::PREFIX) {
@@ -245,7 +279,7 @@ fn merge<K: Ord>(
     value: &Value,
     read_key: fn(&str) -> Result<K, Refusal>,
 ) -> Result<(), Refusal> {
-    let entries: Map<String, Value> = refusal::field(key, value, "an object of whole numbers")?;
+    let entries: Map<String, Value> = field(key, value, "an object of whole numbers")?;
     for (name, value) in &entries {
         let entry = read_key(name)?;
         match scalar(&format!("{key}.{name}"), value, None, |text| {

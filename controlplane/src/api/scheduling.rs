@@ -1,74 +1,88 @@
 //! `GET /v1/demand` and `GET /v1/admin/flow`: what is asked of this node, and what it plans.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::extract::State;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::operation::Operation;
-use super::schema::*;
-use crate::flow;
+use crate::flow::{self, Edge};
 use crate::node::Node;
 
+/// Both lists must be there, so that no other reply passes for an idle node's.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Demand {
+    pub models: Vec<Served>,
+    pub unserved: Vec<Unserved>,
+}
+
+/// `requests` and `refused` only grow, until the node restarts or the model comes or goes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Served {
+    pub service: String,
+    pub identity_group: String,
+    pub model: Option<String>,
+    pub workers: usize,
+    pub requests: u64,
+    pub running: u32,
+    pub queued: u32,
+    pub refused: u64,
+}
+
+/// A model that was asked for while nobody served it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Unserved {
+    pub service: String,
+    pub model: String,
+    pub refused: u64,
+    pub idle_seconds: u32,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Flow {
+    total: f64,
+    workers: BTreeMap<String, Vec<Edge>>,
+    links: BTreeMap<String, Edge>,
+}
+
 pub(super) fn operations() -> Vec<Operation> {
-    let group = object([
-        ("service", text()),
-        ("identity_group", text()),
-        ("model", nullable(text())),
-        ("workers", count()),
-        ("requests", count()),
-        ("running", count()),
-        ("queued", count()),
-        ("refused", count()),
-    ]);
-    let wish = object([
-        ("service", text()),
-        ("model", text()),
-        ("refused", count()),
-        ("idle_seconds", count()),
-    ]);
-    let asked = object([("models", list(group)), ("unserved", list(wish))]);
-    let edge = named("Edge", object([("capacity", number()), ("flow", number())]));
-    let plan = object([
-        ("total", number()),
-        ("workers", map(list(edge.clone()))),
-        ("links", map(edge)),
-    ]);
     vec![
         Operation::get("/v1/demand", demand)
             .summary("Running, queued and refused requests for each model")
-            .reply(200, "As this node has seen them", asked),
+            .reply::<Demand>(200, "As this node has seen them"),
         Operation::get("/v1/admin/flow", flow)
             .summary("The plan that max-flow follows")
-            .reply(200, "In requests a second", plan),
+            .reply::<Flow>(200, "In requests a second"),
     ]
 }
 
-async fn demand(State(node): State<Node>) -> Json<Value> {
+async fn demand(State(node): State<Node>) -> Json<Demand> {
     let demand = node.side.demand();
-    let groups = demand.groups.iter().map(|group| {
-        json!({
-            "service": group.service,
-            "identity_group": group.group,
-            "model": group.group.strip_prefix("model=").filter(|model| *model != "*"),
-            "workers": group.workers,
-            "requests": group.requests,
-            "running": group.running,
-            "queued": group.queued,
-            "refused": group.refused,
-        })
+    let models = demand.groups.into_iter().map(|group| Served {
+        service: group.service,
+        model: (group.group.strip_prefix("model=").filter(|it| *it != "*")).map(str::to_owned),
+        identity_group: group.group,
+        workers: group.workers,
+        requests: group.requests,
+        running: group.running,
+        queued: group.queued,
+        refused: group.refused,
     });
-    let unserved = demand.unserved.iter().map(|wish| {
-        json!({
-            "service": wish.service,
-            "model": wish.model,
-            "refused": wish.refused,
-            "idle_seconds": wish.idle.as_secs(),
-        })
+    let unserved = demand.unserved.into_iter().map(|wish| Unserved {
+        service: wish.service,
+        model: wish.model,
+        refused: wish.refused,
+        idle_seconds: wish.idle.as_secs().try_into().unwrap_or(u32::MAX),
     });
-    Json(json!({"models": groups.collect::<Value>(), "unserved": unserved.collect::<Value>()}))
+    let (models, unserved) = (models.collect(), unserved.collect());
+    Json(Demand { models, unserved })
 }
 
-async fn flow(State(node): State<Node>) -> Json<Value> {
+async fn flow(State(node): State<Node>) -> Json<Flow> {
     let status = node.status();
     let rows = status.rows.iter();
     let connected = rows.filter_map(|row| Some((&row.node, Some(row.path()?))));
@@ -79,5 +93,9 @@ async fn flow(State(node): State<Node>) -> Json<Value> {
         .values()
         .flatten()
         .fold(0.0, |sum, edge| sum + edge.flow);
-    Json(json!({"total": total, "workers": plan.engines, "links": plan.links}))
+    Json(Flow {
+        total,
+        workers: plan.engines,
+        links: plan.links,
+    })
 }

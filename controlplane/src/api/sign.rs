@@ -7,41 +7,47 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use data_encoding::{BASE64, HEXLOWER};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::authority::Admin;
 use super::operation::Operation;
-use super::refusal::{Object, Refusal};
+use super::refusal::Refusal;
 use super::register::hex;
 use super::registry::Nonce;
-use super::schema::*;
+use super::request::Body;
 use crate::node::Node;
 
 const LABEL: &str = "otela-sign/1:";
 
+#[derive(Deserialize, ToSchema)]
+struct Unsigned {
+    #[schema(value_type = String, pattern = "^([0-9a-fA-F]{2})*$")]
+    data: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Signed {
+    signature: String,
+    public_key: String,
+    prefix: &'static str,
+}
+
 pub(super) fn operations() -> Vec<Operation> {
-    let data = with(text(), json!({"pattern": "^([0-9a-fA-F]{2})*$"}));
-    let signed = ["signature", "public_key", "prefix"].map(|name| (name, text()));
     vec![
         Operation::post("/v1/sign", sign)
             .summary("Sign with the node's key")
             .admin()
-            .body(object([("data", data)]))
-            .reply(
-                200,
-                "It covers the prefix and then the data",
-                object(signed),
-            ),
+            .body::<Unsigned>()
+            .reply::<Signed>(200, "It covers the prefix and then the data"),
     ]
 }
 
 async fn sign(
     State(node): State<Node>,
-    _: Admin,
-    Object(body): Object,
-) -> Result<Json<Value>, Refusal> {
+    Body(body): Body<Unsigned>,
+) -> Result<Json<Signed>, Refusal> {
     let invalid = || Refusal::invalid("invalid hex data", r#"send {"data":"<hex>"}"#);
-    let data = body.get("data").and_then(hex).ok_or_else(invalid)?;
+    let data = body.data.as_deref().and_then(hex).ok_or_else(invalid)?;
     let is_nonce = data.len() == size_of::<Nonce>();
     let prefix = if is_nonce { "" } else { LABEL };
     let keypair = &node.config.keypair;
@@ -50,9 +56,9 @@ async fn sign(
         let status = StatusCode::INTERNAL_SERVER_ERROR;
         Refusal::new(status, "the node's key cannot sign", cause.to_string())
     })?;
-    Ok(Json(json!({
-        "signature": HEXLOWER.encode(&signature),
-        "public_key": BASE64.encode(&keypair.public().encode_protobuf()),
-        "prefix": prefix,
-    })))
+    Ok(Json(Signed {
+        signature: HEXLOWER.encode(&signature),
+        public_key: BASE64.encode(&keypair.public().encode_protobuf()),
+        prefix,
+    }))
 }

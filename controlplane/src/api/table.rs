@@ -7,16 +7,86 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use axum::Json;
 use axum::extract::State;
 use libp2p::PeerId;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::operation::Operation;
-use super::schema::*;
-use crate::Role;
-use crate::machine::Hardware;
+use crate::machine::{self, Slurm};
 use crate::node::{Node, Status};
+use crate::security::IdentityAttestation;
 use crate::table::{Known, ServiceRecord};
+use crate::{BuildAttestation, Role};
 
-/// A node as the API shows it.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct Table(pub BTreeMap<String, Record>);
+
+/// A node, as the one that answers sees it.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Record {
+    pub id: String,
+    role: Vec<Role>,
+    /// Empty, or `left`.
+    status: String,
+    version: String,
+    pub labels: BTreeMap<String, String>,
+    service: Vec<Service>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    service_name_counts: Option<BTreeMap<String, u32>>,
+    public_address: String,
+    public_port: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub relay_peer: Option<String>,
+    hardware: Hardware,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slurm: Option<Slurm>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_at: Option<u64>,
+    trust_level: u8,
+    owner: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    provider_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    identity_attestation: Option<IdentityAttestation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    build_attestation: Option<BuildAttestation>,
+    connected: bool,
+    last_seen: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drained: Option<bool>,
+    // OpenTela's, which stay empty.
+    latency: u64,
+    privileged: bool,
+    load: Value,
+    current_offering: Value,
+    available_offering: Value,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+struct Service {
+    name: String,
+    hardware: Hardware,
+    status: String,
+    host: String,
+    port: String,
+    identity_group: Vec<String>,
+    weight: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    engine: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub(super) struct Hardware {
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub(super) measured: machine::Hardware,
+    host_memory_bandwidth: u64,
+}
+
+/// What a [`Record`] is made from.
 pub(super) struct Entry {
     node: Known,
     last_seen: SystemTime,
@@ -30,81 +100,13 @@ pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::get("/v1/dnt/table", table)
             .summary("The live nodes")
-            .reply(200, "By a slash and the peer ID", map(record_schema())),
+            .reply::<Table>(200, "By a slash and the peer ID"),
     ]
 }
 
-pub(super) fn record_schema() -> Value {
-    let texts = |names: &[&str]| object(names.iter().map(|name| (*name, text())));
-    let service = object([
-        ("name", text()),
-        ("hardware", hardware_schema()),
-        ("status", text()),
-        ("host", text()),
-        ("port", text()),
-        ("identity_group", list(text())),
-        ("weight", count()),
-        ("engine?", text()),
-    ]);
-    let identity = object([
-        ("peer_id", text()),
-        ("wallet_pubkey", text()),
-        ("timestamp", integer()),
-        ("signature", text()),
-    ]);
-    let build = texts(&["version", "commit", "sha256", "public_key", "build_sig"]);
-    let record = object([
-        ("id", text()),
-        ("role", list(role())),
-        ("status", words(["", "left"])),
-        ("version", text()),
-        ("labels", map(text())),
-        ("service", list(service)),
-        ("service_name_counts?", map(count())),
-        ("public_address", text()),
-        ("public_port", text()),
-        ("relay_peer?", text()),
-        ("hardware", hardware_schema()),
-        ("slurm?", texts(&["job_id", "cluster", "partition", "node"])),
-        ("expires_at?", count()),
-        ("trust_level", count()),
-        ("owner", text()),
-        ("provider_id?", text()),
-        ("identity_attestation?", identity),
-        ("build_attestation?", build),
-        ("connected", flag()),
-        ("last_seen", count()),
-        ("drained?", flag()),
-        ("latency", count()),
-        ("privileged", flag()),
-        ("load", any()),
-        ("current_offering", any()),
-        ("available_offering", any()),
-    ]);
-    named("Record", record)
-}
-
-pub(super) fn hardware_schema() -> Value {
-    let gpu = object([
-        ("name", text()),
-        ("total_memory", count()),
-        ("used_memory", count()),
-    ]);
-    let hardware = object([
-        ("gpus", nullable(list(gpu))),
-        ("host_memory", count()),
-        ("host_memory_used", count()),
-        ("host_memory_bandwidth?", count()),
-    ]);
-    named(
-        "Hardware",
-        with(hardware, json!({"description": "Memory is in MiB"})),
-    )
-}
-
-async fn table(State(node): State<Node>) -> Json<Value> {
+async fn table(State(node): State<Node>) -> Json<Table> {
     let status = node.table().await;
-    Json(to_json(&entries(&node, &status)))
+    Json(Table::of(&entries(&node, &status)))
 }
 
 pub(super) fn entries(node: &Node, status: &Status) -> Entries {
@@ -115,10 +117,21 @@ pub(super) fn entries(node: &Node, status: &Status) -> Entries {
     others.chain(own).map(|it| (it.node.id, it)).collect()
 }
 
-pub(super) fn to_json(entries: &Entries) -> Value {
-    let rows = entries.iter();
-    rows.map(|(id, it)| (format!("/{id}"), it.to_json()))
-        .collect()
+impl Table {
+    pub(super) fn of(entries: &Entries) -> Self {
+        let rows = entries.iter();
+        Self(
+            rows.map(|(id, it)| (format!("/{id}"), it.record()))
+                .collect(),
+        )
+    }
+}
+
+impl Record {
+    /// Whether the node that answered can send it a request.
+    pub fn is_serving(&self) -> bool {
+        self.connected && !self.service.is_empty()
+    }
 }
 
 fn is_worth_listing(own: &Known) -> bool {
@@ -148,78 +161,53 @@ impl Entry {
         self.drained != other.drained || !Arc::ptr_eq(ours, theirs) && ours != theirs
     }
 
-    pub(super) fn to_json(&self) -> Value {
+    pub(super) fn record(&self) -> Record {
         let (node, record) = (&self.node, &self.node.record);
         let last_seen = self.last_seen.duration_since(UNIX_EPOCH);
-        let mut peer = json!({
-            "id": node.id.to_base58(),
-            "latency": 0,
-            "privileged": false,
-            "owner": "",
-            "current_offering": null,
-            "role": [record.role],
-            "status": if node.left { "left" } else { "" },
-            "available_offering": null,
-            "service": record.services.iter().map(service).collect::<Value>(),
-            "last_seen": last_seen.unwrap_or_default().as_secs(),
-            "version": record.profile.version,
-            "public_address": record.public_addr.as_deref().unwrap_or_default(),
-            "public_port": record.tcp_port.to_string(),
-            "hardware": hardware(&record.profile.hardware),
-            "connected": !node.left,
-            "load": null,
-            "labels": record.profile.labels,
-            "trust_level": self.trust,
-        });
-        if let Some(relay) = record.relays.first() {
-            peer["relay_peer"] = json!(relay);
-        }
-        if let Some(attestation) = record.vouched(self.trust) {
-            peer["owner"] = json!(attestation.wallet());
-            peer["provider_id"] = json!(attestation.provider_id());
-            peer["identity_attestation"] = json!(attestation);
-        }
-        if let Some(attestation) = &record.build_attestation {
-            peer["build_attestation"] = json!(attestation);
-        }
-        if let Some(job) = &record.profile.slurm {
-            peer["slurm"] = json!(job);
-        }
-        if let Some(end) = record.ends_at {
-            peer["expires_at"] = json!(end);
-        }
-        if self.drained {
-            peer["drained"] = json!(true);
-        }
-        let mut counts = BTreeMap::<&str, u32>::new();
+        let vouched = record.vouched(self.trust);
+        let mut counts = BTreeMap::new();
         for service in &record.services {
-            *counts.entry(&service.name).or_default() += 1;
+            *counts.entry(service.name.clone()).or_default() += 1;
         }
-        if !counts.is_empty() {
-            peer["service_name_counts"] = json!(counts);
+        Record {
+            id: node.id.to_base58(),
+            role: vec![record.role],
+            status: if node.left { "left" } else { "" }.to_owned(),
+            version: record.profile.version.clone(),
+            labels: record.profile.labels.clone(),
+            service: record.services.iter().map(service).collect(),
+            service_name_counts: Some(counts).filter(|counts| !counts.is_empty()),
+            public_address: record.public_addr.clone().unwrap_or_default(),
+            public_port: record.tcp_port.to_string(),
+            relay_peer: record.relays.first().cloned(),
+            hardware: Hardware {
+                measured: record.profile.hardware.clone(),
+                host_memory_bandwidth: 0,
+            },
+            slurm: record.profile.slurm.clone(),
+            expires_at: record.ends_at,
+            trust_level: self.trust,
+            owner: vouched.map_or("", IdentityAttestation::wallet).to_owned(),
+            provider_id: vouched.map(IdentityAttestation::provider_id),
+            identity_attestation: vouched.cloned(),
+            build_attestation: record.build_attestation.clone(),
+            connected: !node.left,
+            last_seen: last_seen.unwrap_or_default().as_secs(),
+            drained: self.drained.then_some(true),
+            ..Record::default()
         }
-        peer
     }
 }
 
-fn service(service: &ServiceRecord) -> Value {
-    let mut entry = json!({
-        "name": service.name,
-        "hardware": hardware(&Hardware::default()),
-        "status": "connected",
-        "host": service.host,
-        "port": service.port.to_string(),
-        "identity_group": service.groups,
-        "weight": service.weight,
-    });
-    if let Some(engine) = &service.engine {
-        entry["engine"] = json!(engine);
+fn service(service: &ServiceRecord) -> Service {
+    Service {
+        name: service.name.clone(),
+        hardware: Hardware::default(),
+        status: "connected".to_owned(),
+        host: service.host.clone(),
+        port: service.port.to_string(),
+        identity_group: service.groups.clone(),
+        weight: service.weight,
+        engine: service.engine.clone(),
     }
-    entry
-}
-
-fn hardware(hardware: &Hardware) -> Value {
-    let mut hardware = json!(hardware);
-    hardware["host_memory_bandwidth"] = json!(0);
-    hardware
 }

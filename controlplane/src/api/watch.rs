@@ -12,12 +12,13 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use libp2p::futures::{StreamExt, stream};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::operation::Operation;
 use super::refusal::Refusal;
-use super::table::{self, Entries};
+use super::table::{self, Entries, Table};
 use crate::node::{Command, Node};
 
 /// Far fewer than the calls that are served at once, so that watchers cannot crowd out the rest.
@@ -43,7 +44,7 @@ pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::get("/v1/dnt/watch", watch)
             .summary("The table, and then its changes")
-            .reply_as(200, "text/event-stream", events)
+            .reply_as(200, &["text/event-stream"], events)
             .refusal(503, "Too many watchers"),
     ]
 }
@@ -58,7 +59,7 @@ async fn watch(
     })?;
     let status = node.table().await;
     let told = table::entries(&node, &status);
-    let snapshot = event("snapshot", &table::to_json(&told));
+    let snapshot = event("snapshot", Table::of(&told));
     let changes =
         stream::unfold(Watcher { node, told, _seat }, Watcher::next).flat_map(stream::iter);
     let events = stream::iter([snapshot]).chain(changes);
@@ -73,12 +74,12 @@ impl Watcher {
         self.node.command(Command::Polled);
         let now = table::entries(&self.node, &self.node.status());
         let gone = self.told.keys().filter(|id| !now.contains_key(id));
-        let gone = gone.map(|id| event("remove", &json!({"id": id.to_base58()})));
+        let gone = gone.map(|id| event("remove", json!({"id": id.to_base58()})));
         let changed = now
             .iter()
             .filter_map(|(id, entry)| match self.told.get(id) {
-                None => Some(event("add", &entry.to_json())),
-                Some(old) if entry.differs_from(old) => Some(event("update", &entry.to_json())),
+                None => Some(event("add", entry.record())),
+                Some(old) if entry.differs_from(old) => Some(event("update", entry.record())),
                 Some(_) => None,
             });
         let events = gone.chain(changed).collect();
@@ -87,6 +88,6 @@ impl Watcher {
     }
 }
 
-fn event(name: &str, data: &Value) -> Event {
-    Event::default().event(name).data(data.to_string())
+fn event(name: &str, data: impl Serialize) -> Event {
+    Event::default().event(name).data(json!(data).to_string())
 }

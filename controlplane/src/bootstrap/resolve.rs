@@ -3,17 +3,16 @@
 use std::io::{self, Error};
 use std::time::Duration;
 
-use axum::body::Bytes;
-use axum::http::{Response, Uri, header};
 use hickory_resolver::TokioResolver;
 use hickory_resolver::proto::rr::RData;
 use libp2p::Multiaddr;
 use libp2p::futures::future;
+use reqwest::redirect::{Action, Attempt, Policy};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::config::{Source, parse_multiaddr};
-use crate::fetch::{self, is_https};
+use crate::fetch::{self, MAX_REPLY_BYTES};
 use crate::net::{Host, Permits};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -54,45 +53,45 @@ async fn read_list(url: &str) -> io::Result<(Vec<Multiaddr>, bool)> {
         bootstraps: Option<Vec<String>>,
     }
 
-    let mut url: Uri = url.parse().map_err(Error::other)?;
-    for _ in 0..=MAX_REDIRECTS {
-        let (reply, from) = fetch::from_url(&url, None, None).await?;
-        if let Some(next) = redirect(&url, &reply) {
-            url = next;
-            continue;
-        }
-        if !reply.status().is_success() {
-            let refusal: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
-            let why = refusal["error"].as_str();
-            let why = why.map(|why| format!(": {:.200}", why.escape_debug().to_string()));
-            let (status, why) = (reply.status(), why.unwrap_or_default());
-            return Err(Error::other(format!("it answered {status}{why}")));
-        }
-        let text = otela_common::decode_text(reply.body()).map_err(Error::other)?;
-        let list: List = serde_json::from_str(&text).map_err(|cause| {
-            Error::other(format!(
-                "its reply is not {{\"bootstraps\":[...]}}: {cause}"
-            ))
-        })?;
-        let entries = list.bootstraps.into_iter().flatten();
-        let addrs = entries.filter_map(|entry| match parse_multiaddr(entry.trim()) {
-            Ok(Source::Addr(addr)) => Some(addr),
-            _ => None,
-        });
-        return Ok((addrs.collect(), from.is_loopback()));
+    let client = fetch::with_https().redirect(Policy::custom(redirect));
+    let mut reply = fetch::send(client, None, |it| it.get(url)).await?;
+    let (status, body) = (
+        reply.status(),
+        fetch::read(&mut reply, MAX_REPLY_BYTES).await?,
+    );
+    if !status.is_success() {
+        let refusal: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let why = refusal["error"].as_str();
+        let why = why.map(|why| format!(": {:.200}", why.escape_debug().to_string()));
+        let why = why.unwrap_or_default();
+        return Err(Error::other(format!("it answered {status}{why}")));
     }
-    Err(Error::other("it redirects too often"))
+    let text = otela_common::decode_text(&body).map_err(Error::other)?;
+    let list: List = serde_json::from_str(&text).map_err(|cause| {
+        Error::other(format!(
+            "its reply is not {{\"bootstraps\":[...]}}: {cause}"
+        ))
+    })?;
+    let entries = list.bootstraps.into_iter().flatten();
+    let addrs = entries.filter_map(|entry| match parse_multiaddr(entry.trim()) {
+        Ok(Source::Addr(addr)) => Some(addr),
+        _ => None,
+    });
+    let is_local = reply.remote_addr().is_some_and(|it| it.ip().is_loopback());
+    Ok((addrs.collect(), is_local))
 }
 
 /// Follows a redirect only on the host that the operator named, and never from HTTPS to HTTP.
-fn redirect(from: &Uri, reply: &Response<Bytes>) -> Option<Uri> {
-    let location = reply.headers().get(header::LOCATION);
-    let location = location.filter(|_| reply.status().is_redirection())?;
-    let mut to = Uri::try_from(location.as_bytes()).ok()?.into_parts();
-    to.scheme = to.scheme.or_else(|| from.scheme().cloned());
-    to.authority = to.authority.or_else(|| from.authority().cloned());
-    let to = Uri::from_parts(to).ok()?;
-    (to.host() == from.host() && (is_https(&to) || !is_https(from))).then_some(to)
+fn redirect(attempt: Attempt) -> Action {
+    let (earlier, to) = (attempt.previous(), attempt.url());
+    let is_safe = earlier.iter().all(|from| {
+        from.host() == to.host() && (to.scheme() == "https" || from.scheme() != "https")
+    });
+    match is_safe {
+        false => attempt.stop(),
+        true if earlier.len() > MAX_REDIRECTS => attempt.error("it redirects too often"),
+        true => attempt.follow(),
+    }
 }
 
 async fn read_dnsaddr(host: &str) -> io::Result<Vec<Multiaddr>> {
@@ -129,5 +128,34 @@ async fn dnsaddr_with(resolver: &TokioResolver, host: &str) -> io::Result<Vec<Mu
     match failure {
         Some(failure) if addrs.is_empty() => Err(Error::other(failure)),
         _ => Ok(addrs),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::response::Redirect;
+    use axum::routing::get;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_redirect_is_followed_only_on_the_same_host_and_not_for_ever() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let addr = listener.local_addr().unwrap();
+        let renamed = format!("http://localhost:{}/list", addr.port());
+        let server = axum::Router::new()
+            .route("/list", get(r#"{"bootstraps":[]}"#))
+            .route("/near", get(Redirect::temporary("/list")))
+            .route("/away", get(Redirect::temporary(&renamed)))
+            .route("/loop", get(Redirect::temporary("/loop")));
+        tokio::spawn(axum::serve(listener, server).into_future());
+        let read = async |path| read_list(&format!("http://{addr}/{path}")).await;
+        assert_eq!(read("near").await.unwrap(), (vec![], true));
+        for (path, error) in [
+            ("away", "it answered 307 Temporary Redirect"),
+            ("loop", "it redirects too often"),
+        ] {
+            assert_eq!(read(path).await.unwrap_err().to_string(), error);
+        }
     }
 }

@@ -11,9 +11,11 @@ use std::time::Duration;
 
 use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
+use otela_common::api::Explanation;
 use otela_common::dialect::Dialect;
 use otela_common::{Accounts, Keypair, Plugin, Routing, Snapshot};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 pub use self::source::{BootstrapError, BootstrapSource};
 pub(crate) use self::source::{Source, parse_multiaddr};
@@ -21,7 +23,7 @@ use crate::Security;
 
 const LOCAL_PORT: u16 = 43905;
 
-type Explain = fn(&Snapshot, &str, &[u8], &[u8]) -> Result<serde_json::Value, String>;
+type Explain = fn(&Snapshot, &str, &[u8], &[u8]) -> Result<Explanation, String>;
 
 type WalletTest = dyn Fn(Option<&str>) -> bool + Send + Sync;
 
@@ -205,7 +207,7 @@ impl Default for MetricsConfig {
 }
 
 /// A node's part in the mesh. Any of them can dispatch a request.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     /// Takes clients' requests. Every worker connects to it.

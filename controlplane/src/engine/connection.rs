@@ -1,7 +1,12 @@
-//! Connections to an engine.
+//! Connections to an engine, and the requests that check it. Its Unix socket must be asked who holds
+//! it, which no HTTP client lets us do.
 
 use std::io::{self, ErrorKind};
 
+use axum::body::Bytes;
+use axum::http::{Request, Response, header};
+use http_body_util::BodyExt;
+use hyper_util::rt::TokioIo;
 use otela_common::{Accounts, Endpoint};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
@@ -43,4 +48,38 @@ async fn open(addr: &Endpoint, accounts: Accounts) -> io::Result<Box<dyn Connect
             Ok(Box::new(socket))
         }
     }
+}
+
+/// Stops reading once the body has `limit` bytes. The caller sets the deadline.
+pub(crate) async fn get(
+    connection: Box<dyn Connection>,
+    authority: &str,
+    path: &str,
+    bearer: Option<&str>,
+    limit: usize,
+) -> io::Result<Response<Bytes>> {
+    let mut request = Request::get(path)
+        .header(header::HOST, authority)
+        .header(header::USER_AGENT, "otela")
+        .header(header::CONNECTION, "close");
+    if let Some(token) = bearer {
+        request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
+    }
+    let request = request.body(String::new()).map_err(io::Error::other)?;
+    let handshake = hyper::client::conn::http1::handshake(TokioIo::new(connection));
+    let (mut sender, connection) = handshake.await.map_err(io::Error::other)?;
+    let exchange = async move {
+        let reply = sender.send_request(request).await;
+        let (head, mut body) = reply.map_err(io::Error::other)?.into_parts();
+        let mut bytes = Vec::new();
+        while bytes.len() < limit
+            && let Some(frame) = body.frame().await
+        {
+            let data = frame.map_err(io::Error::other)?.into_data();
+            bytes.extend_from_slice(&data.unwrap_or_default());
+        }
+        Ok(Response::from_parts(head, bytes.into()))
+    };
+    // The connection's errors reach the exchange, and it ends when the exchange is dropped.
+    tokio::join!(exchange, connection).0
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use otela_common::dialect::{Dialect, Model};
 use otela_common::{Endpoint, EngineSigns, LocalService};
 
-pub(crate) use self::connection::{Connection, connect};
+pub(crate) use self::connection::{Connection, connect, get};
 use crate::ServiceConfig;
 use crate::net::Host;
 use crate::table::ServiceRecord;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
+use utoipa::ToSchema;
 
 use super::smi::{self, Device};
 
@@ -17,7 +18,7 @@ const MAX_DEVICES: usize = 64;
 const TWO_DIES: [&str; 2] = ["MCM", "MI250"];
 
 /// As a record has it. Memory is in MiB, and zero where the driver does not tell.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub(super) struct Gpu {
     pub(super) name: String,

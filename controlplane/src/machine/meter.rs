@@ -9,6 +9,7 @@ use serde::Serialize;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
+use utoipa::ToSchema;
 
 use super::gpus;
 use super::smi::Device;
@@ -22,7 +23,8 @@ const WINDOW: Duration = Duration::from_millis(200);
 const GPU_WAIT: Duration = Duration::from_millis(1500);
 
 /// The fields that OpenTela takes from Go's runtime hold the nearest figures of this process.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, ToSchema)]
+#[schema(as = SystemStats)]
 pub(crate) struct Reading {
     cpu: Cpu,
     memory: Memory,
@@ -31,7 +33,7 @@ pub(crate) struct Reading {
     gpu_age_seconds: Option<u64>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, ToSchema)]
 struct Cpu {
     num_cpu: usize,
     /// Threads.
@@ -41,7 +43,7 @@ struct Cpu {
     load_average: Vec<f64>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, ToSchema)]
 struct Memory {
     /// Resident.
     alloc_bytes: u64,

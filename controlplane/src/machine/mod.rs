@@ -9,12 +9,13 @@ mod smi;
 use std::env;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use self::gpus::Gpu;
-pub(crate) use self::meter::{Meter, Usage};
+pub(crate) use self::meter::{Meter, Reading, Usage};
 
 /// Memory is in MiB, and zero where it is not known.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub(crate) struct Hardware {
     gpus: Option<Vec<Gpu>>,
@@ -52,7 +53,7 @@ impl Hardware {
 }
 
 /// The job that the node runs in.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub(crate) struct Slurm {
     pub(crate) job_id: String,

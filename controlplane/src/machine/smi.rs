@@ -1,6 +1,7 @@
 //! Reads what `nvidia-smi` and `rocm-smi` print, and which of those devices a job may use. Pure.
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 /// The name comes last, because it may hold a comma.
 pub(super) const NVIDIA_QUERY: &str = "--format=csv,noheader,nounits \
@@ -9,7 +10,7 @@ pub(super) const AMD_QUERY: &str =
     "--showproductname --showtemp --showuse --showmeminfo vram --csv";
 
 /// A GPU, or one die of an AMD module. In °C, percent and MiB; `None` where the driver does not tell.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub(super) struct Device {
     pub(super) index: u64,
     #[serde(skip)]

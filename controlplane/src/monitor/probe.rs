@@ -11,9 +11,9 @@ use otela_common::dialect::{Dialect, ModelList};
 use tokio::time::timeout;
 
 use super::health::Health;
+use crate::ServiceConfig;
 use crate::engine::{self, Connection, Listing, Serving, authority};
 use crate::net::Host;
-use crate::{ServiceConfig, fetch};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// SGLang holds a health check until its scheduler next gives any output, which a long prompt
@@ -196,7 +196,7 @@ impl<'a> Probe<'a> {
     async fn get(&mut self, path: &str, patience: Duration) -> Result<Response<Bytes>, Trouble> {
         let socket = self.connect().await?;
         let (authority, key) = (authority(self.config), self.config.api_key.as_deref());
-        let exchange = fetch::get_start(socket, &authority, path, key, MAX_LIST_BYTES);
+        let exchange = engine::get(socket, &authority, path, key, MAX_LIST_BYTES);
         let reply = timeout(patience, exchange).await;
         (reply.map_err(|_| Trouble::Slow(patience))?).map_err(Trouble::Broken)
     }

@@ -15,9 +15,11 @@ use super::{
     ANSWER, MAX_QUESTION_BYTES, MAX_ZEROS, METRICS, MetricsOf, PIECE, PING, REFUSAL, ZEROS,
     read_head, send,
 };
+use crate::engine::{connect, get};
+use crate::fetch::MAX_REPLY_BYTES;
 use crate::local::Local;
 use crate::sync::lock;
-use crate::{Config, MetricsConfig, fetch};
+use crate::{Config, MetricsConfig};
 
 const MAX_STREAMS: usize = 64;
 const MAX_STREAMS_OF_A_PEER: usize = 8;
@@ -174,12 +176,16 @@ pub(crate) async fn engine_metrics(
     });
     let mut engine = engine.ok_or_else(|| io::Error::other("its engine is not up"))?;
     let exchange = async {
-        let socket = crate::engine::connect(&mut engine.addrs, engine.accounts).await?;
-        fetch::get(socket, &engine.authority, &path, engine.api_key.as_deref()).await
+        let socket = connect(&mut engine.addrs, engine.accounts).await?;
+        let key = engine.api_key.as_deref();
+        get(socket, &engine.authority, &path, key, MAX_REPLY_BYTES + 1).await
     };
     let reply = timeout(ENGINE_PATIENCE, exchange).await?;
     let failed = |cause| io::Error::other(format!("its engine's {path} {cause}"));
     match reply {
+        Ok(reply) if reply.body().len() > MAX_REPLY_BYTES => {
+            Err(failed("cannot be read: length limit exceeded".to_owned()))
+        }
         Ok(reply) if reply.status().is_success() => Ok(reply.into_body()),
         Ok(reply) => Err(failed(format!("answered {}", reply.status()))),
         Err(cause) => Err(failed(format!("cannot be read: {cause}"))),

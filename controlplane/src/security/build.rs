@@ -3,13 +3,14 @@
 use data_encoding::HEXLOWER;
 use ed25519_dalek::{Signer, SigningKey};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Bytes32, is_signed};
 
 const LABEL: &str = "otela-build/1";
 
 /// An Ed25519 signature over an executable's SHA-256 digest, version and commit.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct BuildAttestation {
     version: String,

@@ -4,22 +4,24 @@ use data_encoding::BASE64;
 use ed25519_dalek::{Signer, SigningKey};
 use libp2p::PeerId;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Bytes32, is_signed};
 
 /// The length of 32 bytes in base58, at most. Decoding takes quadratic time.
 const MAX_WALLET_CHARS: usize = 44;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub(crate) struct IdentityAttestation {
     #[serde(flatten)]
+    #[schema(inline)]
     claim: Claim,
     signature: String,
 }
 
 /// What is signed, as compact JSON in this order.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 struct Claim {
     peer_id: String,

@@ -1,11 +1,13 @@
 //! What a node demands of its callers, and where they put their tokens.
 
 use otela_common::Origins;
+use otela_common::api::Access;
 use sha2::{Digest as _, Sha256};
 
 use super::access::AccessPolicy;
 use super::inference::EngineRoutes;
 use super::keys::Keyring;
+use super::principal::Permission;
 use super::rate::RateLimit;
 use crate::message::http::{Known, RequestHeader, after_any_case, key_in_subprotocols};
 
@@ -13,6 +15,8 @@ use crate::message::http::{Known, RequestHeader, after_any_case, key_in_subproto
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct AuthConfig {
+    /// The API's paths that need no credential. One with a `{` stands for all that start like it.
+    pub open_paths: Vec<(String, Access)>,
     /// The API keys. Clients need one from the moment that it is in force.
     pub keys: Keyring,
     /// Clients need a token, and the control plane is asked about those that are no API key.
@@ -48,6 +52,18 @@ impl AuthConfig {
     /// policy is among these, or anyone could borrow its wallet to reach its neighbours.
     pub(super) fn needs_credentials(&self) -> bool {
         !self.serves_anonymous() || self.access != AccessPolicy::Any
+    }
+
+    pub(crate) fn permission_for_api(&self, path: &str) -> Permission {
+        let is_meant = |open: &str| match open.split_once('{') {
+            Some((start, _)) => path.starts_with(start),
+            None => path == open,
+        };
+        match self.open_paths.iter().find(|(open, _)| is_meant(open)) {
+            Some((_, Access::Health)) => Permission::Health,
+            Some((_, Access::Open)) => Permission::Nothing,
+            _ => Permission::Reading,
+        }
     }
 
     pub(crate) fn hides_api_from_mesh(&self) -> bool {

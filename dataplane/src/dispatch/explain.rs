@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use otela_common::api::{Choice, Dropped, Explanation, Outcome, Step};
 use otela_common::{Candidate, Pool, Reach, Service, Snapshot, Tier, ticks};
-use serde_json::{Value, json};
 
 use super::constraints::Constraints;
 use super::machine::Pick;
@@ -21,7 +21,7 @@ pub fn explain(
     service: &str,
     header: &[u8],
     body: &[u8],
-) -> Result<Value, String> {
+) -> Result<Explanation, String> {
     let Ok(Some((header, _))) = RequestHeader::parse(header) else {
         return Err("malformed request".to_owned());
     };
@@ -35,26 +35,27 @@ pub fn explain(
         }
     };
     let routing = &snapshot.routing;
-    let candidates = Vec::from_iter(report.left.iter().map(|pick| describe(*pick, report.now)));
-    let mut explained = json!({
-        "service": service,
-        "policy": if routing.weighted { "weighted" } else { &routing.policy },
-        "steps": report.steps,
-        "candidates": candidates,
-        "shed_probability": report.shed_probability,
-        "outcome": verdict.as_ref().map_or("refused", |outcome| outcome),
-    });
-    if let Err(refusal) = verdict {
-        explained["refusal"] = refusal.to_json();
-    }
-    Ok(explained)
+    Ok(Explanation {
+        service: service.to_owned(),
+        policy: if routing.weighted {
+            "weighted"
+        } else {
+            &routing.policy
+        }
+        .to_owned(),
+        candidates: Vec::from_iter(report.left.iter().map(|pick| describe(*pick, report.now))),
+        steps: report.steps,
+        shed_probability: report.shed_probability,
+        outcome: *verdict.as_ref().unwrap_or(&Outcome::Refused),
+        refusal: verdict.err().map(Refusal::explained),
+    })
 }
 
 #[derive(Default)]
 struct Report<'s> {
     now: u64,
     left: Vec<Pick<'s>>,
-    steps: Vec<Value>,
+    steps: Vec<Step>,
     shed_probability: f64,
 }
 
@@ -67,7 +68,7 @@ impl<'s> Report<'s> {
         header: &RequestHeader,
         body: &[u8],
         constraints: Constraints<'_>,
-    ) -> Result<&'static str, Refusal> {
+    ) -> Result<Outcome, Refusal> {
         self.now = ticks(Instant::now());
         let now = self.now;
         self.left = members(&service.everyone).collect();
@@ -123,7 +124,7 @@ impl<'s> Report<'s> {
             .map(|pick| pick.pool)
             .min_by_key(|pool| pool.tier)
         else {
-            return Ok("waiting");
+            return Ok(Outcome::Waiting);
         };
         self.step("tier", |pick| {
             (pick.pool.tier > first.tier).then(|| "a better tier has a worker".to_owned())
@@ -162,24 +163,29 @@ impl<'s> Report<'s> {
         if must_queue && queue_length(snapshot) >= snapshot.routing.queue_limit {
             return Err(Refusal::all_busy(name, Fault::QueueFull));
         }
-        Ok(if must_queue { "queued" } else { "sent" })
+        Ok(if must_queue {
+            Outcome::Queued
+        } else {
+            Outcome::Sent
+        })
     }
 
-    fn step(&mut self, name: &str, objection: impl Fn(Pick<'_>) -> Option<String>) {
-        let mut dropped = Vec::new();
+    fn step(&mut self, step: &'static str, objection: impl Fn(Pick<'_>) -> Option<String>) {
+        let (mut candidates, mut dropped) = (Vec::new(), Vec::new());
         self.left.retain(|pick| {
-            let reason = objection(*pick);
-            let id = &pick.candidate.peer.name;
-            dropped.extend(
-                reason
-                    .as_ref()
-                    .map(|reason| json!({"id": id, "reason": reason})),
-            );
-            reason.is_none()
+            let (id, reason) = (pick.candidate.peer.name.to_string(), objection(*pick));
+            let stays = reason.is_none();
+            match reason {
+                None => candidates.push(id),
+                Some(reason) => dropped.push(Dropped { id, reason }),
+            }
+            stays
         });
-        let left = Vec::from_iter(self.left.iter().map(|pick| &pick.candidate.peer.name));
-        self.steps
-            .push(json!({"step": name, "candidates": left, "dropped": dropped}));
+        self.steps.push(Step {
+            step,
+            candidates,
+            dropped,
+        });
     }
 
     fn or_refuse(&self, refusal: impl FnOnce() -> Refusal) -> Result<(), Refusal> {
@@ -207,16 +213,16 @@ fn members(pool: &Pool) -> impl Iterator<Item = Pick<'_>> {
     all.map(move |candidate| Pick { candidate, pool })
 }
 
-fn describe(Pick { candidate, pool }: Pick<'_>, now: u64) -> Value {
+fn describe(Pick { candidate, pool }: Pick<'_>, now: u64) -> Choice {
     let Candidate { peer, weight, .. } = candidate;
-    json!({
-        "id": peer.name,
-        "group": pool.group,
-        "tier": pool.tier.name(),
-        "trust": peer.trust,
-        "weight": weight,
-        "running": peer.load.running(),
-        "slots": peer.load.capacity(),
-        "backlog_ms": peer.load.backlog(now) / 1_000_000,
-    })
+    Choice {
+        id: peer.name.to_string(),
+        group: pool.group.to_string(),
+        tier: pool.tier,
+        trust: peer.trust,
+        weight: *weight,
+        running: peer.load.running(),
+        slots: peer.load.capacity(),
+        backlog_ms: peer.load.backlog(now) / 1_000_000,
+    }
 }

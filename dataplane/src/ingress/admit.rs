@@ -75,7 +75,11 @@ pub(super) async fn admit(
         let screened = screen(ingress, &mut incoming.request, connection);
         let (header, entry) = (&incoming.request.header, incoming.request.entry.as_ref());
         let mut route = Route::of(header.method(), header.target());
-        let permission = serve::permission_for(route.as_ref().ok().copied(), header.method());
+        let permission = serve::permission_for(
+            &ingress.auth.config,
+            route.as_ref().ok().copied(),
+            header.method(),
+        );
         let authenticated = match (screened, entry) {
             (Err(refusal), _) => Err(refusal),
             (Ok(()), None) => Ok(Principal::dispatched(header)),
@@ -149,7 +153,7 @@ fn screen(
     connection: &mut impl Connection,
 ) -> Result<(), Refusal> {
     if let Some(rejection) = connection.rejection() {
-        let is_refused = !is_health_check(&request.header);
+        let is_refused = !is_health_check(ingress, &request.header);
         if is_refused || matches!(rejection, Rejection::Beyond(_)) {
             connection.close_after_reply();
         }
@@ -158,19 +162,21 @@ fn screen(
         }
     }
     match request.entry {
-        Some(_) => auth::screen(&ingress.auth, &mut request.header, permission_of),
+        Some(_) => auth::screen(&ingress.auth, &mut request.header, |it| {
+            permission_of(ingress, it)
+        }),
         None => Ok(()),
     }
 }
 
 /// A node must not look dead to its load balancer because it is full, or speaks HTTPS.
-fn is_health_check(header: &RequestHeader) -> bool {
+fn is_health_check(ingress: &Ingress, header: &RequestHeader) -> bool {
     let reads = matches!(header.method(), b"GET" | b"HEAD");
     let is_empty = matches!(header.framing, None | Some(Framing::Length(0)));
-    reads && is_empty && permission_of(header) == Permission::Health
+    reads && is_empty && permission_of(ingress, header) == Permission::Health
 }
 
-fn permission_of(header: &RequestHeader) -> Permission {
+fn permission_of(ingress: &Ingress, header: &RequestHeader) -> Permission {
     let route = Route::of(header.method(), header.target());
-    serve::permission_for(route.ok(), header.method())
+    serve::permission_for(&ingress.auth.config, route.ok(), header.method())
 }

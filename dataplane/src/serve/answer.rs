@@ -13,7 +13,7 @@ use super::context::{Assignment, Incoming, Server};
 use super::deliver::{Delivery, deliver, reply_or_fault};
 use super::models::{self, json_reply};
 use super::style::{dispatched_error_style, error_style, lead_back};
-use super::table::{Route, permission_for_api};
+use super::table::Route;
 use crate::auth::{self, Credential, EngineCall, Permission, Principal};
 use crate::dispatch::{self, Target};
 use crate::message::body::BodyError;
@@ -327,8 +327,9 @@ async fn call_api(
 
 /// The HTTP port has checked its own callers; this is for those who come over the mesh.
 fn admit_to_api(server: &Server, principal: &Principal, rest: Subpath<'_>) -> Result<(), Refusal> {
-    let is_private =
-        server.auth.config.hides_api_from_mesh() && permission_for_api(rest) == Permission::Reading;
+    let config = &server.auth.config;
+    let is_private = config.hides_api_from_mesh()
+        && config.permission_for_api(rest.path()) == Permission::Reading;
     match is_private && !matches!(principal.credential, Credential::Admin) {
         true => Err(Refusal::private_api()),
         false => Ok(()),

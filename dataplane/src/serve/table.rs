@@ -2,11 +2,8 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::auth::{self, Permission};
+use crate::auth::{self, AuthConfig, Permission};
 use crate::message::{LLM, Refusal, ResponseKey, Subpath};
-
-/// What a node that joins, and a browser that has yet to ask for the token, must be able to call.
-const OPEN_PATHS: [&str; 2] = ["/v1/dnt/bootstraps", "/ui"];
 
 /// First segments after `/v1/` that belong to an engine's inference API. These, and the paths outside
 /// `/v1/` that infer, are the root routes. An engine's other paths are reached by naming the service.
@@ -178,23 +175,19 @@ impl<'a> Route<'a> {
 }
 
 /// What a request for `route` demands of its caller. One that has no route counts as forwarded.
-pub(crate) fn permission_for(route: Option<Route<'_>>, method: &[u8]) -> Permission {
+pub(crate) fn permission_for(
+    config: &AuthConfig,
+    route: Option<Route<'_>>,
+    method: &[u8],
+) -> Permission {
     match route {
         Some(Route::Health) => Permission::Health,
         Some(Route::Preflight) => Permission::Nothing,
-        Some(Route::Api(rest)) => permission_for_api(rest),
+        Some(Route::Api(rest)) => config.permission_for_api(rest.path()),
         Some(Route::HasMade(_)) => Permission::Reading,
         Some(route @ Route::Peer { .. }) if route.for_engine(method).is_none() => {
             Permission::PeerApi
         }
         _ => Permission::Forwarding,
-    }
-}
-
-pub(super) fn permission_for_api(rest: Subpath<'_>) -> Permission {
-    match rest.path() {
-        "/v1/ready" => Permission::Health,
-        path if OPEN_PATHS.contains(&path) || path.starts_with("/ui/") => Permission::Nothing,
-        _ => Permission::Reading,
     }
 }

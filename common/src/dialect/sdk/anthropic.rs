@@ -2,11 +2,53 @@
 
 use std::time::UNIX_EPOCH;
 
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::{ErrorReply, ListedModel, Page};
 
-pub(super) fn error(error: &ErrorReply<'_>) -> Value {
+/// An error, for Anthropic's clients.
+#[derive(Serialize, ToSchema)]
+pub struct AnthropicError<'a> {
+    r#type: &'a str,
+    error: AnthropicCause<'a>,
+    request_id: Option<&'a str>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct AnthropicCause<'a> {
+    r#type: &'a str,
+    message: String,
+    details: AnthropicDetails<'a>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct AnthropicDetails<'a> {
+    error_code: &'a str,
+}
+
+/// A model, for Anthropic's clients.
+#[derive(Serialize, ToSchema)]
+pub struct AnthropicModel<'a> {
+    r#type: &'a str,
+    id: &'a str,
+    display_name: &'a str,
+    created_at: String,
+    lifecycle: &'a str,
+    max_input_tokens: Option<u32>,
+}
+
+/// A page of models, for Anthropic's clients.
+#[derive(Serialize, ToSchema)]
+pub struct AnthropicModels<'a> {
+    data: Vec<AnthropicModel<'a>>,
+    has_more: bool,
+    first_id: Option<&'a str>,
+    last_id: Option<&'a str>,
+}
+
+pub(super) fn error<'a>(error: &ErrorReply<'a>) -> AnthropicError<'a> {
     let kind = match error.status {
         401 => "authentication_error",
         403 => "permission_error",
@@ -17,31 +59,36 @@ pub(super) fn error(error: &ErrorReply<'_>) -> Value {
         500.. => "api_error",
         _ => "invalid_request_error",
     };
-    json!({
-        "type": "error",
-        "error": {"type": kind, "message": error.message(), "details": {"error_code": error.code}},
-        "request_id": error.request_id,
-    })
+    let error_code = error.code;
+    AnthropicError {
+        r#type: "error",
+        error: AnthropicCause {
+            r#type: kind,
+            message: error.message(),
+            details: AnthropicDetails { error_code },
+        },
+        request_id: error.request_id,
+    }
 }
 
 pub(super) fn event(body: &Value) -> String {
     format!("event: error\ndata: {body}\n\n")
 }
 
-pub(super) fn model(model: &ListedModel<'_>) -> Value {
+pub(super) fn model<'a>(model: &ListedModel<'a>) -> AnthropicModel<'a> {
     let created = humantime::format_rfc3339_seconds(model.created.max(UNIX_EPOCH));
-    json!({
-        "type": "model",
-        "id": model.id,
-        "display_name": model.id,
-        "created_at": created.to_string(),
-        "lifecycle": "active",
-        "max_input_tokens": (model.context > 0).then_some(model.context),
-    })
+    AnthropicModel {
+        r#type: "model",
+        id: model.id,
+        display_name: model.id,
+        created_at: created.to_string(),
+        lifecycle: "active",
+        max_input_tokens: (model.context > 0).then_some(model.context),
+    }
 }
 
 /// A cursor need not be in the list, since a model may go between two pages.
-pub(super) fn models(mut models: &[ListedModel<'_>], page: Page<'_>) -> Value {
+pub(super) fn models<'a>(mut models: &[ListedModel<'a>], page: Page<'_>) -> AnthropicModels<'a> {
     if let Some(after) = page.after {
         models = &models[models.partition_point(|it| it.id <= after)..];
     }
@@ -54,10 +101,10 @@ pub(super) fn models(mut models: &[ListedModel<'_>], page: Page<'_>) -> Value {
         }
         None => models.split_at(limit.min(models.len())),
     };
-    json!({
-        "data": Vec::from_iter(shown.iter().map(model)),
-        "has_more": !others.is_empty(),
-        "first_id": shown.first().map(|it| it.id),
-        "last_id": shown.last().map(|it| it.id),
-    })
+    AnthropicModels {
+        data: Vec::from_iter(shown.iter().map(model)),
+        has_more: !others.is_empty(),
+        first_id: shown.first().map(|it| it.id),
+        last_id: shown.last().map(|it| it.id),
+    }
 }

@@ -1,13 +1,13 @@
 //! What the clients' SDKs expect of the replies that a head makes itself.
 
-mod anthropic;
-mod openai;
+pub mod anthropic;
+pub mod openai;
 #[cfg(test)]
 mod tests;
 
 use std::time::SystemTime;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::api::Api;
 
@@ -77,24 +77,24 @@ impl Sdk {
     /// The body of an error.
     pub fn error(self, error: &ErrorReply<'_>) -> Value {
         match self {
-            Self::OpenAi => openai::error(error),
-            Self::Anthropic => anthropic::error(error),
+            Self::OpenAi => json!(openai::error(error)),
+            Self::Anthropic => json!(anthropic::error(error)),
         }
     }
 
     /// The body for one model.
     pub fn model(self, model: &ListedModel<'_>) -> Value {
         match self {
-            Self::OpenAi => openai::model(model),
-            Self::Anthropic => anthropic::model(model),
+            Self::OpenAi => json!(openai::model(model)),
+            Self::Anthropic => json!(anthropic::model(model)),
         }
     }
 
     /// The body for `models`, which are sorted by ID.
     pub fn models(self, models: &[ListedModel<'_>], page: Page<'_>) -> Value {
         match self {
-            Self::OpenAi => openai::models(models),
-            Self::Anthropic => anthropic::models(models, page),
+            Self::OpenAi => json!(openai::models(models)),
+            Self::Anthropic => json!(anthropic::models(models, page)),
         }
     }
 }
@@ -119,9 +119,9 @@ pub fn error_event(api: Api, status: u16, body: &[u8], request_id: Option<&str>)
     let has_message = inner["message"] == error.error;
     let body = match api {
         Api::Messages if has_message && json["type"] == "error" => json,
-        Api::Messages => anthropic::error(&error),
+        Api::Messages => json!(anthropic::error(&error)),
         _ if has_message => json,
-        _ => openai::error(&error),
+        _ => json!(openai::error(&error)),
     };
     match api {
         Api::Messages => anthropic::event(&body),

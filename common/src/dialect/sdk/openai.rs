@@ -2,18 +2,58 @@
 
 use std::time::UNIX_EPOCH;
 
+use serde::Serialize;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use super::{ErrorReply, ListedModel};
 
-pub(super) fn error(error: &ErrorReply<'_>) -> Value {
-    json!({"error": {
-        "message": error.message(),
-        "type": if error.status < 500 { "invalid_request_error" } else { "server_error" },
-        "param": null,
-        "code": error.code,
-        "hint": error.hint,
-    }})
+/// An error, for OpenAI's clients.
+#[derive(Serialize, ToSchema)]
+pub struct OpenAiError<'a> {
+    error: OpenAiCause<'a>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct OpenAiCause<'a> {
+    message: String,
+    r#type: &'a str,
+    param: Option<&'a str>,
+    code: &'a str,
+    hint: &'a str,
+}
+
+/// A model, for OpenAI's clients.
+#[derive(Serialize, ToSchema)]
+pub struct Model<'a> {
+    id: &'a str,
+    object: &'a str,
+    created: u64,
+    owned_by: &'a str,
+    /// vLLM's and SGLang's field, by which agents size their context.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_model_len: Option<u32>,
+}
+
+/// All models, for OpenAI's clients.
+#[derive(Serialize, ToSchema)]
+pub struct Models<'a> {
+    object: &'a str,
+    data: Vec<Model<'a>>,
+}
+
+pub(super) fn error<'a>(error: &ErrorReply<'a>) -> OpenAiError<'a> {
+    let error = OpenAiCause {
+        message: error.message(),
+        r#type: match error.status {
+            ..500 => "invalid_request_error",
+            _ => "server_error",
+        },
+        param: None,
+        code: error.code,
+        hint: error.hint,
+    };
+    OpenAiError { error }
 }
 
 /// For chat and completions.
@@ -35,21 +75,20 @@ pub(super) fn responses_event(body: &Value) -> String {
     format!("event: error\ndata: {event}\n\n")
 }
 
-pub(super) fn model(model: &ListedModel<'_>) -> Value {
+pub(super) fn model<'a>(model: &ListedModel<'a>) -> Model<'a> {
     let created = model.created.duration_since(UNIX_EPOCH).unwrap_or_default();
-    let mut entry = json!({
-        "id": model.id,
-        "object": "model",
-        "created": created.as_secs(),
-        "owned_by": "otela",
-    });
-    // vLLM's and SGLang's field, by which agents size their context.
-    if model.context > 0 {
-        entry["max_model_len"] = model.context.into();
+    Model {
+        id: model.id,
+        object: "model",
+        created: created.as_secs(),
+        owned_by: "otela",
+        max_model_len: (model.context > 0).then_some(model.context),
     }
-    entry
 }
 
-pub(super) fn models(models: &[ListedModel<'_>]) -> Value {
-    json!({"object": "list", "data": Vec::from_iter(models.iter().map(model))})
+pub(super) fn models<'a>(models: &[ListedModel<'a>]) -> Models<'a> {
+    Models {
+        object: "list",
+        data: models.iter().map(model).collect(),
+    }
 }

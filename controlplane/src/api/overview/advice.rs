@@ -109,11 +109,11 @@ mod tests {
     }
 
     fn workers(figures: &[f64]) -> Vec<Member> {
-        let worker = |(number, figure): (usize, &f64)| {
-            let mut member = Member::default();
-            member.name = format!("w{number}");
-            (member.rtt_ms, member.first_token_ms) = (Some(*figure), Some(*figure));
-            member
+        let worker = |(number, figure): (usize, &f64)| Member {
+            name: format!("w{number}"),
+            rtt_ms: Some(*figure),
+            first_token_ms: Some(*figure),
+            ..Member::default()
         };
         figures.iter().enumerate().map(worker).collect()
     }

@@ -1,15 +1,15 @@
 //! A row for each live node: what its record says, and what this node has measured of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use otela_common::{Snapshot, ticks};
-use serde::Serialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{millis, models};
 use crate::Role;
-use crate::api::schema::*;
 use crate::net::Path;
 use crate::node::{Node, Status};
 use crate::table::{Known, Record};
@@ -21,47 +21,61 @@ const FEWEST_RETRANSMITS: u64 = 5;
 /// Peer IDs all begin alike, so their ends stand for them.
 const SHORT_ID: usize = 8;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+/// How a node is doing. The most urgent comes first.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum State {
+pub enum State {
     Ejected,
     Lossy,
     #[serde(rename = "no engine")]
     NoEngine,
     Drained,
     Full,
-    #[default]
     Serving,
     /// A head or a relay that answers.
     Up,
     /// Known only from the table.
     Listed,
+    /// What a reader makes of a later release's state. No node sends it.
+    #[default]
+    #[serde(other)]
+    Unknown,
 }
 
-#[derive(Debug, Default, Serialize)]
-pub(super) struct Member {
-    id: String,
-    role: Role,
-    pub(super) name: String,
-    pub(super) state: State,
-    pub(super) troubled: bool,
-    models: Vec<String>,
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Member {
+    pub id: String,
+    pub role: Role,
+    pub name: String,
+    pub state: State,
+    pub troubled: bool,
+    pub models: Vec<String>,
     /// The makes of its engines.
-    engines: BTreeSet<String>,
-    gpu: Option<String>,
-    cluster: Option<String>,
-    job: Option<String>,
-    labels: BTreeMap<String, String>,
-    version: String,
-    trust: u8,
-    path: Option<&'static str>,
-    relay: Option<String>,
-    pub(super) rtt_ms: Option<f64>,
-    loss: Option<f32>,
-    running: u32,
-    slots: Option<u32>,
-    pub(super) first_token_ms: Option<f64>,
-    pub(super) seconds_left: Option<u64>,
+    pub engines: BTreeSet<String>,
+    pub gpu: Option<String>,
+    pub cluster: Option<String>,
+    pub job: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub version: String,
+    pub trust: u8,
+    /// `tcp`, `quic`, `websocket`, `relay` or `self`.
+    pub path: Option<String>,
+    pub relay: Option<String>,
+    pub rtt_ms: Option<f64>,
+    pub loss: Option<f32>,
+    pub running: u32,
+    pub slots: Option<u32>,
+    pub first_token_ms: Option<f64>,
+    pub seconds_left: Option<u64>,
 }
 
 /// This node comes first, and the others by peer ID.
@@ -69,9 +83,8 @@ pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Insta
     let (telemetry, drained) = (node.side.telemetry(), node.local.borrow().drained.clone());
     let member = |known: &Known, trust: u8, path: Option<Path>| {
         let mut member = Member::of(known, trust);
-        member.path = path
-            .map(Path::name)
-            .or((known.id == node.id).then_some("self"));
+        let own = (known.id == node.id).then_some("self");
+        member.path = path.map(Path::name).or(own).map(str::to_owned);
         if let Some(Path::Relay(relay)) = path {
             member.relay = Some(relay.to_base58());
         }
@@ -158,32 +171,6 @@ impl Member {
             id,
             ..Self::default()
         }
-    }
-
-    pub(super) fn schema() -> Value {
-        object([
-            ("id", text()),
-            ("role", role()),
-            ("name", text()),
-            ("state", words(otela_common::NODE_STATES)),
-            ("troubled", flag()),
-            ("models", list(text())),
-            ("engines", list(text())),
-            ("gpu", nullable(text())),
-            ("cluster", nullable(text())),
-            ("job", nullable(text())),
-            ("labels", map(text())),
-            ("version", text()),
-            ("trust", count()),
-            ("path", nullable(path())),
-            ("relay", nullable(text())),
-            ("rtt_ms", nullable(number())),
-            ("loss", nullable(number())),
-            ("running", count()),
-            ("slots", nullable(count())),
-            ("first_token_ms", nullable(number())),
-            ("seconds_left", nullable(count())),
-        ])
     }
 }
 

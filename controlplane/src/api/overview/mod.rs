@@ -8,16 +8,16 @@ mod traffic;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use axum::extract::State;
-use axum::{Extension, Json};
-use serde::Serialize;
-use serde_json::Value;
+use axum::{Extension, Json, extract};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use self::members::Member;
-use self::models::Model;
-use self::traffic::{Log, Reading, Traffic};
+pub use self::members::{Member, State};
+pub use self::models::Model;
+pub use self::traffic::Traffic;
+use self::traffic::{Log, Reading};
 use super::operation::Operation;
-use super::schema::*;
+use super::words;
 use crate::Role;
 use crate::node::{Node, Status};
 use crate::sync::lock;
@@ -26,7 +26,7 @@ pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::get("/v1/overview", overview)
             .summary("The mesh and its recent traffic, as the dashboard shows them")
-            .reply(200, "This node's view", Overview::schema()),
+            .reply::<Overview>(200, "This node's view"),
     ]
 }
 
@@ -51,47 +51,53 @@ impl Recorder {
     }
 }
 
-#[derive(Serialize)]
-struct Overview {
-    node: Identity,
-    recent: Recent,
-    history: History,
-    notices: Vec<String>,
-    models: Vec<Model>,
-    nodes: Vec<Member>,
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Overview {
+    pub node: Identity,
+    pub recent: Recent,
+    pub history: History,
+    pub notices: Vec<String>,
+    pub models: Vec<Model>,
+    pub nodes: Vec<Member>,
 }
 
-#[derive(Serialize)]
-struct Identity {
-    id: String,
-    role: Role,
-    version: String,
-    state: &'static str,
-    policy: String,
-    join: String,
-    closed: bool,
-    alone: bool,
-    needs_secret: bool,
-    needs_signature: bool,
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Identity {
+    pub id: String,
+    pub role: Role,
+    pub version: String,
+    #[schema(required, schema_with = words::phase)]
+    pub state: String,
+    pub policy: String,
+    pub join: String,
+    pub closed: bool,
+    pub alone: bool,
+    pub needs_secret: bool,
+    pub needs_signature: bool,
 }
 
-#[derive(Serialize)]
-struct Recent {
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Recent {
     #[serde(flatten)]
-    traffic: Traffic,
-    running: u32,
-    queued: u32,
-    verdict: Option<String>,
+    #[schema(inline)]
+    pub traffic: Traffic,
+    pub running: u32,
+    pub queued: u32,
+    pub verdict: Option<String>,
 }
 
-#[derive(Serialize)]
-struct History {
-    seconds: u64,
-    steps: Vec<Traffic>,
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct History {
+    pub seconds: u64,
+    pub steps: Vec<Traffic>,
 }
 
 async fn overview(
-    State(node): State<Node>,
+    extract::State(node): extract::State<Node>,
     Extension(recorder): Extension<Recorder>,
 ) -> Json<Overview> {
     let status = node.table().await;
@@ -141,7 +147,7 @@ impl Identity {
             id: node.id.to_base58(),
             role: node.config.effective_role(),
             version: node.config.version.clone(),
-            state: status.phase(),
+            state: status.phase().to_owned(),
             policy: node.local.borrow().routing.policy.clone(),
             join: format!(
                 "otela start --bootstrap.addr {addr} --service.name llm --service.port 8000{open}"
@@ -151,38 +157,6 @@ impl Identity {
             needs_secret,
             needs_signature: security.require_signed_binary,
         }
-    }
-}
-
-impl Overview {
-    fn schema() -> Value {
-        let identity = object([
-            ("id", text()),
-            ("role", role()),
-            ("version", text()),
-            ("state", words(["ready", "joining", "draining"])),
-            ("policy", text()),
-            ("join", text()),
-            ("closed", flag()),
-            ("alone", flag()),
-            ("needs_secret", flag()),
-            ("needs_signature", flag()),
-        ]);
-        let now = [
-            ("running", count()),
-            ("queued", count()),
-            ("verdict", nullable(text())),
-        ];
-        let steps = list(object(Traffic::fields()));
-        let overview = object([
-            ("node", identity),
-            ("recent", object(Traffic::fields().into_iter().chain(now))),
-            ("history", object([("seconds", count()), ("steps", steps)])),
-            ("notices", list(text())),
-            ("models", list(Model::schema())),
-            ("nodes", list(Member::schema())),
-        ]);
-        named("Overview", overview)
     }
 }
 

@@ -3,28 +3,29 @@
 use std::time::Instant;
 
 use otela_common::{Demand, GroupDemand, IdentityGroup, Pool, Snapshot, ticks};
-use serde::Serialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::millis;
 use super::traffic::Window;
-use crate::api::schema::*;
 
 const LLM: &str = "llm";
 
-#[derive(Serialize)]
-pub(super) struct Model {
-    service: String,
-    name: String,
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+#[schema(as = ModelLoad)]
+pub struct Model {
+    pub service: String,
+    pub name: String,
     /// The name can be sent as the `model` of a chat.
-    chat: bool,
-    replicas: usize,
-    running: u32,
-    slots: Option<u64>,
-    queued: u32,
-    rate: f64,
-    refused: u64,
-    first_token_ms: Option<f64>,
+    pub chat: bool,
+    pub replicas: usize,
+    pub running: u32,
+    pub slots: Option<u64>,
+    pub queued: u32,
+    pub rate: f64,
+    pub refused: u64,
+    pub first_token_ms: Option<f64>,
 }
 
 pub(super) fn rows(demand: &Demand, snapshot: &Snapshot, recent: &Window) -> Vec<Model> {
@@ -74,22 +75,5 @@ fn pool<'a>(snapshot: &'a Snapshot, demand: &GroupDemand) -> Option<&'a Pool> {
         IdentityGroup::Exact(key, value) => pools(key)?.exact.get(value),
         IdentityGroup::Wildcard(key) => pools(key)?.wildcard.as_ref(),
         IdentityGroup::All => service.catch_all.as_ref(),
-    }
-}
-
-impl Model {
-    pub(super) fn schema() -> Value {
-        object([
-            ("service", text()),
-            ("name", text()),
-            ("chat", flag()),
-            ("replicas", count()),
-            ("running", count()),
-            ("slots", nullable(count())),
-            ("queued", count()),
-            ("rate", number()),
-            ("refused", count()),
-            ("first_token_ms", nullable(number())),
-        ])
     }
 }

@@ -5,11 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use otela_common::{ControlSide, ServiceTotals};
-use serde::Serialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::millis;
-use crate::api::schema::*;
 
 pub(super) const STEP: Duration = Duration::from_secs(2);
 pub(super) const HISTORY: Duration = Duration::from_secs(180);
@@ -177,35 +176,24 @@ impl Window {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub(super) struct Traffic {
-    seconds: f64,
-    requests: u64,
-    errors: u64,
-    tokens: u64,
-    pub(super) first_token: Option<FirstToken>,
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Traffic {
+    pub seconds: f64,
+    pub requests: u64,
+    pub errors: u64,
+    pub tokens: u64,
+    pub first_token: Option<FirstToken>,
 }
 
 /// A mean time, and the three parts that add up to it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub(super) struct FirstToken {
-    pub(super) mean_ms: f64,
-    pub(super) queue_ms: f64,
-    pub(super) network_ms: f64,
-    pub(super) engine_ms: f64,
-}
-
-impl Traffic {
-    pub(super) fn fields() -> [(&'static str, Value); 5] {
-        let times = ["mean_ms", "queue_ms", "network_ms", "engine_ms"].map(|it| (it, number()));
-        [
-            ("seconds", number()),
-            ("requests", count()),
-            ("errors", count()),
-            ("tokens", count()),
-            ("first_token", nullable(named("FirstToken", object(times)))),
-        ]
-    }
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct FirstToken {
+    pub mean_ms: f64,
+    pub queue_ms: f64,
+    pub network_ms: f64,
+    pub engine_ms: f64,
 }
 
 pub(super) struct Log {

@@ -6,8 +6,9 @@ mod routing;
 
 use std::fmt::Display;
 
+use otela_common::api::{Problem, Refused};
 use otela_common::dialect::{ErrorReply, Sdk};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::fault::Fault;
 use super::http::{ReplyHeader, put_field};
@@ -90,15 +91,13 @@ impl Refusal {
         &self.0.error
     }
 
-    pub(crate) fn to_json(&self) -> Value {
-        let Details {
-            status,
-            code,
-            error,
-            hint,
-            ..
-        } = &*self.0;
-        json!({ "status": status, "code": code, "error": error, "hint": hint })
+    pub(crate) fn explained(self) -> Refused {
+        Refused {
+            status: self.0.status,
+            code: self.0.code.into(),
+            error: self.0.error,
+            hint: self.0.hint,
+        }
     }
 
     pub(crate) fn into_parts(self, style: Style) -> (ReplyHeader, Buf) {
@@ -113,7 +112,7 @@ impl Refusal {
             ..
         } = *self.0;
         let body = match style {
-            Style::Plain => json!({ "error": error, "hint": hint }),
+            Style::Plain => json!(Problem { error, hint }),
             Style::Sdk(sdk) => sdk.error(&ErrorReply {
                 status,
                 code,

@@ -1,6 +1,5 @@
 //! A head's HTTP API, as far as the fleet needs it.
 
-mod local;
 mod token;
 
 pub(crate) use token::Token;
@@ -9,27 +8,32 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use http::Uri;
+use otela_controlplane::api::{self, Readiness, Record};
+use otela_controlplane::fetch;
+use reqwest::redirect::Policy;
+use reqwest::{ClientBuilder, Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use ureq::Agent;
-use ureq::http::{Method, Request, Uri};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::error::{Error, Result};
 use crate::parallel;
-use crate::scale::{Answers, Demand};
+use crate::scale::Answers;
 use crate::secrets::Secrets;
 use crate::slurm::{Job, Phase};
 use crate::yaml::kinds::Kind;
 
+const READY: &str = "/v1/ready";
 const TIMEOUT: Duration = Duration::from_secs(10);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_TABLE_BYTES: u64 = 64 << 20;
+const MAX_TABLE_BYTES: usize = 64 << 20;
 
-type Reply = ureq::http::Response<ureq::Body>;
+struct Reply {
+    status: StatusCode,
+    body: Vec<u8>,
+}
 
 /// Without a trailing slash or `/v1`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,13 +60,6 @@ pub(crate) struct HeadList {
 #[derive(Default)]
 pub(crate) struct Table(Vec<Record>);
 
-#[derive(Deserialize)]
-struct Record {
-    connected: bool,
-    service: Option<Vec<serde::de::IgnoredAny>>,
-    labels: Option<BTreeMap<String, String>>,
-}
-
 impl HeadList {
     pub(crate) fn new(urls: Vec<HeadUrl>, token_file: Option<PathBuf>) -> Option<Self> {
         let token = Token {
@@ -86,12 +83,12 @@ impl HeadList {
 
     /// Fails only if no head answers.
     pub(crate) fn table(&self) -> Result<Table> {
-        match self.ask::<BTreeMap<String, Record>>("/v1/dnt/table") {
+        match self.ask::<api::Table>("/v1/dnt/table") {
             (tables, Some(error)) if tables.is_empty() => Err(error),
             (tables, _) => Ok(Table(
                 tables
                     .into_values()
-                    .flat_map(BTreeMap::into_values)
+                    .flat_map(|table| table.0.into_values())
                     .collect(),
             )),
         }
@@ -99,7 +96,7 @@ impl HeadList {
 
     /// The error names the heads that gave no answer.
     pub(crate) fn demand(&self) -> (Answers, Option<Error>) {
-        self.ask::<Demand>("/v1/demand")
+        self.ask("/v1/demand")
     }
 
     fn ask<T: DeserializeOwned + Send>(&self, path: &str) -> (BTreeMap<String, T>, Option<Error>) {
@@ -133,30 +130,23 @@ impl HeadList {
 
 impl HeadUrl {
     pub(crate) fn check_ready(&self) -> Result<()> {
-        let reply = agent(CHECK_TIMEOUT).get(format!("{self}/v1/ready")).call();
-        reply.map(drop).map_err(|cause| self.failed(cause))
+        self.expect_success(&self.readiness()?)
     }
 
     /// A node tells it whether or not it is ready.
     pub(crate) fn peer_id(&self) -> Result<String> {
-        #[derive(Deserialize)]
-        struct Own {
-            id: String,
-        }
-        let reply = self.call(&agent(CHECK_TIMEOUT), Method::GET, "/v1/ready", None)?;
-        let own: Own = self.read_json("/v1/ready", reply)?;
-        Ok(own.id)
+        let readiness: Readiness = self.read_json(READY, self.readiness()?)?;
+        Ok(readiness.id)
+    }
+
+    fn readiness(&self) -> Result<Reply> {
+        let client = fetch::for_operator().timeout(CHECK_TIMEOUT);
+        self.call(client, Method::GET, READY, None)
     }
 
     /// Has the head leave the mesh.
     pub(crate) fn drain(&self, token: &Token) -> Result<()> {
-        match self
-            .call_as_admin(Method::DELETE, "/v1/dnt/_node", token)?
-            .status()
-        {
-            status if status.is_success() => Ok(()),
-            status => Err(self.failed(status)),
-        }
+        self.expect_success(&self.call_as_admin(Method::DELETE, "/v1/dnt/_node", token)?)
     }
 
     pub(crate) fn host_and_port(&self) -> Option<(String, u16)> {
@@ -179,61 +169,60 @@ impl HeadUrl {
         addresses.into_iter().flatten().collect()
     }
 
+    /// Only a request that reads, and has no token, follows a redirect.
     fn call(
         &self,
-        agent: &Agent,
+        mut client: ClientBuilder,
         method: Method,
         path: &str,
         token: Option<&str>,
     ) -> Result<Reply> {
-        let mut request = Request::builder()
-            .method(method)
-            .uri(format!("{self}{path}"));
-        if let Some(token) = token {
-            request = request.header("Authorization", format!("Bearer {token}"));
+        if token.is_none() && method == Method::GET {
+            client = client.redirect(Policy::default());
         }
-        let request = request.body(()).map_err(|cause| self.failed(cause))?;
-        let request = agent.configure_request(request).http_status_as_error(false);
-        agent
-            .run(request.build())
-            .map_err(|cause| self.failed(cause))
+        let exchange = async {
+            let url = format!("{self}{path}");
+            let mut reply = fetch::send(client, token, |it| it.request(method, url)).await?;
+            let body = fetch::read(&mut reply, MAX_TABLE_BYTES).await?.into();
+            let status = reply.status();
+            Ok(Reply { status, body })
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        let reply = runtime.and_then(|runtime| {
+            let reply = runtime.block_on(exchange);
+            // A lookup of the name that hangs must not outlast the deadline.
+            runtime.shutdown_background();
+            reply
+        });
+        reply.map_err(|cause| self.failed(cause))
     }
 
-    fn read_json<T: DeserializeOwned>(&self, path: &str, mut reply: Reply) -> Result<T> {
-        let status = reply.status();
+    fn expect_success(&self, reply: &Reply) -> Result<()> {
+        match reply.status {
+            status if status.is_success() => Ok(()),
+            status => Err(self.failed(status)),
+        }
+    }
+
+    fn read_json<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        Reply { status, body }: Reply,
+    ) -> Result<T> {
         if status == 403 && self.0.starts_with("http:") {
             let cause = format!("{path} gave {status}; a head that has tls.cert needs https://");
             return Err(self.failed(cause));
         }
-        let body = reply.body_mut().with_config().limit(MAX_TABLE_BYTES);
-        let body = body.read_to_vec().map_err(|cause| self.failed(cause))?;
-        let unreadable = |_| self.failed(format!("{path} gave {status}, and not a head's answer"));
-        serde_json::from_slice(&body).map_err(unreadable)
+        let answer = serde_json::from_slice(&body).ok();
+        let answer = answer.filter(|_| status.is_success() || path == READY);
+        answer.ok_or_else(|| self.failed(format!("{path} gave {status}, and not a head's answer")))
     }
 
     fn failed(&self, cause: impl fmt::Display) -> Error {
         Error::Failed(format!("{self}: {cause}"))
     }
-}
-
-/// The system's authorities, which include a site's own, or the usual ones where it has none.
-static TLS: LazyLock<TlsConfig> = LazyLock::new(|| {
-    let system = rustls_native_certs::load_native_certs().certs;
-    let roots = match system.is_empty() {
-        true => RootCerts::WebPki,
-        false => (system
-            .iter()
-            .map(|der| Certificate::from_der(der).to_owned()))
-        .into(),
-    };
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
-    config.root_certs(roots).build()
-});
-
-fn agent(timeout: Duration) -> Agent {
-    let config = Agent::config_builder().timeout_global(Some(timeout));
-    config.tls_config(TLS.clone()).build().into()
 }
 
 impl fmt::Display for HeadUrl {
@@ -246,7 +235,7 @@ impl Table {
     /// A job serves when a head can send it a request, whatever the job itself believes.
     pub(crate) fn correct(&self, jobs: &mut [Job]) {
         for job in jobs.iter_mut().filter(|job| job.is_live()) {
-            if self.0.iter().any(|record| record.serves_as(job)) {
+            if self.0.iter().any(|record| serves_as(record, job)) {
                 job.reported = Some(Phase::Serving);
             } else if job.reported == Some(Phase::Serving) {
                 job.reported = Some(Phase::Loading);
@@ -255,14 +244,11 @@ impl Table {
     }
 }
 
-impl Record {
-    fn serves_as(&self, job: &Job) -> bool {
-        let (Some(labels), Some(tag)) = (&self.labels, job.tag()) else {
-            return false;
-        };
-        self.connected
-            && self.service.as_ref().is_some_and(|list| !list.is_empty())
-            && labels.get("fleet_cluster") == Some(&tag.cluster)
-            && labels.get("fleet_job").and_then(|id| id.parse().ok()) == Some(job.id)
-    }
+fn serves_as(record: &Record, job: &Job) -> bool {
+    let label = |name| record.labels.get(name);
+    record.is_serving()
+        && job
+            .tag()
+            .is_some_and(|tag| label("fleet_cluster") == Some(&tag.cluster))
+        && label("fleet_job").and_then(|id| id.parse().ok()) == Some(job.id)
 }

@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
-use ureq::http::Method;
+use otela_common::Accounts;
+use otela_controlplane::fetch;
+use reqwest::Method;
 
-use super::{HeadUrl, Reply, TIMEOUT, agent, local};
+use super::{HeadUrl, Reply, TIMEOUT};
 use crate::error::{Error, Result};
 use crate::secrets::{ADMIN_TOKEN, Secrets, read_line};
 
@@ -20,18 +22,24 @@ impl HeadUrl {
     /// demands one, and not across a network in clear.
     pub(super) fn call_as_admin(&self, method: Method, path: &str, token: &Token) -> Result<Reply> {
         let is_plain = self.0.starts_with("http:");
-        let is_local = is_plain && self.addresses().iter().any(local::is_this_machine);
-        let agent = if is_local {
-            local::agent(TIMEOUT)
+        let mut local = if is_plain {
+            self.addresses()
         } else {
-            agent(TIMEOUT)
+            Vec::new()
+        };
+        local.retain(|it| fetch::is_this_machine(it.ip()));
+        let (is_local, (host, _)) = (!local.is_empty(), self.host_and_port().unwrap_or_default());
+        // Any account may have taken a port of this machine, and a proxy would carry the token off it.
+        let client = || match is_local {
+            true => fetch::plain(Accounts::Usual).resolve_to_addrs(&host, &local),
+            false => fetch::for_operator(),
         };
         let refused = |cause: String| Error::Usage(format!("{self}: {cause}"));
         let (text, place) = match &token.file {
             Some(file) => (read_line(file, ADMIN_TOKEN)?, file.display().to_string()),
             None => {
-                let reply = self.call(&agent, method.clone(), path, None)?;
-                if reply.status() != 401 {
+                let reply = self.call(client().timeout(TIMEOUT), method.clone(), path, None)?;
+                if reply.status != 401 {
                     return Ok(reply);
                 }
                 if is_plain && !is_local {
@@ -52,8 +60,8 @@ impl HeadUrl {
                 (text, token.own.place(ADMIN_TOKEN))
             }
         };
-        let reply = self.call(&agent, method, path, Some(&text))?;
-        if reply.status() == 401 {
+        let reply = self.call(client().timeout(TIMEOUT), method, path, Some(&text))?;
+        if reply.status == 401 {
             return Err(refused(format!(
                 "it refuses the admin token; {place} must hold the head's own, from admin-token in \
                  its config folder or its security.admin_token"

@@ -3,37 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::Deserialize;
+use otela_controlplane::api::{Demand, Served};
 
 /// The service that every job offers.
 const SERVICE: &str = "llm";
-
-/// One head's answer.
-#[derive(Clone, Debug, Default, Deserialize)]
-pub(crate) struct Demand {
-    models: Vec<Served>,
-    unserved: Vec<Unserved>,
-}
-
-/// `requests` and `refused` only grow, until the head restarts or the model comes or goes.
-#[derive(Clone, Debug, Default, Deserialize)]
-struct Served {
-    service: String,
-    model: Option<String>,
-    workers: u32,
-    running: u32,
-    queued: u32,
-    #[serde(default)]
-    requests: u64,
-    refused: u64,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct Unserved {
-    service: String,
-    model: String,
-    idle_seconds: u32,
-}
 
 /// Each head's answer, by its URL.
 pub(crate) type Answers = BTreeMap<String, Demand>;
@@ -55,12 +28,12 @@ impl Reading {
     pub(super) fn of(model: &str, answers: &Answers, earlier: &Answers) -> Self {
         let mut sum = Self::default();
         for (head, demand) in answers {
-            let served = demand.served(model);
+            let served = served_in(demand, model);
             // Every head sees the same workers, but only its own requests.
-            sum.workers = sum.workers.max(served.workers as usize);
+            sum.workers = sum.workers.max(served.workers);
             sum.running += served.running as usize;
             sum.queued += served.queued as usize;
-            if let Some(before) = earlier.get(head).map(|demand| demand.served(model)) {
+            if let Some(before) = earlier.get(head).map(|demand| served_in(demand, model)) {
                 let has_counted = |now, before| now != before && now > 0;
                 sum.was_used |= has_counted(served.requests, before.requests);
                 sum.has_refused |= has_counted(served.refused, before.refused);
@@ -78,9 +51,12 @@ impl Reading {
     }
 }
 
-impl Demand {
-    fn served(&self, model: &str) -> Served {
-        let is_it = |it: &&Served| it.service == SERVICE && it.model.as_deref() == Some(model);
-        self.models.iter().find(is_it).cloned().unwrap_or_default()
-    }
+fn served_in(demand: &Demand, model: &str) -> Served {
+    let is_it = |it: &&Served| it.service == SERVICE && it.model.as_deref() == Some(model);
+    demand
+        .models
+        .iter()
+        .find(is_it)
+        .cloned()
+        .unwrap_or_default()
 }

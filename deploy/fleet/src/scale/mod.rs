@@ -7,7 +7,7 @@ mod pool;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use demand::{Answers, Demand};
+pub(crate) use demand::Answers;
 
 use std::collections::BTreeMap;
 use std::time::Instant;

@@ -1,0 +1,88 @@
+//! The part of the API that both planes know: who may call, and the replies that the data plane writes.
+
+#![allow(missing_docs, reason = "docs/routing.md describes the fields")]
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Tier;
+
+/// What the caller of a route must show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Nothing, and no limit applies: a load balancer must always get its answer.
+    Health,
+    Open,
+    /// The admin token, unless the node allows anonymous callers.
+    Operator,
+    /// The admin token, on the node's own port.
+    Admin,
+    /// An API key, unless the node allows anonymous callers.
+    Client,
+}
+
+/// What is wrong, and what to do about it.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Error)]
+pub struct Problem {
+    pub error: String,
+    pub hint: String,
+}
+
+/// How a request would be routed now.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Explanation {
+    pub service: String,
+    pub policy: String,
+    pub steps: Vec<Step>,
+    pub candidates: Vec<Choice>,
+    pub shed_probability: f64,
+    pub outcome: Outcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Refused>,
+}
+
+/// One test of the workers, and those that it leaves.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Step {
+    pub step: &'static str,
+    pub candidates: Vec<String>,
+    pub dropped: Vec<Dropped>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Dropped {
+    pub id: String,
+    pub reason: String,
+}
+
+/// A worker that the policy may choose.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Choice {
+    pub id: String,
+    pub group: String,
+    pub tier: Tier,
+    pub trust: u8,
+    pub weight: u32,
+    pub running: u32,
+    pub slots: Option<u32>,
+    pub backlog_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Sent,
+    Queued,
+    Waiting,
+    Refused,
+}
+
+/// What the request's client would be told.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Refused {
+    pub status: u16,
+    pub code: String,
+    pub error: String,
+    pub hint: String,
+}

@@ -1,0 +1,114 @@
+//! Reads requests into their types, and names the field that does not fit.
+
+use std::num::NonZeroU16;
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Query, Request};
+use axum::http::request::Parts;
+use libp2p::PeerId;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+use serde_path_to_error::Segment;
+use utoipa::ToSchema;
+
+use super::refusal::Refusal;
+
+pub(super) const MAX_BODY_BYTES: usize = 1 << 20;
+
+/// A JSON object, whatever `Content-Type` says: `curl -d` calls everything a form.
+pub(super) struct Object(pub(super) Map<String, Value>);
+
+/// A body in which a field that is null counts as missing.
+pub(super) struct Body<T>(pub(super) T);
+
+/// A query. Of a name that is repeated, the last holds.
+pub(super) struct Parameters<T>(pub(super) T);
+
+/// A number, or its digits as a record has them.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(untagged, expecting = "write a port from 1 to 65535")]
+pub(super) enum Port {
+    Number(i64),
+    Text(String),
+}
+
+impl<S: Send + Sync> FromRequest<S> for Object {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
+        let bytes = Bytes::from_request(request, state).await.map_err(|cause| {
+            let hint = format!("send at most {MAX_BODY_BYTES} bytes");
+            Refusal::new(cause.status(), "cannot read the request body", hint)
+        })?;
+        let text = otela_common::decode_text(&bytes).map_err(invalid_body)?;
+        serde_json::from_str(&text).map(Self).map_err(invalid_body)
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
+        let Object(mut fields) = Object::from_request(request, state).await?;
+        fields.retain(|_, value| !value.is_null());
+        read(fields).map(Self)
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        let query = Query::try_from_uri(&parts.uri);
+        let query = query.map_err(|cause| Refusal::invalid("invalid query", cause.body_text()));
+        read(query?.0).map(Self)
+    }
+}
+
+impl Port {
+    pub(super) fn get(&self) -> Option<NonZeroU16> {
+        match self {
+            Self::Number(number) => NonZeroU16::new((*number).try_into().ok()?),
+            Self::Text(text) => text.trim().parse().ok(),
+        }
+    }
+}
+
+fn invalid_body(cause: impl std::error::Error) -> Refusal {
+    let error = format!("invalid JSON body: {cause}");
+    Refusal::invalid(error, "send one JSON object")
+}
+
+pub(super) fn read<T: DeserializeOwned>(fields: Map<String, Value>) -> Result<T, Refusal> {
+    serde_path_to_error::deserialize(Value::Object(fields)).map_err(|cause| {
+        let keys = cause.path().iter();
+        let keys = keys.filter(|it| matches!(it, Segment::Map { .. }));
+        let name = Vec::from_iter(keys.map(Segment::to_string)).join(".");
+        let hint = cause.inner().to_string();
+        Refusal::invalid(format!("invalid {name:.200}"), format!("{hint:.200}"))
+    })
+}
+
+/// Numbers may be quoted, as in cfg.yaml.
+pub(super) fn unquoted<T: DeserializeOwned>(value: &Value) -> Option<T> {
+    let inner = || serde_json::from_str(value.as_str()?).ok();
+    T::deserialize(value).ok().or_else(inner)
+}
+
+pub(super) fn whole<'de, D: Deserializer<'de>>(field: D) -> Result<Option<u32>, D::Error> {
+    unquoted(&Value::deserialize(field)?).ok_or_else(|| Error::custom("write a whole number"))
+}
+
+pub(super) fn rate<'de, D: Deserializer<'de>>(field: D) -> Result<Option<f64>, D::Error> {
+    unquoted(&Value::deserialize(field)?).ok_or_else(|| Error::custom("write requests a second"))
+}
+
+pub(super) fn peer_id(text: &str) -> Result<PeerId, Refusal> {
+    // Decoding base58 takes quadratic time.
+    let id = Some(text).filter(|text| text.len() <= 128);
+    id.and_then(|text| text.parse().ok()).ok_or_else(|| {
+        let error = format!("invalid peer id {:?}", format!("{text:.128}"));
+        Refusal::invalid(error, "use the id of a record in /v1/dnt/table")
+    })
+}
