@@ -94,6 +94,10 @@ async fn requests(running: &Deployment, trial: Trial, duration: Duration) -> Res
 }
 
 async fn events(running: &Deployment, trial: Trial, duration: Duration) -> Result<Timings> {
+    // The mesh carries a distant worker's first requests, and a stream stays on its link.
+    for _ in 0..WARM_UP_REQUESTS {
+        probe(Driver::Epoll, &running.front, None).await?;
+    }
     let mut streams = start(running, trial).await?;
     let uploads = match trial {
         Trial::EventsUpload => Some(start(running, Trial::Upload).await?),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use libp2p::core::upgrade::Version;
 use libp2p::swarm::NetworkBehaviour;
 use libp2p::swarm::behaviour::toggle::Toggle;
 use libp2p::{Swarm, dcutr, noise, relay, swarm};
@@ -45,7 +46,9 @@ pub(super) fn swarm(
     };
     let gate = Gate::new(config);
     let transport = transport::build(&config.keypair, circuits, permits, gate, observer)?;
-    let settings = swarm::Config::with_tokio_executor();
+    // A stream's first bytes leave with its protocol's name, which saves each link a round trip.
+    let settings = swarm::Config::with_tokio_executor()
+        .with_substream_upgrade_protocol_override(Version::V1Lazy);
     Ok(Swarm::new(transport, behaviour, id, settings))
 }
 

@@ -172,10 +172,7 @@ impl ConnectionHandler for Handler {
                 Open::Query(asker) => Opened::Query(outbound.protocol.0, Some(asker)),
             },
             ConnectionEvent::DialUpgradeError(failed) if matches!(failed.info, Open::Session) => {
-                Opened::NoSession(format!(
-                    "it does not speak {SESSION} ({}); is it an otela node?",
-                    explain::cause(&failed.error)
-                ))
+                Opened::NoSession(explain::cause(&failed.error))
             }
             _ => return,
         });

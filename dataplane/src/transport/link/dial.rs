@@ -20,6 +20,8 @@ pub(crate) const MAX_ADDRESSES: usize = 8;
 /// Time to connect and shake hands. A relay circuit may have to be set up first.
 pub(crate) const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const DIRECT_DIAL_TIMEOUT: Duration = Duration::from_secs(4);
+/// Within a site, a round trip takes far less than this.
+pub(super) const DISTANT: Duration = Duration::from_millis(10);
 /// The other ways start after this long, or as soon as every address has failed.
 const DIRECT_HEAD_START: Duration = Duration::from_millis(100);
 const LISTING_CHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -78,6 +80,8 @@ pub(super) struct Dial {
     /// Some way was not tried, for lack of a descriptor.
     pub(super) lacked_files: Cell<bool>,
     has_direct: Signal,
+    /// TCP has connected to an address, though the handshake may not be done.
+    has_connected: Cell<bool>,
     addresses_failed: Signal,
     addresses_left: Cell<usize>,
     awaited_left: Cell<usize>,
@@ -119,6 +123,15 @@ pub(super) fn start(
 }
 
 impl Dial {
+    /// The mesh is connected already, so to a distant peer it is a round trip ahead of TCP. It
+    /// carries the first requests there, and the direct link takes those after them.
+    async fn head_start(&self, way: Way) {
+        rt::sleep(DISTANT).await;
+        if self.has_connected.get() || !matches!(way, Way::Mesh) {
+            rt::sleep(DIRECT_HEAD_START - DISTANT).await;
+        }
+    }
+
     async fn race(
         &self,
         dialer: &Rc<Dialer>,
@@ -128,10 +141,12 @@ impl Dial {
         install: impl Fn(Wire, bool),
     ) {
         let attempt = async {
-            if !matches!(way, Way::Address(_)) && self.addresses_left.get() > 0 {
-                rt::unless(self.addresses_failed.wait(), rt::sleep(DIRECT_HEAD_START)).await;
+            let is_address = matches!(way, Way::Address(_));
+            if !is_address && self.addresses_left.get() > 0 {
+                rt::unless(self.addresses_failed.wait(), self.head_start(way)).await;
             }
             let socket = way.connect(dialer, peer).await?;
+            self.has_connected.update(|so| so || is_address);
             dialer.tls.connect(socket, peer).await
         };
         let stop = rt::unless(self.has_direct.wait(), hopeless(dialer, peer, way));

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use otela_common::{Peer, PeerId};
 
-use super::dial::{self, Dial, Dialer, LinkTransport};
+use super::dial::{self, DISTANT, Dial, Dialer, LinkTransport};
 use super::driver::{self, LinkEvent};
 use super::frame::SendOptions;
 use super::session::{Role, Session};
@@ -22,8 +22,6 @@ use crate::transport::load_sink::LoadSink;
 
 /// A link over the mesh tries this often to become a direct one, while it is used.
 const UPGRADE_INTERVAL: Duration = Duration::from_secs(60);
-/// Within a site, a round trip takes far less than this.
-const DISTANT: Duration = Duration::from_millis(10);
 const REDIAL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The links that one thread has opened, one to each worker.
