@@ -25,3 +25,10 @@ impl<T, E: Display> Context<T> for Result<T, E> {
         self.map_err(|cause| Error::new(format!("{doing}: {cause}")))
     }
 }
+
+/// For a value that is missing, `doing` is the whole message.
+impl<T> Context<T> for Option<T> {
+    fn context(self, doing: impl Display) -> Result<T> {
+        self.ok_or_else(|| Error::new(doing.to_string()))
+    }
+}

@@ -12,20 +12,9 @@ use tempfile::NamedTempFile;
 
 use crate::error::{Context, Error, Result};
 
-/// Whether a run's results may replace earlier ones.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Verdict {
-    Good,
-    Failed,
-}
-
-impl Verdict {
-    pub(crate) fn good_if(is_good: bool) -> Self {
-        if is_good { Self::Good } else { Self::Failed }
-    }
-}
-
 pub(crate) enum Output {
+    /// Its flag was not given.
+    Unwanted,
     /// A regular file, by a path without symbolic links, and the mode that it has or would get.
     File(PathBuf, Permissions),
     /// A pipe, a device or a deleted file, as `/dev/stdout` can be. It holds nothing to lose.
@@ -37,8 +26,8 @@ impl Output {
     pub(crate) fn prepare<const N: usize>(
         outputs: [Option<&Path>; N],
         inputs: &[Option<&Path>],
-    ) -> Result<[Option<Self>; N]> {
-        let mut prepared = [const { None }; N];
+    ) -> Result<[Self; N]> {
+        let mut prepared = [const { Self::Unwanted }; N];
         for (index, path) in outputs.into_iter().enumerate() {
             let Some(path) = path else { continue };
             let doing = format!("cannot write {}", path.display());
@@ -47,11 +36,10 @@ impl Output {
                 return Err(Error::new(cause)).context(doing);
             }
             let output = Self::open(path).context(&doing)?;
-            let is_taken = |other: &Self| matches!(other, Self::File(it, _) if it == output.path());
-            if prepared.iter().flatten().any(is_taken) {
+            if output.file().is_some() && prepared.iter().any(|it| it.file() == output.file()) {
                 return Err(Error::new("two results would go to that file")).context(doing);
             }
-            prepared[index] = Some(output);
+            prepared[index] = output;
         }
         Ok(prepared)
     }
@@ -71,23 +59,26 @@ impl Output {
         Ok(Self::File(path, metadata.permissions()))
     }
 
-    fn path(&self) -> &Path {
-        let (Self::File(path, _) | Self::Stream(path, _)) = self;
-        path
-    }
-
-    pub(crate) fn write(self, text: &str, verdict: Verdict) -> Result<()> {
-        let doing = format!("cannot write {}", self.path().display());
+    fn file(&self) -> Option<&Path> {
         match self {
-            Self::Stream(_, mut stream) => stream.write_all(text.as_bytes()),
-            Self::File(path, mode) => write_whole(&path, mode, text, verdict),
+            Self::File(path, _) => Some(path),
+            _ => None,
         }
-        .context(doing)
     }
 
-    pub(crate) fn write_json(self, value: &impl serde::Serialize, verdict: Verdict) -> Result<()> {
+    /// Only the results of a run that `is_good` may replace earlier ones.
+    pub(crate) fn write(self, text: &str, is_good: bool) -> Result<()> {
+        let (written, path) = match self {
+            Self::Unwanted => return Ok(()),
+            Self::Stream(path, mut stream) => (stream.write_all(text.as_bytes()), path),
+            Self::File(path, mode) => (write_whole(&path, mode, text, is_good), path),
+        };
+        written.context(format_args!("cannot write {}", path.display()))
+    }
+
+    pub(crate) fn write_json(self, value: &impl serde::Serialize, is_good: bool) -> Result<()> {
         let text = serde_json::to_string_pretty(value).context("cannot encode the results")?;
-        self.write(&(text + "\n"), verdict)
+        self.write(&(text + "\n"), is_good)
     }
 }
 
@@ -109,14 +100,14 @@ fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
         .tempfile_in(path.parent().unwrap_or(path))
 }
 
-fn write_whole(path: &Path, mode: Permissions, text: &str, verdict: Verdict) -> io::Result<()> {
+fn write_whole(path: &Path, mode: Permissions, text: &str, is_good: bool) -> io::Result<()> {
     let mut draft = draft_beside(path)?;
     draft.as_file().set_permissions(mode)?;
     draft.write_all(text.as_bytes())?;
     draft.as_file().sync_all()?;
     let (_, draft) = draft.keep()?;
     let instead = format!("this run's results are in {}", draft.display());
-    if verdict == Verdict::Failed && path.metadata().is_ok_and(|it| it.len() > 0) {
+    if !is_good && path.metadata().is_ok_and(|it| it.len() > 0) {
         eprintln!("The run failed, so {} is kept; {instead}", path.display());
         return Ok(());
     }

@@ -3,14 +3,44 @@
 use std::fs;
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
+
+/// Runs `work` on this thread alone. A child is killed when the thread that started it ends.
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = Builder::new_current_thread().enable_all().build();
+    tokio::task::LocalSet::new().block_on(&runtime.context("cannot start the runtime")?, work)
+}
+
+/// The same, but the tasks that it spawns run on every core.
+pub(crate) fn block_on_every_core<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    Runtime::new()
+        .context("cannot start the runtime")?
+        .block_on(work)
+}
+
+pub(crate) fn this_program() -> Result<PathBuf> {
+    std::env::current_exe().context("cannot find this program")
+}
+
+/// What a command prints, or its complaint if it fails.
+pub(crate) fn output(command: &mut Command) -> Result<String> {
+    let doing = format!("cannot run {}", command.get_program().display());
+    let output = command.output().context(doing)?;
+    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
+    match output.status.success() {
+        true => Ok(text(&output.stdout)),
+        false => Err(Error::new(text(&output.stderr))),
+    }
+}
 
 /// Raises the soft limit on open files, for this process and its children, and returns the limit now in force.
 pub(crate) fn allow_many_files() -> u64 {
@@ -66,6 +96,17 @@ impl Interrupt {
             _ = terminate.recv() => {}
         }
         self.happened = true;
+    }
+}
+
+/// `None` if a signal came before `work` ended.
+pub(crate) async fn unless_interrupted<T>(
+    work: impl Future<Output = Result<T>>,
+) -> Result<Option<T>> {
+    let mut interrupt = Interrupt::watch()?;
+    tokio::select! {
+        outcome = work => outcome.map(Some),
+        () = interrupt.wait() => Ok(None),
     }
 }
 

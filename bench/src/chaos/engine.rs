@@ -24,7 +24,7 @@ use tokio::time::sleep;
 use super::cast::{Model, SLOTS};
 use super::content::{ORIGIN_HEADER, Order, digest, reply};
 use crate::error::{Context, Result};
-use crate::system::listen;
+use crate::system::{block_on, listen};
 
 pub(super) const COMPLETE_PATH: &str = "/v1/completions";
 /// Answers once `SLOTS` requests are there together, which shows that the worker has lost no slot.
@@ -90,15 +90,16 @@ pub(crate) fn chaos_engine(args: ChaosEngineArgs) -> Result<ExitCode> {
         .route(HOLD_PATH, post(hold))
         .layer(DefaultBodyLimit::max(16 << 20))
         .with_state(Arc::new(engine));
-    let served = super::runtime()?.block_on(async {
+    let serving = async {
         let mut terminate = signal(SignalKind::terminate())?;
         let listener = listen(addr)?.tap_io(|socket| drop(socket.set_nodelay(true)));
         let stop = async move { terminate.recv().await.unwrap_or(()) };
         axum::serve(listener, router)
             .with_graceful_shutdown(stop)
             .await
-    });
-    served.context("cannot serve").map(|()| ExitCode::SUCCESS)
+    };
+    block_on(async { serving.await.context("cannot serve") })?;
+    Ok(ExitCode::SUCCESS)
 }
 
 type Shared = State<Arc<Engine>>;

@@ -22,7 +22,6 @@ use futures_util::future::{join_all, try_join_all};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::runtime::{Builder, Runtime};
 use tokio::time::sleep;
 
 use crate::error::{Context, Error, Result};
@@ -77,12 +76,6 @@ enum Plant {
     Leaks,
 }
 
-/// On one thread, because a child is killed when the thread that started it ends.
-fn runtime() -> Result<Runtime> {
-    let runtime = Builder::new_current_thread().enable_all().build();
-    runtime.context("cannot start the runtime")
-}
-
 pub(crate) fn chaos(args: &ChaosArgs) -> Result<ExitCode> {
     if args.duration > LONGEST {
         return Err(Error::new("--duration may be 24h at most"));
@@ -91,13 +84,9 @@ pub(crate) fn chaos(args: &ChaosArgs) -> Result<ExitCode> {
     let hosts = shape.as_ref().map(Hosts::enter).transpose()?;
     let dir = TempDir::with_prefix("otela-chaos-").context("cannot make a temporary folder")?;
     let (mut ledger, mut at_rest) = (None, String::new());
-    let outcome = runtime()?.block_on(async {
-        let mut interrupt = system::Interrupt::watch()?;
-        tokio::select! {
-            outcome = run(args, hosts.as_ref(), dir.path(), &mut ledger, &mut at_rest) => outcome,
-            () = interrupt.wait() => Err(Error::new("interrupted")),
-        }
-    });
+    let running = run(args, hosts.as_ref(), dir.path(), &mut ledger, &mut at_rest);
+    let outcome = system::block_on(system::unless_interrupted(running))
+        .and_then(|it| it.context("interrupted"));
 
     let length = humantime::format_duration(args.duration);
     let mut report = format!("Seed {}, {length}, driver {}\n", args.seed, args.driver);

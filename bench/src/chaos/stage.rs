@@ -19,8 +19,8 @@ use super::judge::Offence;
 use super::ledger::Ledger;
 use super::schedule::{Action, Fault};
 use super::{ChaosArgs, Plant};
-use crate::error::{Context, Error, Result};
-use crate::local::{Client, Cores, Process, WITHOUT_KEYS, node_command_on, until};
+use crate::error::{Context, Result};
+use crate::local::{Client, Process, WITHOUT_KEYS, node_command, peer_id, serving, until};
 use crate::net::{LOGIN_NODE, NEAR};
 
 /// On loopback every node publishes this address, where nothing listens, so it reaches only its bootstraps.
@@ -81,7 +81,7 @@ impl<'a> Stage<'a> {
         for part in Part::all() {
             let mut process = stage.spawn(part)?;
             if !matches!(part, Part::Engine(_)) {
-                let id = process.logged("Server started: id=").await.context(part)?;
+                let id = peer_id(&mut process).await.context(part)?;
                 stage.ids.insert(part, id);
             }
             stage.running.get_mut().insert(part, process);
@@ -115,8 +115,7 @@ impl<'a> Stage<'a> {
 
     pub(super) fn inspect<T>(&self, part: Part, read: fn(&Process) -> Result<T>) -> Result<T> {
         let running = self.running.borrow();
-        let process = running.get(&part);
-        read(process.ok_or_else(|| Error::new("it is not running"))?)
+        read(running.get(&part).context("it is not running")?)
     }
 
     fn log(&self, part: Part) -> PathBuf {
@@ -149,14 +148,11 @@ impl<'a> Stage<'a> {
         } else {
             let home = self.dir.join(part.to_string());
             let bind = self.hosts.map_or(MESH_HOST, |_| Ipv4Addr::UNSPECIFIED);
-            command = node_command_on(otela, &home, bind, [http, mesh, 0]);
-            let settings = self.settings(part).into_iter().chain(self.args.set.clone());
-            command.args(settings.map(|setting| format!("--set={setting}")));
+            let settings = [self.settings(part), self.args.set.clone()].concat();
+            command = node_command(otela, &home, bind, [http, mesh, 0], &settings);
         }
         command.arg0("otela");
-        self.on_host_of(part, || {
-            Process::spawn(command, Cores::allowed()?.all(), self.log(part))
-        })
+        self.on_host_of(part, || Process::spawn(command, self.log(part)))
     }
 
     /// Where others join a head or the relay.
@@ -197,15 +193,9 @@ impl<'a> Stage<'a> {
             }
             Part::Relay => settings.push("role=relay".to_owned()),
             Part::Worker(n) | Part::Engine(n) => {
-                settings.extend([
-                    "service.name=llm".to_owned(),
-                    "service.host=127.0.0.1".to_owned(),
-                    format!("service.port={}", self.addr(Part::Engine(n)).port()),
-                    format!(
-                        "service.max_concurrency={}",
-                        if is_limited(n) { SLOTS } else { 0 }
-                    ),
-                ]);
+                let slots = if is_limited(n) { SLOTS } else { 0 };
+                settings.extend(serving(self.addr(Part::Engine(n))));
+                settings.push(format!("service.max_concurrency={slots}"));
                 if is_relayed(n) {
                     bootstraps = vec![Part::Relay];
                     settings.push("reachability=private".to_owned());
@@ -242,8 +232,7 @@ impl<'a> Stage<'a> {
             ..
         } = fault;
         let taken = self.running.borrow_mut().remove(&part);
-        let mut process =
-            taken.ok_or_else(|| Error::new(format!("{part} was struck twice at once")))?;
+        let mut process = taken.context(format_args!("{part} was struck twice at once"))?;
         process.check_alive().context(part)?;
         let signal = |signal| process.signal(signal).context(part);
         let since = ledger.now();

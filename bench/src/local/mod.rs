@@ -8,6 +8,8 @@ mod secrets;
 
 pub(crate) use client::{Client, until};
 pub(crate) use cores::{Cores, pin, set_of};
-pub(crate) use node::{WITHOUT_KEYS, node_command, node_command_on, version};
+pub(crate) use node::{
+    FREE_PORTS, WITHOUT_KEYS, head_addrs, node_command, peer_id, serving, version,
+};
 pub(crate) use process::{Process, START_TIME};
 pub(crate) use secrets::MESH_SECRET;

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use nix::sys::prctl::set_pdeathsig;
@@ -22,8 +23,12 @@ pub(crate) struct Process {
 }
 
 impl Process {
+    pub(crate) fn spawn(command: Command, log: PathBuf) -> Result<Self> {
+        Self::spawn_on(command, cores::Cores::allowed()?.all(), log)
+    }
+
     #[allow(unsafe_code)]
-    pub(crate) fn spawn(mut command: Command, cores: &[usize], log: PathBuf) -> Result<Self> {
+    pub(crate) fn spawn_on(mut command: Command, cores: &[usize], log: PathBuf) -> Result<Self> {
         let output = || {
             File::options()
                 .create(true)
@@ -90,7 +95,7 @@ impl Process {
             .context("cannot read the memory use")?;
         word_after(&memory, label)
             .and_then(|kib| kib.parse().ok())
-            .ok_or_else(|| Error::new("cannot read the memory use"))
+            .context("cannot read the memory use")
     }
 
     pub(crate) fn log(&self) -> String {
@@ -123,11 +128,11 @@ impl Process {
     }
 
     /// Waits for that word.
-    pub(crate) async fn logged(&mut self, label: &str) -> Result<String> {
+    pub(crate) async fn logged<T: FromStr>(&mut self, label: &str) -> Result<T> {
         let start = Instant::now();
         loop {
             if let Some(word) = self.word_logged(label) {
-                return Ok(word);
+                return (word.parse().ok()).context(format_args!("cannot read {label} {word}"));
             }
             self.check_alive()?;
             if start.elapsed() > START_TIME {

@@ -17,8 +17,8 @@ use std::time::Duration;
 
 use crate::error::{Context, Error, Result};
 use crate::net::{Distance, Shape};
-use crate::output::{Output, Verdict};
-use crate::system::{self, Interrupt};
+use crate::output::Output;
+use crate::system;
 use crowd::CROWD_SIZE;
 pub(crate) use crowd::{CrowdArgs, serve_crowd};
 use network::Network;
@@ -74,24 +74,13 @@ pub(crate) fn mesh(args: &MeshArgs) -> Result<ExitCode> {
             "idle traffic and silent loss need iproute2 and a network namespace ({cause})"
         ));
     }
-    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
-    let outcome = runtime.block_on(async {
-        let mut interrupt = Interrupt::watch()?;
-        tokio::select! {
-            outcome = measure(args, network, &mut results) => outcome,
-            () = interrupt.wait() => Err(Error::new("interrupted")),
-        }
-    });
+    let measured = system::unless_interrupted(measure(args, network, &mut results));
+    let outcome = system::block_on_every_core(measured).and_then(|it| it.context("interrupted"));
     results.failure = outcome.err().map(|error| error.to_string());
 
     system::print(&results.text());
-    let verdict = Verdict::good_if(!results.is_failure());
-    json.map_or(Ok(()), |file| file.write_json(&results.json(), verdict))?;
-    Ok(if results.is_failure() {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    })
+    json.write_json(&results.json(), !results.is_failure())?;
+    Ok(u8::from(results.is_failure()).into())
 }
 
 async fn measure(args: &MeshArgs, network: Network, results: &mut Results) -> Result<()> {

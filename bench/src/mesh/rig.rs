@@ -16,7 +16,9 @@ use super::crowd::{CROWD_SIZE, READY_LINE, SECRET_VARIABLE};
 use super::engine::Engine;
 use super::network::Network;
 use crate::error::{Context, Result};
-use crate::local::{Client, Cores, MESH_SECRET, Process, node_command, until};
+use crate::local::{
+    Client, FREE_PORTS, MESH_SECRET, Process, head_addrs, node_command, serving, until,
+};
 
 /// Served by a standby that never goes, and by every worker of a trial.
 pub(super) const SHARED_MODEL: &str = "shared";
@@ -93,9 +95,9 @@ impl Rig {
         command.args(self.heads.iter().map(|head| &head.join_addr));
         command.env(SECRET_VARIABLE, &*MESH_SECRET);
         let log = self.dir.path().join(format!("crowd-{}.log", self.workers));
-        let spawn = |_| Process::spawn(command, Cores::allowed()?.all(), log);
+        let spawn = |_| Process::spawn(command, log);
         let mut crowd = self.network.among_crowds(spawn)?;
-        crowd.logged(READY_LINE).await?;
+        crowd.logged::<usize>(READY_LINE).await?;
         self.crowds.push(crowd);
         self.workers += size;
         Ok(())
@@ -140,16 +142,12 @@ impl Rig {
     }
 
     pub(super) async fn head(&self) -> Result<Head> {
-        let args = [
-            "--role=head",
-            "--lb-policy=round-robin",
-            "--set=shutdown.grace=0s",
-        ];
-        let mut process = self.node(self.network.host(), &args)?;
-        let addr = process.logged("HTTP listening on").await?;
+        let settings = ["role=head", "lb-policy=round-robin", "shutdown.grace=0s"];
+        let mut process = self.node(self.network.host(), settings.map(String::from).into())?;
+        let (addr, join_addr) = head_addrs(&mut process).await?;
         Ok(Head {
-            client: Client(addr.parse().context("cannot read a head's address")?),
-            join_addr: process.logged("otela start --bootstrap.addr").await?,
+            client: Client(addr),
+            join_addr,
             process,
         })
     }
@@ -168,25 +166,22 @@ impl Rig {
         bind: Ipv4Addr,
         (engine, model): (Engine, String),
     ) -> Result<Worker> {
-        let host = format!("--service.host={}", engine.addr.ip());
-        let port = format!("--service.port={}", engine.addr.port());
         Ok(Worker {
-            process: self.node(bind, &["--service.name=llm", &host, &port])?,
+            process: self.node(bind, serving(engine.addr))?,
             engine,
             model,
         })
     }
 
     /// It is told of the first head only.
-    fn node(&self, bind: Ipv4Addr, args: &[&str]) -> Result<Process> {
+    fn node(&self, bind: Ipv4Addr, mut settings: Vec<String>) -> Result<Process> {
         let number = self.started.replace(self.started.get() + 1);
         let home = self.dir.path().join(number.to_string());
-        let mut command = node_command(&otela()?, &home, bind);
-        command.args(args);
         if let Some(first) = self.heads.first() {
-            command.args(["--bootstrap.addr", &first.join_addr]);
+            settings.push(format!("bootstrap.addr={}", first.join_addr));
         }
-        Process::spawn(command, Cores::allowed()?.all(), home.with_extension("log"))
+        let command = node_command(&otela()?, &home, bind, FREE_PORTS, &settings);
+        Process::spawn(command, home.with_extension("log"))
     }
 }
 
@@ -218,8 +213,7 @@ mod tests {
         for (script, is_clean) in [("exit 0", true), ("exit 3", false), ("kill $$", false)] {
             let mut command = Command::new("sh");
             command.args(["-c", script]);
-            let (cores, log) = (Cores::allowed().unwrap(), dir.path().join("log"));
-            let mut process = Process::spawn(command, cores.all(), log).unwrap();
+            let mut process = Process::spawn(command, dir.path().join("log")).unwrap();
             assert_eq!(
                 until_ended(&mut process).await.is_ok(),
                 is_clean,

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::client::SHORT_PAUSE;
 use super::rig::{Rig, SHARED_MODEL, Worker, stop, until_ended};
 use crate::error::{Error, Result};
-use crate::local::until;
+use crate::local::{peer_id, until};
 
 /// Lets the last joins' duplicate connections close.
 const SETTLE: Duration = Duration::from_secs(2);
@@ -97,7 +97,7 @@ pub(super) async fn turn_healthy(rig: &Rig) -> Result<Duration> {
     let (engine, model) = rig.engine()?;
     engine.condition.send_modify(|it| it.unhealthy = true);
     let mut worker = rig.worker(rig.network.host(), (engine, model))?;
-    worker.process.logged("Server started: id=").await?;
+    peer_id(&mut worker.process).await?;
     // By then the worker checks its engine as rarely as it ever does.
     sleep(PHASE.mul_f64(0.5 + fastrand::f64() / 4.0)).await;
 
@@ -156,7 +156,7 @@ pub(super) async fn silent_loss(rig: &Rig, round: u8) -> Result<Option<Departure
     };
     let engine = rig.engine()?;
     let mut worker = island.host.run(|| rig.worker(island.addr, engine))?;
-    let id = worker.process.logged("Server started: id=").await?;
+    let id = peer_id(&mut worker.process).await?;
     rig.until_routable(&worker.model).await?;
     sleep(PHASE.mul_f64(fastrand::f64())).await;
 

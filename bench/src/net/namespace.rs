@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::unistd::{getegid, geteuid};
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 
 /// A host with a network of its own, which has no way out but those that it is given.
 #[derive(Debug)]
@@ -99,13 +99,6 @@ fn become_root() -> nix::Result<()> {
 }
 
 fn ip(args: &str) -> Result<()> {
-    let output = Command::new("ip")
-        .args(args.split(' '))
-        .output()
-        .context("cannot run ip")?;
-    if output.status.success() {
-        return Ok(());
-    }
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    Err(Error::new(format!("ip {args}: {}", complaint.trim())))
+    let output = crate::system::output(Command::new("ip").args(args.split(' ')));
+    output.map(drop).context(format_args!("ip {args}"))
 }

@@ -5,68 +5,36 @@ use std::time::{Duration, Instant};
 
 use super::plan::{Focus, Scenario};
 use super::results::{Metric, Sample};
-use super::rig::{Counter, Deployment};
-use crate::error::{Error, Result};
+use super::rig::{Counter, Deployment, Rig, callgrind};
+use crate::error::{Context, Error, Result};
 use crate::local::Process;
 use crate::traffic::{Driver, Load, Timings, Work, repeat};
 
 /// Reading a process's memory holds up its page faults, so it is done seldom.
 const MEMORY_READINGS: u32 = 4;
 
-#[derive(Clone, Copy)]
-pub(super) struct Schedule {
-    pub(super) duration: Duration,
-    /// How long memory has to come back after a burst.
-    pub(super) settle: Duration,
-}
-
-/// What the process under test did while the load was steady.
-struct Window {
-    seconds: f64,
-    proxy_seconds: f64,
-    worker_seconds: f64,
-    peak_kib: f64,
-    timings: Timings,
-}
-
 pub(super) async fn measure(
-    driver: Driver,
+    rig: &Rig<'_>,
     running: &Deployment,
     scenario: &Scenario,
-    schedule: Schedule,
 ) -> Result<Sample> {
+    let (driver, duration) = (rig.driver, rig.args.duration);
     if scenario.focus == Focus::Instructions {
-        return instructions(driver, running, scenario.work, schedule).await;
+        return instructions(driver, running, scenario.work, duration).await;
     }
     let idle_kib = resident_kib(running)?;
     let mut load = Load::start(driver, running.front.clone(), scenario.work).await?;
-    load.run_for(schedule.duration / 4).await?;
+    load.run_for(duration / 4).await?;
 
     let mut sample = Sample::new();
     if let (Focus::Counts, Some(proxy)) = (scenario.focus, &running.proxy) {
         // One after the other: probing the allocator slows a process, which then batches more.
-        let calls = count(
-            Counter::system_calls(proxy.id()),
-            &mut load,
-            schedule.duration / 2,
-        )
-        .await?;
+        let calls = count(Counter::system_calls(proxy.id()), &mut load, duration / 2).await?;
         sample.extend(calls.map(|calls| (Metric::SystemCalls, calls)));
-        let allocations = count(
-            Counter::allocations(proxy.id()),
-            &mut load,
-            schedule.duration / 2,
-        )
-        .await?;
+        let allocations = count(Counter::allocations(proxy.id()), &mut load, duration / 2).await?;
         sample.extend(allocations.map(|allocations| (Metric::Allocations, allocations)));
     } else {
-        let window = watch(running, &mut load, schedule.duration).await?;
-        sample.extend(figures(
-            scenario,
-            &window,
-            idle_kib,
-            !running.workers.is_empty(),
-        ));
+        sample.extend(watch(running, scenario, &mut load, duration, idle_kib).await?);
     }
     running.upstream.end_streams()?;
     load.finish().await?;
@@ -74,7 +42,7 @@ pub(super) async fn measure(
     if let (Focus::Recovery, Some(&growth_mib)) =
         (scenario.focus, sample.get(&Metric::MemoryGrowth))
     {
-        tokio::time::sleep(schedule.settle).await;
+        tokio::time::sleep(rig.args.settle).await;
         let kept_mib = (resident_kib(running)? - idle_kib).max(0.0) / 1024.0;
         sample.insert(
             Metric::MemoryKept,
@@ -84,21 +52,29 @@ pub(super) async fn measure(
     Ok(sample)
 }
 
-/// Under valgrind time means nothing, so each millisecond of the schedule stands for a request.
+/// Under valgrind time means nothing, so each millisecond of `duration` stands for a request.
 async fn instructions(
     driver: Driver,
     running: &Deployment,
     work: Work,
-    schedule: Schedule,
+    duration: Duration,
 ) -> Result<Sample> {
-    let requests = schedule.duration.as_millis().max(1) as u64;
+    let requests = duration.as_millis().max(1) as u64;
     repeat(driver, &running.front, &work, requests / 10).await?;
     let counted = repeat(driver, &running.front, &work, requests);
-    let total = running.count_instructions(counted).await?;
+    let head = running.proxy.as_ref().context("there is no head")?;
+    let total = callgrind::count(head, running.dir.path(), counted).await?;
     Ok([(Metric::Instructions, total as f64 / requests as f64)].into())
 }
 
-async fn watch(running: &Deployment, load: &mut Load, duration: Duration) -> Result<Window> {
+/// What the process under test does while the load is steady.
+async fn watch(
+    running: &Deployment,
+    scenario: &Scenario,
+    load: &mut Load,
+    duration: Duration,
+    idle_kib: f64,
+) -> Result<Vec<(Metric, f64)>> {
     let before = (cpu_seconds(&running.workers)?, cpu_seconds(&running.proxy)?);
     let start = Instant::now();
     load.take_timings();
@@ -108,12 +84,46 @@ async fn watch(running: &Deployment, load: &mut Load, duration: Duration) -> Res
         load.run_for(duration / MEMORY_READINGS).await?;
     }
     wait_for_one(load).await?;
-    Ok(Window {
-        seconds: start.elapsed().as_secs_f64(),
-        proxy_seconds: cpu_seconds(&running.proxy)? - before.1,
-        worker_seconds: cpu_seconds(&running.workers)? - before.0,
-        timings: load.take_timings(),
-        peak_kib: peak_kib.max(resident_kib(running)?),
+    let seconds = start.elapsed().as_secs_f64();
+    let proxy_seconds = cpu_seconds(&running.proxy)? - before.1;
+    let worker_seconds = cpu_seconds(&running.workers)? - before.0;
+    let Timings { delay, gap } = load.take_timings();
+    let growth_kib = (peak_kib.max(resident_kib(running)?) - idle_kib).max(0.0);
+
+    let completed = delay.len() as f64;
+    let median_nanos = delay.value_at_quantile(0.5) as f64;
+    let growth = (Metric::MemoryGrowth, growth_kib / 1024.0);
+    let idle = (Metric::IdleMemory, idle_kib / 1024.0);
+    Ok(match scenario.focus {
+        Focus::Latency => vec![
+            (Metric::MedianLatency, median_nanos / 1e3),
+            (
+                Metric::TailLatency,
+                delay.value_at_quantile(0.99) as f64 / 1e3,
+            ),
+        ],
+        Focus::Memory => {
+            let kib_a_stream = growth_kib / scenario.work.connections as f64;
+            vec![(Metric::MemoryPerStream, kib_a_stream), growth, idle]
+        }
+        Focus::Recovery => vec![growth, idle],
+        Focus::Cpu | Focus::Counts | Focus::Instructions => {
+            let mut figures = vec![
+                (Metric::Cpu, 1e6 * proxy_seconds / completed),
+                (Metric::Rate, completed / seconds),
+                (Metric::Busy, 100.0 * proxy_seconds / seconds),
+                growth,
+            ];
+            if !running.workers.is_empty() {
+                let all_seconds = proxy_seconds + worker_seconds;
+                figures.push((Metric::CpuWithWorkers, 1e6 * all_seconds / completed));
+            }
+            if scenario.work.event_interval.is_some() {
+                figures.push((Metric::EventDelay, median_nanos / 1e6));
+                figures.push((Metric::EventGap, gap.value_at_quantile(0.99) as f64 / 1e6));
+            }
+            figures
+        }
     })
 }
 
@@ -144,64 +154,6 @@ async fn count(
         .count()
         .ok()
         .map(|after| (after - before) as f64 / load.completed() as f64))
-}
-
-fn figures(
-    scenario: &Scenario,
-    window: &Window,
-    idle_kib: f64,
-    has_workers: bool,
-) -> Vec<(Metric, f64)> {
-    let Work {
-        connections,
-        event_interval,
-        ..
-    } = scenario.work;
-    let Timings { delay, gap } = &window.timings;
-    let completed = delay.len() as f64;
-    let growth_kib = (window.peak_kib - idle_kib).max(0.0);
-    let growth = (Metric::MemoryGrowth, growth_kib / 1024.0);
-    let idle = (Metric::IdleMemory, idle_kib / 1024.0);
-    match scenario.focus {
-        Focus::Latency => vec![
-            (
-                Metric::MedianLatency,
-                delay.value_at_quantile(0.5) as f64 / 1e3,
-            ),
-            (
-                Metric::TailLatency,
-                delay.value_at_quantile(0.99) as f64 / 1e3,
-            ),
-        ],
-        Focus::Memory => vec![
-            (Metric::MemoryPerStream, growth_kib / connections as f64),
-            growth,
-            idle,
-        ],
-        Focus::Recovery => vec![growth, idle],
-        Focus::Cpu | Focus::Counts | Focus::Instructions => {
-            let mut figures = vec![
-                (Metric::Cpu, 1e6 * window.proxy_seconds / completed),
-                (Metric::Rate, completed / window.seconds),
-                (Metric::Busy, 100.0 * window.proxy_seconds / window.seconds),
-                growth,
-            ];
-            if has_workers {
-                figures.push((
-                    Metric::CpuWithWorkers,
-                    1e6 * (window.proxy_seconds + window.worker_seconds) / completed,
-                ));
-            }
-            if event_interval.is_some() {
-                figures.push((
-                    Metric::EventDelay,
-                    delay.value_at_quantile(0.5) as f64 / 1e6,
-                ));
-                figures.push((Metric::EventGap, gap.value_at_quantile(0.99) as f64 / 1e6));
-            }
-            figures
-        }
-    }
 }
 
 fn cpu_seconds<'a>(processes: impl IntoIterator<Item = &'a Process>) -> Result<f64> {

@@ -15,9 +15,9 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
-use crate::error::{Context, Error, Result};
-use crate::output::{Output, Verdict};
-use crate::system::{self, Interrupt};
+use crate::error::{Error, Result};
+use crate::output::Output;
+use crate::system;
 use crate::traffic::Driver;
 use plan::{Contender, SCENARIOS};
 pub(crate) use planes::{Planes, serve_planes};
@@ -124,28 +124,19 @@ pub(crate) fn overhead(args: &OverheadArgs) -> Result<ExitCode> {
         &[args.otela.as_deref(), args.baseline.as_deref()],
     )?;
     let rows = args.rows()?;
-    let session = Driver::block_on(async |driver| {
+    let (conditions, rows) = Driver::block_on(async |driver| {
         let mut session = Session::prepare(args, driver, rows)?;
-        let mut interrupt = Interrupt::watch()?;
-        tokio::select! {
-            () = session.run(args.rounds.into()) => {}
-            () = interrupt.wait() => session.note("interrupted: some rounds are missing"),
+        if system::unless_interrupted(session.run()).await?.is_none() {
+            session.note("interrupted: some rounds are missing");
         }
-        Ok::<_, Error>(session)
-    });
-    let (conditions, rows) = session.context("cannot start the runtime")??.finish();
+        Ok(session.finish())
+    })?;
 
     system::print(&report::text(&conditions, &rows));
     let any_failed = rows.iter().any(|row| row.failure.is_some());
     let any_measured = rows.iter().any(|row| row.contender != Contender::Direct);
-    let verdict = Verdict::good_if(any_measured && !any_failed);
-    json.map_or(Ok(()), |file| {
-        file.write_json(&report::json(&conditions, &rows), verdict)
-    })?;
-    svg.map_or(Ok(()), |file| file.write(&report::plot(&rows), verdict))?;
-    Ok(if any_failed {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    })
+    let is_good = any_measured && !any_failed;
+    json.write_json(&report::json(&conditions, &rows), is_good)?;
+    svg.write(&report::plot(&rows), is_good)?;
+    Ok(u8::from(any_failed).into())
 }

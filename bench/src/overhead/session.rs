@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::OverheadArgs;
-use super::measure::{Schedule, measure};
+use super::measure::measure;
 use super::plan::{Contender, Focus, POLICIES, Scenario};
 use super::report::Conditions;
 use super::results::{Metric, Row, Sample, subtract_direct_latency};
@@ -15,22 +15,21 @@ use crate::system;
 use crate::table::figure;
 use crate::traffic::Driver;
 
-pub(super) struct Session {
-    rig: Rig,
-    schedule: Schedule,
+pub(super) struct Session<'a> {
+    rig: Rig<'a>,
     open_files: u64,
     conditions: Conditions,
     rows: Vec<Row>,
 }
 
-impl Session {
+impl<'a> Session<'a> {
     /// Finds the peers, drops the rows of those that are missing, and moves this thread off the proxy's core.
-    pub(super) fn prepare(args: &OverheadArgs, driver: Driver, mut rows: Vec<Row>) -> Result<Self> {
-        let otela = args
-            .otela
-            .clone()
-            .map_or_else(std::env::current_exe, Ok)
-            .context("cannot find this program")?;
+    pub(super) fn prepare(
+        args: &'a OverheadArgs,
+        driver: Driver,
+        mut rows: Vec<Row>,
+    ) -> Result<Self> {
+        let otela = args.otela.clone().map_or_else(system::this_program, Ok)?;
         let mut conditions = Conditions {
             machine: system::machine(),
             ..Conditions::default()
@@ -46,8 +45,7 @@ impl Session {
             driver,
             cores: Cores::allowed()?,
             otela,
-            baseline: args.baseline.clone(),
-            settings: args.settings.clone(),
+            args,
             peers: Vec::new(),
         };
         for product in rows.iter().filter_map(|row| row.contender.product()) {
@@ -105,13 +103,8 @@ impl Session {
             args.rounds,
             args.duration,
         );
-        let schedule = Schedule {
-            duration: args.duration,
-            settle: args.settle,
-        };
         Ok(Self {
             rig,
-            schedule,
             open_files: system::allow_many_files(),
             conditions,
             rows,
@@ -122,7 +115,8 @@ impl Session {
         self.conditions.notes.insert(note.into());
     }
 
-    pub(super) async fn run(&mut self, rounds: usize) {
+    pub(super) async fn run(&mut self) -> Result<()> {
+        let rounds = self.rig.args.rounds;
         for round in 0..rounds {
             for step in 0..self.rows.len() {
                 // Every other round goes backwards, so that a drifting machine favours nobody.
@@ -157,6 +151,7 @@ impl Session {
                 }
             }
         }
+        Ok(())
     }
 
     async fn measure(&mut self, scenario: &Scenario, contender: Contender) -> Result<Sample> {
@@ -170,7 +165,7 @@ impl Session {
         if let (Contender::Otela, Some(driver)) = (contender, running.driver()) {
             self.note(format!("otela chose the {driver} driver"));
         }
-        let sample = measure(self.rig.driver, &running, scenario, self.schedule).await;
+        let sample = measure(&self.rig, &running, scenario).await;
         running.check_alive().and(sample)
     }
 
@@ -216,8 +211,11 @@ impl Session {
         for (_, note) in notes.into_iter().filter(|(applies, _)| *applies) {
             self.note(note);
         }
-        if !self.rig.settings.is_empty() {
-            self.note(format!("otela ran with {}", self.rig.settings.join(" ")));
+        if !self.rig.args.settings.is_empty() {
+            self.note(format!(
+                "otela ran with {}",
+                self.rig.args.settings.join(" ")
+            ));
         }
         self.rows
             .retain(|row| !row.rounds.is_empty() || row.failure.is_some());

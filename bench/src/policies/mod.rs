@@ -17,7 +17,7 @@ use report::{Row, Section};
 use rules::Rule;
 
 use crate::error::{Error, Result};
-use crate::output::{Output, Verdict};
+use crate::output::Output;
 use crate::run::load_trace;
 use crate::system::print;
 
@@ -99,9 +99,7 @@ pub(crate) fn policies(args: &PoliciesArgs) -> Result<ExitCode> {
         print(&format!("\n{section}\n"));
         sections.push(section);
     }
-    svg.map_or(Ok(()), |file| {
-        file.write(&report::plots(&sections), Verdict::Good)
-    })?;
+    svg.write(&report::plots(&sections), true)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -27,8 +27,8 @@ pub(crate) use report::{CompareArgs, compare};
 pub(crate) use trace::load as load_trace;
 pub(crate) use workload::Shape;
 
-use crate::error::{Context, Result};
-use crate::output::{Output, Verdict};
+use crate::error::Result;
+use crate::output::Output;
 use crate::system::{self, Interrupt};
 use drive::{Bound, Generator};
 use endpoint::Endpoint;
@@ -49,21 +49,16 @@ pub(crate) fn run(args: &RunArgs) -> Result<ExitCode> {
         &[args.trace.as_deref(), args.ca_file.as_deref()],
     )?;
     let workload = Workload::new(args)?;
-    let run = tokio::runtime::Runtime::new()
-        .context("cannot start the runtime")?
-        .block_on(measure(args, workload))?;
+    let run = system::block_on_every_core(measure(args, workload))?;
 
     system::print(&report::text(&run));
     let any_succeeded = run.steps.iter().any(|step| step.all.succeeded > 0);
-    let verdict = Verdict::good_if(any_succeeded);
-    json.map_or(Ok(()), |file| file.write_json(&run, verdict))?;
-    html.map_or(Ok(()), |file| file.write(&report::html(&run), verdict))?;
-    Ok(if run.interrupted {
-        INTERRUPTED
-    } else {
-        u8::from(!any_succeeded)
+    json.write_json(&run, any_succeeded)?;
+    html.write(&report::html(&run), any_succeeded)?;
+    if run.interrupted {
+        return Ok(INTERRUPTED.into());
     }
-    .into())
+    Ok(u8::from(!any_succeeded).into())
 }
 
 async fn measure(args: &RunArgs, workload: Workload) -> Result<Run> {

@@ -19,7 +19,7 @@ use tokio::net::UnixListener;
 use tokio::task::JoinHandle;
 
 use crate::error::{Context, Result};
-use crate::system::{Interrupt, allow_many_files, listen};
+use crate::system::{Interrupt, allow_many_files, block_on_every_core, listen};
 
 /// Serve a simulated OpenAI-compatible engine, for trials and benchmarks without a GPU.
 #[derive(Debug, Clone, Parser)]
@@ -127,8 +127,7 @@ impl Drop for SimEngine {
 /// Runs `otela sim-engine` until SIGINT or SIGTERM. It builds its own runtime, so call it outside any other.
 pub fn sim_engine(args: SimEngineArgs) -> Result<()> {
     allow_many_files();
-    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
-    runtime.block_on(async {
+    block_on_every_core(async {
         let mut interrupt = Interrupt::watch()?;
         let models = args.models.join(", ");
         let title = format!("Simulated engine (no real model) serving {models}, listening on");

@@ -8,6 +8,7 @@ use tokio_rustls::client::TlsStream;
 use tokio_uring::buf::BoundedBuf;
 
 use super::Front;
+use crate::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Driver {
@@ -17,19 +18,12 @@ pub(crate) enum Driver {
 
 impl Driver {
     /// Runs `work` on this thread, with the best driver that the system allows.
-    pub(crate) fn block_on<T>(work: impl AsyncFnOnce(Self) -> T) -> io::Result<T> {
+    pub(crate) fn block_on<T>(work: impl AsyncFnOnce(Self) -> Result<T>) -> Result<T> {
         // The completion queue, twice this size, then has room for a read on every connection.
         match tokio_uring::Runtime::new(tokio_uring::builder().entries(4096)) {
-            Ok(runtime) => Ok(runtime.block_on(work(Self::Uring))),
-            Err(_) => Self::block_on_epoll(work),
+            Ok(runtime) => runtime.block_on(work(Self::Uring)),
+            Err(_) => crate::system::block_on(work(Self::Epoll)),
         }
-    }
-
-    pub(crate) fn block_on_epoll<T>(work: impl AsyncFnOnce(Self) -> T) -> io::Result<T> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        Ok(tokio::task::LocalSet::new().block_on(&runtime, work(Self::Epoll)))
     }
 }
 

@@ -61,12 +61,8 @@ fn overwrite(piece: &mut [u8], old: &str, new: &str) {
 #[test]
 fn a_faithful_relay_passes_on_both_drivers() {
     for work in [REQUESTS, STREAMS] {
-        Driver::block_on(async |driver| drive(driver, work, |_| {}).await)
-            .unwrap()
-            .unwrap();
-        Driver::block_on_epoll(async |driver| drive(driver, work, |_| {}).await)
-            .unwrap()
-            .unwrap();
+        Driver::block_on(async |driver| drive(driver, work, |_| {}).await).unwrap();
+        crate::system::block_on(drive(Driver::Epoll, work, |_| {})).unwrap();
     }
 }
 
@@ -106,9 +102,7 @@ fn a_relay_that_fails_or_changes_replies_is_caught() {
         ),
     ];
     for (work, tamper, complaint) in cheats {
-        let error = Driver::block_on(async |driver| drive(driver, work, tamper).await)
-            .unwrap()
-            .unwrap_err();
+        let error = Driver::block_on(async |driver| drive(driver, work, tamper).await).unwrap_err();
         assert!(error.to_string().contains(complaint), "{error}");
     }
 }
@@ -138,7 +132,10 @@ fn an_engine_steps_its_streams_together_only_when_asked_to() {
     };
     let work = Work::streams(2, 2);
     let (stepped, spread) = Driver::block_on(async |driver| {
-        tokio::join!(distance(driver, work.stepped()), distance(driver, work))
+        Ok(tokio::join!(
+            distance(driver, work.stepped()),
+            distance(driver, work)
+        ))
     })
     .unwrap();
     assert!(stepped < 90_000 && spread > 90_000, "{stepped}, {spread}");

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::WanArgs;
 use super::plan::Trial;
 use super::rig::Deployment;
 use crate::error::{Error, Result};
@@ -13,16 +14,6 @@ use crate::traffic::{Driver, Load, Timings, probe};
 /// After the first request. TCP's window doubles with each round trip, and these give it enough of them.
 const WARM_UP_REQUESTS: u64 = 5;
 const TIMED_REQUESTS: u64 = 8;
-
-#[derive(Clone, Copy)]
-pub(super) struct Schedule {
-    /// How long events are watched, and the most that requests are repeated for.
-    pub(super) duration: Duration,
-    /// The wait between a worker's joining and its first request.
-    pub(super) idle: Duration,
-    /// Whether every trial has loss, and not only the one that is about it.
-    pub(super) is_always_lossy: bool,
-}
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(super) struct Sample {
@@ -38,20 +29,20 @@ pub(super) struct Sample {
 pub(super) async fn measure(
     running: &mut Deployment,
     trial: Trial,
-    schedule: Schedule,
+    args: &WanArgs,
 ) -> Result<Sample> {
     if trial != Trial::FirstRequest {
         running.open_link().await?;
     }
-    if trial == Trial::EventsLoss || schedule.is_always_lossy {
+    if trial == Trial::EventsLoss || args.loss_everywhere {
         running.path.begin_loss();
     }
     let (timings, quantile) = match trial {
-        Trial::FirstRequest => (first_request(running, schedule.idle).await?, 0.5),
+        Trial::FirstRequest => (first_request(running, args.idle).await?, 0.5),
         Trial::EventsLoss | Trial::EventsUpload => {
-            (events(running, trial, schedule.duration).await?, 0.99)
+            (events(running, trial, args.duration).await?, 0.99)
         }
-        _ => (requests(running, trial, schedule.duration).await?, 0.5),
+        _ => (requests(running, trial, args.duration).await?, 0.5),
     };
     let packets = running.path.take_packets();
     // The figure counts only if the way is still the intended one.

@@ -12,15 +12,14 @@ use std::time::Duration;
 use clap::ValueEnum;
 use tempfile::TempDir;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::local::version;
 use crate::net::{self, Namespace, Shape};
-use crate::output::{Output, Verdict};
+use crate::output::Output;
 use crate::peers::{self, Peer, Product};
-use crate::system::{self, Interrupt};
+use crate::system;
 use crate::table::figure;
-use crate::traffic::Driver;
-use measure::{Sample, Schedule, measure};
+use measure::{Sample, measure};
 use plan::{Trial, Way, name};
 use report::{Conditions, Row};
 use rig::Rig;
@@ -89,9 +88,8 @@ impl WanArgs {
             let missing =
                 "the paths nginx and mesh-wss need nginx; bench/install-peers.sh installs it";
             let found = Peer::find(Product::Nginx, &peers::folder(self.peers.as_deref()));
-            nginx = Some(found.ok_or_else(|| Error::new(missing))?);
+            nginx = Some(found.context(missing)?);
         }
-        let otela = self.otela.clone().map_or_else(std::env::current_exe, Ok);
         Ok(Rig {
             shape: Shape {
                 round_trip: self.rtt,
@@ -99,7 +97,7 @@ impl WanArgs {
                 bits_a_second: self.bandwidth,
                 congestion: self.congestion.clone(),
             },
-            otela: otela.context("cannot find this program")?,
+            otela: self.otela.clone().map_or_else(system::this_program, Ok)?,
             settings: self.settings.clone(),
             nginx,
         })
@@ -164,41 +162,26 @@ pub(crate) fn wan(args: &WanArgs) -> Result<ExitCode> {
         chosen(&args.trials).flat_map(|trial| chosen(&args.ways).map(move |way| row(trial, way)));
     let mut rows = Vec::from_iter(rows);
     // On this thread alone, since it moves from one namespace to the next.
-    let outcome = Driver::block_on_epoll(async |_| {
-        let mut interrupt = Interrupt::watch()?;
-        tokio::select! {
-            outcome = run(args, &rig, &mut rows) => outcome?,
-            () = interrupt.wait() => conditions.notes.push("interrupted: some rounds are missing".to_owned()),
-        }
-        Ok::<_, Error>(())
-    });
-    outcome.context("cannot start the runtime")??;
+    if system::block_on(system::unless_interrupted(run(args, &rig, &mut rows)))?.is_none() {
+        conditions
+            .notes
+            .push("interrupted: some rounds are missing".to_owned());
+    }
 
     rows.retain(|row| !row.rounds.is_empty() || row.failure.is_some());
     system::print(&report::text(&conditions, &rows));
     let is_good = !rows.is_empty() && rows.iter().all(|row| row.failure.is_none());
-    json.map_or(Ok(()), |file| {
-        file.write_json(&report::json(&conditions, &rows), Verdict::good_if(is_good))
-    })?;
-    Ok(if is_good {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    json.write_json(&report::json(&conditions, &rows), is_good)?;
+    Ok(u8::from(!is_good).into())
 }
 
 async fn run(args: &WanArgs, rig: &Rig, rows: &mut [Row]) -> Result<()> {
-    let schedule = Schedule {
-        duration: args.duration,
-        idle: args.idle,
-        is_always_lossy: args.loss_everywhere,
-    };
     for round in 1..=args.rounds {
         for row in rows.iter_mut().filter(|row| row.failure.is_none()) {
             let dir = args.folder(row)?;
             let outcome: Result<Sample> = async {
                 let mut running = rig.deploy(row.way, dir.path()).await?;
-                let sample = measure(&mut running, row.trial, schedule).await;
+                let sample = measure(&mut running, row.trial, args).await;
                 running.check_alive().and(sample)
             }
             .await;

@@ -5,7 +5,6 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -13,7 +12,7 @@ use tokio::net::TcpStream;
 
 use super::plan::{HTTP_PORT, TCP_PORT, Trial, UDP_PORT, WSS_PORT, Way};
 use crate::error::{Context, Error, Result};
-use crate::local::{Client, Cores, Process, WITHOUT_KEYS, node_command_on};
+use crate::local::{Client, Process, WITHOUT_KEYS, node_command, peer_id, serving};
 use crate::net::{self, FAR, LOGIN_NODE, NEAR, Namespace, Shape};
 use crate::peers::Peer;
 use crate::tls::{self, CERT_FILE, KEY_FILE};
@@ -71,7 +70,9 @@ impl Rig {
             work.connections += Trial::EventsUpload.work().connections;
             let engines = &running.engine.addrs;
             let command = (self.nginx()?).command(&running.front, engines, None, &work, dir)?;
-            running.processes.push(spawn(command, dir, "nginx")?);
+            running
+                .processes
+                .push(Process::spawn(command, dir.join("nginx.log"))?);
             let listens = async || Ok(TcpStream::connect(FRONT).await.is_ok());
             running.until("nginx listens", listens).await?;
         } else {
@@ -81,9 +82,7 @@ impl Rig {
     }
 
     fn nginx(&self) -> Result<&Peer> {
-        self.nginx
-            .as_ref()
-            .ok_or_else(|| Error::new("nginx is not installed"))
+        self.nginx.as_ref().context("nginx is not installed")
     }
 
     async fn start_mesh(&self, running: &mut Deployment, inner: Option<&Namespace>) -> Result<()> {
@@ -99,7 +98,9 @@ impl Rig {
             head.extend([format!("wsport={WS_PORT}"), format!("ws_domain={NEAR}")]);
             tls::write_pair(dir, &NEAR.to_string())?;
             let command = self.nginx()?.nginx(&wss_proxy(), 64, dir)?;
-            running.processes.push(spawn(command, dir, "nginx")?);
+            running
+                .processes
+                .push(Process::spawn(command, dir.join("nginx.log"))?);
         }
         let head = running.adopt(self.node(dir, "head", &head)?).await?;
         let transport = match way {
@@ -118,12 +119,7 @@ impl Rig {
             let relay = running.adopt(relay).await?;
             join = format!("bootstrap.addr=/ip4/{LOGIN_NODE}/tcp/{TCP_PORT}/p2p/{relay}");
         }
-        let worker = [
-            join,
-            "service.name=llm".to_owned(),
-            "service.host=127.0.0.1".to_owned(),
-            format!("service.port={}", running.engine.addrs[0].port()),
-        ];
+        let worker = [vec![join], serving(running.engine.addrs[0])].concat();
         let worker =
             (inner.unwrap_or(&running.path.far)).run(|| self.node(dir, "worker", &worker))?;
         running.worker = running.adopt(worker).await?;
@@ -139,19 +135,18 @@ impl Rig {
 
     fn node(&self, dir: &Path, name: &str, settings: &[String]) -> Result<Process> {
         let (home, ports) = (dir.join(name), [HTTP_PORT, TCP_PORT, UDP_PORT]);
-        let mut command = node_command_on(&self.otela, &home, Ipv4Addr::UNSPECIFIED, ports);
-        let settings = settings.iter().chain(&self.settings);
-        command.args(settings.map(|setting| format!("--set={setting}")));
+        let settings = [settings, &self.settings].concat();
+        let mut command = node_command(&self.otela, &home, Ipv4Addr::UNSPECIFIED, ports, &settings);
         let certificate = Some(dir.join(CERT_FILE)).filter(|file| file.exists());
         command.envs(certificate.map(|file| ("SSL_CERT_FILE", file)));
-        spawn(command, dir, name)
+        Process::spawn(command, home.with_extension("log"))
     }
 }
 
 impl Deployment {
     /// Returns the node's peer ID, once it has started.
     async fn adopt(&mut self, mut node: Process) -> Result<String> {
-        let id = node.logged("Server started: id=").await?;
+        let id = peer_id(&mut node).await?;
         self.processes.push(node);
         Ok(id)
     }
@@ -209,11 +204,6 @@ async fn connection_to(id: &str) -> Result<Value> {
         .find(|peer| peer["id"] == id)
         .cloned()
         .unwrap_or_default())
-}
-
-fn spawn(command: Command, dir: &Path, name: &str) -> Result<Process> {
-    let log = dir.join(format!("{name}.log"));
-    Process::spawn(command, Cores::allowed()?.all(), log)
 }
 
 /// The server that docs/mesh.md gives for WSS.

@@ -5,16 +5,16 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::local::Process;
+use crate::system::output;
 
 const COUNTS_FILE: &str = "callgrind.out";
 
 /// Valgrind's version, if it is installed.
 pub(crate) fn version() -> Option<String> {
-    let answer = Command::new("valgrind").arg("--version").output().ok()?;
-    let text = String::from_utf8_lossy(&answer.stdout);
-    Some(text.trim().strip_prefix("valgrind-")?.to_owned())
+    let text = output(Command::new("valgrind").arg("--version")).ok()?;
+    Some(text.strip_prefix("valgrind-")?.to_owned())
 }
 
 /// `command` under callgrind, which keeps its files in `dir`.
@@ -33,7 +33,7 @@ pub(super) fn wrap(command: &Command, dir: &Path) -> Command {
 }
 
 /// The instructions that all threads of `process` run while `work` does.
-pub(super) async fn count(
+pub(crate) async fn count(
     process: &Process,
     dir: &Path,
     work: impl Future<Output = Result<()>>,
@@ -46,21 +46,15 @@ pub(super) async fn count(
     let dump = String::from_utf8_lossy(&dump);
     let total = dump.lines().find_map(|line| line.strip_prefix("totals:"));
     let total = total.and_then(|total| total.trim().parse().ok());
-    total.ok_or_else(|| Error::new("callgrind's counts have no total"))
+    total.context("callgrind's counts have no total")
 }
 
 fn pipes(dir: &Path) -> String {
     format!("--vgdb-prefix={}", dir.join("vgdb").display())
 }
 
-fn tell(process: &Process, dir: &Path, order: &str) -> Result<()> {
+fn tell(process: &Process, dir: &Path, order: &str) -> Result<String> {
     let mut vgdb = Command::new("vgdb");
     vgdb.arg(format!("--pid={}", process.id())).arg(pipes(dir));
-    let answer = vgdb.args(["--cmd-time-out=60", order]).output();
-    let answer = answer.context("cannot run valgrind's vgdb")?;
-    let complaint = String::from_utf8_lossy(&answer.stderr);
-    match answer.status.success() {
-        true => Ok(()),
-        false => Err(Error::new(format!("vgdb {order}: {}", complaint.trim()))),
-    }
+    output(vgdb.args(["--cmd-time-out=60", order])).context(format_args!("vgdb {order}"))
 }

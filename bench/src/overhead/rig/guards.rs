@@ -45,12 +45,7 @@ fn create_key(otela: &Path, dir: &Path, file: &str) -> Result<String> {
     let mut command = Command::new(otela);
     command.arg("--config-dir").arg(dir);
     command.args(["keys", "create", "--name", "bench", "--file", file]);
-    let output = command.output().context("cannot create an API key")?;
-    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
-    match output.status.success() {
-        true => Ok(text(&output.stdout)),
-        false => Err(Error::new(text(&output.stderr))).context("cannot create an API key"),
-    }
+    crate::system::output(&mut command).context("cannot create an API key")
 }
 
 /// A head that checks nothing would meet its target for the wrong reason.

@@ -15,22 +15,23 @@ use tempfile::TempDir;
 use upstream::Upstream;
 pub(crate) use upstream::{BackendArgs, serve_backend};
 
+use super::OverheadArgs;
 use super::plan::{Contender, Focus, POLICIES, Scenario};
 use super::planes::{READY_LINE, WORKER_LINE};
-use crate::error::{Context, Error, Result};
-use crate::local::{Cores, Process, START_TIME, node_command};
+use crate::error::{Context, Result};
+use crate::local::{
+    Cores, FREE_PORTS, Process, START_TIME, head_addrs, node_command, peer_id, serving,
+};
 use crate::peers::{Peer, Product};
 use crate::system::free_port;
 use crate::tls;
 use crate::traffic::{Driver, Front, probe};
 
-pub(super) struct Rig {
+pub(super) struct Rig<'a> {
+    pub(super) args: &'a OverheadArgs,
     pub(super) driver: Driver,
     pub(super) cores: Cores,
     pub(super) otela: PathBuf,
-    pub(super) baseline: Option<PathBuf>,
-    /// Each is given to every otela node as `--set`.
-    pub(super) settings: Vec<String>,
     pub(super) peers: Vec<Peer>,
 }
 
@@ -42,10 +43,10 @@ pub(super) struct Deployment {
     pub(super) workers: Vec<Process>,
     worker_ids: Vec<String>,
     pub(super) upstream: Upstream,
-    dir: TempDir,
+    pub(super) dir: TempDir,
 }
 
-impl Rig {
+impl Rig<'_> {
     pub(super) fn peer(&self, product: Product) -> Option<&Peer> {
         self.peers.iter().find(|peer| peer.product == product)
     }
@@ -77,9 +78,7 @@ impl Rig {
             deployment.front.tls = Some(tls::write_pair(deployment.dir.path(), "localhost")?);
         }
         if let Some(product) = contender.product() {
-            let peer = self
-                .peer(product)
-                .ok_or_else(|| Error::new("not installed"))?;
+            let peer = self.peer(product).context("not installed")?;
             let dir = deployment.dir.path();
             deployment.front.addr = free_port()?;
             let Upstream {
@@ -87,7 +86,7 @@ impl Rig {
             } = &deployment.upstream;
             let (front, certificate) = (&deployment.front, certificate.as_deref());
             let command = peer.command(front, addrs, certificate, &scenario.work, dir)?;
-            deployment.proxy = Some(Process::spawn(
+            deployment.proxy = Some(Process::spawn_on(
                 command,
                 self.cores.proxy(1),
                 dir.join("proxy.log"),
@@ -118,54 +117,35 @@ impl Rig {
         } else {
             1
         };
-        let mut command = self.node(&dir.join("head"), contender);
-        command.args([
-            "--role",
-            "head",
-            "--set",
-            &format!("dataplane.threads={threads}"),
+        let mut settings =
+            guards::head_settings(&self.otela, contender, dir, &mut deployment.front)?;
+        settings.extend([
+            "role=head".to_owned(),
+            format!("dataplane.threads={threads}"),
         ]);
         let has_policy = |setting: &String| setting.starts_with("lb-policy=");
-        if scenario.is_in_turn() && !self.settings.iter().any(has_policy) {
-            command.args(["--lb-policy", "round-robin"]);
+        if scenario.is_in_turn() && !self.args.settings.iter().any(has_policy) {
+            settings.push("lb-policy=round-robin".to_owned());
         }
-        let settings = guards::head_settings(&self.otela, contender, dir, &mut deployment.front)?;
-        command.args(settings.iter().flat_map(|setting| ["--set", setting]));
+        let mut command = self.node(&dir.join("head"), contender, &settings);
         if scenario.focus == Focus::Instructions {
             // Valgrind cannot follow what the kernel does for eBPF.
-            command = callgrind::wrap(command.args(["--set", "telemetry.ebpf=off"]), dir);
+            command = callgrind::wrap(command.arg("--set=telemetry.ebpf=off"), dir);
         }
-        let mut head = Process::spawn(command, self.cores.proxy(threads), dir.join("head.log"))?;
-        deployment.front.addr = head
-            .logged("HTTP listening on")
-            .await?
-            .parse()
-            .context("cannot read the head's address")?;
-        let join_addr = head
-            .logged("Workers join with: otela start --bootstrap.addr")
-            .await?;
-        deployment.proxy = Some(head);
+        let mut head = Process::spawn_on(command, self.cores.proxy(threads), dir.join("head.log"))?;
+        let (addr, join_addr) = head_addrs(&mut head).await?;
+        (deployment.front.addr, deployment.proxy) = (addr, Some(head));
 
-        for (index, engine) in deployment.upstream.addrs.iter().enumerate() {
-            let engine_port = engine.port().to_string();
-            let mut command = self.node(&dir.join(format!("worker{index}")), contender);
-            command.args(["--bootstrap.addr", &join_addr, "--service.name", "llm"]);
-            command.args([
-                "--service.host",
-                "127.0.0.1",
-                "--service.port",
-                &engine_port,
-            ]);
-            deployment.workers.push(Process::spawn(
-                command,
-                self.cores.others(),
-                dir.join(format!("worker{index}.log")),
-            )?);
+        for (index, &engine) in deployment.upstream.addrs.iter().enumerate() {
+            let (home, mut settings) = (dir.join(format!("worker{index}")), serving(engine));
+            settings.push(format!("bootstrap.addr={join_addr}"));
+            let command = self.node(&home, contender, &settings);
+            let worker =
+                Process::spawn_on(command, self.cores.others(), home.with_extension("log"));
+            deployment.workers.push(worker?);
         }
         for worker in &mut deployment.workers {
-            deployment
-                .worker_ids
-                .push(worker.logged("Server started: id=").await?);
+            deployment.worker_ids.push(peer_id(worker).await?);
         }
         Ok(())
     }
@@ -179,11 +159,11 @@ impl Rig {
         let spawn = |role: &str, args: &[String], cores| {
             let mut command = Command::new(&self.otela);
             command.args(["bench", "planes", role]).args(args);
-            Process::spawn(command, cores, deployment.dir.path().join(role))
+            Process::spawn_on(command, cores, deployment.dir.path().join(role))
         };
         let args = [count.to_string(), deployment.upstream.addrs[0].to_string()];
         let mut workers = spawn("workers", &args, self.cores.others())?;
-        workers.logged(READY_LINE).await?;
+        workers.logged::<usize>(READY_LINE).await?;
 
         let mut args = vec![policy.to_string()];
         for line in workers.log().lines() {
@@ -194,32 +174,34 @@ impl Rig {
             }
         }
         let mut head = spawn("head", &args, self.cores.proxy(1))?;
-        let addr = head.logged(READY_LINE).await?;
-        deployment.front.addr = addr.parse().context("cannot read the head's address")?;
+        deployment.front.addr = head.logged(READY_LINE).await?;
         deployment.proxy = Some(head);
         deployment.workers.push(workers);
         Ok(())
     }
 
-    fn node(&self, config_dir: &Path, contender: Contender) -> Command {
-        let baseline = self.baseline.as_ref().filter(|_| contender.is_baseline());
-        let mut command = node_command(
-            baseline.unwrap_or(&self.otela),
-            config_dir,
-            Ipv4Addr::LOCALHOST,
-        );
-        command.args(self.settings.iter().flat_map(|setting| ["--set", setting]));
-        match contender {
-            Contender::OtelaEpoll | Contender::BaselineEpoll => {
-                command.args(["--set", "dataplane.driver=epoll"])
-            }
-            Contender::OtelaCacheAware => command.args(["--lb-policy", "cache-aware"]),
-            Contender::OtelaMesh => command.args(["--set", "link.transport=mesh"]),
-            Contender::OtelaEbpf => command.args(["--set", "telemetry.ebpf=on"]),
-            Contender::OtelaNoEbpf => command.args(["--set", "telemetry.ebpf=off"]),
-            _ => &mut command,
+    fn node(&self, home: &Path, contender: Contender, own: &[String]) -> Command {
+        let baseline = self
+            .args
+            .baseline
+            .as_ref()
+            .filter(|_| contender.is_baseline());
+        let variant = match contender {
+            Contender::OtelaEpoll | Contender::BaselineEpoll => Some("dataplane.driver=epoll"),
+            Contender::OtelaCacheAware => Some("lb-policy=cache-aware"),
+            Contender::OtelaMesh => Some("link.transport=mesh"),
+            Contender::OtelaEbpf => Some("telemetry.ebpf=on"),
+            Contender::OtelaNoEbpf => Some("telemetry.ebpf=off"),
+            _ => None,
         };
-        command
+        let settings = [
+            &self.args.settings,
+            variant.map(String::from).as_slice(),
+            own,
+        ]
+        .concat();
+        let otela = baseline.unwrap_or(&self.otela);
+        node_command(otela, home, Ipv4Addr::LOCALHOST, FREE_PORTS, &settings)
     }
 }
 
@@ -227,18 +209,6 @@ impl Deployment {
     /// The I/O driver that our head chose.
     pub(super) fn driver(&self) -> Option<String> {
         self.proxy.as_ref()?.word_logged("I/O driver:")
-    }
-
-    /// What a head under callgrind runs while `work` does.
-    pub(super) async fn count_instructions(
-        &self,
-        work: impl Future<Output = Result<()>>,
-    ) -> Result<u64> {
-        let head = self
-            .proxy
-            .as_ref()
-            .ok_or_else(|| Error::new("there is no head"))?;
-        callgrind::count(head, self.dir.path(), work).await
     }
 
     /// An error that quotes the log of a process that has died, if one has.

@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 
 use crate::error::{Context, Result};
 use crate::local::Process;
-use crate::system::Interrupt;
+use crate::system::{self, Interrupt};
 use crate::tls;
 use crate::traffic::Backend;
 
@@ -47,7 +47,7 @@ impl Upstream {
         dir: &Path,
     ) -> Result<Self> {
         fs::create_dir(dir).context("cannot make a folder")?;
-        let otela = std::env::current_exe().context("cannot find this program")?;
+        let otela = system::this_program()?;
         if is_tls {
             tls::write_pair(dir, "localhost")?;
         }
@@ -57,12 +57,11 @@ impl Upstream {
             command.args(["bench", "backend", &number.to_string()]);
             command.args(is_tls.then_some(dir));
             let log = dir.join(format!("{number}.log"));
-            processes.push(Process::spawn(command, cores, log)?);
+            processes.push(Process::spawn_on(command, cores, log)?);
         }
         let mut addrs = Vec::new();
         for process in &mut processes {
-            let addr = process.logged(LISTENING_LINE).await?.parse();
-            addrs.push(addr.context("cannot read a backend's address")?);
+            addrs.push(process.logged(LISTENING_LINE).await?);
         }
         Ok(Self {
             addrs,
@@ -92,16 +91,11 @@ pub(crate) fn serve_backend(args: &BackendArgs) -> Result<ExitCode> {
     let tls = args.tls.as_deref().map(tls::acceptor).transpose()?;
     let number = args.number.into();
     let backend = Backend::start(Ipv4Addr::LOCALHOST, number..number + 1, tls)?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
-    runtime
-        .context("cannot start the runtime")?
-        .block_on(async {
-            let mut interrupt = Interrupt::watch()?;
-            println!("{LISTENING_LINE} {}", backend.addrs[0]);
-            interrupt.wait().await;
-            backend.end_streams();
-            std::future::pending().await
-        })
+    system::block_on(async {
+        let mut interrupt = Interrupt::watch()?;
+        println!("{LISTENING_LINE} {}", backend.addrs[0]);
+        interrupt.wait().await;
+        backend.end_streams();
+        std::future::pending().await
+    })
 }
