@@ -1,10 +1,40 @@
 //! Aligned text tables, and numbers as they appear in them.
 
-/// Lays rows out in columns. The first `text_columns` are aligned left and the rest, which hold numbers, right.
-pub(crate) fn table(rows: &[Vec<String>], text_columns: usize) -> String {
-    let lines = otela_common::terminal::table(rows, |column| column >= text_columns);
-    let indented = |line| format!("  {line}").trim_end().to_owned() + "\n";
-    lines.iter().map(indented).collect()
+use std::fmt;
+
+/// Rows in columns. The first `text_columns` are aligned left and the rest, which hold numbers, right.
+pub(crate) struct Table {
+    pub(crate) text_columns: usize,
+    pub(crate) rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub(crate) fn new(
+        text_columns: usize,
+        heading: &[&str],
+        rows: impl IntoIterator<Item = Vec<String>>,
+    ) -> Self {
+        let heading = heading.iter().map(|&name| name.to_owned()).collect();
+        let rows = [heading].into_iter().chain(rows).collect();
+        Self { text_columns, rows }
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let lines = otela_common::terminal::table(&self.rows, |column| column >= self.text_columns);
+        (lines.iter()).try_for_each(|line| writeln!(f, "{}", format!("  {line}").trim_end()))
+    }
+}
+
+/// A name, and then its cells.
+pub(crate) fn row(name: impl ToString, cells: impl IntoIterator<Item = String>) -> Vec<String> {
+    [name.to_string()].into_iter().chain(cells).collect()
+}
+
+/// A line for each remark, such as `Note: ...`.
+pub(crate) fn remarks(kind: &str, all: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    (all.into_iter().map(|it| format!("{kind}: {it}\n"))).collect()
 }
 
 /// About three significant digits, never in exponent form.

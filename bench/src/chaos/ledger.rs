@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::cast::Part;
 use super::judge::{Exchange, Offence, Outage, Outcome};
 use super::schedule::Action;
-use crate::table::table;
+use crate::table::{Table, row};
 
 /// Of each offence. The rest are only counted.
 const DESCRIBED: usize = 5;
@@ -142,7 +143,7 @@ impl Ledger {
     pub(super) fn summary(&self) -> String {
         let entries = self.entries.borrow();
         let titles = Action::ALL.map(|action| action.to_string());
-        let mut faults = vec![[&[String::new()], &titles[..]].concat()];
+        let mut faults = vec![row("", titles)];
         for kind in ["worker", "engine", "relay", "head"] {
             let of_kind = entries.outages.iter().filter(|it| it.part.kind() == kind);
             let count = |action| {
@@ -152,13 +153,13 @@ impl Ledger {
                     .count()
                     .to_string()
             };
-            faults.push([&[kind.to_owned()], &Action::ALL.map(count)[..]].concat());
+            faults.push(row(kind, Action::ALL.map(count)));
         }
         format!(
             "Faults: {}\n{}\nRequests: {}, of which {} had a live head and a healthy worker\n{}\n\
              The machine kept this command waiting for {} ms at most.\n",
             entries.outages.len(),
-            table(&faults, 1),
+            unheaded(faults),
             entries.requests,
             entries.owed,
             counts(&entries.outcomes),
@@ -179,9 +180,16 @@ impl Ledger {
     }
 }
 
-fn counts(counts: &BTreeMap<impl ToString, usize>) -> String {
+fn counts(counts: &BTreeMap<impl Display, usize>) -> Table {
     let rows = counts
         .iter()
-        .map(|(what, count)| vec![what.to_string(), count.to_string()]);
-    table(&rows.collect::<Vec<_>>(), 1)
+        .map(|(what, count)| row(what, [count.to_string()]));
+    unheaded(rows.collect())
+}
+
+fn unheaded(rows: Vec<Vec<String>>) -> Table {
+    Table {
+        text_columns: 1,
+        rows,
+    }
 }

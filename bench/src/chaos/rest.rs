@@ -12,7 +12,7 @@ use super::engine::{MEET_PATH, OPEN_PATH};
 use super::stage::Stage;
 use crate::error::{Context, Error, Result};
 use crate::local::{Client, Process};
-use crate::table::{figure, table};
+use crate::table::{Table, figure, row};
 
 /// A dial that is under way, or a socket that QUIC opens for its first.
 const SPARE_FILES: usize = 4;
@@ -189,18 +189,15 @@ pub(super) fn excess(before: &Holdings, after: &Holdings) -> Vec<String> {
 }
 
 pub(super) fn summary(before: &Holdings, after: &Holdings) -> String {
-    let mut rows = vec![
-        [
-            "",
-            "in flight",
-            "files before",
-            "after",
-            "MiB before",
-            "after",
-        ]
-        .map(String::from)
-        .to_vec(),
+    let heading = [
+        "",
+        "in flight",
+        "files before",
+        "after",
+        "MiB before",
+        "after",
     ];
+    let mut rows = Vec::new();
     for ((part, before), after) in before.iter().zip(after.values()) {
         if !matches!(part, Part::Engine(_)) {
             let figures = [
@@ -210,10 +207,10 @@ pub(super) fn summary(before: &Holdings, after: &Holdings) -> String {
                 figure(before.mib),
                 figure(after.mib),
             ];
-            rows.push([&[part.to_string()], &figures[..]].concat());
+            rows.push(row(part, figures));
         }
     }
-    format!("\nAt rest\n{}", table(&rows, 1))
+    format!("\nAt rest\n{}", Table::new(1, &heading, rows))
 }
 
 #[cfg(test)]

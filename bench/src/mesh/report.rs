@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::FEW_WORKERS;
 use crate::spread::Spread;
 use crate::system::machine;
-use crate::table::{figure, table};
+use crate::table::{Table, figure, remarks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -117,7 +117,7 @@ impl Results {
 
     pub(super) fn text(&self) -> String {
         let heading = ["verdict", "figure", "unit", "median", "worst", "limit"];
-        let mut lines = vec![heading.map(String::from).to_vec()];
+        let mut lines = Vec::new();
         for it in self.judge() {
             let verdict = match it.met {
                 Some(true) => "met",
@@ -132,16 +132,10 @@ impl Results {
             "{}\n2 heads and {} workers\n\n{}\n",
             machine(),
             self.workers,
-            table(&lines, 3)
+            Table::new(3, &heading, lines)
         );
         out += "A request's cost over the mesh: otela bench overhead --scenario request-1k\n";
-        out.extend(self.notes.iter().map(|note| format!("Note: {note}\n")));
-        out.extend(
-            self.failure
-                .iter()
-                .map(|cause| format!("FAILED: {cause}\n")),
-        );
-        out
+        out + &remarks("Note", &self.notes) + &remarks("FAILED", &self.failure)
     }
 
     pub(super) fn json(&self) -> Value {

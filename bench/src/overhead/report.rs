@@ -9,7 +9,7 @@ use super::plan::Contender;
 use super::results::{Metric, Row};
 use super::targets::{Judgement, Verdict, judge};
 use crate::svg::{Bar, Chart};
-use crate::table::{figure, table};
+use crate::table::{Table, figure, remarks};
 
 /// What a reader needs in order to repeat the run or to doubt it.
 #[derive(Default, Serialize)]
@@ -48,26 +48,15 @@ pub(super) fn text(conditions: &Conditions, rows: &[Row]) -> String {
         let baseline = if has_baseline { "baseline" } else { "" };
         let heading = [
             "verdict", "scenario", "figure", "measured", "limit", baseline,
-        ]
-        .map(String::from)
-        .to_vec();
-        let lines: Vec<_> = [heading]
-            .into_iter()
-            .chain(judgements.iter().map(target_cells))
-            .collect();
-        out += &format!("\nTargets\n{}", table(&lines, 3));
+        ];
+        let table = Table::new(3, &heading, judgements.iter().map(target_cells));
+        out += &format!("\nTargets\n{table}");
     }
     out.push('\n');
     for peer in &conditions.missing_peers {
         out += &format!("Missing peer: {peer} (bench/install-peers.sh installs it)\n");
     }
-    out.extend(
-        conditions
-            .notes
-            .iter()
-            .map(|note| format!("Note: {note}\n")),
-    );
-    out
+    out + &remarks("Note", &conditions.notes)
 }
 
 fn scenario_text(rows: &[Row]) -> String {
@@ -89,7 +78,7 @@ fn scenario_text(rows: &[Row]) -> String {
         ]
         .to_vec();
         heading.extend(others.iter().map(|metric| metric.heading()));
-        let mut lines = vec![heading.into_iter().map(String::from).collect()];
+        let mut lines = Vec::new();
         for row in rows.iter().filter(|row| row.failure.is_none()) {
             let spread = row.spread(main);
             let range =
@@ -104,7 +93,7 @@ fn scenario_text(rows: &[Row]) -> String {
             cells.extend(others.iter().map(|&metric| row.median(metric).map(figure)));
             lines.push(cells.into_iter().map(Option::unwrap_or_default).collect());
         }
-        out += &table(&lines, 1);
+        out += &Table::new(1, &heading, lines).to_string();
     }
     for row in rows {
         if let Some(failure) = &row.failure {

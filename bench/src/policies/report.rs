@@ -6,7 +6,7 @@ use super::CACHE_AWARE;
 use super::replay::{Outcome, Router};
 use super::rules::Rule;
 use crate::svg::{Bar, Chart};
-use crate::table::{figure, table};
+use crate::table::{Table, figure, row};
 
 /// A plot leaves out what is so many times worse than the best, or the rest could not be told apart.
 const PLOTTED_RANGE: f64 = 10.0;
@@ -114,19 +114,12 @@ impl Section {
 
 impl fmt::Display for Section {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let heading = ["first token, s", "mean", "p50", "p99", "cached %"].map(String::from);
-        let cells = |row: &Row| {
-            let figures = [row.mean, row.median, row.p99, row.cached_share * 100.0];
-            [row.name()]
-                .into_iter()
-                .chain(figures.map(figure))
-                .collect()
-        };
-        let rows: Vec<_> = [heading.to_vec()]
-            .into_iter()
-            .chain(self.rows.iter().map(cells))
-            .collect();
-        write!(f, "{}\n{}", self.title(), table(&rows, 1))?;
+        let heading = ["first token, s", "mean", "p50", "p99", "cached %"];
+        let rows = self.rows.iter().map(|it| {
+            let figures = [it.mean, it.median, it.p99, it.cached_share * 100.0];
+            row(it.name(), figures.map(figure))
+        });
+        write!(f, "{}\n{}", self.title(), Table::new(1, &heading, rows))?;
         self.ratios()
             .map_or(Ok(()), |ratios| write!(f, "  {CACHE_AWARE}: {ratios}"))
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::measure::Sample;
 use super::plan::{Trial, Way, name};
 use crate::spread::Spread;
-use crate::table::{figure, table};
+use crate::table::{Table, figure, remarks};
 
 /// What a reader needs in order to repeat the run or to doubt it.
 #[derive(Default, Serialize)]
@@ -132,13 +132,12 @@ pub(super) fn text(conditions: &Conditions, rows: &[Row]) -> String {
         "events-loss"
     };
     let heading = "work,path,verdict,ms,/ nginx,limit,min-max,p50 ms,max ms,% lost,% late";
-    let mut lines = vec![heading.split(',').map(String::from).collect()];
-    lines.extend(judge(rows).map(|it| it.cells()));
+    let heading = Vec::from_iter(heading.split(','));
     let mut out = format!(
         "{machine}\notela {otela}, nginx {nginx}\n\
          {rtt_ms} ms there and back, {mbit_a_second} Mbit/s, {congestion}; {loss_percent}% loss each way in {lossy}.\n\
          ms is the median time of a request, or the p99 age of an event from the engine's write to the client.\n\n{}\n",
-        table(&lines, 3)
+        Table::new(3, &heading, judge(rows).map(|it| it.cells()))
     );
     for row in rows {
         if let Some(failure) = &row.failure {
@@ -154,13 +153,7 @@ pub(super) fn text(conditions: &Conditions, rows: &[Row]) -> String {
     if !conditions.settings.is_empty() {
         out += &format!("Note: otela ran with {}\n", conditions.settings.join(" "));
     }
-    out.extend(
-        conditions
-            .notes
-            .iter()
-            .map(|note| format!("Note: {note}\n")),
-    );
-    out
+    out + &remarks("Note", &conditions.notes)
 }
 
 pub(super) fn json(conditions: &Conditions, rows: &[Row]) -> Value {

@@ -8,7 +8,7 @@ use crate::error::{Context, Error, Result};
 use crate::run::outcome::printable;
 use crate::run::results::{Distribution, Run, Step};
 use crate::system;
-use crate::table::table;
+use crate::table::{Table, remarks};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct CompareArgs {
@@ -29,22 +29,15 @@ pub(crate) fn compare(args: &CompareArgs) -> Result<ExitCode> {
     let (Some(step_a), Some(step_b)) = (a.main_step(), b.main_step()) else {
         return Err(Error::new("one of the files holds no results"));
     };
-    let mut lines = Vec::new();
+    let mut out = String::new();
     for (name, path, run, step) in [("A", &args.a, &a, step_a), ("B", &args.b, &b, step_b)] {
-        lines.push(format!(
-            "{name}: {}: {} at {}",
-            path.display(),
-            run.model,
-            run.url
-        ));
-        lines.push(format!("{}; {}", run.workload, step.load));
+        let title = format!("{name}: {}: {} at {}", path.display(), run.model, run.url);
+        for line in [title, format!("{}; {}", run.workload, step.load)] {
+            out += &(printable(line.as_bytes()) + "\n");
+        }
     }
-    let mut out = lines
-        .iter()
-        .map(|line| printable(line.as_bytes()) + "\n")
-        .collect::<String>();
 
-    let mut rows = vec![["", "A", "B", "change"].map(String::from).to_vec()];
+    let mut rows = Vec::new();
     for ((name, before), (_, after)) in comparable(&a, step_a)
         .into_iter()
         .zip(comparable(&b, step_b))
@@ -53,15 +46,10 @@ pub(crate) fn compare(args: &CompareArgs) -> Result<ExitCode> {
         let change =
             change.map(|(before, after)| format!("{:+.1}%", 100.0 * (after / before - 1.0)));
         if before.or(after).is_some() {
-            rows.push(
-                row(&name, [before, after])
-                    .into_iter()
-                    .chain(change)
-                    .collect(),
-            );
+            rows.push([row(&name, [before, after]), Vec::from_iter(change)].concat());
         }
     }
-    out += &format!("\n{}", table(&rows, 1));
+    out += &format!("\n{}", Table::new(1, &["", "A", "B", "change"], rows));
 
     let differences = [
         ("model", a.model != b.model),
@@ -82,11 +70,7 @@ pub(crate) fn compare(args: &CompareArgs) -> Result<ExitCode> {
             .chain(interrupted)
             .map(move |warning| format!("{name}: {}", printable(warning.as_bytes())))
     });
-    out.extend(
-        differences
-            .chain(own)
-            .map(|warning| format!("Warning: {warning}\n")),
-    );
+    out += &remarks("Warning", differences.chain(own));
     system::print(&out);
     Ok(ExitCode::SUCCESS)
 }

@@ -1,8 +1,9 @@
 //! One page with a run's tables and plots. It has no script and loads nothing.
 
-use super::{Section, latencies, sections, summary, warnings};
+use super::{latencies, sections, summary, warnings};
 use crate::run::results::{Period, Run, Step};
 use crate::svg::{Bar, Chart, escape};
+use crate::table::Table;
 
 const PLOTTED_WORKERS: usize = 32;
 const STYLE: &str = "body{font:15px/1.5 system-ui,sans-serif;color:#222;background:#fff;max-width:960px;margin:2em auto;\
@@ -37,16 +38,13 @@ pub(crate) fn html(run: &Run) -> String {
     page + "</html>\n"
 }
 
-fn table(section: &Section) -> String {
-    let mut out = format!(
-        "<h2>{}</h2><div class=\"table\"><table>\n",
-        escape(&section.title)
-    );
-    for (number, row) in section.rows.iter().enumerate() {
+fn table((title, table): &(&str, Table)) -> String {
+    let mut out = format!("<h2>{title}</h2><div class=\"table\"><table>\n");
+    for (number, row) in table.rows.iter().enumerate() {
         let tag = if number == 0 { "th" } else { "td" };
         out += "<tr>";
         for (column, cell) in row.iter().enumerate() {
-            let class = if column < section.text_columns {
+            let class = if column < table.text_columns {
                 " class=\"text\""
             } else {
                 ""

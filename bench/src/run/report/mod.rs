@@ -7,40 +7,12 @@ pub(crate) use compare::{CompareArgs, compare};
 pub(super) use html::html;
 
 use super::results::{Distribution, Run, Step};
-use crate::table::{figure, table};
-
-struct Section {
-    title: String,
-    rows: Vec<Vec<String>>,
-    text_columns: usize,
-}
-
-impl Section {
-    /// `None` if there would be nothing below the heading.
-    fn new(
-        title: &str,
-        text_columns: usize,
-        heading: &[&str],
-        rows: impl IntoIterator<Item = Vec<String>>,
-    ) -> Option<Self> {
-        let heading = heading.iter().map(|&name| name.to_owned()).collect();
-        let rows: Vec<_> = [heading].into_iter().chain(rows).collect();
-        (rows.len() > 1).then(|| Self {
-            title: title.to_owned(),
-            rows,
-            text_columns,
-        })
-    }
-}
+use crate::table::{self, Table, figure};
 
 pub(super) fn text(run: &Run) -> String {
     let mut out = summary(run).join("\n") + "\n";
-    for section in sections(run) {
-        out += &format!(
-            "\n{}\n{}",
-            section.title,
-            table(&section.rows, section.text_columns)
-        );
+    for (title, table) in sections(run) {
+        out += &format!("\n{title}\n{table}");
     }
     out.extend(warnings(run).map(|warning| format!("\nWarning: {warning}\n")));
     out
@@ -128,11 +100,10 @@ fn cell(value: Option<f64>) -> String {
 }
 
 fn row(name: &str, values: impl IntoIterator<Item = Option<f64>>) -> Vec<String> {
-    [name.to_owned()]
-        .into_iter()
-        .chain(values.into_iter().map(cell))
-        .collect()
+    table::row(name, values.into_iter().map(cell))
 }
+
+const KEY_LATENCIES: [&str; 3] = ["first p50", "first p99", "total p50"];
 
 /// The median and p99 of the first token, and the median of the whole request.
 fn key_latencies(group: &super::results::Group) -> [Option<f64>; 3] {
@@ -144,7 +115,8 @@ fn key_latencies(group: &super::results::Group) -> [Option<f64>; 3] {
     ]
 }
 
-fn sections(run: &Run) -> Vec<Section> {
+/// The tables that have something below their heading, with their titles.
+fn sections(run: &Run) -> Vec<(&'static str, Table)> {
     let Some(step) = run.main_step() else {
         return Vec::new();
     };
@@ -175,31 +147,29 @@ fn sections(run: &Run) -> Vec<Section> {
         )
     });
     let worker_heading = [
-        "worker",
-        "succeeded",
-        "failed",
-        "tokens",
-        "cached %",
-        "first p50",
-        "first p99",
-        "total p50",
-    ];
-    let sections = [
-        sweep_section(run),
-        Section::new("Requests", 1, &["load", &step.load], totals),
-        Section::new(
-            "Latency, ms",
-            1,
-            &[&[""][..], &Distribution::NAMES].concat(),
-            times,
+        &["worker", "succeeded", "failed", "tokens", "cached %"][..],
+        &KEY_LATENCIES,
+    ]
+    .concat();
+    let time_heading = [&[""][..], &Distribution::NAMES].concat();
+    let mut sections = vec![
+        ("Sweep (times in ms)", sweep_table(run)),
+        ("Requests", Table::new(1, &["load", &step.load], totals)),
+        ("Latency, ms", Table::new(1, &time_heading, times)),
+        (
+            "Errors",
+            Table::new(3, &["count", "cause", "example"], errors),
         ),
-        Section::new("Errors", 3, &["count", "cause", "example"], errors),
-        Section::new("Workers (times in ms)", 1, &worker_heading, workers),
+        (
+            "Workers (times in ms)",
+            Table::new(1, &worker_heading, workers),
+        ),
     ];
-    sections.into_iter().flatten().collect()
+    sections.retain(|(_, table)| table.rows.len() > 1);
+    sections
 }
 
-fn sweep_section(run: &Run) -> Option<Section> {
+fn sweep_table(run: &Run) -> Table {
     let mut steps: Vec<&Step> = run.steps.iter().filter(|_| run.steps.len() > 1).collect();
     steps.sort_by(|a, b| {
         a.offered_rate
@@ -224,15 +194,6 @@ fn sweep_section(run: &Run) -> Option<Section> {
         );
         cells
     });
-    let heading = [
-        "load",
-        "requests/s",
-        "tokens/s",
-        "failed",
-        "first p50",
-        "first p99",
-        "total p50",
-        "served",
-    ];
-    Section::new("Sweep (times in ms)", 1, &heading, rows)
+    let rates = ["load", "requests/s", "tokens/s", "failed"];
+    Table::new(1, &[&rates[..], &KEY_LATENCIES, &["served"]].concat(), rows)
 }
