@@ -33,7 +33,7 @@ impl Product {
 }
 
 /// The folder that `install-peers.sh` fills, unless another is `given`.
-pub(crate) fn folder(given: Option<&Path>) -> PathBuf {
+fn folder(given: Option<&Path>) -> PathBuf {
     let cache = env::var_os("XDG_CACHE_HOME")
         .filter(|dir| !dir.is_empty())
         .map(PathBuf::from);
@@ -50,7 +50,8 @@ pub(crate) struct Peer {
 
 impl Peer {
     /// Looks in the folder that `install-peers.sh` fills, then on the system.
-    pub(crate) fn find(product: Product, folder: &Path) -> Option<Self> {
+    pub(crate) fn find(product: Product, given: Option<&Path>) -> Option<Self> {
+        let folder = folder(given);
         let (name, ask_version) = match product {
             Product::Router(module) => {
                 let script =

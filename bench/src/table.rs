@@ -1,4 +1,4 @@
-//! Aligned text tables, and numbers as they appear in them.
+//! Aligned text tables, and numbers and text as they appear in them.
 
 use std::fmt;
 
@@ -35,6 +35,19 @@ pub(crate) fn row(name: impl ToString, cells: impl IntoIterator<Item = String>) 
 /// A line for each remark, such as `Note: ...`.
 pub(crate) fn remarks(kind: &str, all: impl IntoIterator<Item = impl fmt::Display>) -> String {
     (all.into_iter().map(|it| format!("{kind}: {it}\n"))).collect()
+}
+
+/// A server's text as one short line that cannot command a terminal.
+pub(crate) fn printable(text: &[u8]) -> String {
+    let text = String::from_utf8_lossy(text);
+    let plain = |c: char| if c.is_control() { ' ' } else { c };
+    text.trim().chars().map(plain).take(300).collect()
+}
+
+/// As the command line spells it.
+pub(crate) fn name(value: impl clap::ValueEnum) -> String {
+    let known = value.to_possible_value();
+    known.map_or_else(String::new, |it| it.get_name().to_owned())
 }
 
 /// About three significant digits, never in exponent form.

@@ -19,6 +19,7 @@ use super::content::{self, ORIGIN_HEADER, Order};
 use super::engine::COMPLETE_PATH;
 use super::judge::{Close, Ending, Exchange};
 use super::ledger::Ledger;
+use crate::table::printable;
 
 /// Enough that some are left while a frozen process holds the others.
 pub(super) const CLIENTS: usize = 48;
@@ -183,12 +184,7 @@ impl Caller<'_> {
             received.extend_from_slice(&frame.into_data().unwrap_or_default());
         };
         if reply.status() != StatusCode::OK {
-            let text = String::from_utf8_lossy(&received[..received.len().min(300)]);
-            return Ending::Failed(format!(
-                "{} {}",
-                reply.status(),
-                text.replace(char::is_control, " ")
-            ));
+            return Ending::Failed(format!("{} {}", reply.status(), printable(&received)));
         }
         match origin
             .split('.')

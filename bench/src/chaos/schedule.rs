@@ -10,7 +10,7 @@ use super::cast::{Part, WORKERS};
 /// Longer than the default `--patience`, so that a request which only ends with the thaw is a hang.
 const ENDLESS_FREEZE: Duration = Duration::from_secs(70);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub(super) enum Action {
     /// SIGKILL, and a new process after the pause.
     Kill,
@@ -28,12 +28,7 @@ impl Action {
 
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Kill => "kill",
-            Self::Freeze => "freeze",
-            Self::Drain => "drain",
-            Self::Restart => "restart",
-        })
+        f.write_str(&crate::table::name(*self))
     }
 }
 

@@ -40,9 +40,12 @@ impl Cores {
     }
 }
 
-pub(crate) fn set_of(cores: &[usize]) -> nix::Result<CpuSet> {
+pub(crate) fn set_of(cores: &[usize]) -> Result<CpuSet> {
     let mut set = CpuSet::new();
-    cores.iter().try_for_each(|&core| set.set(core))?;
+    cores
+        .iter()
+        .try_for_each(|&core| set.set(core))
+        .context("cannot pin")?;
     Ok(set)
 }
 

@@ -42,7 +42,7 @@ impl Process {
             .stdout(output()?)
             .stderr(output()?)
             .process_group(0);
-        let cores = cores::set_of(cores).context("cannot pin")?;
+        let cores = cores::set_of(cores)?;
         // SAFETY: between fork and exec this only makes two system calls; it neither allocates nor locks.
         unsafe {
             command.pre_exec(move || Ok(cores::pin(&cores).and(set_pdeathsig(Signal::SIGKILL))?))

@@ -88,7 +88,8 @@ impl OverheadArgs {
                 (self.contenders.is_empty() || self.contenders.contains(contender))
                     && (self.baseline.is_some() || !contender.is_baseline())
             };
-            if named && !scenario.contenders.iter().any(wanted) {
+            let is_wanted = scenario.contenders.iter().any(wanted);
+            if named && !is_wanted {
                 let known: Vec<String> = scenario
                     .contenders
                     .iter()
@@ -100,7 +101,7 @@ impl OverheadArgs {
                     known.join(", ")
                 )));
             }
-            if (named || self.scenarios.is_empty()) && scenario.contenders.iter().any(wanted) {
+            if (named || self.scenarios.is_empty()) && is_wanted {
                 let contenders = scenario
                     .contenders
                     .iter()

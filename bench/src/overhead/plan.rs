@@ -117,8 +117,7 @@ impl Contender {
 
 impl fmt::Display for Contender {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.to_possible_value()
-            .map_or(Ok(()), |value| f.pad(value.get_name()))
+        f.pad(&crate::table::name(*self))
     }
 }
 

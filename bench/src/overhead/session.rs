@@ -10,7 +10,7 @@ use super::results::{Metric, Row, Sample, subtract_direct_latency};
 use super::rig::{Rig, callgrind};
 use crate::error::{Context, Error, Result};
 use crate::local::{Cores, pin, set_of, version};
-use crate::peers::{self, Peer};
+use crate::peers::Peer;
 use crate::system;
 use crate::table::figure;
 use crate::traffic::Driver;
@@ -52,7 +52,7 @@ impl<'a> Session<'a> {
             if rig.peer(product).is_some() || conditions.missing_peers.contains(&product.name()) {
                 continue;
             }
-            if let Some(peer) = Peer::find(product, &peers::folder(args.peers.as_deref())) {
+            if let Some(peer) = Peer::find(product, args.peers.as_deref()) {
                 conditions
                     .versions
                     .insert(product.name(), peer.version.clone());
@@ -88,9 +88,7 @@ impl<'a> Session<'a> {
             }
         }
 
-        set_of(rig.cores.others())
-            .and_then(|cores| pin(&cores))
-            .context("cannot pin the load")?;
+        pin(&set_of(rig.cores.others())?).context("cannot pin the load")?;
         conditions.method = format!(
             "Proxy on core {}; load ({}), backend and workers on {:?}. Medians of {} x {:?}, for one request or event.",
             rig.cores.proxy(1)[0],
@@ -117,39 +115,26 @@ impl<'a> Session<'a> {
 
     pub(super) async fn run(&mut self) -> Result<()> {
         let rounds = self.rig.args.rounds;
-        for round in 0..rounds {
-            for step in 0..self.rows.len() {
-                // Every other round goes backwards, so that a drifting machine favours nobody.
-                let index = if round % 2 == 0 {
-                    step
-                } else {
-                    self.rows.len() - 1 - step
-                };
-                let Row {
-                    scenario,
-                    contender,
-                    failure: None,
-                    ..
-                } = self.rows[index]
-                else {
-                    continue;
-                };
+        let mut order = Vec::from_iter(0..self.rows.len());
+        for round in 1..=rounds {
+            order.retain(|&index| self.rows[index].failure.is_none());
+            for &index in &order {
+                let (scenario, contender) = (self.rows[index].scenario, self.rows[index].contender);
                 let outcome = self.measure(scenario, contender).await;
                 let summary = match outcome.as_ref().map(Sample::first_key_value) {
                     Ok(Some((metric, &value))) => format!("{} {}", figure(value), metric.heading()),
                     Ok(None) => "not counted".to_owned(),
                     Err(failure) => format!("FAILED: {failure}"),
                 };
-                eprintln!(
-                    "round {}/{rounds}  {:<16} {contender:<18} {summary}",
-                    round + 1,
-                    scenario.name
-                );
+                let name = scenario.name;
+                eprintln!("round {round}/{rounds}  {name:<16} {contender:<18} {summary}");
                 match outcome {
                     Ok(sample) => self.rows[index].rounds.push(sample),
                     Err(failure) => self.rows[index].failure = Some(failure.to_string()),
                 }
             }
+            // Every other round goes backwards, so that a drifting machine favours nobody.
+            order.reverse();
         }
         Ok(())
     }

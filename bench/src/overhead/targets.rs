@@ -114,8 +114,7 @@ fn judge_one(target: &Target, rows: &[Row]) -> Option<Judgement> {
         rows.iter()
             .find(|row| (row.scenario.name, row.contender) == (scenario, contender))
     };
-    let ours =
-        find(scenario, contender).filter(|row| !row.rounds.is_empty() || row.failure.is_some())?;
+    let ours = find(scenario, contender)?;
     let divisors: Vec<(String, Option<&Row>)> = match *against {
         Against::Nothing => Vec::new(),
         Against::BestOf(peers) => peers

@@ -13,7 +13,7 @@ use std::time::Duration;
 use engine::Spec;
 use otela_common::span;
 use replay::{Router, Setting, replay};
-use report::{Row, Section};
+use report::Section;
 use rules::Rule;
 
 use crate::error::{Error, Result};
@@ -22,6 +22,14 @@ use crate::run::load_trace;
 use crate::system::print;
 
 const CACHE_AWARE: &str = "cache-aware";
+
+/// Each with its title, and whether it is mixed and crowded.
+const POOLS: [(&str, bool, bool); 4] = [
+    ("Even pool", false, false),
+    ("Mixed pool", true, false),
+    ("Even pool, requests slow each other", false, true),
+    ("Mixed pool, requests slow each other", true, true),
+];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct PoliciesArgs {
@@ -81,7 +89,7 @@ pub(crate) fn policies(args: &PoliciesArgs) -> Result<ExitCode> {
         args.workers
     ));
     let mut sections = Vec::new();
-    for (is_crowded, is_mixed) in [(false, false), (false, true), (true, false), (true, true)] {
+    for (title, is_mixed, is_crowded) in POOLS {
         let engines = args.pool(is_mixed, is_crowded);
         let setting = Setting {
             trace: &trace,
@@ -89,13 +97,9 @@ pub(crate) fn policies(args: &PoliciesArgs) -> Result<ExitCode> {
             delay: span(args.delay),
             seed: args.seed,
         };
-        let row = |router| Ok(Row::new(router, replay(&setting, router)?));
-        let rows = args.routers().map(row).collect::<Result<_>>()?;
-        let section = Section {
-            is_mixed,
-            is_crowded,
-            rows,
-        };
+        let rows = args.routers().map(|router| replay(&setting, router));
+        let rows = rows.collect::<Result<_>>()?;
+        let section = Section { title, rows };
         print(&format!("\n{section}\n"));
         sections.push(section);
     }

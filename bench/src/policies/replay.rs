@@ -12,7 +12,7 @@ use otela_dataplane::{Arrived, Routed, VirtualHead, VirtualWorker};
 use super::body;
 use super::engine::{Engine, Spec};
 use super::rules::Rule;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::run::Shape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,16 @@ pub(super) enum Router {
     Baseline(Rule),
 }
 
+impl Router {
+    pub(super) fn name(self) -> String {
+        match self {
+            Self::Ours { policy, heads: 1 } => policy.to_owned(),
+            Self::Ours { policy, heads } => format!("{policy}, {heads} heads"),
+            Self::Baseline(rule) => rule.name().to_owned(),
+        }
+    }
+}
+
 pub(super) struct Setting<'a> {
     pub(super) trace: &'a [Shape],
     pub(super) engines: &'a [Spec],
@@ -33,11 +43,22 @@ pub(super) struct Setting<'a> {
     pub(super) seed: u64,
 }
 
-#[derive(Debug, Default)]
 pub(super) struct Outcome {
-    /// Each request's time to its first token, in seconds.
-    pub(super) first_tokens: Vec<f64>,
+    pub(super) router: Router,
+    /// Each request's time to its first token, in seconds and in rising order.
+    first_tokens: Vec<f64>,
     pub(super) cached_share: f64,
+}
+
+impl Outcome {
+    pub(super) fn mean(&self) -> f64 {
+        self.first_tokens.iter().sum::<f64>() / self.first_tokens.len() as f64
+    }
+
+    pub(super) fn percentile(&self, percent: usize) -> f64 {
+        let index = self.first_tokens.len() * percent / 100;
+        self.first_tokens.get(index).copied().unwrap_or(0.0)
+    }
 }
 
 enum Event {
@@ -102,7 +123,9 @@ pub(super) fn replay(setting: &Setting<'_>, router: Router) -> Result<Outcome> {
         .iter()
         .map(|s| u64::from(s.prompt_tokens))
         .sum();
+    replay.first_tokens.sort_by(f64::total_cmp);
     Ok(Outcome {
+        router,
         first_tokens: replay.first_tokens,
         cached_share: 1.0 - replay.uncached_tokens as f64 / tokens as f64,
     })
@@ -226,7 +249,7 @@ impl<'a> Replay<'a> {
         let worker = routed
             .as_ref()
             .and_then(|r| self.workers.iter().position(|w| w.id == r.worker));
-        let worker = worker.ok_or_else(|| Error::new("the policy chose no worker"))?;
+        let worker = worker.context("the policy chose no worker")?;
         (self.requests[request].worker, self.requests[request].routed) = (worker, routed);
         self.transmit(Event::Arrives(request));
         Ok(())

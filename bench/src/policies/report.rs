@@ -3,111 +3,41 @@
 use std::fmt;
 
 use super::CACHE_AWARE;
-use super::replay::{Outcome, Router};
-use super::rules::Rule;
+use super::replay::Outcome;
 use crate::svg::{Bar, Chart};
 use crate::table::{Table, figure, row};
 
 /// A plot leaves out what is so many times worse than the best, or the rest could not be told apart.
 const PLOTTED_RANGE: f64 = 10.0;
 
-pub(super) struct Row {
-    router: Router,
-    /// Of the time to the first token, in seconds.
-    mean: f64,
-    median: f64,
-    p99: f64,
-    cached_share: f64,
-}
-
-impl Row {
-    pub(super) fn new(router: Router, outcome: Outcome) -> Self {
-        let mut times = outcome.first_tokens;
-        times.sort_by(f64::total_cmp);
-        let percentile = |percent: usize| times.get(times.len() * percent / 100).copied();
-        Self {
-            router,
-            mean: times.iter().sum::<f64>() / times.len() as f64,
-            median: percentile(50).unwrap_or(0.0),
-            p99: percentile(99).unwrap_or(0.0),
-            cached_share: outcome.cached_share,
-        }
-    }
-
-    fn name(&self) -> String {
-        match self.router {
-            Router::Ours { policy, heads: 1 } => policy.to_owned(),
-            Router::Ours { policy, heads } => format!("{policy}, {heads} heads"),
-            Router::Baseline(rule) => rule.name().to_owned(),
-        }
-    }
-}
-
 pub(super) struct Section {
-    pub(super) is_mixed: bool,
-    pub(super) is_crowded: bool,
-    pub(super) rows: Vec<Row>,
+    pub(super) title: &'static str,
+    pub(super) rows: Vec<Outcome>,
 }
 
 impl Section {
-    fn title(&self) -> String {
-        let pool = if self.is_mixed { "Mixed" } else { "Even" };
-        let model = if self.is_crowded {
-            ", requests slow each other"
-        } else {
-            ""
-        };
-        format!("{pool} pool{model}")
-    }
-
-    /// The lowest `figure` among the rows that are `wanted`.
-    fn best(&self, figure: fn(&Row) -> f64, wanted: impl Fn(Router) -> bool) -> Option<f64> {
-        let rows = self.rows.iter().filter(|row| wanted(row.router));
-        rows.map(figure).min_by(f64::total_cmp)
+    /// The lowest mean and the lowest p99 among the rows whose names are `wanted`.
+    fn best(&self, wanted: impl Fn(&str) -> bool) -> Option<(f64, f64)> {
+        let rows = self.rows.iter().filter(|row| wanted(&row.router.name()));
+        rows.map(|row| (row.mean(), row.percentile(99)))
+            .reduce(|a, b| (a.0.min(b.0), a.1.min(b.1)))
     }
 
     fn ratios(&self) -> Option<String> {
-        let (mean, p99) = (|row: &Row| row.mean, |row: &Row| row.p99);
-        let alone = |name| {
-            move |router| {
-                router
-                    == Router::Ours {
-                        policy: name,
-                        heads: 1,
-                    }
-            }
-        };
-        let is_peer = |router| matches!(router, Router::Baseline(Rule::Sglang | Rule::Dynamo));
-        let ours = self.best(mean, alone(CACHE_AWARE))?;
-        let several = self.best(mean, |router| {
-            matches!(router, Router::Ours { heads: 2.., .. })
-        });
+        let (mean, p99) = self.best(|name| name == CACHE_AWARE)?;
+        let to_mean_of = |other| self.best(|name| name == other).map(|it| mean / it.0);
+        let peers = self.best(|name| name.ends_with("-rule"));
+        let several = self.best(|name| name.ends_with(" heads"));
         let ratios = [
-            (
-                "mean / all-knowing",
-                Some(ours),
-                self.best(mean, |r| r == Router::Baseline(Rule::AllKnowing)),
-            ),
-            (
-                "mean / best peer rule",
-                Some(ours),
-                self.best(mean, is_peer),
-            ),
-            (
-                "p99 / best peer rule",
-                self.best(p99, alone(CACHE_AWARE)),
-                self.best(p99, is_peer),
-            ),
-            (
-                "mean / shortest-queue",
-                Some(ours),
-                self.best(mean, alone("shortest-queue")),
-            ),
-            ("several heads / one", several, Some(ours)),
+            ("mean / all-knowing", to_mean_of("all-knowing")),
+            ("mean / best peer rule", peers.map(|it| mean / it.0)),
+            ("p99 / best peer rule", peers.map(|it| p99 / it.1)),
+            ("mean / shortest-queue", to_mean_of("shortest-queue")),
+            ("several heads / one", several.map(|it| it.0 / mean)),
         ];
         let known = ratios
-            .iter()
-            .filter_map(|(name, a, b)| Some(format!("{name} {:.2}", (*a)? / (*b)?)));
+            .into_iter()
+            .filter_map(|(name, ratio)| Some(format!("{name} {:.2}", ratio?)));
         Some(known.collect::<Vec<_>>().join("; "))
     }
 }
@@ -116,10 +46,15 @@ impl fmt::Display for Section {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let heading = ["first token, s", "mean", "p50", "p99", "cached %"];
         let rows = self.rows.iter().map(|it| {
-            let figures = [it.mean, it.median, it.p99, it.cached_share * 100.0];
-            row(it.name(), figures.map(figure))
+            let figures = [
+                it.mean(),
+                it.percentile(50),
+                it.percentile(99),
+                it.cached_share * 100.0,
+            ];
+            row(it.router.name(), figures.map(figure))
         });
-        write!(f, "{}\n{}", self.title(), Table::new(1, &heading, rows))?;
+        write!(f, "{}\n{}", self.title, Table::new(1, &heading, rows))?;
         self.ratios()
             .map_or(Ok(()), |ratios| write!(f, "  {CACHE_AWARE}: {ratios}"))
     }
@@ -127,25 +62,19 @@ impl fmt::Display for Section {
 
 pub(super) fn plots(sections: &[Section]) -> String {
     let chart = |section: &Section| {
-        let limit = section.best(|row| row.mean, |_| true).unwrap_or(0.0) * PLOTTED_RANGE;
+        let limit = section.best(|_| true).map_or(0.0, |(mean, _)| mean) * PLOTTED_RANGE;
         let bars = section
             .rows
             .iter()
-            .filter(|row| row.mean <= limit)
+            .filter(|row| row.mean() <= limit)
             .map(|row| Bar {
-                label: row.name(),
-                value: row.mean,
+                label: row.router.name(),
+                value: row.mean(),
                 range: None,
-                highlighted: matches!(
-                    row.router,
-                    Router::Ours {
-                        policy: CACHE_AWARE,
-                        ..
-                    }
-                ),
+                highlighted: row.router.name().starts_with(CACHE_AWARE),
             });
         Chart::bars(
-            &format!("{}: mean first token, s", section.title()),
+            &format!("{}: mean first token, s", section.title),
             &bars.collect::<Vec<_>>(),
         )
     };

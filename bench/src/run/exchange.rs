@@ -7,8 +7,9 @@ use hyper::header::CONTENT_TYPE;
 
 use super::body::Prepared;
 use super::endpoint::Endpoint;
-use super::outcome::{Cause, Failure, Outcome, printable};
+use super::outcome::{Cause, Failure, Outcome};
 use super::reply::Reader;
+use crate::table::printable;
 
 const MAX_REFUSAL_BYTES: usize = 64 << 10;
 

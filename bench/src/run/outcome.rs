@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::table::printable;
+
 #[derive(Debug, Default)]
 pub(super) struct Outcome {
     /// The reply's `X-Computing-Node`.
@@ -99,14 +101,4 @@ impl Failure {
             None => Self::new(cause, error.to_string()),
         }
     }
-}
-
-/// A server's text as one short line that cannot command a terminal.
-pub(super) fn printable(text: &[u8]) -> String {
-    let text = String::from_utf8_lossy(text);
-    text.trim()
-        .chars()
-        .map(|c| if c.is_control() { ' ' } else { c })
-        .take(300)
-        .collect()
 }

@@ -7,6 +7,7 @@ use super::http2::Streams;
 use super::payload::{MAX_BODY_BYTES, Request};
 use super::socket::{Driver, Socket};
 use crate::error::{Context, Error, Result};
+use crate::table::printable;
 
 enum Framing {
     Length(usize),
@@ -63,14 +64,7 @@ impl Client {
             return Ok(());
         }
         self.read_to_end().await?;
-        let reason: String = String::from_utf8_lossy(&self.body)
-            .chars()
-            .take(200)
-            .collect();
-        Err(Error::new(format!(
-            "status {status}: {}",
-            reason.escape_debug()
-        )))
+        Err(Error::new(printable(&self.body))).context(format_args!("status {status}"))
     }
 
     pub(super) async fn read_to_end(&mut self) -> Result<()> {
@@ -169,7 +163,7 @@ impl Connection {
         };
         let data = chunk
             .strip_suffix(b"\r\n")
-            .ok_or_else(|| Error::new("malformed reply: a chunk overruns its size"))?;
+            .context("malformed reply: a chunk overruns its size")?;
         body.extend_from_slice(data);
         self.input.drain(..start + size + 2);
         if size == 0 {

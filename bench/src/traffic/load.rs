@@ -174,8 +174,7 @@ impl Shared {
             for bytes in client.body.chunks_exact(EVENT_BYTES) {
                 let event = Event::decode(bytes)
                     .filter(|event| (event.stream, event.sequence) == (stream, sequence));
-                let event = event
-                    .ok_or_else(|| Error::new("an event was changed, lost or out of order"))?;
+                let event = event.context("an event was changed, lost or out of order")?;
                 sequence += 1;
                 saw_last = event.sent_micros == 0;
                 if !saw_last {
@@ -232,22 +231,12 @@ pub(crate) async fn repeat(driver: Driver, front: &Front, work: &Work, count: u6
 
 /// One checked request on a connection of its own, to one worker if `worker` names it.
 pub(crate) async fn probe(driver: Driver, front: &Front, worker: Option<&str>) -> Result<()> {
+    let mut front = front.clone();
+    front
+        .fields
+        .extend(worker.map(|id| format!("X-Otela-Allowed-Peers: {id}\r\n")));
     let work = Work::requests(1, 1);
-    let header = worker
-        .map(|id| format!("X-Otela-Allowed-Peers: {id}\r\n"))
-        .unwrap_or_default()
-        + &front.fields;
-    let attempt = async {
-        let mut client = Client::connect(driver, front).await?;
-        exchange(
-            &mut client,
-            &mut Request::new(&work, &header),
-            0,
-            &mut Vec::new(),
-        )
-        .await
-    };
-    tokio::time::timeout(Duration::from_secs(10), attempt)
+    tokio::time::timeout(Duration::from_secs(10), repeat(driver, &front, &work, 1))
         .await
         .context("no reply")?
 }

@@ -16,11 +16,11 @@ use crate::error::{Context, Result};
 use crate::local::version;
 use crate::net::{self, Namespace, Shape};
 use crate::output::Output;
-use crate::peers::{self, Peer, Product};
+use crate::peers::{Peer, Product};
 use crate::system;
-use crate::table::figure;
+use crate::table::{figure, name};
 use measure::{Sample, measure};
-use plan::{Trial, Way, name};
+use plan::{Trial, Way};
 use report::{Conditions, Row};
 use rig::Rig;
 
@@ -87,7 +87,7 @@ impl WanArgs {
         if chosen(&self.ways).any(|way| matches!(way, Way::Nginx | Way::MeshWss)) {
             let missing =
                 "the paths nginx and mesh-wss need nginx; bench/install-peers.sh installs it";
-            let found = Peer::find(Product::Nginx, &peers::folder(self.peers.as_deref()));
+            let found = Peer::find(Product::Nginx, self.peers.as_deref());
             nginx = Some(found.context(missing)?);
         }
         Ok(Rig {

@@ -118,9 +118,3 @@ impl Trial {
         }
     }
 }
-
-/// As the command line spells it.
-pub(super) fn name(value: impl ValueEnum) -> String {
-    let known = value.to_possible_value();
-    known.map_or_else(String::new, |it| it.get_name().to_owned())
-}

@@ -4,9 +4,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::measure::Sample;
-use super::plan::{Trial, Way, name};
+use super::plan::{Trial, Way};
 use crate::spread::Spread;
-use crate::table::{Table, figure, remarks};
+use crate::table::{Table, figure, name, remarks};
 
 /// What a reader needs in order to repeat the run or to doubt it.
 #[derive(Default, Serialize)]

@@ -5,10 +5,9 @@ use std::process::ExitCode;
 
 use super::{figures, latencies, row, warnings};
 use crate::error::{Context, Error, Result};
-use crate::run::outcome::printable;
 use crate::run::results::{Distribution, Run, Step};
 use crate::system;
-use crate::table::{Table, remarks};
+use crate::table::{Table, printable, remarks};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct CompareArgs {

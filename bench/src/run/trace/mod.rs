@@ -101,10 +101,7 @@ fn parse(bytes: &[u8], block_tokens: u32) -> Result<Vec<Shape>> {
     };
 
     let times = cells::times(&records, is_mooncake)?;
-    let start = *times
-        .iter()
-        .min()
-        .ok_or_else(|| Error::new("the trace holds no requests"))?;
+    let start = *times.iter().min().context("the trace holds no requests")?;
     let counts = cells::Counts::of(&records);
     let shape = |(record, micros): (&Record, i64)| {
         let prompt_tokens = counts.read(record, Field::Prompt)?;

@@ -13,10 +13,10 @@ const MAX_TITLE_LINES: usize = 100;
 pub(super) fn records(text: &str) -> Result<(Vec<Record>, bool)> {
     let mut lines = text.lines().take(MAX_TITLE_LINES).enumerate();
     let found = lines.find_map(|(titles, line)| Some((titles, as_header(line)?)));
-    let (titles, (separator, header)) = found.ok_or(Error::new(
+    let (titles, (separator, header)) = found.context(
         "line 1: expected a header with TIMESTAMP, ContextTokens and GeneratedTokens, \
          or JSON objects with timestamp, input_length and output_length",
-    ))?;
+    )?;
     let rows = text.splitn(titles + 2, '\n').last().unwrap_or_default();
     let mut reader = reader(rows, separator);
     let fields = Vec::from_iter(header.iter().map(Field::named));
