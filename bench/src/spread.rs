@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub(crate) struct Spread {
     pub(crate) median: f64,
     pub(crate) min: f64,
@@ -19,17 +19,5 @@ impl Spread {
             min: sorted[0],
             max: sorted[last],
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_median_of_an_even_number_lies_between_the_middle_two() {
-        let Spread { median, min, max } = Spread::of([9.0, 1.0, 4.0, 2.0]).unwrap();
-        assert_eq!([median, min, max], [3.0, 1.0, 9.0]);
-        assert_eq!(Spread::of([]), None);
     }
 }

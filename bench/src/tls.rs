@@ -30,15 +30,6 @@ pub(crate) fn acceptor(dir: &Path) -> Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
-/// An acceptor for `localhost`, and its new certificate in PEM.
-#[cfg(test)]
-pub(crate) fn self_signed() -> Result<(TlsAcceptor, String)> {
-    let dir = tempfile::TempDir::new().unwrap();
-    write_pair(dir.path(), "localhost")?;
-    let certificate = fs::read_to_string(dir.path().join(CERT_FILE)).unwrap();
-    Ok((acceptor(dir.path())?, certificate))
-}
-
 /// Writes a new pair for `host` into `dir`, and returns a client that trusts it. It offers
 /// only the suite above, so that every server does the same work.
 pub(crate) fn write_pair(dir: &Path, host: &str) -> Result<Arc<rustls::ClientConfig>> {

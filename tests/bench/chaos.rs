@@ -2,19 +2,12 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Bench, Report};
+use super::Bench;
 use crate::support::wait_until;
-
-/// The logs of a failed run go with the test's folder.
-fn chaos(bench: &Bench, flags: &str) -> Command {
-    let mut command = bench.command(&format!("chaos {flags}"));
-    command.env("TMPDIR", bench.0.path());
-    command
-}
 
 #[test]
 #[ignore = "runs for over a minute"]
@@ -23,8 +16,9 @@ fn a_minute_of_faults_is_survived_on_both_drivers() {
     std::thread::scope(|scope| {
         for flags in ["--seed 1 --driver auto", "--seed 2 --driver epoll"] {
             scope.spawn(move || {
-                let flags = format!("{flags} --duration 1m --rate 15");
-                Report::of(&mut chaos(&Bench::new(), &flags))
+                let flags = format!("chaos {flags} --duration 1m --rate 15");
+                Bench::new()
+                    .run(&flags)
                     .expect(0)
                     .says("failed with no healthy worker")
                     .says("failed while the head was down")
@@ -39,8 +33,8 @@ fn a_minute_of_faults_is_survived_on_both_drivers() {
 #[ignore = "needs iproute2 and root"]
 fn faults_are_survived_over_a_delaying_path() {
     let _no_large_scenario = super::MACHINE.read();
-    let flags = "--duration 10s --rate 10 --rtt 40ms --loss 1%";
-    let report = Report::of(&mut chaos(&Bench::new(), flags)).expect(0);
+    let flags = "chaos --duration 10s --rate 10 --rtt 40ms --loss 1%";
+    let report = Bench::new().run(flags).expect(0);
     let report = report.says("40ms there and back").says("Passed.");
     assert!(!report.text.contains("and 0 lost"), "{}", report.text);
 }
@@ -48,9 +42,10 @@ fn faults_are_survived_over_a_delaying_path() {
 #[test]
 fn each_planted_defect_fails_the_run() {
     let _no_large_scenario = super::MACHINE.read();
-    let flags = "--duration 5s --patience 6s --rate 40 --plant replies --plant leaks";
+    let flags = "chaos --duration 5s --patience 6s --rate 40 --plant replies --plant leaks";
     let bench = Bench::new();
-    Report::of(&mut chaos(&bench, flags))
+    bench
+        .run(flags)
         .expect(1)
         .says("mixed up: request")
         .says("duplicated: request")
@@ -76,7 +71,7 @@ fn no_process_outlives_an_interrupted_or_killed_run_even_if_frozen() {
     let _no_large_scenario = super::MACHINE.read();
     for signal in [Signal::INT, Signal::KILL] {
         let bench = Bench::new();
-        let mut command = chaos(&bench, "--duration 1m");
+        let mut command = bench.command("chaos --duration 1m");
         let mut run = command
             .stdout(Stdio::null())
             .stderr(Stdio::piped())

@@ -1,7 +1,6 @@
 //! `bench mesh` on a small mesh.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::Value;
 
@@ -51,21 +50,10 @@ fn without_a_namespace_the_rest_is_measured_on_loopback() {
 }
 
 #[test]
-fn sigterm_still_reports() {
-    let bench = Bench::new();
-    let mut command = bench.command(&format!("{BRIEFLY} --workers 1 --idle 1h"));
-    let mut process = Process::spawn("bench", command.env("PATH", ""));
-    process.wait_for_log("Idling with ");
-    process.signal(libc::SIGTERM);
-    assert_eq!(process.wait().code(), Some(1));
-    assert_eq!(bench.json("mesh.json")["failure"], "interrupted");
-}
-
-#[test]
 fn on_loopback_its_heads_admit_no_other_node_or_caller() {
     let bench = Bench::new();
     let mut command = bench.command("mesh --workers 1 --idle 1h");
-    command.env("PATH", "").env("TMPDIR", bench.0.path());
+    command.env("PATH", "");
     let mut process = Process::spawn("bench", &mut command);
     process.wait_for_log("Idling with ");
     let folder = fs::read_dir(&bench.0).unwrap().next().unwrap().unwrap();
@@ -88,13 +76,8 @@ fn on_loopback_its_heads_admit_no_other_node_or_caller() {
 
 #[test]
 fn too_few_open_files_are_reported_before_anything_starts() {
-    let mut limited = Command::new("sh");
-    limited.args([
-        "-c",
-        "ulimit -n 256 && exec \"$0\" bench mesh",
-        env!("CARGO_BIN_EXE_otela"),
-    ]);
-    Report::of(&mut limited)
+    Bench::new()
+        .run_after("ulimit -n 256", "mesh")
         .expect(1)
         .says("the limit is 256; raise it with ulimit -n");
 }

@@ -34,11 +34,12 @@ impl Bench {
         Self(TempDir::new().unwrap())
     }
 
-    /// `line` is split at spaces.
+    /// `line` is split at spaces. What a failed run leaves behind goes with the folder.
     fn command(&self, line: &str) -> Command {
         let mut command = otela(self.0.path());
         command
             .current_dir(&self.0)
+            .env("TMPDIR", self.0.path())
             .arg("bench")
             .args(line.split_whitespace());
         command
@@ -46,6 +47,14 @@ impl Bench {
 
     fn run(&self, line: &str) -> Report {
         Report::of(&mut self.command(line))
+    }
+
+    /// Runs `line` in a shell, after the commands in `setup`.
+    fn run_after(&self, setup: &str, line: &str) -> Report {
+        let script = format!("{setup}; exec \"$0\" bench {line}");
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_otela")]);
+        Report::of(shell.current_dir(&self.0))
     }
 
     fn write(&self, name: &str, text: &str) {

@@ -2,7 +2,6 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::process::Command;
 
 use super::{Bench, Report, Sim, at};
 use crate::support::{Engine, Process, free_port};
@@ -105,8 +104,15 @@ fn a_run_that_fails_leaves_its_results_beside_the_earlier_ones() {
     }
     let run = format!("run {} --html plots", at(sim.port));
     let overhead = format!("{OVERHEAD} --contender otela --set lb-policy=fastest --svg plots");
-    for (command, cause) in [(run, "status 401"), (overhead, "fastest")] {
-        let report = bench.run(&format!("{command} --json out.json")).expect(1);
+    for (command, cause, verdict) in [
+        (run, "status 401", "succeeded 0"),
+        (overhead, "fastest", "otela FAILED"),
+    ] {
+        let report = bench
+            .run(&format!("{command} --json out.json"))
+            .expect(1)
+            .says(verdict)
+            .says(cause);
         assert!(written_beside(&bench, "out.json", &report.text).contains(cause));
         assert!(written_beside(&bench, "plots", &report.text).starts_with('<'));
     }
@@ -128,13 +134,8 @@ fn a_write_that_breaks_off_leaves_the_earlier_result() {
     let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
     bench.write("out", EARLIER);
     // Files end after 512 bytes, as on a full disk.
-    let script = format!(
-        "trap '' XFSZ; ulimit -f 1; exec \"$0\" bench run {} --requests 1 --html out",
-        at(sim.port)
-    );
-    let mut limited = Command::new("sh");
-    limited.args(["-c", &script, env!("CARGO_BIN_EXE_otela")]);
-    let report = Report::of(limited.current_dir(&bench.0));
+    let line = format!("run {} --requests 1 --html out", at(sim.port));
+    let report = bench.run_after("trap '' XFSZ; ulimit -f 1", &line);
     report.expect(1).says("File too large");
     assert_eq!(bench.read("out"), EARLIER);
     assert_eq!(files(&bench), ["out"]);

@@ -77,17 +77,6 @@ fn a_head_is_measured_with_keys_and_with_https() {
 }
 
 #[test]
-#[ignore = "needs nginx"]
-fn http2_is_measured_against_nginx() {
-    let _shared = super::MACHINE.read();
-    let rows = run_with_peers(&Bench::new(), "--scenario http2,http2-events");
-    assert_eq!(rows.len(), 6);
-    for row in rows {
-        assert!(number(&row["figures"]["cpu_us"]["median"]) > 0.0, "{row}");
-    }
-}
-
-#[test]
 fn a_missing_peer_is_named() {
     let bench = Bench::new();
     let line =
@@ -129,17 +118,6 @@ fn the_instructions_of_a_request_do_not_depend_on_how_many_are_counted() {
     );
 }
 
-#[test]
-fn a_contender_that_fails_fails_the_command() {
-    let line = format!("{BRIEFLY} --scenario request-1k --contender otela --set lb-policy=fastest");
-    Bench::new()
-        .run(&line)
-        .expect(1)
-        .says("otela FAILED")
-        .says("fastest")
-        .says("MISSED");
-}
-
 /// Runs with the real home folder, where the peers are.
 fn run_with_peers(bench: &Bench, selection: &str) -> Vec<Value> {
     let mut command = bench.command(&format!("{BRIEFLY} {selection}"));
@@ -152,8 +130,11 @@ fn run_with_peers(bench: &Bench, selection: &str) -> Vec<Value> {
 #[ignore = "needs the peers that bench/install-peers.sh installs"]
 fn every_peer_passes_requests_and_streams() {
     let _shared = super::MACHINE.read();
-    let rows = run_with_peers(&Bench::new(), "--scenario request-64k,events");
-    assert_eq!(rows.len(), 18);
+    let rows = run_with_peers(
+        &Bench::new(),
+        "--scenario request-64k,events,http2,http2-events",
+    );
+    assert_eq!(rows.len(), 24);
     for row in rows {
         assert!(number(&row["figures"]["cpu_us"]["median"]) > 0.0, "{row}");
     }

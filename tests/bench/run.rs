@@ -142,12 +142,9 @@ fn the_key_is_sent_and_never_stored() {
         .expect(1)
         .says("10 status 401")
         .says("check --url, --model and --api-key");
-}
 
-#[test]
-fn a_head_that_wants_a_key_is_explained_however_short_the_run() {
-    let head = Setup::head().set("security.allow_anonymous", false).start();
-    let report = Bench::new().run(&format!("run {} --requests 1", at(head.addr.port())));
+    // However short the run.
+    let report = bench.run(&format!("run {} --requests 1", at(sim.port)));
     report
         .expect(1)
         .says("needs a valid key, in OTELA_BENCH_API_KEY")
@@ -168,21 +165,37 @@ fn each_worker_behind_a_head_gets_a_row() {
     }
 }
 
+/// Writes a new certificate for 127.0.0.1 and its key into one file, and gives a head that uses them.
+fn https_head(bench: &Bench, name: &str) -> Setup {
+    let pair = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    bench.write(name, &(pair.cert.pem() + &pair.key_pair.serialize_pem()));
+    let file = bench.0.path().join(name);
+    let setup = Setup::head().set("tls.cert", file.display());
+    setup.set("tls.key", file.display())
+}
+
+#[test]
+fn https_works_and_a_wrong_certificate_or_name_stops_the_run() {
+    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    let (head, _) = (
+        https_head(&bench, "right").start(),
+        https_head(&bench, "wrong"),
+    );
+    let _worker = Setup::worker(sim.port).serve(&head);
+    let port = head.addr.port();
+    let flags =
+        |host, file| format!("--url https://{host}:{port} --ca-file {file} --model m --requests 4");
+    assert_eq!(bench.step(&flags("127.0.0.1", "right"))["succeeded"], 4);
+    for flags in [flags("127.0.0.1", "wrong"), flags("localhost", "right")] {
+        let report = bench.run(&format!("run {flags}"));
+        report.expect(1).says("invalid peer certificate");
+    }
+}
+
 #[test]
 fn with_http2_a_hundred_requests_share_a_connection() {
-    let (bench, pair) = (
-        Bench::new(),
-        rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap(),
-    );
-    bench.write(
-        "pair.pem",
-        &(pair.cert.pem() + &pair.key_pair.serialize_pem()),
-    );
-    let file = bench.0.path().join("pair.pem");
-    let setup = Setup::head().set("tls.cert", file.display());
-    let setup = setup
-        .set("tls.key", file.display())
-        .set("dataplane.threads", 1);
+    let bench = Bench::new();
+    let setup = https_head(&bench, "pair.pem").set("dataplane.threads", 1);
     let (head, [worker]) = setup.with_holding_workers();
     for scheme in ["http", "https"] {
         let flags = format!(

@@ -13,7 +13,6 @@ use crate::support::{Process, wait_until};
 fn wan(bench: &Bench, flags: &str) -> Command {
     let mut command = bench.command(&format!("wan --json out.json {flags}"));
     command.env("HOME", std::env::home_dir().unwrap());
-    command.env("TMPDIR", bench.0.path());
     command
 }
 

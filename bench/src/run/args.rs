@@ -14,7 +14,7 @@ const LOAD: &str = "Load";
 const PROMPTS: &str = "Prompts";
 const RESULTS: &str = "Results";
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, clap::Parser)]
 pub(crate) struct RunArgs {
     /// The server, its base URL (.../v1), or a whole .../chat/completions or .../completions URL
     #[arg(long, help_heading = ENDPOINT)]
@@ -126,4 +126,10 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
 
 fn object(text: &str) -> serde_json::Result<Map<String, Value>> {
     serde_json::from_str(text)
+}
+
+/// The arguments of a command line, whose words hold no spaces.
+#[cfg(test)]
+pub(super) fn parse(flags: &str) -> RunArgs {
+    clap::Parser::parse_from(["run"].into_iter().chain(flags.split_whitespace()))
 }

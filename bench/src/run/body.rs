@@ -83,11 +83,11 @@ pub(super) fn describe_flags(args: &RunArgs) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::tests::args;
+    use super::super::args::parse;
     use super::*;
 
     fn template(extra: &str) -> Result<Template> {
-        Template::new(&args(&format!("--url u --model m --extra-body {extra}")))
+        Template::new(&parse(&format!("--url u --model m --extra-body {extra}")))
     }
 
     /// The body of a request for five tokens, and the number that it really asks for.

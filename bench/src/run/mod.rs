@@ -14,8 +14,6 @@ mod report;
 mod results;
 mod sweep;
 mod tally;
-#[cfg(test)]
-mod tests;
 mod trace;
 mod workload;
 

@@ -188,17 +188,13 @@ mod tests {
     fn read<T: AsRef<[u8]>>(
         streamed: bool,
         pieces: impl IntoIterator<Item = T>,
-    ) -> Result<Outcome, Cause> {
+    ) -> Result<Outcome, Failure> {
         let (mut reader, mut outcome) = (Reader::new(streamed), Outcome::default());
         for (piece, second) in pieces.into_iter().zip(0..) {
             let now = Duration::from_secs(second);
-            reader
-                .handle_bytes(piece.as_ref(), now, &mut outcome)
-                .map_err(|failure| failure.cause)?;
+            reader.handle_bytes(piece.as_ref(), now, &mut outcome)?;
         }
-        reader
-            .handle_end(&mut outcome)
-            .map_err(|failure| failure.cause)?;
+        reader.handle_end(&mut outcome)?;
         Ok(outcome)
     }
 
@@ -239,50 +235,39 @@ mod tests {
         let stream = [ROLE, TOKEN, FINISH].concat();
         for length in 0..stream.len() {
             assert_eq!(
-                read(true, [&stream.as_bytes()[..length]]).unwrap_err(),
+                read(true, [&stream.as_bytes()[..length]])
+                    .unwrap_err()
+                    .cause,
                 Cause::Cut
             );
         }
     }
 
     #[test]
-    fn errors_under_status_200_are_errors() {
-        let done = "data: [DONE]\n\n";
-        assert_eq!(
-            read(
-                true,
-                [TOKEN, "data: {\"error\":{\"message\":\"x\"}}\n\n", done]
-            )
-            .unwrap_err(),
-            Cause::ErrorEvent
-        );
-        assert_eq!(
-            read(true, [TOKEN, &FINISH.replace("stop", "abort"), done]).unwrap_err(),
-            Cause::Cut
-        );
-        assert_eq!(
-            read(true, ["data: <html>\n\n", done]).unwrap_err(),
-            Cause::Malformed
-        );
-        assert_eq!(read(false, ["{}"]).unwrap_err(), Cause::Malformed);
-        let whole = USAGE.replace("[]", r#"[{"text":"x"}]"#);
-        assert_eq!(
-            read(false, [&whole[5..20], &whole[20..]])
-                .unwrap()
-                .output_tokens(),
-            5
-        );
-    }
-
-    #[test]
-    fn a_reply_with_no_content_and_no_finish_reason_is_malformed() {
+    fn under_status_200_only_a_completion_succeeds() {
+        let aborted = FINISH.replace("stop", "abort");
         for done in ["data: [DONE]\n\n", "data: [DONE]"] {
-            for before in ["", ROLE, USAGE] {
-                assert_eq!(read(true, [before, done]).unwrap_err(), Cause::Malformed);
+            for (before, cause) in [
+                (&*(TOKEN.to_owned() + &aborted), Cause::Cut),
+                ("data: <html>\n\n", Cause::Malformed),
+                ("", Cause::Malformed),
+                (ROLE, Cause::Malformed),
+                (USAGE, Cause::Malformed),
+            ] {
+                assert_eq!(read(true, [before, done]).unwrap_err().cause, cause);
             }
             assert_eq!(read(true, [FINISH, done]).unwrap().first_token(), None);
         }
-        assert_eq!(read(false, [&USAGE[5..]]).unwrap_err(), Cause::Malformed);
+        for (reply, cause) in [
+            ("{}", Cause::Malformed),
+            (&USAGE[5..], Cause::Malformed),
+            (&aborted[5..], Cause::Cut),
+        ] {
+            assert_eq!(read(false, [reply]).unwrap_err().cause, cause);
+        }
+        let whole = USAGE.replace("[]", r#"[{"text":"x"}]"#);
+        let outcome = read(false, [&whole[5..20], &whole[20..]]).unwrap();
+        assert_eq!(outcome.output_tokens(), 5);
     }
 
     #[test]
@@ -290,6 +275,7 @@ mod tests {
         for (streamed, reply) in [
             (true, "error: {\"code\":500,\"message\":\"full\"}\n\n"),
             (true, "error: {\"code\":500,\"message\":\"full\"}"),
+            (true, "data: {\"error\":{\"message\":\"full\"}}\n\n"),
             (true, "event: error\ndata: {\"message\":\"full\"}\n\n"),
             (
                 true,
@@ -297,20 +283,10 @@ mod tests {
             ),
             (false, r#"{"object":"error","message":"full"}"#),
         ] {
-            let (mut reader, mut outcome) = (Reader::new(streamed), Outcome::default());
-            let read = reader.handle_bytes(reply.as_bytes(), Duration::ZERO, &mut outcome);
-            let failure = read
-                .and_then(|()| reader.handle_end(&mut outcome))
-                .unwrap_err();
+            let failure = read(streamed, [reply]).unwrap_err();
             assert_eq!(failure.cause, Cause::ErrorEvent, "{reply}");
             assert!(failure.detail.contains("full"), "{reply}");
         }
-    }
-
-    #[test]
-    fn an_aborted_plain_reply_is_cut() {
-        let reply = r#"{"choices":[{"message":{"content":"x"},"finish_reason":"abort"}]}"#;
-        assert_eq!(read(false, [reply]).unwrap_err(), Cause::Cut);
     }
 
     #[test]

@@ -208,11 +208,11 @@ fn uniform(args: &RunArgs) -> Result<(Source, String)> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::tests::args;
+    use super::super::args::parse;
     use super::*;
 
     fn workload(flags: &str) -> Workload {
-        Workload::new(&args(&format!("--url u --model m {flags}"))).unwrap()
+        Workload::new(&parse(&format!("--url u --model m {flags}"))).unwrap()
     }
 
     #[test]

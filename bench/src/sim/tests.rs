@@ -37,13 +37,8 @@ async fn post(engine: &Router, path: &str, body: Value) -> Response {
 }
 
 async fn text(response: Response) -> String {
-    String::from_utf8(
-        to_bytes(response.into_body(), usize::MAX)
-            .await
-            .unwrap()
-            .into(),
-    )
-    .unwrap()
+    let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
+    String::from_utf8(body.into()).unwrap()
 }
 
 async fn answer(engine: &Router, path: &str, body: Value) -> Value {
@@ -118,17 +113,10 @@ async fn a_dropped_stream_frees_its_slot() {
         .into_body()
         .into_data_stream();
     events.next().await.unwrap().unwrap();
-    assert!(
-        metrics(&engine)
-            .await
-            .contains("vllm:num_requests_running{model_name=\"sim\"} 1\n")
-    );
+    let running = |count| format!("vllm:num_requests_running{{model_name=\"sim\"}} {count}\n");
+    assert!(metrics(&engine).await.contains(&running(1)));
     drop(events);
-    assert!(
-        metrics(&engine)
-            .await
-            .contains("vllm:num_requests_running{model_name=\"sim\"} 0\n")
-    );
+    assert!(metrics(&engine).await.contains(&running(0)));
 }
 
 #[tokio::test(start_paused = true)]
