@@ -9,6 +9,7 @@ use std::time::Duration;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::{HeaderMap, Method, Request, Response, Uri};
+use reqwest::Url;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
@@ -22,56 +23,29 @@ use crate::error::{Context, Error, Result};
 const CONNECT_TIME: Duration = Duration::from_secs(15);
 const HTTP2: &[u8] = b"h2";
 
-#[derive(Debug, PartialEq)]
-struct Location {
-    https: bool,
-    host: String,
-    port: u16,
-    authority: String,
-    route: Uri,
-}
-
-impl Location {
-    fn parse(url: &str) -> Result<Self> {
-        let expected = || Error::new("--url must look like http://HOST:PORT or https://HOST/v1");
-        let uri: Uri = url.trim().parse().map_err(|_| expected())?;
-        let (Some(scheme @ ("http" | "https")), Some(authority)) =
-            (uri.scheme_str(), uri.authority())
-        else {
-            return Err(expected());
-        };
-        if authority.as_str().contains('@') {
-            return Err(Error::new(
-                "--url cannot hold a user or password; use --api-key or --header",
-            ));
-        }
-        let https = scheme == "https";
-        let default_port =
-            (authority.as_str() == authority.host()).then_some(if https { 443 } else { 80 });
-        let path = uri.path().trim_end_matches('/');
-        let rest = match path.rsplit('/').next().unwrap_or_default().as_bytes() {
-            b"completions" => "",
-            b"openai" | [b'v', b'0'..=b'9', ..] => "/chat/completions",
-            _ => "/v1/chat/completions",
-        };
-        let query = uri
-            .query()
-            .map(|query| format!("?{query}"))
-            .unwrap_or_default();
-        Ok(Self {
-            https,
-            host: authority.host().trim_matches(['[', ']']).to_owned(),
-            port: authority.port_u16().or(default_port).ok_or_else(expected)?,
-            authority: authority.to_string(),
-            route: format!("{path}{rest}{query}")
-                .parse()
-                .map_err(|_| expected())?,
-        })
+/// Where completions go, given a server, a base URL or the whole URL.
+fn completions_url(given: &str) -> Result<Url> {
+    let url = Url::parse(given).ok();
+    let mut url = url
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .context("--url must look like http://HOST:PORT or https://HOST/v1")?;
+    if url.authority().contains('@') {
+        return Err(Error::new(
+            "--url cannot hold a user or password; use --api-key or --header",
+        ));
     }
+    let path = url.path().trim_end_matches('/');
+    let rest = match path.rsplit('/').next().unwrap_or_default().as_bytes() {
+        b"completions" => "",
+        b"openai" | [b'v', b'0'..=b'9', ..] => "/chat/completions",
+        _ => "/v1/chat/completions",
+    };
+    url.set_path(&format!("{path}{rest}"));
+    Ok(url)
 }
 
 pub(super) struct Endpoint {
-    location: Location,
+    url: Url,
     addrs: Vec<SocketAddr>,
     tls: Option<(TlsConnector, ServerName<'static>)>,
     headers: HeaderMap,
@@ -87,28 +61,30 @@ pub(super) struct Endpoint {
 impl Endpoint {
     /// Connects once, so that a wrong address or certificate is reported before any load.
     pub(super) async fn open(args: &RunArgs) -> Result<Self> {
-        let location = Location::parse(&args.url)?;
-        let mut headers = headers(args, &location.authority)?;
-        let mut target = location.route.clone();
+        let url = completions_url(&args.url)?;
+        let mut headers = headers(args, url.authority())?;
+        let query = url.query().map(|query| format!("?{query}"));
+        let mut target =
+            Uri::builder().path_and_query(url.path().to_owned() + &query.unwrap_or_default());
         if args.http2
             && let Some(host) = headers.remove(header::HOST)
         {
-            let scheme = if location.https { "https" } else { "http" };
-            let url = Uri::builder().scheme(scheme).authority(host.as_bytes());
-            let url = url.path_and_query(target.to_string()).build();
-            target = url.context("bad Host in --header")?;
+            target = target.scheme(url.scheme()).authority(host.as_bytes());
         }
+        let target = target
+            .build()
+            .context("bad --url, or bad Host in --header")?;
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let mut tls = None;
-        if location.https {
-            let name = ServerName::try_from(location.host.clone()).context("bad host in --url")?;
+        if url.scheme() == "https" {
+            let name = ServerName::try_from(host.to_owned()).context("bad host in --url")?;
             tls = Some((tls_connector(args.ca_file.as_deref(), args.http2)?, name));
         }
-        let addrs = tokio::net::lookup_host((location.host.as_str(), location.port)).await;
-        let addrs = addrs
-            .context(format_args!("cannot resolve {}", location.host))?
-            .collect();
+        let addrs = url
+            .socket_addrs(|| None)
+            .context(format_args!("cannot resolve {host}"))?;
         let endpoint = Self {
-            location,
+            url,
             addrs,
             tls,
             headers,
@@ -136,21 +112,11 @@ impl Endpoint {
 
     /// Without the query, which may hold a key.
     pub(super) fn url(&self) -> String {
-        let Location {
-            https,
-            authority,
-            route,
-            ..
-        } = &self.location;
-        format!(
-            "http{}://{authority}{}",
-            if *https { "s" } else { "" },
-            route.path()
-        )
+        self.url.origin().ascii_serialization() + self.url.path()
     }
 
     pub(super) fn is_chat(&self) -> bool {
-        self.location.route.path().ends_with("/chat/completions")
+        self.url.path().ends_with("/chat/completions")
     }
 
     /// Returns with the reply's head. `resent` is set if a pooled connection turned out to be closed:
@@ -310,24 +276,15 @@ mod tests {
 
     #[test]
     fn a_server_a_base_url_and_a_whole_url_all_work() {
-        for (url, port, route) in [
-            ("http://example.org:8092", 8092, "/v1/chat/completions"),
-            ("https://example.org/v1/", 443, "/v1/chat/completions"),
-            (
-                "http://example.org/v1/service/llm",
-                80,
-                "/v1/service/llm/v1/chat/completions",
-            ),
-            (
-                "http://[2001:db8::1]:81/v1/completions?x=1",
-                81,
-                "/v1/completions?x=1",
-            ),
+        for (given, added) in [
+            ("http://example.org:8092", "/v1/chat/completions"),
+            ("https://example.org/v1/", "chat/completions"),
+            ("http://example.org/v1/service/llm", "/v1/chat/completions"),
+            ("http://[2001:db8::1]:81/v1/completions?x=1", ""),
         ] {
-            let location = Location::parse(url).unwrap();
             assert_eq!(
-                (location.port, location.route.to_string().as_str()),
-                (port, route)
+                completions_url(given).unwrap().as_str(),
+                given.to_owned() + added
             );
         }
     }
@@ -341,7 +298,7 @@ mod tests {
             "http://a:b@example.org",
             "",
         ] {
-            assert!(Location::parse(url).is_err(), "{url}");
+            assert!(completions_url(url).is_err(), "{url}");
         }
     }
 }
