@@ -26,8 +26,8 @@ use report::{Figure, Results};
 use rig::Rig;
 
 const FEW_WORKERS: usize = 50;
-/// A worker in a crowd has 14, and a few more while a fresh head joins.
-const FILES_A_WORKER: usize = 20;
+/// A worker in a crowd has about ten, and a few more while a fresh head joins.
+const FILES_A_WORKER: usize = 14;
 /// A head has two for each connection, and may have two of those with a worker for a moment.
 const HEADS_FILES_A_WORKER: usize = 4;
 const OTHER_FILES: usize = 256;

@@ -1,7 +1,7 @@
 //! The mesh under test: two heads and crowds of workers, and the means to start more nodes.
 
 use std::cell::Cell;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -27,11 +27,11 @@ pub(super) struct Rig {
     // Before the crowds, so that they do not watch a thousand workers go.
     pub(super) heads: Vec<Head>,
     crowds: Vec<Process>,
-    /// How many the crowds have.
+    /// Those of the crowds, and the standby.
     pub(super) workers: usize,
     pub(super) network: Network,
     crowds_engine: Engine,
-    standbys_engine: Engine,
+    standby: Option<Worker>,
     dir: TempDir,
     started: Cell<usize>,
 }
@@ -57,7 +57,7 @@ impl Rig {
             crowds: Vec::new(),
             workers: 0,
             crowds_engine: network.among_crowds(|host| Engine::start(host, &["crowd"]))?,
-            standbys_engine: network.among_crowds(|host| Engine::start(host, &[SHARED_MODEL]))?,
+            standby: None,
             network,
             dir: TempDir::with_prefix("otela-bench-").context("cannot make a temporary folder")?,
             started: Cell::new(0),
@@ -72,7 +72,7 @@ impl Rig {
     pub(super) async fn grow_to(&mut self, workers: usize) -> Result<()> {
         while self.workers < workers {
             let size = CROWD_SIZE.min(workers - self.workers);
-            self.add_crowd(size, self.crowds_engine.addr).await?;
+            self.add_crowd(size).await?;
         }
         let is_settled = |row: &&Record| row.is_serving() && row.relay_peer.is_some();
         self.on_every_head(async |head| {
@@ -85,11 +85,13 @@ impl Rig {
     }
 
     pub(super) async fn add_standby(&mut self) -> Result<()> {
-        self.add_crowd(1, self.standbys_engine.addr).await?;
+        self.standby = Some(self.worker(self.network.host(), self.engine()?)?);
+        self.workers += 1;
         self.until_routable(SHARED_MODEL).await
     }
 
-    async fn add_crowd(&mut self, size: usize, engine: SocketAddr) -> Result<()> {
+    async fn add_crowd(&mut self, size: usize) -> Result<()> {
+        let engine = self.crowds_engine.addr;
         let mut command = Command::new(otela()?);
         command.args(["bench", "crowd", &size.to_string(), &engine.to_string()]);
         command.args(self.heads.iter().map(|head| &head.join_addr));
