@@ -1,13 +1,22 @@
-//! QUIC with one socket for all the dials that must not come from the listening port.
+//! QUIC with one socket for all the dials that must not come from the listening port, and with
+//! room in the kernel for a burst of packets.
 //!
-//! libp2p would bind a socket for each, with 3 MiB of receive buffers. A dial to a lost worker
+//! libp2p would bind a socket for each dial, with 3 MiB of receive buffers. A dial to a lost worker
 //! lasts until its timeout and is repeated, so a few dozen of them cost a head over 100 MiB.
 
+use std::collections::HashSet;
+use std::os::fd::BorrowedFd;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use libp2p::core::transport::{DialOpts, ListenerId, PortUse, TransportEvent};
+use libp2p::multiaddr::Protocol;
 use libp2p::{Multiaddr, Transport, TransportError, quic};
+use socket2::{SockRef, Type};
+
+/// The usual 208 KiB last about a millisecond at 1 Gbit/s, and what overflows counts as congestion.
+/// The kernel gives at most `net.core.rmem_max`.
+const RECEIVE_BUFFER: usize = 4 << 20;
 
 type Inner = quic::tokio::Transport;
 
@@ -15,6 +24,14 @@ pub(super) struct Quic {
     listening: Inner,
     /// Has no listener, so the port that it reuses is one of its own for each address family.
     dialling: Inner,
+    /// The uses that have been seen. The first of each kind may involve a new socket.
+    uses: HashSet<Use>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Use {
+    Accept,
+    Dial { from_listener: bool, ipv6: bool },
 }
 
 impl Quic {
@@ -22,6 +39,29 @@ impl Quic {
         Self {
             listening: Inner::new(config.clone()),
             dialling: Inner::new(config),
+            uses: HashSet::new(),
+        }
+    }
+
+    fn note(&mut self, kind: Use) {
+        if self.uses.insert(kind) {
+            udp_sockets(|socket| drop(socket.set_recv_buffer_size(RECEIVE_BUFFER)));
+        }
+    }
+}
+
+/// Visits this process's UDP sockets. libp2p has no setting for its own, and does not show them.
+#[allow(unsafe_code)]
+fn udp_sockets(mut visit: impl FnMut(SockRef<'_>)) {
+    let files = std::fs::read_dir("/proc/self/fd").into_iter().flatten();
+    for number in files.filter_map(|file| file.ok()?.file_name().to_str()?.parse().ok()) {
+        // SAFETY: the number is not -1, and only socket options are read or set through it. If
+        // another thread has closed it by now, those calls fail or size another socket's buffer.
+        let file = unsafe { BorrowedFd::borrow_raw(number) };
+        let socket = SockRef::from(&file);
+        let is_ip = || socket.local_addr().is_ok_and(|it| it.as_socket().is_some());
+        if socket.r#type().is_ok_and(|it| it == Type::DGRAM) && is_ip() {
+            visit(socket);
         }
     }
 }
@@ -50,18 +90,29 @@ impl Transport for Quic {
         opts: DialOpts,
     ) -> Result<Self::Dial, TransportError<quic::Error>> {
         // The end of a hole punch that plays the listener needs the listening port, whatever it asks.
-        if opts.role.is_listener() || opts.port_use == PortUse::Reuse {
-            return self.listening.dial(addr, opts);
-        }
+        let from_listener = opts.role.is_listener() || opts.port_use == PortUse::Reuse;
+        let ipv6 = matches!(addr.iter().next(), Some(Protocol::Ip6(_)));
         let port_use = PortUse::Reuse;
-        self.dialling.dial(addr, DialOpts { port_use, ..opts })
+        let dial = match from_listener {
+            true => self.listening.dial(addr, opts)?,
+            false => self.dialling.dial(addr, DialOpts { port_use, ..opts })?,
+        };
+        self.note(Use::Dial {
+            from_listener,
+            ipv6,
+        });
+        Ok(dial)
     }
 
     fn poll(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<TransportEvent<Self::ListenerUpgrade, quic::Error>> {
-        Pin::new(&mut self.listening).poll(cx)
+        let event = ready!(Pin::new(&mut self.listening).poll(cx));
+        if event.is_upgrade() {
+            self.note(Use::Accept);
+        }
+        Poll::Ready(event)
     }
 }
 
@@ -70,7 +121,6 @@ mod tests {
     use std::future::poll_fn;
 
     use libp2p::core::Endpoint;
-    use libp2p::multiaddr::Protocol;
     use otela_common::Keypair;
     use tokio::net::UdpSocket;
 
@@ -83,7 +133,8 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn dials_from_a_new_port_share_one_that_is_not_the_listening_port() {
+    async fn dials_from_a_new_port_share_one_beside_the_listening_port_and_both_have_large_buffers()
+    {
         let mut quic = Quic::new(quic::Config::new(&Keypair::generate_ed25519()));
         quic.listen_on(ListenerId::next(), addr(0)).unwrap();
         let listening = poll_fn(|cx| Pin::new(&mut quic).poll(cx)).await;
@@ -101,5 +152,20 @@ mod tests {
         assert_eq!(sources[0], sources[1]);
         assert_ne!(sources[0], sources[2]);
         assert_eq!(listening.iter().nth(1).unwrap(), sources[2]);
+
+        // The kernel doubles what it grants.
+        let most = std::fs::read_to_string("/proc/sys/net/core/rmem_max").unwrap();
+        let granted = 2 * RECEIVE_BUFFER.min(most.trim().parse().unwrap());
+        let mut sizes = Vec::new();
+        udp_sockets(|socket| {
+            let addr = socket.local_addr().ok().and_then(|it| it.as_socket());
+            if addr.is_some_and(|it| sources.contains(&Protocol::Udp(it.port()))) {
+                sizes.push(socket.recv_buffer_size().unwrap());
+            }
+        });
+        assert!(
+            sizes.len() >= 2 && sizes.iter().all(|size| *size == granted),
+            "{sizes:?}"
+        );
     }
 }
