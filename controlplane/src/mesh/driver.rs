@@ -231,7 +231,7 @@ impl Driver {
         };
         self.publisher.publish(&found, now);
 
-        self.earliest_refresh = now + (now.elapsed() * 10).clamp(SHORTEST_GAP, LONGEST_GAP);
+        self.earliest_refresh = Instant::now() + gap_after(now.elapsed());
         if let Some(due) = outlook.next_dial {
             self.next_refresh = self.next_refresh.min(due.max(self.earliest_refresh));
         }
@@ -525,6 +525,11 @@ impl Driver {
         };
         let _ = tokio::time::timeout(TICK, closed).await;
     }
+}
+
+/// However long a refresh took, most of the time is left for the events that wait.
+fn gap_after(cost: Duration) -> Duration {
+    (cost * 10).clamp(SHORTEST_GAP, LONGEST_GAP).max(cost * 3)
 }
 
 fn base_record(config: &Config, listening: &Listening) -> Record {
