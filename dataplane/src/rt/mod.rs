@@ -3,7 +3,6 @@
 mod bind;
 mod buf;
 mod cipher;
-mod clock;
 mod deadline;
 mod driver;
 mod file;
@@ -20,16 +19,18 @@ use std::future::{Future, poll_fn};
 use std::io;
 use std::pin::pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 pub(crate) use bind::bind;
 pub(crate) use buf::{Buf, Unread, trim_pool};
-pub(crate) use clock::unix_time;
 pub(crate) use deadline::{Deadline, pause, sleep};
 pub use driver::Driver;
 pub(crate) use file::read_small;
 pub(crate) use handshake::shake_hands;
 pub(crate) use listener::Listener;
 use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::time::ClockId;
 pub(crate) use resume::{note_running, resumed_at};
 pub(crate) use signal::Signal;
 pub(crate) use socket::Socket;
@@ -153,13 +154,13 @@ pub(crate) fn release_free_memory() {
 }
 
 /// How many descriptors the process may have open.
-#[allow(unsafe_code)]
 pub(crate) fn file_limit() -> usize {
-    let mut limit = libc::rlimit {
-        rlim_cur: 1024,
-        rlim_max: 0,
-    };
-    // SAFETY: the pointer is to a live `rlimit`, which a failure leaves as it is.
-    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) };
-    limit.rlim_cur.try_into().unwrap_or(usize::MAX)
+    let soft = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
+    soft.try_into().unwrap_or(usize::MAX)
+}
+
+/// The time of day, in fewer instructions than `SystemTime` takes. Before 1970 it is zero.
+pub(crate) fn unix_time() -> Duration {
+    let now = ClockId::CLOCK_REALTIME.now().ok();
+    (now.filter(|now| now.tv_sec() >= 0)).map_or(Duration::ZERO, Duration::from)
 }

@@ -6,6 +6,9 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use nix::sys::time::TimeValLike;
+use nix::time::ClockId;
+
 /// With [`note_running`] called once a second, a longer gap is a pause. Peers wait longer than
 /// this.
 const LONGEST_GAP_MILLIS: i64 = 2500;
@@ -34,7 +37,7 @@ pub(crate) fn resumed_at() -> Option<Instant> {
     RESUMED_AT.get()
 }
 
+/// Unlike `Instant`, this clock goes on while the machine is suspended.
 fn millis_since_boot() -> i64 {
-    let time = super::clock::since_boot();
-    time.as_secs() as i64 * 1000 + i64::from(time.subsec_millis())
+    (ClockId::CLOCK_BOOTTIME.now()).map_or(0, |time| time.num_milliseconds())
 }

@@ -1,5 +1,7 @@
 //! Reply headers.
 
+use http::StatusCode;
+
 use super::fields::{Copier, Hop, UPGRADE_FIELDS, number, put_field};
 use super::framing::Framing;
 use super::lines::{Field, Lines, Stop};
@@ -31,7 +33,8 @@ impl ReplyHeader {
     /// The header of a reply of our own.
     pub(crate) fn new(status: u16, content_type: Option<&str>, length: usize) -> Self {
         let mut text = Buf::default();
-        put_status_line(&mut text, status, reason_for(status).as_bytes());
+        let reason = (StatusCode::from_u16(status).ok()).and_then(|it| it.canonical_reason());
+        put_status_line(&mut text, status, reason.unwrap_or_default().as_bytes());
         if let Some(content_type) = content_type {
             put_field(&mut text, "Content-Type", content_type.as_bytes());
         }
@@ -159,27 +162,4 @@ fn put_status_line(text: &mut Buf, status: u16, reason: &[u8]) {
     let mut digits = itoa::Buffer::new();
     let status = digits.format(status).as_bytes();
     text.put_all(&[b"HTTP/1.1 ", status, b" ", reason, b"\r\n"]);
-}
-
-fn reason_for(status: u16) -> &'static str {
-    match status {
-        200 => "OK",
-        400 => "Bad Request",
-        401 => "Unauthorized",
-        403 => "Forbidden",
-        404 => "Not Found",
-        405 => "Method Not Allowed",
-        408 => "Request Timeout",
-        413 => "Content Too Large",
-        414 => "URI Too Long",
-        415 => "Unsupported Media Type",
-        426 => "Upgrade Required",
-        429 => "Too Many Requests",
-        431 => "Request Header Fields Too Large",
-        501 => "Not Implemented",
-        502 => "Bad Gateway",
-        503 => "Service Unavailable",
-        504 => "Gateway Timeout",
-        _ => "",
-    }
 }

@@ -58,11 +58,7 @@ async fn connect(control: &DataSide, engine: &LocalService) -> Result<(Socket, E
                 return Err(Fault::Busy);
             }
             // Our own shortage says nothing about the engine's health.
-            Some(Err(error))
-                if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) =>
-            {
-                return Err(Fault::Busy);
-            }
+            Some(Err(error)) if rt::is_out_of_files(&error) => return Err(Fault::Busy),
             Some(Err(error)) => tracing::debug!("Cannot connect to the engine at {addr}: {error}"),
             None => tracing::debug!("Connecting to the engine at {addr} timed out"),
         }
