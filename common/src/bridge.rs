@@ -69,7 +69,7 @@ pub enum Handover {
     RetireMeshLinks(Arc<[(PeerId, Instant)]>),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Shared {
     snapshot: ArcSwap<Snapshot>,
     generation: AtomicU64,
@@ -122,12 +122,8 @@ pub fn bridge(own_id: PeerId, cores: usize) -> io::Result<(ControlSide, DataSide
         mailboxes.push(Mailbox { queue, bell });
     }
     let shared = Arc::new(Shared {
-        snapshot: ArcSwap::default(),
-        generation: AtomicU64::new(0),
         cores: mailboxes,
-        unserved: Mutex::default(),
-        observer: Observer::default(),
-        counters: NodeCounters::default(),
+        ..Shared::default()
     });
     let (sender, calls) = async_channel::bounded(QUEUE_LENGTH);
     let control = ControlSide {

@@ -122,9 +122,9 @@ impl Histogram {
 pub struct ServiceStats(Box<[CachePadded<StatsShard>]>);
 
 /// The counters that one core writes.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct StatsShard {
-    statuses: [Counter; (STATUSES.end - STATUSES.start) as usize],
+    statuses: Statuses,
     durations: Histogram,
     first_tokens: Histogram,
     queue_waits: Histogram,
@@ -178,23 +178,18 @@ impl Counter {
     }
 }
 
+#[derive(Debug)]
+struct Statuses([Counter; (STATUSES.end - STATUSES.start) as usize]);
+
+impl Default for Statuses {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Counter::default()))
+    }
+}
+
 impl ServiceStats {
     pub(crate) fn new(cores: usize) -> Self {
-        let shard = || StatsShard {
-            statuses: std::array::from_fn(|_| Counter::default()),
-            durations: Default::default(),
-            first_tokens: Histogram::default(),
-            queue_waits: Histogram::default(),
-            starts: Default::default(),
-            tiers: Default::default(),
-            tokens: Default::default(),
-            fallbacks: Default::default(),
-            failed_attempts: Default::default(),
-            succeeded_after_retry: Counter::default(),
-            exhausted: Counter::default(),
-            events: Default::default(),
-        };
-        Self((0..cores.max(1)).map(|_| shard().into()).collect())
+        Self((0..cores.max(1)).map(|_| CachePadded::default()).collect())
     }
 
     /// The shard that `core`, and no other, may write.
@@ -210,7 +205,7 @@ impl ServiceStats {
         }
         let mut totals = ServiceTotals::default();
         for shard in &self.0 {
-            for (status, counter) in STATUSES.zip(&shard.statuses) {
+            for (status, counter) in STATUSES.zip(&shard.statuses.0) {
                 add(&mut totals.requests, status, counter);
             }
             shard.durations.add_to(&mut totals.duration);
@@ -252,7 +247,7 @@ impl StatsShard {
     /// Counts a dispatched request that has ended.
     pub fn record_request(&self, status: u16, fallback: Tier, took: Duration) {
         let status = status.clamp(STATUSES.start, STATUSES.end - 1);
-        self.statuses[usize::from(status - STATUSES.start)].add(1);
+        self.statuses.0[usize::from(status - STATUSES.start)].add(1);
         self.durations.record(took);
         self.fallbacks[fallback as usize].add(1);
     }

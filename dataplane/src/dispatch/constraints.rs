@@ -9,7 +9,7 @@ use crate::message::Refusal;
 use crate::message::http::{Known, RequestHeader};
 use crate::state::Owner;
 
-#[derive(Clone, Copy, Debug, Hash)]
+#[derive(Clone, Copy, Debug, Default, Hash)]
 pub(crate) struct Constraints<'a> {
     /// The loosest tier that is acceptable.
     pub(crate) fallback: Tier,
@@ -25,15 +25,6 @@ pub(crate) struct Constraints<'a> {
 }
 
 impl<'a> Constraints<'a> {
-    pub(crate) const NONE: Self = Self {
-        fallback: Tier::Exact,
-        allowed_peers: None,
-        trust: 0,
-        owner: None,
-        is_read: false,
-        learnt: Learnt::NOTHING,
-    };
-
     pub(super) fn of(header: &'a RequestHeader) -> Result<Self, Refusal> {
         let fallback = match header.field(Known::Fallback) {
             Some(b"1") => Tier::Wildcard,
@@ -48,7 +39,7 @@ impl<'a> Constraints<'a> {
                 .field(Known::Trust)
                 .map_or(Some(0), highest_level)
                 .ok_or_else(Refusal::invalid_trust)?,
-            ..Self::NONE
+            ..Self::default()
         })
     }
 }

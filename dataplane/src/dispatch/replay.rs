@@ -86,7 +86,7 @@ impl VirtualHead {
                     let selection = Selector {
                         values: &values,
                         subject: &subject,
-                        constraints: Constraints::NONE,
+                        constraints: Constraints::default(),
                         tried: machine.tried(),
                         busy: machine.busy(),
                         prompt_bytes: 0,

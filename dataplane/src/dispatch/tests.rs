@@ -61,7 +61,7 @@ impl Case {
                 fallback: self.fallback,
                 allowed_peers: self.allowed.as_deref().map(str::as_bytes),
                 trust: self.trust,
-                ..Constraints::NONE
+                ..Constraints::default()
             },
             tried: &Vec::from_iter(tried.map(|candidate| candidate.key)),
             busy: &[],

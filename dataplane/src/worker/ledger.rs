@@ -11,6 +11,7 @@ use super::prefill::Prefill;
 use crate::state::Owners;
 
 /// The work of all this node's engines, for all threads.
+#[derive(Default)]
 pub(crate) struct Ledger {
     pub(super) running: AtomicU32,
     pub(super) capacity: AtomicU32,
@@ -30,15 +31,8 @@ pub(crate) struct Ledger {
 impl Ledger {
     pub(crate) fn new(threads: usize) -> Self {
         Self {
-            running: AtomicU32::new(0),
-            capacity: AtomicU32::new(0),
-            prefill: Prefill::default(),
-            has_suspect: AtomicBool::new(false),
-            changes: AtomicU64::new(0),
-            shares: Shares::default(),
             is_due: (0..threads).map(|_| AtomicBool::new(false)).collect(),
-            responses: Owners::default(),
-            names: Arc::default(),
+            ..Self::default()
         }
     }
 }

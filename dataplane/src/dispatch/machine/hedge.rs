@@ -10,18 +10,16 @@ const AUTO_BUDGET_USE: f64 = 0.7;
 const SHORTEST_RECHECK: u64 = SECOND / 50;
 
 /// The copies that a request may still send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Copies {
+    #[default]
     None,
     /// So many start together with its first attempt.
     Race(u32),
     /// One, once it is known when.
     Hedge,
     /// One, at `at`, to a worker whose backlog is no longer than `delay`.
-    HedgeAt {
-        at: u64,
-        delay: u64,
-    },
+    HedgeAt { at: u64, delay: u64 },
 }
 
 impl Copies {

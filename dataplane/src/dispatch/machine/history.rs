@@ -27,11 +27,6 @@ pub(crate) struct Learnt {
 }
 
 impl Learnt {
-    pub(crate) const NOTHING: Self = Self {
-        too_short: 0,
-        only: None,
-    };
-
     /// `context` is the worker's, and zero if it is not known.
     pub(crate) fn rules_out(self, worker: u64, context: u32) -> bool {
         (1..=self.too_short).contains(&context) || self.only.is_some_and(|only| only != worker)

@@ -17,9 +17,10 @@ pub(crate) struct Context<'a> {
 }
 
 /// How often a request may run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Repetition {
     /// It changes something at its engine.
+    #[default]
     Never,
     /// On one worker after another.
     InTurn,

@@ -47,7 +47,7 @@ const ISOLATION_PATIENCE: u64 = 5 * SECOND;
 const LONGEST_CRASH_BACKOFF: u64 = SECOND / 5;
 
 /// The state of one request's dispatch.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Machine {
     phase: Phase,
     actions: SmallVec<[Action; 2]>,
@@ -68,9 +68,10 @@ pub(crate) struct Machine {
     streams: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Phase {
     /// It has attempts running, or a place in the queue.
+    #[default]
     Active,
     /// It looks for a worker again at this time.
     Sleeping(u64),
@@ -80,20 +81,8 @@ enum Phase {
 impl Machine {
     pub(crate) fn new(repetition: Repetition) -> Self {
         Self {
-            phase: Phase::Active,
-            actions: SmallVec::new(),
-            attempts: Running::default(),
-            history: History::default(),
-            doubts: Doubts::default(),
-            queue: QueueTime::default(),
-            copies: Copies::None,
-            isolated_until: 0,
-            worker_checks: 0,
-            out_of_time: None,
             repetition,
-            is_contested: false,
-            is_admitted: false,
-            streams: false,
+            ..Self::default()
         }
     }
 

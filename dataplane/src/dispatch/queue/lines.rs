@@ -26,6 +26,7 @@ pub(crate) struct Arrival {
     pub(crate) has_just_looked: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Lines<T> {
     lines: HashMap<u64, Line<T>>,
     by_client: HashMap<ClientId, usize>,
@@ -38,17 +39,6 @@ struct Line<T> {
     /// The round being served, and each client's last while that is not past.
     round: u64,
     last_rounds: HashMap<ClientId, u64>,
-}
-
-impl<T> Default for Lines<T> {
-    fn default() -> Self {
-        Self {
-            lines: HashMap::default(),
-            by_client: HashMap::default(),
-            length: 0,
-            arrivals: 0,
-        }
-    }
 }
 
 impl<T> Lines<T> {

@@ -31,6 +31,7 @@ pub(crate) struct Queue {
 }
 
 /// A waiting request, as any thread can wake it.
+#[derive(Default)]
 struct Waiter {
     thread: usize,
     has_turn: AtomicBool,
@@ -123,8 +124,7 @@ impl Waiting {
         }
         let waiter = Arc::new(Waiter {
             thread: waiters.state.thread,
-            has_turn: AtomicBool::new(false),
-            is_evicted: AtomicBool::new(false),
+            ..Waiter::default()
         });
         let place = lines.join(arrival, Arc::clone(&waiter));
         queue.length.store(lines.len(), SeqCst);

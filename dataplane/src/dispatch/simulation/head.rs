@@ -231,7 +231,7 @@ impl World {
             &self.requests[request].machine,
             self.requests[request].streams,
         );
-        let mut constraints = Constraints::NONE;
+        let mut constraints = Constraints::default();
         (constraints.fallback, constraints.learnt) = (Tier::CatchAll, machine.learnt());
         let mut selector = Selector {
             values: &[],

@@ -29,6 +29,7 @@ pub(in crate::ingress) fn refusal(cause: &str) -> Vec<u8> {
 }
 
 /// A place in a client's bytes, which tells when it is in the middle of a header. It checks nothing.
+#[derive(Default)]
 pub(super) struct Frames {
     start: [u8; FRAME_HEADER_BYTES],
     filled: usize,
@@ -43,12 +44,8 @@ pub(super) struct Frames {
 impl Frames {
     pub(super) fn new() -> Self {
         Self {
-            start: [0; FRAME_HEADER_BYTES],
-            filled: 0,
             left: PREFACE_BYTES,
-            headers_begun: 0,
-            is_in_header: false,
-            expects_continuation: false,
+            ..Self::default()
         }
     }
 
