@@ -199,7 +199,6 @@ impl Indexer {
                 .collect(),
             has_tagged_model: service.groups.iter().any(|it| it.ends_with(DEFAULT_TAG)),
             running,
-            has_given_content: Arc::clone(&service.signs.has_given_content),
             service,
         })
     }

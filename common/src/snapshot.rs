@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::AtomicU32;
 
 use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
@@ -54,8 +54,6 @@ pub struct Engine {
     pub has_tagged_model: bool,
     /// The requests that it has now. The count outlives the snapshot.
     pub running: Arc<AtomicU32>,
-    /// Set whenever it gives content, and cleared by its health check. It outlives the snapshot.
-    pub has_given_content: Arc<AtomicBool>,
 }
 
 /// A node that requests can be sent to.

@@ -66,8 +66,8 @@ pub(crate) async fn authenticate(
     client: IpAddr,
 ) -> Result<Credential, Refusal> {
     match check(auth, header, permission, client)? {
-        Checked::Passed(credential) => Ok(credential),
-        Checked::Unknown => Box::pin(verify(auth, header)).await,
+        Some(credential) => Ok(credential),
+        None => Box::pin(verify(auth, header)).await,
     }
 }
 
@@ -112,20 +112,15 @@ pub(crate) fn body_limit(auth: &Auth, credential: &Credential) -> usize {
     }
 }
 
-enum Checked {
-    Passed(Credential),
-    /// Only the control plane can tell.
-    Unknown,
-}
-
+/// `None` if only the control plane can tell.
 fn check(
     auth: &Auth,
     header: &RequestHeader,
     permission: Permission,
     client: IpAddr,
-) -> Result<Checked, Refusal> {
+) -> Result<Option<Credential>, Refusal> {
     let (config, rates) = (&auth.config, &auth.rates);
-    let anonymous = Ok(Checked::Passed(Credential::Anonymous));
+    let anonymous = Ok(Some(Credential::Anonymous));
     if rates.is_none() && !config.needs_credentials() {
         return anonymous;
     }
@@ -151,12 +146,12 @@ fn check(
         // Digests are compared, so the time taken says nothing about a token.
         let digest: Digest = Sha256::digest(token).into();
         if config.admin_token_sha256 == Some(digest) {
-            return Ok(Checked::Passed(Credential::Admin));
+            return Ok(Some(Credential::Admin));
         }
         if permission == Permission::Forwarding
             && let Some(key) = config.keys.find(&digest)
         {
-            return Ok(Checked::Passed(Credential::Key(Lease::take(key, now)?)));
+            return Ok(Some(Credential::Key(Lease::take(key, now)?)));
         }
     }
     match (permission, tokens(header).next()) {
@@ -165,7 +160,7 @@ fn check(
             judged.map_err(Refusal::denied).and(anonymous)
         }
         (Permission::Forwarding, None) => Err(Refusal::no_token()),
-        (Permission::Forwarding, Some(_)) if config.verifies_tokens => Ok(Checked::Unknown),
+        (Permission::Forwarding, Some(_)) if config.verifies_tokens => Ok(None),
         (Permission::Forwarding, Some(_)) => Err(Refusal::bad_token()),
         _ => Err(Refusal::no_admin_token()),
     }

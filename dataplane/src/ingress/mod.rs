@@ -16,6 +16,6 @@ pub(crate) use accept::accept_until;
 pub(crate) use caps::Caps;
 pub(crate) use connections::Connections;
 pub(crate) use context::Ingress;
+pub(crate) use https::Https;
 pub use https::TlsFiles;
-pub(crate) use https::{Https, HttpsError};
 pub(crate) use link::take_handover;

@@ -12,8 +12,7 @@ use otela_common::{DataSide, Inbox};
 use super::config::Config;
 use super::wiring::Wiring;
 use crate::auth::RateTable;
-use crate::ingress::Caps;
-use crate::ingress::{Https, HttpsError};
+use crate::ingress::{Caps, Https};
 use crate::message::body::Budget;
 use crate::rt::{self, Driver};
 use crate::serve::AccessLog;
@@ -45,15 +44,6 @@ pub enum StartError {
     Thread(io::Error),
 }
 
-impl From<HttpsError> for StartError {
-    fn from(error: HttpsError) -> Self {
-        match error {
-            HttpsError::Files(cause) => Self::Https(cause),
-            HttpsError::Thread(error) => Self::Thread(error),
-        }
-    }
-}
-
 /// The running data plane. Dropping it stops the threads and cuts whatever is open.
 pub struct DataPlane {
     wiring: Arc<Wiring>,
@@ -77,6 +67,7 @@ impl DataPlane {
             AccessLog::open(path, control.clone())
                 .map_err(|error| StartError::AccessLog(path.display().to_string(), error))
         });
+        let https = config.tls.as_ref().map(Https::start).transpose();
         rt::map_large_blocks();
         let bells = control.clone();
         let mut plane = Self {
@@ -94,12 +85,7 @@ impl DataPlane {
                 failing_clients: Arc::default(),
                 ledger: Arc::new(Ledger::new(inboxes.len())),
                 tls: Arc::new(Tls::new(&config.keypair).map_err(StartError::Certificate)?),
-                https: config
-                    .tls
-                    .as_ref()
-                    .map(Https::start)
-                    .transpose()?
-                    .map(Arc::new),
+                https: https.map_err(StartError::Https)?.map(Arc::new),
                 caps: Caps::new(
                     config.max_connections,
                     config.max_connections_per_address,

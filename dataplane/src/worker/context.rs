@@ -53,7 +53,11 @@ impl Worker {
         }
         header.put(b"\r\n");
         let (control, body) = (&self.state.control, Rc::default());
-        let outgoing = Outgoing::own(&header, &body);
+        let outgoing = Outgoing {
+            header: &header,
+            body: &body,
+            is_head_method: false,
+        };
         let called = engine::call(control, &self.idle_sockets, service, outgoing, false);
         called.await.map(|(header, exchange)| (header, *exchange))
     }

@@ -70,7 +70,8 @@ pub(crate) async fn call_engine(
         let wallet = auth::client_wallet(&worker.auth, request, principal);
         let body = renamed.as_ref().unwrap_or(&request.body);
         let header = request.header_for_engine(&engine.service, call.rest, wallet, body.len());
-        let outgoing = Outgoing::new(request, &header).with_body(body);
+        let mut outgoing = Outgoing::new(request, &header);
+        outgoing.body = body;
         let at_most_once = spec.options.at_most_once || !call.is_repeatable();
         match engine::call(
             &worker.state.control,

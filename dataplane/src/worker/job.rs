@@ -139,7 +139,7 @@ impl ReplySink for Job {
             (self.spec.dispatcher.as_ref()).inspect(|dispatcher| dispatcher.tell(&self.reporter));
         }
         let ledger = &self.reporter.ledger;
-        let is_alive = &self.engine.has_given_content;
+        let is_alive = &self.engine.service.signs.has_given_content;
         // Between two health checks one sign of life is enough, and a reader finds the next event
         // wherever it goes on.
         if self.place.is_none() && is_alive.load(Relaxed) {

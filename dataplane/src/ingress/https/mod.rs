@@ -3,9 +3,8 @@
 mod hello;
 mod pair;
 
-use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -21,13 +20,6 @@ use rustls::sign::SingleCertAndKey;
 pub(super) const HTTP2: &[u8] = b"h2";
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Why HTTPS did not start.
-pub(crate) enum HttpsError {
-    /// The certificate or the key cannot be used.
-    Files(String),
-    Thread(io::Error),
-}
-
 /// The certificate that new connections are shown. Open ones keep their keys whatever it becomes.
 pub(crate) struct Https {
     config: Arc<ArcSwap<ServerConfig>>,
@@ -36,22 +28,17 @@ pub(crate) struct Https {
 }
 
 impl Https {
-    pub(crate) fn start(files: &TlsFiles) -> Result<Self, HttpsError> {
+    pub(crate) fn start(files: &TlsFiles) -> Result<Self, String> {
         // One ticket key for all threads and certificates, so that a session resumes on any.
-        let tickets = aws_lc_rs::Ticketer::new().map_err(io::Error::other);
-        let tickets = tickets.map_err(HttpsError::Thread)?;
+        let tickets = aws_lc_rs::Ticketer::new().map_err(|e| format!("cannot start HTTPS: {e}"))?;
         let texts = files.read();
-        let config = configure(files, &texts, &tickets).map_err(HttpsError::Files)?;
-        let config = Arc::new(ArcSwap::from_pointee(config));
+        let config = Arc::new(ArcSwap::from_pointee(configure(files, &texts, &tickets)?));
         let (prompt, prompts) = mpsc::sync_channel(1);
-        let watcher = Watcher {
-            files: files.clone(),
-            config: Arc::downgrade(&config),
-            tickets,
-        };
+        let (files, current) = (files.clone(), Arc::clone(&config));
         // A read can hang on a network file system, so no thread that serves may make it.
         let thread = thread::Builder::new().name("otela-tls".to_owned());
-        (thread.spawn(move || watcher.run(texts, &prompts))).map_err(HttpsError::Thread)?;
+        let watcher = thread.spawn(move || watch(&files, texts, &tickets, &current, &prompts));
+        watcher.map_err(|error| format!("cannot start HTTPS: {error}"))?;
         Ok(Self { config, prompt })
     }
 
@@ -60,33 +47,27 @@ impl Https {
     }
 }
 
-struct Watcher {
-    files: TlsFiles,
-    config: Weak<ArcSwap<ServerConfig>>,
-    tickets: Arc<dyn ProducesTickets>,
-}
-
-impl Watcher {
-    /// Contents are compared, because a swapped link or a restored file may keep its times.
-    fn run(self, mut seen: pair::Texts, prompts: &mpsc::Receiver<()>) {
-        let mut failure = None;
-        while prompts.recv_timeout(RELOAD_INTERVAL) != Err(RecvTimeoutError::Disconnected) {
-            let texts = self.files.read();
-            if texts != seen {
-                seen = texts;
-                let config = configure(&self.files, &seen, &self.tickets);
-                failure = config.map(|config| self.publish(config)).err();
-            } else if let Some(cause) = failure.take() {
-                // Only now: the two files are seldom replaced in the same instant.
-                tracing::warn!("Keeping the old HTTPS certificate: {cause}");
-            }
-        }
-    }
-
-    fn publish(&self, config: ServerConfig) {
-        if let Some(current) = self.config.upgrade() {
-            current.store(Arc::new(config));
-            tracing::info!("Reloaded the HTTPS certificate");
+/// Contents are compared, because a swapped link or a restored file may keep its times.
+fn watch(
+    files: &TlsFiles,
+    mut seen: pair::Texts,
+    tickets: &Arc<dyn ProducesTickets>,
+    current: &ArcSwap<ServerConfig>,
+    prompts: &mpsc::Receiver<()>,
+) {
+    let mut failure = None;
+    while prompts.recv_timeout(RELOAD_INTERVAL) != Err(RecvTimeoutError::Disconnected) {
+        let texts = files.read();
+        if texts != seen {
+            seen = texts;
+            let reloaded = configure(files, &seen, tickets).map(|config| {
+                current.store(Arc::new(config));
+                tracing::info!("Reloaded the HTTPS certificate");
+            });
+            failure = reloaded.err();
+        } else if let Some(cause) = failure.take() {
+            // Only now: the two files are seldom replaced in the same instant.
+            tracing::warn!("Keeping the old HTTPS certificate: {cause}");
         }
     }
 }

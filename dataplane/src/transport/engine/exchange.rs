@@ -55,7 +55,9 @@ impl<S> Exchange<S> {
         home: Option<(Rc<IdleSockets>, Endpoint)>,
     ) -> Box<Self> {
         let queued = request.body.len().min(UPLOAD_SLICE_BYTES);
-        socket.start_write(request.first_write(queued));
+        let mut first = Buf::default();
+        first.put_all(&[request.header, &request.body[..queued]]);
+        socket.start_write(first);
         let body = Rc::clone(request.body);
         Box::new(Self {
             socket: Some(socket),
@@ -216,9 +218,9 @@ impl<S: ReplySink> Pipe for Exchange<S> {
 
 /// A request, ready to be written.
 pub(crate) struct Outgoing<'a> {
-    header: &'a [u8],
-    body: &'a Rc<Body>,
-    is_head_method: bool,
+    pub(crate) header: &'a [u8],
+    pub(crate) body: &'a Rc<Body>,
+    pub(crate) is_head_method: bool,
 }
 
 impl<'a> Outgoing<'a> {
@@ -229,26 +231,5 @@ impl<'a> Outgoing<'a> {
             body: &request.body,
             is_head_method: request.header.method() == b"HEAD",
         }
-    }
-
-    /// Sends `body` in place of the request's own.
-    pub(crate) fn with_body(self, body: &'a Rc<Body>) -> Self {
-        Self { body, ..self }
-    }
-
-    /// A request of this node's own, whose `body` is empty.
-    pub(crate) fn own(header: &'a [u8], body: &'a Rc<Body>) -> Self {
-        Self {
-            header,
-            body,
-            is_head_method: false,
-        }
-    }
-
-    /// The header with the first `count` bytes of the body, for one write.
-    fn first_write(&self, count: usize) -> Buf {
-        let mut out = Buf::default();
-        out.put_all(&[self.header, &self.body[..count]]);
-        out
     }
 }
