@@ -1,5 +1,6 @@
 //! What the unit tests share.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use otela_common::{Keypair, Offer, PeerId, PeerView, Snapshot, View, bridge};
@@ -19,6 +20,12 @@ pub(crate) fn seeded() -> Config {
 pub(crate) fn splits(input: &[u8]) -> impl Iterator<Item = Vec<&[u8]>> {
     let halves = (0..=input.len()).map(|at| vec![&input[..at], &input[at..]]);
     halves.chain([input.chunks(1).collect()])
+}
+
+pub(crate) fn gzip(plain: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    encoder.write_all(plain).unwrap();
+    encoder.finish().unwrap()
 }
 
 pub(crate) fn peer_id(number: u8) -> PeerId {

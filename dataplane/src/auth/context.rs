@@ -76,15 +76,9 @@ fn is_foreign(
     origins: &Origins,
     permission: impl Fn(&RequestHeader) -> Permission,
 ) -> bool {
-    let field = |wanted: &[u8]| {
-        let found = header
-            .passed()
-            .find(|(name, _)| name.eq_ignore_ascii_case(wanted));
-        found.map(|(_, value)| value)
-    };
-    let origin = field(b"origin");
+    let origin = header.passed("origin");
     // A page names no origin when it loads an image or follows a link.
-    let is_unnamed = origin.is_none() && field(b"sec-fetch-site") == Some(b"cross-site");
+    let is_unnamed = origin.is_none() && header.passed("sec-fetch-site") == Some(b"cross-site");
     (is_unnamed && permission(header) != Permission::Nothing)
         || !origins.admit(header.field(Known::Host), origin)
 }

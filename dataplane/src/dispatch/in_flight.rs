@@ -18,6 +18,8 @@ use crate::message::watch::ReplyWatch;
 use crate::message::{Blame, Fault, LLM, Piece, Retry};
 use crate::rt;
 
+const KEEPS_FAILING: &str = "its requests keep failing";
+
 /// An attempt that counts as load on its worker. Dropping it releases the count, so that no way of
 /// ending can leak it. It is boxed, since it is large and changes hands a dozen times.
 pub(crate) struct InFlight {
@@ -259,7 +261,7 @@ impl InFlight {
 
     fn penalize(&self, fault: Fault) {
         if fault.penalize(&self.peer.load.health, || ticks(Instant::now())) {
-            note_ejection(&self.dispatcher, &self.peer);
+            note_ejection(&self.dispatcher, &self.peer, KEEPS_FAILING);
         }
     }
 
@@ -303,11 +305,8 @@ fn eject_if_silent(dispatcher: &Dispatcher, peer: &Peer) -> bool {
         health.progressed(|| now);
     }
     if health.eject_if_silent(span(limit), now) {
-        count_ejection(dispatcher);
-        tracing::warn!(
-            "Ejected worker {} for now: it has sent no token for {limit:?}",
-            peer.name
-        );
+        let cause = format!("it has sent no token for {limit:?}");
+        note_ejection(dispatcher, peer, &cause);
     }
     health.silence(now) >= span(limit)
 }
@@ -315,23 +314,12 @@ fn eject_if_silent(dispatcher: &Dispatcher, peer: &Peer) -> bool {
 /// Counts an engine's failure against its worker.
 pub(super) fn blame(dispatcher: &Dispatcher, peer: &Peer) {
     if peer.load.health.failed(ticks(Instant::now())) {
-        note_ejection(dispatcher, peer);
+        note_ejection(dispatcher, peer, KEEPS_FAILING);
     }
 }
 
-fn note_ejection(dispatcher: &Dispatcher, peer: &Peer) {
-    count_ejection(dispatcher);
-    tracing::warn!(
-        "Ejected worker {} for now: its requests keep failing",
-        peer.name
-    );
-}
-
-fn count_ejection(dispatcher: &Dispatcher) {
-    dispatcher
-        .state
-        .control
-        .counters()
-        .ejections
-        .fetch_add(1, Relaxed);
+fn note_ejection(dispatcher: &Dispatcher, peer: &Peer, cause: &str) {
+    let counters = dispatcher.state.control.counters();
+    counters.ejections.fetch_add(1, Relaxed);
+    tracing::warn!("Ejected worker {} for now: {cause}", peer.name);
 }

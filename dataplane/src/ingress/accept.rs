@@ -5,8 +5,6 @@ use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::caps::{Cap, Permit};
@@ -27,24 +25,19 @@ const REFUSAL_BURST: usize = 256;
 /// Out of descriptors, the waiting connections are refused unless one comes free in this time.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
-/// Accepts until `closing` fires. It also gives up on an error once the node `is_stopping`.
+/// Accepts until `closing` fires. It also gives up on an error once the node is stopping.
 pub(crate) async fn accept_until(
     closing: Rc<Signal>,
-    is_stopping: Arc<AtomicBool>,
     ingress: Rc<Ingress>,
     mut listener: Listener,
 ) {
-    rt::unless(
-        closing.wait(),
-        accept(&ingress, &mut listener, &is_stopping),
-    )
-    .await;
+    rt::unless(closing.wait(), accept(&ingress, &mut listener)).await;
     for (socket, addr) in listener.close() {
         take(&ingress, socket, addr).await;
     }
 }
 
-async fn accept(ingress: &Rc<Ingress>, listener: &mut Listener, is_stopping: &AtomicBool) {
+async fn accept(ingress: &Rc<Ingress>, listener: &mut Listener) {
     let mut is_failing = false;
     loop {
         for _ in 0..ACCEPT_BURST {
@@ -54,7 +47,7 @@ async fn accept(ingress: &Rc<Ingress>, listener: &mut Listener, is_stopping: &At
                     take(ingress, socket, addr).await;
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(_) if is_stopping.load(Ordering::SeqCst) => return,
+                Err(_) if ingress.state.is_stopping() => return,
                 Err(error) => {
                     if !std::mem::replace(&mut is_failing, true) {
                         tracing::warn!("Cannot accept connections for now: {error}");

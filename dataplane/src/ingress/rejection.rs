@@ -9,6 +9,7 @@ use super::caps::{Cap, Permit};
 use super::context::Ingress;
 use super::{http2, https};
 use crate::message::Refusal;
+use crate::message::http::put_length;
 use crate::{rt, serve};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
@@ -134,21 +135,17 @@ impl Rejection {
 
     /// The same, but returns the whole answer to a connection that has sent `start`.
     pub(super) fn answer_unread(self, ingress: &Ingress, start: &[u8]) -> Vec<u8> {
-        let (status, (_, code, error, hint)) = (self.note(ingress), self.words());
+        self.note(ingress);
         if (start.first().copied()).map_or(ingress.https.is_some(), https::is_hello) {
             return https::NO_HANDSHAKE.to_vec();
         }
         if http2::is_preface(start) {
+            let (.., error, hint) = self.words();
             return http2::refusal(&format!("{error}; {hint}"));
         }
-        let refusal = Refusal::new(status, code, error, hint);
-        let (_, body) = refusal.into_parts(serve::unread_error_style(start));
-        let reply = format!(
-            "HTTP/1.1 {status} \r\nContent-Type: application/json; charset=utf-8\r\n\
-             Content-Length: {}\r\nRetry-After: 1\r\nConnection: close\r\n\r\n",
-            body.len()
-        );
-        [reply.as_bytes(), &body].concat()
+        let (mut header, body) = self.refusal().into_parts(serve::unread_error_style(start));
+        put_length(&mut header.text, body.len() as u64);
+        [&header.text[..], b"Connection: close\r\n\r\n", &body].concat()
     }
 
     fn warn(self) {

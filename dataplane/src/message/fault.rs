@@ -65,17 +65,17 @@ pub(crate) enum Fault {
     CrashesEngines,
 }
 
-/// Why a worker's access policy refuses a caller. The numbers are reasons in a link's reset frame.
+/// Why a worker's access policy refuses a caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Denial {
     #[error("access denied: only requests from the node operator's own wallet are accepted")]
-    NotOwn = 10,
+    NotOwn,
     #[error("access denied: wallet not in whitelist")]
-    NotListed = 11,
+    NotListed,
     #[error("access denied: wallet is blacklisted")]
-    Blacklisted = 12,
+    Blacklisted,
     #[error("access denied: the caller has no wallet")]
-    NoWallet = 13,
+    NoWallet,
 }
 
 /// Why there is no worker, in the order of how far the best candidate got.
@@ -117,40 +117,34 @@ pub(crate) enum Retry {
     Never,
 }
 
+/// The reasons in a link's reset frame. Any other fault is sent as [`BROKEN`].
+const CODES: [(u8, Fault); 12] = [
+    (0, Fault::Cancelled),
+    (1, Fault::Busy),
+    (2, Fault::Draining),
+    (3, Fault::EngineDown),
+    (4, Fault::NoService),
+    (6, Fault::Stalled),
+    (7, Fault::Unreachable),
+    (9, Fault::Outdated),
+    (10, Fault::Denied(Denial::NotOwn)),
+    (11, Fault::Denied(Denial::NotListed)),
+    (12, Fault::Denied(Denial::Blacklisted)),
+    (13, Fault::Denied(Denial::NoWallet)),
+];
+const BROKEN: u8 = 5;
+
 impl Fault {
     /// Its number as the reason in a link's reset frame.
     pub(crate) fn code(self) -> u8 {
-        match self {
-            Self::Cancelled => 0,
-            Self::Busy => 1,
-            Self::Draining => 2,
-            Self::EngineDown => 3,
-            Self::NoService => 4,
-            Self::Stalled => 6,
-            Self::Unreachable => 7,
-            Self::Outdated => 9,
-            Self::Denied(denial) => denial as u8,
-            _ => 5,
-        }
+        let listed = CODES.iter().find(|(_, fault)| *fault == self);
+        listed.map_or(BROKEN, |(code, _)| *code)
     }
 
     /// A reason from a later version promises nothing about how far the request got.
     pub(crate) fn from_code(code: u8) -> Self {
-        match code {
-            0 => Self::Cancelled,
-            1 => Self::Busy,
-            2 => Self::Draining,
-            3 => Self::EngineDown,
-            4 => Self::NoService,
-            6 => Self::Stalled,
-            7 => Self::Unreachable,
-            9 => Self::Outdated,
-            10 => Self::Denied(Denial::NotOwn),
-            11 => Self::Denied(Denial::NotListed),
-            12 => Self::Denied(Denial::Blacklisted),
-            13 => Self::Denied(Denial::NoWallet),
-            _ => Self::Broken,
-        }
+        let listed = CODES.iter().find(|(other, _)| *other == code);
+        listed.map_or(Self::Broken, |(_, fault)| *fault)
     }
 
     pub(crate) fn blame(self) -> Blame {

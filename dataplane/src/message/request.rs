@@ -8,7 +8,7 @@ use std::time::Duration;
 use otela_common::{LocalService, Origin};
 
 use super::body::Body;
-use super::http::{Known, RequestHeader, put_field};
+use super::http::{Known, RequestHeader, after_any_case, put_field, put_lines};
 use super::path::Subpath;
 use super::scan;
 use super::stored::Tenant;
@@ -52,18 +52,6 @@ impl Entry {
             client,
         }
     }
-}
-
-fn without_origin(header: &[u8]) -> Buf {
-    let is_origin = |line: &[u8]| {
-        (line.first_chunk::<7>()).is_some_and(|it| it.eq_ignore_ascii_case(b"origin:"))
-    };
-    let mut out = Buf::default();
-    let lines = header.split_inclusive(|byte| *byte == b'\n');
-    lines
-        .filter(|line| !is_origin(line))
-        .for_each(|line| out.put(line));
-    out
 }
 
 fn unix_nanos() -> u64 {
@@ -153,10 +141,14 @@ impl Request {
             }
             self.put_history(wallet, out);
         });
-        match engine.hides_origin {
-            true => without_origin(&header),
-            false => header,
+        if !engine.hides_origin {
+            return header;
         }
+        let mut out = Buf::default();
+        put_lines(&mut out, &header, |line| {
+            after_any_case(line, "origin:").is_none()
+        });
+        out
     }
 
     /// The API sees the request as its client sent it.

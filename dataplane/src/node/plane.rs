@@ -94,7 +94,6 @@ impl DataPlane {
                 ),
                 budget: Budget::new(config.limits.max_buffered_bytes, move || bells.wake_cores()),
                 drain: Arc::new(Drain::new(inboxes.len())),
-                is_stopping: Arc::default(),
                 config,
             }),
         };
@@ -111,12 +110,8 @@ impl DataPlane {
         let run = move || match rt::Runtime::new(wanted) {
             Ok(mut runtime) => {
                 let _ = report.send(Ok(runtime.driver()));
-                let served = runtime.run(super::thread::serve(
-                    wiring.for_thread(index),
-                    Arc::clone(&wiring.is_stopping),
-                    listener,
-                    inbox,
-                ));
+                let ingress = wiring.for_thread(index);
+                let served = runtime.run(super::thread::serve(ingress, listener, inbox));
                 if let Err(error) = served.flatten() {
                     tracing::error!("A data-plane thread failed: {error}");
                 }
@@ -175,7 +170,7 @@ impl DataPlane {
 
 impl Drop for DataPlane {
     fn drop(&mut self) {
-        self.wiring.is_stopping.store(true, Ordering::SeqCst);
+        self.wiring.drain.is_stopping.store(true, Ordering::SeqCst);
         self.wiring.control.wake_cores();
         for thread in self.threads.drain(..) {
             let _ = thread.join();

@@ -4,8 +4,6 @@ use std::future::poll_fn;
 use std::io;
 use std::net::TcpListener;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use otela_common::Inbox;
@@ -22,7 +20,6 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// Returns when the data plane stops.
 pub(crate) async fn serve(
     ingress: Rc<Ingress>,
-    is_stopping: Arc<AtomicBool>,
     listener: TcpListener,
     inbox: Inbox,
 ) -> io::Result<()> {
@@ -31,14 +28,10 @@ pub(crate) async fn serve(
     let closer = listener.try_clone()?;
     let closing = Rc::new(Signal::default());
     let listener = Listener::new(listener)?;
-    rt::spawn(ingress::accept_until(
-        Rc::clone(&closing),
-        Arc::clone(&is_stopping),
-        Rc::clone(&ingress),
-        listener,
-    ));
+    let accepting = ingress::accept_until(Rc::clone(&closing), Rc::clone(&ingress), listener);
+    rt::spawn(accepting);
     rt::spawn(tidy(Rc::clone(&ingress)));
-    while !is_stopping.load(Ordering::SeqCst) {
+    while !ingress.state.is_stopping() {
         while let Some(handover) = inbox.queue.pop() {
             ingress::take_handover(&ingress, handover);
         }

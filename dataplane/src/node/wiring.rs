@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use otela_common::DataSide;
@@ -28,7 +27,6 @@ pub(super) struct Wiring {
     pub(super) config: Config,
     pub(super) control: DataSide,
     pub(super) drain: Arc<Drain>,
-    pub(super) is_stopping: Arc<AtomicBool>,
     pub(super) budget: Arc<Budget>,
     pub(super) tls: Arc<Tls>,
     pub(super) rates: Option<Arc<RateTable>>,

@@ -14,7 +14,7 @@ use super::deliver::{Delivery, deliver, reply_or_fault};
 use super::models::{self, json_reply};
 use super::style::{dispatched_error_style, error_style, lead_back};
 use super::table::Route;
-use crate::auth::{self, Credential, EngineCall, Permission, Principal};
+use crate::auth::{self, Credential, Permission, Principal};
 use crate::dispatch::{self, Target};
 use crate::message::body::BodyError;
 use crate::message::http::{Known, ReplyHeader, put_field};
@@ -105,14 +105,8 @@ pub(crate) async fn respond<C: Caller>(
 
 /// For a request that gave way to another client's. An engine may have begun it.
 fn evicted(incoming: &Incoming, route: &Route<'_>) -> Refusal {
-    let (request, principal) = (&incoming.request, &incoming.principal);
-    let call = route.for_engine(request.header.method());
-    let call = call.map(|(service, rest)| EngineCall {
-        request,
-        principal,
-        service,
-        rest,
-    });
+    let call = route.for_engine(incoming.request.header.method());
+    let call = call.map(|(service, rest)| incoming.call(service, rest));
     let refusal = Refusal::from(BodyError::OverBudget);
     match call.is_none_or(|call| call.is_repeatable()) {
         true => refusal,
@@ -154,19 +148,9 @@ async fn answer(
     if route.is_forwarded() && delivery.work.is_none() {
         return Err(Fault::Draining.into());
     }
-    let (request, principal, config) =
-        (&incoming.request, &incoming.principal, &server.auth.config);
-    if let Route::Service {
-        name: service,
-        rest,
-    } = route
-    {
-        let call = EngineCall {
-            request,
-            principal,
-            service,
-            rest,
-        };
+    let (request, config) = (&incoming.request, &server.auth.config);
+    if let Route::Service { name, rest } = route {
+        let call = incoming.call(name, rest);
         auth::confine(config, &call)?;
         let target = Target::new(&server.dispatcher, &call);
         auth::check_fields(config, &call, Some(target.traits()))?;
@@ -178,12 +162,7 @@ async fn answer(
         return Ok(reply);
     }
     if let Some((service, rest)) = route.for_engine(request.header.method()) {
-        let call = EngineCall {
-            request,
-            principal,
-            service,
-            rest,
-        };
+        let call = incoming.call(service, rest);
         auth::confine(config, &call)?;
         auth::refuse_response_name(&call)?;
         auth::check_fields(config, &call, None)?;
@@ -269,12 +248,7 @@ async fn answer_once(
                 )?;
             }
             let (group, spec) = spec_of(server, incoming);
-            let call = EngineCall {
-                request,
-                principal,
-                service: name,
-                rest,
-            };
+            let call = incoming.call(name, rest);
             if let Some(journal) = &mut delivery.journal {
                 journal.called_engine = Some(Instant::now());
             }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::access_log::AccessLog;
-use crate::auth::{Auth, Principal};
+use crate::auth::{Auth, EngineCall, Principal};
 use crate::dispatch::Dispatcher;
-use crate::message::Request;
 use crate::message::scan::Text;
+use crate::message::{Request, Subpath};
 use crate::state::State;
 use crate::worker::{JobSpec, Worker};
 
@@ -30,6 +30,18 @@ pub(crate) struct Incoming {
     pub(crate) principal: Principal,
     /// Set if it came over a link.
     pub(crate) assignment: Option<Assignment>,
+}
+
+impl Incoming {
+    /// The request as one for this path of a service.
+    pub(super) fn call<'a>(&'a self, service: &'a str, rest: Subpath<'a>) -> EngineCall<'a> {
+        EngineCall {
+            request: &self.request,
+            principal: &self.principal,
+            service,
+            rest,
+        }
+    }
 }
 
 /// What a dispatcher has chosen this node for.

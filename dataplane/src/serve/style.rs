@@ -8,7 +8,7 @@ use crate::message::{LLM, Style, Subpath};
 
 /// Whose client it is, on a route that both SDKs have.
 pub(super) fn sdk_of(header: &RequestHeader) -> Sdk {
-    match header.passes(Sdk::ANTHROPIC_HEADER) {
+    match header.passed(Sdk::ANTHROPIC_HEADER).is_some() {
         true => Sdk::Anthropic,
         false => Sdk::OpenAi,
     }

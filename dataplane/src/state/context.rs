@@ -86,6 +86,10 @@ impl State {
         self.drain.has_begun.load(Ordering::SeqCst)
     }
 
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.drain.is_stopping.load(Ordering::SeqCst)
+    }
+
     /// Whether the drain has closed the HTTP port. Proxies move on from a refused connection, and
     /// by default not from a 503.
     pub(crate) fn has_closed_port(&self) -> bool {

@@ -6,19 +6,21 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use crossbeam_utils::CachePadded;
 
 /// Whether the node drains, and the work that is open on all its threads.
+#[derive(Default)]
 pub(crate) struct Drain {
     pub(super) open_work: Box<[CachePadded<AtomicUsize>]>,
     /// Set once it has sent a request to a worker, as a head does, and on a relay.
     pub(crate) closes_port: AtomicBool,
     pub(super) has_begun: AtomicBool,
+    /// The threads are to end now, whatever is open.
+    pub(crate) is_stopping: AtomicBool,
 }
 
 impl Drain {
     pub(crate) fn new(threads: usize) -> Self {
         Self {
             open_work: (0..threads).map(|_| CachePadded::default()).collect(),
-            closes_port: AtomicBool::new(false),
-            has_begun: AtomicBool::new(false),
+            ..Self::default()
         }
     }
 

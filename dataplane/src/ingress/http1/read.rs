@@ -94,16 +94,7 @@ pub(super) async fn body(
         received.inspect_err(|_| socket.forget_read())?;
     }
     if let Some(coding) = coding {
-        let decoded = Body::of(&client, None, budget);
-        body = Box::pin(body::decode(
-            coding,
-            &body,
-            decoded,
-            limit,
-            budget,
-            rt::pause,
-        ))
-        .await?;
+        body = Box::pin(body::decode(coding, &body, client, limit, budget)).await?;
     }
     body.trim(budget);
     Ok(body)

@@ -117,9 +117,7 @@ pub(super) async fn body(
     let received = Box::pin(rt::unless(evicted, receiving)).await;
     received.unwrap_or_else(|| Err(BodyError::OverBudget.into()))?;
     if let Some(coding) = coding {
-        let decoded = Body::of(&client, None, budget);
-        let decoding = body::decode(coding, &body, decoded, limit, budget, rt::pause);
-        body = Box::pin(decoding).await?;
+        body = Box::pin(body::decode(coding, &body, client, limit, budget)).await?;
     }
     body.trim(budget);
     Ok(body)

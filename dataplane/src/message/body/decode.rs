@@ -1,10 +1,12 @@
 //! Undoes a request's `Content-Encoding`, which engines do not do themselves.
 
+use std::hash::Hash;
 use std::io::{self, Read};
 use std::sync::Arc;
 
 use super::budget::{Budget, Charge};
 use super::{Body, BodyError};
+use crate::rt;
 
 /// Bytes read or produced between two pauses: about a millisecond of work.
 const SLICE_BYTES: usize = 256 << 10;
@@ -32,16 +34,15 @@ impl Coding {
     }
 }
 
-/// Decodes into the empty `body` in slices, and awaits `pause` between them so that other streams
-/// keep flowing.
+/// Decodes a body of `client` in slices, and pauses between them so that other streams keep flowing.
 pub(crate) async fn decode(
     coding: Coding,
     encoded: &[u8],
-    mut body: Body,
+    client: impl Hash,
     limit: usize,
     budget: &Arc<Budget>,
-    pause: impl AsyncFn(),
 ) -> Result<Body, BodyError> {
+    let mut body = Body::of(client, None, budget);
     let corrupt = |error: io::Error| BodyError::Corrupt(error.to_string());
     let source = Sliced {
         rest: encoded,
@@ -64,7 +65,7 @@ pub(crate) async fn decode(
         match copied {
             Ok(count) if count < SLICE_BYTES as u64 => return Ok(body),
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(corrupt(error)),
-            _ => pause().await,
+            _ => rt::pause().await,
         }
         let kept = body.len().min(1 << ZSTD_WINDOW_LOG);
         if coding == Coding::Zstd && !window.raise_within(kept, budget, budget.limit) {
@@ -95,37 +96,21 @@ impl Read for Sliced<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-    use std::pin::pin;
-    use std::task::{Context, Poll, Waker};
-
     use super::*;
+    use crate::testing::gzip;
 
     fn encode(coding: Coding, plain: &[u8]) -> Vec<u8> {
         match coding {
             Coding::Zstd => zstd::encode_all(plain, 1).unwrap(),
-            Coding::Gzip => {
-                let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
-                gzip.write_all(plain).unwrap();
-                gzip.finish().unwrap()
-            }
+            Coding::Gzip => gzip(plain),
         }
     }
 
     fn decoded(coding: Coding, encoded: &[u8], limit: usize) -> Result<Vec<u8>, BodyError> {
         let budget = Budget::new(usize::MAX, || {});
-        let future = pin!(decode(
-            coding,
-            encoded,
-            Body::default(),
-            limit,
-            &budget,
-            async || {}
-        ));
-        match future.poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(result) => result.map(|body| body.to_vec()),
-            Poll::Pending => unreachable!("the pause is empty"),
-        }
+        let mut runtime = rt::Runtime::new(rt::Driver::Epoll).unwrap();
+        let body = runtime.run(decode(coding, encoded, (), limit, &budget));
+        body.unwrap().map(|body| body.to_vec())
     }
 
     #[test]

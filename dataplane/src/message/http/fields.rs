@@ -58,17 +58,12 @@ impl<'a> Hop<'a> {
     #[cold]
     fn remove_nominated(&self, text: &mut Buf, start: usize) {
         let mut kept = Buf::copy_of(&text[..start]);
-        for line in text[start..].split_inclusive(|byte| *byte == b'\n') {
+        put_lines(&mut kept, &text[start..], |line| {
             let name = line.split(|byte| *byte == b':').next().unwrap_or(line);
-            let is_named = self
-                .nominated
-                .iter()
-                .any(|it| it.eq_ignore_ascii_case(name));
+            let is_named = (self.nominated.iter()).any(|it| it.eq_ignore_ascii_case(name));
             // A client cannot use this to remove a field that we act on.
-            if !is_named || kind_of(name) != Kind::Other {
-                kept.put(line);
-            }
-        }
+            !is_named || kind_of(name) != Kind::Other
+        });
         *text = kept;
     }
 
@@ -217,6 +212,12 @@ fn list(value: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 pub(super) const UPGRADE_FIELDS: &[u8] = b"Connection: Upgrade\r\nUpgrade: websocket\r\n";
+
+/// Writes the lines of `text` that `keeps` is true of.
+pub(crate) fn put_lines(out: &mut Buf, text: &[u8], keeps: impl Fn(&[u8]) -> bool) {
+    let lines = text.split_inclusive(|byte| *byte == b'\n');
+    (lines.filter(|line| keeps(line))).for_each(|line| out.put(line));
+}
 
 /// `value` must hold no line break.
 #[inline]

@@ -122,7 +122,7 @@ fn forwarded_for(list: &[u8]) {
 fn reply(input: &[u8]) -> Option<()> {
     let header = read(input, ReplyHeader::parse)?;
     let next = read_back(&[&header.text[..], b"\r\n"].concat(), |input| {
-        ReplyHeader::parse_forwarded(input, |_, _| true)
+        ReplyHeader::parse_within(input, MAX_FORWARDED_FIELDS, |_, _| true)
     });
     assert_eq!((next.status, &*next.text), (header.status, &*header.text));
     assert_eq!(

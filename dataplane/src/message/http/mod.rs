@@ -16,7 +16,8 @@ mod request;
 mod tests;
 
 pub(crate) use fields::{
-    fallback_subprotocol, key_in_subprotocols, put_date, put_field, put_length, standing_fields,
+    fallback_subprotocol, key_in_subprotocols, put_date, put_field, put_length, put_lines,
+    standing_fields,
 };
 pub(crate) use framing::{BodyDecoder, Framing, put_chunk};
 pub(crate) use lines::Field;
@@ -27,7 +28,7 @@ pub(crate) use request::RequestHeader;
 /// More fields than this are refused, whatever their size.
 pub(crate) const MAX_FIELDS: usize = 256;
 /// A node has room for the fields that the one before it added, or it would fail a valid message.
-const MAX_FORWARDED_FIELDS: usize = MAX_FIELDS + 16;
+pub(crate) const MAX_FORWARDED_FIELDS: usize = MAX_FIELDS + 16;
 
 /// Why a message was refused. The connection cannot be used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

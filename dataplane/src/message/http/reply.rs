@@ -6,7 +6,7 @@ use super::fields::{Copier, Hop, UPGRADE_FIELDS, number, put_field};
 use super::framing::Framing;
 use super::lines::{Field, Lines, Stop};
 use super::names::{Kind, Known, after_any_case};
-use super::{HttpError, MAX_FIELDS, MAX_FORWARDED_FIELDS};
+use super::{HttpError, MAX_FIELDS};
 use crate::rt::Buf;
 
 /// Nearly every header is shorter.
@@ -54,15 +54,8 @@ impl ReplyHeader {
         Self::parse_within(input, MAX_FIELDS, |_, _| true)
     }
 
-    /// The same for a header that a worker has added its fields to. Of those that would be passed
-    /// on, it keeps the ones that `keeps` is true of, given the status.
-    pub(crate) fn parse_forwarded(
-        input: &[u8],
-        keeps: impl FnMut(u16, &Field<'_>) -> bool,
-    ) -> Result<Option<(Self, usize)>, HttpError> {
-        Self::parse_within(input, MAX_FORWARDED_FIELDS, keeps)
-    }
-
+    /// The same with another limit. Of the fields that would be passed on, it keeps the ones that
+    /// `keeps` is true of, given the status.
     pub(crate) fn parse_within(
         input: &[u8],
         max_fields: usize,

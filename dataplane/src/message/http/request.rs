@@ -7,7 +7,7 @@ use memchr::memmem::Finder;
 use smallvec::SmallVec;
 
 use super::credentials::is_credential;
-use super::fields::{Copier, Hop, UPGRADE_FIELDS, put_length, put_subprotocols};
+use super::fields::{Copier, Hop, UPGRADE_FIELDS, put_length, put_lines, put_subprotocols};
 use super::framing::Framing;
 use super::lines::{Lines, Stop};
 use super::names::{Kind, Known, after_any_case, is_for_router};
@@ -225,20 +225,16 @@ impl RequestHeader {
         self.text.field(name)
     }
 
-    /// The name and the value of each field that is passed on.
-    pub(crate) fn passed(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+    /// The first value of a field that is passed on, and has this name in any case.
+    pub(crate) fn passed(&self, name: &str) -> Option<&[u8]> {
         let mut rest = &self.text.bytes[self.passed.range()];
-        std::iter::from_fn(move || {
+        loop {
             let line;
             (line, rest) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
-            let (name, value) = line.split_at(memchr::memchr(b':', line)?);
-            Some((name, value[1..].trim_ascii()))
-        })
-    }
-
-    /// Whether a field of this name is passed on.
-    pub(crate) fn passes(&self, name: &str) -> bool {
-        (self.passed()).any(|(other, _)| other.eq_ignore_ascii_case(name.as_bytes()))
+            if let Some([b':', value @ ..]) = after_any_case(line, name) {
+                return Some(value.trim_ascii());
+            }
+        }
     }
 
     pub(crate) fn set_target(&mut self, target: &str) {
@@ -251,10 +247,9 @@ impl RequestHeader {
             return;
         }
         let passed = self.text.bytes[self.passed.range()].to_vec();
-        let lines = passed.split_inclusive(|byte| *byte == b'\n');
-        let harmless = lines.filter(|line| secret.find(line).is_none());
+        let is_harmless = |line: &[u8]| secret.find(line).is_none();
         self.passed = Span::of(&mut self.text.bytes, |text| {
-            harmless.for_each(|line| text.put(line))
+            put_lines(text, &passed, is_harmless)
         });
     }
 
@@ -281,9 +276,8 @@ impl RequestHeader {
     #[cold]
     fn put_without_codings(&self, out: &mut Buf) {
         out.put(b" HTTP/1.1\r\nAccept-Encoding: identity\r\n");
-        let lines = self.text.bytes[self.passed.range()].split_inclusive(|byte| *byte == b'\n');
-        let others = lines.filter(|line| after_any_case(line, "accept-encoding:").is_none());
-        others.for_each(|line| out.put(line));
+        let is_other = |line: &[u8]| after_any_case(line, "accept-encoding:").is_none();
+        put_lines(out, &self.text.bytes[self.passed.range()], is_other);
     }
 }
 

@@ -2,7 +2,7 @@ use std::io::Write;
 
 use super::*;
 use crate::message::events::PART_BYTES;
-use crate::testing::splits;
+use crate::testing::{gzip, splits};
 
 const USAGE: Usage = Usage {
     prompt: 120,
@@ -225,12 +225,6 @@ fn another_services_events_are_never_failures() {
         true,
     );
     assert_eq!(watch.status(), 200);
-}
-
-fn gzip(plain: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
-    encoder.write_all(plain).unwrap();
-    encoder.finish().unwrap()
 }
 
 /// A Brotli stream of one block that is stored as it is (RFC 7932, 9.2).

@@ -133,25 +133,15 @@ impl<'a> Frame<'a> {
                 put_frame(out, (OPEN, flags, stream), [&fixed, group, header]);
             }
             Self::Load(report) => {
-                let Report {
-                    others,
-                    capacity,
-                    backlog_micros,
-                    prefill_speed,
-                    last_prefill_micros,
-                } = report;
                 let numbers = [
-                    others,
-                    capacity,
-                    backlog_micros,
-                    prefill_speed,
-                    last_prefill_micros,
+                    report.others,
+                    report.capacity,
+                    report.backlog_micros,
+                    report.prefill_speed,
+                    report.last_prefill_micros,
                 ];
-                put_frame(
-                    out,
-                    (LOAD, 0, stream),
-                    [numbers.map(u32::to_be_bytes).as_flattened(), &[], &[]],
-                );
+                let numbers = numbers.map(u32::to_be_bytes);
+                put_frame(out, (LOAD, 0, stream), [numbers.as_flattened(), &[], &[]]);
             }
             Self::Reply { header } => put_frame(out, (REPLY, 0, stream), only(header)),
             Self::Data { bytes, end } => {
@@ -202,19 +192,13 @@ impl<'a> Frame<'a> {
             }
             LOAD => {
                 let numbers = payload.as_chunks().0.first_chunk().ok_or(short)?;
-                let [
-                    others,
-                    capacity,
-                    backlog_micros,
-                    prefill_speed,
-                    last_prefill_micros,
-                ] = numbers.map(u32::from_be_bytes);
+                let numbers: [u32; 5] = numbers.map(u32::from_be_bytes);
                 Self::Load(Report {
-                    others,
-                    capacity,
-                    backlog_micros,
-                    prefill_speed,
-                    last_prefill_micros,
+                    others: numbers[0],
+                    capacity: numbers[1],
+                    backlog_micros: numbers[2],
+                    prefill_speed: numbers[3],
+                    last_prefill_micros: numbers[4],
                 })
             }
             REPLY => Self::Reply { header: payload },

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
-use crate::message::http::{Field, ReplyHeader, Starts, after_any_case};
+use crate::message::http::{Field, MAX_FORWARDED_FIELDS, ReplyHeader, Starts, after_any_case};
 
 /// Rewriting an engine's header can lengthen it a little.
 const MAX_HEADER_BYTES: usize = ReplyHeader::MAX_BYTES + (4 << 10);
@@ -47,7 +47,8 @@ pub(super) fn reply(bytes: &[u8], may_upgrade: bool) -> Option<ReplyHeader> {
             || is_named("nel")
             || (status / 100 == 3 && is_named("location") && leaves_the_site(field.value)))
     };
-    let (mut header, length) = ReplyHeader::parse_forwarded(bytes, keeps).ok()??;
+    let (mut header, length) =
+        ReplyHeader::parse_within(bytes, MAX_FORWARDED_FIELDS, keeps).ok()??;
     // After a 101 the worker would be given whatever the client's connection carries next.
     if length < bytes.len() || header.is_interim() || (header.status == 101 && !may_upgrade) {
         return None;
