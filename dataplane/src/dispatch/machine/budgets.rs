@@ -33,14 +33,7 @@ impl Default for Budgets {
 impl Budgets {
     pub(super) fn count_request(&self, hedge_share: f64) {
         self.retries.earn(RETRY_SHARE, RETRY_CEILING);
-        self.hedges.earn(
-            hedge_share,
-            if hedge_share > 0.0 {
-                HEDGE_CEILING
-            } else {
-                0.0
-            },
-        );
+        self.hedges.earn(hedge_share, HEDGE_CEILING);
     }
 
     /// Any client can make engines answer with an error, so such retries leave half of the reserve
