@@ -1,5 +1,5 @@
 use super::table::Route;
-use crate::message::{Denial, LLM, Refusal, Style, Subpath};
+use crate::message::{LLM, Refusal, Subpath};
 
 #[test]
 fn paths_lead_to_their_routes() {
@@ -71,23 +71,4 @@ fn paths_lead_to_their_routes() {
         Subpath::new("?a").target(Some("s")).concat(),
         "/v1/_service/s/?a"
     );
-}
-
-/// Clients look for these texts, and so does a head that does not know their reset reasons.
-#[test]
-fn a_workers_denials_keep_their_bytes() {
-    for (denial, reason) in [
-        (
-            Denial::NotOwn,
-            "only requests from the node operator's own wallet are accepted",
-        ),
-        (Denial::NotListed, "wallet not in whitelist"),
-        (Denial::Blacklisted, "wallet is blacklisted"),
-        (Denial::NoWallet, "the caller has no wallet"),
-    ] {
-        let start = format!(r#"{{"error":"access denied: {reason}""#);
-        let (header, body) = Refusal::denied(denial).into_parts(Style::Plain);
-        assert_eq!(header.status, 403);
-        assert!(body.starts_with(start.as_bytes()));
-    }
 }

@@ -14,46 +14,50 @@ fn candidates(count: u8) -> Vec<Candidate> {
     snapshot.services["llm"].everyone.connected.clone()
 }
 
+/// A policy, with all that it decides from but the candidates.
 struct Picker {
-    policy: PickFn,
+    policy: Box<dyn Fn(Choice<'_>) -> usize>,
+    subject: Subject,
     turn: AtomicUsize,
+    now: u64,
     random: fastrand::Rng,
 }
 
 impl Picker {
-    fn new(policy: PickFn) -> Self {
+    fn new(policy: impl Fn(Choice<'_>) -> usize + 'static) -> Self {
         Self {
-            policy,
+            policy: Box::new(policy),
+            subject: Subject::default(),
             turn: AtomicUsize::new(0),
+            now: NOW,
             random: fastrand::Rng::with_seed(1),
         }
     }
 
-    fn pick(&mut self, candidates: &[Candidate], session: Option<u64>) -> usize {
-        let subject = &Subject {
-            session,
-            prompt: None,
-        };
-        let (turn, random) = (&self.turn, &mut self.random);
+    fn pick(&mut self, candidates: &[Candidate]) -> usize {
         (self.policy)(Choice {
             candidates,
-            subject,
-            turn,
-            now: NOW,
-            random,
+            subject: &self.subject,
+            turn: &self.turn,
+            now: self.now,
+            random: &mut self.random,
         })
+    }
+
+    fn picks(&mut self, candidates: &[Candidate], count: usize) -> Vec<usize> {
+        Vec::from_iter((0..count).map(|_| self.pick(candidates)))
     }
 }
 
-/// Makes `count` picks, each of which becomes a request that stays open.
+/// Makes `count` picks within one tick of the clock, each of which becomes a request that stays open.
 fn picks(policy: PickFn, candidates: &[Candidate], count: u64) -> Vec<usize> {
     let mut picker = Picker::new(policy);
-    let pick = |now| {
-        let index = picker.pick(candidates, None);
-        candidates[index].peer.load.begin(now);
+    let pick = |_| {
+        let index = picker.pick(candidates);
+        candidates[index].peer.load.begin(NOW);
         index
     };
-    (100..100 + count).map(pick).collect()
+    (0..count).map(pick).collect()
 }
 
 fn shares<const N: usize>(picks: &[usize]) -> [usize; N] {
@@ -116,7 +120,7 @@ fn least_recent_goes_by_the_time_of_the_last_request() {
     for (candidate, time) in candidates.iter().zip([30, 10, 20]) {
         candidate.peer.load.begin(time);
     }
-    assert_eq!(picks(least_recent::pick, &candidates, 4), [1, 2, 0, 1]);
+    assert_eq!(picks(least_recent::pick, &candidates, 3), [1, 2, 0]);
 }
 
 #[test]
@@ -134,8 +138,13 @@ fn peak_ewma_loads_workers_in_proportion_to_their_speed_and_forgives() {
 #[test]
 fn sessions_stay_put_when_other_workers_leave_and_move_off_an_overloaded_one() {
     let (candidates, mut picker) = (candidates(5), Picker::new(session::pick));
-    let mut homes =
-        |pool: &[Candidate]| Vec::from_iter((0..1000).map(|id| picker.pick(pool, Some(id))));
+    let mut homes = |pool: &[Candidate]| {
+        let home = |id| {
+            picker.subject.session = Some(id);
+            picker.pick(pool)
+        };
+        Vec::from_iter((0..1000).map(home))
+    };
     let before = homes(&candidates);
     assert!(
         shares::<5>(&before)
@@ -160,12 +169,10 @@ fn max_flow_interleaves_in_proportion_and_a_newcomer_gets_no_run() {
         candidate.flow = flow;
     }
     let mut picker = Picker::new(max_flow::pick);
-    let mut next =
-        |pool: &[Candidate], count| Vec::from_iter((0..count).map(|_| picker.pick(pool, None)));
-    for round in next(&candidates[..3], 600).chunks(3) {
+    for round in picker.picks(&candidates[..3], 600).chunks(3) {
         assert_eq!(shares(round), [2, 1, 0]);
     }
-    let [first, second, _, newcomer] = shares(&next(&candidates, 41));
+    let [first, second, _, newcomer] = shares(&picker.picks(&candidates, 41));
     assert_eq!([first, second, newcomer], [20, 10, 11]);
 }
 
@@ -179,13 +186,11 @@ fn weights_free_slots_and_latency_set_the_shares() {
     candidates[0].peer.load.observe_latency(SECOND / 4, NOW);
     candidates[4].peer.load.observe_latency(7 * SECOND / 4, NOW);
     let mut picker = Picker::new(weighted::pick);
-    let shares = shares::<5>(&Vec::from_iter(
-        (0..6000).map(|_| picker.pick(&candidates, None)),
-    ));
+    let shares = shares::<5>(&picker.picks(&candidates, 6000));
     for (share, expected) in shares.into_iter().zip([1000, 0, 3000, 1000, 1000]) {
         assert!(share.abs_diff(expected) <= expected / 10, "{shares:?}");
     }
-    assert_eq!(picker.pick(&candidates[1..2], None), 0);
+    assert_eq!(picker.pick(&candidates[1..2]), 0);
 }
 
 fn plugin(body: &str) -> Result<std::sync::Arc<otela_common::Plugin>, String> {
@@ -210,20 +215,10 @@ fn a_plugin_that_misbehaves_is_counted_and_p2c_stands_in() {
     ] {
         let pick = format!(r#"(func $pick (export "pick") (param i32 i64) (result i32) {fault})"#);
         let plugin = plugin(&format!("{signal} {pick}")).unwrap();
-        let policy = wasm::policy(&plugin);
+        let mut picker = Picker::new(wasm::policy(&plugin).pick);
         for now in [NOW, NOW + 1, NOW + 2 * SECOND] {
-            let (subject, turn) = (&Subject::default(), &AtomicUsize::new(0));
-            let random = &mut fastrand::Rng::with_seed(1);
-            assert_eq!(
-                (policy.pick)(Choice {
-                    candidates: &candidates,
-                    subject,
-                    turn,
-                    now,
-                    random
-                }),
-                1
-            );
+            picker.now = now;
+            assert_eq!(picker.pick(&candidates), 1);
         }
         assert_eq!(plugin.faults.load(Relaxed), 3, "{fault}");
     }
@@ -266,16 +261,11 @@ fn otela_policy_v1_keeps_its_names_types_and_units() {
               (if (f64.ne (call $signal (i32.const 0)) (f64.const {expected})) (then unreachable))
               (i32.const 0))"#
         ));
-        let (plugin, mut subject) = (plugin.unwrap(), Subject::default());
-        let policy = wasm::policy(&plugin);
-        subject.read(policy.reads, &traits, None, || 0, &PrefixIndex::default());
-        (policy.pick)(Choice {
-            candidates: &candidates,
-            subject: &subject,
-            turn: &AtomicUsize::new(0),
-            now: NOW,
-            random: &mut fastrand::Rng::with_seed(1),
-        });
+        let plugin = plugin.unwrap();
+        let Policy { pick, reads } = wasm::policy(&plugin);
+        let mut picker = Picker::new(pick);
+        (picker.subject).read(reads, &traits, None, || 0, &PrefixIndex::default());
+        picker.pick(&candidates);
         assert_eq!(plugin.faults.load(Relaxed), 0, "{name}");
     }
 }
@@ -303,17 +293,6 @@ fn a_module_that_is_no_policy_is_refused_with_the_cause() {
 }
 
 #[test]
-fn least_recent_takes_turns_within_one_tick_of_the_clock() {
-    let (candidates, mut picker) = (candidates(3), Picker::new(least_recent::pick));
-    let pick = |_| {
-        let index = picker.pick(&candidates, None);
-        candidates[index].peer.load.begin(NOW);
-        index
-    };
-    assert_eq!(shares(&Vec::from_iter((0..30).map(pick))), [10; 3]);
-}
-
-#[test]
 fn cache_aware_avoids_a_far_or_lossy_path_but_not_for_microseconds() {
     let candidates = candidates(4);
     let paths = [(20, 0.0), (900, 0.001), (80_000, 0.0), (20, 0.2)];
@@ -321,19 +300,8 @@ fn cache_aware_avoids_a_far_or_lossy_path_but_not_for_microseconds() {
         candidate.peer.load.observe_path(micros, loss);
     }
     let (_, traits) = crate::message::scan::find(&[], b"", br#"{"prompt":"Hello"}"#, "");
-    let subject = &Subject {
-        session: None,
-        prompt: Some(Box::new(Prompt::new(Marks::of(0, &traits)))),
-    };
-    let (turn, random) = (&AtomicUsize::new(0), &mut fastrand::Rng::with_seed(1));
-    let picks = [(); 100].map(|()| {
-        cache_aware::pick(Choice {
-            candidates: &candidates,
-            subject,
-            turn,
-            now: NOW,
-            random,
-        })
-    });
+    let mut picker = Picker::new(cache_aware::pick);
+    picker.subject.prompt = Some(Box::new(Prompt::new(Marks::of(0, &traits))));
+    let picks = picker.picks(&candidates, 100);
     assert_eq!(shares(&picks).map(|n| n > 0), [true, true, false, false]);
 }

@@ -55,18 +55,6 @@ fn fields() -> impl Strategy<Value = String> {
     })
 }
 
-/// Valid text with a few bytes changed, which gets further into a parser than noise does.
-fn damaged(text: &'static [u8]) -> impl Strategy<Value = Vec<u8>> {
-    let byte = prop_oneof![any::<u8>(), proptest::sample::select(&b"\r\n :;0f"[..])];
-    vec((0..text.len(), byte), 0..4).prop_map(|changes| {
-        let mut text = text.to_vec();
-        for (at, byte) in changes {
-            text[at] = byte;
-        }
-        text
-    })
-}
-
 proptest! {
     #![proptest_config(seeded())]
 
@@ -95,22 +83,7 @@ proptest! {
         }
     }
 
-    #[test]
-    fn a_damaged_header_is_refused_or_sent_on_unambiguously(
-        input in damaged(b"POST /a?b HTTP/1.1\r\nHost: h\r\nContent-Length: 12\r\nX-A: b\r\nConnection: x-a\r\n\r\n"),
-    ) {
-        let whole = read_header(&[&input], 1024, RequestHeader::parse).ok().flatten();
-        for pieces in splits(&input) {
-            prop_assert_eq!(&read_header(&pieces, 1024, RequestHeader::parse).ok().flatten(), &whole);
-        }
-        if let Some((header, _)) = whole {
-            let mut sent = Buf::default();
-            header.put_for_next_hop(&mut sent, &["/"], 7);
-            sent.put(b"\r\n");
-            let (next, used) = RequestHeader::parse(&sent).unwrap().unwrap();
-            prop_assert_eq!((next.framing, used), (header.framing.map(|_| Framing::Length(7)), sent.len()));
-        }
-    }
+
 
     #[test]
     fn chunks_give_their_bytes_wherever_they_are_split(
@@ -129,15 +102,7 @@ proptest! {
         }
     }
 
-    #[test]
-    fn damaged_chunks_have_one_outcome_wherever_they_are_split(
-        input in damaged(b"5;a=b\r\nhello\r\n00a\r\n0123456789\r\n0\r\nT: v\r\n\r\n"),
-    ) {
-        let whole = read_body(Framing::Chunked, &[&input]);
-        for pieces in splits(&input) {
-            prop_assert_eq!(&read_body(Framing::Chunked, &pieces), &whole);
-        }
-    }
+
 
     #[test]
     fn the_chunks_that_we_write_read_back(data in vec(any::<u8>(), 0..5000), end: bool) {

@@ -19,6 +19,8 @@ pub(crate) const JSON: Target = Target {
             r#"{"model":"a/b","stream":true,"messages":[{"role":"user","content":"\"}]\\"},{"a":[{}]}]}"#,
             r#" { "mod\u0065l" : "\ud83d\ude00\n", "tier" : -1.5e3 , "model2":{"model":null}} "#,
             r#"{"input":[[1],[2],[3],[4],[5]],"tools":[],"system":"s","user":"u","previous_response_id":"r"}"#,
+            r#"{"user":"u", "stream" : true ,"input":[{"stream":false,"a":[{}]},{"user":"x"}]}"#,
+            r#"{"instructions":"i","previous_response_id":null,"prompt_cache_key":"","user":"u"}"#,
             r#"{"delta":{"content":"a"},"usage":{"prompt_tokens": 120,"output_tokens":3,"cached_tokens":64}}"#,
             ": hi\r\nevent: a\ndata: {\"text\":\"a\"}\n\ndata: {\"output_tokens\":3}\r\rdata: [DONE]\n\n",
         ])

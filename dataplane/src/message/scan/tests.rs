@@ -120,20 +120,3 @@ fn depth_and_length_are_no_obstacle() {
     let long = format!(r#"{{"model":"{}"}}"#, "m".repeat(MAX_GROUP_BYTES + 1));
     assert_eq!(model(b"", long.as_bytes(), ""), Value::Other);
 }
-
-#[test]
-fn scheduling_traits_come_from_the_top_level_only() {
-    let body = br#"{"user":"u", "stream" : true ,"input":[{"stream":false,"a":[{}]},{"user":"x"}],
-        "instructions":"i","previous_response_id":null,"prompt_cache_key":""}"#;
-    let (_, traits) = find(&[], b"", body, "");
-    assert!(traits.streams && traits.previous_response.is_none());
-    assert_eq!(
-        (traits.session(), traits.preamble[1]),
-        (Some(&b"u"[..]), &br#""i""#[..])
-    );
-    assert_eq!(
-        &traits.prompt[..traits.turn_ends[0]],
-        br#"[{"stream":false,"a":[{}]}"#
-    );
-    assert_eq!(traits.turn_ends[1..], [traits.prompt.len() - 1]);
-}

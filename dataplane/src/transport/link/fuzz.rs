@@ -6,10 +6,11 @@ use std::task::{Context, Poll, Waker};
 
 use otela_common::Report;
 
-use super::frame::{Decoder, Frame, RefusalReason, SendOptions, Violation};
+use super::frame::{Decoder, Frame, RefusalReason, SendOptions};
 use super::patch::Patch;
 use super::session::{INITIAL_WINDOW, MAX_WINDOW, Role, Session};
 use super::stream::Stream;
+use super::tests::decode;
 use crate::fuzz::{Target, pieces};
 use crate::message::http::ReplyHeader;
 use crate::message::http::fuzz::read_back;
@@ -89,31 +90,10 @@ fn seeds() -> Vec<Vec<u8>> {
     seeds.map(encode).into()
 }
 
-/// The frames written afresh, with data a byte at a time so that its pieces do not show.
-fn rewritten(pieces: &[&[u8]]) -> (Vec<u8>, Result<(), Violation>) {
-    let (mut decoder, mut out) = (Decoder::default(), Buf::default());
-    let outcome = pieces.iter().try_for_each(|piece| {
-        decoder.feed(piece, |id, frame| {
-            if let Frame::Data { bytes, end } = frame {
-                for bytes in bytes.chunks(1) {
-                    Frame::Data { bytes, end: false }.put(id, &mut out);
-                }
-                if end {
-                    Frame::Data { bytes: &[], end }.put(id, &mut out);
-                }
-            } else {
-                frame.put(id, &mut out);
-            }
-            Ok(())
-        })
-    });
-    (out.to_vec(), outcome)
-}
-
 fn check(input: &[u8]) -> bool {
-    let whole = rewritten(&[input]);
-    assert_eq!(rewritten(&pieces(input)), whole);
-    assert_eq!(rewritten(&[&whole.0]), (whole.0, Ok(())));
+    let whole = decode(&[input]);
+    assert_eq!(decode(&pieces(input)), whole);
+    assert_eq!(decode(&[&whole.0]), (whole.0, Ok(())));
     converse(Role::Dispatcher, input) | converse(Role::Worker, input)
 }
 
@@ -151,7 +131,7 @@ fn converse(role: Role, input: &[u8]) -> bool {
     });
     drop(streams);
     assert!(!session.has_streams());
-    assert_eq!(rewritten(&[&session.take_output()]).1, Ok(()));
+    assert_eq!(decode(&[&session.take_output()]).1, Ok(()));
     outcome.is_ok()
 }
 

@@ -37,47 +37,26 @@ fn an_open_frame_has_its_options_its_group_and_its_header() {
         group,
         header: b"H",
     };
-    let careful = SendOptions {
-        at_most_once: true,
-        ..SendOptions::default()
-    };
-    let streamed = SendOptions {
-        at_most_once: false,
-        is_suspect: false,
-        knows_denials: false,
-        streams: true,
-        cost: NonZeroU32::new(7),
-        backlog_limit: NonZeroU32::new(0x0809),
-        ..SendOptions::default()
-    };
-    let bytes = b"\x01\x01\0\0\0\x01\0\0\0\x0b\0\0\0\0\0\0\0\0\0\0H";
-    is_pinned(bytes, 1, open(careful, b""));
-    let suspect = SendOptions {
-        is_suspect: true,
-        ..careful
-    };
-    let bytes = b"\x01\x05\0\0\0\x01\0\0\0\x0b\0\0\0\0\0\0\0\0\0\0H";
-    is_pinned(bytes, 1, open(suspect, b""));
-    let knowing = SendOptions {
-        knows_denials: true,
-        ..careful
-    };
-    let bytes = b"\x01\x09\0\0\0\x01\0\0\0\x0b\0\0\0\0\0\0\0\0\0\0H";
-    is_pinned(bytes, 1, open(knowing, b""));
-    let eager = SendOptions {
-        is_eager: true,
-        ..careful
-    };
-    let bytes = b"\x01\x11\0\0\0\x01\0\0\0\x0b\0\0\0\0\0\0\0\0\0\0H";
-    is_pinned(bytes, 1, open(eager, b""));
-    let patched = SendOptions {
-        takes_patches: true,
-        ..careful
-    };
-    let bytes = b"\x01\x21\0\0\0\x01\0\0\0\x0b\0\0\0\0\0\0\0\0\0\0H";
-    is_pinned(bytes, 1, open(patched, b""));
-    let bytes = b"\x01\x02\0\0\x01\x02\0\0\0\x0e\0\0\0\x07\0\0\x08\x09\0\x03allH";
-    is_pinned(bytes, 258, open(streamed, b"all"));
+    for flags in 0..64 {
+        let options = SendOptions {
+            at_most_once: flags & 1 != 0,
+            streams: flags & 2 != 0,
+            is_suspect: flags & 4 != 0,
+            knows_denials: flags & 8 != 0,
+            is_eager: flags & 16 != 0,
+            takes_patches: flags & 32 != 0,
+            cost: NonZeroU32::new(7),
+            backlog_limit: NonZeroU32::new(0x0809),
+        };
+        let rest = b"\0\0\x01\x02\0\0\0\x0e\0\0\0\x07\0\0\x08\x09\0\x03allH";
+        is_pinned(
+            &[&[1, flags], &rest[..]].concat(),
+            258,
+            open(options, b"all"),
+        );
+    }
+    let bytes = b"\x01\0\0\0\0\x01\0\0\0\x0b\0\0\0\0\0\0\0\0\0\0H";
+    is_pinned(bytes, 1, open(SendOptions::default(), b""));
 }
 
 #[test]

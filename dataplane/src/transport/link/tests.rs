@@ -38,7 +38,7 @@ fn transcribe(id: u32, frame: Frame<'_>, out: &mut Buf) {
     }
 }
 
-fn decode(pieces: &[&[u8]]) -> (Vec<u8>, Result<(), Violation>) {
+pub(super) fn decode(pieces: &[&[u8]]) -> (Vec<u8>, Result<(), Violation>) {
     let (mut decoder, mut out) = (Decoder::default(), Buf::default());
     let outcome = pieces.iter().try_for_each(|piece| {
         decoder.feed(piece, |id, frame| {
@@ -82,27 +82,19 @@ impl Pair {
         opened
     }
 
-    fn open(&self) -> (Stream, Stream) {
-        let asking = Stream::open(
-            Rc::clone(&self.dispatcher),
-            (HEADER, 0),
-            b"",
-            SendOptions::default(),
-        )
-        .unwrap();
-        (asking, self.exchange().remove(0))
+    /// Starts a request, for a streamed reply from a distant worker if `is_distant`.
+    fn ask(&self, is_distant: bool) -> Result<Stream, Fault> {
+        self.dispatcher.is_distant.set(is_distant);
+        let options = SendOptions {
+            streams: is_distant,
+            ..SendOptions::default()
+        };
+        Stream::open(Rc::clone(&self.dispatcher), (HEADER, 0), b"", options)
     }
-}
 
-/// A stream for a streamed reply from a distant worker.
-fn open_distant(pair: &Pair) -> (Stream, Stream) {
-    pair.dispatcher.is_distant.set(true);
-    let options = SendOptions {
-        streams: true,
-        ..SendOptions::default()
-    };
-    let asking = Stream::open(Rc::clone(&pair.dispatcher), (HEADER, 0), b"", options);
-    (asking.unwrap(), pair.exchange().remove(0))
+    fn open(&self, is_distant: bool) -> (Stream, Stream) {
+        (self.ask(is_distant).unwrap(), self.exchange().remove(0))
+    }
 }
 
 fn send(stream: &mut Stream, data: &[u8], end: bool) {
@@ -151,22 +143,14 @@ proptest! {
         }
     }
 
-    #[test]
-    fn noise_has_one_outcome_wherever_it_is_split(
-        input in vec(prop_oneof![5 => Just(0), 2 => 0..10_u8], 0..80),
-    ) {
-        let whole = decode(&[&input]);
-        for pieces in splits(&input) {
-            prop_assert_eq!(&decode(&pieces), &whole);
-        }
-    }
+
 
     #[test]
     fn pieces_that_go_as_patches_arrive_as_they_were(
         pieces in vec((vec(0..2_u8, 1..8), prop_oneof![4 => 1..3_usize, 1 => 1..600_usize]), 1..20),
     ) {
         let pair = Pair::new();
-        let (mut asking, mut serving) = open_distant(&pair);
+        let (mut asking, mut serving) = pair.open(true);
         // Enough rounds to run out of credit, in the middle of a piece or between two.
         for (bytes, times) in pieces.iter().cycle().take(400) {
             let (piece, mut arrived) = (bytes.repeat(*times), Vec::new());
@@ -188,7 +172,7 @@ proptest! {
         let (pair, budget) = (Pair::new(), Budget::new(budget, || {}));
         let pattern: Vec<u8> = (0..=250).collect::<Vec<_>>().repeat(2800);
         let start = |(index, size): (usize, &usize)| {
-            let (mut asking, mut serving) = pair.open();
+            let (mut asking, mut serving) = pair.open(false);
             asking.widen_within(&budget);
             send(&mut serving, &pattern[index..index + size], true);
             (asking, serving, &pattern[index..index + size])
@@ -212,7 +196,7 @@ proptest! {
 #[test]
 fn a_stream_that_is_not_read_holds_up_no_other() {
     let pair = Pair::new();
-    let ((mut slow, mut flood), (mut quick, mut token)) = (pair.open(), pair.open());
+    let ((mut slow, mut flood), (mut quick, mut token)) = (pair.open(false), pair.open(false));
     send(&mut flood, &vec![0; 10 * INITIAL_WINDOW], true);
     for _ in 0..3 {
         pair.exchange();
@@ -235,15 +219,14 @@ fn only_what_changes_in_an_event_goes_a_long_way() {
     let event = |token| {
         format!(r#"data: {{"id":"chatcmpl-1","choices":[{{"delta":{{"content":"{token}"}}}}]}}"#)
     };
-    let bytes_of_second = |pair: &Pair, (_asking, mut serving): (Stream, Stream)| {
+    for (is_distant, bytes) in [(false, 10 + event("two").len()), (true, 14 + "two".len())] {
+        let pair = Pair::new();
+        let (_asking, mut serving) = pair.open(is_distant);
         send(&mut serving, event("one").as_bytes(), false);
         pair.exchange();
         send(&mut serving, event("two").as_bytes(), false);
-        pair.worker.take_output().len()
-    };
-    let (near, far) = (Pair::new(), Pair::new());
-    assert_eq!(bytes_of_second(&near, near.open()), 10 + event("two").len());
-    assert_eq!(bytes_of_second(&far, open_distant(&far)), 14 + "two".len());
+        assert_eq!(pair.worker.take_output().len(), bytes);
+    }
 }
 
 #[test]
@@ -263,11 +246,7 @@ fn a_patch_that_was_not_asked_for_or_does_not_fit_is_a_violation() {
         (false, patch(0, b"a"), false),
     ] {
         let pair = Pair::new();
-        let _streams = if is_distant {
-            open_distant(&pair)
-        } else {
-            pair.open()
-        };
+        let _streams = pair.open(is_distant);
         assert_eq!(pair.dispatcher.receive(1, frame).is_ok(), fits);
         assert!(pair.worker.receive(1, frame).is_err());
     }
@@ -303,7 +282,7 @@ fn a_long_body_waits_for_no_credit_once_the_worker_has_invited_it() {
 #[test]
 fn a_whole_reply_gets_a_wide_window_only_while_memory_is_plentiful() {
     let (pair, budget) = (Pair::new(), Budget::new(16 << 20, || {}));
-    let mut streams = [pair.open(), pair.open()];
+    let mut streams = [pair.open(false), pair.open(false)];
     let arrived = streams.each_mut().map(|(asking, serving)| {
         asking.expect_whole_reply(&budget);
         pair.exchange();
@@ -331,7 +310,7 @@ fn a_reply_that_breaks_off_gives_its_data_and_then_an_error() {
     ];
     for (break_off, fault) in breaks.into_iter().zip([Fault::Broken, Fault::LinkLost]) {
         let pair = Pair::new();
-        let (mut asking, mut serving) = pair.open();
+        let (mut asking, mut serving) = pair.open(false);
         serving.begin(&ReplyHeader::new(200, None, 9), None);
         send(&mut serving, b"part", false);
         pair.exchange();
@@ -351,7 +330,8 @@ fn a_reply_that_breaks_off_gives_its_data_and_then_an_error() {
 #[test]
 fn a_suspect_link_gives_up_only_what_can_move_and_tells_the_worker() {
     let pair = Pair::new();
-    let ((mut waiting, mut cancelled), (mut flowing, mut serving)) = (pair.open(), pair.open());
+    let ((mut waiting, mut cancelled), (mut flowing, mut serving)) =
+        (pair.open(false), pair.open(false));
     flowing.commit();
     pair.dispatcher.abandon_uncommitted();
     pair.exchange();
@@ -364,25 +344,18 @@ fn a_suspect_link_gives_up_only_what_can_move_and_tells_the_worker() {
 #[test]
 fn after_go_away_open_streams_finish_and_no_more_open() {
     let pair = Pair::new();
-    let (mut asking, mut serving) = pair.open();
+    let (mut asking, mut serving) = pair.open(false);
     pair.worker.retire();
     send(&mut serving, b"last", true);
     pair.exchange();
-    let refused = Stream::open(
-        Rc::clone(&pair.dispatcher),
-        (HEADER, 0),
-        b"",
-        SendOptions::default(),
-    )
-    .err();
-    assert_eq!(refused, Some(Fault::Unreachable));
+    assert_eq!(pair.ask(false).err(), Some(Fault::Unreachable));
     assert_eq!(recv(&mut asking), Poll::Ready(Ok((b"last".to_vec(), true))));
 }
 
 #[test]
 fn breaking_the_protocol_is_noticed() {
     let pair = Pair::new();
-    let _streams = pair.open();
+    let _streams = pair.open(false);
     let open = Frame::Open {
         options: SendOptions::default(),
         group: b"",
