@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 /// Clients choose these names, so few are kept, and not for long.
 const MAX_UNSERVED: usize = 64;
 const UNSERVED_LIFETIME: Duration = Duration::from_secs(3600);
@@ -58,7 +61,8 @@ pub struct GroupDemand {
 }
 
 /// A model that clients ask for and nobody serves.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct Unserved {
     /// The service's name.
     pub service: String,
@@ -67,7 +71,7 @@ pub struct Unserved {
     /// Requests refused since it was put on the list.
     pub refused: u64,
     /// The time since the last of them.
-    pub idle: Duration,
+    pub idle_seconds: u32,
 }
 
 #[derive(Debug, Default)]
@@ -105,7 +109,7 @@ impl UnservedList {
                 service: service.clone(),
                 model: model.clone(),
                 refused: *refused,
-                idle: now.duration_since(*last),
+                idle_seconds: now.duration_since(*last).as_secs() as u32,
             });
         entries.collect()
     }

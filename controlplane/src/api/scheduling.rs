@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::State;
+use otela_common::Unserved;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -30,16 +31,6 @@ pub struct Served {
     pub running: u32,
     pub queued: u32,
     pub refused: u64,
-}
-
-/// A model that was asked for while nobody served it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
-pub struct Unserved {
-    pub service: String,
-    pub model: String,
-    pub refused: u64,
-    pub idle_seconds: u32,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -72,13 +63,7 @@ async fn demand(State(node): State<Node>) -> Json<Demand> {
         queued: group.queued,
         refused: group.refused,
     });
-    let unserved = demand.unserved.into_iter().map(|wish| Unserved {
-        service: wish.service,
-        model: wish.model,
-        refused: wish.refused,
-        idle_seconds: wish.idle.as_secs().try_into().unwrap_or(u32::MAX),
-    });
-    let (models, unserved) = (models.collect(), unserved.collect());
+    let (models, unserved) = (models.collect(), demand.unserved);
     Json(Demand { models, unserved })
 }
 

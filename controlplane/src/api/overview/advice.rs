@@ -56,7 +56,8 @@ pub(super) fn notices(
     };
     let ends_soon = |node: &Member| node.seconds_left.is_some_and(|it| it < ENDS_SOON_SECONDS);
 
-    let mut wishes: Vec<_> = unserved.iter().filter(|it| it.idle < RECENT).collect();
+    let is_recent = |wish: &&Unserved| u64::from(wish.idle_seconds) < RECENT.as_secs();
+    let mut wishes: Vec<_> = unserved.iter().filter(is_recent).collect();
     wishes.sort_by_key(|wish| Reverse(wish.refused));
     let wishes = wishes.iter().map(|wish| format!("{:.60}", wish.model));
     let mut causes: Vec<_> = refusals.iter().collect();
