@@ -1,7 +1,7 @@
 //! The command line, a node's files, and the life of its process.
 
 use std::fs;
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -214,10 +214,13 @@ fn a_taken_port_stops_start_up_before_the_subprocess_runs() {
         TcpListener::bind("127.0.0.1:0").unwrap(),
     );
     let taken = taken.local_addr().unwrap().port();
+    let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
     for (flag, port) in [
         ("port", node.addr.port()),
         ("port", taken),
         ("tcpport", taken),
+        ("wsport", taken),
+        ("udpport", udp.local_addr().unwrap().port()),
     ] {
         let second = Setup::head().flag(flag, port).flag("subprocess", FAMILY);
         let log = second.spawn(home().path()).failure();

@@ -46,6 +46,9 @@ fn a_new_head_serves_as_soon_as_it_is_ready_and_outlives_the_first() {
     reach_all();
     drop(first);
     reach_all();
+    let third = Setup::head().joining(&second).start();
+    third.wait_for_worker(&workers[0]);
+    third.chat("m").expect(200);
 }
 
 #[test]

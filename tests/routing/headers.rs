@@ -124,6 +124,7 @@ fn the_engine_gets_its_own_key_and_never_the_clients() {
     }
     for request in [
         &keyed.engine.last_call(),
+        &keyed.engine.probes("/health")[0],
         &keyed.engine.probes("/v1/models")[0],
     ] {
         assert_eq!(request.header("authorization"), Some("Bearer engine-key"));

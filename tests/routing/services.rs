@@ -54,6 +54,7 @@ fn a_service_returns_from_a_health_blip_with_its_models() {
     let worker = head.add_worker_with("m", watchful);
     worker.engine.set_healthy(false);
     wait_until("the model is withdrawn", || head.models().is_empty());
+    assert!(worker.models().is_empty());
     head.chat("m").refusal(503);
     worker.engine.set_healthy(true);
     wait_until("the model is back", || head.models() == ["m"]);

@@ -1,38 +1,22 @@
 //! The routes that only read.
 
+use otela_common::PeerId;
 use otela_controlplane::Role;
 use serde_json::{Value, json};
 
 use crate::engine::Engine;
 use crate::harness::{Node, config, until, worker_config};
 
-async fn until_ready(node: &Node) {
-    let is_ready = async || node.api().send("GET /v1/ready", "").await.status == 200;
-    until("it is ready", async || is_ready().await.then_some(())).await;
-}
-
-async fn unready_state(node: &Node) -> Value {
-    let reply = node.api().send("GET /v1/ready", "").await;
-    assert_eq!(reply.status, 503);
-    let mut body: Value = serde_json::from_str(&reply.text).unwrap();
-    assert_eq!(body["id"], node.id.to_base58());
-    body["status"].take()
-}
-
 #[tokio::test]
-async fn a_node_is_ready_from_catching_up_until_it_leaves() {
-    let (first, engine) = (Node::head(&[]).await, Engine::start("a").await);
-    let worker = Node::worker(engine.port, &first.addr()).await;
-    first.until_routes(&[("a", worker.id)]).await;
-    let second = Node::head(&[&first.addr()]).await;
-    until_ready(&second).await;
-    assert_eq!(second.routes(), [("a".to_owned(), worker.id)]);
-    second.plane.leave().await;
-    assert_eq!(unready_state(&second).await, "draining");
-
-    let not_a_node = format!("/ip4/127.0.0.1/tcp/{}/p2p/{}", engine.port, first.id);
+async fn a_head_that_cannot_reach_its_bootstrap_is_not_ready() {
+    let (engine, id) = (Engine::start("a").await, PeerId::random());
+    let not_a_node = format!("/ip4/127.0.0.1/tcp/{}/p2p/{id}", engine.port);
     let lost = Node::head(&[&not_a_node]).await;
-    assert_eq!(unready_state(&lost).await, "joining");
+    let reply = lost.api().send("GET /v1/ready", "").await;
+    assert_eq!(reply.status, 503);
+    let body: Value = serde_json::from_str(&reply.text).unwrap();
+    assert_eq!(body["id"], lost.id.to_base58());
+    assert_eq!(body["status"], "joining");
 }
 
 #[tokio::test]
@@ -42,7 +26,7 @@ async fn a_node_shows_the_path_to_each_peer() {
     let quic = addrs.iter().find(|addr| addr.contains("quic")).unwrap();
     let worker = Node::worker(engine.port, quic).await;
     head.until_routes(&[("a", worker.id)]).await;
-    until_ready(&worker).await;
+    worker.until_ready().await;
 
     let (id, address) = (head.id.to_base58(), quic.split("/p2p/").next().unwrap());
     let direct = json!([{"ID": id, "Addrs": [address]}]);

@@ -9,11 +9,11 @@ use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::joining::tcp_port;
+use super::links::open;
+use super::relays::{hidden, way_in};
 use crate::engine::Engine;
 use crate::harness::{Node, PATIENCE, config, worker_config};
-use crate::joining::tcp_port;
-use crate::links::open;
-use crate::relays::{hidden, way_in};
 
 const DELAY: Duration = Duration::from_millis(150);
 const PROMPT: usize = 400 << 10;

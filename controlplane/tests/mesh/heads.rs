@@ -4,23 +4,10 @@ use std::time::{Duration, Instant};
 
 use otela_controlplane::{BootstrapSource, Role};
 
+use super::joining::tcp_port;
+use super::links::{exchange, open};
 use crate::engine::Engine;
 use crate::harness::{Node, config, until};
-use crate::joining::tcp_port;
-use crate::links::{exchange, open};
-
-#[tokio::test]
-async fn workers_connect_to_a_head_that_appears_later_and_outlive_their_bootstrap() {
-    let (first, engine) = (Node::head(&[]).await, Engine::start("a").await);
-    let worker = Node::worker(engine.port, &first.addr()).await;
-    let second = Node::head(&[&first.addr()]).await;
-    second.until_routes(&[("a", worker.id)]).await;
-
-    drop(first);
-    let third = Node::head(&[&second.addr()]).await;
-    third.until_routes(&[("a", worker.id)]).await;
-    exchange(open(&third, &worker).await).await;
-}
 
 #[tokio::test]
 async fn a_replacement_with_the_same_key_serves_beside_the_draining_head_and_after_it() {
@@ -61,7 +48,7 @@ async fn a_worker_returns_to_a_restarted_head_over_tcp() {
     let restart = async || Node::try_start(settings.clone()).await.ok();
     let second = until("its ports are free", restart).await;
     second.until_routes(&[("a", worker.id)]).await;
-    let (_, peers) = second.get("/v1/dnt/peers_status").await;
+    let peers = second.api().get("/v1/dnt/peers_status").await.to_string();
     assert!(
         peers.contains(r#""tcp""#) && !peers.contains("quic"),
         "{peers}"
@@ -93,14 +80,6 @@ async fn a_worker_holds_the_table_only_once_it_is_polled_and_dials_others_only_t
 async fn a_head_that_copied_an_empty_table_from_a_new_head_waits_for_workers_to_return() {
     let (start, first) = (Instant::now(), Node::head(&[]).await);
     let second = Node::head(&[&first.addr()]).await;
-    until("it is ready", async || {
-        second
-            .get("/v1/ready")
-            .await
-            .0
-            .contains("200")
-            .then_some(())
-    })
-    .await;
+    second.until_ready().await;
     assert!(start.elapsed() >= Duration::from_millis(2500));
 }

@@ -51,18 +51,10 @@ async fn joins_and_carries_links(bind: &str, transport: &str) {
 }
 
 #[tokio::test]
-async fn tcp_carries_links() {
-    joins_and_carries_links("127.0.0.1", "/tcp/").await;
-}
-
-#[tokio::test]
-async fn quic_carries_links() {
-    joins_and_carries_links("127.0.0.1", "/quic-v1/").await;
-}
-
-#[tokio::test]
-async fn websocket_carries_links() {
-    joins_and_carries_links("127.0.0.1", "/ws/").await;
+async fn every_transport_carries_links() {
+    for transport in ["/tcp/", "/quic-v1/", "/ws/"] {
+        joins_and_carries_links("127.0.0.1", transport).await;
+    }
 }
 
 #[tokio::test]

@@ -2,10 +2,9 @@
 
 use otela_controlplane::{Config, Reachability, Role};
 
+use super::links::{exchange, open};
 use crate::engine::Engine;
 use crate::harness::{Node, config, until, worker_config};
-use crate::joining::tcp_port;
-use crate::links::{exchange, open};
 
 /// Starts a node that only those who are told its [`way_in`] can dial.
 pub(crate) async fn hidden(mut config: Config) -> Node {
@@ -32,44 +31,6 @@ async fn cluster(head: &Node, model: &'static str) -> (Node, Node, Engine) {
     let engine = Engine::start(model).await;
     let worker = hidden(worker_config(engine.port, &[&way_in(&relay)])).await;
     (relay, worker, engine)
-}
-
-#[tokio::test]
-async fn a_head_reaches_a_worker_through_its_relay_for_as_long_as_that_runs() {
-    let head = hidden(config(Role::Head, &[])).await;
-    let (relay, worker, _engine) = cluster(&head, "a").await;
-    head.until_routes(&[("a", worker.id)]).await;
-    assert_eq!(
-        head.row(worker.id).await.unwrap()["relay_peer"],
-        relay.id.to_base58()
-    );
-    exchange(open(&head, &worker).await).await;
-
-    drop(relay);
-    head.until_routes(&[]).await;
-    assert_eq!(head.row(worker.id).await, None);
-}
-
-#[tokio::test]
-async fn a_worker_is_reached_after_its_relay_starts_late_and_after_it_restarts() {
-    let (head, engine) = (
-        hidden(config(Role::Head, &[])).await,
-        Engine::start("a").await,
-    );
-    let mut relay = config(Role::Relay, &[&way_in(&head)]);
-    // An address of its own, so that no other test takes the port in between.
-    relay.bind = [127, 0, 7, 2].into();
-    let addr = way_in(&hidden(relay.clone()).await);
-    relay.ws_port = Some(tcp_port(&addr));
-
-    let worker = hidden(worker_config(engine.port, &[&addr])).await;
-    for _ in 0..2 {
-        let relay = hidden(relay.clone()).await;
-        head.until_routes(&[("a", worker.id)]).await;
-        exchange(open(&head, &worker).await).await;
-        drop(relay);
-        head.until_routes(&[]).await;
-    }
 }
 
 #[tokio::test]

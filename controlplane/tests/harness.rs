@@ -4,10 +4,9 @@ use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use otela_common::{Call, DataSide, Handover, Inbox, Keypair, Origin, PeerId, bridge};
+use otela_common::{DataSide, Handover, Inbox, Keypair, PeerId, bridge};
 use otela_controlplane::{BootstrapSource, Config, ControlPlane, Role, ServiceConfig, StartError};
 use serde_json::Value;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 /// Long enough for a loaded machine, and shorter than a lease, so that no expiry passes a test.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(40);
@@ -102,21 +101,13 @@ impl Node {
         until(&what, async || (self.routes() == expected).then_some(())).await;
     }
 
-    /// The status line and the body.
-    pub(crate) async fn get(&self, path: &str) -> (String, String) {
-        let (mut ours, theirs) = socket_pair();
-        let origin = Origin::Http((Ipv4Addr::LOCALHOST, 1).into());
-        assert!(self.data.call(Call::Api(origin, theirs)));
-        let request = format!("GET {path} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n");
-        ours.write_all(request.as_bytes()).await.unwrap();
-        let mut reply = String::new();
-        ours.read_to_string(&mut reply).await.unwrap();
-        let (head, body) = reply.split_once("\r\n\r\n").unwrap();
-        (head.lines().next().unwrap().to_owned(), body.to_owned())
+    pub(crate) async fn until_ready(&self) {
+        let is_ready = async || self.api().send("GET /v1/ready", "").await.status == 200;
+        until("it is ready", async || is_ready().await.then_some(())).await;
     }
 
     pub(crate) async fn row(&self, peer: PeerId) -> Option<Value> {
-        let table: Value = serde_json::from_str(&self.get("/v1/dnt/table").await.1).unwrap();
+        let table = self.api().get("/v1/dnt/table").await;
         table.get(format!("/{peer}")).cloned()
     }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::http::{StatusCode, Uri};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -13,8 +13,6 @@ use tokio::task::JoinSet;
 pub(crate) struct Script {
     pub(crate) models: Vec<&'static str>,
     pub(crate) unhealthy: bool,
-    pub(crate) authorization: Option<&'static str>,
-    pub(crate) health_checks: usize,
 }
 
 pub(crate) struct Engine {
@@ -53,16 +51,10 @@ impl Engine {
 async fn answer(
     State(script): State<Arc<Mutex<Script>>>,
     uri: Uri,
-    headers: HeaderMap,
 ) -> Result<Json<Value>, StatusCode> {
-    let mut script = script.lock().unwrap();
-    let authorization = headers.get(header::AUTHORIZATION);
-    script.health_checks += usize::from(uri.path() == "/health");
+    let script = script.lock().unwrap();
     let models: Vec<_> = script.models.iter().map(|id| json!({"id": id})).collect();
     match uri.path() {
-        _ if authorization.map(|it| it.to_str().unwrap()) != script.authorization => {
-            Err(StatusCode::UNAUTHORIZED)
-        }
         "/health" if script.unhealthy => Err(StatusCode::SERVICE_UNAVAILABLE),
         "/health" | "/v1/models" => Ok(Json(json!({"data": models}))),
         _ => Err(StatusCode::NOT_FOUND),

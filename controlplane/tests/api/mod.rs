@@ -1,0 +1,7 @@
+//! The operator's API, called as the data plane calls it.
+
+mod authority;
+mod observing;
+mod own;
+mod registering;
+mod routing;
