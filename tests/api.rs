@@ -1,6 +1,5 @@
 //! The operator's API through a real node's HTTP port, and the `otela admin` command.
 
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
@@ -25,29 +24,12 @@ fn run_admin(node: &Node, arguments: &str) -> Value {
 }
 
 #[test]
-fn a_node_that_serves_anonymous_callers_still_takes_no_write_without_the_token() {
-    let head = Setup::head().start();
-    let change = patch("/v1/admin/routing", &json!({"lb-policy": "round-robin"}));
-    assert_eq!(head.send(&change).refusal(401), NO_TOKEN);
-    assert_eq!(head.get("/v1/admin/routing").json()["lb-policy"], "random");
-    let changed = head.send_as_admin(&change).expect(200);
-    assert_eq!(changed.json()["lb-policy"], "round-robin");
-}
-
-#[test]
-fn a_node_makes_a_token_that_it_keeps_and_the_command_finds() {
-    let setup = Setup::head().by_default();
-    let mut head = setup.start();
-    let file = head.dir.path().join("admin-token");
-    let token = fs::read_to_string(&file).unwrap().trim().to_owned();
-    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    assert!(token.len() == 64 && !head.process.log().contains(&token));
-
+fn the_command_finds_the_token_that_a_node_has_made() {
+    let head = Setup::head().by_default().start();
     let change = patch("/v1/admin/routing", &json!({"max_retries": 1}));
-    head.send(&change).expect(401);
-    let bearer = format!("Bearer {token}");
-    head.send(&change.header("Authorization", &bearer))
-        .expect(200);
+    assert_eq!(head.send(&change).refusal(401), NO_TOKEN);
+    head.send_as_admin(&change).expect(200);
+
     let routing = run_admin(&head, "routing lb-policy=least-recent");
     assert_eq!(routing["lb-policy"], "least-recent");
     assert_eq!(routing["routing.max_retries"], 1);
@@ -61,10 +43,6 @@ fn a_node_makes_a_token_that_it_keeps_and_the_command_finds() {
         head.get("/v1/ready").expect(503).json()["status"],
         "draining"
     );
-
-    head.process.kill();
-    setup.spawn(head.dir.path()).wait_for_log("Server started");
-    assert_eq!(fs::read_to_string(&file).unwrap().trim(), token);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{Engine, Node, Process, Request, Setup, assert_has, otela, wait_until};
+use crate::support::{Engine, Process, Request, Setup, Stream, assert_has, otela, wait_until};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::TempDir;
 
@@ -45,17 +45,6 @@ fn family(process: &mut Process) -> Vec<Pid> {
 fn is_alive(pid: &Pid) -> bool {
     let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero()));
     status.is_ok_and(|status| !status.contains("State:\tZ"))
-}
-
-/// A worker with one stream open on its own engine.
-fn streaming(engine: &Engine, worker: &Node) -> (crate::support::Connection, crate::support::Call) {
-    worker.wait_for_worker(worker);
-    let mut client = worker.begin(&Request::chat("m"));
-    let call = engine.next_call();
-    call.begin_stream();
-    call.event("first");
-    client.wait_for_text("first");
-    (client, call)
 }
 
 #[test]
@@ -328,43 +317,19 @@ fn the_death_of_the_subprocess_makes_the_node_leave_and_fail() {
 }
 
 #[test]
-fn repeated_sigterm_lets_the_stream_finish_and_then_stops_the_subprocess() {
-    let engine = Engine::holding("m");
-    let mut worker = Setup::worker(engine.port)
-        .flag("subprocess", FAMILY)
-        .start();
-    let family = family(&mut worker.process);
-    let (mut client, call) = streaming(&engine, &worker);
-    for acknowledgement in [
-        "SIGTERM: leaving the mesh",
-        "Still letting open requests finish",
-    ] {
-        worker.process.terminate();
-        worker.process.wait_for_log(acknowledgement);
-    }
-    call.event("second");
-    client.wait_for_text("second");
-    assert!(family.iter().all(is_alive));
-
-    call.end_stream();
-    client.response().expect(200);
-    assert!(worker.process.wait().success());
-    assert!(!family.iter().any(is_alive));
-}
-
-#[test]
 fn the_drain_timeout_or_a_second_ctrl_c_cuts_a_stream_off_visibly() {
     for (timeout, interrupts, code) in [("100ms", 1, 0), ("1h", 2, 1)] {
         let engine = Engine::holding("m");
         let setup = Setup::worker(engine.port).set("shutdown.drain_timeout", timeout);
         let mut worker = setup.start();
-        let (mut client, _call) = streaming(&engine, &worker);
+        worker.wait_for_worker(&worker);
+        let mut stream = Stream::open(worker.connect(), &engine);
         for _ in 0..interrupts {
             worker.process.signal(libc::SIGINT);
             worker.process.wait_for_log("SIGINT: leaving the mesh");
         }
         assert_eq!(worker.process.wait().code(), Some(code));
-        client.broken_response();
+        stream.client.broken_response();
     }
 }
 

@@ -47,8 +47,12 @@ fn members_read_a_workers_api_but_not_a_heads_nor_any_in_an_open_mesh() {
     let worker = add_worker(&head, "m");
     let open = head.add_worker_with("m", |setup| member(setup, &head).set("mesh.open", true));
     let table = |id: &str| Request::get(&format!("/v1/p2p/{id}/v1/dnt/table"));
-    head.send(&table(&worker.id)).expect(401);
-    head.send_as_admin(&table(&worker.id)).expect(200);
+    let key = create_key_in(head.dir.path(), "app");
+    for id in [&worker.id, &head.id] {
+        head.send(&table(id)).expect(401);
+        head.send(&table(id).bearer(&key)).expect(401);
+        head.send_as_admin(&table(id)).expect(200);
+    }
     head.send_as_admin(&table(&open.id)).expect(403);
     worker.send_as_admin(&table(&head.id)).expect(403);
 }

@@ -190,4 +190,6 @@ fn two_engines_that_break_every_connection_are_ejected_although_they_stay_listed
         client.send(&ask("chat", false)).expect(502);
     }
     assert_eq!(ejections(&head), 2.0);
+    let first = [("peer_id", &*workers[0].id)];
+    assert_eq!(head.metric("otela_peer_ejected", &first), 1.0);
 }

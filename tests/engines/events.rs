@@ -47,7 +47,8 @@ fn clients_that_hang_up_at_the_last_event_have_been_served() {
 
 #[test]
 fn overload_before_content_is_busy_in_every_spelling_however_it_is_split() {
-    let (head, workers) = Setup::head().with_holding_workers::<2>();
+    let setup = Setup::head().set("routing.max_retries", 0);
+    let (head, workers) = setup.with_holding_workers::<2>();
     let code = r#"data: {"error":{"code":503,"message":"The request queue is full."}}"#;
     let full = FAILED.replace("no", "The request queue is full.");
     let openings = [

@@ -225,3 +225,19 @@ fn both_sdks_raise_an_error_that_comes_after_a_comment() {
     head.wait_for_counted(400, APIS.len());
     head.wait_for_counted(502, APIS.len());
 }
+
+#[test]
+#[ignore = "needs .ci/install/engines"]
+fn the_openai_client_gets_each_piece_and_raises_an_error_when_a_stream_breaks() {
+    let (head, [worker]) = Setup::head().with_holding_workers();
+    let sdks = &mut sdks(head.addr, "unused", "m", &["follow"]);
+    let call = worker.engine.next_call();
+    call.begin_stream();
+    for word in ["one", "two", "three"] {
+        call.event(&json!({"choices": [{"delta": {"content": word}}]}).to_string());
+        sdks.wait_for_log(&format!("piece: {word}"));
+    }
+    call.reset();
+    assert_eq!(result(sdks, "follow"), "cut");
+    head.wait_for_counted(502, 1);
+}

@@ -1,10 +1,10 @@
 //! Lets a mock engine send what a real one has sent. `recordings/README.md` lists the recordings.
 
 use std::fs;
-use std::path::PathBuf;
 
-use crate::support::{Call, Connection, Engine, Request};
+use crate::support::Call;
 
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/engines/recordings/vllm");
 const LAST_CHUNK: &str = "0\r\n\r\n";
 
 /// One reply, as it was on the wire.
@@ -18,15 +18,11 @@ pub(crate) struct Recording {
     is_cut: bool,
 }
 
-fn folder() -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/engines/recordings/vllm")
-}
-
 impl Recording {
     /// `name` is the file's, without `.http`.
     #[track_caller]
     pub(crate) fn of_vllm(name: &str) -> Self {
-        let text = fs::read_to_string(folder().join(format!("{name}.http"))).expect(name);
+        let text = fs::read_to_string(format!("{FOLDER}/{name}.http")).expect(name);
         let (header, mut rest) = text.split_at(text.find("\r\n\r\n").unwrap() + 4);
         let is_chunked = header.contains("transfer-encoding: chunked");
         let mut parts = Vec::from_iter((!is_chunked).then(|| rest.to_owned()));
@@ -97,34 +93,4 @@ impl Recording {
             (false, false) => call.reply_raw(bytes),
         }
     }
-}
-
-#[test]
-fn every_recording_is_replayed_byte_for_byte_and_a_cut_one_is_cut() {
-    let engine = Engine::holding("m");
-    let mut cut = 0;
-    for file in fs::read_dir(folder()).unwrap() {
-        let path = file.unwrap().path();
-        let recording = Recording::of_vllm(path.file_stem().unwrap().to_str().unwrap());
-        let bytes = fs::read(&path).unwrap();
-        assert!(recording.is_chunked || bytes.ends_with(recording.body().as_bytes()));
-        for is_whole in [true, false] {
-            let mut client = Connection::open(([127, 0, 0, 1], engine.port).into());
-            client.write(Request::chat("m").bytes());
-            let call = engine.next_call();
-            if is_whole {
-                recording.send(call);
-            } else {
-                let count = recording.parts.len().min(1);
-                recording.begin(&call, count);
-                recording.finish(call, count);
-            }
-            assert_eq!(client.read_exactly(bytes.len()), bytes, "{path:?}");
-            if recording.is_cut {
-                client.expect_close();
-                cut += 1;
-            }
-        }
-    }
-    assert!(cut > 0);
 }

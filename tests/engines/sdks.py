@@ -100,12 +100,25 @@ def embeddings(clients: Clients) -> list[int]:
     return [len(item.embedding) for item in reply.data]
 
 
+def follow(clients: Clients) -> str:
+    """Print each piece of one stream as it comes, and say how the stream ended."""
+    create = clients.openai.chat.completions.create
+    chunks = create(model=clients.model, messages=MESSAGES, stream=True)
+    try:
+        for chunk in chunks:
+            print("piece:", chunk.choices[0].delta.content, flush=True)
+    except openai.APIConnectionError:
+        return "cut"
+    return "whole"
+
+
 SCENARIOS: dict[str, Callable[[Clients], Any]] = {
     "plain": lambda clients: clients.each_api(clients.model, stream=False),
     "streamed": lambda clients: clients.each_api(clients.model, stream=True),
     "mistyped": lambda clients: clients.each_api("typo", stream=False),
     "models": models,
     "embeddings": embeddings,
+    "follow": follow,
 }
 
 

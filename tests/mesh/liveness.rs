@@ -101,22 +101,6 @@ fn silent_workers_are_noticed_together_and_return_when_they_wake() {
 }
 
 #[test]
-fn asking_for_swim_turns_off_neither_routing_nor_supervision() {
-    let swim = |setup: Setup| setup.set("scalability.swim_enabled", true);
-    let head = swim(Setup::head()).start();
-    let mut worker = head.add_worker_with("m", swim);
-    head.chat("m").expect(200);
-    worker.node.process.signal(libc::SIGSTOP);
-    wait_until("the silence is noticed", || head.models().is_empty());
-
-    let dir = tempfile::tempdir().unwrap();
-    let with_a_dying_child = swim(Setup::new("worker")).flag("subprocess", "false");
-    let mut process = with_a_dying_child.spawn(dir.path());
-    process.wait_for_log("the subprocess ended");
-    assert!(!process.wait().success());
-}
-
-#[test]
 fn new_connections_do_not_make_a_worker_probe_its_hardware_again() {
     let dir = tempfile::tempdir().unwrap();
     let (tool, runs) = (

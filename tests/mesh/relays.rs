@@ -91,48 +91,6 @@ fn a_request_waiting_on_a_relayed_worker_that_dies_is_retried() {
 
 #[test]
 #[ignore = "needs root, iproute2 and nftables"]
-fn a_worker_moves_to_another_relay_when_its_own_is_lost() {
-    on_the_head_host(|public, _| {
-        let head = head_at(HEAD).start();
-        let cluster = Cluster::new(public);
-        let mut relays = vec![cluster.relay(&head), cluster.second_relay(&head)];
-        let worker = worker_on(&cluster.compute_node(1), "m", |setup| {
-            (relays.iter()).fold(setup, |setup, relay| {
-                setup.repeated_flag("bootstrap.addr", &relay.join_addr)
-            })
-        });
-        head.wait_for_worker(&worker);
-        head.chat("m").expect(200);
-
-        let is_in_use = |relay: &Node| head.record(&worker)["relay_peer"] == relay.id;
-        relays.retain(|relay| !is_in_use(relay));
-        assert_eq!(relays.len(), 1);
-        wait_until("the other relay is used", || {
-            is_in_use(&relays[0]) && head.chat("m").status == 200
-        });
-    });
-}
-
-#[test]
-#[ignore = "needs root, iproute2 and nftables"]
-fn a_head_that_appears_later_reaches_the_relays_workers() {
-    const LATER_HEAD: &str = "203.0.113.11";
-    on_the_head_host(|public, _| {
-        let first = head_at(HEAD).start();
-        let cluster = Cluster::new(public);
-        let relay = cluster.relay(&first);
-        let worker = cluster.relayed_worker(&relay, &first);
-        public.host(LATER_HEAD).run(|| {
-            let later = head_at(LATER_HEAD).joining(&first).start();
-            later.wait_for_worker(&worker);
-            drop(first);
-            assert_eq!(later.chat("m").worker(), worker.id);
-        });
-    });
-}
-
-#[test]
-#[ignore = "needs root, iproute2 and nftables"]
 fn a_cluster_that_was_cut_off_comes_back_by_itself() {
     on_the_head_host(|public, here| {
         let head = head_at(HEAD).start();

@@ -88,21 +88,6 @@ fn the_tier_used_is_counted_apart_from_the_level_asked_for() {
 }
 
 #[test]
-fn a_failing_worker_shows_as_ejected() {
-    let (head, [worker]) = Setup::head().with_workers();
-    let ejected = || head.metric("otela_peer_ejected", &[("peer_id", &worker.id)]);
-    assert_eq!(ejected(), 0.0);
-    worker.engine.script(Call::reset);
-    for client in 2..7 {
-        head.connect_as(client)
-            .send(&Request::chat("m"))
-            .expect(502);
-    }
-    assert_eq!(ejected(), 1.0);
-    assert!(head.metric("otela_routing_ejections_total", &[]) >= 1.0);
-}
-
-#[test]
 fn nothing_that_a_client_writes_becomes_a_series() {
     let head = Setup::head().start();
     let _worker = head.add_worker_with("m", |it| it.flag("service.identity_group", "model=*"));

@@ -16,7 +16,6 @@ mod openai;
 mod own_trouble;
 mod policies;
 mod promises;
-mod real;
 mod retries;
 mod routes;
 mod services;

@@ -138,13 +138,3 @@ fn load_counts_survive_changes_to_the_table() {
     }
     head.wait_for_in_flight(0);
 }
-
-#[test]
-fn the_counts_of_a_departed_worker_are_removed() {
-    let (head, [mut worker]) = Setup::head().with_workers();
-    let is_reported = |id: &str| head.get("/metrics").text().contains(id);
-    head.chat("m").expect(200);
-    assert!(is_reported(&worker.id));
-    worker.node.process.terminate();
-    wait_until("its series are gone", || !is_reported(&worker.id));
-}

@@ -43,6 +43,7 @@ fn a_stopping_worker_finishes_its_streams_and_takes_no_more() {
         assert_eq!(head.chat("m").worker(), staying.id);
         stream.pass_event();
     }
+    (leaving.node.process).wait_for_log("Still letting open requests finish");
     call.ok();
     assert_eq!(unanswered.response().worker(), leaving.id);
     assert!(exists(&child), "the engine must outlive the streams");
@@ -134,22 +135,4 @@ fn the_childs_command_is_split_as_a_shell_would_but_not_expanded() {
         node.wait_for_log("[two words]"),
         r#"[{"a": 1}][back slash][][$HOME][*]"#
     );
-}
-
-#[test]
-fn a_worker_whose_child_dies_leaves_and_fails() {
-    let head = Setup::head().start();
-    let dir = tempfile::tempdir().unwrap();
-    let fuse = dir.path().join("fuse");
-    std::fs::write(&fuse, "").unwrap();
-    let child = format!("sh -c 'while [ -e \"$0\" ]; do sleep 0.1; done; exit 3' {fuse:?}");
-    // With no health check due, only the child's death can end this worker.
-    let mut worker = head.add_worker_with("m", |setup| {
-        setup
-            .flag("subprocess", &child)
-            .flag("service.health_interval", "1h")
-    });
-    std::fs::remove_file(fuse).unwrap();
-    assert!(!worker.node.process.wait().success());
-    wait_until("it has left", || head.models().is_empty());
 }

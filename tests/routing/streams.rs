@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::support::{Call, Request, Setup, Stream, checks, noise};
+use crate::support::{
+    Call, Connection, Request, Setup, Stream, checks, free_port, nginx, noise, stay_on_http1,
+};
 
 #[test]
 fn each_event_arrives_before_the_next_is_sent_and_nothing_is_added() {
@@ -204,4 +206,22 @@ fn interleaved_replies_reach_their_own_clients() {
 fn one_worker_carries_thousands_of_streams_at_once() {
     let (head, [worker]) = Setup::head().set("dataplane.threads", 1).with_workers();
     checks::thousands_of_streams_run_at_once(&head, &worker.engine);
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn events_pass_one_by_one_through_nginx_with_its_default_buffering() {
+    stay_on_http1();
+    let (head, [worker]) = Setup::head().with_holding_workers();
+    for version in ["1.0", "1.1"] {
+        let addr = ([127, 0, 0, 1], free_port()).into();
+        let _nginx = nginx(
+            addr,
+            &format!(
+                "listen {addr}; location / {{ proxy_http_version {version}; proxy_pass http://{}; }}",
+                head.addr
+            ),
+        );
+        Stream::open(Connection::open(addr), &worker.engine).finish();
+    }
 }

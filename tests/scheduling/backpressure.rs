@@ -1,9 +1,6 @@
 //! Workers decide how much they take, and tell the heads.
 
-use super::{
-    BUSY, another_head, demand, events, limited, stream_an_error, stream_one_token, streamed,
-    wait_for_queued,
-};
+use super::{BUSY, another_head, demand, events, limited, wait_for_queued};
 use crate::support::{Engine, Request, Setup, next_call, wait_until};
 
 #[test]
@@ -94,21 +91,6 @@ fn an_engines_own_overload_is_busy_and_brings_no_cool_down() {
     }
     assert!(events(&head, "busy") >= 20);
     assert_eq!(head.metric("otela_routing_retries_total", &[]), 0.0);
-}
-
-#[test]
-fn an_overload_that_comes_as_a_streams_first_event_is_busy_too() {
-    let (head, workers) = Setup::head()
-        .set("routing.max_retries", 0)
-        .with_holding_workers::<2>();
-    let mut client = head.begin(&streamed(&["Hi"]));
-    let (full, call) = next_call(&workers);
-    stream_an_error(call, 503, "The request queue is full.");
-    stream_one_token(workers[1 - full].engine.next_call());
-    let response = client.response();
-    assert_eq!(response.worker(), workers[1 - full].id);
-    assert!(!response.text().contains("error"), "{response:?}");
-    assert_eq!(events(&head, "busy"), 1);
 }
 
 #[test]

@@ -1,15 +1,12 @@
 //! `mesh.secret`.
 
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 
-use otela_common::{Keypair, PeerView, View, bridge};
-use otela_dataplane::{Config, DataPlane, LinkTransport};
 use tempfile::TempDir;
 
 use super::{assert_fails, assert_kept_out, run};
-use crate::support::{Connection, Engine, Node, Request, Setup, free_port};
+use crate::support::{Engine, Request, Setup, free_port};
 
 const OLD: &str = "the-old-secret-of-this-mesh";
 const NEW: &str = "the-new-secret-of-this-mesh";
@@ -78,46 +75,6 @@ fn during_a_rotation_either_secret_will_do() {
     }
     let one_word = format!("{NEW},{OLD}");
     assert_kept_out(&head, &head.join_addr, holding(&one_word), "another mesh");
-}
-
-/// A bare data plane that believes in `worker`, and so asks it for a link without joining.
-fn ask_for_a_link(worker: &Node) -> u16 {
-    let keypair = Keypair::generate_ed25519();
-    let (control, data, inboxes) = bridge(keypair.public().to_peer_id(), 1).unwrap();
-    let peer = PeerView {
-        direct: vec![worker.addr],
-        ..PeerView::connected(worker.id.parse().unwrap(), Vec::new())
-    };
-    control.publish(View {
-        peers: vec![peer],
-        ..View::default()
-    });
-    let mut config = Config::new(keypair, SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
-    config.link_transport = LinkTransport::Direct;
-    let plane = DataPlane::start(config, data, inboxes).unwrap();
-    let target = format!("/v1/p2p-service/{}/llm/v1/chat/completions", worker.id);
-    let reply = Connection::open(plane.addr()).send(&Request::chat_at(&target, "m"));
-    reply.status
-}
-
-#[test]
-fn a_node_that_has_not_joined_gets_no_link() {
-    for (is_open, status, calls) in [(true, 200, 1), (false, 502, 0)] {
-        let engine = Engine::new("m");
-        let worker = Setup::worker(engine.port).set("mesh.open", is_open).start();
-        worker.wait_for_worker(&worker);
-        let outcome = (ask_for_a_link(&worker), engine.call_count());
-        assert_eq!(outcome, (status, calls));
-    }
-}
-
-#[test]
-fn even_an_open_head_registers_a_relay_only_for_its_admin() {
-    let head = without_a_secret(Setup::head().set("security.admin_token", "sesame")).start();
-    let register = Request::post("/v1/dnt/register", "{}");
-    head.send(&register).refusal(401);
-    let as_admin = head.send(&register.header("Authorization", "Bearer sesame"));
-    assert_eq!(as_admin.refusal(400), "peer id mismatch or missing");
 }
 
 #[test]

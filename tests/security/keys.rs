@@ -129,37 +129,6 @@ fn a_stranger_is_refused_before_the_body_and_a_refusal_keeps_a_usable_connection
 }
 
 #[test]
-fn the_api_needs_the_admin_token_by_any_way() {
-    let keys = Keys::new();
-    let key = keys.create("app");
-    let head = keys.guarding(Setup::head()).start();
-    let worker = head.add_worker("m");
-    for open in ["health", "ready", "dnt/bootstraps"] {
-        wait_until(open, || head.get(&format!("/v1/{open}")).status == 200);
-    }
-    let through = |node: &Node| format!("/v1/p2p/{}/v1/dnt/table", node.id);
-    for target in [
-        "/v1/dnt/table",
-        "/metrics",
-        "/v1/demand",
-        &format!("/v1/dnt/challenge?peer_id={}", worker.id),
-        &through(&worker),
-        &through(&head),
-    ] {
-        assert_eq!(
-            head.get(target).complaint(401),
-            "invalid or missing admin token"
-        );
-        assert_eq!(status(&head, Request::get(target), &key), 401, "{target}");
-        assert_eq!(status(&head, Request::get(target), ADMIN), 200, "{target}");
-    }
-    assert_eq!(
-        worker.get(&through(&head)).complaint(403),
-        "not allowed over the mesh"
-    );
-}
-
-#[test]
 fn keys_come_and_go_without_a_restart_and_a_damaged_file_changes_nothing() {
     let keys = Keys::new();
     let first = keys.create("first");

@@ -84,7 +84,8 @@ impl Cluster {
                 }}
             }}"
         ));
-        let login_node = host_with_a_way_out(&inside, LOGIN_NODE);
+        let login_node = inside.host(LOGIN_NODE);
+        login_node.ip("route add default via 10.0.0.1");
         Self {
             inside,
             _gateway: gateway,
@@ -104,13 +105,12 @@ impl Cluster {
 
     /// Starts a relay on the login node. It has the same peer ID every time.
     pub(crate) fn relay(&self, head: &Node) -> Node {
-        start_relay(&self.login_node, LOGIN_NODE, head)
-    }
-
-    /// Starts a relay on a login node of its own.
-    pub(crate) fn second_relay(&self, head: &Node) -> Node {
-        const ADDRESS: &str = "10.0.0.3";
-        start_relay(&host_with_a_way_out(&self.inside, ADDRESS), ADDRESS, head)
+        let setup = deployed(Setup::new("relay"))
+            .flag("role", "relay")
+            .flag("public-addr", LOGIN_NODE)
+            .flag("seed", "the cluster's relay")
+            .joining(head);
+        self.login_node.run(|| setup.start())
     }
 
     /// Starts a worker for the model `m` that knows only `relay`, and waits until `head` lists it.
@@ -119,21 +119,6 @@ impl Cluster {
         head.wait_for_worker(&worker);
         worker
     }
-}
-
-fn host_with_a_way_out(cluster: &Switch, address: &str) -> Host {
-    let host = cluster.host(address);
-    host.ip("route add default via 10.0.0.1");
-    host
-}
-
-fn start_relay(host: &Host, address: &str, head: &Node) -> Node {
-    let setup = deployed(Setup::new("relay"))
-        .flag("role", "relay")
-        .flag("public-addr", address)
-        .flag("seed", format!("the relay at {address}"))
-        .joining(head);
-    host.run(|| setup.start())
 }
 
 /// Serves `records`, which are dnsmasq options, and knows no other name.
