@@ -1,9 +1,10 @@
 //! The operator's API through a real node's HTTP port, and the `otela admin` command.
 
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use crate::support::{Engine, Load, Node, Process, Request, Setup, Stream, wait_until};
+use crate::support::{
+    Engine, Load, Node, Process, Request, Setup, Stream, in_turn, wait_until, write_script,
+};
 use serde_json::{Value, json};
 
 const NO_TOKEN: &str = "invalid or missing admin token";
@@ -121,7 +122,7 @@ fn routing_changes_under_load_fail_no_request_and_take_effect() {
 
 #[test]
 fn a_drained_worker_finishes_its_stream_and_gets_nothing_until_it_is_undrained() {
-    let head = Setup::head().flag("lb-policy", "round-robin").start();
+    let head = in_turn().start();
     let busy = head.add_worker("m");
     busy.engine.hold_calls();
     let stream = Stream::open(head.connect(), &busy.engine);
@@ -163,10 +164,7 @@ fn a_record_shows_labels_hardware_and_the_slurm_job() {
     let tools = tempfile::tempdir().unwrap();
     let table = "device,VRAM Total Memory (B),Card Series\ncard0,1073741824,Test GPU";
     for (name, output) in [("nvidia-smi", "No devices were found"), ("rocm-smi", table)] {
-        // Written by another process: a test that forks beside this one must not hold it open.
-        let write = r#"printf '#!/bin/sh\necho "%s"\n' "$1" >"$0" && chmod +x "$0""#;
-        let tool = tools.path().join(name);
-        Process::run(Command::new("sh").args(["-c", write]).arg(tool).arg(output));
+        write_script(&tools.path().join(name), &format!("echo '{output}'"));
     }
     let (head, engine) = (Setup::head().start(), Engine::new("m"));
     let worker = Setup::worker(engine.port)

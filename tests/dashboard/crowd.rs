@@ -5,10 +5,9 @@ use std::time::Duration;
 use otela_bench::SimEngine;
 use otela_common::{Keypair, bridge};
 use otela_controlplane::{BootstrapSource, Config, ControlPlane, ServiceConfig, start};
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::page::open;
-use crate::support::{MESH_SECRET, Node, Setup, wait_until};
+use crate::support::{MESH_SECRET, Node, Setup, checks, wait_until};
 
 const WORKERS: usize = 1000;
 const BATCH: usize = 50;
@@ -35,9 +34,7 @@ async fn join(head: &Node, engine: &SimEngine, number: usize) -> ControlPlane {
 #[test]
 #[ignore = "needs Chromium, and 10,000 open files"]
 fn a_thousand_workers_can_be_paged_sorted_and_filtered() {
-    let mut files = getrlimit(Resource::Nofile);
-    files.current = files.maximum;
-    setrlimit(Resource::Nofile, files).unwrap();
+    checks::raise_open_file_limit(10_000);
     let (head, runtime) = (
         Setup::head().start(),
         tokio::runtime::Runtime::new().unwrap(),

@@ -2,11 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
-use tempfile::TempDir;
+use serde_json::Value;
 
-use super::page::say;
-use crate::support::{Call, Engine, Node, Request, Setup, Worker, otela, wait_until};
+use crate::support::{Call, Node, Request, Setup, wait_until};
 
 /// How long a step is made to take. It is the input of a test, not a wait for something.
 const DELAY: Duration = Duration::from_millis(400);
@@ -15,55 +13,13 @@ fn overview(node: &Node) -> Value {
     node.get("/v1/overview").expect(200).json()
 }
 
-fn streamed() -> Request {
-    let body = json!({"model": "m", "stream": true}).to_string();
-    Request::post("/v1/chat/completions", body)
-}
-
-fn answer(call: Call) {
-    call.begin_stream();
-    say(&call, "Yes");
-    call.event("[DONE]");
-    call.end_stream();
-}
-
-/// A head that has an API key, and a worker whose engine answers at once.
-pub(crate) struct Guarded {
-    pub(crate) head: Node,
-    pub(crate) key: String,
-    _worker: Worker,
-    _keys: TempDir,
-}
-
-impl Guarded {
-    pub(crate) const TOKEN: &str = "the-admin-token";
-
-    pub(crate) fn start() -> Self {
-        let folder = TempDir::new().unwrap();
-        let (file, mut create) = (folder.path().join("keys.json"), otela(folder.path()));
-        create.args(["keys", "create", "--name", "n", "--file"]);
-        let key = String::from_utf8(create.arg(&file).output().unwrap().stdout).unwrap();
-        let head = Setup::head().set("security.admin_token", Self::TOKEN);
-        let head = head.set("security.api_keys_file", file.display()).start();
-        let engine = Engine::new("m");
-        engine.script(answer);
-        let node = Setup::worker(engine.port).joining(&head).start();
-        Self {
-            head,
-            key: key.trim().to_owned(),
-            _worker: Worker { node, engine },
-            _keys: folder,
-        }
-    }
-}
-
 #[test]
 fn a_request_that_is_slow_to_reach_its_worker_is_put_down_to_the_network() {
     let (head, [mut worker]) = Setup::head().with_workers();
-    worker.engine.script(answer);
+    worker.engine.script(Call::stream_one_token);
     // The request lies in the kernel, as it would lie on the wire.
     worker.node.process.signal(libc::SIGSTOP);
-    let mut client = head.begin(&streamed());
+    let mut client = head.begin(&Request::streamed("m"));
     head.wait_for_in_flight(1);
     std::thread::sleep(DELAY * 3);
     worker.node.process.signal(libc::SIGCONT);
@@ -76,14 +32,16 @@ fn a_request_that_is_slow_to_reach_its_worker_is_put_down_to_the_network() {
 #[test]
 fn a_slow_engine_and_a_long_queue_are_told_apart() {
     let head = Setup::head().start();
-    let worker = head.add_worker_with("m", |setup| setup.set("service.max_concurrency", 1));
-    worker.engine.hold_calls();
+    let worker = head.add_limited_worker(1);
     assert_eq!(overview(&head)["recent"]["first_token"], Value::Null);
 
     let sent = Instant::now();
-    let (mut client, call) = (head.begin(&streamed()), worker.engine.next_call());
+    let (mut client, call) = (
+        head.begin(&Request::streamed("m")),
+        worker.engine.next_call(),
+    );
     std::thread::sleep(DELAY);
-    answer(call);
+    call.stream_one_token();
     client.response().expect(200);
     let (took, recent) = (sent.elapsed(), overview(&head)["recent"].take());
     let engine =
@@ -92,17 +50,20 @@ fn a_slow_engine_and_a_long_queue_are_told_apart() {
     assert_eq!(recent["first_token"]["queue_ms"], 0.0);
 
     // One stream has had its first token and keeps the only slot, while four requests wait for it.
-    let (_holder, call) = (head.begin(&streamed()), worker.engine.next_call());
+    let (_holder, call) = (
+        head.begin(&Request::streamed("m")),
+        worker.engine.next_call(),
+    );
     call.begin_stream();
-    say(&call, "Wait");
-    let waiting = [(); 4].map(|()| head.begin(&streamed()));
+    call.say("Wait");
+    let waiting = [(); 4].map(|()| head.begin(&Request::streamed("m")));
     wait_until("they queue", || overview(&head)["recent"]["queued"] == 4);
     let now = overview(&head);
     let model = ["replicas", "running", "slots", "queued"].map(|it| &now["models"][0][it]);
     assert_eq!(model, [1, 1, 1, 4]);
     assert_eq!(now["nodes"][1]["state"], "full");
     std::thread::sleep(took * 2);
-    worker.engine.script(answer);
+    worker.engine.script(Call::stream_one_token);
     call.end_stream();
     for mut client in waiting {
         client.response().expect(200);
@@ -176,8 +137,8 @@ fn first_tokens_are_of_each_models_own_streams_and_a_worker_that_fails_is_notice
     };
     head.chat("m").expect(200);
     assert_eq!(first_tokens(), [false; 3]);
-    worker.engine.script(answer);
-    head.send(&streamed()).expect(200);
+    worker.engine.script(Call::stream_one_token);
+    head.send(&Request::streamed("m")).expect(200);
     assert_eq!(first_tokens(), [true, false, true]);
     assert_eq!(
         head.metric("otela_peer_info", &[("name", "only"), ("cluster", "alps")]),

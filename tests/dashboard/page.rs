@@ -7,20 +7,16 @@ use std::path::Path;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::overview::Guarded;
 use super::proxy::manuals_proxy;
 use crate::support::browser::Browser;
-use crate::support::{Call, Engine, Node, Process, Request, Setup, free_port, otela, wait_until};
+use crate::support::{
+    Call, Engine, Node, Process, Request, Setup, create_key, free_port, otela, wait_until,
+};
 
 const ROWS: &str = "#worker-table tbody tr";
 
 pub(crate) fn open(node: &Node) -> Browser {
     Browser::open(&format!("http://{}/", node.addr))
-}
-
-pub(crate) fn say(call: &Call, text: &str) {
-    let event = json!({"choices": [{"delta": {"content": text}}]});
-    assert!(call.event(&event.to_string()));
 }
 
 fn short(id: &str) -> &str {
@@ -41,12 +37,11 @@ fn join_as_shown(page: &mut Browser, engine: &Engine, home: &TempDir) -> Process
 #[ignore = "needs Chromium"]
 fn a_first_visit_leads_from_the_token_to_a_worker_and_an_answer_and_shows_no_secret() {
     let head = Setup::head().by_default().start();
-    let stored = |name| fs::read_to_string(head.dir.path().join(name)).unwrap();
     let mut page = open(&head);
     page.wait_for_text("#login", "cat ~/.config/opentela/admin-token");
     assert_eq!(page.texts("#login-error"), [""; 0]);
     page.screenshot("first");
-    page.type_text(stored("admin-token").trim());
+    page.type_text(&head.admin_token);
     page.press("Enter");
     page.wait_for_text("#empty", "copy the file mesh-secret");
     assert_eq!(page.texts("#notices li"), [""; 0]);
@@ -54,7 +49,7 @@ fn a_first_visit_leads_from_the_token_to_a_worker_and_an_answer_and_shows_no_sec
     let shown = page.evaluate("document.documentElement.outerHTML");
     let shown = shown.as_str().unwrap().to_owned() + &head.read("/v1/overview").text();
     for name in ["mesh-secret", "admin-token"] {
-        assert!(!shown.contains(stored(name).trim()), "{name}");
+        assert!(!shown.contains(&head.secret(name)), "{name}");
     }
 
     let (engine, home) = (Engine::holding("m"), TempDir::new().unwrap());
@@ -68,7 +63,7 @@ fn a_first_visit_leads_from_the_token_to_a_worker_and_an_answer_and_shows_no_sec
     let call = engine.next_call();
     assert_eq!(call.header("authorization"), None);
     call.begin_stream();
-    say(&call, "Blue");
+    call.say("Blue");
     page.wait_for_text("#answer", "Blue");
     page.finish();
 }
@@ -135,7 +130,7 @@ fn a_prompt_streams_and_every_way_of_ending_is_told_apart() {
         page.click("#send");
         let call = worker.engine.next_call();
         call.begin_stream();
-        say(&call, text);
+        call.say(text);
         page.wait_for("#answer", |shown| shown == text);
         call
     };
@@ -218,7 +213,7 @@ fn it_works_under_a_proxys_prefix_and_says_when_the_node_is_gone() {
     page.click("#send");
     let call = worker.engine.next_call();
     call.begin_stream();
-    say(&call, "Through");
+    call.say("Through");
     page.wait_for_text("#answer", "Through");
 
     drop(proxy);
@@ -237,7 +232,9 @@ fn it_works_under_a_proxys_prefix_and_says_when_the_node_is_gone() {
 #[test]
 #[ignore = "needs Chromium"]
 fn it_asks_for_the_token_and_sends_a_prompt_with_an_api_key() {
-    let Guarded { head, key, .. } = &Guarded::start();
+    let (head, [worker]) = &Setup::head().with_workers();
+    worker.engine.script(Call::stream_one_token);
+    let key = &create_key(head, "app");
     head.send(&Request::get("/v1/overview")).expect(401);
     let mut page = open(head);
     page.wait_for_text("#login", "needs its admin token");
@@ -248,7 +245,7 @@ fn it_asks_for_the_token_and_sends_a_prompt_with_an_api_key() {
         page.wait_for_text("#login-error", complaint);
     }
     page.screenshot("token");
-    page.type_text(&format!(" {} ", Guarded::TOKEN));
+    page.type_text(&format!(" {} ", head.admin_token));
     page.press("Enter");
     page.wait_for_text(ROWS, "serving");
     assert_eq!(

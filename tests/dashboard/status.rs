@@ -5,7 +5,6 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use super::overview::Guarded;
 use crate::support::{MESH_SECRET, Node, Process, Setup};
 
 fn status(node: &Node, flags: &[&str]) -> Command {
@@ -84,12 +83,12 @@ fn a_watch_in_a_pipe_follows_the_mesh_outlasts_the_node_and_ends_with_its_reader
 
 #[test]
 fn it_takes_the_token_from_the_settings() {
-    let Guarded { head, .. } = &Guarded::start();
+    let head = &Setup::head().set("security.allow_anonymous", false).start();
     std::fs::remove_file(head.dir.path().join("admin-token")).unwrap();
     let mut refused = Process::spawn("status", &mut status(head, &[]));
     assert_eq!(refused.wait().code(), Some(1));
     assert!(refused.log().contains("admin token"), "{}", refused.log());
     let mut allowed = status(head, &[]);
-    allowed.env("OF_SECURITY_ADMIN_TOKEN", Guarded::TOKEN);
+    allowed.env("OF_SECURITY_ADMIN_TOKEN", &head.admin_token);
     assert!(Process::run(&mut allowed).contains(&head.id));
 }

@@ -2,7 +2,7 @@
 
 use tempfile::TempDir;
 
-use super::{add_worker, endpoint, file, head};
+use super::{add_worker, endpoint, head};
 use crate::support::{
     Connection, Engine, Node, Process, Request, Setup, create_key_in, free_port, otela, wait_until,
 };
@@ -123,7 +123,7 @@ fn connect_and_the_demo_serve_their_machine_likewise() {
         "--port=0",
         "--set=bind=127.0.0.1",
     ]);
-    connect.env("OF_MESH_SECRET", file(&head, "mesh-secret"));
+    connect.env("OF_MESH_SECRET", head.secret("mesh-secret"));
     let mut demo = otela(home.path());
     demo.args(["demo", "--port=0"]);
     for (mut command, marker) in [

@@ -9,7 +9,6 @@ mod readme;
 mod secrets;
 mod strangers;
 
-use std::fs;
 use std::path::Path;
 
 use crate::support::{Engine, Node, Process, Setup, Worker, otela_in};
@@ -18,14 +17,9 @@ fn head() -> Setup {
     Setup::head().by_default()
 }
 
-fn file(node: &Node, name: &str) -> String {
-    let text = fs::read_to_string(node.dir.path().join(name)).unwrap();
-    text.trim().to_owned()
-}
-
 /// Joins as the line that `head` prints does.
 fn member(setup: Setup, head: &Node) -> Setup {
-    let secret = file(head, "mesh-secret");
+    let secret = head.secret("mesh-secret");
     setup
         .by_default()
         .env("OF_MESH_SECRET", &secret)

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use tempfile::TempDir;
 
-use super::{add_worker, file, head, member, run};
+use super::{add_worker, head, member, run};
 use crate::support::{Engine, Setup, assert_has};
 
 const JOIN: &str = "http://127.0.0.1:1/v1/dnt/bootstraps";
@@ -20,7 +20,7 @@ fn a_head_makes_private_secrets_once_and_its_log_only_names_their_files() {
         first.process.log(),
         ["mesh-secret", "admin-token", "identity-secret"],
     );
-    let secrets = names.map(|name| file(&first, name));
+    let secrets = names.map(|name| first.secret(name));
     for (name, secret) in names.iter().zip(&secrets) {
         let path = first.dir.path().join(name);
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -30,7 +30,7 @@ fn a_head_makes_private_secrets_once_and_its_log_only_names_their_files() {
     assert!(log.contains("otela keys create --name NAME --file /") && !log.contains("WARN"));
 
     let second = setup.start_in(first.dir);
-    assert_eq!(names.map(|name| file(&second, name)), secrets);
+    assert_eq!(names.map(|name| second.secret(name)), secrets);
     assert_eq!(second.id, first.id);
 }
 
@@ -102,7 +102,7 @@ fn a_member_cannot_take_an_identity_by_guessing_its_seed() {
     assert_ne!(seeded("gpu-node-7").id, seeded("gpu-node-7").id);
 
     // Nor by mixing in the one secret that it holds.
-    let secret = file(&head, "mesh-secret");
+    let secret = head.secret("mesh-secret");
     let guess = format!("peer-id --seed 1 --set identity.secret={secret}");
     assert_ne!(
         run(TempDir::new().unwrap().path(), &guess).1.trim(),
@@ -127,12 +127,12 @@ fn a_replacement_head_is_closed_and_has_the_old_id_only_with_the_old_secrets() {
 
     let by_variable = setup
         .clone()
-        .env("OF_IDENTITY_SECRET", &file(&old, "identity-secret"));
+        .env("OF_IDENTITY_SECRET", &old.secret("identity-secret"));
     assert_eq!(by_variable.start().id, old.id);
     let home = TempDir::new().unwrap();
     fs::write(
         home.path().join("identity-secret"),
-        file(&old, "identity-secret"),
+        old.secret("identity-secret"),
     )
     .unwrap();
     assert_eq!(setup.start_in(home).id, old.id);

@@ -5,7 +5,9 @@ use tempfile::TempDir;
 
 use super::replay::Recording;
 use super::store::{Store, cancel, create, id_of, logged, read, tokens};
-use crate::support::{Engine, Node, Request, Setup, Worker, create_key_in, wait_for, wait_until};
+use crate::support::{
+    Engine, Keys, Node, Request, Setup, Worker, create_key, wait_for, wait_until,
+};
 
 /// Two heads that write access logs, and a worker with a store.
 struct Mesh {
@@ -37,8 +39,7 @@ impl Mesh {
         };
         let first = head("0").start();
         let worker = first.add_worker_with("m", edit);
-        let second = head("1").joining(&first).start();
-        second.wait_for_worker(&worker);
+        let second = first.add_head(head("1"), [&worker]);
         // A head hears of a worker's load once it has a link to it.
         let store = Store::behind(&worker.engine);
         second.send(&read("resp_none")).expect(404);
@@ -112,9 +113,7 @@ fn eight_background_responses_share_four_slots_and_each_counts_once() {
     let ids = [(); 4].map(|()| id_of(first.send(&in_background())));
     mesh.wait_for_load(4);
     let mut waiting = [(); 4].map(|()| second.begin(&in_background()));
-    wait_until("four wait", || {
-        second.metric("otela_group_queued", &[]) == 4.0
-    });
+    second.wait_for_queued(4);
     assert_eq!(store.queued().len(), 4);
 
     // A full worker can be asked for them, ahead of the queue.
@@ -154,9 +153,7 @@ fn a_background_stream_holds_one_slot_and_counts_once_whether_or_not_its_client_
             head.wait_for_counted(499, 1);
         }
         let mut next = other.begin(&Request::chat("m"));
-        wait_until("it waits", || {
-            other.metric("otela_group_queued", &[]) == 1.0
-        });
+        other.wait_for_queued(1);
         store.finish(&store.queued()[0]);
         if let Some(mut client) = client {
             assert!(client.response().text().contains("response.completed"));
@@ -250,8 +247,7 @@ fn a_drained_worker_is_in_use_until_it_ends_and_is_still_asked_for_it() {
     let mesh = Mesh::with_slots(1);
     let head = &mesh.heads[0];
     let id = id_of(head.send(&in_background()));
-    let drain = Request::new("POST", &format!("/v1/admin/peers/{}/drain", mesh.worker.id));
-    let in_flight = || head.send_as_admin(&drain).json()["in_flight"].clone();
+    let in_flight = || head.drain(&mesh.worker)["in_flight"].take();
     assert_eq!(in_flight(), 1);
     mesh.store.finish(&id);
     wait_until("it is idle", || in_flight() == 0);
@@ -285,28 +281,23 @@ fn a_head_that_shuts_down_does_not_wait_for_a_silent_engine() {
 
 #[test]
 fn a_response_that_its_worker_gives_up_frees_its_key_and_is_no_longer_in_flight() {
-    let folder = TempDir::new().unwrap();
-    let key = create_key_in(folder.path(), "app --concurrency 1");
-    let keys = folder.path().join("api-keys.json");
-    let head = (Setup::head().set("security.api_keys_file", keys.display())).start();
+    let head = Setup::head().start();
+    let key = create_key(&head, "app --concurrency 1");
     let worker = head.add_worker_with("m", |it| it.set("routing.stall_timeout", "1s"));
     let store = Store::behind(&worker.engine);
     let id = id_of(head.send(&with_bad_schema().bearer(&key)));
     let chat = || head.send(&Request::chat("m").bearer(&key)).status;
     assert_eq!(chat(), 429);
     wait_until("the key is free", || chat() == 200);
-    let drain = Request::new("POST", &format!("/v1/admin/peers/{}/drain", worker.id));
-    assert_eq!(head.send_as_admin(&drain).json()["in_flight"], 0);
+    assert_eq!(head.drain(&worker)["in_flight"], 0);
     assert_eq!(store.queued(), [id]);
 }
 
 #[test]
 fn a_node_that_is_head_and_worker_counts_it_and_its_key_can_always_read_it() {
-    let (folder, engine) = (TempDir::new().unwrap(), Engine::new("m"));
-    let key = create_key_in(folder.path(), "app --concurrency 2");
-    let store = Store::behind(&engine);
-    let keys = folder.path().join("api-keys.json");
-    let node = Setup::worker(engine.port).set("security.api_keys_file", keys.display());
+    let (keys, engine) = (Keys::new(), Engine::new("m"));
+    let (key, store) = (keys.create("app --concurrency 2"), Store::behind(&engine));
+    let node = keys.guarding(Setup::worker(engine.port));
     let node = node.set("service.max_concurrency", 4).start();
     let send = |request: Request| node.send(&request.bearer(&key));
     wait_until("it serves", || {

@@ -4,18 +4,16 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::pool::*;
-use crate::support::{Call, Node, Setup, Worker, next_call, wait_until};
+use crate::support::{
+    Call, Node, Setup, Worker, calls, in_turn, next_call, script_all, wait_until,
+};
 
 /// Has each engine answer the prompt `bad` with `fail`, and serve any other.
 fn failing_on_bad_prompts(workers: &[Worker], fail: impl Fn(Call) + Copy + Send + Sync + 'static) {
-    for worker in workers {
-        worker
-            .engine
-            .script(move |call| match call.text().contains("bad") {
-                true => fail(call),
-                false => call.ok(),
-            });
-    }
+    script_all(workers, move |call| match call.text().contains("bad") {
+        true => fail(call),
+        false => call.ok(),
+    });
 }
 
 #[track_caller]
@@ -23,7 +21,7 @@ fn expect_whole_pool(head: &Node, workers: &[Worker]) {
     let mut other = head.connect_as(200);
     let served = (0..workers.len()).map(|_| other.send(&ask("chat", false)).worker());
     assert_eq!(BTreeSet::from_iter(served).len(), workers.len());
-    assert_eq!(ejections(head), 0.0);
+    assert_eq!(head.ejections(), 0.0);
 }
 
 #[test]
@@ -58,7 +56,7 @@ fn one_clients_prompts_that_fail_after_content_eject_nobody() {
         client.response().expect(200);
     }
     head.wait_for_counted(500, 20);
-    workers.iter().for_each(|it| it.engine.script(Call::ok));
+    script_all(&workers, Call::ok);
     expect_whole_pool(&head, &workers);
 }
 
@@ -78,7 +76,7 @@ fn a_models_only_worker_is_ejected_by_the_failures_of_several_clients_and_not_of
     let (mut head, [worker]) = Setup::head().with_workers();
     worker.engine.script(|call| call.reply(500, "{}"));
     (0..10).for_each(|_| drop(head.send(&ask("chat", false)).expect(500)));
-    assert_eq!(ejections(&head), 0.0);
+    assert_eq!(head.ejections(), 0.0);
     for client in 2..7 {
         let mut client = head.connect_as(client);
         client.send(&ask("chat", false)).expect(500);
@@ -133,7 +131,7 @@ fn a_request_that_is_silent_everywhere_moves_once_and_is_served() {
     ));
     think(next_call(&workers).1);
     client.response().expect(200);
-    assert_eq!((calls(&workers), ejections(&head)), (1, 0.0));
+    assert_eq!((calls(&workers), head.ejections()), (1, 0.0));
 
     moved(
         (&head, &workers),
@@ -141,7 +139,7 @@ fn a_request_that_is_silent_everywhere_moves_once_and_is_served() {
         |mut call| call.expect_close(),
         think,
     );
-    assert_eq!((calls(&workers), ejections(&head)), (3, 1.0));
+    assert_eq!((calls(&workers), head.ejections()), (3, 1.0));
 }
 
 #[test]
@@ -155,7 +153,7 @@ fn counting_tokens_does_not_clear_a_broken_engine() {
     wait_until("it is ejected", || {
         (0..2).for_each(|_| drop(head.send(&count).expect(200)));
         head.send(&ask("messages", false)).expect(200);
-        ejections(&head) > 0.0
+        head.ejections() > 0.0
     });
 }
 
@@ -178,18 +176,18 @@ fn a_session_whose_worker_fails_it_after_content_ejects_that_worker() {
         call.end_stream();
         client.response().expect(200);
     }
-    assert_eq!((failures, ejections(&head)), (5, 1.0));
+    assert_eq!((failures, head.ejections()), (5, 1.0));
 }
 
 #[test]
 fn two_engines_that_break_every_connection_are_ejected_although_they_stay_listed() {
     let (head, workers) = in_turn().with_workers::<2>();
-    workers.iter().for_each(|it| it.engine.script(Call::reset));
+    script_all(&workers, Call::reset);
     for client in 2..7 {
         let mut client = head.connect_as(client);
         client.send(&ask("chat", false)).expect(502);
     }
-    assert_eq!(ejections(&head), 2.0);
+    assert_eq!(head.ejections(), 2.0);
     let first = [("peer_id", &*workers[0].id)];
     assert_eq!(head.metric("otela_peer_ejected", &first), 1.0);
 }

@@ -2,7 +2,7 @@
 
 use super::pool::*;
 use super::replay::Recording;
-use crate::support::{Engine, Node, Request, Setup, Worker, wait_until};
+use crate::support::{Engine, Node, Request, Setup, Worker, calls, in_turn};
 
 /// A worker whose engine has room for so many words, and refuses more as vLLM does.
 fn replica(head: &Node, context: u32) -> Worker {
@@ -48,7 +48,7 @@ fn a_long_prompt_is_served_by_the_replica_with_room() {
     );
 
     assert!((0..3).any(|_| served_by("Hi".into()) == workers[0].id));
-    assert_eq!(ejections(&head), 0.0);
+    assert_eq!(head.ejections(), 0.0);
 }
 
 #[test]
@@ -75,9 +75,7 @@ fn a_long_prompt_waits_for_the_replica_with_room_and_holds_up_no_short_one() {
     let request = ask_with("chat", false, &"word ".repeat(10_000));
     let (_running, call) = (head.begin(&request), engine.next_call());
     let mut waiting = head.begin(&request);
-    wait_until("it is queued", || {
-        head.get("/v1/demand").json()["models"][0]["queued"] == 1
-    });
+    head.wait_for_queued(1);
     assert_eq!(head.send(&ask("chat", false)).worker(), short.id);
     call.ok();
     engine.next_call().ok();
@@ -89,7 +87,7 @@ fn requests_move_from_an_engine_that_has_dropped_the_model() {
     let (head, [dropped, kept]) = in_turn().with_workers();
     (dropped.engine).script(|call| Recording::of_vllm("unknown-model-chat").send(call));
     (0..10).for_each(|_| assert_eq!(head.send(&ask("chat", false)).worker(), kept.id));
-    assert!(dropped.engine.call_count() > 0 && ejections(&head) == 0.0);
+    assert!(dropped.engine.call_count() > 0 && head.ejections() == 0.0);
 
     (kept.engine).script(|call| Recording::of_vllm("unknown-model-chat").send(call));
     let response = head.send(&ask("chat", false)).expect(404);

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::pool::*;
-use crate::support::{Call, Request, Setup, next_call, wait_until};
+use crate::support::{Call, Request, Setup, calls, in_turn, next_call, script_all, wait_until};
 
 const OVERLOADED: &str = r#","error":{"type":"overloaded_error","message":"Overloaded"}"#;
 const FAILED: &str =
@@ -42,7 +42,7 @@ fn clients_that_hang_up_at_the_last_event_have_been_served() {
     }
     head.wait_for_counted(200, 45);
     head.wait_for_counted(500, 5);
-    assert_eq!(ejections(&head), 0.0);
+    assert_eq!(head.ejections(), 0.0);
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn overload_before_content_is_busy_in_every_spelling_however_it_is_split() {
             assert_eq!(response.text(), [TOKEN, DONE].concat(), "{opening}");
         }
     }
-    assert_eq!(busy(&head), 2.0 * openings.len() as f64);
+    assert_eq!(head.events("busy"), 2 * openings.len());
     assert_eq!(head.metric("otela_routing_retries_total", &[]), 0.0);
 }
 
@@ -101,7 +101,7 @@ fn a_failure_before_content_moves_and_the_client_sees_nothing_of_it() {
         assert_eq!(response.text(), [TOKEN, DONE].concat());
     }
     head.wait_for_counted(200, 3);
-    assert_eq!(busy(&head), 0.0);
+    assert_eq!(head.events("busy"), 0);
 }
 
 #[test]
@@ -158,9 +158,9 @@ fn a_503_with_a_traceback_is_a_failure_and_the_client_gets_the_engines_error() {
     let (head, workers) = Setup::head().with_workers::<2>();
     let error =
         r#"{"error":"Traceback: File \"/usr/lib/python3/multiprocessing/queues.py\", in get"}"#;
-    (workers.iter()).for_each(|it| it.engine.script(move |call| call.reply(503, error)));
+    script_all(&workers, move |call| call.reply(503, error));
     assert_eq!(head.send(&ask("chat", false)).expect(503).text(), error);
-    assert_eq!((calls(&workers), busy(&head)), (2, 0.0));
+    assert_eq!((calls(&workers), head.events("busy")), (2, 0));
     head.wait_for_counted(503, 1);
     head.wait_for_in_flight(0);
 }
@@ -296,7 +296,7 @@ fn a_compressed_reply_is_judged_too_and_reaches_the_client_as_it_was_sent() {
         |call| drop(gzip_stream(call, &[ROLE, &named("error", OVERLOADED)])),
         |call| sent = gzip_stream(call, &[ROLE, TOKEN, usage, DONE]),
     );
-    assert_eq!((&response.body, busy(&head)), (&sent, 1.0));
+    assert_eq!((&response.body, head.events("busy")), (&sent, 1));
     assert_eq!(
         head.metric("otela_routing_tokens_total", &[("kind", "prompt")]),
         7.0

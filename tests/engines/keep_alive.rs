@@ -32,9 +32,7 @@ fn kept_alive(head: &Node, path: &str) -> Connection {
 }
 
 fn answer(call: Call) {
-    call.begin_stream();
-    call.chunk([TOKEN, END].concat().as_bytes());
-    call.end_stream();
+    super::pool::stream(call, &[[TOKEN, END].concat()]);
 }
 
 fn events(response: &Response) -> String {
@@ -56,8 +54,7 @@ fn stay_silent() {
 #[test]
 fn a_request_gets_comments_while_it_queues_and_while_its_prompt_is_read() {
     let head = head().start();
-    let worker = head.add_worker_with("m", |it| it.set("service.max_concurrency", 1));
-    worker.engine.hold_calls();
+    let worker = head.add_limited_worker(1);
     let first = kept_alive(&head, CHAT);
     let call = worker.engine.next_call();
     assert_eq!(call.header("accept-encoding"), Some("identity"));

@@ -2,9 +2,6 @@
 
 use crate::support::{Call, Connection, Engine, Node, Request, Setup, wait_until};
 
-const TOKEN: &str = r#"{"choices":[{"index":0,"delta":{"content":"a"}}]}"#;
-const STREAMED: &str = r#"{"model":"m","stream":true}"#;
-
 /// A head, its worker, the engine, and both ends of a stream.
 type Scene = (Node, Node, Engine, Call, Connection);
 
@@ -17,7 +14,7 @@ fn strict_worker(head: &Node, engine: &Engine) -> Node {
 /// Gives a token every few milliseconds until `is_done`.
 fn give_tokens(call: &Call, what: &str, mut is_done: impl FnMut() -> bool) {
     wait_until(what, || {
-        assert!(call.event(TOKEN), "the stream was closed");
+        assert!(call.say("a"), "the stream was closed");
         is_done()
     });
 }
@@ -25,10 +22,10 @@ fn give_tokens(call: &Call, what: &str, mut is_done: impl FnMut() -> bool) {
 fn keeps_an_engine_that_gives_tokens(spoil_health: impl Fn(&Engine), checks: usize) -> Scene {
     let (head, engine) = (Setup::head().start(), Engine::holding("m"));
     let worker = strict_worker(&head, &engine);
-    let mut client = head.begin(&Request::post("/v1/chat/completions", STREAMED));
+    let mut client = head.begin(&Request::streamed("m"));
     let call = engine.next_call();
     call.begin_stream();
-    call.event(TOKEN);
+    call.say("a");
     client.wait_for_text("content");
 
     spoil_health(&engine);

@@ -1,11 +1,12 @@
 //! Responses that their clients have named with `request_id`.
 
 use serde_json::json;
-use tempfile::TempDir;
 
 use super::replay::Recording;
 use super::store::{Store, cancel, create, id_of, read, tokens};
-use crate::support::{Connection, Engine, Node, Request, Setup, Worker, create_key_in, wait_until};
+use crate::support::{
+    Connection, Engine, Keys, Node, Request, Setup, Worker, create_key, in_turn, status, wait_until,
+};
 
 fn named(name: &str) -> Request {
     create(json!({"request_id": name}))
@@ -32,26 +33,25 @@ fn streamed(name: &str) -> Request {
     create(json!({"request_id": name, "stream": true}))
 }
 
-/// Two keys, and how to make a node demand them.
-fn keys(folder: &TempDir) -> ([String; 2], impl Fn(Setup) -> Setup) {
-    let file = folder.path().join("api-keys.json");
-    (
-        ["owner --model m", "other"].map(|it| create_key_in(folder.path(), it)),
-        move |setup: Setup| setup.set("security.api_keys_file", file.display()),
-    )
+/// Two keys, and their file.
+fn keys() -> ([String; 2], Keys) {
+    let keys = Keys::new();
+    (["owner --model m", "other"].map(|it| keys.create(it)), keys)
 }
 
-fn status(node: &Node, request: Request, key: &str) -> u16 {
-    node.send(&request.bearer(key)).status
+/// A head with two keys, and a worker with a store.
+fn guarded_mesh() -> ([String; 2], Node, Worker, Store) {
+    let (head, [worker]) = Setup::head().with_workers();
+    let keys = ["owner --model m", "other"].map(|it| create_key(&head, it));
+    let store = Store::behind(&worker.engine);
+    (keys, head, worker, store)
 }
 
 #[test]
 fn a_named_response_is_found_through_any_head_and_an_unknown_name_gets_404() {
-    let setup = Setup::head().flag("lb-policy", "round-robin");
-    let (first, workers) = setup.with_workers::<2>();
-    let second = setup.joining(&first).start();
+    let (first, workers) = in_turn().with_workers::<2>();
+    let second = first.add_head(in_turn(), &workers);
     for worker in &workers {
-        second.wait_for_worker(worker);
         Store::behind(&worker.engine);
     }
     for (head, name) in [(&first, "job-91"), (&second, "job-92")] {
@@ -88,11 +88,9 @@ fn an_engines_error_is_not_filed_as_a_response() {
 
 #[test]
 fn a_key_neither_reaches_nor_replaces_the_response_that_another_has_named() {
-    let folder = TempDir::new().unwrap();
-    let ([owner, other], guarded) = keys(&folder);
-    let (first, [worker]) = guarded(Setup::head()).with_workers();
-    let second = guarded(Setup::head()).joining(&first).start();
-    second.wait_for_worker(&worker);
+    let ([owner, other], file) = keys();
+    let (first, [worker]) = file.guarding(Setup::head()).with_workers();
+    let second = first.add_head(file.guarding(Setup::head()), [&worker]);
     Store::behind(&worker.engine);
     // The engine has not stored this one yet.
     let mut running = first.begin(&streamed("job-93").bearer(&owner));
@@ -137,11 +135,11 @@ fn a_key_neither_reaches_nor_replaces_the_response_that_another_has_named() {
 
 #[test]
 fn a_name_stays_taken_when_its_worker_restarts() {
-    let (folder, engine) = (TempDir::new().unwrap(), Engine::new("m"));
-    let ([owner, other], guarded) = keys(&folder);
+    let engine = Engine::new("m");
+    let ([owner, other], file) = keys();
     Store::behind(&engine);
     let start = || {
-        let node = guarded(Setup::worker(engine.port)).start();
+        let node = file.guarding(Setup::worker(engine.port)).start();
         wait_until("it serves", || {
             status(&node, Request::chat("m"), &owner) == 200
         });
@@ -155,10 +153,7 @@ fn a_name_stays_taken_when_its_worker_restarts() {
 
 #[test]
 fn a_background_response_needs_a_name_that_can_be_read_and_keeps_it_while_it_runs() {
-    let folder = TempDir::new().unwrap();
-    let ([key, _], guarded) = keys(&folder);
-    let (head, [worker]) = guarded(Setup::head()).with_workers();
-    let store = Store::behind(&worker.engine);
+    let ([key, _], head, _worker, store) = guarded_mesh();
     let background = |name: &str| create(json!({"request_id": name, "background": true}));
     assert_eq!(status(&head, background("a/b"), &key), 400);
     assert_eq!(
@@ -170,18 +165,9 @@ fn a_background_response_needs_a_name_that_can_be_read_and_keeps_it_while_it_run
     wait_until("it is counted", || tokens(&head) == [33.0, 8.0]);
 }
 
-/// A head with two keys, and a worker with a store.
-fn guarded_mesh(folder: &TempDir) -> ([String; 2], Node, Worker, Store) {
-    let (keys, guarded) = keys(folder);
-    let (head, [worker]) = guarded(Setup::head()).with_workers();
-    let store = Store::behind(&worker.engine);
-    (keys, head, worker, store)
-}
-
 #[test]
 fn a_request_that_stored_nothing_does_not_let_its_key_read_what_is_stored_another_way() {
-    let folder = TempDir::new().unwrap();
-    let ([key, _], head, worker, _) = guarded_mesh(&folder);
+    let ([key, _], head, worker, _) = guarded_mesh();
     let spellings = [
         r#""store":false"#,
         r#""store":null"#,
@@ -210,8 +196,7 @@ fn a_request_that_stored_nothing_does_not_let_its_key_read_what_is_stored_anothe
 
 #[test]
 fn a_named_stream_is_its_keys_once_it_has_ended() {
-    let folder = TempDir::new().unwrap();
-    let ([owner, other], head, _worker, store) = guarded_mesh(&folder);
+    let ([owner, other], head, _worker, store) = guarded_mesh();
     let mut client = head.begin(&streamed("job-92").bearer(&owner));
     client.wait_for_text("Hello");
     store.finish("job-92");
@@ -222,8 +207,7 @@ fn a_named_stream_is_its_keys_once_it_has_ended() {
 
 #[test]
 fn a_name_is_free_again_when_nothing_is_stored_under_it() {
-    let folder = TempDir::new().unwrap();
-    let ([first, second], head, worker, _) = guarded_mesh(&folder);
+    let ([first, second], head, worker, _) = guarded_mesh();
     assert_eq!(status(&head, named("lost"), &first), 200);
     worker
         .engine
@@ -251,10 +235,9 @@ fn a_name_is_free_again_when_nothing_is_stored_under_it() {
 
 #[test]
 fn a_request_whose_name_cannot_be_checked_is_not_sent_and_moves_on_without_a_retry() {
-    let folder = TempDir::new().unwrap();
-    let ([key, _], guarded) = keys(&folder);
-    let setup = guarded(Setup::head()).set("routing.max_retries", 0);
-    let (head, [failing]) = setup.flag("lb-policy", "round-robin").with_workers();
+    let ([key, _], file) = keys();
+    let setup = file.guarding(in_turn()).set("routing.max_retries", 0);
+    let (head, [failing]) = setup.with_workers();
     failing.engine.script(|call| call.reply(500, "{}"));
     let refusal = head.send(&named("job-0").bearer(&key)).expect(503);
     assert_eq!(refusal.header("retry-after"), Some("1"));
@@ -272,8 +255,7 @@ fn a_request_whose_name_cannot_be_checked_is_not_sent_and_moves_on_without_a_ret
 
 #[test]
 fn a_name_of_over_1024_bytes_gets_400() {
-    let folder = TempDir::new().unwrap();
-    let ([key, _], head, worker, _) = guarded_mesh(&folder);
+    let ([key, _], head, worker, _) = guarded_mesh();
     let refusal = head.send(&named(&"j".repeat(1025)).bearer(&key));
     assert!(refusal.expect(400).text().contains("at most 1024 bytes"));
     assert_eq!(worker.engine.call_count(), 0);

@@ -1,7 +1,6 @@
 //! Models under every name that their engines answer to, however many there are.
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use super::detection::play_ollama;
 use crate::support::{Engine, Request, Setup, create_key_in, wait_until};
@@ -28,14 +27,11 @@ fn adapter_names(count: usize) -> Vec<String> {
 
 #[test]
 fn ollamas_default_tag_may_be_left_out_also_by_a_key_that_is_limited_to_either_name() {
-    let home = TempDir::new().unwrap();
+    let head = Setup::head().set("security.allow_anonymous", false).start();
     let [short, full, other] = ["tiny", "tiny:latest", "tiny:q4"].map(|model| {
         let name = model.replace(':', "-");
-        create_key_in(home.path(), &format!("{name} --model {model}"))
+        create_key_in(head.dir.path(), &format!("{name} --model {model}"))
     });
-    let file = home.path().join("api-keys.json");
-    let head = Setup::head().set("security.api_keys_file", file.display());
-    let head = head.set("security.allow_anonymous", false).start();
     let engine = Engine::new("unused");
     play_ollama(&engine);
     let _worker = Setup::worker(engine.port).serve(&head);

@@ -2,17 +2,12 @@
 
 use serde_json::json;
 
-use crate::support::{Call, Node, Request, Response, Setup, Worker};
+use crate::support::{Call, Node, Request, Response, Worker};
 
 pub(crate) const ROLE: &str =
     "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\",\"content\":\"\"}}]}\n\n";
 pub(crate) const TOKEN: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"token\"}}]}\n\n";
 pub(crate) const DONE: &str = "data: [DONE]\n\n";
-
-/// A head that gives its workers requests in turn.
-pub(crate) fn in_turn() -> Setup {
-    Setup::head().flag("lb-policy", "round-robin")
-}
 
 /// A request for the model `m`. `api` is `chat`, or the last segment of its path.
 pub(crate) fn ask(api: &str, stream: bool) -> Request {
@@ -61,16 +56,4 @@ pub(crate) fn moved(
     let response = client.response();
     assert_eq!(response.worker(), workers[serving].id);
     response
-}
-
-pub(crate) fn calls(workers: &[Worker]) -> usize {
-    workers.iter().map(|it| it.engine.call_count()).sum()
-}
-
-pub(crate) fn ejections(head: &Node) -> f64 {
-    head.metric("otela_routing_ejections_total", &[])
-}
-
-pub(crate) fn busy(head: &Node) -> f64 {
-    head.metric("otela_routing_events_total", &[("event", "busy")])
 }

@@ -24,9 +24,9 @@ fn head() -> (Node, String) {
 
 /// A worker with the default settings, which is told only its engine's port.
 fn add_worker(head: &Node, port: u16) -> Node {
-    let secret = std::fs::read_to_string(head.dir.path().join("mesh-secret")).unwrap();
+    let secret = head.secret("mesh-secret");
     let setup = Setup::worker(port).by_default();
-    setup.env("OF_MESH_SECRET", secret.trim()).serve(head)
+    setup.env("OF_MESH_SECRET", &secret).serve(head)
 }
 
 /// Runs `scenarios` of `sdks.py`.
@@ -234,7 +234,7 @@ fn the_openai_client_gets_each_piece_and_raises_an_error_when_a_stream_breaks() 
     let call = worker.engine.next_call();
     call.begin_stream();
     for word in ["one", "two", "three"] {
-        call.event(&json!({"choices": [{"delta": {"content": word}}]}).to_string());
+        call.say(word);
         sdks.wait_for_log(&format!("piece: {word}"));
     }
     call.reset();

@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 use super::replay::Recording;
 use crate::support::{Engine, Node, Request, Setup, wait_until};
 
-fn worker_of(head: &Node, engines: &[Engine]) -> Node {
-    let entry = |engine: &Engine| format!("  - {{name: llm, port: {}}}\n", engine.port);
-    let config = format!(
-        "services:\n{}",
-        String::from_iter(engines.iter().map(entry))
-    );
+/// One worker with all `engines`, each of which has the settings in `more`.
+fn worker_of(head: &Node, engines: &[Engine], more: &str) -> Node {
+    let entry = |it: &Engine| format!("{{name: llm, port: {}, {more}}},", it.port);
+    let entries = String::from_iter(engines.iter().map(entry));
+    let config = format!("services: [{entries}]");
     let worker = Setup::new("worker").config(&config).serve(head);
     wait_until("all are offered", || {
         head.record(&worker)["service"][engines.len() - 1].is_object()
@@ -63,9 +62,17 @@ fn a_flood_of_404s_costs_one_listing_a_second_and_no_health_check() {
 }
 
 #[test]
+fn a_worker_tries_its_other_engine_when_one_is_down() {
+    let (head, mut engines) = (Setup::head().start(), ["m"; 2].map(Engine::new));
+    let _worker = worker_of(&head, &engines, "");
+    engines[0].stop();
+    (0..20).for_each(|_| drop(head.chat("m").expect(200)));
+}
+
+#[test]
 fn a_worker_tries_its_other_engine_after_a_404() {
     let (head, engines) = (Setup::head().start(), ["m"; 2].map(Engine::new));
-    let _worker = worker_of(&head, &engines);
+    let _worker = worker_of(&head, &engines, "");
     replay(&engines[0], "unknown-model-chat");
     wait_until("both have been tried first", || {
         head.chat("m").expect(200);
@@ -83,7 +90,7 @@ fn a_worker_gets_a_long_prompt_to_its_engine_with_the_longer_context() {
     for (engine, tokens) in engines.iter().zip([4096, 4096, 32_768]) {
         engine.set_context("m", tokens);
     }
-    let _worker = worker_of(&head, &engines);
+    let _worker = worker_of(&head, &engines, "");
     let [short, twin, long] = &engines;
     let ask = |words: usize| {
         let body = format!(r#"{{"model":"m","prompt":"{}"}}"#, "word ".repeat(words));
@@ -126,18 +133,14 @@ fn a_worker_gets_a_long_prompt_to_its_engine_with_the_longer_context() {
 
 #[test]
 fn a_long_prompt_waits_for_the_workers_engine_with_room() {
-    let (head, [short, long]) = (Setup::head().start(), ["m"; 2].map(Engine::holding));
+    let (head, engines) = (Setup::head().start(), ["m"; 2].map(Engine::holding));
+    let [short, long] = &engines;
     short.set_context("m", 4096);
     long.set_context("m", 32_768);
-    let entry = |it: &Engine| format!("{{name: llm, port: {}, max_concurrency: 1}}", it.port);
-    let config = format!("services: [{}, {}]", entry(&short), entry(&long));
-    let worker = Setup::new("worker").config(&config).serve(&head);
-    wait_until("both are offered", || {
-        head.record(&worker)["service"][1].is_object()
-    });
+    let _worker = worker_of(&head, &engines, "max_concurrency: 1");
     let request = super::pool::ask_with("chat", false, &"word ".repeat(10_000));
     let (clients, first) = ([(); 2].map(|()| head.begin(&request)), long.next_call());
-    wait_until("the other waits", || super::pool::busy(&head) > 0.0);
+    wait_until("the other waits", || head.events("busy") > 0);
     first.ok();
     long.next_call().ok();
     clients

@@ -57,8 +57,7 @@ fn a_new_head_expects_the_model_of_a_listed_worker_that_it_cannot_reach() {
     let first = Setup::head().start();
     let (stays, mut paused) = (first.add_worker("other"), first.add_worker("m"));
     paused.node.process.signal(libc::SIGSTOP);
-    let second = Setup::head().joining(&first).start();
-    second.wait_for_worker(&stays);
+    let second = first.add_head(Setup::head(), [&stays]);
     let ask = |model| second.send(&Request::chat_at(CHAT, model));
     // It is first dialled, which ends in a 502.
     let answer = wait_for("the dial has failed", || {
@@ -116,16 +115,13 @@ fn a_request_that_names_no_model_is_told_why() {
 
 #[test]
 fn a_websocket_for_responses_that_cannot_be_served_is_told_to_use_http() {
-    let upgrade = |path| {
-        let request = Request::get(path).header("Connection", "Upgrade");
-        request.header("Upgrade", "websocket")
-    };
     let (head, [worker]) = Setup::head().with_workers();
-    head.send(&upgrade("/v1/responses")).expect(426);
-    head.send(&upgrade("/v1/realtime")).expect(400);
+    head.send(&Request::websocket("/v1/responses")).expect(426);
+    head.send(&Request::websocket("/v1/realtime")).expect(400);
     let key = create_key(&head, "app");
     for path in ["/v1/responses", "/v1/responses?model=m"] {
-        head.send(&upgrade(path).bearer(&key)).expect(426);
+        head.send(&Request::websocket(path).bearer(&key))
+            .expect(426);
     }
     assert_eq!(worker.engine.call_count(), 0);
 }

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use super::pool::*;
 use super::replay::Recording;
-use crate::support::{Call, Request, Setup, Worker, next_call, wait_until};
+use crate::support::{
+    Call, Node, Request, Setup, Worker, calls, next_call, script_all, wait_until,
+};
 
 const APIS: [&str; 4] = ["chat", "completions", "messages", "responses"];
 
@@ -18,13 +20,7 @@ fn recording(case: &str, api: &str, stream: bool) -> Recording {
 
 /// Checks that a request to which one engine says `case` gets another's good answer, and no more.
 #[track_caller]
-fn expect_moved(
-    head: &crate::support::Node,
-    workers: &[Worker],
-    first: Recording,
-    api: &str,
-    stream: bool,
-) {
+fn expect_moved(head: &Node, workers: &[Worker], first: Recording, api: &str, stream: bool) {
     let good = recording("good", api, stream);
     let fail = |call: Call| {
         first.begin(&call, 0);
@@ -125,9 +121,8 @@ fn a_request_that_kills_cores_reaches_two_engines_at_most() {
         ("killed-waiting", "responses", true),
     ] {
         let (head, workers) = Setup::head().with_workers::<4>();
-        (workers.iter()).for_each(|it| {
-            it.engine
-                .script(move |call| recording(case, api, stream).send(call))
+        script_all(&workers, move |call| {
+            recording(case, api, stream).send(call)
         });
         let response = head.send(&ask(api, stream)).expect(502);
         assert_eq!(
@@ -184,7 +179,7 @@ fn a_burst_that_overfills_the_queue_is_all_served_and_ejects_nobody() {
             }
         });
         let clients = [(); 12].map(|()| head.begin(&ask(api, true)));
-        wait_until("ten are refused", || busy(&head) >= 10.0);
+        wait_until("ten are refused", || head.events("busy") >= 10);
         let good = recording("good", api, true);
         for _ in &clients {
             let call = admitted.recv_timeout(crate::support::PATIENCE).unwrap();
@@ -194,7 +189,7 @@ fn a_burst_that_overfills_the_queue_is_all_served_and_ejects_nobody() {
         for mut client in clients {
             assert_eq!(client.response().expect(200).text(), good.body(), "{api}");
         }
-        assert_eq!(ejections(&head), 0.0);
+        assert_eq!(head.ejections(), 0.0);
     }
 }
 
@@ -213,7 +208,7 @@ fn a_bad_schema_ejects_nobody_and_takes_few_attempts() {
         let error = head.send(&ask("responses", true)).expect(502).text();
         assert!(error.contains("invalid"), "{error}");
     }
-    assert_eq!((worker.engine.call_count(), ejections(&head)), (15, 0.0));
+    assert_eq!((worker.engine.call_count(), head.ejections()), (15, 0.0));
 }
 
 #[test]
@@ -222,22 +217,17 @@ fn a_bad_schema_is_not_taken_for_overload_for_long_beside_other_requests() {
     let _running = (head.begin(&Request::chat("m")), next_call(&workers));
     (workers[0].engine).script(|call| recording("bad-schema", "responses", true).send(call));
     head.send(&ask("responses", true)).expect(502);
-    assert_eq!((calls(&workers), ejections(&head)), (1 + 6, 0.0));
+    assert_eq!((calls(&workers), head.ejections()), (1 + 6, 0.0));
 }
 
 #[test]
 fn an_idle_engine_that_refuses_is_not_busy_and_the_client_gets_its_error() {
     let (head, workers) = Setup::head().with_workers::<2>();
     let refusal = recording("three-choices", "chat", false);
-    for worker in &workers {
-        let refusal = refusal.clone();
-        worker.engine.script(move |call| refusal.send(call));
-    }
-    assert_eq!(
-        head.send(&ask("chat", false)).expect(503).text(),
-        refusal.body()
-    );
-    assert_eq!((calls(&workers), ejections(&head)), (2 * 5, 0.0));
+    let body = refusal.body();
+    script_all(&workers, move |call| refusal.send(call));
+    assert_eq!(head.send(&ask("chat", false)).expect(503).text(), body);
+    assert_eq!((calls(&workers), head.ejections()), (2 * 5, 0.0));
 }
 
 #[test]

@@ -3,9 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 
 use super::apply::llama;
-use super::desk;
 use super::slurm::{CLUSTER_FILE, World, sim, sim_on_socket};
-use crate::support::{MESH_SECRET, Process, Request, assert_has, wait_until};
+use crate::support::{MESH_SECRET, Process, Request, assert_has, wait_until, write_script};
 
 /// Stand-ins in `~/opentela` that take a socket and a key as the real engines do. The model is
 /// the second argument.
@@ -23,8 +22,8 @@ fn add_engines(world: &World) {
         {serve}"#
     );
     world.shell("mkdir -p opentela");
-    desk::script(&world.path("home/opentela/vllm"), &vllm);
-    desk::script(&world.path("home/opentela/sglang"), &sglang);
+    write_script(&world.path("home/opentela/vllm"), &vllm);
+    write_script(&world.path("home/opentela/sglang"), &sglang);
 }
 
 /// The socket or the port that a job's log says its engine is on.

@@ -8,7 +8,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::slurm::CLUSTER_FILE;
-use crate::support::{MESH_SECRET, Process, assert_has};
+use crate::support::{MESH_SECRET, Process, assert_has, write_script};
 
 pub(crate) const OTELA: &str = env!("CARGO_BIN_EXE_otela");
 pub(crate) const OWN_SECRET: &str = "home/.config/opentela/mesh-secret";
@@ -54,7 +54,7 @@ impl Desk {
     }
 
     pub(crate) fn script(&self, name: &str, body: &str) {
-        script(&self.path(name), body);
+        write_script(&self.path(name), body);
     }
 
     pub(crate) fn remove(&self, name: &str) {
@@ -110,13 +110,6 @@ pub(crate) fn fail(command: &mut Command) -> String {
 pub(crate) fn write(path: &Path, text: &str) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, text).unwrap();
-}
-
-pub(crate) fn script(path: &Path, body: &str) {
-    // Another process writes it: a file that this one holds open during a fork cannot be run.
-    let source = path.with_extension("source");
-    write(&source, &format!("#!/usr/bin/env bash\n{body}\n"));
-    Process::run(Command::new("install").arg(source).arg(path));
 }
 
 pub(crate) fn is_private(path: &Path) -> bool {

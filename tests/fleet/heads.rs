@@ -119,7 +119,7 @@ fn a_replacement_has_the_old_heads_id_secrets_and_keys() {
     let (desk, bare) = (Desk::new(), Setup::head().by_default());
     let mut old = bare.clone().flag("seed", "main").start();
     let key = create_key_in(old.dir.path(), "app");
-    let secret = std::fs::read_to_string(old.dir.path().join("mesh-secret")).unwrap();
+    let secret = old.secret("mesh-secret");
     let launch = "env | grep ^OF_ >variables.new; mv variables.new variables";
     let file = format!(
         "interval: 100ms\ndown_after: 1s\nheads:\n  - name: main\n    url: http://{}\n    \
@@ -140,15 +140,12 @@ fn a_replacement_has_the_old_heads_id_secrets_and_keys() {
     let variables = variables.lines().map(|line| line.split_once('=').unwrap());
     let new = (variables.fold(bare, |setup, (name, value)| setup.env(name, value))).start();
     assert_eq!((&new.id, &new.admin_token), (&old.id, &old.admin_token));
-    let _worker = new.add_worker_with("m", |setup| setup.env("OF_MESH_SECRET", secret.trim()));
+    let _worker = new.add_worker_with("m", |setup| setup.env("OF_MESH_SECRET", &secret));
     new.send(&Request::chat("m").bearer(&key)).expect(200);
     new.chat("m").expect(401);
     new.get("/v1/dnt/table").expect(401);
     let log = watcher.log();
-    assert!(
-        !log.contains(secret.trim()) && !log.contains("warning"),
-        "{log}"
-    );
+    assert!(!log.contains(&secret) && !log.contains("warning"), "{log}");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::desk::{Desk, OWN_TOKEN, fail};
 use super::slurm::CLUSTER_FILE;
-use crate::support::{Process, Request, Setup, assert_has, create_key_in, free_port, wait_until};
+use crate::support::{Process, Request, Setup, assert_has, create_key, free_port, wait_until};
 
 #[test]
 fn sbatch_variables_give_defaults_and_override_no_directive() {
@@ -31,15 +31,10 @@ fn sbatch_variables_give_defaults_and_override_no_directive() {
 #[test]
 fn a_head_with_api_keys_is_asked_with_its_admin_token() {
     let desk = Desk::with_local_cluster();
-    let keys = desk.path("keys");
-    create_key_in(&keys, "app");
     let head = Setup::head()
-        .set(
-            "security.api_keys_file",
-            keys.join("api-keys.json").display(),
-        )
         .set("security.admin_token", "the-admin-token")
         .start();
+    create_key(&head, "app");
     let labels = "labels: {fleet_cluster: alpha, fleet_job: '7'}";
     let _worker = head.add_worker_with("m", |setup| setup.config(labels));
     // Only the head knows that this job serves.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::desk::{self, Desk, cluster_file};
-use crate::support::{Node, Process, Setup, wait_until};
+use crate::support::{Node, Process, Setup, installed, wait_until, write_script};
 
 pub(crate) const CLUSTER_FILE: &str = "clusters/alpha.yaml";
 /// The operator's machine, as the login node reaches it.
@@ -26,14 +26,7 @@ pub(crate) fn sim_on_socket(model: &str) -> String {
 
 /// Where `.ci/install/fleet` installs.
 pub(crate) fn tools() -> PathBuf {
-    let usual = || std::env::home_dir().unwrap().join(".cache");
-    let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(usual, PathBuf::from);
-    let tools = cache.join("otela-ci");
-    assert!(
-        tools.join("apptainer.installed").exists(),
-        "run .ci/install/fleet first"
-    );
-    tools
+    installed("apptainer.installed").parent().unwrap().into()
 }
 
 pub(crate) struct World {
@@ -91,7 +84,12 @@ impl World {
         desk::write(&world.path("home/.bash_profile"), &profile);
         std::os::unix::fs::chown(world.path("home/.bash_profile"), Some(4242), None).unwrap();
         wait_until("sshd answers", || {
-            world.ssh("true").output().unwrap().status.success()
+            world
+                .ssh("alpha", "true")
+                .output()
+                .unwrap()
+                .status
+                .success()
         });
         world
     }
@@ -107,32 +105,31 @@ impl World {
 
     /// Puts a script before the real `program` on the cluster's PATH.
     pub(crate) fn shim(&self, program: &str, body: &str) {
-        desk::script(&self.path("shims").join(program), body);
+        write_script(&self.path("shims").join(program), body);
     }
 
     pub(crate) fn remove_shim(&self, program: &str) {
         std::fs::remove_file(self.path("shims").join(program)).unwrap();
     }
 
-    fn ssh(&self, script: &str) -> Command {
+    fn ssh(&self, login: &str, script: &str) -> Command {
         let mut command = Command::new("ssh");
         command.arg("-F").arg(self.desk.path("ssh_config"));
-        command.args(["alpha", script]);
+        command.args([login, script]);
         command
     }
 
     /// Runs on the login node.
     #[track_caller]
     pub(crate) fn shell(&self, script: &str) -> String {
-        Process::run(&mut self.ssh(script)).trim().to_owned()
+        Process::run(&mut self.ssh("alpha", script))
+            .trim()
+            .to_owned()
     }
 
     /// A script on the login node, in the account that is not the operator's.
     pub(crate) fn as_other(&self, script: &str) -> Command {
-        let mut command = Command::new("ssh");
-        command.arg("-F").arg(self.desk.path("ssh_config"));
-        command.args(["other@alpha", script]);
-        command
+        self.ssh("other@alpha", script)
     }
 
     /// The same on `n1`, in a job of that account's.

@@ -6,10 +6,10 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::files::{CONFIG, Checked, PAIR, manual, mesh_secret, prepare_by_manual, read};
-use super::https::{Authority, STRANGER};
+use super::https::{STRANGER, named_hosts};
 use crate::support::network::Switch;
-use crate::support::sites::{HEAD, NAME_SERVER, WORKER, name_server, worker_on};
-use crate::support::{Process, otela};
+use crate::support::sites::{HEAD, WORKER, worker_on};
+use crate::support::{Authority, Process, otela};
 
 const NAME: &str = "head.example.org";
 
@@ -33,11 +33,8 @@ fn the_images_command_is_a_head() {
 #[ignore = "needs root, iproute2, dnsmasq and curl"]
 fn its_head_serves_only_keys_and_with_the_manuals_variables_only_over_https() {
     let (network, authority) = (Switch::new("public"), Authority::new());
-    let record = format!("--host-record={NAME},{HEAD}");
-    let _dns = name_server(&network.host(NAME_SERVER), &[record]);
-    let [here, gpu_host, outside] = [HEAD, WORKER, STRANGER].map(|ip| network.host(ip));
-    gpu_host.use_name_server(NAME_SERVER);
-    outside.use_name_server(NAME_SERVER);
+    let (_dns, hosts) = named_hosts(&network, &[(NAME, HEAD)], [HEAD, WORKER, STRANGER]);
+    let [here, gpu_host, outside] = hosts;
     let volume = TempDir::new().unwrap();
     let (plain, secure) = (
         format!("http://{NAME}:8092"),

@@ -1,63 +1,28 @@
-//! Certificates for the examples' names, and what another machine gets from their ports.
+//! What another machine gets from the examples' ports.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::process::Command;
 
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
-use tempfile::NamedTempFile;
-
-use crate::support::network::Host;
-use crate::support::{Process, wait_until};
+use crate::support::network::{Host, Switch};
+use crate::support::sites::{NAME_SERVER, name_server};
+use crate::support::{Authority, Process, wait_until};
 
 const CHAT: [&str; 2] = ["--json", r#"{"model":"m","messages":[]}"#];
 pub(crate) const STRANGER: &str = "203.0.113.99";
 
-/// Stands for one that the system trusts.
-pub(crate) struct Authority {
-    certificate: rcgen::Certificate,
-    key: KeyPair,
-    file: NamedTempFile,
+/// Hosts at `addresses`, and their name server, which knows these pairs of name and address.
+pub(crate) fn named_hosts<const N: usize>(
+    network: &Switch,
+    names: &[(&str, &str)],
+    addresses: [&str; N],
+) -> (Process, [Host; N]) {
+    let record = |(name, ip): &(&str, &str)| format!("--host-record={name},{ip}");
+    let records = Vec::from_iter(names.iter().map(record));
+    let hosts = addresses.map(|ip| network.host(ip));
+    hosts.iter().for_each(|it| it.use_name_server(NAME_SERVER));
+    (name_server(&network.host(NAME_SERVER), &records), hosts)
 }
 
 impl Authority {
-    pub(crate) fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "test");
-        let (key, file) = (KeyPair::generate().unwrap(), NamedTempFile::new().unwrap());
-        let certificate = params.self_signed(&key).unwrap();
-        fs::write(&file, certificate.pem()).unwrap();
-        Self {
-            certificate,
-            key,
-            file,
-        }
-    }
-
-    /// For `SSL_CERT_FILE`.
-    pub(crate) fn path(&self) -> &str {
-        self.file.path().to_str().unwrap()
-    }
-
-    /// A certificate for `names`, and its key, in PEM.
-    pub(crate) fn issue(&self, names: &[&str]) -> [String; 2] {
-        let names = Vec::from_iter(names.iter().map(ToString::to_string));
-        let (params, key) = (CertificateParams::new(names), KeyPair::generate().unwrap());
-        let signed = (params.unwrap()).signed_by(&key, &self.certificate, &self.key);
-        [signed.unwrap().pem(), key.serialize_pem()]
-    }
-
-    /// Writes such a pair to two files in `folder`.
-    pub(crate) fn install(&self, names: &[&str], folder: &Path, files: [&str; 2]) {
-        fs::create_dir_all(folder).unwrap();
-        for (name, text) in files.into_iter().zip(self.issue(names)) {
-            fs::write(folder.join(name), text).unwrap();
-            fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o600)).unwrap();
-        }
-    }
-
     /// A client on `host` that trusts this authority, and calls the server at `base`.
     pub(crate) fn caller<'a>(&'a self, host: &'a Host, base: &'a str) -> Caller<'a> {
         Caller {
@@ -80,7 +45,7 @@ impl Caller<'_> {
         let mut curl = Command::new("curl");
         curl.args(["--silent", "--noproxy", "*", "--max-time", "30"]);
         curl.args(["--output", "/dev/null", "--write-out", "%{http_code}"]);
-        curl.args(["--cacert", self.authority.path()]).args(flags);
+        curl.args(["--cacert", &self.authority.root()]).args(flags);
         curl.arg(format!("{}{path}", self.base));
         let mut curl = self.host.run(|| Process::spawn("curl", &mut curl));
         curl.wait();

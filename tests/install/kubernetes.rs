@@ -10,10 +10,10 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::files::{Checked, manual, mesh_secret, prepare_by_manual, read};
-use super::https::{Authority, STRANGER};
+use super::https::{STRANGER, named_hosts};
 use crate::support::network::Switch;
-use crate::support::sites::{NAME_SERVER, WORKER, name_server, worker_on};
-use crate::support::{Process, otela, wait_until};
+use crate::support::sites::{WORKER, worker_on};
+use crate::support::{Authority, Process, otela, wait_until};
 
 const NAMES: [&str; 2] = ["otela-head-0.example.org", "otela-head-1.example.org"];
 
@@ -111,7 +111,7 @@ impl Pods {
         let mut start = otela(self.etc.path());
         start.args(self.list("args").map(|word| self.moved(text(word))));
         start.envs(self.variables(&format!("otela-head-{index}")));
-        start.env("SSL_CERT_FILE", self.authority.path());
+        start.env("SSL_CERT_FILE", self.authority.root());
         start
     }
 
@@ -149,10 +149,9 @@ fn the_pods_settings_are_valid_and_kubernetes_waits_for_their_drain() {
 fn the_pods_find_each_other_pass_their_probes_serve_only_keys_over_https_and_keep_their_ids() {
     let (pods, network) = (Pods::new(), Switch::new("cluster"));
     let addresses = ["203.0.113.10", "203.0.113.11"];
-    let records = [0, 1].map(|it| format!("--host-record={},{}", NAMES[it], addresses[it]));
-    let _dns = name_server(&network.host(NAME_SERVER), &records);
-    let hosts = [addresses[0], addresses[1], WORKER, STRANGER].map(|ip| network.host(ip));
-    hosts.iter().for_each(|it| it.use_name_server(NAME_SERVER));
+    let names = [0, 1].map(|it| (NAMES[it], addresses[it]));
+    let all = [addresses[0], addresses[1], WORKER, STRANGER];
+    let (_dns, hosts) = named_hosts(&network, &names, all);
     let start = |index: usize| hosts[index].run(|| pods.start(index));
     let serves = |index: usize| {
         let plain = format!("http://{}:8092", addresses[index]);
@@ -175,7 +174,7 @@ fn the_pods_find_each_other_pass_their_probes_serve_only_keys_over_https_and_kee
     let secret = mesh_secret(&pods.secret("otela-head"));
     let _worker = worker_on(&hosts[2], "m", |setup| {
         let setup = setup.by_default().flag("bootstrap.addr", &list);
-        (setup.env("OF_MESH_SECRET", &secret)).env("SSL_CERT_FILE", pods.authority.path())
+        (setup.env("OF_MESH_SECRET", &secret)).env("SSL_CERT_FILE", &pods.authority.root())
     });
     serves(0);
     serves(1);

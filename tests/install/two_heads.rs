@@ -8,12 +8,12 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use super::files::{CONFIG, Checked, PAIR, mesh_secret, prepare_by_manual, read};
-use super::https::{Authority, STRANGER};
-use crate::support::network::{Host, Switch};
-use crate::support::sites::{NAME_SERVER, WORKER, deployed, name_server};
+use super::https::{STRANGER, named_hosts};
+use crate::support::network::Switch;
+use crate::support::sites::{WORKER, deployed};
 use crate::support::{
-    Connection, Engine, Load, Node, Process, Proxy, Request, Setup, Stream, assert_has, haproxy,
-    otela, wait_until,
+    Authority, Connection, Engine, Load, Node, Process, Proxy, Request, Setup, Stream, assert_has,
+    haproxy, otela, wait_until,
 };
 
 const HEADS: [(&str, &str); 2] = [
@@ -21,6 +21,7 @@ const HEADS: [(&str, &str); 2] = [
     ("head-2.example.org", "203.0.113.11"),
 ];
 const BALANCER: (&str, &str) = ("llm.example.org", "203.0.113.80");
+const NAMES: [(&str, &str); 3] = [HEADS[0], HEADS[1], BALANCER];
 
 /// The secrets and the key that the manual's commands make.
 struct Example {
@@ -53,7 +54,7 @@ impl Example {
 
     fn setup(&self, role: &str, dir: &Path) -> Setup {
         let setup = deployed(Setup::bare(role)).config(&settings(role, dir));
-        setup.env("SSL_CERT_FILE", self.authority.path())
+        setup.env("SSL_CERT_FILE", &self.authority.root())
     }
 
     fn head(&self, name: &str) -> Node {
@@ -70,17 +71,18 @@ impl Example {
 
     fn balancer(&self) -> Proxy {
         let etc = self.first_home.path();
-        let pair = self.authority.issue(&[BALANCER.0]).concat();
+        let (certificate, key) = self.authority.issue(&[BALANCER.0]);
+        let pair = certificate.pem() + &key.serialize_pem();
         fs::write(etc.join("otela.pem"), pair).unwrap();
         let config = read("two-heads/haproxy.cfg")
             .replace("/etc/haproxy", etc.to_str().unwrap())
-            .replace("/etc/ssl/certs/ca-certificates.crt", self.authority.path());
+            .replace("/etc/ssl/certs/ca-certificates.crt", &self.authority.root());
         haproxy(([127, 0, 0, 1], 443).into(), &config)
     }
 
     /// Carries the tests' plain client to the load balancer, in TLS, one connection for one.
     fn tunnel(&self, addr: SocketAddr) -> Proxy {
-        let ((name, ip), authority) = (BALANCER, self.authority.path());
+        let ((name, ip), authority) = (BALANCER, self.authority.root());
         let config = format!(
             "listen tunnel
                 bind {addr}
@@ -95,14 +97,6 @@ impl Example {
 
 fn settings(role: &str, etc: &Path) -> String {
     read(&format!("two-heads/{role}.yaml")).replace("/etc/otela", etc.to_str().unwrap())
-}
-
-fn named_hosts<const N: usize>(network: &Switch, addresses: [&str; N]) -> (Process, [Host; N]) {
-    let records =
-        [HEADS[0], HEADS[1], BALANCER].map(|(name, ip)| format!("--host-record={name},{ip}"));
-    let hosts = addresses.map(|ip| network.host(ip));
-    hosts.iter().for_each(|it| it.use_name_server(NAME_SERVER));
-    (name_server(&network.host(NAME_SERVER), &records), hosts)
 }
 
 #[test]
@@ -124,7 +118,7 @@ fn the_examples_settings_are_valid_and_need_the_meshs_secret() {
 fn the_example_is_encrypted_throughout_streams_and_loses_no_request_while_each_head_restarts() {
     let (example, network) = (Example::new(), Switch::new("public"));
     let addresses = [HEADS[0].1, HEADS[1].1, WORKER, BALANCER.1, STRANGER];
-    let (_dns, hosts) = named_hosts(&network, addresses);
+    let (_dns, hosts) = named_hosts(&network, &NAMES, addresses);
     let [_, _, gpu_host, balancer, clients] = &hosts;
     let start = |index: usize| hosts[index].run(|| example.head(HEADS[index].0));
     let mut heads = [start(0), start(1)];
@@ -180,7 +174,8 @@ fn the_example_is_encrypted_throughout_streams_and_loses_no_request_while_each_h
 fn the_load_balancer_passes_nothing_to_a_head_with_another_names_certificate() {
     let (example, network) = (Example::new(), Switch::new("public"));
     let ((name, address), front) = (HEADS[0], format!("https://{}", BALANCER.0));
-    let (_dns, [here, gpu_host, balancer]) = named_hosts(&network, [address, WORKER, BALANCER.1]);
+    let (_dns, [here, gpu_host, balancer]) =
+        named_hosts(&network, &NAMES, [address, WORKER, BALANCER.1]);
     let head = here.run(|| example.head(name));
     let _worker = gpu_host.run(|| example.worker());
     let is_ready = || here.run(|| head.get("/v1/ready").status == 200);

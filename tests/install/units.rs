@@ -7,11 +7,11 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::files::{CONFIG, Checked, PAIR, mesh_secret, prepare_by_manual, read};
-use super::https::{Authority, STRANGER};
+use super::https::{STRANGER, named_hosts};
 use super::{FLEET, OTELA};
 use crate::support::network::Switch;
-use crate::support::sites::{HEAD, NAME_SERVER, WORKER, name_server};
-use crate::support::{Engine, MESH_SECRET, Process, assert_has, otela};
+use crate::support::sites::{HEAD, WORKER};
+use crate::support::{Authority, Engine, MESH_SECRET, Process, assert_has, otela};
 
 const NAME: &str = "head.example.org";
 
@@ -74,11 +74,8 @@ fn the_head_needs_a_certificate_and_the_worker_the_meshs_secret() {
 #[ignore = "needs root, iproute2, dnsmasq and curl"]
 fn the_units_nodes_serve_another_machine_only_with_a_key_and_over_https() {
     let (network, authority) = (Switch::new("public"), Authority::new());
-    let record = format!("--host-record={NAME},{HEAD}");
-    let _dns = name_server(&network.host(NAME_SERVER), &[record]);
-    let [here, gpu_host, outside] = [HEAD, WORKER, STRANGER].map(|ip| network.host(ip));
-    gpu_host.use_name_server(NAME_SERVER);
-    outside.use_name_server(NAME_SERVER);
+    let (_dns, hosts) = named_hosts(&network, &[(NAME, HEAD)], [HEAD, WORKER, STRANGER]);
+    let [here, gpu_host, outside] = hosts;
     let [heads, workers] = [(); 2].map(|()| TempDir::new().unwrap());
     authority.install(&[NAME], &heads.path().join("tls"), PAIR);
 
@@ -91,7 +88,7 @@ fn the_units_nodes_serve_another_machine_only_with_a_key_and_over_https() {
 
     let mut worker = start("worker", workers.path(), &["bootstrap.addr"]);
     worker.env("OF_MESH_SECRET", mesh_secret(&heads.path().join(CONFIG)));
-    worker.env("SSL_CERT_FILE", authority.path());
+    worker.env("SSL_CERT_FILE", authority.root());
     let (engine, _worker) = gpu_host.run(|| {
         let engine = Engine::at(([127, 0, 0, 1], 8000).into(), "m");
         (engine, Process::spawn("worker", &mut worker))

@@ -46,8 +46,7 @@ fn a_new_head_serves_as_soon_as_it_is_ready_and_outlives_the_first() {
     reach_all();
     drop(first);
     reach_all();
-    let third = Setup::head().joining(&second).start();
-    third.wait_for_worker(&workers[0]);
+    let third = second.add_head(Setup::head(), &workers);
     third.chat("m").expect(200);
 }
 
@@ -69,8 +68,7 @@ fn any_node_dispatches_and_shows_the_whole_table() {
 fn a_replacement_with_the_same_seed_serves_while_the_old_head_drains() {
     let setup = Setup::head().flag("seed", SEED).set("shutdown.grace", "0s");
     let (mut old, [worker]) = setup.with_holding_workers();
-    let other = Setup::head().joining(&old).start();
-    other.wait_for_worker(&worker);
+    let other = old.add_head(Setup::head(), [&worker]);
     let mut draining = Stream::open(old.connect(), &worker.engine);
     old.process.terminate();
     wait_until("it drains", || old.get("/v1/ready").status == 503);

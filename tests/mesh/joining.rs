@@ -67,7 +67,7 @@ fn a_node_contacts_only_what_it_was_told_to() {
 }
 
 #[test]
-#[ignore = "needs root, iproute2, dnsmasq, nginx and openssl"]
+#[ignore = "needs root, iproute2, dnsmasq and nginx"]
 fn an_https_bootstrap_list_is_used_only_if_its_certificate_is_trusted() {
     on_the_head_host(|public, _| {
         let head = head_at(HEAD).start();

@@ -1,10 +1,9 @@
 //! The table follows what is really there: losses are noticed, and only real ones.
 
-use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
 use crate::support::sites::{Cluster, HEAD, WORKER, head_at, on_the_head_host, worker_on};
-use crate::support::{Request, Setup, next_call, wait_until, wait_until_within};
+use crate::support::{Request, Setup, next_call, wait_until, wait_until_within, write_script};
 
 /// How long a record outlives its last renewal.
 const LEASE: Duration = Duration::from_secs(60);
@@ -43,9 +42,7 @@ fn workers_that_vanish_unannounced_expire_and_stay_away() {
 
         // Catching up with a node that follows the table must not bring them back.
         let newcomer = Setup::head().joining(&head).start();
-        wait_until("it has caught up", || {
-            newcomer.get("/v1/ready").status == 200
-        });
+        newcomer.wait_until_ready();
         assert!(is_forgotten());
     });
 }
@@ -103,14 +100,9 @@ fn silent_workers_are_noticed_together_and_return_when_they_wake() {
 #[test]
 fn new_connections_do_not_make_a_worker_probe_its_hardware_again() {
     let dir = tempfile::tempdir().unwrap();
-    let (tool, runs) = (
-        dir.path().join("nvidia-smi"),
-        dir.path().join("nvidia-smi.runs"),
-    );
-    let script =
-        "#!/bin/sh\necho run >>\"$0.runs\"\necho '0, GPU-a, 30, 0, 1024, 40960, Test GPU'\n";
-    std::fs::write(&tool, script).unwrap();
-    std::fs::set_permissions(&tool, std::fs::Permissions::from_mode(0o755)).unwrap();
+    let script = r#"echo run >>"$0.runs"; echo '0, GPU-a, 30, 0, 1024, 40960, Test GPU'"#;
+    write_script(&dir.path().join("nvidia-smi"), script);
+    let runs = dir.path().join("nvidia-smi.runs");
     let path = format!(
         "{}:{}",
         dir.path().display(),
@@ -123,10 +115,7 @@ fn new_connections_do_not_make_a_worker_probe_its_hardware_again() {
         head.record(&worker)["hardware"]["gpus"][0]["name"] == "Test GPU"
     });
     for _ in 0..6 {
-        Setup::head()
-            .joining(&head)
-            .start()
-            .wait_for_worker(&worker);
+        head.add_head(Setup::head(), [&worker]);
     }
     // One more is a periodic refresh that happened to fall due.
     assert!(std::fs::read_to_string(runs).unwrap().lines().count() <= 2);

@@ -48,11 +48,7 @@ fn a_head_whose_control_plane_stalls_keeps_forwarding() {
                 head.get("/v1/health").expect(200);
                 thread::sleep(Duration::from_millis(200));
             }
-            api.socket().set_nonblocking(true).unwrap();
-            assert!(
-                api.socket().peek(&mut [0]).is_err(),
-                "the API still answers"
-            );
+            assert!(!api.is_answered(), "the API still answers");
         });
     });
     // The worker has hung up on the silent head, which learns of it only now.

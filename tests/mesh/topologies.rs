@@ -93,7 +93,7 @@ fn path_to(node: &mut Node, peer: &Node) -> String {
 
 /// One test, so that the sites wait out their long streams side by side.
 #[test]
-#[ignore = "needs root, iproute2, nftables, dnsmasq, nginx and openssl"]
+#[ignore = "needs root, iproute2, nftables, dnsmasq and nginx"]
 fn every_kind_of_site_carries_a_large_upload_and_a_long_stream() {
     let sites = [
         ("outbound only", outbound_only as fn(&Switch, &Host)),

@@ -6,14 +6,9 @@ use crate::support::{Call, Node, Request, Setup, Worker, wait_until};
 
 const USAGE: &str = r#"{"choices":[],"usage":{"prompt_tokens":11,"completion_tokens":7}}"#;
 
-fn streamed(model: &str) -> Request {
-    let body = format!(r#"{{"model":"{model}","stream":true}}"#);
-    Request::post("/v1/chat/completions", body)
-}
-
 fn stream_to_the_end(call: Call) {
     call.begin_stream();
-    call.event(r#"{"choices":[{"delta":{"content":"Hi"}}]}"#);
+    call.say("Hi");
     call.event(USAGE);
     call.event("[DONE]");
     call.end_stream();
@@ -28,8 +23,8 @@ pub(crate) fn exercise(head: &Node) -> Worker {
         _ => drop(sender.send(call)),
     });
     let next_call = || calls.recv_timeout(crate::support::PATIENCE).unwrap();
-    let (mut first, call) = (head.begin(&streamed("busy")), next_call());
-    let mut second = head.begin(&streamed("busy"));
+    let (mut first, call) = (head.begin(&Request::streamed("busy")), next_call());
+    let mut second = head.begin(&Request::streamed("busy"));
     let group = [("identity_group", "model=busy")];
     wait_until("one waits", || {
         head.metric("otela_group_queued", &group) == 1.0

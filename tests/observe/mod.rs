@@ -11,11 +11,3 @@ mod probes;
 mod promises;
 mod schema;
 mod system;
-
-use crate::support::{Request, installed as tool};
-
-const TOKEN: &str = "the-admin-token-of-this-test";
-
-fn as_admin(request: Request) -> Request {
-    request.header("Authorization", &format!("Bearer {TOKEN}"))
-}

@@ -9,8 +9,7 @@ use tempfile::TempDir;
 
 use super::aggregation::{gathering, page_with, shows, wait_for_running};
 use super::metrics::exercise;
-use super::tool;
-use crate::support::{Process, Setup, wait_until};
+use crate::support::{Process, Setup, installed, wait_until};
 
 const SHIPPED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/monitoring");
 const MANUAL: &str = include_str!("../../docs/operations.md");
@@ -107,7 +106,7 @@ fn every_metric_in_the_dashboard_and_the_alerts_exists_and_is_in_the_manual() {
 fn check_metrics(page: &str) -> Output {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, page).unwrap();
-    let mut promtool = Command::new(tool("promtool"));
+    let mut promtool = Command::new(installed("promtool"));
     promtool
         .args(["check", "metrics"])
         .stdin(File::open(&file).unwrap());
@@ -170,7 +169,7 @@ fn promtool_accepts_the_alerts_and_the_dashboards_queries_and_each_alert_fires()
         ["test", "rules", "alerts.test.yml"],
     ] {
         Process::run(
-            Command::new(tool("promtool"))
+            Command::new(installed("promtool"))
                 .current_dir(SHIPPED)
                 .args(args),
         );

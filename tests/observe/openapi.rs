@@ -8,16 +8,15 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::schema::check;
-use super::{TOKEN, as_admin, tool};
 use crate::support::network::Host;
-use crate::support::{Engine, Node, Process, Request, Response, Setup, wait_until};
+use crate::support::{
+    ADMIN_TOKEN, Engine, Node, Process, Request, Response, Setup, installed, wait_until,
+};
 
 const LEAVE: &str = "delete_v1_dnt__node";
 
 pub(crate) fn document(node: &Node) -> Value {
-    node.send(&as_admin(Request::get("/openapi.json")))
-        .expect(200)
-        .json()
+    node.read("/openapi.json").json()
 }
 
 /// Each as method, path and description.
@@ -53,9 +52,8 @@ fn manual() -> Vec<(&'static str, String, &'static str)> {
 
 #[test]
 fn the_manual_lists_every_route_for_operators_and_each_asks_for_the_token_as_it_says() {
-    let guarded = Setup::head().set("security.admin_token", TOKEN);
-    let anonymous = guarded.start();
-    let guarded = guarded.set("security.allow_anonymous", false).start();
+    let anonymous = Setup::head().start();
+    let guarded = Setup::head().set("security.allow_anonymous", false).start();
     for (method, path, kind) in manual() {
         let target = path.replace("{id}", &guarded.id);
         let request = Request::new(method, &target);
@@ -68,7 +66,7 @@ fn the_manual_lists_every_route_for_operators_and_each_asks_for_the_token_as_it_
         );
         if kind == "write" {
             let request = Request::new(method, &format!("/v1/p2p/{}{target}", anonymous.id));
-            let refusal = anonymous.send(&as_admin(request)).refusal(403);
+            let refusal = anonymous.send_as_admin(&request).refusal(403);
             assert_eq!(refusal, "not allowed over the mesh", "{method} {path}");
         }
     }
@@ -108,12 +106,9 @@ impl Checker<'_> {
             self.peer
         };
         let request = Request::new(method, &target.replace("{id}", id));
-        let request = as_admin(request.body(if body.is_null() {
-            String::new()
-        } else {
-            body.to_string()
-        }));
-        let reply = self.head.send(&request).expect(status);
+        let text = (!body.is_null()).then(|| body.to_string());
+        let request = request.body(text.unwrap_or_default());
+        let reply = self.head.send_as_admin(&request).expect(status);
         self.judge(route, &body, &reply)
     }
 
@@ -153,7 +148,7 @@ fn schema_of(described: &Value) -> Option<&Value> {
 
 #[test]
 fn real_replies_fit_the_document() {
-    let head = Setup::head().set("security.admin_token", TOKEN).start();
+    let head = Setup::head().start();
     let worker = head.add_worker_with("m", |setup| {
         (setup.env("SLURM_JOB_ID", "1")).flag("service.expires_at", "1h")
     });
@@ -266,8 +261,7 @@ fn close_objects(value: &mut Value) {
 fn schemathesis_finds_no_server_error_and_no_mismatch() {
     Host::new().run(|| {
         let own = Engine::new("own");
-        let head = Setup::head().set("security.admin_token", TOKEN);
-        let head = head
+        let head = Setup::head()
             .flag("service.name", "llm")
             .flag("service.port", own.port)
             .start();
@@ -281,7 +275,7 @@ fn schemathesis_finds_no_server_error_and_no_mismatch() {
         let (dir, mut document) = (TempDir::new().unwrap(), document(&head));
         let yaml = head.get("/openapi.yaml").expect(200).text();
         fs::write(dir.path().join("openapi.yaml"), yaml).unwrap();
-        let mut python = Command::new(tool("schemathesis/bin/python"));
+        let mut python = Command::new(installed("schemathesis/bin/python"));
         let as_json = "import json, yaml; print(json.dumps(yaml.safe_load(open('openapi.yaml'))))";
         let read = Process::run(python.current_dir(&dir).args(["-c", as_json]));
         assert!(serde_json::from_str::<Value>(&read).unwrap() == document);
@@ -304,13 +298,13 @@ fn schemathesis_finds_no_server_error_and_no_mismatch() {
             format!("--include-tag operators --exclude-operation-id {LEAVE}"),
             format!("--include-operation-id {LEAVE}"),
         ] {
-            let mut command = Command::new(tool("schemathesis/bin/schemathesis"));
+            let mut command = Command::new(installed("schemathesis/bin/schemathesis"));
             command
                 .current_dir(&dir)
                 .args(["run", "openapi.json"])
                 .args(filter.split(' '));
             command.arg("--url").arg(format!("http://{}", head.addr));
-            command.env("TOKEN", TOKEN).env("WORKER", &worker.id);
+            command.env("TOKEN", ADMIN_TOKEN).env("WORKER", &worker.id);
             let output = command
                 .env("NO_PROXY", "*")
                 .env("no_proxy", "*")

@@ -1,11 +1,8 @@
 //! `otela probe` and `/v1/probe`.
 
-use std::fs;
-
 use otela_common::Keypair;
 use serde_json::{Value, json};
 
-use super::TOKEN;
 use crate::support::sites::{
     Cluster, HEAD, connectedness, deployed, head_at, on_the_head_host, worker_on,
 };
@@ -32,13 +29,7 @@ fn run(node: &Node, body: Value) -> Response {
 #[test]
 fn each_kind_measures_a_peer_that_was_not_even_connected() {
     let head = Setup::head().start();
-    let with_token = format!("security: {{admin_token: {TOKEN}}}");
-    let [near, far] = [(); 2].map(|()| {
-        head.add_worker_with("m", |it| {
-            it.without_env("OF_SECURITY_ADMIN_TOKEN")
-                .config(&with_token)
-        })
-    });
+    let [near, far] = [(); 2].map(|()| head.add_worker("m"));
     assert_ne!(connectedness(&near, &far).as_deref(), Some("Connected"));
     for (flags, kind, count) in [
         ("", "latency", 20),
@@ -85,13 +76,7 @@ fn a_probe_that_fails_says_why_and_ends_in_time() {
         "NotConnected"
     );
 
-    worker.node.process.signal(libc::SIGSTOP);
-    wait_until("all its threads have stopped", || {
-        let threads = fs::read_dir(format!("/proc/{}/task", worker.process.pid()));
-        let state = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("stat"));
-        let mut states = threads.unwrap().flatten().flat_map(state);
-        states.all(|stat| stat.contains(") T "))
-    });
+    worker.node.process.freeze();
     let reply = run(&head, json!({"target": worker.id, "timeout_ms": 200}))
         .expect(200)
         .json();

@@ -2,26 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::TOKEN;
 use super::monitoring::{busy_page, labels_by_name};
 use super::openapi::{document, operations};
+use crate::promises::{assert_lists_agree, entries};
 use crate::support::{Engine, Request, Setup, wait_until};
-
-fn lines(file: &str) -> impl Iterator<Item = &str> {
-    file.lines().filter(|line| !line.starts_with('#'))
-}
-
-#[track_caller]
-fn expect_same(promised: &BTreeSet<String>, found: &BTreeSet<String>, file: &str) {
-    let (gone, new) = (promised - found, found - promised);
-    assert!(gone.is_empty(), "promised in {file}, and gone: {gone:#?}");
-    assert!(new.is_empty(), "add these to {file}: {new:#?}");
-}
 
 #[test]
 fn a_head_serves_the_promised_routes_and_describes_no_other() {
     // Without the token a write is refused, so no request here changes the node.
-    let head = Setup::head().set("security.admin_token", TOKEN).start();
+    let head = Setup::head().start();
     let worker = head.add_worker("m");
     let is_served = |method: &str, path: &str| {
         let path = path.replace("{peer}", &worker.id).replace("{name}", "llm");
@@ -36,7 +25,7 @@ fn a_head_serves_the_promised_routes_and_describes_no_other() {
     assert!(!is_served("GET", "/v1/nothing") && !is_served("PUT", "/v1/ready"));
 
     let mut promised = BTreeSet::new();
-    for line in lines(include_str!("routes.txt")) {
+    for line in entries(include_str!("routes.txt")) {
         let (path, methods) = line.split_once(' ').unwrap();
         for method in methods.split(' ') {
             let called = path.replace("p2p/{peer}/{path}", "p2p/{peer}/v1/_service/llm/path");
@@ -47,7 +36,7 @@ fn a_head_serves_the_promised_routes_and_describes_no_other() {
     let document = document(&head);
     let described = operations(&document).into_iter();
     let described = described.map(|(method, path, _)| format!("{method} {path}"));
-    expect_same(&promised, &described.collect(), "tests/observe/routes.txt");
+    assert_lists_agree("observe/routes.txt", &promised, &described.collect());
 }
 
 /// The page of a node with what a plain head lacks: an engine, a policy module, and a job's end.
@@ -78,10 +67,6 @@ fn a_head_exports_the_promised_series_and_no_other() {
         let labels = labels[series.split(' ').next().unwrap()].iter().copied();
         Vec::from_iter([family].into_iter().chain(labels)).join(" ")
     });
-    let promised = lines(include_str!("series.txt")).map(str::to_owned);
-    expect_same(
-        &promised.collect(),
-        &found.collect(),
-        "tests/observe/series.txt",
-    );
+    let promised = entries(include_str!("series.txt")).map(str::to_owned);
+    assert_lists_agree("observe/series.txt", &promised.collect(), &found.collect());
 }

@@ -1,26 +1,20 @@
 //! The ingest server and `/v1/system/stats`. No GPU is needed: a script stands in for `nvidia-smi`.
 
 use std::net::{SocketAddr, TcpListener};
-use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::{
     Call, Connection, Engine, Process, Request, Response, Setup, assert_has, wait_until,
+    write_script,
 };
 
 /// A folder for `PATH`, whose `nvidia-smi` prints the file `output` beside it and notes each run.
 fn scripted_gpus(output: &str) -> TempDir {
     let tools = TempDir::new().unwrap();
-    let script = "#!/bin/sh\nPATH=/usr/bin:/bin\ncd \"${0%/*}\"\necho \"$*\" >>runs\ncat output\n";
-    // Written by another process: a test that forks beside this one must not hold it open.
-    let write = r#"printf %s "$0" >nvidia-smi && chmod +x nvidia-smi"#;
-    Process::run(
-        Command::new("sh")
-            .current_dir(&tools)
-            .args(["-c", write, script]),
-    );
+    let script = r#"PATH=/usr/bin:/bin; cd "${0%/*}"; echo "$*" >>runs; cat output"#;
+    write_script(&tools.path().join("nvidia-smi"), script);
     std::fs::write(tools.path().join("output"), output).unwrap();
     tools
 }
@@ -33,9 +27,7 @@ fn ingest_addr(process: &mut Process) -> SocketAddr {
 }
 
 fn get(addr: SocketAddr, path: &str) -> Response {
-    let mut connection = Connection::open(addr);
-    connection.write(Request::get(path).bytes());
-    connection.response()
+    Connection::open(addr).send(&Request::get(path))
 }
 
 fn ingress(component: &str) -> Setup {

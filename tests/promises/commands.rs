@@ -62,7 +62,7 @@ fn present() -> BTreeSet<String> {
 #[test]
 fn the_commands_and_flags_are_exactly_those_listed() {
     let promised = entries(include_str!("commands.txt")).map(str::to_owned);
-    assert_lists_agree("commands.txt", &promised.collect(), &present());
+    assert_lists_agree("promises/commands.txt", &promised.collect(), &present());
 }
 
 #[test]

@@ -7,19 +7,23 @@ mod stored;
 use std::collections::BTreeSet;
 
 /// The lines of a list, without its comments.
-fn entries(list: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn entries(list: &str) -> impl Iterator<Item = &str> {
     list.lines()
         .filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
 #[track_caller]
-fn assert_lists_agree(file: &str, promised: &BTreeSet<String>, present: &BTreeSet<String>) {
+pub(crate) fn assert_lists_agree(
+    file: &str,
+    promised: &BTreeSet<String>,
+    present: &BTreeSet<String>,
+) {
     let only_in = |one: &BTreeSet<String>, other| {
         String::from_iter(one.difference(other).map(|line| format!("{line}\n")))
     };
     assert!(
         promised == present,
-        "Promised and gone, so bring these back:\n{}\nNew, so add these to tests/promises/{file}:\n{}",
+        "Promised and gone, so bring these back:\n{}\nNew, so add these to tests/{file}:\n{}",
         only_in(promised, present),
         only_in(present, promised),
     );

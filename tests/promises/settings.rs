@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::stored::{WALLET, home_with};
 use super::{assert_lists_agree, entries};
-use crate::support::{Process, otela};
+use crate::support::{Authority, Process, otela};
 
 /// Each key with its values: those that take effect, and those of OpenTela's that are only accepted.
 fn promises() -> [Vec<(&'static str, &'static str)>; 2] {
@@ -24,9 +24,7 @@ fn check_each_way(given: &[(&str, &str)]) -> [String; 3] {
         "api-keys.json",
         &format!("wallets/{WALLET}.json"),
     ]);
-    let pair = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    fs::write(home.path().join("cert.pem"), pair.cert.pem()).unwrap();
-    fs::write(home.path().join("key.pem"), pair.key_pair.serialize_pem()).unwrap();
+    Authority::new().install(&["localhost"], home.path(), ["cert.pem", "key.pem"]);
     let mut commands = [(); 3].map(|()| otela(home.path()));
     for command in &mut commands {
         command.args(["start", "--check", "--config-dir=~"]);
@@ -96,5 +94,5 @@ fn the_keys_that_init_describes_are_exactly_those_listed() {
     let present = BTreeSet::from_iter(keys.map(|(key, _)| key.to_owned()));
     let [promises, _] = promises();
     let promised = promises.iter().map(|it| it.0.to_owned()).collect();
-    assert_lists_agree("settings.txt", &promised, &present);
+    assert_lists_agree("promises/settings.txt", &promised, &present);
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::support::{Engine, Node, Process, Request, Setup, wait_until};
+use crate::support::{Engine, Node, Process, Request, Setup, in_turn, wait_until};
 
 const TEST: &str =
     "routing::crashes::a_request_crashes_two_engines_at_most_and_its_neighbours_move";
@@ -53,7 +53,7 @@ fn a_request_crashes_two_engines_at_most_and_its_neighbours_move() {
     for (engines, neighbours) in [(12, 0), (4, 32)] {
         let folder = tempfile::tempdir().unwrap();
         let crashed = folder.path().join("crashed");
-        let head = Setup::head().flag("lb-policy", "round-robin").start();
+        let head = in_turn().start();
         let mut workers = Vec::from_iter((0..engines).map(|_| add_worker(&head, &crashed)));
         (0..engines).for_each(|_| drop(head.send(&chat("quick")).expect(200)));
         let clients = Vec::from_iter((0..neighbours).map(|_| head.begin(&chat("neighbour"))));

@@ -73,14 +73,7 @@ fn a_worker_that_runs_out_of_descriptors_says_busy_and_stays_in_service() {
     let first = Stream::open(head.connect(), &worker.engine);
     let process = &worker.node.process;
     process.limit_open_files(process.open_files() + SPARE);
-    worker.engine.script({
-        let open = std::sync::Mutex::new(Vec::new());
-        move |call| {
-            call.begin_stream();
-            call.event("begun");
-            open.lock().unwrap().push(call);
-        }
-    });
+    worker.engine.hold_streams();
     let mut clients: Vec<_> = (0..4 * SPARE)
         .map(|_| head.begin(&Request::chat("m")))
         .collect();

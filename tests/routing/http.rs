@@ -2,7 +2,9 @@
 
 use std::io::ErrorKind;
 
-use crate::support::{Call, Connection, Node, Request, Setup, Worker, stay_on_http1, uses_http2};
+use crate::support::{
+    Call, Connection, Node, Request, SWITCHING, Setup, Worker, stay_on_http1, uses_http2,
+};
 
 const PATH: &str = "/v1/service/llm/run?model=m";
 
@@ -276,10 +278,7 @@ fn open_websocket(head: &Node, worker: &Worker) -> (Connection, Call) {
     let mut client = head.begin(&upgrade());
     let call = worker.engine.next_call();
     assert_eq!(call.line, "GET /v1/realtime?model=m HTTP/1.1");
-    call.write(format!(
-        "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
-         Sec-WebSocket-Accept: {ACCEPT}\r\n\r\n"
-    ));
+    call.write(format!("{SWITCHING}Sec-WebSocket-Accept: {ACCEPT}\r\n\r\n"));
     let response = client.response().expect(101);
     assert_eq!(response.header("sec-websocket-accept"), Some(ACCEPT));
     for message in [&*call, &*response] {

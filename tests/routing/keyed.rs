@@ -17,8 +17,5 @@ pub(crate) fn start(setup: Setup) -> (Node, NamedTempFile) {
     let file = NamedTempFile::new().unwrap();
     std::fs::write(&file, json!({"version": 1, "keys": [key]}).to_string()).unwrap();
     let setup = setup.set("security.api_keys_file", file.path().display());
-    (
-        setup.set("security.admin_token", "the-admin-token").start(),
-        file,
-    )
+    (setup.start(), file)
 }

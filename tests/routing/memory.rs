@@ -38,8 +38,7 @@ fn uploads_take_little_more_memory_than_their_budget() {
         .set("routing.max_buffered_bytes", BUDGET)
         .set("routing.queue_timeout", "10m")
         .start();
-    let worker = head.add_worker_with("m", |setup| setup.set("service.max_concurrency", 1));
-    worker.engine.hold_calls();
+    let worker = head.add_limited_worker(1);
     let _running = (head.begin(&Request::chat("m")), worker.engine.next_call());
     let before = head.process.memory("VmRSS");
 
@@ -82,9 +81,8 @@ fn the_client_that_holds_most_gives_way_also_while_it_is_queued() {
         .set("routing.max_buffered_bytes", "32MiB")
         .set("routing.queue_timeout", "10m")
         .start();
-    let busy = head.add_worker_with("m", |setup| setup.set("service.max_concurrency", 1));
+    let busy = head.add_limited_worker(1);
     let _idle = head.add_worker("idle");
-    busy.engine.hold_calls();
     let _running = (head.begin(&Request::chat("m")), busy.engine.next_call());
     let prompt = upload("m", 2_000_000);
     let mut queued = Vec::new();

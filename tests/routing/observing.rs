@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Process, Request, Setup, stay_on_http1, wait_for, wait_until};
+use crate::support::{Process, Request, Setup, stay_on_http1, wait_for};
 
 const CHAT: &str = "/v1/chat/completions";
 
@@ -60,13 +60,10 @@ fn server_timing_tells_the_queue_from_the_engine() {
     let head = Setup::head()
         .set("observability.timing_headers", true)
         .start();
-    let worker = head.add_worker_with("m", |setup| setup.flag("service.max_concurrency", 1));
-    worker.engine.hold_calls();
+    let worker = head.add_limited_worker(1);
     let (mut first, mut call) = (head.begin(&Request::chat("m")), worker.engine.next_call());
     let mut second = head.begin(&Request::chat("m"));
-    wait_until("it is queued", || {
-        head.read("/v1/demand").json()["models"][0]["queued"] == 1
-    });
+    head.wait_for_queued(1);
     assert!(!call.closes_within(HELD));
     call.ok();
     worker.engine.next_call().ok();
@@ -182,8 +179,7 @@ fn a_log_that_nobody_reads_drops_lines_and_no_requests() {
 #[test]
 fn explain_names_each_dropped_worker_and_agrees_with_what_happens() {
     let head = Setup::head().start();
-    let full = head.add_worker_with("m", |setup| setup.flag("service.max_concurrency", 1));
-    full.engine.hold_calls();
+    let full = head.add_limited_worker(1);
     let _running = (head.begin(&Request::chat("m")), full.engine.next_call());
     let [free, unlisted, other] = ["m", "m", "other"].map(|model| head.add_worker(model));
     let any = head.add_worker_with("other", |setup| setup.flag("service.identity_group", "all"));
@@ -228,11 +224,7 @@ fn explain_names_each_dropped_worker_and_agrees_with_what_happens() {
         let refused = ask("/v1/service/llm/v1/chat/completions", model, header);
         assert_eq!(refusal["error"], refused.refusal(503));
     }
-    head.send_as_admin(&Request::new(
-        "POST",
-        &format!("/v1/admin/peers/{}/drain", free.id),
-    ))
-    .expect(200);
+    head.drain(&free);
     let exact = ("X-Otela-Fallback", "0");
     let explained = explain("m", exact);
     assert_eq!(

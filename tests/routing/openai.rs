@@ -1,16 +1,10 @@
 //! What OpenAI's clients do that a plain HTTP client does not.
 
 use super::keyed::{self, KEY};
-use crate::support::{Request, Setup, Stream, stay_on_http1};
-
-const SWITCHING: &str =
-    "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n";
+use crate::support::{Request, SWITCHING, Setup, Stream, stay_on_http1};
 
 fn realtime(subprotocols: &str) -> Request {
-    Request::get("/v1/realtime?model=m")
-        .header("Connection", "Upgrade")
-        .header("Upgrade", "websocket")
-        .header("Sec-WebSocket-Protocol", subprotocols)
+    Request::websocket("/v1/realtime?model=m").header("Sec-WebSocket-Protocol", subprotocols)
 }
 
 #[test]

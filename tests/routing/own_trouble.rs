@@ -1,45 +1,23 @@
 //! What goes wrong with a head itself blames no worker, and does no more harm than it must.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::thread::sleep;
 use std::time::Duration;
 
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use rustix::process::Resource;
 use serde_json::Value;
 
 use crate::support::{
-    Call, Connection, Engine, Node, Request, Setup, Stream, free_port, nginx, stay_on_http1,
-    wait_until,
+    Call, Connection, Node, Request, Setup, Stream, free_port, nginx, stay_on_http1, wait_until,
+    write_script,
 };
 
 /// Starts the node from a shell that has run `prelude`.
 fn start_after(prelude: &str, setup: Setup) -> Node {
     let dir = tempfile::tempdir().unwrap();
-    let (text, script) = (dir.path().join("text"), dir.path().join("otela"));
-    let program = env!("CARGO_BIN_EXE_otela");
-    fs::write(
-        &text,
-        format!("#!/bin/sh\n{prelude}\nexec '{program}' \"$@\"\n"),
-    )
-    .unwrap();
-    fs::set_permissions(&text, fs::Permissions::from_mode(0o755)).unwrap();
-    // A file that this process has had open for writing may be busy in another test's child.
-    crate::support::Process::run(std::process::Command::new("cp").args([&text, &script]));
+    let (script, program) = (dir.path().join("otela"), env!("CARGO_BIN_EXE_otela"));
+    write_script(&script, &format!("{prelude}\nexec '{program}' \"$@\""));
     setup.program(&script).start_in(dir)
-}
-
-fn ejections(head: &Node) -> f64 {
-    head.metric("otela_routing_ejections_total", &[])
-}
-
-fn hold_streams(engine: &Engine) {
-    let open = std::sync::Mutex::new(Vec::new());
-    engine.script(move |call| {
-        call.begin_stream();
-        call.event("begun");
-        open.lock().unwrap().push(call);
-    });
 }
 
 #[test]
@@ -57,12 +35,7 @@ fn a_paused_head_reads_what_has_arrived_and_dials_again() {
     });
     worker.engine.script(Call::ok);
 
-    head.process.signal(libc::SIGSTOP);
-    wait_until("every thread has stopped", || {
-        let threads = fs::read_dir(format!("/proc/{}/task", head.process.pid())).unwrap();
-        let mut states = threads.flat_map(|thread| fs::read_to_string(thread?.path().join("stat")));
-        states.all(|state| state.contains(") T "))
-    });
+    head.process.freeze();
     let finished = streams.map(|Stream { client, call, .. }| {
         call.event("last");
         call.end_stream();
@@ -83,7 +56,7 @@ fn a_paused_head_reads_what_has_arrived_and_dials_again() {
     for mut client in kept_alive.into_iter().chain(new) {
         client.response().expect(200);
     }
-    assert_eq!(ejections(&head), 0.0);
+    assert_eq!(head.ejections(), 0.0);
 }
 
 #[test]
@@ -92,9 +65,7 @@ fn the_cap_on_connections_leaves_room_for_links_and_health_checks() {
     stay_on_http1();
     let head = start_after("ulimit -n 256", Setup::head().set("dataplane.threads", 4));
     let workers = [(); 8].map(|()| head.add_worker("m"));
-    workers
-        .iter()
-        .for_each(|worker| hold_streams(&worker.engine));
+    workers.iter().for_each(|it| it.engine.hold_streams());
     head.wait_until_ready();
     let mut clients: Vec<_> = (0..600).map(|_| head.begin(&Request::chat("m"))).collect();
     head.get("/v1/health").expect(200);
@@ -114,7 +85,7 @@ fn the_cap_on_connections_leaves_room_for_links_and_health_checks() {
     }
     drop(clients);
     wait_until("there is room", || head.get("/metrics").status == 200);
-    assert_eq!(ejections(&head), 0.0);
+    assert_eq!(head.ejections(), 0.0);
 }
 
 #[test]
@@ -122,58 +93,34 @@ fn a_head_without_a_descriptor_for_a_link_says_503_and_blames_nobody() {
     let (mut head, [_worker]) = Setup::head().set("dataplane.threads", 1).with_workers();
     let mut client = head.connect();
     client.send(&Request::get("/v1/health")).expect(200);
-    let limit = |head: &Node, most| {
-        let limit = Rlimit {
-            current: Some(most),
-            maximum: Some(1024),
-        };
-        prlimit(
-            Pid::from_raw(head.process.pid() as i32),
-            Resource::Nofile,
-            limit,
-        )
-        .unwrap();
-    };
-    limit(&head, 3);
+    head.process.limit_open_files(3);
     for _ in 0..20 {
         let response = client.send(&Request::chat("m"));
         assert_eq!(response.header("retry-after"), Some("1"), "{response:?}");
         assert!(response.text().contains("open files"), "{response:?}");
         response.refusal(503);
     }
-    limit(&head, 1024);
+    head.process.limit(Resource::Nofile, None);
     client.send(&Request::chat("m")).expect(200);
-    assert_eq!(ejections(&head), 0.0);
+    assert_eq!(head.ejections(), 0.0);
     assert!(head.process.is_running());
 }
 
 #[test]
 fn every_line_of_the_access_log_is_json_after_its_disk_was_full() {
-    const FULL_AT: u64 = 100_000;
+    const FULL_AT: usize = 100_000;
     let dir = tempfile::tempdir().unwrap();
     let log = dir.path().join("access.log");
     // The log starts with a line that an earlier run left torn.
-    let earlier = "x".repeat(FULL_AT as usize - 500);
+    let earlier = "x".repeat(FULL_AT - 500);
     fs::write(&log, &earlier).unwrap();
     let setup = Setup::head().set("observability.access_log", log.display());
     let head = start_after("trap '' XFSZ", setup);
-    let limit_files = |current| {
-        let limit = Rlimit {
-            current,
-            maximum: None,
-        };
-        prlimit(
-            Pid::from_raw(head.process.pid() as i32),
-            Resource::Fsize,
-            limit,
-        )
-        .unwrap();
-    };
-    limit_files(Some(FULL_AT));
+    head.process.limit(Resource::Fsize, Some(FULL_AT));
     wait_until("lines are dropped", || {
         head.metric("otela_access_log_dropped_total", &[]) > 0.0
     });
-    limit_files(None);
+    head.process.limit(Resource::Fsize, None);
     head.get("/afterwards");
     let text = || fs::read_to_string(&log).unwrap();
     wait_until("it is written again", || {

@@ -3,17 +3,11 @@
 use std::time::{Duration, Instant};
 
 use crate::support::{
-    Call, Load, Node, Request, Response, Setup, Stream, Worker, next_call, wait_until,
+    Call, Load, Node, Request, Response, Setup, Stream, Worker, calls, in_turn, next_call,
+    script_all, wait_until,
 };
 
 const UNREACHABLE: &str = "all workers unreachable for service llm";
-
-fn total_calls(workers: &[Worker]) -> usize {
-    workers
-        .iter()
-        .map(|worker| worker.engine.call_count())
-        .sum()
-}
 
 fn retries(head: &Node, outcome: &str) -> f64 {
     let labels = [("service", "llm"), ("outcome", outcome)];
@@ -97,11 +91,9 @@ fn attempts_are_bounded_and_never_repeat_a_worker() {
         ("routing.retry_after_send", "false", 1),
     ] {
         let (head, workers) = Setup::head().set(key, value).with_workers::<3>();
-        workers
-            .iter()
-            .for_each(|worker| worker.engine.script(Call::reset));
+        script_all(&workers, Call::reset);
         assert_eq!(head.chat("m").refusal(502), UNREACHABLE);
-        assert_eq!(total_calls(&workers), attempts, "{key}={value}");
+        assert_eq!(calls(&workers), attempts, "{key}={value}");
         assert!(workers.iter().all(|worker| worker.engine.call_count() < 2));
         head.wait_for_counted(502, 1);
         assert_eq!(retries(&head, "exhausted"), 1.0, "{key}={value}");
@@ -124,7 +116,7 @@ fn a_request_outlives_as_many_workers_as_it_has_retries() {
         let response = client.response().expect(status);
         let advice = (status == 502).then_some("false");
         assert_eq!(response.header("x-should-retry"), advice);
-        assert_eq!(total_calls(&workers), retries + 1);
+        assert_eq!(calls(&workers), retries + 1);
     }
 }
 
@@ -192,9 +184,9 @@ fn send_to_dropping_engines(
         head.send(&only_it).expect(200);
         worker.engine.script(drop);
     }
-    let before = total_calls(workers);
+    let before = calls(workers);
     let response = head.send(request).expect(502);
-    (response, total_calls(workers) - before)
+    (response, calls(workers) - before)
 }
 
 #[test]
@@ -236,8 +228,7 @@ fn only_inference_and_safe_methods_are_sent_again_and_nothing_with_retries_off()
 
 #[test]
 fn a_request_that_no_engine_saw_is_retried_even_without_retry_after_send() {
-    let (head, [mut dead, alive]) = Setup::head()
-        .flag("lb-policy", "round-robin")
+    let (head, [mut dead, alive]) = in_turn()
         .set("routing.retry_after_send", false)
         .with_workers();
     dead.engine.stop();
@@ -260,13 +251,12 @@ fn an_engines_word_that_the_request_is_wrong_is_passed_on_and_not_retried() {
             "from the engine"
         );
     }
-    assert_eq!(total_calls(&workers), statuses.len());
+    assert_eq!(calls(&workers), statuses.len());
 }
 
 #[test]
 fn a_client_that_leaves_is_not_the_workers_failure() {
-    let setup = Setup::head().flag("lb-policy", "round-robin");
-    let (head, workers) = setup.with_holding_workers::<2>();
+    let (head, workers) = in_turn().with_holding_workers::<2>();
     let mut order = Vec::new();
     for _ in 0..6 {
         let client = head.begin(&Request::chat("m"));
@@ -278,7 +268,7 @@ fn a_client_that_leaves_is_not_the_workers_failure() {
     assert!(order.windows(2).all(|pair| pair[0] != pair[1]), "{order:?}");
     head.wait_for_counted(499, 6);
     assert_eq!(head.metric("otela_routing_retries_total", &[]), 0.0);
-    assert_eq!(total_calls(&workers), 6);
+    assert_eq!(calls(&workers), 6);
 }
 
 #[test]
@@ -290,7 +280,7 @@ fn a_reply_that_has_begun_is_never_retried() {
     workers[index].node.process.kill();
     stream.client.broken_response();
     head.wait_for_counted(502, 1);
-    assert_eq!(total_calls(&workers), 1);
+    assert_eq!(calls(&workers), 1);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::support::{
 #[test]
 fn each_event_arrives_before_the_next_is_sent_and_nothing_is_added() {
     let (head, [worker]) = Setup::head().with_holding_workers();
-    let request = Request::post("/v1/chat/completions", r#"{"model":"m","stream":true}"#);
+    let request = Request::streamed("m");
     let mut stream = Stream::begin(head.begin(&request), worker.engine.next_call());
     let response = stream.client.head();
     assert_eq!(response.header("content-type"), Some("text/event-stream"));

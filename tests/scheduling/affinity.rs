@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{CHAT, another_head, streamed};
+use super::{CHAT, streamed};
 use crate::support::{
     Message, Node, Process, Request, Setup, add_llama_worker, free_port, next_call, otela,
 };
@@ -23,7 +23,7 @@ fn words(seed: u64, count: usize) -> String {
 fn every_head_sends_a_session_to_the_same_worker() {
     let setup = Setup::head().flag("lb-policy", "session");
     let (first, workers) = setup.with_workers::<3>();
-    let second = another_head(&first, setup, &workers);
+    let second = first.add_head(setup, &workers);
     let mut homes = BTreeSet::new();
     for name in (0..40).map(|number| format!("session-{number}")) {
         let home = first

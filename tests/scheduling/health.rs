@@ -1,11 +1,7 @@
 //! Workers that fail, hang or are about to end.
 
-use super::{events, stream_an_error, stream_one_token, streamed, token};
-use crate::support::{Engine, Request, Setup, wait_until};
-
-fn in_turn() -> Setup {
-    Setup::head().flag("lb-policy", "round-robin")
-}
+use super::{stream_an_error, streamed};
+use crate::support::{Call, Engine, Request, Setup, in_turn, script_all, wait_until};
 
 #[test]
 fn a_failing_worker_is_ejected_and_probed_back() {
@@ -31,7 +27,7 @@ fn a_failing_worker_is_ejected_and_probed_back() {
         )
     });
     workers[0].engine.next_call().ok();
-    workers[0].engine.script(|call| call.ok());
+    workers[0].engine.script(Call::ok);
     wait_until("it is back", || head.chat("m").worker() == workers[0].id);
 }
 
@@ -40,7 +36,7 @@ fn with_retries_off_a_worker_whose_streams_begin_with_an_error_is_ejected_too() 
     let setup = in_turn().set("routing.max_retries", 0);
     let (mut head, [broken, sound]) = setup.with_workers();
     (broken.engine).script(|call| stream_an_error(call, 500, "The engine is dead."));
-    sound.engine.script(stream_one_token);
+    sound.engine.script(Call::stream_one_token);
     let replies = (0..10).map(|_| head.send(&streamed(&["Hi"])).expect(200).text());
     assert_eq!(replies.filter(|text| text.contains("dead")).count(), 5);
     head.wait_for_counted(500, 5);
@@ -68,13 +64,9 @@ fn clients_errors_eject_nobody_and_a_pool_is_never_ejected_whole() {
     (0..200).for_each(|_| drop(head.chat("m")));
     assert_eq!(workers[0].engine.call_count(), 100);
 
-    workers
-        .iter()
-        .for_each(|worker| worker.engine.script(|call| call.reply(500, "{}")));
+    script_all(&workers, |call| call.reply(500, "{}"));
     (0..30).for_each(|_| drop(head.chat("m").expect(500)));
-    workers
-        .iter()
-        .for_each(|worker| worker.engine.script(|call| call.ok()));
+    script_all(&workers, Call::ok);
     head.chat("m").expect(200);
 }
 
@@ -84,7 +76,7 @@ fn a_healthy_looking_engine_that_gives_no_token_loses_its_requests() {
         .set("routing.stall_timeout", "1s")
         .with_workers::<2>();
     workers[0].engine.hold_calls();
-    workers[1].engine.script(stream_one_token);
+    workers[1].engine.script(Call::stream_one_token);
     let only_first = streamed(&["Hi"]).header("X-Otela-Allowed-Peers", &workers[0].id);
     let (mut nowhere_else, call) = (head.begin(&only_first), workers[0].engine.next_call());
     let clients = [(); 2].map(|()| head.begin(&streamed(&["Hi"])));
@@ -92,7 +84,7 @@ fn a_healthy_looking_engine_that_gives_no_token_loses_its_requests() {
         assert_eq!(client.response().worker(), workers[1].id);
     }
     head.process.wait_for_log("it has sent no token");
-    stream_one_token(call);
+    call.stream_one_token();
     nowhere_else.response().expect(200);
 }
 
@@ -103,14 +95,14 @@ fn a_worker_whose_tokens_flow_is_kept_however_long_one_request_waits() {
         .with_workers::<2>();
     let (slow, spare) = (&workers[0].engine, &workers[1].engine);
     slow.hold_calls();
-    spare.script(stream_one_token);
+    spare.script(Call::stream_one_token);
     let only_first = streamed(&["Hi"]).header("X-Otela-Allowed-Peers", &workers[0].id);
     let (mut reader, flowing) = (head.begin(&only_first), slow.next_call());
     flowing.begin_stream();
     let _clients = [(); 2].map(|()| head.begin(&streamed(&["Hi"])));
     let mut waiting = slow.next_call();
     for _ in 0..50 {
-        token(&flowing);
+        flowing.say("token");
         assert!(!waiting.closes_within(std::time::Duration::from_millis(100)));
     }
     reader.wait_for_text("token");
@@ -122,12 +114,10 @@ fn retries_stop_when_nearly_everything_fails() {
     let (head, workers) = Setup::head()
         .set("dataplane.threads", 1)
         .with_workers::<4>();
-    workers
-        .iter()
-        .for_each(|worker| worker.engine.script(|call| call.reset()));
+    script_all(&workers, Call::reset);
     wait_until("the budget is spent", || {
         (0..20).for_each(|_| drop(head.chat("m").refusal(502)));
-        events(&head, "retry_denied") > 0
+        head.events("retry_denied") > 0
     });
 }
 

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{events, limited, stream_one_token, streamed, token, wait_for_queued};
-use crate::support::{Request, Setup, next_call, wait_until};
+use super::{limited, streamed};
+use crate::support::{Call, Request, Setup, next_call, script_all, wait_until};
 
 #[test]
 fn the_first_token_wins_a_hedge_and_the_other_attempt_is_cancelled() {
@@ -19,13 +19,13 @@ fn the_first_token_wins_a_hedge_and_the_other_attempt_is_cancelled() {
         quick.header("x-otela-request-id"),
         slow.header("x-otela-request-id")
     );
-    stream_one_token(quick);
+    quick.stream_one_token();
     let response = client.response();
     assert_eq!(response.worker(), workers[winner].id);
     assert!(!response.text().contains("assistant"));
     slow.expect_close();
     head.wait_for_in_flight(0);
-    assert_eq!(events(&head, "hedged"), 1);
+    assert_eq!(head.events("hedged"), 1);
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn hedges_keep_to_their_budget() {
     let _calls: Vec<_> = (0..55 + 6).map(|_| next_call(&workers)).collect();
     std::thread::sleep(std::time::Duration::from_millis(200));
     assert_eq!(
-        events(&head, "hedged"),
+        head.events("hedged"),
         6,
         "a tenth, and the one that it starts with"
     );
@@ -57,11 +57,11 @@ fn nothing_is_hedged_while_the_pool_is_full() {
     head.patch_routing(json!({"hedge_after": "1ms", "hedge_budget": 1}))
         .expect(200);
     let _waiting = [(); 2].map(|()| head.begin(&Request::chat("m")));
-    wait_for_queued(&head, 2);
+    head.wait_for_queued(2);
     call.ok();
     let (_, mut call) = next_call(&workers);
     assert!(!call.closes_within(std::time::Duration::from_millis(200)));
-    assert_eq!(events(&head, "hedged"), 0);
+    assert_eq!(head.events("hedged"), 0);
 }
 
 #[test]
@@ -70,14 +70,12 @@ fn auto_hedges_what_is_much_slower_than_usual() {
         .set("routing.hedge_after", "auto")
         .set("routing.hedge_budget", 1);
     let (head, workers) = setup.with_workers::<2>();
-    workers
-        .iter()
-        .for_each(|worker| worker.engine.script(stream_one_token));
+    script_all(&workers, Call::stream_one_token);
     (0..5).for_each(|_| drop(head.send(&streamed(&["Hi"])).expect(200)));
     workers[0].engine.hold_calls();
     wait_until("a hedge rescues a request", || {
-        let won = events(&head, "hedge_won");
-        head.send(&streamed(&["Hi"])).worker() == workers[1].id && events(&head, "hedge_won") > won
+        let won = head.events("hedge_won");
+        head.send(&streamed(&["Hi"])).worker() == workers[1].id && head.events("hedge_won") > won
     });
 }
 
@@ -86,9 +84,9 @@ fn a_race_is_off_by_default_and_capped() {
     let (head, workers) = Setup::head().with_holding_workers::<4>();
     let race = |count| streamed(&["Hi"]).header("X-Otela-Race", count);
     let mut client = head.begin(&race("4"));
-    stream_one_token(next_call(&workers).1);
+    next_call(&workers).1.stream_one_token();
     client.response().expect(200);
-    assert_eq!(events(&head, "hedged"), 0);
+    assert_eq!(head.events("hedged"), 0);
     head.send(&race("many")).expect(400);
 
     head.patch_routing(json!({"routing.max_race": 3}))
@@ -97,8 +95,8 @@ fn a_race_is_off_by_default_and_capped() {
     let [(_, failing), (_, mut slow), (winner, quick)] = [(); 3].map(|()| next_call(&workers));
     failing.reply(500, "{}");
     quick.begin_stream();
-    token(&quick);
+    quick.say("token");
     assert_eq!(client.head().worker(), workers[winner].id);
     slow.expect_close();
-    assert_eq!(events(&head, "hedged"), 2);
+    assert_eq!(head.events("hedged"), 2);
 }

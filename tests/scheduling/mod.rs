@@ -9,7 +9,7 @@ mod plans;
 mod queue;
 mod responses;
 
-use crate::support::{Call, Node, Request, Setup, Worker, wait_until};
+use crate::support::{Call, Node, Request, Worker};
 use serde_json::{Value, json};
 
 const CHAT: &str = "/v1/chat/completions";
@@ -28,16 +28,6 @@ fn streamed(turns: &[&str]) -> Request {
     )
 }
 
-fn token(call: &Call) {
-    call.event(r#"{"choices":[{"delta":{"content":"token"}}]}"#);
-}
-
-fn stream_one_token(call: Call) {
-    call.begin_stream();
-    token(&call);
-    call.end_stream();
-}
-
 /// How vLLM and SGLang refuse a streamed request after they have sent its 200.
 fn stream_an_error(call: Call, code: u16, message: &str) {
     call.begin_stream();
@@ -48,33 +38,9 @@ fn stream_an_error(call: Call, code: u16, message: &str) {
 
 /// Workers for the model `m` that take so many requests each, and whose engines hold their calls.
 fn limited<const N: usize>(head: &Node, slots: u32) -> [Worker; N] {
-    std::array::from_fn(|_| {
-        let worker =
-            head.add_worker_with("m", |setup| setup.flag("service.max_concurrency", slots));
-        worker.engine.hold_calls();
-        worker
-    })
-}
-
-fn another_head(first: &Node, setup: Setup, workers: &[Worker]) -> Node {
-    let head = setup.joining(first).start();
-    workers
-        .iter()
-        .for_each(|worker| head.wait_for_worker(worker));
-    head
-}
-
-fn events(head: &Node, event: &str) -> usize {
-    head.metric("otela_routing_events_total", &[("event", event)]) as usize
+    std::array::from_fn(|_| head.add_limited_worker(slots))
 }
 
 fn demand(head: &Node) -> Value {
     head.get("/v1/demand").expect(200).json()
-}
-
-#[track_caller]
-fn wait_for_queued(head: &Node, count: usize) {
-    wait_until(&format!("{count} requests are queued"), || {
-        demand(head)["models"][0]["queued"] == count
-    });
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Request, Setup, next_call};
+use crate::support::{Call, Request, Setup, next_call, script_all};
 
 #[test]
 fn max_flow_keeps_a_shared_link_within_its_capacity_and_shows_its_plan() {
@@ -71,9 +71,7 @@ fn the_example_plugin_routes_and_is_replaced_while_it_runs() {
     );
     assert_eq!(head.get("/v1/admin/routing").json()["lb-policy"], example);
     load(r#"(module (func (export "pick") (param i32 i64) (result i32) unreachable))"#).expect(200);
-    workers
-        .iter()
-        .for_each(|worker| worker.engine.script(|call| call.ok()));
+    script_all(&workers, Call::ok);
     assert_eq!(
         head.chat("m").worker(),
         workers[0].id,

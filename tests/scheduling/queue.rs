@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::{BUSY, demand, limited, wait_for_queued};
+use super::{BUSY, demand, limited};
 use crate::support::{Connection, Node, Request, Setup, next_call, wait_until};
 
 fn ask_as(client: u8, head: &Node) -> Connection {
@@ -20,12 +20,12 @@ fn ask_as(client: u8, head: &Node) -> Connection {
 #[test]
 fn clients_take_turns_and_the_greediest_makes_room() {
     let head = Setup::head().set("routing.queue_limit", 5).start();
-    let [worker] = limited(&head, 1);
+    let worker = head.add_limited_worker(1);
     let (_running, mut call) = (ask_as(2, &head), worker.engine.next_call());
     let mut clients = Vec::new();
     for (place, client) in [2, 2, 2, 2, 3].into_iter().enumerate() {
         clients.push(ask_as(client, &head));
-        wait_for_queued(&head, place + 1);
+        head.wait_for_queued(place + 1);
     }
     let refused = ask_as(2, &head).response();
     assert_eq!(refused.header("retry-after"), Some("1"));
@@ -49,14 +49,14 @@ fn clients_take_turns_and_the_greediest_makes_room() {
 #[test]
 fn a_client_that_leaves_the_queue_is_never_dispatched() {
     let head = Setup::head().start();
-    let [worker] = limited(&head, 1);
+    let worker = head.add_limited_worker(1);
     let (_running, call) = (ask_as(2, &head), worker.engine.next_call());
     let impatient = ask_as(3, &head);
-    wait_for_queued(&head, 1);
+    head.wait_for_queued(1);
     let _patient = ask_as(4, &head);
-    wait_for_queued(&head, 2);
+    head.wait_for_queued(2);
     drop(impatient);
-    wait_for_queued(&head, 1);
+    head.wait_for_queued(1);
     call.ok();
     assert_eq!(worker.engine.next_call().header("x-client"), Some("4"));
     head.wait_for_counted(499, 1);
@@ -65,7 +65,7 @@ fn a_client_that_leaves_the_queue_is_never_dispatched() {
 #[test]
 fn waiting_ends_at_the_timeout_or_with_a_new_worker() {
     let head = Setup::head().set("routing.queue_timeout", "100ms").start();
-    let [worker] = limited(&head, 1);
+    let worker = head.add_limited_worker(1);
     let _running = (ask_as(2, &head), worker.engine.next_call());
     let late = head.chat("m");
     assert!(
@@ -79,7 +79,7 @@ fn waiting_ends_at_the_timeout_or_with_a_new_worker() {
     head.patch_routing(json!({"routing.queue_timeout": "2m"}))
         .expect(200);
     let mut waiting: Vec<_> = (0..20).map(|_| ask_as(3, &head)).collect();
-    wait_for_queued(&head, 20);
+    head.wait_for_queued(20);
     let newcomer = head.add_worker("m");
     waiting
         .iter_mut()
@@ -94,12 +94,12 @@ fn only_time_in_the_queue_counts_for_its_limit_and_its_metric() {
     let [(_first, (doomed, call)), (_second, (_, other))] =
         [(); 2].map(|()| (ask_as(2, &head), next_call(&workers)));
     let (mut client, started) = (ask_as(3, &head), Instant::now());
-    wait_for_queued(&head, 1);
+    head.wait_for_queued(1);
     call.ok();
     let mut running = workers[doomed].engine.next_call();
     assert!(!running.closes_within(limit));
     workers[doomed].node.process.kill();
-    wait_for_queued(&head, 1);
+    head.wait_for_queued(1);
     other.ok();
     workers[1 - doomed].engine.next_call().ok();
     client.response().expect(200);
@@ -118,7 +118,7 @@ fn one_models_queue_does_not_hold_up_another() {
         worker.engine.next_call(),
         ask_as(2, &head),
     );
-    wait_for_queued(&head, 1);
+    head.wait_for_queued(1);
     head.chat("other").expect(200);
 }
 

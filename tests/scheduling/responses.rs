@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use super::another_head;
-use crate::support::{Node, Request, Response, Setup, Worker, wait_until};
+use crate::support::{Node, Request, Response, Setup, Worker, in_turn, wait_until};
 
 fn make_responses(worker: &Worker) {
     let count = std::sync::atomic::AtomicU32::new(0);
@@ -41,12 +40,11 @@ fn id_in(response: &Response) -> String {
 
 #[test]
 fn a_chain_stays_on_its_worker_through_any_head_until_that_worker_is_gone() {
-    let setup = Setup::head()
-        .flag("lb-policy", "round-robin")
+    let setup = in_turn()
         .set("scalability.admission_control", true)
         .set("scalability.expected_workers", 3);
     let (first, mut workers) = setup.with_workers::<3>();
-    let heads = [&another_head(&first, setup, &workers), &first];
+    let heads = [&first.add_head(setup, &workers), &first];
     workers.iter().for_each(make_responses);
     let (mut id, mut owner) = Default::default();
     for stream in [false, true] {
@@ -96,12 +94,11 @@ fn stored_response(head: &Node, worker: &Worker) -> [Request; 2] {
 fn a_drained_worker_serves_its_stored_responses_and_nothing_else() {
     for is_drained_at_itself in [false, true] {
         let (first, workers) = Setup::head().with_workers::<1>();
-        let (second, [owner]) = (another_head(&first, Setup::head(), &workers), &workers);
+        let (second, [owner]) = (first.add_head(Setup::head(), &workers), &workers);
         let requests = stored_response(&first, owner);
-        let drain = Request::new("POST", &format!("/v1/admin/peers/{}/drain", owner.id));
         for head in [&first, &second] {
             let told = if is_drained_at_itself { owner } else { head };
-            told.send_as_admin(&drain).expect(200);
+            told.drain(owner);
             wait_until("it is drained", || head.models().is_empty());
             for request in &requests {
                 assert_eq!(head.send(request).worker(), owner.id);
@@ -117,7 +114,7 @@ fn a_drained_worker_serves_its_stored_responses_and_nothing_else() {
 #[test]
 fn a_response_whose_worker_may_return_is_not_reported_gone() {
     let (first, mut workers) = Setup::head().with_workers::<1>();
-    let heads = [&another_head(&first, Setup::head(), &workers), &first];
+    let heads = [&first.add_head(Setup::head(), &workers), &first];
     let [owner] = &mut workers;
     let requests = stored_response(&first, owner);
     let is_unavailable = |head: &Node, request| {

@@ -3,9 +3,8 @@
 use tempfile::TempDir;
 
 use super::assert_fails;
-use super::keys::{ADMIN, Keys};
 use super::trust::Wallet;
-use crate::support::{Node, Request, Setup, Worker};
+use crate::support::{ADMIN_TOKEN, Keys, Node, Request, Setup, calls, in_turn, script_all};
 
 const NOT_OWN: &str =
     "access denied: only requests from the node operator's own wallet are accepted";
@@ -26,22 +25,14 @@ fn verdict(node: &Node, request: Request) -> Option<String> {
     (reply.status != 200).then(|| reply.complaint(403))
 }
 
-fn join(setup: Setup, first: &Node, workers: &[Worker]) -> Node {
-    let head = setup.joining(first).start();
-    workers
-        .iter()
-        .for_each(|worker| head.wait_for_worker(worker));
-    head
-}
-
 #[test]
 fn a_worker_judges_the_wallet_of_the_links_peer_and_nothing_that_a_client_says() {
     let [a, b] = [(); 2].map(|()| Wallet::new());
     let head_a = a.vouching()(Setup::head()).start();
     let names = ["self", "whitelist", "blacklist"];
     let workers = names.map(|name| head_a.add_worker_with(name, |setup| policy(setup, name, &a)));
-    let head_b = join(b.vouching()(Setup::head()), &head_a, &workers);
-    let nameless = join(Setup::head(), &head_a, &workers);
+    let head_b = head_a.add_head(b.vouching()(Setup::head()), &workers);
+    let nameless = head_a.add_head(Setup::head(), &workers);
     let unnamed = [
         Some(NOT_OWN),
         Some(NOT_LISTED),
@@ -80,9 +71,9 @@ fn a_worker_judges_the_wallet_of_the_links_peer_and_nothing_that_a_client_says()
         }
     }
     for worker in &workers {
-        let calls = worker.engine.calls();
-        assert_eq!(calls.len(), 2);
-        assert!(calls.iter().all(|call| {
+        let seen = worker.engine.calls();
+        assert_eq!(seen.len(), 2);
+        assert!(seen.iter().all(|call| {
             !call
                 .headers
                 .iter()
@@ -102,13 +93,17 @@ fn a_clients_wallet_counts_only_from_a_trusted_head() {
     let workers = [first.add_worker_with("m", |setup| {
         policy(setup, "whitelist", &client).set("trusted_wallets", &trusted.account)
     })];
-    let second = join(head(&stranger), &first, &workers);
+    let second = first.add_head(head(&stranger), &workers);
 
     let ask = |head: &Node, key: &str| verdict(head, Request::chat("m").bearer(key));
     assert_eq!(ask(&first, &listed), None);
     let call = workers[0].engine.last_call();
     assert_eq!(call.header("x-otela-client-wallet"), Some(&*client.account));
-    for (head, key) in [(&first, &*unlisted), (&first, ADMIN), (&second, &listed)] {
+    for (head, key) in [
+        (&first, &*unlisted),
+        (&first, ADMIN_TOKEN),
+        (&second, &listed),
+    ] {
         assert_eq!(ask(head, key).as_deref(), Some(NOT_LISTED));
     }
 }
@@ -130,7 +125,7 @@ fn a_worker_is_the_head_of_its_own_keys() {
 #[test]
 fn a_refused_request_goes_on_to_a_worker_that_takes_it() {
     let wallet = Wallet::new();
-    let setup = Setup::head().flag("lb-policy", "round-robin");
+    let setup = in_turn();
     let head = setup.set("routing.retry_enabled", false).start();
     let _private = head.add_worker_with("m", |setup| policy(setup, "self", &wallet));
     let public = head.add_worker("m");
@@ -171,18 +166,10 @@ fn a_denial_is_a_reset_for_a_head_that_asks_for_one_and_else_a_403() {
 fn an_engines_403_is_its_answer_whatever_it_says() {
     let (head, workers) = Setup::head().with_workers::<2>();
     let body = format!(r#"{{"error":"{NOT_OWN}"}}"#);
-    for worker in &workers {
-        let body = body.clone();
-        worker.engine.script(move |call| call.reply(403, &body));
-    }
+    let reply = body.clone();
+    script_all(&workers, move |call| call.reply(403, &reply));
     assert_eq!(head.chat("m").expect(403).text(), body);
-    assert_eq!(
-        workers
-            .iter()
-            .map(|worker| worker.engine.call_count())
-            .sum::<usize>(),
-        1
-    );
+    assert_eq!(calls(&workers), 1);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Caps on connections.
 
-use super::outside::{NODE, in_own_network, public_port};
+use crate::support::outside::{NODE, in_own_network, public_port};
 use crate::support::{Connection, Engine, Http2, Request, Setup, Stream, connect_from, wait_until};
 
 const TOO_MANY: &str = "the node has too many connections";

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::rogue::{CREDIT, DATA, Link, OPEN, PING, PONG, REFUSAL, REPLY, RESET};
 use crate::support::rogue::{frame, header, open};
-use crate::support::{Call, Engine, Request, Setup, Stream};
+use crate::support::{Authority, Call, Engine, Request, Setup, Stream};
 
 const CLIMBS: [&str; 10] = [
     "/../secret",
@@ -152,7 +152,7 @@ fn a_refused_link_is_told_why_and_its_requests_are_not_looked_at() {
 #[test]
 fn prompts_and_replies_are_never_logged() {
     const SECRET: &str = "zanzibar";
-    let authority = super::tls::Authority::new();
+    let authority = Authority::new();
     let talkative = |setup: Setup| {
         let setup = setup.set("loglevel", "trace").env("RUST_LOG", "trace");
         setup.set("observability.access_log", "-")

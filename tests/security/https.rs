@@ -8,12 +8,12 @@ use rustls::HandshakeKind;
 use rustls::version::{TLS12, TLS13};
 use tempfile::TempDir;
 
-use super::outside::{NODE, in_own_network, public_port};
-use super::tls::{Authority, Secure};
+use super::tls::Secure;
 use super::{assert_fails, run};
+use crate::support::outside::{NODE, in_own_network, public_port};
 use crate::support::{
-    Call, Connection, Engine, MESH_SECRET, Process, Request, Setup, assert_has, noise, otela,
-    wait_until,
+    Authority, Call, Connection, Engine, MESH_SECRET, Process, Request, Setup, assert_has, noise,
+    otela, wait_until,
 };
 
 const OK: &str = r#"{"ok":true}"#;
@@ -87,9 +87,7 @@ fn a_websocket_runs_over_it_and_a_client_that_leaves_cancels_its_call() {
     on_each_driver(|authority, head| {
         let (head, [worker]) = head.with_holding_workers();
         let mut client = authority.connect(head.addr);
-        let upgrade = Request::get("/v1/realtime?model=m")
-            .header("Connection", "Upgrade")
-            .header("Upgrade", "websocket");
+        let upgrade = Request::websocket("/v1/realtime?model=m");
         client.write(upgrade.bytes());
         let mut call = worker.engine.next_call();
         call.write("HTTP/1.1 101 Go\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nhello");
@@ -122,7 +120,7 @@ fn a_new_pair_is_taken_up_without_dropping_a_stream_and_a_bad_one_is_not() {
     let (renewed, addr) = (authority.renew(), head.addr);
     let shows_it = || authority.connect(addr).certificate() == renewed;
     wait_until("the new certificate is shown", shows_it);
-    authority.write("key.pem", authority.issue().1.serialize_pem());
+    authority.write("key.pem", authority.issue(&["localhost"]).1.serialize_pem());
     let cause = (head.process).wait_for_log("Keeping the old HTTPS certificate");
     assert!(cause.contains("not the key of a certificate"), "{cause}");
     assert!(shows_it());
@@ -135,7 +133,7 @@ fn a_new_pair_is_taken_up_without_dropping_a_stream_and_a_bad_one_is_not() {
 #[test]
 fn files_are_read_as_people_save_them() {
     let authority = Authority::new();
-    let (own, key) = authority.issue();
+    let (own, key) = authority.issue(&["localhost"]);
     let (root, key) = (authority.certificate.pem(), key.serialize_pem());
     let joined = format!(
         "\u{FEFF}subject=x\n{}\u{FEFF}{}{key}",

@@ -2,52 +2,17 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 
 use serde_json::json;
-use tempfile::TempDir;
 
-use super::{assert_fails, run};
-use crate::support::{Connection, Node, Request, Setup, Stream, create_key_in, wait_until};
+use super::assert_fails;
+use crate::support::{
+    ADMIN_TOKEN, Call, Connection, Keys, Node, Request, Setup, Stream, status, wait_until,
+};
 
-pub(crate) const ADMIN: &str = "the-admin-token";
 const CHAT: &str = "/v1/chat/completions";
 const MISSING: &str = "invalid or missing bearer token";
 const REVOKED: &str = "invalid or revoked token";
-
-/// A config folder with a file of keys.
-pub(crate) struct Keys(TempDir);
-
-impl Keys {
-    pub(crate) fn new() -> Self {
-        Self(TempDir::new().unwrap())
-    }
-
-    fn file(&self) -> PathBuf {
-        self.0.path().join("api-keys.json")
-    }
-
-    fn run(&self, arguments: &str) -> String {
-        run(
-            self.0.path(),
-            &Vec::from_iter(["keys"].into_iter().chain(arguments.split(' '))),
-        )
-    }
-
-    /// `arguments` start with its name.
-    pub(crate) fn create(&self, arguments: &str) -> String {
-        create_key_in(self.0.path(), arguments)
-    }
-
-    pub(crate) fn guarding(&self, setup: Setup) -> Setup {
-        (setup.set("security.api_keys_file", self.file().display()))
-            .set("security.admin_token", ADMIN)
-    }
-}
-
-fn status(node: &Node, request: Request, key: &str) -> u16 {
-    node.send(&request.bearer(key)).status
-}
 
 #[test]
 fn every_forwarding_route_needs_a_key_which_reaches_no_worker_and_no_log() {
@@ -77,7 +42,7 @@ fn every_forwarding_route_needs_a_key_which_reaches_no_worker_and_no_log() {
         head.send(&chat().bearer(&key)).expect(200);
         head.send(&chat().bearer("unused").header("x-api-key", &key))
             .expect(200);
-        head.send(&chat().bearer(ADMIN)).expect(200);
+        head.send(&chat().bearer(ADMIN_TOKEN)).expect(200);
     }
     let careless = Request::chat("m").bearer(&key).header("api-key", &key);
     head.send(&careless.header("Sec-WebSocket-Protocol", &format!("a, b.{key}")))
@@ -102,7 +67,10 @@ fn every_forwarding_route_needs_a_key_which_reaches_no_worker_and_no_log() {
         keys.run("list") + &keys.run("list --json"),
     ];
     for text in seen {
-        assert!(!text.contains(&key[9..]) && !text.contains(ADMIN), "{text}");
+        assert!(
+            !text.contains(&key[9..]) && !text.contains(ADMIN_TOKEN),
+            "{text}"
+        );
     }
 }
 
@@ -325,7 +293,7 @@ fn a_keys_rate_and_concurrency_hold_across_threads_and_routes() {
     } = open();
     drop(client);
     call.expect_close();
-    worker.engine.script(|call| call.ok());
+    worker.engine.script(Call::ok);
     wait_until("a client that left holds no place", || {
         ask(0, &single).status == 200
     });
@@ -336,8 +304,7 @@ fn keys_take_turns_in_the_queue_from_one_address() {
     let keys = Keys::new();
     let tokens = [keys.create("greedy"), keys.create("modest")];
     let head = keys.guarding(Setup::head()).start();
-    let worker = head.add_worker_with("m", |setup| setup.flag("service.max_concurrency", 1));
-    worker.engine.hold_calls();
+    let worker = head.add_limited_worker(1);
     let ask = |key: usize| {
         head.begin(
             &Request::chat("m")
@@ -349,9 +316,7 @@ fn keys_take_turns_in_the_queue_from_one_address() {
     let mut waiting: Vec<Connection> = Vec::new();
     for key in [0, 0, 0, 1] {
         waiting.push(ask(key));
-        wait_until("it is queued", || {
-            head.read("/v1/demand").json()["models"][0]["queued"] == waiting.len()
-        });
+        head.wait_for_queued(waiting.len());
     }
     let mut order = String::new();
     for _ in 0..4 {
@@ -367,8 +332,7 @@ fn a_stored_response_is_its_keys_own_on_every_head() {
     let keys = Keys::new();
     let (owner, other) = (keys.create("owner --model m"), keys.create("other"));
     let (first, [worker]) = keys.guarding(Setup::head()).with_workers();
-    let second = keys.guarding(Setup::head()).joining(&first).start();
-    second.wait_for_worker(&worker);
+    let second = first.add_head(keys.guarding(Setup::head()), [&worker]);
     // As an engine does that lets its client choose the ID.
     worker
         .engine
@@ -401,7 +365,7 @@ fn a_stored_response_is_its_keys_own_on_every_head() {
             [200; 6]
         );
         assert_eq!(
-            plain().map(|request| status(head, request, ADMIN)),
+            plain().map(|request| status(head, request, ADMIN_TOKEN)),
             [200; 6]
         );
         let calls = worker.engine.call_count();

@@ -9,7 +9,6 @@ mod hostile_worker;
 mod https;
 mod keys;
 mod observing;
-mod outside;
 mod rate_limit;
 mod siege;
 mod tls;

@@ -2,9 +2,8 @@
 
 use serde_json::json;
 
-use super::keys::{ADMIN, Keys};
 use super::trust::Wallet;
-use crate::support::{Engine, Request, Setup, wait_until};
+use crate::support::{ADMIN_TOKEN, Engine, Keys, Request, Setup, wait_until};
 
 #[test]
 fn a_guarded_worker_gives_its_engines_metrics_only_to_those_whom_it_serves() {
@@ -44,7 +43,7 @@ fn with_keys_each_operation_takes_exactly_the_credentials_that_the_document_name
     let keys = Keys::new();
     let key = keys.create("app");
     let head = keys.guarding(Setup::head()).start();
-    let document = head.send(&Request::get("/openapi.json").bearer(ADMIN));
+    let document = head.send(&Request::get("/openapi.json").bearer(ADMIN_TOKEN));
     for (path, methods) in document.expect(200).json()["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
             let target = path.replace("{peer}", &head.id).replace(['{', '}'], "");
@@ -54,7 +53,7 @@ fn with_keys_each_operation_takes_exactly_the_credentials_that_the_document_name
                 ("none", request.clone()),
                 ("apiKey", request.clone().bearer(&key)),
                 ("apiKeyHeader", request.clone().header("X-Api-Key", &key)),
-                ("adminToken", request.bearer(ADMIN)),
+                ("adminToken", request.bearer(ADMIN_TOKEN)),
             ] {
                 let is_named = schemes.iter().any(|it| it.get(scheme).is_some());
                 let is_let_in = head.begin(&request).head().status != 401;

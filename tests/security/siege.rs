@@ -3,28 +3,12 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
-
-use crate::support::{Connection, Node, Request, Setup, wait_until};
+use crate::support::{Connection, Node, Request, Setup, checks, wait_until};
 
 const MIB: usize = 1 << 20;
 const DRIBBLERS: usize = 5000;
 /// Beyond what the idle head has mapped. The dribblers announce twenty times as much.
 const MEMORY_CAP: usize = 384 * MIB;
-
-/// Limits the head's writable mappings, used or not. An allocation beyond that aborts it.
-fn cap_memory(head: &Node) {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", head.process.pid())).unwrap();
-    let mapped = status.split_once("VmData:").unwrap().1.split_whitespace();
-    let mapped_kib: usize = String::from_iter(mapped.take(1)).parse().unwrap();
-    let cap = Some(((mapped_kib << 10) + MEMORY_CAP) as u64);
-    let limit = Rlimit {
-        current: cap,
-        maximum: cap,
-    };
-    let pid = Pid::from_raw(head.process.pid() as i32);
-    prlimit(pid, Resource::Data, limit).unwrap();
-}
 
 fn announcing(length: usize) -> Vec<u8> {
     let request = Request::new("POST", "/v1/completions");
@@ -48,11 +32,7 @@ fn bomb() -> Request {
 
 #[test]
 fn ordinary_requests_are_served_beside_5000_dribblers_and_compression_bombs() {
-    let mut files = getrlimit(Resource::Nofile);
-    files.current = files.maximum;
-    let has_enough = files.maximum.is_none_or(|most| most >= 8000);
-    assert!(has_enough, "this needs 8000 open files; raise `ulimit -Hn`");
-    setrlimit(Resource::Nofile, files).unwrap();
+    checks::raise_open_file_limit(8000);
     let (mut head, [_worker]) = Setup::head()
         .set("dataplane.threads", 2)
         .set("routing.max_request_bytes", "3MiB")
@@ -66,7 +46,7 @@ fn ordinary_requests_are_served_beside_5000_dribblers_and_compression_bombs() {
         }
     };
     serves(&head);
-    cap_memory(&head);
+    head.process.limit_growth(MEMORY_CAP);
 
     let chunked = Request::new("POST", "/v1/completions").header("Transfer-Encoding", "chunked");
     let starts = [
@@ -104,10 +84,7 @@ fn ordinary_requests_are_served_beside_5000_dribblers_and_compression_bombs() {
     let hoard = [announcing(MIB), vec![b' '; MIB - 1]].concat();
     let hoarders = [(); 64].map(|()| head.connect());
     hoarders.iter().for_each(|hoarder| hoarder.write(&hoard));
-    let is_refused = |hoarder: &&Connection| {
-        hoarder.socket().set_nonblocking(true).unwrap();
-        hoarder.socket().peek(&mut [0]).is_ok()
-    };
+    let is_refused = |hoarder: &&Connection| hoarder.is_answered();
     wait_until("hoarders make room", || {
         hoarders.iter().filter(is_refused).count() >= 31
     });

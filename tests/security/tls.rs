@@ -1,73 +1,15 @@
-//! Certificates for the tests, and a client that shows how its TLS connection ends.
+//! A client that shows how its TLS connection ends.
 
-use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ClientConnection, StreamOwned, SupportedProtocolVersion};
-use tempfile::TempDir;
 
-use crate::support::{PATIENCE, Request, Setup};
-
-/// An authority, and a folder with its certificate and one pair that it has issued.
-pub(crate) struct Authority {
-    pub(crate) certificate: rcgen::Certificate,
-    key: KeyPair,
-    dir: TempDir,
-}
+use crate::support::{Authority, PATIENCE, Request};
 
 impl Authority {
-    pub(crate) fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "test");
-        let key = KeyPair::generate().unwrap();
-        let authority = Self {
-            certificate: params.self_signed(&key).unwrap(),
-            key,
-            dir: TempDir::new().unwrap(),
-        };
-        authority.write("ca.pem", authority.certificate.pem());
-        authority.renew();
-        authority
-    }
-
-    pub(crate) fn issue(&self) -> (rcgen::Certificate, KeyPair) {
-        let names = ["localhost", "127.0.0.1", super::outside::NODE].map(String::from);
-        let (params, key) = (CertificateParams::new(names), KeyPair::generate().unwrap());
-        let signed = params
-            .unwrap()
-            .signed_by(&key, &self.certificate, &self.key);
-        (signed.unwrap(), key)
-    }
-
-    /// Replaces the pair, and returns its certificate.
-    pub(crate) fn renew(&self) -> CertificateDer<'static> {
-        let (certificate, key) = self.issue();
-        self.write("cert.pem", certificate.pem());
-        self.write("key.pem", key.serialize_pem());
-        certificate.der().clone()
-    }
-
-    pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.dir.path().join(name)
-    }
-
-    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        fs::write(self.path("new"), content).unwrap();
-        fs::rename(self.path("new"), self.path(name)).unwrap();
-    }
-
-    pub(crate) fn securing(&self, setup: Setup) -> Setup {
-        setup
-            .set("tls.cert", self.path("cert.pem").display())
-            .set("tls.key", self.path("key.pem").display())
-    }
-
     pub(crate) fn client(&self, version: &'static SupportedProtocolVersion) -> Arc<ClientConfig> {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(self.certificate.der().clone()).unwrap();

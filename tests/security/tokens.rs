@@ -1,7 +1,6 @@
 //! Tokens that `security.auth_url` checks.
 
-use super::keys::{ADMIN, Keys};
-use crate::support::{Engine, Request, Setup, wait_until};
+use crate::support::{ADMIN_TOKEN, Engine, Keys, Request, Setup, wait_until};
 
 #[test]
 fn a_token_is_checked_once_and_a_bad_or_uncheckable_one_is_refused() {
@@ -25,7 +24,7 @@ fn a_token_is_checked_once_and_a_bad_or_uncheckable_one_is_refused() {
             .all(|client| client.response().status == 200)
     );
     assert!((0..16).all(|_| head.send(&chat("good")).status == 200));
-    for (token, status) in [(&*own, 200), (ADMIN, 200), ("sk-otela-revoked", 401)] {
+    for (token, status) in [(&*own, 200), (ADMIN_TOKEN, 200), ("sk-otela-revoked", 401)] {
         head.send(&chat(token)).expect(status);
     }
     assert_eq!(service.call_count(), 1);

@@ -7,7 +7,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{assert_fails, run};
-use crate::support::{Node, Request, Setup};
+use crate::support::{Call, Node, Request, Setup, in_turn, script_all};
 
 pub(crate) struct Wallet {
     pub(crate) account: String,
@@ -40,7 +40,7 @@ fn ask(head: &Node, level: &str) -> crate::support::Response {
 #[test]
 fn a_request_reaches_only_workers_of_the_level_that_it_asks_for() {
     let [own, friend, stranger] = [(); 3].map(|()| Wallet::new());
-    let head = own.vouching()(Setup::head().flag("lb-policy", "round-robin"));
+    let head = own.vouching()(in_turn());
     let head = head.set("trusted_wallets", &friend.account).start();
     let unmet = |level| format!("No provider meets the requested trust level ({level}).");
 
@@ -91,9 +91,7 @@ fn a_request_reaches_only_workers_of_the_level_that_it_asks_for() {
     // When the trusted workers fail, no retry goes to the others.
     let calls = || nameless.engine.call_count() + named.engine.call_count();
     let before = calls();
-    for worker in &trusted {
-        worker.engine.script(|call| call.reset());
-    }
+    script_all(&trusted, Call::reset);
     ask(&head, "2").refusal(502);
     assert_eq!(calls(), before);
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::trust::Wallet;
-use crate::support::{Call, Node, Request, Setup, Worker, next_call};
+use crate::support::{Call, Node, Request, Setup, Worker, next_call, script_all};
 
 const UNMET: &str = "No provider meets the requested trust level (2).";
 
@@ -39,7 +39,7 @@ fn neither_a_hedge_nor_a_race_nor_a_retry_goes_to_a_stranger() {
                 first.expect_close();
             } else {
                 // A worker sends again what fails on a reused connection.
-                (trusted.iter()).for_each(|worker| worker.engine.script(Call::reset));
+                script_all(&trusted, Call::reset);
                 [first, second].into_iter().for_each(Call::reset);
                 client.response().refusal(502);
             }

@@ -85,7 +85,7 @@ pub(crate) fn an_upload_arrives_intact(head: &Node, engine: &Engine, len: usize)
     assert!(engine.last_call().body == body, "the upload was changed");
 }
 
-fn raise_open_file_limit(needed: u64) {
+pub(crate) fn raise_open_file_limit(needed: u64) {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
     assert!(

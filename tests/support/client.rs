@@ -46,6 +46,18 @@ impl Request {
         Self::post(target, body.to_string())
     }
 
+    /// A streamed chat completion for `model`, on the root route.
+    pub(crate) fn streamed(model: &str) -> Self {
+        let body = serde_json::json!({"model": model, "stream": true});
+        Self::post("/v1/chat/completions", body.to_string())
+    }
+
+    pub(crate) fn websocket(target: &str) -> Self {
+        Self::get(target)
+            .header("Connection", "Upgrade")
+            .header("Upgrade", "websocket")
+    }
+
     pub(crate) fn header(mut self, name: &str, value: &str) -> Self {
         self.head += &format!("{name}: {value}\r\n");
         self

@@ -14,6 +14,10 @@ use serde_json::json;
 use super::PATIENCE;
 use super::wire::{Framing, Message, Wire};
 
+/// How an engine accepts a WebSocket. Further fields and the blank line are to follow.
+pub(crate) const SWITCHING: &str =
+    "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n";
+
 type Script = Arc<dyn Fn(Call) + Send + Sync>;
 
 struct State {
@@ -87,6 +91,16 @@ impl Engine {
         let (sender, receiver) = mpsc::channel();
         *self.held.lock().unwrap() = Some(receiver);
         self.script(move |call| drop(sender.send(call)));
+    }
+
+    /// Later calls get the start of a stream that never ends.
+    pub(crate) fn hold_streams(&self) {
+        let open = Mutex::new(Vec::new());
+        self.script(move |call| {
+            call.begin_stream();
+            call.event("begun");
+            open.lock().unwrap().push(call);
+        });
     }
 
     pub(crate) fn try_next_call(&self) -> Option<Call> {
@@ -270,6 +284,19 @@ impl Call {
     /// Sends `data: ...` and a blank line. False if the connection is gone.
     pub(crate) fn event(&self, data: &str) -> bool {
         self.chunk(format!("data: {data}\n\n").as_bytes())
+    }
+
+    /// Sends a chat event with this content. False if the connection is gone.
+    pub(crate) fn say(&self, text: &str) -> bool {
+        self.event(&json!({"choices": [{"delta": {"content": text}}]}).to_string())
+    }
+
+    /// Answers with a whole chat stream whose content is `token`.
+    pub(crate) fn stream_one_token(self) {
+        self.begin_stream();
+        self.say("token");
+        self.event("[DONE]");
+        self.end_stream();
     }
 
     pub(crate) fn chunk(&self, bytes: &[u8]) -> bool {

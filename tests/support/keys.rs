@@ -1,8 +1,10 @@
 //! API keys, made as an operator makes them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::{Node, Process, Request, otela_in, wait_until};
+use tempfile::TempDir;
+
+use super::{Node, Process, Request, Setup, otela_in, wait_until};
 
 /// Makes a key in a config folder. `arguments` start with its name.
 #[track_caller]
@@ -20,8 +22,41 @@ pub(crate) fn create_key_in(folder: &Path, arguments: &str) -> String {
 pub(crate) fn create_key(node: &Node, arguments: &str) -> String {
     let key = create_key_in(node.dir.path(), arguments);
     wait_until("the node has read the key", || {
-        let status = |key| node.send(&Request::get("/v1/models").bearer(key)).status;
+        let status = |key| status(node, Request::get("/v1/models"), key);
         status("no-key") == 401 && status(&key) == 200
     });
     key
+}
+
+/// A config folder with a file of keys, for several nodes to share.
+pub(crate) struct Keys(pub(crate) TempDir);
+
+impl Keys {
+    pub(crate) fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub(crate) fn file(&self) -> PathBuf {
+        self.0.path().join("api-keys.json")
+    }
+
+    /// Runs `otela keys`.
+    pub(crate) fn run(&self, arguments: &str) -> String {
+        let mut command = otela_in(self.0.path(), &format!("keys {arguments}"));
+        Process::run(&mut command).trim().to_owned()
+    }
+
+    /// `arguments` start with its name.
+    pub(crate) fn create(&self, arguments: &str) -> String {
+        create_key_in(self.0.path(), arguments)
+    }
+
+    pub(crate) fn guarding(&self, setup: Setup) -> Setup {
+        setup.set("security.api_keys_file", self.file().display())
+    }
+}
+
+/// The status that `node` gives `request` with this key.
+pub(crate) fn status(node: &Node, request: Request, key: &str) -> u16 {
+    node.send(&request.bearer(key)).status
 }

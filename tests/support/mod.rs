@@ -2,6 +2,7 @@
 //!
 //! A helper that cannot do its job panics, and each process prints its log when a test fails.
 
+mod authority;
 pub(crate) mod browser;
 pub(crate) mod checks;
 mod client;
@@ -13,6 +14,7 @@ mod load;
 pub(crate) mod network;
 mod node;
 mod ollama;
+pub(crate) mod outside;
 mod process;
 mod proxies;
 pub(crate) mod rogue;
@@ -23,18 +25,19 @@ mod worker;
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
+pub(crate) use authority::Authority;
 pub(crate) use client::{Connection, Request, Response, connect_from, has_input};
-pub(crate) use engine::{Call, Engine};
+pub(crate) use engine::{Call, Engine, SWITCHING};
 pub(crate) use http2::{Http2, reset_reason, stay_on_http1, uses_http2};
-pub(crate) use keys::{create_key, create_key_in};
+pub(crate) use keys::{Keys, create_key, create_key_in, status};
 pub(crate) use llama::{add_llama_worker, installed, llama_server};
 pub(crate) use load::Load;
-pub(crate) use node::{MESH_SECRET, Node, Setup, otela, otela_in};
+pub(crate) use node::{ADMIN_TOKEN, MESH_SECRET, Node, Setup, in_turn, otela, otela_in};
 pub(crate) use ollama::Ollama;
-pub(crate) use process::Process;
+pub(crate) use process::{Process, write_script};
 pub(crate) use proxies::{Proxy, haproxy, nginx};
 pub(crate) use wire::Message;
-pub(crate) use worker::{Stream, Worker, next_call};
+pub(crate) use worker::{Stream, Worker, calls, next_call, script_all};
 
 /// How long anything may take before it counts as never happening. Long, for busy machines.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);

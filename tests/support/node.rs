@@ -208,6 +208,11 @@ impl Setup {
     }
 }
 
+/// A head that gives its workers requests in turn.
+pub(crate) fn in_turn() -> Setup {
+    Setup::head().flag("lb-policy", "round-robin")
+}
+
 fn first_word(text: &str) -> String {
     text.split_whitespace().take(1).collect()
 }
@@ -321,6 +326,19 @@ impl Node {
         self.send_as_admin(&Request::new("PATCH", "/v1/admin/routing").body(changes.to_string()))
     }
 
+    /// Has this node drain `worker`, and returns its report.
+    #[track_caller]
+    pub(crate) fn drain(&self, worker: &Node) -> Value {
+        let request = Request::new("POST", &format!("/v1/admin/peers/{}/drain", worker.id));
+        self.send_as_admin(&request).expect(200).json()
+    }
+
+    /// A secret in its config folder.
+    pub(crate) fn secret(&self, name: &str) -> String {
+        let text = std::fs::read_to_string(self.dir.path().join(name)).unwrap();
+        text.trim().to_owned()
+    }
+
     /// The sum of the series of `name` that carry all of `labels`.
     #[track_caller]
     pub(crate) fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
@@ -332,6 +350,22 @@ impl Node {
             })
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
             .sum()
+    }
+
+    pub(crate) fn ejections(&self) -> f64 {
+        self.metric("otela_routing_ejections_total", &[])
+    }
+
+    pub(crate) fn events(&self, event: &str) -> usize {
+        self.metric("otela_routing_events_total", &[("event", event)]) as usize
+    }
+
+    /// Waits until `count` requests wait for this node's first model.
+    #[track_caller]
+    pub(crate) fn wait_for_queued(&self, count: usize) {
+        wait_until(&format!("{count} requests are queued"), || {
+            self.read("/v1/demand").json()["models"][0]["queued"] == count
+        });
     }
 
     /// Waits until this node has `count` routed requests open.

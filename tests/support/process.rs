@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
-use super::wait_for;
+use super::{wait_for, wait_until};
 
 /// Killed on drop. If the test is failing, the end of its output is printed.
 pub(crate) struct Process {
@@ -88,6 +89,16 @@ impl Process {
         assert_eq!(unsafe { libc::kill(self.pid() as libc::pid_t, signal) }, 0);
     }
 
+    /// Sends SIGSTOP, and waits until every thread has stopped.
+    pub(crate) fn freeze(&mut self) {
+        self.signal(libc::SIGSTOP);
+        wait_until("every thread has stopped", || {
+            let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+            let mut states = threads.flat_map(|it| fs::read_to_string(it?.path().join("stat")));
+            states.all(|state| state.contains(") T "))
+        });
+    }
+
     /// Sends SIGTERM and returns at once.
     pub(crate) fn terminate(&mut self) {
         self.signal(libc::SIGTERM);
@@ -131,12 +142,16 @@ impl Process {
         descriptors.unwrap().count()
     }
 
+    /// Sets its soft limit, or with `None` lifts that to the hard one.
+    pub(crate) fn limit(&self, resource: Resource, most: Option<usize>) {
+        let maximum = getrlimit(resource).maximum;
+        let current = most.map(|most| most as u64).or(maximum);
+        let pid = Some(Pid::from_child(&self.child));
+        prlimit(pid, resource, Rlimit { current, maximum }).unwrap();
+    }
+
     pub(crate) fn limit_open_files(&self, most: usize) {
-        let limit = Rlimit {
-            current: Some(most as u64),
-            maximum: Some(most as u64),
-        };
-        prlimit(Some(Pid::from_child(&self.child)), Resource::Nofile, limit).unwrap();
+        self.limit(Resource::Nofile, Some(most));
     }
 
     /// A field of its status in bytes, such as `VmRSS`.
@@ -149,12 +164,7 @@ impl Process {
 
     /// It fails if it maps this many more bytes than it has now.
     pub(crate) fn limit_growth(&self, bytes: usize) {
-        let most = Some((self.memory("VmData") + bytes) as u64);
-        let limit = Rlimit {
-            current: most,
-            maximum: most,
-        };
-        prlimit(Some(Pid::from_child(&self.child)), Resource::Data, limit).unwrap();
+        self.limit(Resource::Data, Some(self.memory("VmData") + bytes));
     }
 
     /// The processor time used so far, in the kernel's ticks of 10 ms.
@@ -180,4 +190,12 @@ impl Drop for Process {
             eprintln!("--- {} ({state}) ---\n{tail}", self.name);
         }
     }
+}
+
+/// Makes an executable Bash script, and its folder.
+pub(crate) fn write_script(path: &Path, body: &str) {
+    // Another process writes it: a file that this one holds open during a fork cannot be run.
+    let write =
+        r#"mkdir -p "${0%/*}"; rm -f "$0"; printf '#!/bin/bash\n%s\n' "$1" >"$0"; chmod 755 "$0""#;
+    Process::run(Command::new("sh").args(["-ec", write]).arg(path).arg(body));
 }

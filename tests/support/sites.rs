@@ -2,10 +2,8 @@
 
 use std::process::Command;
 
-use tempfile::TempDir;
-
 use crate::support::network::{Host, Switch};
-use crate::support::{Engine, Node, Process, Proxy, Setup, Worker, nginx};
+use crate::support::{Authority, Engine, Node, Process, Proxy, Setup, Worker, nginx};
 
 pub(crate) const HEAD: &str = "203.0.113.10";
 pub(crate) const WORKER: &str = "203.0.113.20";
@@ -140,7 +138,7 @@ pub(crate) fn name_server(host: &Host, records: &[String]) -> Process {
 pub(crate) struct TlsProxy {
     _nginx: Proxy,
     _dns: Process,
-    certificates: TempDir,
+    authority: Authority,
 }
 
 impl TlsProxy {
@@ -149,8 +147,10 @@ impl TlsProxy {
     pub(crate) fn start(public: &Switch, head_port: u16) -> Self {
         const ADDRESS: &str = "203.0.113.43";
         let record = format!("--host-record={},{ADDRESS}", Self::DOMAIN);
-        let certificates = issue_certificate(Self::DOMAIN);
-        let dir = certificates.path().display();
+        let authority = Authority::new();
+        let dir = authority.path("proxy");
+        authority.install(&[Self::DOMAIN], &dir, ["proxy.pem", "proxy.key"]);
+        let dir = dir.display();
         let server = format!(
             "listen 443 ssl; ssl_certificate {dir}/proxy.pem; ssl_certificate_key {dir}/proxy.key;
              location / {{
@@ -163,31 +163,13 @@ impl TlsProxy {
         Self {
             _nginx: host.run(|| nginx(([127, 0, 0, 1], 443).into(), &server)),
             _dns: name_server(&public.host(NAME_SERVER), &[record]),
-            certificates,
+            authority,
         }
     }
 
     pub(crate) fn trusted_by(&self, setup: Setup) -> Setup {
-        let authority = self.certificates.path().join("ca.pem");
-        setup.env("SSL_CERT_FILE", authority.to_str().unwrap())
+        setup.env("SSL_CERT_FILE", &self.authority.root())
     }
-}
-
-/// A folder with `ca.pem`, and `proxy.pem` and `proxy.key` for `domain`.
-fn issue_certificate(domain: &str) -> TempDir {
-    let dir = TempDir::new().unwrap();
-    let new = "req -x509 -days 1 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
-    for rest in [
-        "-subj /CN=test-ca -keyout ca.key -out ca.pem".to_owned(),
-        format!(
-            "-subj /CN={domain} -keyout proxy.key -out proxy.pem -CA ca.pem -CAkey ca.key \
-             -addext subjectAltName=DNS:{domain} -addext basicConstraints=CA:FALSE"
-        ),
-    ] {
-        let args = new.split(' ').chain(rest.split(' '));
-        Process::run(Command::new("openssl").current_dir(&dir).args(args));
-    }
-    dir
 }
 
 /// How `node` is connected to `peer`: `Connected`, `Limited` (relayed) or `NotConnected`.

@@ -30,6 +30,26 @@ impl Node {
         let node = edit(Setup::worker(engine.port)).serve(self);
         Worker { node, engine }
     }
+
+    /// Starts a worker for the model `m` that takes so many requests, and whose engine holds its calls.
+    #[track_caller]
+    pub(crate) fn add_limited_worker(&self, slots: u32) -> Worker {
+        let worker = self.add_worker_with("m", |it| it.flag("service.max_concurrency", slots));
+        worker.engine.hold_calls();
+        worker
+    }
+
+    /// Starts a head that joins this node, and waits until it lists `workers`.
+    #[track_caller]
+    pub(crate) fn add_head<'a>(
+        &self,
+        setup: Setup,
+        workers: impl IntoIterator<Item = &'a Worker>,
+    ) -> Node {
+        let head = setup.joining(self).start();
+        workers.into_iter().for_each(|it| head.wait_for_worker(it));
+        head
+    }
 }
 
 impl Setup {
@@ -55,6 +75,20 @@ impl Setup {
         let (head, workers) = self.with_workers();
         workers.iter().for_each(|worker| worker.engine.hold_calls());
         (head, workers)
+    }
+}
+
+/// How many calls the engines of `workers` have had together.
+pub(crate) fn calls(workers: &[Worker]) -> usize {
+    workers.iter().map(|it| it.engine.call_count()).sum()
+}
+
+pub(crate) fn script_all(
+    workers: &[Worker],
+    script: impl Fn(Call) + Clone + Send + Sync + 'static,
+) {
+    for worker in workers {
+        worker.engine.script(script.clone());
     }
 }
 

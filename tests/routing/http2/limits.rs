@@ -118,8 +118,7 @@ fn uploads_on_streams_take_little_more_memory_than_their_budget() {
         .set("routing.max_buffered_bytes", BUDGET)
         .set("routing.queue_timeout", "10m")
         .start();
-    let worker = head.add_worker_with("m", |setup| setup.set("service.max_concurrency", 1));
-    worker.engine.hold_calls();
+    let worker = head.add_limited_worker(1);
     let _running = (head.begin(&Request::chat("m")), worker.engine.next_call());
     let before = head.process.memory("VmRSS");
 

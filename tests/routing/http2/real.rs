@@ -1,29 +1,21 @@
 //! curl, httpx, Chromium and HAProxy, unmodified.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
-use tempfile::TempDir;
 
 use crate::support::browser::Browser;
 use crate::support::{
-    Call, Connection, Engine, Node, Process, Request, Setup, Stream, Worker, free_port, haproxy,
-    installed, stay_on_http1,
+    Authority, Call, Connection, Engine, Node, Process, Request, SWITCHING, Setup, Stream, Worker,
+    free_port, haproxy, installed, stay_on_http1,
 };
 
-/// A head with HTTPS, its worker, and the file with its certificate.
-fn secured(setup: Setup) -> (Node, Worker, PathBuf) {
-    let pair = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let dir = TempDir::new().unwrap();
-    let [cert, key] = ["cert.pem", "key.pem"].map(|name| dir.path().join(name));
-    std::fs::write(&cert, pair.cert.pem()).unwrap();
-    std::fs::write(&key, pair.key_pair.serialize_pem()).unwrap();
-    let setup = setup.set("tls.cert", cert.display());
-    let head = setup.set("tls.key", key.display()).start_in(dir);
-    let worker = head.add_worker("m");
-    worker.engine.hold_calls();
-    (head, worker, cert)
+/// A head with HTTPS, its worker, and the authority that certifies it.
+fn secured(setup: Setup) -> (Node, Worker, Authority) {
+    let authority = Authority::new();
+    let (head, [worker]) = authority.securing(setup).with_holding_workers();
+    (head, worker, authority)
 }
 
 /// The next call, which must have come over HTTP/2, as a stream.
@@ -59,7 +51,7 @@ fn follows_and_notices_a_cut(command: &mut Command, engine: &Engine) -> String {
 #[test]
 #[ignore = "needs curl"]
 fn curl_streams_by_alpn_and_by_prior_knowledge() {
-    let (head, worker, cert) = secured(Setup::head());
+    let (head, worker, authority) = secured(Setup::head());
     for (scheme, flag) in [("https", "--http2"), ("http", "--http2-prior-knowledge")] {
         let mut curl = Command::new("curl");
         curl.args([
@@ -71,7 +63,7 @@ fn curl_streams_by_alpn_and_by_prior_knowledge() {
             flag,
         ]);
         curl.args(["--json", r#"{"model":"m"}"#, "--cacert"])
-            .arg(&cert);
+            .arg(authority.root());
         curl.arg(format!("{scheme}://{}/v1/chat/completions", head.addr));
         let log = follows_and_notices_a_cut(&mut curl, &worker.engine);
         assert!(log.contains("INTERNAL_ERROR"), "{log}");
@@ -81,10 +73,12 @@ fn curl_streams_by_alpn_and_by_prior_knowledge() {
 #[test]
 #[ignore = "needs .ci/install/engines, and httpx[http2] in its venv"]
 fn httpx_streams_and_is_told_why_an_upload_is_refused() {
-    let (head, worker, cert) = secured(Setup::head().set("routing.max_request_bytes", "1MiB"));
+    let (head, worker, authority) = secured(Setup::head().set("routing.max_request_bytes", "1MiB"));
     let mut python = Command::new(installed("venv/bin/python"));
     python.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/routing/http2/httpx_client.py"));
-    python.arg(format!("https://{}", head.addr)).arg(cert);
+    python
+        .arg(format!("https://{}", head.addr))
+        .arg(authority.root());
     let log = follows_and_notices_a_cut(&mut python, &worker.engine);
     assert!(
         log.contains("refused: HTTP/2 413") && log.contains("StreamReset"),
@@ -95,7 +89,7 @@ fn httpx_streams_and_is_told_why_an_upload_is_refused() {
 #[test]
 #[ignore = "needs Chromium, which .ci/install/dashboard installs"]
 fn a_browser_has_more_than_six_streams_and_a_websocket_beside_them() {
-    let (head, worker, _) = secured(Setup::head());
+    let (head, worker, _authority) = secured(Setup::head());
     let mut browser = Browser::open(&format!("https://{}/", head.addr));
     browser.evaluate(
         "window.opened = Array.from({length: 20}, async () => {
@@ -147,9 +141,6 @@ fn a_browser_has_more_than_six_streams_and_a_websocket_beside_them() {
     assert_eq!(ends, json!([&["cut"][..], &["whole"; 19]].concat()));
 }
 
-const SWITCHING: &str =
-    "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n";
-
 #[test]
 #[ignore = "needs HAProxy"]
 fn haproxy_streams_with_proto_h2() {
@@ -182,9 +173,7 @@ fn haproxy_streams_with_proto_h2() {
     left.call.expect_close();
     drop(whole.map(Stream::finish));
 
-    let upgrade = Request::get("/v1/realtime?model=m")
-        .header("Connection", "Upgrade")
-        .header("Upgrade", "websocket")
+    let upgrade = Request::websocket("/v1/realtime?model=m")
         .header("Sec-WebSocket-Key", "dGhlIHNhbXBsZSBub25jZQ==");
     let mut client = Connection::open(addr);
     client.write(upgrade.bytes());
