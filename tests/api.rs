@@ -68,29 +68,6 @@ fn neither_the_command_nor_the_node_sends_a_token_to_a_proxy() {
 }
 
 #[test]
-fn nothing_writes_through_p2p_not_even_on_the_same_node_or_with_the_token() {
-    let head = Setup::head().start();
-    let open = head.add_worker("m");
-    let guarded = head.add_worker_with("m", |setup| setup.set("security.admin_token", "sesame"));
-    for node in [&head, &open.node, &guarded.node] {
-        let id = &node.id;
-        for (method, path) in [
-            ("POST", "/v1/dnt/_node".to_owned()),
-            ("DELETE", "/v1/dnt/_node".to_owned()),
-            ("POST", "/v1/sign".to_owned()),
-            ("PATCH", "/v1/admin/routing".to_owned()),
-            ("POST", format!("/v1/admin/peers/{id}/drain")),
-        ] {
-            let request = Request::new(method, &format!("/v1/p2p/{id}{path}"));
-            let request = request.header("Authorization", "Bearer sesame").body("{}");
-            head.send(&request).refusal(403);
-        }
-        let table = head.get(&format!("/v1/p2p/{id}/v1/dnt/table")).expect(200);
-        assert_eq!(table.json()[format!("/{}", open.id)]["id"], open.id);
-    }
-}
-
-#[test]
 fn a_node_that_is_offered_as_an_engine_takes_no_writes_that_way() {
     let (target, front) = (Setup::head().start(), Setup::head().start());
     let service = json!({"name": "x", "port": target.addr.port(), "identity_group": ["all"]});

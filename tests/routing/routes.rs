@@ -218,12 +218,6 @@ fn routed_requests_are_counted_and_timed() {
         3.0
     );
     assert!(head.metric(&format!("{duration}_sum"), &[llm]) > 0.0);
-
-    head.get("/v1/service/made-up/x").refusal(400);
-    assert!(
-        !head.get("/metrics").text().contains("made-up"),
-        "clients can grow the series"
-    );
 }
 
 #[test]

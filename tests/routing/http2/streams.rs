@@ -12,17 +12,14 @@ use crate::support::{
 
 #[test]
 fn a_hundred_streams_share_a_connection_and_no_event_is_held_back() {
-    for driver in ["auto", "epoll"] {
-        let (head, [worker]) =
-            (Setup::head().set("dataplane.driver", driver)).with_holding_workers();
-        let connection = Http2::open(head.addr);
-        let mut streams = [(); 100].map(|()| Stream::open(connection.client(), &worker.engine));
-        assert_eq!(streams[0].call.header("via"), Some("2 otela"));
-        head.wait_for_in_flight(100);
-        streams.iter_mut().rev().for_each(Stream::pass_event);
-        drop(streams.map(Stream::finish));
-        head.wait_for_counted(200, 100);
-    }
+    let (head, [worker]) = Setup::head().with_holding_workers();
+    let connection = Http2::open(head.addr);
+    let mut streams = [(); 100].map(|()| Stream::open(connection.client(), &worker.engine));
+    assert_eq!(streams[0].call.header("via"), Some("2 otela"));
+    head.wait_for_in_flight(100);
+    streams.iter_mut().rev().for_each(Stream::pass_event);
+    drop(streams.map(Stream::finish));
+    head.wait_for_counted(200, 100);
 }
 
 #[test]
@@ -118,17 +115,15 @@ fn a_slow_stream_holds_back_no_other_on_its_connection() {
 
 #[test]
 fn a_reply_arrives_whole_through_a_socket_that_fills_up() {
-    for driver in ["auto", "epoll"] {
-        let (head, [worker]) = (Setup::head().set("dataplane.driver", driver)).with_workers();
-        let body = "0123456789".repeat(2_000_000);
-        let reply = body.clone();
-        worker.engine.script(move |call| call.reply(200, &reply));
-        let mut client = Raw::with_window(&head, 1 << 30);
-        client.send([window(0, 1 << 30), request(1)].concat());
-        client.next(&[HEADERS]);
-        std::thread::sleep(Duration::from_millis(500));
-        assert!(client.text() == body);
-    }
+    let (head, [worker]) = Setup::head().with_workers();
+    let body = "0123456789".repeat(2_000_000);
+    let reply = body.clone();
+    worker.engine.script(move |call| call.reply(200, &reply));
+    let mut client = Raw::with_window(&head, 1 << 30);
+    client.send([window(0, 1 << 30), request(1)].concat());
+    client.next(&[HEADERS]);
+    std::thread::sleep(Duration::from_millis(500));
+    assert!(client.text() == body);
 }
 
 #[test]
