@@ -21,6 +21,8 @@ struct Scene {
 impl Scene {
     fn new() -> Self {
         let head = Setup::head().set("dataplane.threads", 1);
+        // A request whose link is lost would be sent to the rogue again, on a link that nobody answers.
+        let head = head.set("routing.retry_enabled", false);
         let (head, [honest]) = head.set("link.transport", "direct").with_holding_workers();
         Self {
             rogue: Rogue::join(&head),
