@@ -4,7 +4,15 @@ use crate::support::sites::{
     Cluster, HEAD, HTTP_PORT, TCP_PORT, UDP_PORT, WORKER, connectedness, head_at, on_the_head_host,
     worker_on,
 };
-use crate::support::{Connection, Request, Setup, Stream, wait_until};
+use crate::support::{Connection, Node, Request, Setup, Stream, wait_until};
+
+/// Waits until the head has this many direct links to its one peer, and this many over the mesh.
+fn wait_for_links(head: &Node, direct: u32, mesh: u32) {
+    wait_until(&format!("{direct} direct and {mesh} mesh links"), || {
+        let status = head.get("/v1/dnt/peers_status").expect(200).json();
+        status["peers"][0]["links"] == serde_json::json!({"direct": direct, "mesh": mesh})
+    });
+}
 
 #[test]
 #[ignore = "needs root, iproute2 and nftables"]
@@ -76,20 +84,27 @@ fn a_stream_survives_the_loss_of_another_connection_to_its_worker() {
 
 #[test]
 #[ignore = "needs root, iproute2 and nftables"]
-fn a_request_does_not_wait_out_a_direct_dial_that_is_dropped() {
+fn a_stream_does_not_wait_for_a_slow_direct_dial_and_outlives_its_success() {
     on_the_head_host(|public, here| {
-        let head = head_at(HEAD).start();
+        let head = head_at(HEAD).set("dataplane.threads", 1).start();
         let host = public.host(WORKER);
         for end in [here, &host] {
             end.disturb(&format!("tcp dport {HTTP_PORT} drop"));
         }
         let worker = worker_on(&host, "m", |setup| setup.joining(&head));
         head.wait_for_worker(&worker);
-        head.chat("m").expect(200);
+        worker.engine.hold_calls();
+        let mut stream = Stream::open(head.connect(), &worker.engine);
         assert!(
             here.has_tcp_socket("syn-sent", HTTP_PORT),
             "the dial ended first"
         );
+        here.heal();
+        host.heal();
+        wait_for_links(&head, 1, 1);
+        stream.pass_event();
+        stream.finish();
+        wait_for_links(&head, 1, 0);
     });
 }
 
@@ -140,14 +155,22 @@ fn another_node_at_a_workers_address_gets_none_of_its_requests() {
 
 #[test]
 fn a_head_shows_what_its_links_run_over() {
-    for (transport, other) in [("direct", "mesh"), ("mesh", "direct")] {
+    for (transport, direct, mesh) in [("direct", 1, 0), ("mesh", 0, 1)] {
         let setup = Setup::head().set("link.transport", transport);
         let (head, [_worker]) = setup.set("dataplane.threads", 1).with_workers();
         head.chat("m").expect(200);
-        let status = head.get("/v1/dnt/peers_status").expect(200).json();
-        assert_eq!(
-            status["peers"][0]["links"],
-            serde_json::json!({transport: 1, other: 0})
-        );
+        wait_for_links(&head, direct, mesh);
     }
+}
+
+#[test]
+fn a_link_opens_before_its_worker_answers_and_ends_quietly_if_it_never_does() {
+    let (mut head, [mut worker]) = Setup::head().set("link.transport", "mesh").with_workers();
+    worker.node.process.signal(libc::SIGSTOP);
+    let _client = head.begin(&Request::chat("m"));
+    wait_for_links(&head, 0, 1);
+    worker.node.process.kill();
+    head.process.wait_for_log("Lost worker");
+    head.wait_for_in_flight(0);
+    assert!(!head.process.log().contains("panicked"));
 }

@@ -35,19 +35,23 @@ pub(super) async fn carry(stream: Stream, socket: UnixStream, pulse: Arc<Pulse>)
     let inward = pin!(pump(from_peer, to_plane, || pulse.hear()));
     let outward = pin!(pump(from_plane, to_peer, || ()));
     let _ = match select(inward, outward).await {
-        Either::Left(((), rest)) => tokio::time::timeout(LINGER, rest).await,
-        Either::Right(((), rest)) => tokio::time::timeout(LINGER, rest).await,
+        // The peer may not have confirmed the protocol, and libp2p panics if such a stream is used again.
+        Either::Left((false, _)) => return,
+        Either::Left((true, rest)) => tokio::time::timeout(LINGER, rest).await,
+        Either::Right((_, rest)) => tokio::time::timeout(LINGER, rest).await,
     };
 }
 
-/// The link inside has its own framing, so its ends tell a clean close from a broken one.
+/// Returns whether anything came. The link inside has its own framing, so its ends tell a clean
+/// close from a broken one.
 async fn pump(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     on_read: impl Fn(),
-) {
-    let mut buffer = vec![0; SMALLEST_BUFFER];
+) -> bool {
+    let (mut buffer, mut has_read) = (vec![0; SMALLEST_BUFFER], false);
     while let Ok(length @ 1..) = from.read(&mut buffer).await {
+        has_read = true;
         on_read();
         if to.write_all(&buffer[..length]).await.is_err() || to.flush().await.is_err() {
             break;
@@ -57,4 +61,5 @@ async fn pump(
         }
     }
     let _ = to.close().await;
+    has_read
 }
