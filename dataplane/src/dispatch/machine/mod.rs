@@ -38,8 +38,8 @@ use crate::message::{Blame, Fault, NoWorker, Retry};
 /// How long a request waits for a worker that is expected, and how often it looks.
 const WORKER_PATIENCE: u64 = 2 * SECOND;
 const WORKER_CHECK_INTERVAL: u64 = SECOND / 100;
-/// By this look, a worker that is still listed has been reached another way.
-const NEW_WAY_CHECK: u16 = 20;
+/// After this many looks, a worker that is still listed may have been reached another way.
+const CHECKS_BETWEEN_TRIES: u16 = 20;
 /// After a crash, a request waits this long at most for a worker that runs no other suspect.
 const ISOLATION_PATIENCE: u64 = 5 * SECOND;
 /// The request that ran for the shortest time before a crash is its likeliest cause. So the others
@@ -468,7 +468,8 @@ impl Machine {
         }
         // Those that it has tried have left the table, and one that returns deserves another try.
         // One may also have returned between two looks.
-        let may_be_back = self.worker_checks == NEW_WAY_CHECK && self.history.has_lost_its_way();
+        let is_due = (self.worker_checks + 1).is_multiple_of(CHECKS_BETWEEN_TRIES);
+        let may_be_back = is_due && self.history.has_lost_its_way();
         if reason <= NoWorker::NoMatch || may_be_back {
             self.history.tried.clear();
         }

@@ -123,8 +123,9 @@ fn refusals_spend_no_retry_but_slow_ones_run_out_of_time() {
 }
 
 #[test]
-fn an_only_worker_that_stays_listed_is_tried_once_more_after_its_link_is_lost() {
-    for fault in [Fault::LinkLost, Fault::Unreachable] {
+fn an_only_worker_that_stays_listed_is_tried_again_for_a_while_after_its_link_is_lost() {
+    // A request that may have arrived spends a retry. One that was never sent spends only time.
+    for (fault, attempts) in [(Fault::LinkLost, 4), (Fault::Unreachable, 11)] {
         let mut rig = Rig::start(1, false);
         while rig.ending.is_none() {
             let sent = rig.sent.len();
@@ -133,8 +134,8 @@ fn an_only_worker_that_stays_listed_is_tried_once_more_after_its_link_is_lost() 
                 rig.run_timer();
             }
         }
-        assert_eq!((rig.sent.len(), rig.ending), (2, Some(Err(fault))));
-        assert_eq!(rig.now, SECOND + WORKER_PATIENCE);
+        assert_eq!((rig.sent.len(), rig.ending), (attempts, Some(Err(fault))));
+        assert!(rig.now <= SECOND + WORKER_PATIENCE);
     }
 }
 
