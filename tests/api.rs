@@ -47,9 +47,14 @@ fn the_command_finds_the_token_that_a_node_has_made() {
 }
 
 #[test]
-fn neither_the_command_nor_the_node_sends_a_token_to_a_proxy() {
+fn no_token_goes_to_a_proxy_and_no_password_comes_from_a_url() {
     let (proxy, ingest) = (Engine::new("proxy"), Engine::new("ingest"));
-    ingest.script(|call| call.reply(200, "{}"));
+    ingest.script(|call| {
+        let is_basic = call
+            .header("authorization")
+            .is_some_and(|it| it.starts_with("Basic"));
+        call.reply(if is_basic { 400 } else { 200 }, "{}");
+    });
     let [proxy_url, url] = [&proxy, &ingest].map(|it| format!("http://127.0.0.1:{}", it.port));
     let variables = [
         ("ALL_PROXY", &*proxy_url),
@@ -57,7 +62,7 @@ fn neither_the_command_nor_the_node_sends_a_token_to_a_proxy() {
         ("NO_PROXY", ""),
         ("no_proxy", ""),
     ];
-    let setup = Setup::head().flag("ingest-url", url);
+    let setup = Setup::head().flag("ingest-url", url.replace("//", "//me:word@"));
     let head = variables
         .iter()
         .fold(setup, |it, (name, value)| it.env(name, value))

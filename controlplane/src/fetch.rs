@@ -13,6 +13,7 @@ use axum::body::Bytes;
 use axum::http::Extensions;
 use hyper_util::client::legacy::connect::{Connection, HttpInfo};
 use otela_common::Accounts;
+use reqwest::header::AUTHORIZATION;
 use reqwest::{Client, ClientBuilder, RequestBuilder, Response, redirect};
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, RootCertStore};
@@ -55,7 +56,11 @@ pub async fn send(
     bearer: Option<&str>,
     request: impl FnOnce(&Client) -> RequestBuilder,
 ) -> io::Result<Response> {
-    let request = request(&client.build().map_err(cause)?);
+    let client = client.build().map_err(cause)?;
+    let mut request = request(&client).build().map_err(cause)?;
+    // reqwest would send a password that stands in the URL.
+    request.headers_mut().remove(AUTHORIZATION);
+    let request = RequestBuilder::from_parts(client, request);
     let request = bearer
         .into_iter()
         .fold(request, RequestBuilder::bearer_auth);

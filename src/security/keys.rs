@@ -39,10 +39,7 @@ enum Action {
     /// Refuse a key from now on
     Revoke {
         /// Its name or its ID, or the key itself
-        #[arg(required_unless_present = "name")]
-        key: Option<String>,
-        #[arg(long, hide = true, conflicts_with = "key")]
-        name: Option<String>,
+        key: String,
     },
 }
 
@@ -96,10 +93,9 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
             };
             out.write_all(text.as_bytes())?;
         }
-        Action::Revoke { key, name } => {
+        Action::Revoke { key } => {
             ensure!(path.exists(), missing(&path));
-            let which = key.or(name).unwrap_or_default();
-            let name = KeyFile::change(&path, |file| revoke(file, &which))?;
+            let name = KeyFile::change(&path, |file| revoke(file, &key))?;
             writeln!(out, "Revoked {name}")?;
         }
     }

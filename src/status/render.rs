@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use console::{Color, Style, measure_text_width, truncate_str};
 use otela_common::terminal::{self, harmless};
-use otela_controlplane::Role;
 use otela_controlplane::api::{Identity, Member, Model, Overview, State, Traffic};
 use textwrap::{Options, WordSplitter};
 
@@ -60,7 +59,7 @@ const MODEL_COLUMNS: &[Column<Model>] = &[
 const NODE_COLUMNS: &[Column<Member>] = &[
     words("NODE", 12, |it| it.name.clone()),
     words("STATE", 11, |it| match it.state {
-        State::Up => it.role.to_string(),
+        State::Up => it.role.clone(),
         state => state.to_string(),
     }),
     words("MODELS", 7, |it| match &it.models[..] {
@@ -99,7 +98,7 @@ pub(super) fn lines(overview: &Overview, screen: &Screen) -> Vec<String> {
     nodes.retain(|node| node.path.as_deref() != Some("self") || node.state != State::Up);
     nodes.sort_by_key(|node| (node.state, &node.name));
 
-    if !nodes.iter().any(|node| node.role == Role::Worker) {
+    if !nodes.iter().any(|node| node.role == "worker") {
         lines.push(String::new());
         lines.extend(invitation(&overview.node));
     }
@@ -148,7 +147,7 @@ fn summary(overview: &Overview, screen: &Screen) -> Vec<String> {
     };
 
     let (workers, mut counts) = (overview.nodes.iter(), BTreeMap::<State, usize>::new());
-    for worker in workers.filter(|it| it.role == Role::Worker && it.state != State::Up) {
+    for worker in workers.filter(|it| it.role == "worker" && it.state != State::Up) {
         *counts.entry(worker.state).or_default() += 1;
     }
     let by_state = counts

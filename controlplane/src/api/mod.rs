@@ -91,7 +91,8 @@ fn operations() -> impl Iterator<Item = Operation> {
 /// The paths that need no credential. The data plane, which checks readers, is told of them.
 pub fn open_paths() -> Vec<(String, Access)> {
     let open = operations().filter(|it| matches!(it.access, Access::Health | Access::Open));
-    open.map(|it| (it.path, it.access)).collect()
+    let ours = open.filter(|it| it.handler.is_some());
+    ours.map(|it| (it.path, it.access)).collect()
 }
 
 pub(crate) fn router(node: Node, gathered: Gathered) -> Router {

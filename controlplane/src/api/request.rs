@@ -6,7 +6,7 @@ use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Query, Request};
 use axum::http::request::Parts;
 use libp2p::PeerId;
-use serde::de::{DeserializeOwned, Error};
+use serde::de::{DeserializeOwned, Error, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
@@ -85,9 +85,29 @@ pub(super) fn read<T: DeserializeOwned>(fields: Map<String, Value>) -> Result<T,
         let keys = cause.path().iter();
         let keys = keys.filter(|it| matches!(it, Segment::Map { .. }));
         let name = Vec::from_iter(keys.map(Segment::to_string)).join(".");
-        let hint = cause.inner().to_string();
+        let hint = remedy(&cause.inner().to_string());
         Refusal::invalid(format!("invalid {name:.200}"), format!("{hint:.200}"))
     })
+}
+
+/// serde's complaint without Rust's names, and without the value, which may be a secret.
+fn remedy(complaint: &str) -> String {
+    let Some((_, expected)) = complaint.rsplit_once(", expected ") else {
+        return complaint.to_owned();
+    };
+    let kind = match expected {
+        "a sequence" => "a list",
+        "u8" | "u16" | "u32" | "u64" | "usize" | "i64" => "a whole number",
+        "f64" => "a number",
+        _ if expected == "a map" || expected.starts_with("struct ") => "an object",
+        _ => expected,
+    };
+    format!("write {kind}")
+}
+
+/// For a field that is only ever written, whatever a sender has put there.
+pub(super) fn ignored<'de, D: Deserializer<'de>, T: Default>(field: D) -> Result<T, D::Error> {
+    IgnoredAny::deserialize(field).map(|_| T::default())
 }
 
 /// Numbers may be quoted, as in cfg.yaml.
@@ -111,4 +131,25 @@ pub(super) fn peer_id(text: &str) -> Result<PeerId, Refusal> {
         let error = format!("invalid peer id {:?}", format!("{text:.128}"));
         Refusal::invalid(error, "use the id of a record in /v1/dnt/table")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn remedy_for<T: DeserializeOwned + std::fmt::Debug>(json: &str) -> String {
+        let value: Value = serde_json::from_str(json).unwrap();
+        remedy(&T::deserialize(value).unwrap_err().to_string())
+    }
+
+    #[test]
+    fn a_wrong_type_is_told_in_plain_words_and_its_value_is_not_repeated() {
+        assert_eq!(remedy_for::<String>("123456"), "write a string");
+        assert_eq!(remedy_for::<Vec<u8>>("{}"), "write a list");
+        assert_eq!(remedy_for::<u64>("1.5"), "write a whole number");
+        assert_eq!(
+            remedy_for::<crate::machine::Hardware>("3"),
+            "write an object"
+        );
+    }
 }

@@ -26,6 +26,7 @@ pub struct Table(pub BTreeMap<String, Record>);
 #[serde(default)]
 pub struct Record {
     pub id: String,
+    #[serde(deserialize_with = "super::request::ignored")]
     role: Vec<Role>,
     /// Empty, or `left`.
     status: String,
@@ -83,6 +84,7 @@ pub(super) struct Hardware {
     #[serde(flatten)]
     #[schema(inline)]
     pub(super) measured: machine::Hardware,
+    #[serde(deserialize_with = "super::request::ignored")]
     host_memory_bandwidth: u64,
 }
 

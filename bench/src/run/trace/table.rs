@@ -28,8 +28,13 @@ pub(super) fn records(text: &str) -> Result<(Vec<Record>, bool)> {
     }
     let (mut records, mut row) = (Vec::new(), StringRecord::new());
     while reader.read_record(&mut row).context("not a table")? {
-        // Its last line, since a row's own position lies before the blank lines above it.
-        let line = titles + reader.position().line() as usize;
+        // A row's position lies before the blank lines above it.
+        let (byte, line) = row.position().map_or((0, 1), |at| (at.byte(), at.line()));
+        let blanks = rows
+            .bytes()
+            .skip(byte as usize)
+            .take_while(|it| *it == b'\n');
+        let line = titles + 1 + line as usize + blanks.count();
         let is_blank = |cell: &str| cell.chars().all(|c| c.is_whitespace() || c == '\x1a');
         if row.iter().all(is_blank)
             || is_comment(row.as_slice().trim_start()) && !starts_with_broken_cell(&row)

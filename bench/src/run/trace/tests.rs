@@ -82,6 +82,10 @@ fn what_is_wrong_or_in_doubt_is_refused_with_its_line() {
         ),
         (table("2023-11-16 18:15:46,1,234,5\n"), "line 2: more cells"),
         (
+            table("2023-11-16 18:15:46,1,1\n\"x,1,1\n1,1,1\n1,1,1\n"),
+            "line 3: ",
+        ),
+        (
             table("2023-11-16 18:15:46,1.000,2.000\n"),
             "decimals or thousands",
         ),

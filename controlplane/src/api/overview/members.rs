@@ -54,7 +54,8 @@ impl fmt::Display for State {
 #[serde(default)]
 pub struct Member {
     pub id: String,
-    pub role: Role,
+    #[schema(value_type = Role)]
+    pub role: String,
     pub name: String,
     pub state: State,
     pub troubled: bool,
@@ -110,7 +111,7 @@ pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Insta
             _ if drained.contains(&known.id) || known.left => State::Drained,
             Some(load) if load.health.is_ejected(ticks(now)) => State::Ejected,
             _ if is_lossy => State::Lossy,
-            _ if offers_nothing && member.role == Role::Worker => State::NoEngine,
+            _ if offers_nothing && member.role == "worker" => State::NoEngine,
             _ if offers_nothing => State::Up,
             Some(load) if load.is_full() => State::Full,
             _ => State::Serving,
@@ -158,7 +159,7 @@ impl Member {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         Self {
             name: name(known),
-            role: record.role,
+            role: record.role.to_string(),
             models: offered(record),
             engines: (record.services.iter().filter_map(|it| it.engine.clone())).collect(),
             gpu: profile.hardware.gpu_summary(),

@@ -66,7 +66,8 @@ pub struct Overview {
 #[serde(default)]
 pub struct Identity {
     pub id: String,
-    pub role: Role,
+    #[schema(value_type = Role)]
+    pub role: String,
     pub version: String,
     #[schema(required, schema_with = words::phase)]
     pub state: String,
@@ -145,7 +146,7 @@ impl Identity {
         };
         Self {
             id: node.id.to_base58(),
-            role: node.config.effective_role(),
+            role: node.config.effective_role().to_string(),
             version: node.config.version.clone(),
             state: status.phase().to_owned(),
             policy: node.local.borrow().routing.policy.clone(),

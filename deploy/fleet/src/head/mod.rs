@@ -6,7 +6,7 @@ pub(crate) use token::Token;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -179,6 +179,11 @@ impl HeadUrl {
     ) -> Result<Reply> {
         if token.is_none() && method == Method::GET {
             client = client.redirect(Policy::default());
+        }
+        let is_loopback = |host: &str| host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        if (self.host_and_port()).is_some_and(|(host, _)| host == "localhost" || is_loopback(&host))
+        {
+            client = client.no_proxy();
         }
         let exchange = async {
             let url = format!("{self}{path}");
