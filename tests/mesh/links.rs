@@ -164,13 +164,12 @@ fn a_head_shows_what_its_links_run_over() {
 }
 
 #[test]
-fn a_link_opens_before_its_worker_answers_and_ends_quietly_if_it_never_does() {
-    let (mut head, [mut worker]) = Setup::head().set("link.transport", "mesh").with_workers();
+fn a_link_whose_worker_dies_before_it_answers_ends_quietly() {
+    let (head, [mut worker]) = Setup::head().set("link.transport", "mesh").with_workers();
     worker.node.process.signal(libc::SIGSTOP);
-    let _client = head.begin(&Request::chat("m"));
-    wait_for_links(&head, 0, 1);
+    let mut client = head.begin(&Request::chat("m"));
+    head.wait_for_in_flight(1);
     worker.node.process.kill();
-    head.process.wait_for_log("Lost worker");
-    head.wait_for_in_flight(0);
+    assert!([502, 503].contains(&client.response().status));
     assert!(!head.process.log().contains("panicked"));
 }

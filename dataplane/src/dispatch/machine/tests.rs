@@ -125,7 +125,10 @@ fn refusals_spend_no_retry_but_slow_ones_run_out_of_time() {
 #[test]
 fn an_only_worker_that_stays_listed_is_tried_again_for_a_while_after_its_link_is_lost() {
     // A request that may have arrived spends a retry. One that was never sent spends only time.
-    for (fault, attempts) in [(Fault::LinkLost, 4), (Fault::Unreachable, 11)] {
+    for (fault, attempts, cause) in [
+        (Fault::LinkLost, 4, Fault::CrashesEngines),
+        (Fault::Unreachable, 11, Fault::Unreachable),
+    ] {
         let mut rig = Rig::start(1, false);
         while rig.ending.is_none() {
             let sent = rig.sent.len();
@@ -134,7 +137,7 @@ fn an_only_worker_that_stays_listed_is_tried_again_for_a_while_after_its_link_is
                 rig.run_timer();
             }
         }
-        assert_eq!((rig.sent.len(), rig.ending), (attempts, Some(Err(fault))));
+        assert_eq!((rig.sent.len(), rig.ending), (attempts, Some(Err(cause))));
         assert!(rig.now <= SECOND + WORKER_PATIENCE);
     }
 }
