@@ -7,12 +7,16 @@
 use std::collections::HashSet;
 use std::os::fd::BorrowedFd;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::sync::Mutex;
+use std::task::{Context, Poll};
 
 use libp2p::core::transport::{DialOpts, ListenerId, PortUse, TransportEvent};
+use libp2p::core::{ConnectedPoint, Endpoint};
 use libp2p::multiaddr::Protocol;
 use libp2p::{Multiaddr, Transport, TransportError, quic};
 use socket2::{SockRef, Type};
+
+use crate::sync::lock;
 
 /// The usual 208 KiB last about a millisecond at 1 Gbit/s, and what overflows counts as congestion.
 /// The kernel gives at most `net.core.rmem_max`.
@@ -24,14 +28,6 @@ pub(super) struct Quic {
     listening: Inner,
     /// Has no listener, so the port that it reuses is one of its own for each address family.
     dialling: Inner,
-    /// The uses that have been seen. The first of each kind may involve a new socket.
-    uses: HashSet<Use>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-enum Use {
-    Accept,
-    Dial { from_listener: bool, ipv6: bool },
 }
 
 impl Quic {
@@ -39,15 +35,38 @@ impl Quic {
         Self {
             listening: Inner::new(config.clone()),
             dialling: Inner::new(config),
-            uses: HashSet::new(),
         }
     }
+}
 
-    fn note(&mut self, kind: Use) {
-        if self.uses.insert(kind) {
+/// Enlarges the buffer of each socket that gets a connection. Finding it means a look at every open
+/// file, so that is done once for each: by whether it listens, and whether it is of IPv6.
+#[derive(Default)]
+pub(super) struct Buffers(Mutex<HashSet<(bool, bool)>>);
+
+impl Buffers {
+    pub(super) fn enlarge_for(&self, endpoint: &ConnectedPoint) {
+        let listens = match endpoint {
+            ConnectedPoint::Dialer {
+                role_override,
+                port_use,
+                ..
+            } => is_from_listener(*role_override, *port_use),
+            ConnectedPoint::Listener { .. } => true,
+        };
+        let ipv6 = matches!(
+            endpoint.get_remote_address().iter().next(),
+            Some(Protocol::Ip6(_))
+        );
+        if lock(&self.0).insert((listens, ipv6)) {
             udp_sockets(|socket| drop(socket.set_recv_buffer_size(RECEIVE_BUFFER)));
         }
     }
+}
+
+/// The end of a hole punch that plays the listener needs the listening port, whatever it asks.
+fn is_from_listener(role: Endpoint, port_use: PortUse) -> bool {
+    role.is_listener() || port_use == PortUse::Reuse
 }
 
 /// Visits this process's UDP sockets. libp2p has no setting for its own, and does not show them.
@@ -89,30 +108,18 @@ impl Transport for Quic {
         addr: Multiaddr,
         opts: DialOpts,
     ) -> Result<Self::Dial, TransportError<quic::Error>> {
-        // The end of a hole punch that plays the listener needs the listening port, whatever it asks.
-        let from_listener = opts.role.is_listener() || opts.port_use == PortUse::Reuse;
-        let ipv6 = matches!(addr.iter().next(), Some(Protocol::Ip6(_)));
         let port_use = PortUse::Reuse;
-        let dial = match from_listener {
-            true => self.listening.dial(addr, opts)?,
-            false => self.dialling.dial(addr, DialOpts { port_use, ..opts })?,
-        };
-        self.note(Use::Dial {
-            from_listener,
-            ipv6,
-        });
-        Ok(dial)
+        match is_from_listener(opts.role, opts.port_use) {
+            true => self.listening.dial(addr, opts),
+            false => self.dialling.dial(addr, DialOpts { port_use, ..opts }),
+        }
     }
 
     fn poll(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<TransportEvent<Self::ListenerUpgrade, quic::Error>> {
-        let event = ready!(Pin::new(&mut self.listening).poll(cx));
-        if event.is_upgrade() {
-            self.note(Use::Accept);
-        }
-        Poll::Ready(event)
+        Pin::new(&mut self.listening).poll(cx)
     }
 }
 
@@ -120,7 +127,6 @@ impl Transport for Quic {
 mod tests {
     use std::future::poll_fn;
 
-    use libp2p::core::Endpoint;
     use otela_common::Keypair;
     use tokio::net::UdpSocket;
 
@@ -153,6 +159,10 @@ mod tests {
         assert_ne!(sources[0], sources[2]);
         assert_eq!(listening.iter().nth(1).unwrap(), sources[2]);
 
+        Buffers::default().enlarge_for(&ConnectedPoint::Listener {
+            local_addr: listening,
+            send_back_addr: addr(1),
+        });
         // The kernel doubles what it grants.
         let most = std::fs::read_to_string("/proc/sys/net/core/rmem_max").unwrap();
         let granted = 2 * RECEIVE_BUFFER.min(most.trim().parse().unwrap());

@@ -1,12 +1,12 @@
 //! Carries one connection's frames, and notices when its peer falls silent.
 //!
 //! A frame is a 32-bit big-endian length and that many bytes. The end that opened the session sends
-//! at least a heartbeat every 1.5 s. The other answers, so that its TCP acknowledgement
+//! at least a heartbeat every 1.6 s. The other answers, so that its TCP acknowledgement
 //! travels for free, and beats by itself only when nothing comes. Heartbeats never wake the driver.
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use libp2p::futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use prost::Message as _;
@@ -16,10 +16,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::net::Pulse;
 use crate::table::{Frame, MAX_FRAME_BYTES, SessionId};
 
-const HEARTBEAT: Duration = Duration::from_millis(1500);
-const UNPROMPTED_HEARTBEAT: Duration = Duration::from_millis(1750);
+const HEARTBEAT: Duration = Duration::from_millis(1600);
+const UNPROMPTED_HEARTBEAT: Duration = Duration::from_millis(1850);
+/// Heartbeats leave on multiples of this by the wall clock. Those of a cluster's workers then reach
+/// a head together, and it wakes once for many. A coarser grid would hold up its links for longer.
+const HEARTBEAT_GRID: Duration = Duration::from_millis(200);
 /// A heartbeat has time for four TCP retransmissions, and waiting requests are retried within 6 s.
-const SILENCE_LIMIT: Duration = Duration::from_millis(4750);
+const SILENCE_LIMIT: Duration = Duration::from_millis(4850);
 /// A timer this late means that this process was stalled, and may have answers waiting unread.
 const STALL: Duration = Duration::from_millis(250);
 
@@ -100,12 +103,11 @@ impl Session {
         mut frames: mpsc::Receiver<Frame>,
         prompt: &Notify,
     ) -> io::Result<()> {
-        let longest_pause = if self.opened_by_us {
-            HEARTBEAT
-        } else {
-            UNPROMPTED_HEARTBEAT
-        };
         loop {
+            let longest_pause = match self.opened_by_us {
+                true => until_heartbeat(UNIX_EPOCH.elapsed().unwrap_or_default()),
+                false => UNPROMPTED_HEARTBEAT,
+            };
             let frame = tokio::select! {
                 Some(frame) = frames.recv() => frame,
                 () = prompt.notified() => Frame::default(),
@@ -125,6 +127,12 @@ impl Session {
         // Without a driver this task is about to be aborted.
         let _ = self.events.send((self.id, event)).await;
     }
+}
+
+/// The time from `wall_clock` to the last point of the grid within a [`HEARTBEAT`].
+fn until_heartbeat(wall_clock: Duration) -> Duration {
+    let past_grid = (wall_clock + HEARTBEAT).as_micros() % HEARTBEAT_GRID.as_micros();
+    HEARTBEAT - Duration::from_micros(past_grid as u64)
 }
 
 #[cfg(test)]
@@ -154,6 +162,15 @@ mod tests {
                 other => panic!("{other:?}"),
             }
         })
+    }
+
+    #[test]
+    fn nodes_whose_clocks_agree_beat_together() {
+        let beat = |ms| ms + until_heartbeat(Duration::from_millis(ms)).as_millis() as u64;
+        assert_eq!(
+            [999, 1000, 1003, 1199, 1200].map(beat),
+            [2400, 2600, 2600, 2600, 2800]
+        );
     }
 
     #[tokio::test(start_paused = true)]

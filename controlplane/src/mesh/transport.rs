@@ -1,5 +1,6 @@
 //! TCP, QUIC, WebSocket and relay circuits, as one libp2p transport.
 
+use std::convert::Infallible;
 use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
@@ -16,20 +17,25 @@ use libp2p::identity::Keypair;
 use libp2p::multiaddr::Protocol;
 use libp2p::{PeerId, Transport, noise, quic, relay, tcp, websocket};
 use otela_common::{Observed, Observer};
+use tokio::sync::Mutex;
 use tokio::time::Sleep;
 
 use super::backlog::{Backlog, MAX_BACKLOG_BYTES};
 use super::gate::Gate;
 use super::muxer::{MAX_STREAMS, Yamux};
 use super::observe::{Observing, note_quic, note_tcp};
-use super::quic::Quic;
+use super::quic::{Buffers, Quic};
 use super::read_to_end::ReadToEnd;
 use super::resolve::{CONNECT_TIMEOUT, Resolving};
 use crate::fetch::SYSTEM_ROOTS;
 use crate::net::Permits;
 
 const HANDSHAKE_TIMEOUT: Duration = CONNECT_TIMEOUT.saturating_add(Duration::from_secs(4));
+/// A handshake may wait for its turn behind thousands. Giving up would only add a dearer one.
+const QUEUED_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// About the number of messages in a handshake.
+const YIELDS_A_HANDSHAKE: usize = 8;
 /// Noise messages are at most 64 KiB.
 const MAX_WEBSOCKET_MESSAGE: usize = 1024 * 1024;
 /// What the kernel holds unsent. Heartbeats and other streams wait behind no more than this.
@@ -74,7 +80,11 @@ pub(super) fn build(
     quic.max_concurrent_stream_limit = MAX_STREAMS;
     quic.handshake_timeout = HANDSHAKE_TIMEOUT;
     let is_quic = |part: &Protocol<'_>| *part == Protocol::QuicV1;
-    let quic = Quic::new(quic).map(note_quic);
+    let buffers = Arc::new(Buffers::default());
+    let quic = Quic::new(quic).map(move |connection, endpoint| {
+        buffers.enlarge_for(&endpoint);
+        note_quic(connection, endpoint)
+    });
     let quic = Resolving::new(quic, is_quic, permits)
         .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)))
         .boxed();
@@ -102,14 +112,31 @@ where
     T::Dial: Send,
     T::ListenerUpgrade: Send,
 {
+    let line = Arc::new(Mutex::new(()));
     transport
-        .map(|connection, _| ReadToEnd(connection))
+        .and_then(move |connection, endpoint| {
+            Box::pin(async move {
+                if endpoint.is_listener() {
+                    take_turn(&line).await;
+                }
+                Ok::<_, Infallible>(ReadToEnd(connection))
+            })
+        })
         .upgrade(Version::V1)
         .authenticate(noise.clone())
         .multiplex(yamux.clone())
-        .timeout(HANDSHAKE_TIMEOUT)
+        .timeout(QUEUED_HANDSHAKE_TIMEOUT)
         .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)))
         .boxed()
+}
+
+/// Lets inbound handshakes start one by one, each after the tasks that are ready have run. So the
+/// thousands that greet a fresh head cannot starve its heartbeats. A turn never waits for a peer.
+async fn take_turn(line: &Mutex<()>) {
+    let _turn = line.lock().await;
+    for _ in 0..YIELDS_A_HANDSHAKE {
+        tokio::task::yield_now().await;
+    }
 }
 
 /// Bounds a close. libp2p would wait for a dead peer to take what is buffered, and until then
