@@ -2,16 +2,19 @@
 //!
 //! A frame is a 32-bit big-endian length and that many bytes. The end that opened the session sends
 //! at least a heartbeat every 1.6 s. The other answers, so that its TCP acknowledgement
-//! travels for free, and beats by itself only when nothing comes. Heartbeats never wake the driver.
+//! travels for free, and beats by itself only when nothing comes. Heartbeats never wake the driver,
+//! nor wait for it: a node that is behind with its table would lose its peers, and fall further behind.
 
+use std::convert::Infallible;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use libp2p::futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use prost::Message as _;
 use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::net::Pulse;
 use crate::table::{Frame, MAX_FRAME_BYTES, SessionId};
@@ -67,12 +70,13 @@ impl Session {
         frames: mpsc::Receiver<Frame>,
     ) {
         let (reader, writer) = stream.split();
-        let prompt = Notify::new();
+        let (prompt, written) = (Notify::new(), Notify::new());
         self.pulse.hear();
         let cause = tokio::select! {
             biased;
             Err(cause) = self.read(reader, &prompt) => cause,
-            Err(cause) = self.write(writer, frames, &prompt) => cause,
+            Err(cause) = self.write(writer, frames, &prompt, &written) => cause,
+            never = self.report_writes(&written) => match never {},
             cause = self.pulse.stopped() => cause,
         };
         self.report(Event::Ended(cause)).await;
@@ -90,7 +94,11 @@ impl Session {
                 let mut bytes = vec![0; length];
                 reader.read_exact(&mut bytes).await?;
                 let frame = Frame::decode(&*bytes).map_err(io::Error::other)?;
-                self.report(Event::Frame(frame)).await;
+                // Nothing is read meanwhile, so the silence is not the peer's.
+                let mut report = pin!(self.report(Event::Frame(frame)));
+                while timeout(HEARTBEAT, &mut report).await.is_err() {
+                    self.pulse.hear();
+                }
             } else if !self.opened_by_us {
                 prompt.notify_one();
             }
@@ -102,6 +110,7 @@ impl Session {
         mut writer: impl AsyncWrite + Unpin,
         mut frames: mpsc::Receiver<Frame>,
         prompt: &Notify,
+        written: &Notify,
     ) -> io::Result<()> {
         loop {
             let longest_pause = match self.opened_by_us {
@@ -118,8 +127,15 @@ impl Session {
             writer.write_all(&bytes).await?;
             writer.flush().await?;
             if !frame.is_empty() {
-                self.report(Event::Writable).await;
+                written.notify_one();
             }
+        }
+    }
+
+    async fn report_writes(&self, written: &Notify) -> Infallible {
+        loop {
+            written.notified().await;
+            self.report(Event::Writable).await;
         }
     }
 
@@ -185,6 +201,32 @@ mod tests {
         ends[0].abort();
         let [_, far] = ends;
         assert!(!far.await.unwrap().contains("silent"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_driver_that_is_behind_costs_neither_end_its_session() {
+        let (near, far) = duplex(4096);
+        let ((events, mut reported), frame) =
+            (mpsc::channel(1), Frame::from_iter([Message::Follow(true)]));
+        let _senders = [(near, true), (far, false)].map(|(stream, opened_by_us)| {
+            let (sender, frames) = mpsc::channel(1);
+            sender.try_send(frame.clone()).unwrap();
+            let session = Session {
+                id: SessionId(1),
+                opened_by_us,
+                pulse: Pulse::new(),
+                events: events.clone(),
+            };
+            tokio::spawn(session.run(stream.compat(), frames));
+            sender
+        });
+        sleep(10 * SILENCE_LIMIT).await;
+        let mut count = 0;
+        while let Ok(Some((_, event))) = timeout(HOUR, reported.recv()).await {
+            assert!(!matches!(event, Event::Ended(_)), "{event:?}");
+            count += 1;
+        }
+        assert_eq!(count, 4);
     }
 
     #[tokio::test(start_paused = true)]
