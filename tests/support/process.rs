@@ -195,7 +195,8 @@ impl Drop for Process {
 /// Makes an executable Bash script, and its folder.
 pub(crate) fn write_script(path: &Path, body: &str) {
     // Another process writes it: a file that this one holds open during a fork cannot be run.
-    let write =
-        r#"mkdir -p "${0%/*}"; rm -f "$0"; printf '#!/bin/bash\n%s\n' "$1" >"$0"; chmod 755 "$0""#;
+    // It names Bash by its full path, since it may run without a PATH, or in a container without /bin.
+    let write = r#"mkdir -p "${0%/*}"; rm -f "$0"
+        printf '#!%s\n%s\n' "$(command -v bash)" "$1" >"$0"; chmod 755 "$0""#;
     Process::run(Command::new("sh").args(["-ec", write]).arg(path).arg(body));
 }
