@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -42,14 +41,10 @@ pub(crate) fn output(command: &mut Command) -> Result<String> {
     }
 }
 
-/// Raises the soft limit on open files, for this process and its children, and returns the limit now in force.
+/// Returns the limit on open files, after raising it if that is allowed.
 pub(crate) fn allow_many_files() -> u64 {
-    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else {
-        return u64::MAX;
-    };
-    // Some programs size tables by this limit, and containers may allow a billion.
-    let wanted = hard.min(1 << 20).max(soft);
-    setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted)
+    let _ = otela_common::raise_file_limit();
+    otela_common::file_limit() as u64
 }
 
 /// Listens with a backlog that a burst of new connections fits in.

@@ -44,7 +44,7 @@ pub use clock::{SECOND, span, ticks};
 pub use counters::NodeCounters;
 pub use demand::{Demand, GroupDemand, GroupLoad, Unserved};
 pub use expected::Expected;
-pub use files::{expand_tilde, read_up_to};
+pub use files::{expand_tilde, file_limit, raise_file_limit, read_up_to};
 pub use group::{IdentityGroup, MAX_GROUP_BYTES, Tier, is_service_name};
 pub use hash::{stable_hash, stir};
 pub use health::Health;

@@ -30,8 +30,10 @@ pub(crate) static SYSTEM_ROOTS: LazyLock<Vec<CertificateDer<'static>>> =
 
 /// For plain HTTP. It writes nothing to a port of this machine that none of `accounts` holds.
 pub fn plain(accounts: Accounts) -> ClientBuilder {
+    // reqwest needs a configuration even here. This one trusts nobody.
+    static TLS: LazyLock<ClientConfig> = LazyLock::new(|| tls(&[], false));
     let check = MapResultLayer::new(move |connected| checked(connected, accounts));
-    builder(tls(&[], false)).no_proxy().connector_layer(check)
+    builder(TLS.clone()).no_proxy().connector_layer(check)
 }
 
 /// For a URL in a node's settings. It trusts the system's authorities and the public ones.

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use otela_common::{Keypair, bridge};
 use otela_controlplane::{self as control, BootstrapSource, ServiceConfig};
-use tokio::runtime::Builder;
 
 use crate::error::{Context, Result};
+use crate::system::block_on;
 
 /// The most workers in one process, whose open files are limited.
 pub(super) const CROWD_SIZE: usize = 500;
@@ -28,18 +28,15 @@ pub(crate) struct CrowdArgs {
 /// Serves until the process is killed.
 pub(crate) fn serve_crowd(args: &CrowdArgs) -> Result<ExitCode> {
     let secret = std::env::var(SECRET_VARIABLE).context(SECRET_VARIABLE)?;
-    let runtime = Builder::new_current_thread().enable_all().build();
-    runtime
-        .context("cannot start the runtime")?
-        .block_on(async {
-            let mut members = Vec::new();
-            for bootstrap in args.bootstraps.iter().cycle().take(args.workers) {
-                members.push(start_worker(args.engine, bootstrap, &secret).await?);
-                tokio::task::yield_now().await;
-            }
-            println!("{READY_LINE}{}", members.len());
-            std::future::pending().await
-        })
+    block_on(async {
+        let mut members = Vec::new();
+        for bootstrap in args.bootstraps.iter().cycle().take(args.workers) {
+            members.push(start_worker(args.engine, bootstrap, &secret).await?);
+            tokio::task::yield_now().await;
+        }
+        println!("{READY_LINE}{}", members.len());
+        std::future::pending().await
+    })
 }
 
 /// It listens on the engine's host, and runs until the result is dropped.

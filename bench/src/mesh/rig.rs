@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -19,6 +18,7 @@ use crate::error::{Context, Result};
 use crate::local::{
     Client, FREE_PORTS, MESH_SECRET, Process, head_addrs, node_command, serving, until,
 };
+use crate::system::this_program;
 
 /// Served by a standby that never goes, and by every worker of a trial.
 pub(super) const SHARED_MODEL: &str = "shared";
@@ -92,7 +92,7 @@ impl Rig {
 
     async fn add_crowd(&mut self, size: usize) -> Result<()> {
         let engine = self.crowds_engine.addr;
-        let mut command = Command::new(otela()?);
+        let mut command = Command::new(this_program()?);
         command.args(["bench", "crowd", &size.to_string(), &engine.to_string()]);
         command.args(self.heads.iter().map(|head| &head.join_addr));
         command.env(SECRET_VARIABLE, &*MESH_SECRET);
@@ -182,13 +182,9 @@ impl Rig {
         if let Some(first) = self.heads.first() {
             settings.push(format!("bootstrap.addr={}", first.join_addr));
         }
-        let command = node_command(&otela()?, &home, bind, FREE_PORTS, &settings);
+        let command = node_command(&this_program()?, &home, bind, FREE_PORTS, &settings);
         Process::spawn(command, home.with_extension("log"))
     }
-}
-
-fn otela() -> Result<PathBuf> {
-    std::env::current_exe().context("cannot find this program")
 }
 
 /// A node that was only killed would be dialled in vain during the next trial.

@@ -29,8 +29,8 @@ pub(crate) use file::read_small;
 pub(crate) use handshake::shake_hands;
 pub(crate) use listener::Listener;
 use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
-use nix::sys::resource::{Resource, getrlimit};
 use nix::time::ClockId;
+pub(crate) use otela_common::file_limit;
 pub(crate) use resume::{note_running, resumed_at};
 pub(crate) use signal::Signal;
 pub(crate) use socket::Socket;
@@ -151,12 +151,6 @@ pub(crate) fn release_free_memory() {
     unsafe {
         libc::malloc_trim(0);
     }
-}
-
-/// How many descriptors the process may have open.
-pub(crate) fn file_limit() -> usize {
-    let soft = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
-    soft.try_into().unwrap_or(usize::MAX)
 }
 
 /// The time of day, in fewer instructions than `SystemTime` takes. Before 1970 it is zero.
