@@ -12,7 +12,7 @@ use axum::{Json, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use otela_common::{FOREIGN_ORIGIN, Origins};
-use serde_json::json;
+use serde::Serialize;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -24,6 +24,12 @@ const MAX_CONNECTIONS: usize = 128;
 /// A connection carries one request.
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_HEAD_BYTES: usize = 16 << 10;
+
+#[derive(Serialize)]
+struct Health {
+    status: &'static str,
+    timestamp: String,
+}
 
 /// Tells how loaded this machine is. It needs no mesh, and stops when dropped.
 pub struct Ingest {
@@ -62,8 +68,9 @@ fn router(
     origins: Option<Origins>,
 ) -> Router {
     let health = async || {
-        let now = humantime::format_rfc3339_seconds(SystemTime::now());
-        Json(json!({"status": "ok", "timestamp": now.to_string()}))
+        let (status, now) = ("ok", SystemTime::now());
+        let timestamp = humantime::format_rfc3339_seconds(now).to_string();
+        Json(Health { status, timestamp })
     };
     let meter = Meter::default();
     let status = async move |headers: HeaderMap| {

@@ -33,6 +33,12 @@ impl Default for Seats {
     }
 }
 
+/// The data of a `remove` event.
+#[derive(Serialize)]
+struct Removed {
+    id: String,
+}
+
 struct Watcher {
     node: Node,
     told: Entries,
@@ -74,7 +80,7 @@ impl Watcher {
         self.node.command(Command::Polled);
         let now = table::entries(&self.node, &self.node.status());
         let gone = self.told.keys().filter(|id| !now.contains_key(id));
-        let gone = gone.map(|id| event("remove", json!({"id": id.to_base58()})));
+        let gone = gone.map(|id| event("remove", Removed { id: id.to_base58() }));
         let changed = now
             .iter()
             .filter_map(|(id, entry)| match self.told.get(id) {
