@@ -1,7 +1,6 @@
 //! The task that owns the swarm and the mesh's parts. It passes each event to the part that it
 //! concerns, and in a *refresh* brings all that follows from them up to date.
 
-use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,26 +12,28 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{MissedTickBehavior, sleep_until};
 use tracing::{debug, info, warn};
 
+use super::base_record::base_record;
 use super::behaviour::{self, Behaviour, BehaviourEvent};
 use super::clock::Clock;
 use super::connections::Connections;
 use super::dialling::Dialling;
 use super::drain::{self, Relaying};
-use super::explain;
+use super::explain::{self, HUNG_UP};
 use super::listen::listen;
 use super::liveness::Liveness;
+use super::pruning;
 use super::publisher::{Findings, Publisher};
 use super::reservations::Reservations;
 use super::session::Event;
 use super::sessions::Sessions;
 use super::streams::{Open, Opened};
-use super::survey::{Peer, Survey};
+use super::survey::Survey;
 use crate::local::Local;
 use crate::net::{Listening, Permits};
 use crate::node::{Command, Node, Status};
 use crate::query::{Asker, Responder};
 use crate::table::{Frame, Known, Message, Record, Replica, SessionId, Standings};
-use crate::{Config, Role, StartError};
+use crate::{Config, StartError};
 
 const TICK: Duration = Duration::from_secs(1);
 /// Refreshes that nothing asked for: they age listings, names and idle connections.
@@ -43,7 +44,6 @@ const LAST_BYTES: Duration = Duration::from_secs(2);
 const SHORTEST_GAP: Duration = Duration::from_millis(5);
 const LONGEST_GAP: Duration = Duration::from_millis(200);
 const QUEUE_LENGTH: usize = 1024;
-const HUNG_UP: &str = "it closed the connection";
 
 pub(crate) struct Driver {
     config: Arc<Config>,
@@ -246,14 +246,15 @@ impl Driver {
         }
         let ended =
             drain::leave_ending_circuits(&mut self.connections, &self.peers, &self.side, now);
-        let (mut needless, own_id) = (Vec::new(), *self.swarm.local_peer_id());
-        // What a circuit carries is hidden from its relay, so only its ends may give it up.
-        let ends = self.relaying.ends();
-        for peer in self.peers.values().filter(|it| !ends.contains(&it.node.id)) {
-            needless.extend(peer.spare_routes(own_id, now));
-            if !dispatching {
-                needless.extend(self.dialled_to_dispatch(peer));
-            }
+        let (peers, own_id) = (&self.peers, *self.swarm.local_peer_id());
+        let mut needless = pruning::replaced(peers, &self.relaying, own_id, now);
+        if !dispatching {
+            needless.extend(pruning::unused(
+                peers,
+                &self.relaying,
+                &self.reservations,
+                &self.side,
+            ));
         }
         for (ids, cause) in [(ended, Some("its relay has stopped")), (needless, None)] {
             for id in ids {
@@ -262,16 +263,6 @@ impl Driver {
                 }
             }
         }
-    }
-
-    fn dialled_to_dispatch(&self, peer: &Peer) -> Option<SessionId> {
-        let route = peer.route().filter(|it| it.dialled && !it.bootstrap)?;
-        let is_ours = |relay| relay == peer.node.id;
-        let is_busy = |(id, count): &(PeerId, u32)| *id == peer.node.id && *count > 0;
-        let is_kept = peer.node.record.role == Role::Head
-            || self.reservations.granted().any(is_ours)
-            || self.side.in_flight().iter().any(is_busy);
-        (!is_kept).then_some(route.session)
     }
 
     fn handle_command(&mut self, command: Command, now: Instant) {
@@ -359,16 +350,9 @@ impl Driver {
                 reason,
                 addresses,
             } => {
-                match (self.reservations.handle_ended(listener_id, now), reason) {
-                    (Some(relay), Err(error)) => {
-                        let cause = explain::cause(&error);
-                        warn!("No reservation on relay {relay}: {cause}. Asking again");
-                    }
-                    // One without an address was a reservation that has been given up.
-                    (None, Err(error)) if !addresses.is_empty() => {
-                        warn!("A mesh port closed: {}", explain::cause(&error))
-                    }
-                    _ => {}
+                let relay = self.reservations.handle_ended(listener_id, now);
+                if let Err(error) = reason {
+                    explain::log_closed_listener(relay, &addresses, &error);
                 }
                 self.refresh_soon();
             }
@@ -438,12 +422,7 @@ impl Driver {
         match event {
             Event::Frame(frame) => self.handle_frame(id, frame, now),
             Event::Writable => self.sessions.handle_writable(id, now),
-            Event::Ended(error) => match error.kind() {
-                ErrorKind::UnexpectedEof | ErrorKind::WriteZero | ErrorKind::ConnectionReset => {
-                    self.close(id, Some(HUNG_UP), now);
-                }
-                _ => self.close(id, Some(&explain::cause(&error)), now),
-            },
+            Event::Ended(error) => self.close(id, Some(&explain::session_end(&error)), now),
         }
     }
 
@@ -530,27 +509,4 @@ impl Driver {
 /// However long a refresh took, most of the time is left for the events that wait.
 fn gap_after(cost: Duration) -> Duration {
     (cost * 10).clamp(SHORTEST_GAP, LONGEST_GAP).max(cost * 3)
-}
-
-fn base_record(config: &Config, listening: &Listening) -> Record {
-    let id = config.keypair.public().to_peer_id();
-    let now = Clock::read().unix_seconds;
-    Record {
-        role: config.effective_role(),
-        addrs: listening
-            .advertised
-            .iter()
-            .map(ToString::to_string)
-            .collect(),
-        relaying: config.relays_circuits(),
-        closes_circuits: true,
-        public_addr: config.public_addr.clone(),
-        tcp_port: listening.tcp_port,
-        http_port: config.http_port,
-        link_capacity: config.link_capacity,
-        link_name: config.link_name.clone(),
-        build_attestation: config.security.build.clone(),
-        identity_attestation: config.security.attestation(id, now.cast_signed()),
-        ..Record::default()
-    }
 }

@@ -5,9 +5,11 @@ use std::io::{self, ErrorKind};
 
 use libp2p::multiaddr::Protocol;
 use libp2p::swarm::DialError;
-use libp2p::{Multiaddr, TransportError};
+use libp2p::{Multiaddr, PeerId, TransportError};
+use tracing::warn;
 
 pub(super) const SILENCE: &str = "no answer; the host is down, or a firewall drops the packets";
+pub(super) const HUNG_UP: &str = "it closed the connection";
 const ADDRESSES_NAMED: usize = 4;
 
 /// The innermost cause, which is the only one that says anything.
@@ -23,6 +25,25 @@ pub(super) fn cause(error: &(dyn Error + 'static)) -> String {
         }
         Some(ErrorKind::TimedOut) => SILENCE.into(),
         _ => innermost.to_string(),
+    }
+}
+
+pub(super) fn session_end(error: &io::Error) -> String {
+    match error.kind() {
+        ErrorKind::UnexpectedEof | ErrorKind::WriteZero | ErrorKind::ConnectionReset => {
+            HUNG_UP.into()
+        }
+        _ => cause(error),
+    }
+}
+
+/// A listener is a port, or a reservation on `relay`. One with neither was a reservation that has been given up.
+pub(super) fn log_closed_listener(relay: Option<PeerId>, addrs: &[Multiaddr], error: &io::Error) {
+    let cause = cause(error);
+    match relay {
+        Some(relay) => warn!("No reservation on relay {relay}: {cause}. Asking again"),
+        None if addrs.is_empty() => {}
+        None => warn!("A mesh port closed: {cause}"),
     }
 }
 

@@ -13,6 +13,7 @@
 //! | `publisher` | Tells the data plane and the API. |
 
 mod backlog;
+mod base_record;
 mod behaviour;
 mod clock;
 mod connections;
@@ -30,6 +31,7 @@ mod muxer;
 mod names;
 mod nested;
 mod observe;
+mod pruning;
 mod publisher;
 mod quic;
 mod read_to_end;
