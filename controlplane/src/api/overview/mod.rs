@@ -116,7 +116,7 @@ async fn overview(
             &nodes,
             members::lost(&status),
             &demand.unserved,
-            &window.refusals,
+            &window.refusals(),
         ),
         recent: Recent {
             running: demand.groups.iter().map(|group| group.running).sum(),

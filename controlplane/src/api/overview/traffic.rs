@@ -67,16 +67,16 @@ impl Reading {
     }
 
     fn since(&self, earlier: &Self) -> Window {
-        let mut window = Window {
-            length: self.at.saturating_duration_since(earlier.at),
-            ..Window::default()
-        };
-        for (counter, now) in &self.counts {
+        let rises = self.counts.iter().filter_map(|(counter, now)| {
             // A group that nobody offered for a moment starts from zero again.
             let before = earlier.counts.get(counter).filter(|before| *before <= now);
-            window.add(counter, now - before.unwrap_or(&0));
+            let rise = now - before.unwrap_or(&0);
+            (rise > 0).then(|| (counter.clone(), rise))
+        });
+        Window {
+            length: self.at.saturating_duration_since(earlier.at),
+            counts: rises.collect(),
         }
-        window
     }
 }
 
@@ -94,65 +94,48 @@ fn figures(totals: &ServiceTotals) -> [(Figure, u64); 7] {
     ]
 }
 
-/// What was counted in a span of time. Maps hold no zeros.
-#[derive(Clone, Debug, Default)]
+/// What was counted in a span of time. It holds no zeros.
 pub(super) struct Window {
     length: Duration,
-    figures: BTreeMap<Figure, u64>,
-    pub(super) refusals: BTreeMap<&'static str, u64>,
-    /// Requests and refusals, by service and identity group.
-    groups: BTreeMap<(String, String), [u64; 2]>,
+    counts: BTreeMap<Counter, u64>,
 }
 
 impl Window {
-    fn add(&mut self, counter: &Counter, count: u64) {
-        if count == 0 {
-            return;
-        }
-        let mut add_to_group = |service: &str, group: &str, index: usize| {
-            let name = (service.to_owned(), group.to_owned());
-            self.groups.entry(name).or_default()[index] += count;
-        };
-        match counter {
-            Counter::GroupRequests(service, group) => add_to_group(service, group, 0),
-            Counter::GroupRefused(service, group) => add_to_group(service, group, 1),
-            Counter::Service(_, figure) => *self.figures.entry(*figure).or_default() += count,
-            Counter::Refusals(cause) => *self.refusals.entry(cause).or_default() += count,
-            Counter::TurnedAway => {
-                for figure in [Figure::Requests, Figure::Errors] {
-                    *self.figures.entry(figure).or_default() += count;
-                }
-            }
-        }
-    }
-
     fn extend(mut self, other: &Self) -> Self {
         self.length += other.length;
-        for (figure, count) in &other.figures {
-            *self.figures.entry(*figure).or_default() += count;
-        }
-        for (cause, count) in &other.refusals {
-            *self.refusals.entry(cause).or_default() += count;
-        }
-        for (name, [requests, refused]) in &other.groups {
-            let sums = self.groups.entry(name.clone()).or_default();
-            *sums = [sums[0] + requests, sums[1] + refused];
+        for (counter, count) in &other.counts {
+            *self.counts.entry(counter.clone()).or_default() += count;
         }
         self
     }
 
+    fn get(&self, counter: &Counter) -> u64 {
+        self.counts.get(counter).copied().unwrap_or(0)
+    }
+
     /// A group's requests a second, and how many were refused.
     pub(super) fn group(&self, service: &str, group: &str) -> (f64, u64) {
-        let counts = self.groups.get(&(service.to_owned(), group.to_owned()));
-        let [requests, refused] = counts.copied().unwrap_or_default();
-        (
-            requests as f64 / self.length.as_secs_f64().max(1.0),
-            refused,
-        )
+        let requests = self.get(&Counter::GroupRequests(service.into(), group.into()));
+        let rate = requests as f64 / self.length.as_secs_f64().max(1.0);
+        let refused = Counter::GroupRefused(service.into(), group.into());
+        (rate, self.get(&refused))
+    }
+
+    pub(super) fn refusals(&self) -> BTreeMap<&'static str, u64> {
+        let by_cause = self.counts.iter().filter_map(|entry| match entry {
+            (Counter::Refusals(cause), count) => Some((*cause, *count)),
+            _ => None,
+        });
+        by_cause.collect()
     }
 
     pub(super) fn traffic(&self) -> Traffic {
-        let count = |figure| self.figures.get(&figure).copied().unwrap_or(0);
+        let count = |figure: Figure| -> u64 {
+            let is_meant = |it: &Counter| matches!(it, Counter::Service(_, it) if *it == figure);
+            let counts = self.counts.iter().filter(|(counter, _)| is_meant(counter));
+            counts.map(|(_, count)| count).sum()
+        };
+        let turned_away = self.get(&Counter::TurnedAway);
         let mean = |figure| count(figure).checked_div(count(Figure::Starts));
         let first_token = mean(Figure::StartTime).map(|total| {
             // The sums are not read at one instant, so a part must be kept within the whole.
@@ -168,8 +151,8 @@ impl Window {
         });
         Traffic {
             seconds: self.length.as_millis() as f64 / 1000.0,
-            requests: count(Figure::Requests),
-            errors: count(Figure::Errors),
+            requests: count(Figure::Requests) + turned_away,
+            errors: count(Figure::Errors) + turned_away,
             tokens: count(Figure::Tokens),
             first_token,
         }
