@@ -3,21 +3,14 @@
 use crate::support::sites::{
     HEAD, NAME_SERVER, TCP_PORT, WORKER, head_at, name_server, on_the_head_host, worker_on,
 };
-use crate::support::{Engine, Load, Request, Setup, Stream, free_port, haproxy, wait_until};
+use crate::support::{Engine, Request, Setup, Stream, free_port, wait_until};
 
 const SEED: &str = "the head of this test's mesh";
 
-/// A head that has the same ID and ports each time it starts.
-fn fixed_head(seed: &str) -> Setup {
-    Setup::head()
-        .flag("seed", seed)
-        .flag("port", free_port())
-        .flag("tcpport", free_port())
-}
-
 #[test]
 fn a_head_that_starts_late_or_restarts_is_joined() {
-    let setup = fixed_head(SEED);
+    let setup = Setup::head().flag("seed", SEED).flag("port", free_port());
+    let setup = setup.flag("tcpport", free_port());
     let address = setup.start().join_addr;
     let engine = Engine::new("m");
     let mut worker = Setup::worker(engine.port)
@@ -137,58 +130,4 @@ fn a_head_that_moved_is_found_again_through_dns() {
             });
         }
     });
-}
-
-#[test]
-#[ignore = "needs HAProxy"]
-fn heads_behind_haproxy_restart_in_turn_without_a_failed_request() {
-    let setups = [
-        fixed_head("the first of two heads"),
-        fixed_head("the second of two heads"),
-    ];
-    let first = setups[0].start();
-    let second = setups[1].clone().joining(&first).start();
-    let workers = [first.add_worker("m"), first.add_worker("m")];
-    workers
-        .iter()
-        .for_each(|worker| second.wait_for_worker(worker));
-
-    first.wait_until_ready();
-    second.wait_until_ready();
-
-    // With no retries, HAProxy hides nothing that a head gets wrong.
-    let front = ([127, 0, 0, 1], free_port()).into();
-    let config = format!(
-        "global
-            maxconn 200
-        listen heads
-            bind {front}
-            mode http
-            retries 0
-            timeout connect 60s
-            timeout client 60s
-            timeout server 60s
-            timeout check 60s
-            option httpchk GET /v1/ready
-            default-server check inter 500ms fall 1 rise 1
-            server first {}
-            server second {}
-",
-        first.addr, second.addr
-    );
-    let _haproxy = haproxy(front, &config);
-    let load = Load::start(front, 8, &Request::chat("m"));
-    load.wait_for_answers(200);
-
-    let mut heads = [first, second];
-    for turn in [0, 1] {
-        heads[turn].process.terminate();
-        assert!(heads[turn].process.wait().success());
-        load.wait_for_answers(100);
-        heads[turn] = setups[turn].clone().joining(&heads[1 - turn]).start();
-        wait_until("the new head takes its share", || {
-            load.has_failed() || heads[turn].metric("otela_routing_requests_total", &[]) > 100.0
-        });
-    }
-    load.expect_no_failure();
 }

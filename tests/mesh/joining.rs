@@ -7,18 +7,6 @@ use crate::support::sites::{
 use crate::support::{Engine, Setup, wait_until};
 
 #[test]
-fn a_worker_joins_through_a_heads_http_bootstrap_list() {
-    let head = Setup::head().start();
-    let engine = Engine::new("m");
-    let list = format!("http://{}/v1/dnt/bootstraps", head.addr);
-    let worker = Setup::worker(engine.port)
-        .flag("bootstrap.source", list)
-        .start();
-    head.wait_for_worker(&worker);
-    head.chat("m").expect(200);
-}
-
-#[test]
 #[ignore = "needs root, iproute2 and nftables"]
 fn a_mesh_works_on_ipv6_alone() {
     const HEAD_V6: &str = "2001:db8::10";

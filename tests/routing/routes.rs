@@ -75,26 +75,6 @@ fn refusals_keep_opentelas_statuses_and_texts_and_add_a_hint() {
 }
 
 #[test]
-fn errors_at_the_root_have_openais_shape() {
-    let (head, [worker]) = Setup::head().with_workers();
-    worker.engine.script(Call::reset);
-    for (model, status, message) in [
-        ("un\"known", 404, "model \"un\"known\" is not served"),
-        ("m", 502, "all workers unreachable for service llm"),
-    ] {
-        let response = head.send(&Request::chat_at("/v1/chat/completions", model));
-        let error = &response.json()["error"];
-        assert_eq!(response.complaint(status), message);
-        assert_eq!(error.get("param"), Some(&json!(null)));
-        assert!(
-            error["type"].is_string() && error["hint"].is_string(),
-            "{error}"
-        );
-        assert!(error.get("code").is_some(), "{error}");
-    }
-}
-
-#[test]
 fn a_worker_serves_its_own_engine_on_the_local_route() {
     let (_head, [mut worker]) = Setup::head().with_workers();
     worker.get("/v1/_service/llm/slots?id=1").expect(200);

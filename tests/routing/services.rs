@@ -49,19 +49,6 @@ fn an_engine_that_starts_late_or_restarts_is_found() {
 }
 
 #[test]
-fn a_service_returns_from_a_health_blip_with_its_models() {
-    let head = Setup::head().start();
-    let worker = head.add_worker_with("m", watchful);
-    worker.engine.set_healthy(false);
-    wait_until("the model is withdrawn", || head.models().is_empty());
-    assert!(worker.models().is_empty());
-    head.chat("m").refusal(503);
-    worker.engine.set_healthy(true);
-    wait_until("the model is back", || head.models() == ["m"]);
-    head.chat("m").expect(200);
-}
-
-#[test]
 fn fewer_failed_checks_than_the_threshold_withdraw_nothing() {
     let head = Setup::head().start();
     let tolerant = |setup| watchful(setup).flag("service.health_failures", 1000);

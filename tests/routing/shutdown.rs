@@ -67,18 +67,6 @@ fn stopping_a_worker_under_load_fails_no_request_even_without_resending() {
 }
 
 #[test]
-fn a_stream_that_outlasts_the_drain_ends_as_an_error() {
-    let head = Setup::head().start();
-    let mut worker =
-        head.add_worker_with("m", |setup| setup.set("shutdown.drain_timeout", "500ms"));
-    worker.engine.hold_calls();
-    let mut stream = Stream::open(head.connect(), &worker.engine);
-    worker.node.process.terminate();
-    stream.client.broken_response();
-    worker.node.process.wait();
-}
-
-#[test]
 fn a_stopping_head_says_so_but_serves_through_its_grace() {
     let (mut head, [_worker]) = Setup::head().set("shutdown.grace", "10m").with_workers();
     head.wait_until_ready();

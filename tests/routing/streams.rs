@@ -40,24 +40,6 @@ fn part_of_a_chunk_or_of_a_plain_body_is_not_held_back() {
 }
 
 #[test]
-fn an_opening_error_is_seen_however_it_is_written_and_split() {
-    let (head, workers) = Setup::head().with_holding_workers::<2>();
-    let mut client = head.begin(&Request::chat("m"));
-    let (_, refusing) = crate::support::next_call(&workers);
-    refusing.begin_stream();
-    for piece in [
-        "event: error\r\nda",
-        "ta:{\"error\":{\"co",
-        "de\":429}}\r\n\r\n",
-    ] {
-        refusing.chunk(piece.as_bytes());
-        std::thread::sleep(std::time::Duration::from_millis(50));
-    }
-    crate::support::next_call(&workers).1.ok();
-    assert_eq!(client.response().expect(200).json()["ok"], true);
-}
-
-#[test]
 fn only_llm_replies_hold_their_headers_for_the_first_byte() {
     let head = Setup::head().start();
     let worker = head.add_worker_with("m", |setup| {

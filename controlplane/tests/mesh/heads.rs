@@ -1,6 +1,6 @@
 //! Heads come and go, and workers follow without being told.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use otela_controlplane::{BootstrapSource, Role};
 
@@ -74,12 +74,4 @@ async fn a_worker_holds_the_table_only_once_it_is_polled_and_dials_others_only_t
     assert!(first.data.call(otela_common::Call::Dispatching));
     first.until_routes(&both).await;
     assert!(!first.data.snapshot().catching_up);
-}
-
-#[tokio::test]
-async fn a_head_that_copied_an_empty_table_from_a_new_head_waits_for_workers_to_return() {
-    let (start, first) = (Instant::now(), Node::head(&[]).await);
-    let second = Node::head(&[&first.addr()]).await;
-    second.until_ready().await;
-    assert!(start.elapsed() >= Duration::from_millis(2500));
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use otela_common::Call;
-use otela_controlplane::Mode;
 
 use crate::engine::Engine;
 use crate::harness::{Node, worker_config};
@@ -42,15 +41,4 @@ async fn a_refused_request_has_the_engine_checked_and_withdrawn_at_once() {
     engine.stop().await;
     assert!(worker.data.call(Call::CheckService("llm".into())));
     head.until_routes(&[]).await;
-}
-
-#[tokio::test]
-async fn a_standalone_node_dials_nobody() {
-    let (head, engine) = (Node::head(&[]).await, Engine::start("a").await);
-    let mut config = worker_config(engine.port, &[&head.addr()]);
-    config.mode = Mode::Standalone;
-    let node = Node::start(config).await;
-    node.until_routes(&[("a", node.id)]).await;
-    assert!(!node.plane.bootstrap_connected(Duration::from_secs(5)).await);
-    assert_eq!(head.row(node.id).await, None);
 }

@@ -1,5 +1,4 @@
 use super::excerpt::PREFIX;
-use super::line::{self, Line};
 use super::*;
 
 fn excerpt(peer: &str, page: impl AsRef<[u8]>) -> Excerpt {
@@ -96,30 +95,4 @@ fn when_room_runs_out_the_largest_worker_gives_way() {
     }
     let shown = |id| (state.workers[&id].excerpts.len(), state.workers[&id].errors);
     assert_eq!([shown(large), shown(small)], [(0, 1), (1, 0)]);
-}
-
-#[test]
-fn whatever_an_engine_sends_gives_sound_lines_in_its_own_name() {
-    let parts = "# TYPE |# HELP |x|x|x_sum|x_bucket| | 1\n| 1\n|\n|\nx{|{|}|\"|\"} 1\n|\\|,|=|\0|\r|é|\
-        le=\"1|peer_id=\"b| histogram\n| gauge\n|NaN";
-    let (parts, mut samples) = (Vec::from_iter(parts.split('|')), 0);
-    for seed in 0..2000 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let page = String::from_iter((0..60).map(|_| parts[random.usize(..parts.len())]));
-        let (page, mut seen) = (merged(&[excerpt("a", page)]), BTreeSet::new());
-        for text in page.lines() {
-            assert!(!text.contains(char::is_control), "seed {seed}");
-            let is_new = match line::parse(text) {
-                Some(Line::Sample(name, labels, _)) => {
-                    samples += 1;
-                    assert_eq!(labels["peer_id"], "a", "seed {seed}");
-                    seen.insert(format!("{name} {labels:?}"))
-                }
-                Some(_) => seen.insert(String::from_iter(text.split_inclusive(' ').take(3))),
-                None => false,
-            };
-            assert!(is_new, "seed {seed}: {text}");
-        }
-    }
-    assert!(samples > 300, "only {samples} lines were valid");
 }

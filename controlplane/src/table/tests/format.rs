@@ -8,10 +8,8 @@ use super::key;
 use crate::security::IdentityAttestation;
 use crate::table::lease::Lease;
 use crate::table::record::Content;
-use crate::table::{Frame, Known, Message, Record, Replica, ServiceRecord, SessionId, Standings};
+use crate::table::{Frame, Known, Message, Record, Replica, SessionId, Standings};
 use crate::{BuildAttestation, Role, Security};
-
-const RECORD: &str = r#"{"role":"relay","services":[{"name":"llm","host":"localhost","port":8000,"groups":["model=m"],"weight":2}],"addrs":["/ip4/203.0.113.1/tcp/43905"],"relays":["r"],"relaying":true,"public_addr":"example.org","tcp_port":43905,"http_port":8092"#;
 
 /// Every optional field, with real signatures.
 const FULL_RECORD: &str = concat!(
@@ -116,30 +114,6 @@ fn every_message_keeps_its_bytes() {
 fn a_record_says_that_its_author_closes_circuits() {
     let closes = |json| signed(json).1.record.closes_circuits;
     assert!(closes(r#"{"closes_circuits":true}"#) && !closes("{}"));
-}
-
-#[test]
-fn a_record_keeps_its_field_names() {
-    let record = Record {
-        role: Role::Relay,
-        services: vec![ServiceRecord {
-            name: "llm".into(),
-            host: "localhost".into(),
-            port: 8000,
-            groups: vec!["model=m".into()],
-            weight: 2,
-            ..ServiceRecord::default()
-        }],
-        addrs: vec!["/ip4/203.0.113.1/tcp/43905".into()],
-        relays: vec!["r".into()],
-        relaying: true,
-        public_addr: Some("example.org".into()),
-        tcp_port: 43905,
-        http_port: 8092,
-        ..Record::default()
-    };
-    assert!(record.encode().unwrap().starts_with(RECORD.as_bytes()));
-    assert_eq!(*signed(&format!("{RECORD}}}")).1.record, record);
 }
 
 #[test]

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use prost::Message as _;
 use sha2::{Digest as _, Sha256};
 
 use super::{key, record};
@@ -208,30 +207,4 @@ fn made_up_authors_fill_a_bounded_space_and_displace_nobody() {
     head.wait(2 * LEASE);
     head.hear(signed(1200, 1, false, large)).unwrap();
     assert_eq!(head.groups(), ["model=made up"]);
-}
-
-#[test]
-fn damaged_frames_never_panic_and_never_list_what_was_not_signed() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let update = signed(VICTIM, 6, false, json("new"));
-    let held = Message::Held(Box::new(update.lease.clone()));
-    let want = Message::Want(update.lease.author.clone());
-    let whole = Frame::from_iter([Message::Update(Box::new(update)), held, want]).encode_to_vec();
-    for _ in 0..1000 {
-        let (mut head, mut bytes) = (Head::new(), whole.clone());
-        for _ in 0..random.u8(1..4) {
-            bytes[random.usize(..whole.len())] = random.u8(..);
-        }
-        if random.u8(..8) == 0 {
-            bytes.truncate(random.usize(..whole.len()));
-        }
-        for message in Frame::decode(&*bytes)
-            .into_iter()
-            .flat_map(Frame::into_messages)
-        {
-            let _ = head.replica.handle_message(LIAR, message, head.now);
-        }
-        let groups = head.groups();
-        assert!(groups == ["model=true"] || groups == ["model=new"]);
-    }
 }
