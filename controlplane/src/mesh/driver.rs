@@ -21,6 +21,7 @@ use super::drain::{self, Relaying};
 use super::explain::{self, HUNG_UP};
 use super::listen::listen;
 use super::liveness::Liveness;
+use super::pace::Pace;
 use super::pruning;
 use super::publisher::{Findings, Publisher};
 use super::reservations::Reservations;
@@ -36,13 +37,9 @@ use crate::table::{Frame, Known, Message, Record, Replica, SessionId, Standings}
 use crate::{Config, StartError};
 
 const TICK: Duration = Duration::from_secs(1);
-/// Refreshes that nothing asked for: they age listings, names and idle connections.
-const ROUTINE_REFRESH: Duration = Duration::from_secs(5);
 /// How long a worker follows the table after it was last polled, or dials after it last dispatched.
 const INTEREST: Duration = Duration::from_secs(300);
 const LAST_BYTES: Duration = Duration::from_secs(2);
-const SHORTEST_GAP: Duration = Duration::from_millis(5);
-const LONGEST_GAP: Duration = Duration::from_millis(200);
 const QUEUE_LENGTH: usize = 1024;
 
 pub(crate) struct Driver {
@@ -65,9 +62,7 @@ pub(crate) struct Driver {
     commands: mpsc::Receiver<Command>,
     polled_until: Instant,
     dispatching_until: Instant,
-    next_refresh: Instant,
-    /// Refreshes are spaced by a multiple of their cost, so a storm of changes cannot hog the task.
-    earliest_refresh: Instant,
+    pace: Pace,
 }
 
 impl Driver {
@@ -122,8 +117,7 @@ impl Driver {
             commands,
             polled_until: now,
             dispatching_until: now,
-            next_refresh: now,
-            earliest_refresh: now,
+            pace: Pace::new(now),
         };
         driver.refresh(now);
         Ok((driver, node))
@@ -164,15 +158,14 @@ impl Driver {
                 Ok(()) = self.local.changed() => self.refresh_soon(),
                 Some(()) = self.publisher.next_lookup() => self.refresh_soon(),
                 _ = tick.tick() => self.handle_tick(Instant::now()),
-                () = sleep_until(self.next_refresh.into()) => {}
+                () = sleep_until(self.pace.next.into()) => {}
             }
             let now = Instant::now();
             self.liveness.handle_turn(now);
             if self.sessions.take_changed() {
                 self.refresh_soon();
             }
-            if now >= self.next_refresh {
-                self.next_refresh = now + ROUTINE_REFRESH;
+            if self.pace.take_due(now) {
                 self.refresh(now);
             }
             self.sessions.flush(now);
@@ -183,7 +176,7 @@ impl Driver {
     }
 
     fn refresh_soon(&mut self) {
-        self.next_refresh = self.next_refresh.min(self.earliest_refresh);
+        self.pace.hurry();
     }
 
     fn refresh(&mut self, now: Instant) {
@@ -231,10 +224,7 @@ impl Driver {
         };
         self.publisher.publish(&found, now);
 
-        self.earliest_refresh = Instant::now() + gap_after(now.elapsed());
-        if let Some(due) = outlook.next_dial {
-            self.next_refresh = self.next_refresh.min(due.max(self.earliest_refresh));
-        }
+        self.pace.handle_refresh(now, outlook.next_dial);
         self.prune(dispatching, now);
     }
 
@@ -504,9 +494,4 @@ impl Driver {
         };
         let _ = tokio::time::timeout(TICK, closed).await;
     }
-}
-
-/// However long a refresh took, most of the time is left for the events that wait.
-fn gap_after(cost: Duration) -> Duration {
-    (cost * 10).clamp(SHORTEST_GAP, LONGEST_GAP).max(cost * 3)
 }

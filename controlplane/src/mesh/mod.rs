@@ -31,6 +31,7 @@ mod muxer;
 mod names;
 mod nested;
 mod observe;
+mod pace;
 mod pruning;
 mod publisher;
 mod quic;
