@@ -68,12 +68,14 @@ fn every_error_has_the_shape_of_its_routes_sdk_and_shows_its_hint() {
             assert_eq!(response.header("x-should-retry").is_none(), may_pass);
             request_id(response);
         }
-        let (body, code) = (anthropic.json(), &openai.json()["error"]["code"]);
+        let (body, error) = (anthropic.json(), &openai.json()["error"]);
+        assert_eq!(error.get("param"), Some(&serde_json::Value::Null));
+        assert!(error["type"].is_string() && error["hint"].is_string());
         assert_eq!([&body["type"], &body["error"]["type"]], ["error", kind]);
         assert_eq!(body["request_id"], request_id(&anthropic));
         assert_eq!(
             body["error"]["details"]["error_code"],
-            code.as_str().unwrap()
+            error["code"].as_str().unwrap()
         );
         let named = Request::chat_at("/v1/service/llm/v1/messages", model).bearer(key);
         head.send(&named)
