@@ -30,6 +30,7 @@ mod secret;
 mod snapshot;
 mod stats;
 mod telemetry;
+pub mod tenants;
 pub mod terminal;
 mod text;
 mod token;
