@@ -317,7 +317,7 @@ fn the_data_planes_imports_point_down_and_form_no_cycle() {
 fn a_planted_import_is_found_however_it_is_written() {
     let sound = Crate::read(&sources("dataplane"));
     let up = "up: rt::buf > serve::table";
-    let cycle = "cycle: auth::config > auth::keys > auth::config";
+    let cycle = "cycle: auth::config > auth::access > auth::config";
     let pair = "cycle: rt::cipher > rt::socket > rt::cipher";
     for (module, code, expected) in [
         ("rt::buf", "use crate::serve::Route;", up),
@@ -335,8 +335,8 @@ fn a_planted_import_is_found_however_it_is_written() {
             "use crate::Config;",
             "up: rt::buf > node::config",
         ),
-        ("auth::keys", "use super::config::AuthConfig;", cycle),
-        ("auth::keys", "use crate::auth::{AuthConfig};", cycle),
+        ("auth::access", "use super::config::AuthConfig;", cycle),
+        ("auth::access", "use crate::auth::{AuthConfig};", cycle),
         ("rt::cipher", "use crate::rt; fn f(_: rt::Socket) {}", pair),
         (
             "rt::cipher",

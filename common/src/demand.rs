@@ -14,6 +14,8 @@ const UNSERVED_LIFETIME: Duration = Duration::from_secs(3600);
 /// One identity group's counters. They are shared by all threads and outlive snapshots.
 #[derive(Debug, Default)]
 pub struct GroupLoad {
+    /// The group, as text.
+    pub name: String,
     /// A counter for policies that take turns.
     pub turn: AtomicUsize,
     /// Requests that have matched it, ever.

@@ -214,7 +214,11 @@ impl Indexer {
             let known = contexts.filter(|context| *context > 0);
             pool.shortest_context = known.clone().min().unwrap_or(0);
             pool.longest_context = known.max().unwrap_or(0);
-            pool.load = earlier.remove(&id).unwrap_or_default().0;
+            let new = || GroupLoad {
+                name: group.to_owned(),
+                ..GroupLoad::default()
+            };
+            pool.load = (earlier.remove(&id)).map_or_else(|| Arc::new(new().into()), |it| it.0);
             self.groups
                 .insert(id, (Arc::clone(&pool.load), pool.connected.len()));
             match IdentityGroup::parse(group) {

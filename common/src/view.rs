@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
+use crate::dialect::CacheControl;
+use crate::tenants::CacheOwner;
 use crate::{Accounts, Admission, PeerId};
 
 /// Everything the data plane needs to know. Each publication replaces the last one whole.
@@ -126,6 +128,8 @@ pub struct LocalService {
     pub hides_origin: bool,
     /// The routes that it must be asked without `/v1`.
     pub unversioned: &'static [&'static str],
+    /// How it keeps teams' cached prompts apart.
+    pub cache: CacheControl,
     /// Sent to it as a bearer token.
     pub api_key: Option<String>,
     /// How many requests it is given at once; zero if there is no limit.
@@ -142,6 +146,8 @@ pub struct EngineSigns {
     /// It has answered as if it lacked a model. Whoever sets this sends
     /// [`Call::ListModels`](crate::Call::ListModels).
     pub lacks_model: Arc<AtomicBool>,
+    /// Whose prompts it has cached, if it has one cache for all.
+    pub cache_owner: Arc<CacheOwner>,
 }
 
 /// Where an engine listens.

@@ -71,6 +71,7 @@
  * @property {boolean} troubled
  * @property {string[]} models
  * @property {string[]} engines
+ * @property {boolean | null} keeps_teams_apart
  * @property {string | null} gpu
  * @property {string | null} cluster
  * @property {string | null} job

@@ -57,6 +57,12 @@ const COLUMNS = [
     order: (node) => node.engines[0] ?? null,
     cell: (node) => textCell(node.engines.join(", ") || UNKNOWN),
   },
+  {
+    name: "Teams",
+    about: "Whether its engines keep one team's cached prompts from another",
+    order: (node) => (node.keeps_teams_apart === null ? null : Number(node.keeps_teams_apart)),
+    cell: ({ keeps_teams_apart: isApart }) => (isApart === null ? UNKNOWN : isApart ? "apart" : "shared"),
+  },
   { name: "GPU", order: (node) => node.gpu, cell: (node) => textCell(node.gpu ?? UNKNOWN) },
   { name: "Cluster", order: (node) => node.cluster, cell: (node) => textCell(node.cluster ?? UNKNOWN) },
   {

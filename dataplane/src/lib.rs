@@ -19,7 +19,7 @@ mod testing;
 mod transport;
 mod worker;
 
-pub use auth::{AccessPolicy, ApiKey, AuthConfig, EngineRoutes, KEY_PREFIX, Keyring, RateLimit};
+pub use auth::{AccessPolicy, AuthConfig, EngineRoutes};
 pub use dispatch::explain;
 pub use dispatch::policy::{load_plugin, policy_names};
 #[doc(hidden)]

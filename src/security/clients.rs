@@ -3,8 +3,9 @@
 use std::num::NonZeroU32;
 
 use anyhow::{Context, Result};
+use otela_common::tenants::RateLimit;
 use otela_controlplane::Security;
-use otela_dataplane::{AccessPolicy, AuthConfig, RateLimit};
+use otela_dataplane::{AccessPolicy, AuthConfig};
 use tracing::warn;
 
 use super::key_watch::KeyWatch;
@@ -30,7 +31,7 @@ pub(crate) fn load(
     is_local: bool,
 ) -> Result<Clients> {
     let auth = auth_config(loaded, security, is_local)?;
-    let keys = KeyWatch::open(&loaded.settings, home, &auth.keys)?;
+    let keys = KeyWatch::open(&loaded.settings, home, &auth.tenants)?;
     Ok(Clients { auth, keys })
 }
 

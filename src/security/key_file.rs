@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use otela_dataplane::{ApiKey, RateLimit};
+use otela_common::tenants::{KEY_PREFIX, KeyTerms, Limits, RateLimit, Secret};
 use rustix::fs::{FlockOperation, flock};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -50,7 +50,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    fn terms(&self) -> Result<ApiKey> {
+    fn terms(&self) -> Result<KeyTerms> {
         ensure!(
             self.rate.is_none_or(|rate| RATES.contains(&rate)),
             "its rate must be from 0.001 to 1000000000 a second"
@@ -66,21 +66,29 @@ impl Entry {
         if let Some(Err(remedy)) = self.wallet.as_deref().map(str::parse::<Account>) {
             bail!("its wallet is not valid; {remedy}");
         }
-        let mut key = ApiKey::default();
-        (key.id, key.name) = (self.id.clone(), self.name.clone());
-        key.sha256 = self
-            .sha256
-            .parse::<Hex32>()
-            .ok()
-            .context("its sha256 is not 64 hex digits")?
-            .0;
-        (key.models, key.wallet) = (self.models.clone(), self.wallet.clone());
-        key.concurrency = self.concurrency.map(NonZeroU32::get);
-        key.rate = self.rate.map(|per_second| RateLimit {
+        let sha256 = self.sha256.parse::<Hex32>().ok();
+        let Hex32(sha256) = sha256.context("its sha256 is not 64 hex digits")?;
+        let rate = self.rate.map(|per_second| RateLimit {
             per_second,
             burst: self.burst.map_or(per_second.ceil() as u32, NonZeroU32::get),
         });
-        Ok(key)
+        Ok(KeyTerms {
+            id: self.id.clone(),
+            name: self.name.clone(),
+            secrets: vec![Secret {
+                sha256,
+                until: None,
+            }],
+            limits: Limits {
+                models: self.models.clone(),
+                rate,
+                concurrency: self.concurrency.map(NonZeroU32::get),
+                ..Limits::default()
+            },
+            wallet: self.wallet.clone(),
+            cache_salt: self.sha256.to_lowercase(),
+            ..KeyTerms::default()
+        })
     }
 }
 
@@ -107,7 +115,7 @@ impl KeyFile {
         }
         // The parser's messages quote values, and someone may have pasted a key here.
         ensure!(
-            !text.contains(otela_dataplane::KEY_PREFIX),
+            !text.contains(KEY_PREFIX),
             "it holds a key in clear; keys are added with `otela keys create`"
         );
         serde_json::from_str::<IgnoredAny>(&text)
@@ -123,7 +131,7 @@ impl KeyFile {
     }
 
     /// The keys that are not revoked.
-    pub(super) fn live_keys(&self) -> Result<Vec<ApiKey>> {
+    pub(super) fn live_keys(&self) -> Result<Vec<KeyTerms>> {
         let (mut keys, mut seen) = (Vec::new(), HashSet::new());
         for entry in &self.keys {
             let name = &entry.name;
@@ -200,11 +208,11 @@ mod tests {
                 .unwrap();
             let [key] = &keys[..] else { panic!("{keys:?}") };
             assert_eq!(
-                (&*key.name, key.sha256, key.concurrency),
+                (&*key.name, key.secrets[0].sha256, key.limits.concurrency),
                 ("a", [0xaa; 32], Some(4))
             );
             assert_eq!(
-                key.rate,
+                key.limits.rate,
                 Some(RateLimit {
                     per_second: 2.5,
                     burst: 3

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use otela_dataplane::Keyring;
+use otela_common::tenants::Tenants;
 use tokio::signal::unix::Signal;
 use tracing::{error, info, warn};
 
@@ -61,7 +61,7 @@ fn mark_of(path: &Path) -> PathBuf {
 
 pub(crate) struct KeyWatch {
     pub(crate) path: PathBuf,
-    keyring: Keyring,
+    tenants: Tenants,
     seen: Stamp,
     held: Option<Version>,
     is_marked: bool,
@@ -72,7 +72,7 @@ impl KeyWatch {
     pub(super) fn open(
         settings: &Settings,
         home: &Home,
-        keyring: &Keyring,
+        tenants: &Tenants,
     ) -> Result<Option<Self>> {
         let named = settings.api_keys_file.as_ref().map(files::expand_tilde);
         let Some(path) = named.clone().or_else(|| home.api_keys_file().ok()) else {
@@ -81,7 +81,7 @@ impl KeyWatch {
         let watch = Self {
             seen: stamp(&path),
             held: Version::hold(&path),
-            keyring: keyring.clone(),
+            tenants: tenants.clone(),
             // The settings are mark enough.
             is_marked: named.is_some() || mark_of(&path).exists(),
             path,
@@ -90,7 +90,7 @@ impl KeyWatch {
             true => watch.reload()?,
             false if watch.is_marked => {
                 files::refuse_misnamed(&watch.path)?;
-                keyring.enforce();
+                tenants.enforce();
                 warn!(
                     "{} is lost, so only the admin is served. Restore it, or make new keys; to go \
                      without keys, remove {}",
@@ -108,7 +108,7 @@ impl KeyWatch {
         let file = KeyFile::read(&self.path)?.with_context(|| key_file::missing(&self.path));
         let keys = file?.live_keys()?;
         let count = keys.len();
-        self.keyring.replace(keys);
+        self.tenants.replace_keys(keys);
         info!("API keys in use: {count}, from {name}");
         Ok(())
     }
@@ -116,7 +116,7 @@ impl KeyWatch {
     /// A file that is copied over, or written to a full disk, is empty for a while.
     fn reload_changed(&self) -> Result<()> {
         // Whoever made the file meant to close the node, even if it cannot be read.
-        self.keyring.enforce();
+        self.tenants.enforce();
         let name = self.path.display();
         ensure!(!matches!(self.seen, Some((_, 0, ..))), "{name} is empty");
         self.reload()

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use data_encoding::HEXLOWER;
-use otela_dataplane::KEY_PREFIX;
+use otela_common::tenants::KEY_PREFIX;
 use sha2::{Digest, Sha256};
 
 use super::key_file::{Entry, KeyFile, missing};

@@ -39,7 +39,7 @@ pub(crate) fn prepare_by_manual(heading: &str, home: &Path) -> String {
         }
     }
     let mut words = printed.split_whitespace();
-    let key = words.find(|word| word.starts_with(otela_dataplane::KEY_PREFIX));
+    let key = words.find(|word| word.starts_with(otela_common::tenants::KEY_PREFIX));
     key.unwrap().to_owned()
 }
 

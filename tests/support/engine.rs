@@ -232,6 +232,7 @@ fn dispatch(mut call: Call, shared: &Mutex<State>) {
             let data: Vec<_> = models.iter().map(|id| json!({"id": id})).collect();
             Some((200, json!({"object": "list", "data": data})))
         }
+        ("/slots", _) => Some((404, json!({"error": "no such route"}))),
         ("/health" | "/v1/models", _) => Some((503, json!({"error": "loading"}))),
         _ => None,
     };

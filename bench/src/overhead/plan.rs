@@ -24,6 +24,8 @@ pub(super) enum Contender {
     OtelaCacheAware,
     /// The same with an API key and the rate limit to check
     OtelaGuarded,
+    /// The same on the epoll driver, with an API key whose usage is stored
+    OtelaMetered,
     /// The same with HTTPS towards the clients
     OtelaHttps,
     /// The same with HTTP/2 towards the clients
@@ -210,6 +212,6 @@ pub(super) const SCENARIOS: &[Scenario] = {
         row("burst-bodies",     Work::requests(64, 640), 1,    Recovery, &[Otela],    "Memory after a burst of 640 KiB requests"),
         row("counts",           Work::requests(64, 1),   1,    Counts,   ALL,         "Calls made for a 1 KiB request"),
         row("counts-events",    Work::streams(500, 40),  1,    Counts,   ENCRYPTED,   "Calls made for an event"),
-        row("instructions",     Work::requests(1, 1),    1,    Instructions, &[OtelaEpoll, BaselineEpoll], "Instructions in user space for a 1 KiB request"),
+        row("instructions",     Work::requests(1, 1),    1,    Instructions, &[OtelaEpoll, OtelaMetered, BaselineEpoll], "Instructions in user space for a 1 KiB request"),
     ]
 };

@@ -102,6 +102,7 @@ fn worker_view(engine: SocketAddr) -> View {
             addrs: vec![otela_common::Endpoint::Tcp(engine)],
             accounts: otela_common::Accounts::Own,
             authority: engine.to_string(),
+            cache: Default::default(),
             api_key: None,
             max_concurrency: 0,
         }],

@@ -43,6 +43,7 @@ fn targets() -> Vec<Target> {
         Target("events",          Otela, Cpu,             BestOf(&[NginxTls]),             0.65),
         Target("memory",          Otela, MemoryPerStream, Nothing,                         5.0),
         Target("instructions", OtelaEpoll, Instructions,  Nothing,                         28_000.0),
+        Target("instructions", OtelaMetered, Instructions, BestOf(&[OtelaEpoll]),          1.15),
         Target("latency",         Otela, AddedLatency,    BestOf(ROUTERS),                 0.85),
         Target("prefixes-1k",  OtelaCacheAware, Cpu,      BestOf(&[Otela]),                1.3),
         Target("prefixes-64k", OtelaCacheAware, Cpu,      BestOf(&[Otela]),                1.3),

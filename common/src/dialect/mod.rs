@@ -13,7 +13,8 @@ pub use api::Api;
 pub use context::context_for;
 pub(crate) use engine::DEFAULT_TAG;
 pub use engine::{
-    Dialect, ENGINES, Model, ModelList, Sleep, differ_by_default_tag, requests_in_metrics,
+    CacheControl, Dialect, ENGINES, Model, ModelList, Sleep, differ_by_default_tag,
+    has_unused_slots, requests_in_metrics,
 };
 pub use failure::{Cause, Failure};
 pub use meaning::Meaning;

@@ -1,4 +1,5 @@
-//! Reads the token counts that a reply reports, in the words of the OpenAI and Anthropic APIs.
+//! Reads the token counts that a reply reports, in the words of the OpenAI and Anthropic APIs or of
+//! an engine's own.
 
 use memchr::memmem::Finder;
 
@@ -9,6 +10,16 @@ use crate::Usage;
 static KEY_END: Needle = Needle::new(|| Finder::new(b"_tokens\""));
 static USAGE: Needle = Needle::new(|| Finder::new(b"\"usage\""));
 static OUTPUT: Needle = Needle::new(|| Finder::new(b"\"output_tokens\""));
+/// The counts of the prompt and of the answer in Ollama's, llama.cpp's and TGI's own routes.
+static NATIVE_PROMPT: [Needle; 2] = [
+    Needle::new(|| Finder::new(b"\"prompt_eval_count\"")),
+    Needle::new(|| Finder::new(b"\"tokens_evaluated\"")),
+];
+static NATIVE_COMPLETION: [Needle; 3] = [
+    Needle::new(|| Finder::new(b"\"eval_count\"")),
+    Needle::new(|| Finder::new(b"\"tokens_predicted\"")),
+    Needle::new(|| Finder::new(b"\"generated_tokens\"")),
+];
 /// Longer than a key with its number.
 const SEAM_BYTES: usize = 64;
 
@@ -24,6 +35,7 @@ pub struct UsageReader {
     /// Only what follows the last `usage` then counts.
     foreign_json: Option<Api>,
     has_usage: bool,
+    is_native: bool,
     counts: Counts,
     /// The end of the last piece, if it may have stopped in the middle of a count.
     seam: Option<Box<[u8]>>,
@@ -46,6 +58,7 @@ impl UsageReader {
     pub fn new(api: Option<Api>) -> Self {
         Self {
             foreign_json: api.filter(|api| matches!(api, Api::Responses | Api::Messages)),
+            is_native: api == Some(Api::Other),
             ..Self::default()
         }
     }
@@ -91,6 +104,9 @@ impl UsageReader {
             }
         }
         self.counts.read(text);
+        if self.is_native {
+            self.counts.read_native(text);
+        }
     }
 }
 
@@ -106,6 +122,15 @@ impl Counts {
             cached: self.cached.max(self.cache_read),
         };
         (usage != Usage::default()).then_some(usage)
+    }
+
+    #[cold]
+    fn read_native(&mut self, text: &[u8]) {
+        let last = |keys: &'static [Needle]| {
+            (keys.iter()).find_map(|key| json::values(key, text).filter_map(json::number).last())
+        };
+        self.prompt = last(&NATIVE_PROMPT).unwrap_or(self.prompt);
+        self.completion = last(&NATIVE_COMPLETION).unwrap_or(self.completion);
     }
 
     fn read(&mut self, text: &[u8]) {

@@ -76,6 +76,9 @@ struct Service {
     weight: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     engine: Option<String>,
+    /// No team reads what another has left in its cache of prompts.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    keeps_teams_apart: bool,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -211,5 +214,6 @@ fn service(service: &ServiceRecord) -> Service {
         identity_group: service.groups.clone(),
         weight: service.weight,
         engine: service.engine.clone(),
+        keeps_teams_apart: service.keeps_teams_apart,
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use otela_common::dialect::{Dialect, Model};
+use otela_common::dialect::{CacheControl, Dialect, Model};
 use otela_common::{Endpoint, EngineSigns, LocalService};
 
 pub(crate) use self::connection::{Connection, connect, get};
@@ -81,6 +81,7 @@ impl Engine {
             weight: self.config.weight,
             capacity: self.config.capacity,
             engine: (self.config.engine.or(detected)).map(|it| it.name.to_owned()),
+            keeps_teams_apart: detected.is_some_and(|it| it.cache != CacheControl::None),
             contexts,
         }
     }
@@ -101,6 +102,9 @@ impl Engine {
             authority: authority(&self.config),
             hides_origin: serving.listing.dialect.is_some_and(|it| it.checks_origin),
             unversioned: serving.listing.dialect.map_or(&[], |it| it.unversioned),
+            cache: (serving.listing.dialect)
+                .map(|it| it.cache)
+                .unwrap_or_default(),
             api_key: self.config.api_key.clone(),
             max_concurrency: self.config.max_concurrency,
             signs: self.signs.clone(),

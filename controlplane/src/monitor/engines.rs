@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use otela_common::EngineSigns;
+use otela_common::dialect::CacheControl;
 use tokio::sync::{broadcast, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -89,6 +90,13 @@ impl Monitor {
                 Some(trouble) => Err(trouble),
                 None => probe::check(&config, &self.health).await,
             };
+            // It takes no request until it is published, so the answer cannot be outdated.
+            if let (Ok(up), None) = (&outcome, self.health.serving())
+                && (up.listing.dialect).is_some_and(|it| it.cache == CacheControl::Switch)
+                && Probe::new(&config, up.addrs.clone()).is_unused().await
+            {
+                self.signs.cache_owner.clear();
+            }
             let during = self.signs.has_given_content.swap(false, Relaxed);
             let trouble = outcome.as_ref().err().map(ToString::to_string);
             let is_foreign = matches!(outcome, Err(Trouble::Foreign(_)));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::http::{Response, StatusCode};
 use otela_common::Endpoint;
-use otela_common::dialect::{Dialect, ModelList};
+use otela_common::dialect::{Dialect, ModelList, has_unused_slots};
 use tokio::time::timeout;
 
 use super::health::Health;
@@ -180,6 +180,11 @@ impl<'a> Probe<'a> {
         };
         let reply = self.get(sleep.path, TIMEOUT).await?;
         Ok((sleep.is_asleep)(reply.status().as_u16(), reply.body()))
+    }
+
+    /// Whether an engine with one cache for all has had no prompt since it started.
+    pub(super) async fn is_unused(&mut self) -> bool {
+        (self.get_ok("/slots", TIMEOUT).await).is_ok_and(|body| has_unused_slots(&body))
     }
 
     async fn get_ok(&mut self, path: &str, patience: Duration) -> Result<Bytes, Trouble> {

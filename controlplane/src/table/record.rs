@@ -75,6 +75,9 @@ pub(crate) struct ServiceRecord {
     /// Its make, as `service.engine` names it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) engine: Option<String>,
+    /// No team reads what another has left in its cache of prompts.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) keeps_teams_apart: bool,
     /// The context of each of `groups`, in tokens. One that is zero or missing is not known.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) contexts: Vec<u32>,

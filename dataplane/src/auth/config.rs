@@ -2,13 +2,12 @@
 
 use otela_common::Origins;
 use otela_common::api::Access;
+use otela_common::tenants::{RateLimit, Tenants};
 use sha2::{Digest as _, Sha256};
 
 use super::access::AccessPolicy;
 use super::inference::EngineRoutes;
-use super::keys::Keyring;
 use super::principal::Permission;
-use super::rate::RateLimit;
 use crate::message::http::{Known, RequestHeader, after_any_case, key_in_subprotocols};
 
 /// What a node demands of those who call it. The default demands nothing.
@@ -17,8 +16,8 @@ use crate::message::http::{Known, RequestHeader, after_any_case, key_in_subproto
 pub struct AuthConfig {
     /// The API's paths that need no credential. One with a `{` stands for all that start like it.
     pub open_paths: Vec<(String, Access)>,
-    /// The API keys. Clients need one from the moment that it is in force.
-    pub keys: Keyring,
+    /// The API keys, teams and model rules. Clients need a key from the moment that they are in force.
+    pub tenants: Tenants,
     /// Clients need a token, and the control plane is asked about those that are no API key.
     pub verifies_tokens: bool,
     /// Even before there are keys or tokens, serve only the admin.
@@ -40,7 +39,7 @@ pub struct AuthConfig {
 
 impl AuthConfig {
     fn knows_clients(&self) -> bool {
-        self.keys.is_in_force() || self.verifies_tokens
+        self.tenants.is_in_force() || self.verifies_tokens
     }
 
     /// Whether callers without a credential may read the API, and forward unless `access` says no.

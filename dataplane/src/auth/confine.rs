@@ -1,23 +1,27 @@
 //! What a request's credential lets it do, once its route and its body are known.
 
+use otela_common::tenants::{Key, Models};
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
 use super::call::EngineCall;
 use super::config::AuthConfig;
 use super::inference;
-use super::keys::Key;
 use super::principal::Credential;
 use crate::message::http::{Known, RequestHeader};
 use crate::message::scan::{self, Traits, Value};
-use crate::message::{LLM, Refusal, Request, is_generated_id, is_plain_id};
+use crate::message::{Fault, LLM, Refusal, Request, is_generated_id, is_plain_id};
 
 /// What can follow `/v1/responses/` and is no response's ID.
 const RESPONSE_ACTIONS: [&str; 3] = ["", "compact", "input_tokens"];
 
-/// Checks the path of a request where it enters the mesh, and ties it to its model if its key has
-/// a list. [`check_fields`] must follow.
-pub(crate) fn confine(config: &AuthConfig, call: &EngineCall<'_>) -> Result<(), Refusal> {
+/// Checks the path of a request where it enters the mesh, and ties it to its model if there are
+/// any that it may not use. [`check_fields`] must follow.
+pub(crate) fn confine(
+    config: &AuthConfig,
+    models: Option<&Models>,
+    call: &EngineCall<'_>,
+) -> Result<(), Refusal> {
     let EngineCall {
         request,
         principal,
@@ -42,25 +46,44 @@ pub(crate) fn confine(config: &AuthConfig, call: &EngineCall<'_>) -> Result<(), 
         let checked = inference::check_route(header, path, &config.engine_routes);
         checked.or_else(|refusal| unless_admin(config, header, refusal))?;
     }
-    if let Some(key) = principal.key().filter(|key| key.is_full_with_background())
-        && !call.reads_response()
-    {
-        return Err(Refusal::key_is_full(
-            key.config.concurrency.unwrap_or_default(),
-        ));
+    let key = principal.key();
+    if let Some(key) = key.filter(|key| key.is_limited && !call.reads_response()) {
+        for (index, (account, quota)) in key.accounts().enumerate() {
+            if let Some(excess) = account.is_full_with_background(quota) {
+                return Err(Refusal::beyond_limit(key, index, excess));
+            }
+        }
     }
+    let listed = key.and_then(|key| key.models.as_deref());
+    let hides_any = call.service == LLM && models.is_some_and(|it| principal.is_kept_from_any(it));
     let is_stored = || request.body.is_empty() && call.names_response().is_some();
-    if let Some(key) = principal
-        .key()
-        .filter(|key| !key.config.models.is_empty() && !is_stored())
-    {
-        let model = model_of(call, key);
-        let model = model.ok_or_else(|| Refusal::model_not_allowed(&key.config.models))?;
+    if (listed.is_some() || hides_any) && !is_stored() {
+        // An engine's own list would show its private models.
+        let model = model_of(call, key, !hides_any)
+            .filter(|_| !(hides_any && path.starts_with("/v1/models")));
+        let model = model.ok_or_else(|| match listed {
+            Some(listed) => Refusal::model_not_allowed(listed),
+            None => Refusal::no_model("the request does not name exactly one model"),
+        })?;
         principal
             .confined
             .get_or_init(|| format!("model={model}").into());
     }
     Ok(())
+}
+
+/// For a request whose client chose the worker. A private model is answered as one that is not there.
+pub(crate) fn refuse_private_model(
+    models: Option<&Models>,
+    call: &EngineCall<'_>,
+) -> Result<(), Refusal> {
+    let model = (call.principal.confined.get()).and_then(|group| group.strip_prefix("model="));
+    match models.zip(model).filter(|_| call.service == LLM) {
+        Some((models, model)) if call.principal.is_kept_from(models, model) => {
+            Err(Fault::NoService.into())
+        }
+        _ => Ok(()),
+    }
 }
 
 /// For a request whose client chose the worker, which may be of a release that does not keep keys'
@@ -106,7 +129,7 @@ fn unless_admin(
 
 /// The request's model, if the key allows it wherever it is named. An engine reads the body, so a
 /// body that names none is refused: another parser might find one there.
-fn model_of(call: &EngineCall<'_>, key: &Key) -> Option<String> {
+fn model_of(call: &EngineCall<'_>, key: Option<&Key>, may_differ: bool) -> Option<String> {
     let EngineCall { request, rest, .. } = *call;
     let content_type = request.header.field(Known::ContentType).unwrap_or_default();
     let in_body = scan::sole("model", content_type, &request.body, "");
@@ -121,10 +144,18 @@ fn model_of(call: &EngineCall<'_>, key: &Key) -> Option<String> {
     }
     let named = [&in_header, &in_body, &in_query].into_iter();
     let mut named = named.filter(|value| **value != Value::Absent).peekable();
-    let model = key.name_for(named.peek()?.as_str()?)?.to_owned();
-    // Routing goes by the first, so only a name that is listed as it stands may differ from it.
+    let first = named.peek()?.as_str()?;
+    let model = key
+        .map_or(Some(first), |key| key.name_for(first))?
+        .to_owned();
+    // Routing goes by the first, and an engine may go by another. That `may_differ` only if it is
+    // in the key's list as it stands.
     let is_allowed = |value: &Value| {
-        (value.as_str()).is_some_and(|it| key.allows(it) || key.name_for(it) == Some(&model))
+        let name = value
+            .as_str()
+            .map(|it| key.map_or(Some(it), |key| key.name_for(it)));
+        name.flatten()
+            .is_some_and(|name| name == model || (may_differ && Some(name) == value.as_str()))
     };
     named.all(is_allowed).then_some(model)
 }

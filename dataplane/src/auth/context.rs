@@ -5,12 +5,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
+use otela_common::tenants::KEY_PREFIX;
 use otela_common::{Origins, client_of, ticks};
 use sha2::{Digest as _, Sha256};
 
 use super::config::{AuthConfig, tokens};
-use super::keys::{Digest, KEY_PREFIX, Lease};
-use super::principal::{Credential, Permission};
+use super::keys::{Digest, Keys, Lease};
+use super::principal::{CacheScope, Credential, Permission, Principal};
 use super::rate::RateTable;
 use super::verified::Verified;
 use super::withhold;
@@ -22,6 +23,7 @@ use crate::state::State;
 pub(crate) struct Auth {
     pub(super) state: Rc<State>,
     pub(crate) config: AuthConfig,
+    pub(crate) keys: Rc<Keys>,
     /// Set if addresses have a rate limit.
     rates: Option<Arc<RateTable>>,
     verified: Verified,
@@ -35,10 +37,21 @@ impl Auth {
     ) -> Rc<Self> {
         Rc::new(Self {
             state,
+            keys: Keys::new(config.tenants.clone()),
             config,
             rates,
             verified: Verified::default(),
         })
+    }
+
+    /// The principal of a client that has proved `credential`.
+    #[inline]
+    pub(crate) fn principal(&self, credential: Credential) -> Principal {
+        let scope = credential.key().map(|key| CacheScope {
+            id: key.cache_scope,
+            is_the_only_one: !self.config.verifies_tokens && self.config.tenants.has_one_scope(),
+        });
+        Principal::client(credential, scope)
     }
 }
 
@@ -90,7 +103,7 @@ async fn verify(auth: &Auth, header: &RequestHeader) -> Result<Credential, Refus
         match auth.verified.check(&auth.state.control, token).await {
             Err(other) if other != Refusal::bad_token() => refusal = other,
             Err(_) => {}
-            passed => return passed,
+            Ok(key) => return Lease::take(&auth.keys, key).map(Credential::Key),
         }
     }
     Err(refusal)
@@ -135,17 +148,20 @@ fn check(
         return anonymous;
     }
 
+    let leased = |key| Ok(Some(Credential::Key(Lease::take(&auth.keys, key)?)));
+    let takes_keys = permission == Permission::Forwarding;
     // Some clients fill one of the fields with a placeholder.
     for token in tokens(header) {
+        if takes_keys && let Some(key) = auth.keys.recall(token) {
+            return leased(key);
+        }
         // Digests are compared, so the time taken says nothing about a token.
         let digest: Digest = Sha256::digest(token).into();
         if config.admin_token_sha256 == Some(digest) {
             return Ok(Some(Credential::Admin));
         }
-        if permission == Permission::Forwarding
-            && let Some(key) = config.keys.find(&digest)
-        {
-            return Ok(Some(Credential::Key(Lease::take(key, now)?)));
+        if takes_keys && let Some(key) = auth.keys.find(token, &digest)? {
+            return leased(key);
         }
     }
     match (permission, tokens(header).next()) {

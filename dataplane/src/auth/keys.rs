@@ -1,166 +1,159 @@
-//! API keys and their limits.
+//! One thread's view of the API keys and the model rules, and a key's open requests.
 
-use std::collections::HashMap;
-use std::fmt;
+use std::cell::{Cell, RefCell};
+use std::hash::BuildHasher;
 use std::ops::Deref;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Waker};
+use std::time::Instant;
 
-use arc_swap::ArcSwap;
-use otela_common::dialect::differ_by_default_tag;
-use sha2::{Digest as _, Sha256};
+use foldhash::quality::RandomState;
+use otela_common::tenants::{Key, Models, Tenants};
+use otela_common::ticks;
+use slab::Slab;
 
-use super::rate::RateLimit;
-use crate::message::{Refusal, Tenant};
+use crate::message::Refusal;
+use crate::rt;
 
 pub(super) type Digest = [u8; 32];
 
-/// What every API key starts with.
-pub const KEY_PREFIX: &str = "sk-otela-";
+const RECENT_TOKENS: usize = 256;
 
-/// One client's credential and its limits.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct ApiKey {
-    /// The same on every head, and no secret. Stored responses belong to it.
-    pub id: String,
-    /// For the access log.
-    pub name: String,
-    /// The key's SHA-256.
-    pub sha256: [u8; 32],
-    /// The models that it may use; all, if it is empty.
-    pub models: Vec<String>,
-    /// Its requests, on this node.
-    pub rate: Option<RateLimit>,
-    /// Its open requests, on this node.
-    pub concurrency: Option<u32>,
-    /// The wallet that workers are told of.
-    pub wallet: Option<String>,
+/// What one thread has looked up since the keys last changed, and its requests that have a key.
+pub(crate) struct Keys {
+    tenants: Tenants,
+    generation: Cell<u64>,
+    /// Saves a digest for each request. Only tokens that were accepted are here.
+    recent: RefCell<Vec<Option<Recent>>>,
+    /// Secret, so a token is compared only with one that it almost surely equals, and the time
+    /// taken says nothing about another.
+    hasher: RandomState,
+    /// `None` if there is no rule.
+    models: RefCell<Option<Arc<Models>>>,
+    waiting: RefCell<Slab<Waker>>,
+    /// The generation at which those were last woken.
+    woken_at: Cell<u64>,
 }
 
-pub(crate) struct Key {
-    pub(crate) config: ApiKey,
-    pub(crate) tenant: Tenant,
-    spent: Arc<Spent>,
+#[derive(Clone)]
+struct Recent {
+    hash: u64,
+    token: Box<[u8]>,
+    key: Arc<Key>,
+    until: Option<u64>,
 }
 
-/// It outlives reloads.
-#[derive(Default)]
-struct Spent {
-    bucket: AtomicU64,
-    open: AtomicU32,
-    /// Its responses that run in the background.
-    background: AtomicU32,
-}
-
-impl Key {
-    pub(super) fn new(config: ApiKey) -> Self {
-        let digest = Sha256::new_with_prefix("otela tenant v1").chain_update(&config.id);
-        let digest: Digest = digest.finalize().into();
-        Self {
-            tenant: Tenant(u64::from_be_bytes(std::array::from_fn(|at| digest[at]))),
-            spent: Arc::default(),
-            config,
-        }
-    }
-
-    /// Whether its background responses leave no room for its open requests. They are counted
-    /// apart, so that it can still read and cancel them.
-    pub(super) fn is_full_with_background(&self) -> bool {
-        self.config.concurrency.is_some_and(|most| {
-            let background = self.spent.background.load(Relaxed);
-            background > 0 && background + self.spent.open.load(Relaxed) > most
+impl Keys {
+    pub(super) fn new(tenants: Tenants) -> Rc<Self> {
+        Rc::new(Self {
+            tenants,
+            generation: Cell::new(0),
+            recent: RefCell::default(),
+            hasher: RandomState::default(),
+            models: RefCell::default(),
+            waiting: RefCell::default(),
+            woken_at: Cell::new(0),
         })
     }
 
-    pub(crate) fn allows(&self, model: &str) -> bool {
-        self.config.models.is_empty() || self.config.models.iter().any(|it| it == model)
+    #[inline]
+    fn refresh(&self) {
+        if self.generation.get() != self.tenants.generation() {
+            self.forget();
+        }
     }
 
-    /// The name in its list that stands for `model`, which may differ by Ollama's default tag. A
-    /// request is routed by that name, so it reaches only engines that have the key's own model.
-    pub(crate) fn name_for(&self, model: &str) -> Option<&str> {
-        let mut names = self.config.models.iter().map(String::as_str);
-        let exact = names.clone().find(|name| *name == model);
-        exact.or_else(|| names.find(|name| differ_by_default_tag(name, model)))
+    #[cold]
+    fn forget(&self) {
+        self.generation.set(self.tenants.generation());
+        self.recent.borrow_mut().clear();
+        *self.models.borrow_mut() = Some(self.tenants.models()).filter(|it| !it.is_empty());
     }
-}
 
-type Keys = HashMap<Digest, Arc<Key>>;
+    /// The aliases and private models, if there are any.
+    #[inline]
+    pub(crate) fn models(&self) -> Option<Arc<Models>> {
+        self.refresh();
+        self.models.borrow().clone()
+    }
 
-/// The keys that a node accepts. Clones share them.
-#[derive(Clone, Default)]
-pub struct Keyring {
-    keys: Arc<ArcSwap<Keys>>,
-    is_in_force: Arc<AtomicBool>,
-}
+    /// The key that `token` has lately been found to prove.
+    pub(super) fn recall(&self, token: &[u8]) -> Option<Arc<Key>> {
+        self.refresh();
+        let (hash, all) = (self.hasher.hash_one(token), self.recent.borrow());
+        let recent = all.get(hash as usize % RECENT_TOKENS)?.as_ref()?;
+        (recent.hash == hash && *recent.token == *token && holds(recent.until))
+            .then(|| Arc::clone(&recent.key))
+    }
 
-impl Keyring {
-    /// Swaps in other keys. Those that stay keep what they have spent.
-    pub fn replace(&self, keys: Vec<ApiKey>) {
-        let before = self.keys.load();
-        let keys = keys.into_iter().map(|config| {
-            let mut key = Key::new(config);
-            if let Some(earlier) = before.get(&key.config.sha256) {
-                key.spent = Arc::clone(&earlier.spent);
-            }
-            (key.config.sha256, Arc::new(key))
+    /// The key that `token` proves. It must follow a [`recall`](Self::recall).
+    pub(super) fn find(&self, token: &[u8], digest: &Digest) -> Result<Option<Arc<Key>>, Refusal> {
+        let Some((key, until)) = self.tenants.find(digest) else {
+            return Ok(None);
+        };
+        if !holds(until) {
+            return Err(Refusal::expired_key());
+        }
+        let (hash, mut all) = (self.hasher.hash_one(token), self.recent.borrow_mut());
+        all.resize(RECENT_TOKENS, None);
+        all[hash as usize % RECENT_TOKENS] = Some(Recent {
+            hash,
+            token: token.into(),
+            key: Arc::clone(&key),
+            until,
         });
-        self.keys.store(Arc::new(keys.collect()));
-        self.enforce();
+        Ok(Some(key))
     }
 
-    /// From now on clients need a key, even if there is none.
-    pub fn enforce(&self) {
-        self.is_in_force.store(true, Relaxed);
-    }
-
-    pub(super) fn is_in_force(&self) -> bool {
-        self.is_in_force.load(Relaxed)
-    }
-
-    pub(super) fn find(&self, digest: &Digest) -> Option<Arc<Key>> {
-        self.keys.load().get(digest).cloned()
+    /// Has each request look whether its key is revoked, if any key has changed since the last call.
+    pub(crate) fn wake_after_change(&self) {
+        self.refresh();
+        if self.woken_at.replace(self.generation.get()) != self.generation.get() {
+            (self.waiting.borrow().iter()).for_each(|(_, waker)| waker.wake_by_ref());
+        }
     }
 }
 
-impl fmt::Debug for Keyring {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} keys", self.keys.load().len())
-    }
+fn holds(until: Option<u64>) -> bool {
+    until.is_none_or(|until| rt::unix_time().as_secs() < until)
 }
 
-/// One open request of a key. Dropping it releases the count.
-pub(crate) struct Lease(Arc<Key>);
+/// One open request of a key. Dropping it releases the counts.
+pub(crate) struct Lease {
+    key: Arc<Key>,
+    keys: Rc<Keys>,
+    /// Its place among the waiting requests.
+    waker: Cell<Option<usize>>,
+}
 
 impl Lease {
-    pub(super) fn take(key: Arc<Key>, clock: impl Fn() -> u64) -> Result<Self, Refusal> {
-        let most = key.config.concurrency.unwrap_or(u32::MAX);
-        let one_more = |open| (open < most).then(|| open + 1);
-        (key.spent.open.fetch_update(Relaxed, Relaxed, one_more))
-            .map_err(|_| Refusal::key_is_full(most))?;
-        let lease = Self(key);
-        if let Some(rate) = lease.config.rate {
-            (rate.take(&lease.spent.bucket, clock))
-                .map_err(|wait| Refusal::key_is_spent(rate, wait))?;
+    pub(super) fn take(keys: &Rc<Keys>, key: Arc<Key>) -> Result<Rc<Self>, Refusal> {
+        for (index, (account, quota)) in key.accounts().enumerate() {
+            if let Err(excess) = account.enter(quota, || ticks(Instant::now())) {
+                (key.accounts().take(index)).for_each(|(own, quota)| own.take_back(quota));
+                return Err(Refusal::beyond_limit(&key, index, excess));
+            }
         }
-        Ok(lease)
+        Ok(Rc::new(Self {
+            key,
+            keys: Rc::clone(keys),
+            waker: Cell::new(None),
+        }))
     }
-}
 
-/// One background response of a key. Dropping it releases the count.
-pub(crate) struct BackgroundLease(Arc<Spent>);
-
-impl BackgroundLease {
-    pub(crate) fn take(key: &Key) -> Self {
-        key.spent.background.fetch_add(1, Relaxed);
-        Self(Arc::clone(&key.spent))
+    pub(crate) fn key(&self) -> &Arc<Key> {
+        &self.key
     }
-}
 
-impl Drop for BackgroundLease {
-    fn drop(&mut self) {
-        self.0.background.fetch_sub(1, Relaxed);
+    /// If it is not, the task is woken within a second of any change to the keys.
+    pub(crate) fn is_revoked(&self, cx: &Context<'_>) -> bool {
+        if self.waker.get().is_none() {
+            let place = self.keys.waiting.borrow_mut().insert(cx.waker().clone());
+            self.waker.set(Some(place));
+        }
+        self.key.account.is_closed()
     }
 }
 
@@ -168,35 +161,35 @@ impl Deref for Lease {
     type Target = Key;
 
     fn deref(&self) -> &Key {
-        &self.0
+        &self.key
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.0.spent.open.fetch_sub(1, Relaxed);
+        self.key.accounts().for_each(|(account, _)| account.leave());
+        if let Some(place) = self.waker.get() {
+            self.keys.waiting.borrow_mut().remove(place);
+        }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// One background response of a key. Dropping it releases the counts.
+pub(crate) struct BackgroundLease(Arc<Key>);
 
-    #[test]
-    fn what_a_key_has_spent_outlives_a_reload_and_a_refusal_spends_nothing() {
-        let (keyring, mut config) = (Keyring::default(), ApiKey::default());
-        config.concurrency = Some(1);
-        config.rate = Some(RateLimit {
-            per_second: 1.0,
-            burst: 2,
-        });
-        let take = || {
-            keyring.replace(vec![config.clone()]);
-            Lease::take(keyring.find(&config.sha256).unwrap(), || 1).ok()
-        };
-        let first = take().unwrap();
-        assert!(take().is_none());
-        drop(first);
-        assert!(take().is_some() && take().is_none());
+impl BackgroundLease {
+    pub(crate) fn take(key: &Arc<Key>) -> Self {
+        for (account, _) in key.accounts() {
+            account.background.fetch_add(1, Relaxed);
+        }
+        Self(Arc::clone(key))
+    }
+}
+
+impl Drop for BackgroundLease {
+    fn drop(&mut self) {
+        for (account, _) in self.0.accounts() {
+            account.background.fetch_sub(1, Relaxed);
+        }
     }
 }

@@ -1,14 +1,18 @@
 //! Who has sent a request, and what a route demands of them.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
+use std::rc::Rc;
 
-use otela_common::client_of;
+use otela_common::tenants::{Key, Models};
+use otela_common::{Service, client_of};
 
-use super::keys::{Key, Lease};
+use super::keys::Lease;
 use crate::message::http::{Known, RequestHeader};
 use crate::message::scan::{self, Findings};
-use crate::message::{Entry, Tenant};
+use crate::message::{Entry, Tenant, hints};
+use crate::rt::Buf;
 
 /// What a route demands of its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,16 +29,20 @@ pub(crate) enum Permission {
 }
 
 /// What a client has proved.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) enum Credential {
     #[default]
     Anonymous,
     Admin,
-    Key(Lease),
+    Key(Rc<Lease>),
 }
 
 impl Credential {
     pub(crate) fn key(&self) -> Option<&Key> {
+        self.lease().map(|lease| &**lease)
+    }
+
+    pub(crate) fn lease(&self) -> Option<&Lease> {
         match self {
             Self::Key(lease) => Some(lease),
             _ => None,
@@ -49,23 +57,55 @@ pub(crate) enum ClientId {
     Key(u64),
 }
 
+/// The requests that may share an engine's cached prompts: a team's, or those of a key without one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CacheScope {
+    /// A secret of the heads and their workers.
+    pub(crate) id: u64,
+    /// Its head has no client with another.
+    pub(crate) is_the_only_one: bool,
+}
+
+impl CacheScope {
+    /// Reads what [`put`](Self::put) writes.
+    fn parse(text: &[u8]) -> Option<Self> {
+        let digits = text.strip_suffix(b" only");
+        Some(Self {
+            id: str::from_utf8(digits.unwrap_or(text)).ok()?.parse().ok()?,
+            is_the_only_one: digits.is_some(),
+        })
+    }
+
+    pub(crate) fn put(self, out: &mut Buf) {
+        let mut digits = itoa::Buffer::new();
+        let end: &[u8] = match self.is_the_only_one {
+            true => b" only\r\n",
+            false => b"\r\n",
+        };
+        let id = digits.format(self.id).as_bytes();
+        out.put_all(&[b"X-Otela-Cache-Scope: ", id, end]);
+    }
+}
+
 /// The sender of a request, as far as this node knows it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Principal {
     /// Always anonymous for a request that came over a link.
     pub(crate) credential: Credential,
     /// Whose stored responses it may see. Without one, everyone's.
     pub(crate) tenant: Option<Tenant>,
+    pub(crate) cache: Option<CacheScope>,
     /// The only identity group that its key lets this request reach.
     pub(super) confined: OnceCell<Box<str>>,
 }
 
 impl Principal {
     /// A client of this node's own port.
-    pub(crate) fn client(credential: Credential) -> Self {
+    pub(super) fn client(credential: Credential, cache: Option<CacheScope>) -> Self {
         Self {
-            tenant: credential.key().map(|key| key.tenant),
+            tenant: credential.key().map(|key| Tenant(key.tenant)),
             credential,
+            cache,
             confined: OnceCell::new(),
         }
     }
@@ -78,12 +118,63 @@ impl Principal {
         let tenant = hex.and_then(|hex| u64::from_str_radix(hex, 16).ok());
         Self {
             tenant: tenant.map(Tenant),
+            cache: header.field(Known::CacheScope).and_then(CacheScope::parse),
             ..Self::default()
         }
     }
 
     pub(crate) fn key(&self) -> Option<&Key> {
         self.credential.key()
+    }
+
+    /// The same sender, whose request is routed to `model` whatever it names.
+    pub(crate) fn confined_to_model(&self, model: &str) -> Self {
+        Self {
+            confined: OnceCell::from(format!("model={model}").into_boxed_str()),
+            ..self.clone()
+        }
+    }
+
+    /// Whether some private model does not exist for it.
+    pub(crate) fn is_kept_from_any(&self, models: &Models) -> bool {
+        !matches!(self.credential, Credential::Admin)
+            && models.hides_any(self.key().and_then(Key::team_id))
+    }
+
+    /// Whether this one does not.
+    pub(crate) fn is_kept_from(&self, models: &Models, model: &str) -> bool {
+        self.is_kept_from_any(models) && models.hides(model, self.key().and_then(Key::team_id))
+    }
+
+    /// The models and aliases that it may ask for and that a worker serves, each with its longest
+    /// context. An alias has the shortest of its targets'.
+    pub(crate) fn usable_models<'a>(
+        &self,
+        service: &'a Service,
+        rules: Option<&'a Models>,
+    ) -> BTreeMap<&'a str, u32> {
+        let exists = |model: &str| !rules.is_some_and(|rules| self.is_kept_from(rules, model));
+        let served = hints::models(service).filter(|(model, _)| exists(model));
+        let served = BTreeMap::from_iter(served.map(|(id, pool)| (id, pool.longest_context)));
+        let mut usable = served.clone();
+        for (alias, terms) in rules.into_iter().flat_map(Models::aliases) {
+            let targets = terms.targets.iter().filter(|target| target.weight > 0);
+            let own = terms.targets.is_empty().then_some(alias);
+            let targets = targets.map(|target| target.model.as_str()).chain(own);
+            let shortest = targets.filter_map(|model| served.get(model)).min();
+            let fallback = || {
+                terms
+                    .fallbacks
+                    .iter()
+                    .find_map(|it| served.get(it.as_str()))
+            };
+            match shortest.or_else(fallback).filter(|_| exists(alias)) {
+                Some(context) => usable.insert(alias, *context),
+                None => usable.remove(alias),
+            };
+        }
+        usable.retain(|model, _| self.key().is_none_or(|key| key.allows(model)));
+        usable
     }
 
     pub(crate) fn confined_to(&self) -> Option<&[u8]> {
@@ -105,7 +196,7 @@ impl Principal {
     pub(crate) fn id(&self, entry: Option<&Entry>) -> ClientId {
         let address = entry.map_or(Ipv4Addr::UNSPECIFIED.into(), |entry| entry.client);
         match self.key() {
-            Some(key) => ClientId::Key(key.tenant.0),
+            Some(key) => ClientId::Key(key.tenant),
             None => ClientId::Address(client_of(address)),
         }
     }

@@ -1,4 +1,4 @@
-//! Token buckets that all threads share without a lock.
+//! A token bucket for each address, which all threads share without a lock.
 //!
 //! A bucket is one word: the moment at which it will be full again. Taking a token is one
 //! compare-and-swap, so the limit is exact however many threads there are.
@@ -7,7 +7,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::time::Duration;
+
+use otela_common::tenants::RateLimit;
 
 /// The lower bits of a word hold the moment, and the rest say whose bucket it is.
 const MOMENT: u64 = (1 << 40) - 1;
@@ -17,26 +18,19 @@ const WAYS: usize = 8;
 /// 2 MiB, for 262,144 clients whose buckets are not full. A full one needs no room.
 const SETS: usize = 1 << 15;
 
-/// So many requests a second, of which `burst` may come at once.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct RateLimit {
-    /// Above zero.
-    pub per_second: f64,
-    /// At least 1.
-    pub burst: u32,
-}
+struct Limit(RateLimit);
 
-impl RateLimit {
-    fn moment(self, ticks: u64) -> u64 {
-        (ticks as f64 * 1e-9 * self.per_second * TOKEN as f64) as u64
+impl Limit {
+    fn moment(&self, ticks: u64) -> u64 {
+        (ticks as f64 * 1e-9 * self.0.per_second * TOKEN as f64) as u64
     }
 
-    fn capacity(self) -> u64 {
-        u64::from(self.burst.max(1)) * TOKEN
+    fn capacity(&self) -> u64 {
+        u64::from(self.0.burst.max(1)) * TOKEN
     }
 
     /// What is missing from a bucket. Moments wrap, and one beyond any real debt lies in the past.
-    fn debt(self, word: u64, now: u64) -> u64 {
+    fn debt(&self, word: u64, now: u64) -> u64 {
         let debt = word.wrapping_sub(now) & MOMENT;
         if word != 0 && debt <= self.capacity() {
             debt
@@ -45,28 +39,9 @@ impl RateLimit {
         }
     }
 
-    /// The bucket's next moment, or how long it is until it has a token.
-    fn spend(self, debt: u64, now: u64) -> Result<u64, Duration> {
-        match (debt + TOKEN).checked_sub(self.capacity()) {
-            Some(short @ 1..) => {
-                let seconds = short as f64 / TOKEN as f64 / self.per_second;
-                Err(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
-            }
-            _ => Ok(now.wrapping_add(debt + TOKEN) & MOMENT),
-        }
-    }
-
-    /// Takes a token from one bucket. The clock is read after the word, so that it is never behind
-    /// that of the word's writer.
-    pub(super) fn take(self, bucket: &AtomicU64, clock: impl Fn() -> u64) -> Result<(), Duration> {
-        loop {
-            let word = bucket.load(Acquire);
-            let now = self.moment(clock());
-            let next = self.spend(self.debt(word, now), now)? | !MOMENT;
-            if bucket.compare_exchange(word, next, AcqRel, Acquire).is_ok() {
-                return Ok(());
-            }
-        }
+    /// The bucket's next moment, if it has a token.
+    fn spend(&self, debt: u64, now: u64) -> Option<u64> {
+        (debt + TOKEN <= self.capacity()).then(|| now.wrapping_add(debt + TOKEN) & MOMENT)
     }
 }
 
@@ -76,7 +51,7 @@ struct Set([AtomicU64; WAYS]);
 
 /// A bucket for each client, in fixed memory.
 pub(crate) struct RateTable {
-    limit: RateLimit,
+    limit: Limit,
     /// Keyed, so that nobody can choose an address that shares another's bucket.
     hasher: RandomState,
     sets: Box<[Set]>,
@@ -85,7 +60,7 @@ pub(crate) struct RateTable {
 impl RateTable {
     pub(crate) fn new(limit: RateLimit) -> Self {
         Self {
-            limit,
+            limit: Limit(limit),
             hasher: RandomState::new(),
             sets: (0..SETS).map(|_| Set::default()).collect(),
         }
@@ -103,7 +78,7 @@ impl RateTable {
             let way = own
                 .or_else(|| (0..WAYS).min_by_key(|way| debt(*way)))
                 .unwrap_or(0);
-            let Ok(moment) = self.limit.spend(own.map_or(0, debt), now) else {
+            let Some(moment) = self.limit.spend(own.map_or(0, debt), now) else {
                 return false;
             };
             let swap = slots[way].compare_exchange(words[way], tag | moment, AcqRel, Acquire);
@@ -159,17 +134,18 @@ mod tests {
     }
 
     #[test]
-    fn a_bucket_says_how_long_to_wait_also_where_its_moments_wrap() {
+    fn a_bucket_fills_also_where_its_moments_wrap() {
         let limit = RateLimit {
             per_second: 15_625_000.0,
             burst: 2,
         };
         // At this rate a moment is a nanosecond.
         for start in [1000, MOMENT - 100, 5 * MOMENT] {
-            let bucket = AtomicU64::new(0);
-            assert_eq!([(); 2].map(|()| limit.take(&bucket, || start)), [Ok(()); 2]);
-            assert_eq!(limit.take(&bucket, || start), Err(Duration::from_nanos(64)));
-            assert_eq!(limit.take(&bucket, || start + 66), Ok(()));
+            let table = RateTable::new(limit);
+            assert_eq!(
+                [start, start + 66].map(|at| granted(&table, 1, 5, at)),
+                [2, 1]
+            );
         }
     }
 }

@@ -6,11 +6,11 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use otela_common::tenants::{Key, KeyTerms};
 use otela_common::{Call, DataSide, TokenCheck, Verdict};
 use sha2::{Digest as _, Sha256};
 
-use super::keys::{ApiKey, Digest, Key, Lease};
-use super::principal::Credential;
+use super::keys::Digest;
 use crate::message::Refusal;
 use crate::rt::{self, Socket};
 
@@ -29,7 +29,7 @@ impl Verified {
         &self,
         control: &DataSide,
         token: &[u8],
-    ) -> Result<Credential, Refusal> {
+    ) -> Result<Arc<Key>, Refusal> {
         let digest: Digest = Sha256::digest(token).into();
         let known = self.0.borrow().get(&digest).cloned();
         let key = match known.filter(|(_, until)| *until > Instant::now()) {
@@ -44,7 +44,7 @@ impl Verified {
                 key
             }
         };
-        Lease::take(key, || 0).map(Credential::Key)
+        Ok(key)
     }
 }
 
@@ -66,13 +66,14 @@ async fn ask(control: &DataSide, token: &[u8]) -> Result<(Arc<Key>, Instant), Re
     match verdict.get().cloned().ok_or_else(Refusal::unverifiable)? {
         Verdict::Refused => Err(Refusal::bad_token()),
         Verdict::Accepted { id, wallet, until } => {
-            let config = ApiKey {
+            let terms = KeyTerms {
                 name: id.clone(),
+                cache_salt: format!("token {id}"),
                 id,
                 wallet,
-                ..ApiKey::default()
+                ..KeyTerms::default()
             };
-            Ok((Arc::new(Key::new(config)), until))
+            Ok((Arc::new(Key::unlisted(terms)), until))
         }
     }
 }

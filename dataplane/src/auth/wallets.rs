@@ -49,7 +49,7 @@ pub(crate) fn client_wallet<'a>(
     principal: &'a Principal,
 ) -> Option<&'a str> {
     if request.entry.is_some() {
-        return principal.key()?.config.wallet.as_deref();
+        return principal.key()?.terms.wallet.as_deref();
     }
     let named = str::from_utf8(request.header.field(Known::ClientWallet)?).ok()?;
     with_dispatcher(auth, request, principal, |peer| peer.trust >= TRUSTED)?.then_some(named)

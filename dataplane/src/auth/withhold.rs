@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
+use otela_common::tenants::KEY_PREFIX;
 use percent_encoding::percent_decode_str;
 
 use super::config::{AuthConfig, tokens};
-use super::keys::KEY_PREFIX;
 use crate::message::Subpath;
 use crate::message::http::RequestHeader;
 

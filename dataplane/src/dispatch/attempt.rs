@@ -174,7 +174,7 @@ pub(super) fn ask(
             );
             let asked = dispatcher
                 .links
-                .ask(&peer, header, &request.body, &group, options);
+                .ask(&peer, header, request.body.edited(), &group, options);
             let (header, stream) = asked.await?;
             Reply::new((header, Source::Worker(stream)))
         };

@@ -12,6 +12,7 @@ use super::policy::{self, Policy};
 use super::prefix::PrefixIndex;
 use super::queue::Waiters;
 use crate::auth::{self, Auth, Principal};
+use crate::message::http::put_field;
 use crate::message::{Request, Subpath};
 use crate::rt::Buf;
 use crate::state::{Owners, State};
@@ -80,6 +81,11 @@ impl Dispatcher {
         rest: Subpath<'_>,
     ) -> Buf {
         let wallet = auth::client_wallet(&self.auth, request, principal);
-        request.header_for_peer(service, rest, principal.tenant, wallet, self.timing_headers)
+        request.header_for_peer(service, rest, principal.tenant, wallet, |out| {
+            principal.cache.inspect(|scope| scope.put(out));
+            if self.timing_headers {
+                put_field(out, "X-Otela-Timing", b"1");
+            }
+        })
     }
 }

@@ -28,7 +28,7 @@ use crate::rt::Deadline;
 use crate::transport::link::SendOptions;
 use crate::worker::{Polls, Reply};
 
-type Outcome = Result<(Box<Reply>, Box<InFlight>), Refusal>;
+pub(super) type Outcome = Result<(Box<Reply>, Box<InFlight>), Refusal>;
 
 /// Returns once a reply has begun. `metrics` is set when the request finds its identity group; one
 /// that is set already goes on counting, so a request that is dispatched twice counts once.
@@ -211,6 +211,9 @@ impl Driver<'_> {
                     }
                 }
                 Action::Blame(evidence) => self.blame(evidence),
+                Action::Enqueue(_) if !target.may_queue => {
+                    self.machine.handle_turn(Err(Fault::QueueFull), cx);
+                }
                 Action::Enqueue(entry) => {
                     let metrics = self.metrics.as_ref();
                     let group = &metrics
@@ -218,7 +221,7 @@ impl Driver<'_> {
                         .group;
                     let arrival = Arrival {
                         line: self.chooser.line(group, &self.machine, entry.was_refused),
-                        client: target.call.principal.id(target.call.request.entry.as_ref()),
+                        standing: target.standing(cx.now, cx.routing.queue_timeout),
                         is_returning: entry.is_returning,
                         has_just_looked: entry.was_refused,
                     };

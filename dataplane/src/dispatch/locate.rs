@@ -8,6 +8,7 @@ use std::time::Duration;
 use otela_common::{Peer, Snapshot};
 
 use super::context::Dispatcher;
+use crate::message::body::Edited;
 use crate::message::{LLM, Refusal, ResponseKey};
 use crate::rt::{self, Buf, Signal};
 use crate::state::Owner;
@@ -92,7 +93,13 @@ pub(super) async fn has_made(
     }
     let header = format!("GET /v1/_responses/{:016x} HTTP/1.1\r\n\r\n", key.0);
     let header = Buf::copy_of(header.as_bytes());
-    let asking = (dispatcher.links).ask(worker, header, b"", b"", SendOptions::default());
+    let asking = (dispatcher.links).ask(
+        worker,
+        header,
+        Edited::default(),
+        b"",
+        SendOptions::default(),
+    );
     let answer = rt::unless(rt::sleep(ANSWER_TIMEOUT), asking).await?;
     answer.ok().map(|(reply, _)| reply.status == 200)
 }

@@ -21,7 +21,7 @@ const QUANTILE_STEP: f64 = 0.15;
 /// One dispatched request's part in the metrics. It counts as open until it is dropped.
 pub(crate) struct RequestMetrics {
     stats: Arc<ServiceStats>,
-    pub(super) group: Arc<CachePadded<GroupLoad>>,
+    pub(crate) group: Arc<CachePadded<GroupLoad>>,
     thread: usize,
     fallback: Tier,
     /// For the access log, if there is one.

@@ -48,7 +48,7 @@ pub(crate) async fn forward(
     let group = principal.confined_to().unwrap_or_default();
     match dispatcher
         .links
-        .ask(&peer, header, &request.body, group, options)
+        .ask(&peer, header, request.body.edited(), group, options)
         .await
     {
         Ok((header, stream)) => Ok(((header, Source::Worker(stream)), in_flight)),

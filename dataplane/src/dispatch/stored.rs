@@ -12,6 +12,7 @@ use super::context::Dispatcher;
 use super::locate;
 use super::target::Target;
 use crate::auth;
+use crate::message::body::Edited;
 use crate::message::{Fault, IdFinder, LLM, Made};
 use crate::rt::{self, Buf};
 use crate::state::Owner;
@@ -182,7 +183,7 @@ impl Background {
         Progress::ask(
             dispatcher
                 .links
-                .ask(&self.host.0, header, b"", b"", options),
+                .ask(&self.host.0, header, Edited::default(), b"", options),
         )
         .await
     }

@@ -2,12 +2,16 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
+
+use otela_common::span;
 
 use super::blame::Client;
 use super::constraints::number;
 use super::context::Dispatcher;
 use super::machine::Repetition;
-use crate::auth::EngineCall;
+use super::queue::Standing;
+use crate::auth::{self, ClientId, EngineCall, PromptSize};
 use crate::message::Refusal;
 use crate::message::http::Known;
 use crate::message::scan::{Findings, Traits, Value};
@@ -17,6 +21,8 @@ pub(crate) struct Target<'a> {
     pub(super) dispatcher: &'a Rc<Dispatcher>,
     pub(super) call: &'a EngineCall<'a>,
     pub(super) scan: Scan<'a>,
+    /// False if it has another model to go to.
+    pub(super) may_queue: bool,
 }
 
 /// What a request has under its service's keys, and what else its body says.
@@ -50,6 +56,7 @@ impl<'a> Target<'a> {
             dispatcher,
             call,
             scan: Scan::default(),
+            may_queue: true,
         };
         let current = dispatcher.current();
         let service = current.snapshot.services.get(call.service);
@@ -59,6 +66,31 @@ impl<'a> Target<'a> {
 
     pub(crate) fn traits(&self) -> &Traits<'a> {
         self.scan.traits()
+    }
+
+    /// The model that it is routed by.
+    pub(super) fn model(&self) -> Value {
+        let mut keys = self.scan.keys.iter().flat_map(|keys| keys.iter());
+        match keys.position(|key| key == "model") {
+            Some(at) => self.scan.values()[at].clone(),
+            None => self.call.scan(&["model".to_owned()]).0.remove(0),
+        }
+    }
+
+    /// Its weight in the queue, where it waits from `now` for at most `patience`.
+    pub(super) fn standing(&self, now: u64, patience: Duration) -> Standing {
+        let EngineCall {
+            request, principal, ..
+        } = *self.call;
+        let mut standing = Standing::of(principal.id(request.entry.as_ref()));
+        (standing.arrived, standing.overdue) = (now, now + span(patience) / 10);
+        if let Some(key) = principal.key() {
+            let mut cost = PromptSize::of(&request.body, self.traits()).cost();
+            cost.completion = auth::longest_completion(self.call);
+            standing.cost = key.account.expected(cost);
+            (standing.party, standing.priority) = (ClientId::Key(key.party), key.priority());
+        }
+        standing
     }
 
     pub(super) fn client(&self) -> Client {

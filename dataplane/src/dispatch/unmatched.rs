@@ -40,12 +40,12 @@ pub(super) fn refusal(target: &Target<'_>, chooser: &Chooser<'_>, snapshot: &Sna
         // A head without workers cannot tell a wrong name from a right one.
         None if is_at_root => return Refusal::no_providers_now(),
         None => return Refusal::no_service(snapshot, call.service),
-        Some(service) if is_at_root && !is_expected => return unknown(call, model, service),
+        Some(service) if is_at_root && !is_expected => return unknown(target, model, service),
         Some(service) => service,
     };
     let refusal = match call.principal.confined_to() {
         _ if constraints.allowed_peers.is_some() => Refusal::none_allowed(),
-        Some(_) => Refusal::no_match("no worker serves this model now".to_owned()),
+        Some(_) => Refusal::no_worker_now(),
         None if is_expected => {
             Refusal::no_match(format!("a worker is expected; {}", hints::groups(service)))
         }
@@ -62,14 +62,27 @@ fn is_recent(withdrawn_at: Option<u64>, now: u64) -> bool {
     withdrawn_at.is_some_and(|at| now < at + EXPECTED_FOR)
 }
 
-fn unknown(call: &EngineCall<'_>, model: &Value, service: &Service) -> Refusal {
+/// For a private model: what its client would be told of one that does not exist.
+pub(super) fn hidden(target: &Target<'_>, model: &str) -> Refusal {
+    let snapshot = target.dispatcher.state.snapshot();
+    match (
+        snapshot.services.get(target.call.service),
+        target.call.request.is_at_root(),
+    ) {
+        (Some(service), true) => unknown(target, &Value::text(model.as_bytes()), service),
+        (Some(_), false) => Refusal::no_worker_now().not_to_be_retried(),
+        (None, true) => Refusal::no_providers_now(),
+        (None, false) => Refusal::no_service(&snapshot, target.call.service),
+    }
+}
+
+fn unknown(target: &Target<'_>, model: &Value, service: &Service) -> Refusal {
     let Some(model) = model.as_str() else {
         return Refusal::unknown_group(hints::groups(service));
     };
-    let key = call.principal.key();
-    let served = hints::models(service).map(|(model, _)| model);
-    let usable = served.filter(|model| key.is_none_or(|key| key.allows(model)));
-    let mut hint = hints::list("models", usable.collect());
+    let (call, rules) = (target.call, target.dispatcher.auth.keys.models());
+    let usable = call.principal.usable_models(service, rules.as_deref());
+    let mut hint = hints::list("models", usable.into_keys().collect());
     if call.principal.confined_to().is_none() {
         hint += hints::fallback(service);
     }

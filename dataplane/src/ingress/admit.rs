@@ -86,7 +86,7 @@ pub(super) async fn admit(
             (Ok(()), Some(entry)) => {
                 auth::authenticate(&ingress.auth, header, permission, entry.client)
                     .await
-                    .map(Principal::client)
+                    .map(|credential| ingress.auth.principal(credential))
             }
         };
         match authenticated {

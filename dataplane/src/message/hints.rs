@@ -43,6 +43,12 @@ pub(crate) fn models(service: &Service) -> impl Iterator<Item = (&str, &Pool)> {
         .map(|(model, pool)| (model.as_str(), pool))
 }
 
+/// The workers in the group of `model`.
+pub(crate) fn pool_of<'a>(service: &'a Service, model: &str) -> Option<&'a Pool> {
+    let at = service.keys.iter().position(|key| key == "model")?;
+    service.by_key[at].exact.get(model)
+}
+
 pub(crate) fn list(what: &str, mut names: Vec<&str>) -> String {
     if names.len() > MAX_LISTED {
         names.select_nth_unstable(MAX_LISTED);

@@ -13,6 +13,7 @@ mod refusal;
 mod request;
 pub(crate) mod scan;
 mod stored;
+mod unasked;
 pub(crate) mod watch;
 
 pub(crate) use completed::{Completed, Dispatched};
@@ -23,3 +24,4 @@ pub(crate) use pipe::{Caller, Piece, Pipe};
 pub(crate) use refusal::{JSON, Refusal, Style};
 pub(crate) use request::{Entry, Request};
 pub(crate) use stored::{IdFinder, Made, ResponseKey, Tenant, is_generated_id, is_plain_id};
+pub(crate) use unasked::UsageFilter;

@@ -108,9 +108,10 @@ impl Request {
         rest: Subpath<'_>,
         tenant: Option<Tenant>,
         wallet: Option<&str>,
-        is_timed: bool,
+        add_fields: impl FnOnce(&mut Buf),
     ) -> Buf {
-        self.header_with(rest.target(service), self.body.len(), |out| {
+        let length = self.body.edits.borrow().length(&self.body);
+        self.header_with(rest.target(service), length, |out| {
             self.copy(out, "X-Otela-Identity-Group", Known::IdentityGroup);
             // Only where it is needed, since it lets a worker tell one client's requests from
             // another's.
@@ -119,9 +120,7 @@ impl Request {
             {
                 let _ = write!(out, "X-Otela-Tenant: {tenant:x}\r\n");
             }
-            if is_timed {
-                put_field(out, "X-Otela-Timing", b"1");
-            }
+            add_fields(out);
             self.put_history(wallet, out);
         })
     }

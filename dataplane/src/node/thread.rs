@@ -63,6 +63,7 @@ async fn tidy(ingress: Rc<Ingress>) {
         worker::note_capacity(&worker.reporter);
         worker.idle_sockets.close_expired(Instant::now());
         dispatcher.tidy();
+        ingress.auth.keys.wake_after_change();
         dispatcher.links.forget_closed();
         ingress.forget_closed_links();
 

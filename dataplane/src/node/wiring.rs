@@ -16,7 +16,7 @@ use crate::dispatch::{Current, Dispatcher, FailingClients};
 use crate::ingress::{Caps, Connections, Https, Ingress};
 use crate::message::body::Budget;
 use crate::message::http;
-use crate::serve::{AccessLog, Server};
+use crate::serve::{AccessLog, Server, UsageLog};
 use crate::state::{Drain, Owners, State};
 use crate::transport::LoadSink;
 use crate::transport::link::{Dialer, Links, Tls};
@@ -94,6 +94,7 @@ impl Wiring {
             dispatcher,
             worker,
             access_log: self.access_log.clone(),
+            usage: UsageLog::new(Rc::clone(&state), config.auth.tenants.clone()),
             timing_headers: config.timing_headers,
             started: self.started,
         };

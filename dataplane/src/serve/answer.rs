@@ -3,23 +3,27 @@
 use std::cell::{Cell, LazyCell};
 use std::future::{Future, poll_fn};
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Instant;
 
 use otela_common::Origin;
+use otela_common::tenants::Key;
 
 use super::context::{Assignment, Incoming, Server};
 use super::deliver::{Delivery, deliver, reply_or_fault};
+use super::journal::Journal;
+use super::meter::Meter;
 use super::models::{self, json_reply};
 use super::style::{dispatched_error_style, error_style, lead_back};
 use super::table::Route;
-use crate::auth::{self, Credential, Permission, Principal};
+use crate::auth::{self, Credential, EngineCall, Permission, Principal};
 use crate::dispatch::{self, Target};
-use crate::message::body::BodyError;
+use crate::message::body::{BodyError, Edits};
 use crate::message::http::{Known, ReplyHeader, put_field};
 use crate::message::watch::ReplyWatch;
-use crate::message::{Caller, Fault, LLM, Refusal, Style, Subpath};
+use crate::message::{Caller, Fault, LLM, Refusal, Style, Subpath, hints};
 use crate::rt::{Buf, Deadline};
 use crate::transport::engine::{self, Outgoing};
 use crate::transport::link::SendOptions;
@@ -42,12 +46,15 @@ pub(crate) async fn respond<C: Caller>(
     let answered = match route {
         Err(refusal) => Err(refusal),
         Ok(route) => {
-            let streams = &Cell::new(false);
+            let (streams, lease) = (&Cell::new(false), incoming.principal.credential.lease());
             let mut answering = pin!(answer(server, incoming, route, streams, delivery, deadline));
             poll_fn(|cx| match answering.as_mut().poll(cx) {
                 Poll::Ready(answered) => Poll::Ready(answered),
                 Poll::Pending if request.body.poll_evicted(cx).is_ready() => {
                     Poll::Ready(Err(evicted(incoming, route)))
+                }
+                Poll::Pending if lease.is_some_and(|lease| lease.is_revoked(cx)) => {
+                    Poll::Ready(Err(Refusal::bad_token()))
                 }
                 Poll::Pending => {
                     if streams.take() {
@@ -149,23 +156,46 @@ async fn answer(
         return Err(Fault::Draining.into());
     }
     let (request, config) = (&incoming.request, &server.auth.config);
+    let (models, lease) = (
+        server.auth.keys.models(),
+        incoming.principal.credential.lease(),
+    );
+    // It may have been revoked while its body was read.
+    if lease.is_some_and(|lease| lease.account.is_closed()) {
+        return Err(Refusal::bad_token());
+    }
     if let Route::Service { name, rest } = route {
         let call = incoming.call(name, rest);
-        auth::confine(config, &call)?;
+        auth::confine(config, models.as_deref(), &call)?;
         let target = Target::new(&server.dispatcher, &call);
         auth::check_fields(config, &call, Some(target.traits()))?;
+        if let Some(lease) = lease {
+            delivery.meter = Meter::begin(&server.usage, lease.key(), &call, target.traits())?;
+        }
         streams.set(target.traits().streams);
         server.state.note_dispatching();
-        let (reply, in_flight) =
-            dispatch::dispatch(&target, &mut delivery.metrics, deadline).await?;
+        let metrics = &mut delivery.metrics;
+        let (reply, in_flight) = match models.as_deref().filter(|_| name == LLM) {
+            Some(models) => {
+                Box::pin(dispatch::dispatch_by_rules(
+                    &target, models, metrics, deadline,
+                ))
+                .await?
+            }
+            None => dispatch::dispatch(&target, metrics, deadline).await?,
+        };
         delivery.in_flight = Some(in_flight);
         return Ok(reply);
     }
     if let Some((service, rest)) = route.for_engine(request.header.method()) {
         let call = incoming.call(service, rest);
-        auth::confine(config, &call)?;
+        auth::confine(config, models.as_deref(), &call)?;
+        auth::refuse_private_model(models.as_deref(), &call)?;
         auth::refuse_response_name(&call)?;
         auth::check_fields(config, &call, None)?;
+        if let Some(lease) = lease {
+            meter_directly(server, lease.key(), &call, delivery)?;
+        }
         if let Some(journal) = &mut delivery.journal {
             journal.watch = ReplyWatch::new(call.api());
         }
@@ -174,6 +204,27 @@ async fn answer(
     let answering = answer_once(server, incoming, route, origin, delivery);
     let answered = deadline.within(pin!(answering)).await;
     answered.unwrap_or_else(|| Err(Fault::Stalled.into()))
+}
+
+/// For a request whose client chose the worker, and whose reply no dispatch follows.
+fn meter_directly(
+    server: &Server,
+    key: &Arc<Key>,
+    call: &EngineCall<'_>,
+    delivery: &mut Delivery,
+) -> Result<(), Refusal> {
+    let (model, traits) = call.scan(&["model".to_owned()]);
+    let Some(mut meter) = Meter::begin(&server.usage, key, call, &traits)? else {
+        return Ok(());
+    };
+    let snapshot = server.state.snapshot();
+    let served = snapshot.services.get(call.service).zip(model[0].as_str());
+    let pool = served.and_then(|(service, model)| hints::pool_of(service, model));
+    meter.payer.group = pool.map(|pool| Arc::clone(&pool.load));
+    meter.payer.worker = snapshot.peers.get(&server.state.own_id).cloned();
+    delivery.meter = Some(meter);
+    (delivery.journal).get_or_insert_with(|| Box::new(Journal::only_watching()));
+    Ok(())
 }
 
 /// The route that this node takes, and whom it takes the request to be from.
@@ -199,9 +250,8 @@ fn resolve<'a>(
     }
     if let Route::Models { rest, .. } = route
         && principal.named_group(&request.header).is_some()
-        && principal
-            .key()
-            .is_none_or(|key| key.config.models.is_empty())
+        && principal.key().is_none_or(|key| key.models.is_none())
+        && !(server.auth.keys.models()).is_some_and(|it| principal.is_kept_from_any(&it))
     {
         route = Route::Service { name: LLM, rest };
     }
@@ -294,7 +344,8 @@ async fn call_api(
     rest: Subpath<'_>,
 ) -> Result<(ReplyHeader, Source), Fault> {
     let header = incoming.request.header_for_api(rest);
-    let outgoing = Outgoing::new(&incoming.request, &header);
+    let edits = Edits::default();
+    let outgoing = Outgoing::new(&incoming.request, &header, &edits);
     let (header, exchange) = engine::call_api(&server.state.control, origin, outgoing).await?;
     Ok((header, Source::Engine(exchange)))
 }

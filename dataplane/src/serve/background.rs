@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::access_log::Line;
 use super::context::Server;
+use super::meter::Meter;
 use crate::auth::BackgroundLease;
 use crate::dispatch::{Background, RequestMetrics};
 use crate::rt;
@@ -15,6 +16,7 @@ pub(super) struct Remains {
     pub(super) metrics: RequestMetrics,
     /// Its request's line in the access log.
     pub(super) line: Option<Box<Line>>,
+    pub(super) meter: Option<Box<Meter>>,
     pub(super) lease: Option<BackgroundLease>,
     /// A drain waits for its last line in the access log, and not for its end.
     pub(super) work: Option<Work>,
@@ -25,6 +27,9 @@ pub(super) fn count_at_end(server: &Server, response: Background, remains: Remai
     rt::spawn(async move {
         let (status, usage) = response.end().await;
         drop(remains.lease);
+        if let Some(mut meter) = remains.meter {
+            meter.charge(usage, true, 0);
+        }
         usage.inspect(|usage| remains.metrics.record_usage(*usage));
         if let Some((log, mut line)) = log.zip(remains.line) {
             (line.background, line.usage) = (Some(status.unwrap_or("unknown")), usage);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::access_log::AccessLog;
+use super::usage::UsageLog;
 use crate::auth::{Auth, EngineCall, Principal};
 use crate::dispatch::Dispatcher;
 use crate::message::scan::Text;
@@ -19,6 +20,7 @@ pub(crate) struct Server {
     pub(crate) dispatcher: Rc<Dispatcher>,
     pub(crate) worker: Rc<Worker>,
     pub(crate) access_log: Option<Arc<AccessLog>>,
+    pub(crate) usage: Rc<UsageLog>,
     pub(crate) timing_headers: bool,
     /// When the node started.
     pub(crate) started: Instant,

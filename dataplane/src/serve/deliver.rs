@@ -1,11 +1,14 @@
 //! Passes a reply or a refusal to its caller, and counts it.
 
+use std::sync::Arc;
+use std::task::Context;
 use std::time::{Duration, Instant};
 
 use super::access_log::Line;
 use super::background::{self, Remains};
 use super::context::{Incoming, Server};
 use super::journal::Journal;
+use super::meter::Meter;
 use crate::auth::{BackgroundLease, Credential};
 use crate::dispatch::{InFlight, RequestMetrics};
 use crate::message::watch::ReplyWatch;
@@ -26,6 +29,8 @@ pub(crate) struct Delivery {
     pub(super) in_flight: Option<Box<InFlight>>,
     credential: Credential,
     background_lease: Option<BackgroundLease>,
+    /// Set until the tokens of a request with a key have been charged.
+    pub(super) meter: Option<Box<Meter>>,
     pub(super) journal: Option<Box<Journal>>,
     /// The reply has had its last event or an engine's error, and has not ended yet.
     lacks_only_its_end: bool,
@@ -39,6 +44,7 @@ impl Delivery {
             in_flight: None,
             credential: Credential::Anonymous,
             background_lease: None,
+            meter: None,
             journal: Journal::open(server, incoming),
             lacks_only_its_end: false,
         }
@@ -63,11 +69,18 @@ impl Delivery {
     }
 
     /// Called before a piece is passed on, so that a client that has it finds it counted.
-    fn passing(&mut self, piece: &Piece) {
+    fn passing(&mut self, piece: &mut Piece) {
         match (&mut self.metrics, &self.in_flight, &mut self.journal) {
             (Some(metrics), Some(in_flight), _) => metrics.follow(in_flight),
             (_, _, Some(journal)) => _ = journal.watch.feed(&piece.data, piece.end),
             _ => {}
+        }
+        if let Some(mut meter) = self.meter.take() {
+            self.watch().inspect(|watch| meter.pass(piece, watch));
+            self.meter = Some(meter);
+            if piece.end {
+                self.charge(true);
+            }
         }
         if let Some(line) = self.line() {
             line.reply_bytes += piece.data.len() as u64;
@@ -78,12 +91,42 @@ impl Delivery {
         }
     }
 
+    /// Charges the key for the reply so far, unless that is a background response's, which goes on.
+    fn charge(&mut self, is_whole: bool) {
+        let (metrics, in_flight) = (self.metrics.as_ref(), self.in_flight.as_deref());
+        let Some(meter) = &mut self.meter else {
+            return;
+        };
+        if let Some(metrics) = metrics {
+            meter.payer.group = Some(Arc::clone(&metrics.group));
+        }
+        if let Some(in_flight) = in_flight {
+            meter.payer.worker = Some(Arc::clone(&in_flight.peer));
+        }
+        let Some(mut meter) =
+            (self.meter).take_if(|_| !in_flight.is_some_and(InFlight::is_in_background))
+        else {
+            return;
+        };
+        let dispatch = metrics.map(RequestMetrics::dispatched);
+        match self.watch().filter(|watch| watch.status() > 0) {
+            Some(watch) => meter.charge_reply(watch, is_whole),
+            // Its client left while an engine was reading its prompt.
+            None if !is_whole
+                && dispatch.is_some_and(|it| it.attempts > 0 && it.queued.is_none()) =>
+            {
+                meter.charge(None, false, 0);
+            }
+            None => {}
+        }
+    }
+
     /// A background response goes on counting against its key.
     fn release_key(&mut self) {
         if (self.in_flight.as_deref()).is_some_and(InFlight::is_in_background)
-            && let Some(key) = self.credential.key()
+            && let Some(lease) = self.credential.lease()
         {
-            self.background_lease = Some(BackgroundLease::take(key));
+            self.background_lease = Some(BackgroundLease::take(lease.key()));
         }
         self.credential = Credential::Anonymous;
     }
@@ -97,6 +140,9 @@ impl Delivery {
             Err(Fault::Denied(_)) => 403,
             Err(_) => 502,
         };
+        if self.meter.is_some() {
+            self.charge(false);
+        }
         let (metrics, in_flight) = (self.metrics.as_ref(), self.in_flight.as_deref());
         let worker = in_flight.map(|in_flight| &in_flight.peer);
         let worker = worker.or_else(|| metrics?.last_worker.as_ref());
@@ -130,6 +176,7 @@ impl Delivery {
             let remains = Remains {
                 metrics,
                 line,
+                meter: self.meter.take(),
                 lease: self.background_lease.take(),
                 work: self.work.take(),
             };
@@ -139,12 +186,16 @@ impl Delivery {
 }
 
 impl Observer for Delivery {
-    fn saw(&mut self, piece: &Piece) -> Result<(), Fault> {
+    fn saw(&mut self, piece: &mut Piece) -> Result<(), Fault> {
         if let Some(in_flight) = &mut self.in_flight {
             in_flight.saw(piece)?;
         }
         self.passing(piece);
         Ok(())
+    }
+
+    fn forbids(&self, cx: &Context<'_>) -> bool {
+        (self.credential.lease()).is_some_and(|lease| lease.is_revoked(cx))
     }
 
     fn gives_up(&self, silence: Duration) -> bool {
@@ -178,7 +229,7 @@ pub(crate) async fn deliver(
         .await;
     if outcome == Err(Fault::Cancelled) && delivery.lacks_only_its_end {
         let data = Buf::default();
-        outcome = delivery.saw(&Piece { data, end: true });
+        outcome = delivery.saw(&mut Piece { data, end: true });
     }
     if let (Some(in_flight), Some(_), Err(fault)) =
         (&mut delivery.in_flight, &delivery.metrics, outcome)
@@ -212,7 +263,12 @@ fn begin(
     if let Some(journal) = &mut delivery.journal {
         journal.watch.begin(&reply.header, false);
     }
-    reply.first().inspect(|piece| delivery.passing(piece));
+    if let Some(meter) = &mut delivery.meter {
+        meter.begin_reply(&mut reply.header);
+    }
+    if let Some(piece) = reply.first_mut() {
+        delivery.passing(piece);
+    }
     let dispatched = delivery.metrics.as_ref().zip(delivery.in_flight.as_deref());
     if let Some(journal) = &delivery.journal {
         journal.time(&mut reply.header, dispatched);

@@ -40,14 +40,24 @@ impl Journal {
         let is_logged = server.access_log.is_some();
         (is_timed || is_logged).then(|| {
             Box::new(Self {
-                read: Instant::now(),
                 reading: request.map(Request::age).unwrap_or_default(),
-                called_engine: None,
                 is_timed,
-                watch: ReplyWatch::default(),
                 line: is_logged.then(|| Box::new(incoming.map(line_of).unwrap_or_default())),
+                ..Self::only_watching()
             })
         })
+    }
+
+    /// For a reply that is followed only to be metered.
+    pub(super) fn only_watching() -> Self {
+        Self {
+            read: Instant::now(),
+            reading: Duration::ZERO,
+            called_engine: None,
+            is_timed: false,
+            watch: ReplyWatch::default(),
+            line: None,
+        }
     }
 
     /// Adds a worker's timing field.
@@ -130,7 +140,7 @@ fn line_of(incoming: &Incoming) -> Line {
         .unwrap_or_default();
     let mut line = Line {
         request_id: request.id().map(text),
-        key: incoming.principal.key().map(|key| key.config.name.clone()),
+        key: incoming.principal.key().map(|key| key.terms.name.clone()),
         method: Some(text(request.header.method())),
         path: Some(text(path.as_bytes())),
         client: request.entry.as_ref().map(|entry| entry.client),

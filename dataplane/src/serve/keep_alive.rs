@@ -12,13 +12,12 @@ use otela_common::dialect::{Api, error_event};
 use super::context::{Incoming, Server};
 use super::deliver::{Delivery, reply_or_fault};
 use super::table::Route;
-use crate::message::http::{Framing, ReplyHeader, after_any_case, put_field};
+use crate::message::http::{EVENT_STREAM, Framing, ReplyHeader, put_field};
 use crate::message::{Caller, Fault, LLM, Piece, Pipe, Refusal, Style, scan};
 use crate::rt::{Buf, Deadline};
 use crate::worker::Reply;
 
 const COMMENT: &[u8] = b": keep-alive\n\n";
-const EVENT_STREAM: &str = "text/event-stream";
 /// Of an error's body, this much is kept for its event.
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
@@ -73,7 +72,7 @@ impl<'c, C: Caller> KeptAlive<'c, C> {
         if self.stream.as_ref().is_some_and(|it| it.header.is_none())
             && let Ok(Reply { header, .. }) = reply.as_deref()
             && header.status < 400
-            && !is_plain_stream(header)
+            && !header.is_plain_stream()
         {
             // A client may be able to bring this about, so it does not count against the worker.
             delivery.in_flight = None;
@@ -180,17 +179,6 @@ impl Stream {
     }
 }
 
-/// Whether its body is events, as they are.
-fn is_plain_stream(header: &ReplyHeader) -> bool {
-    header.status == 200
-        && header
-            .value_of("content-type")
-            .is_some_and(|it| after_any_case(it, EVENT_STREAM).is_some())
-        && header
-            .value_of("content-encoding")
-            .is_none_or(|it| it.eq_ignore_ascii_case(b"identity"))
-}
-
 impl<C: Caller> Caller for KeptAlive<'_, C> {
     const IS_DISPATCHER: bool = C::IS_DISPATCHER;
 
@@ -201,7 +189,7 @@ impl<C: Caller> Caller for KeptAlive<'_, C> {
                 stream.error = (header.status >= 400).then(|| (header.status, Vec::new()));
                 return;
             }
-            if !is_plain_stream(header) || matches!(header.framing, Framing::Length(_)) {
+            if !header.is_plain_stream() || matches!(header.framing, Framing::Length(_)) {
                 self.stream = None;
             }
         }

@@ -8,11 +8,13 @@ mod context;
 mod deliver;
 mod journal;
 mod keep_alive;
+mod meter;
 mod models;
 mod style;
 mod table;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 pub(crate) use access_log::AccessLog;
 pub(crate) use answer::{refuse, respond};
@@ -21,3 +23,4 @@ pub(crate) use deliver::{Delivery, deliver};
 pub(crate) use keep_alive::KeptAlive;
 pub(crate) use style::unread_error_style;
 pub(crate) use table::{Route, permission_for};
+pub(crate) use usage::UsageLog;

@@ -25,20 +25,15 @@ pub(super) async fn answer(
     // Engines give their start time here, and so do we.
     let started = SystemTime::now().checked_sub(server.started.elapsed());
     let created = started.unwrap_or(UNIX_EPOCH);
-    let served = snapshot
-        .services
-        .get(LLM)
-        .into_iter()
-        .flat_map(hints::models);
-    let mut models: Vec<_> = served
-        .filter(|(id, _)| key.is_none_or(|key| key.allows(id)))
-        .map(|(id, pool)| ListedModel {
-            id,
-            created,
-            context: pool.longest_context,
-        })
-        .collect();
-    models.sort_unstable_by_key(|model| model.id);
+    let (rules, principal) = (server.auth.keys.models(), &incoming.principal);
+    let usable =
+        (snapshot.services.get(LLM)).map(|it| principal.usable_models(it, rules.as_deref()));
+    let listed = |(id, context)| ListedModel {
+        id,
+        created,
+        context,
+    };
+    let models = Vec::from_iter(usable.into_iter().flatten().map(listed));
     let body = match id.map(|id| percent_decode_str(id).decode_utf8_lossy()) {
         None => list(sdk, &models, query)?,
         Some(id) => match models

@@ -22,8 +22,10 @@ const SILENCE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Follows a reply that is under way, and can end it.
 pub(crate) trait Observer {
-    /// Called before the piece is passed on.
-    fn saw(&mut self, piece: &Piece) -> Result<(), Fault>;
+    /// Called before the piece is passed on. It may take bytes out of it.
+    fn saw(&mut self, piece: &mut Piece) -> Result<(), Fault>;
+    /// Whether the caller may have no more of the reply. If not, it wakes the task when that changes.
+    fn forbids(&self, cx: &Context<'_>) -> bool;
     /// Whether a reply that has been silent for so long will not go on.
     fn gives_up(&self, silence: Duration) -> bool;
 }
@@ -112,6 +114,10 @@ impl<S: ReplySink> Reply<S> {
         self.first.as_ref()
     }
 
+    pub(crate) fn first_mut(&mut self) -> Option<&mut Piece> {
+        self.first.as_mut()
+    }
+
     /// Whether all of it is in [`first`](Self::first).
     pub(crate) fn has_ended(&self) -> bool {
         self.first.as_ref().is_some_and(|piece| piece.end)
@@ -159,7 +165,7 @@ impl<S: ReplySink> Reply<S> {
         }
         caller.begin(&self.header, served_by);
         let down = Pump { has_ended };
-        if let Some(piece) = self.first.take() {
+        if let Some(piece) = self.first.take().filter(|it| it.end || !it.data.is_empty()) {
             caller.send(piece);
         }
         Transfer {
@@ -203,6 +209,9 @@ impl<S: ReplySink> Transfer<S> {
                     .bound(cx, flushed)
                     .map(|done| done.unwrap_or(Err(Fault::Cancelled)));
             };
+            if observer.forbids(cx) {
+                return Poll::Ready(Err(Fault::Cancelled));
+            }
             let caller_has_ended = self.up.as_ref().is_some_and(|up| up.has_ended);
             if let Some(up) = &mut self.up {
                 // If the engine has stopped reading, what it has sent must still be passed on.
@@ -273,17 +282,19 @@ impl Pump {
         cx: &mut Context<'_>,
         from: &mut impl Pipe,
         to: &mut impl Pipe,
-        mut observe: impl FnMut(&Piece) -> Result<(), Fault>,
+        mut observe: impl FnMut(&mut Piece) -> Result<(), Fault>,
     ) -> Poll<Result<(), Side>> {
         loop {
             ready!(to.poll_flush(cx)).map_err(Side::To)?;
             if self.has_ended {
                 return Poll::Ready(Ok(()));
             }
-            let piece = ready!(from.poll_recv(cx)).map_err(Side::From)?;
-            observe(&piece).map_err(Side::From)?;
+            let mut piece = ready!(from.poll_recv(cx)).map_err(Side::From)?;
+            observe(&mut piece).map_err(Side::From)?;
             self.has_ended = piece.end;
-            to.send(piece);
+            if piece.end || !piece.data.is_empty() {
+                to.send(piece);
+            }
         }
     }
 }

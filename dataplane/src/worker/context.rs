@@ -8,6 +8,7 @@ use otela_common::Engine;
 use super::polls::Progress;
 use super::reports::Reporter;
 use crate::auth::Auth;
+use crate::message::body::Edits;
 use crate::message::http::{ReplyHeader, put_field};
 use crate::message::{Fault, ResponseKey};
 use crate::rt::Buf;
@@ -56,6 +57,7 @@ impl Worker {
         let outgoing = Outgoing {
             header: &header,
             body: &body,
+            edits: &Edits::default(),
             is_head_method: false,
         };
         let called = engine::call(control, &self.idle_sockets, service, outgoing, false);

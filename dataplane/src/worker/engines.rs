@@ -10,10 +10,12 @@ use otela_common::{Call, Engine, IdentityGroup, Tier};
 use smallvec::SmallVec;
 
 use super::context::Worker;
+use super::isolation::keep_apart;
 use super::job::{Job, JobSpec, Source};
-use super::rename::renamed;
+use super::rename::rename;
 use super::stored::Making;
 use crate::auth::{self, EngineCall};
+use crate::message::body::Edited;
 use crate::message::http::ReplyHeader;
 use crate::message::scan::Value;
 use crate::message::{Fault, LLM, Refusal};
@@ -50,10 +52,6 @@ pub(crate) async fn call_engine(
     }
     let mut engines = choose(worker, call, group)?;
     while let Some(engine) = engines.pop() {
-        let renamed = match engine.service.sent_as.is_empty() && !engine.has_tagged_model {
-            true => None,
-            false => renamed(&worker.state, &engine, &request.body, group)?,
-        };
         if let Some((name, tenant)) = name
             && !(worker.reporter.ledger.names).belongs_to(&engine, name, tenant)
         {
@@ -68,10 +66,16 @@ pub(crate) async fn call_engine(
             }
         }
         let wallet = auth::client_wallet(&worker.auth, request, principal);
-        let body = renamed.as_ref().unwrap_or(&request.body);
-        let header = request.header_for_engine(&engine.service, call.rest, wallet, body.len());
-        let mut outgoing = Outgoing::new(request, &header);
-        outgoing.body = body;
+        let Edited { bytes, mut edits } = request.body.edited();
+        if !engine.service.sent_as.is_empty() || engine.has_tagged_model {
+            rename(&mut edits, bytes, &engine, group);
+        }
+        if let Some((scope, api)) = principal.cache.and_then(|it| Some((it, call.api()?))) {
+            keep_apart(&mut edits, bytes, api, scope, &engine);
+        }
+        let length = edits.length(bytes);
+        let header = request.header_for_engine(&engine.service, call.rest, wallet, length);
+        let outgoing = Outgoing::new(request, &header, &edits);
         let at_most_once = spec.options.at_most_once || !call.is_repeatable();
         match engine::call(
             &worker.state.control,

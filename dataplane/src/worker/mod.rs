@@ -4,6 +4,7 @@
 mod background;
 mod context;
 mod engines;
+mod isolation;
 mod job;
 mod ledger;
 mod names;

@@ -26,16 +26,18 @@ pub(super) fn head_settings(
             format!("tls.key={}", file(KEY_FILE)),
             WITHOUT_KEYS.to_owned(),
         ],
-        Contender::OtelaGuarded => {
+        Contender::OtelaGuarded | Contender::OtelaMetered => {
             let keys = file("keys.json");
             let key = create_key(otela, dir, &keys)?;
             front.fields = format!("Authorization: Bearer {key}\r\n");
-            vec![
-                format!("security.api_keys_file={keys}"),
+            let is_limited = contender == Contender::OtelaGuarded;
+            let limit = [
                 "security.rate_limit.enabled=true".to_owned(),
                 format!("security.rate_limit.requests_per_second={REQUESTS_A_SECOND}"),
                 format!("security.rate_limit.burst={REQUESTS_A_SECOND}"),
-            ]
+            ];
+            let limit = limit.into_iter().filter(|_| is_limited);
+            Vec::from_iter(limit.chain([format!("security.api_keys_file={keys}")]))
         }
         _ => vec![WITHOUT_KEYS.to_owned()],
     })

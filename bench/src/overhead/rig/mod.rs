@@ -99,7 +99,7 @@ impl Rig<'_> {
                 .await?;
         }
         deployment.wait_until_serving(self.driver).await?;
-        if contender == Contender::OtelaGuarded {
+        if matches!(contender, Contender::OtelaGuarded | Contender::OtelaMetered) {
             guards::check_key_is_needed(self.driver, &deployment.front).await?;
         }
         Ok(deployment)
@@ -187,7 +187,9 @@ impl Rig<'_> {
             .as_ref()
             .filter(|_| contender.is_baseline());
         let variant = match contender {
-            Contender::OtelaEpoll | Contender::BaselineEpoll => Some("dataplane.driver=epoll"),
+            Contender::OtelaEpoll | Contender::OtelaMetered | Contender::BaselineEpoll => {
+                Some("dataplane.driver=epoll")
+            }
             Contender::OtelaCacheAware => Some("lb-policy=cache-aware"),
             Contender::OtelaMesh => Some("link.transport=mesh"),
             Contender::OtelaEbpf => Some("telemetry.ebpf=on"),

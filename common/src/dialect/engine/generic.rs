@@ -1,6 +1,6 @@
 //! Any other server, and the gateways in front of engines.
 
-use super::{Dialect, Model, Phrases};
+use super::{CacheControl, Dialect, Model, Phrases};
 
 pub(super) static DIALECT: Dialect = USUAL;
 
@@ -12,6 +12,7 @@ pub(super) const USUAL: Dialect = Dialect {
     details_path: None,
     checks_origin: false,
     unversioned: &[],
+    cache: CacheControl::None,
     wrote: |_| true,
     read: |entry, _| vec![Model::of(entry)],
     errors: Phrases {

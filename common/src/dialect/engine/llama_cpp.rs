@@ -5,12 +5,13 @@ use serde_json::Value;
 
 use super::generic::USUAL;
 use super::list::id;
-use super::{Dialect, Model, Phrases};
+use super::{CacheControl, Dialect, Model, Phrases};
 
 pub(super) static DIALECT: Dialect = Dialect {
     name: "llama.cpp",
     details_path: Some("/props"),
     unversioned: &["/detokenize", "/tokenize"],
+    cache: CacheControl::Switch,
     wrote: |entry| entry["owned_by"] == "llamacpp",
     read,
     errors: Phrases {
@@ -46,4 +47,10 @@ fn read(entry: &Value, props: &Value) -> Vec<Model> {
     let aliases = entry["aliases"].as_array().into_iter().flatten();
     let names = aliases.filter_map(Value::as_str).chain([id(entry)]);
     names.map(|name| Model::new(name, context)).collect()
+}
+
+/// Whether the body of `/slots` shows that no request has run since the server started.
+pub fn has_unused_slots(body: &[u8]) -> bool {
+    let slots: Vec<Value> = serde_json::from_slice(body).unwrap_or_default();
+    !slots.is_empty() && slots.iter().all(|slot| !slot["id_task"].is_u64())
 }

@@ -11,6 +11,7 @@ mod tgi;
 mod vllm;
 
 pub use list::{Model, ModelList};
+pub use llama_cpp::has_unused_slots;
 pub(crate) use ollama::DEFAULT_TAG;
 pub use ollama::differ_by_default_tag;
 use serde_json::Value;
@@ -41,11 +42,28 @@ pub struct Dialect {
     pub checks_origin: bool,
     /// The routes that it has only without `/v1`, and other engines have with it.
     pub unversioned: &'static [&'static str],
+    /// How it can keep teams' cached prompts apart.
+    pub cache: CacheControl,
     /// Whether this engine wrote an entry of `/v1/models`.
     wrote: fn(entry: &Value) -> bool,
     /// The names that an entry stands for. `details` is null if that page could not be read.
     read: fn(entry: &Value, details: &Value) -> Vec<Model>,
     pub(super) errors: Phrases,
+}
+
+/// What a request can tell an engine about its cache of prompts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CacheControl {
+    /// Nothing.
+    #[default]
+    None,
+    /// Only requests with the same `cache_salt` share.
+    Salt,
+    /// The same, but its own routes call that `extra_key`.
+    SaltOrKey,
+    /// With `cache_prompt: false`, a request reads nothing from it. Choosing a slot does not help,
+    /// since the engine loads any slot's saved prompt into another.
+    Switch,
 }
 
 /// The route that tells whether an engine sleeps.

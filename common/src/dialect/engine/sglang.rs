@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::generic::USUAL;
-use super::{Dialect, Model, Phrases, Sleep};
+use super::{CacheControl, Dialect, Model, Phrases, Sleep};
 
 pub(super) static DIALECT: Dialect = Dialect {
     name: "sglang",
@@ -13,6 +13,7 @@ pub(super) static DIALECT: Dialect = Dialect {
         is_silent: false,
         is_asleep: |status, _| matches!(status, 200 | 503).then_some(status == 503),
     }),
+    cache: CacheControl::SaltOrKey,
     wrote: |entry| entry["owned_by"] == "sglang",
     read,
     errors: Phrases {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::generic::USUAL;
-use super::{Dialect, Phrases, Sleep};
+use super::{CacheControl, Dialect, Phrases, Sleep};
 
 pub(super) static DIALECT: Dialect = Dialect {
     name: "vllm",
@@ -15,6 +15,7 @@ pub(super) static DIALECT: Dialect = Dialect {
         is_asleep: |_, body| serde_json::from_slice::<Value>(body).ok()?["is_sleeping"].as_bool(),
     }),
     unversioned: &["/classify", "/detokenize", "/tokenize"],
+    cache: CacheControl::Salt,
     wrote: |entry| entry["owned_by"] == "vllm",
     errors: Phrases {
         // An engine that "has faulted" also advises trying again, but it is not full.

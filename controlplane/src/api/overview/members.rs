@@ -62,6 +62,8 @@ pub struct Member {
     pub models: Vec<String>,
     /// The makes of its engines.
     pub engines: BTreeSet<String>,
+    /// Whether all its engines keep teams' cached prompts apart. Null if it has none.
+    pub keeps_teams_apart: Option<bool>,
     pub gpu: Option<String>,
     pub cluster: Option<String>,
     pub job: Option<String>,
@@ -162,6 +164,9 @@ impl Member {
             role: record.role.to_string(),
             models: offered(record),
             engines: (record.services.iter().filter_map(|it| it.engine.clone())).collect(),
+            keeps_teams_apart: (record.services.iter().filter(|it| it.engine.is_some()))
+                .map(|it| it.keeps_teams_apart)
+                .min(),
             gpu: profile.hardware.gpu_summary(),
             cluster: profile.cluster().map(str::to_owned),
             job: job.map(|it| it.job_id.clone()),

@@ -1,25 +1,26 @@
-//! The order in which waiting requests are served. It is pure.
+//! The waiting requests, and who gives way when there are too many. It is pure.
 //!
-//! Requests that could go to the same workers stand in one line. A line serves its clients in
-//! rounds, one request each, so a client with a thousand waiting does not hold up one with one.
+//! Requests that could go to the same workers stand in one line.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
+use super::turns::{Line, Seat, Standing};
 use crate::auth::ClientId;
 
-/// Where a request stands. A lower rank, its round and then its number, is served sooner.
+/// Where a request stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
     line: u64,
-    rank: (u64, u64),
+    seat: Seat,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival {
     pub(crate) line: u64,
-    pub(crate) client: ClientId,
+    pub(crate) standing: Standing,
     /// It had its turn, and found its worker busy after all. It goes back to the front.
     pub(crate) is_returning: bool,
     /// It would only be refused again if it had a turn at once.
@@ -29,16 +30,11 @@ pub(crate) struct Arrival {
 #[derive(Default)]
 pub(crate) struct Lines<T> {
     lines: HashMap<u64, Line<T>>,
-    by_client: HashMap<ClientId, usize>,
+    /// Each client's places, by their numbers.
+    by_client: HashMap<ClientId, BTreeMap<u64, Place>>,
+    by_party: HashMap<ClientId, usize>,
     length: usize,
     arrivals: u64,
-}
-
-struct Line<T> {
-    waiting: BTreeMap<(u64, u64), (ClientId, T)>,
-    /// The round being served, and each client's last while that is not past.
-    round: u64,
-    last_rounds: HashMap<ClientId, u64>,
 }
 
 impl<T> Lines<T> {
@@ -46,93 +42,68 @@ impl<T> Lines<T> {
         self.length
     }
 
-    /// Takes the newest request of the client with the most, if it has more than `client` would.
-    pub(crate) fn make_room_for(&mut self, client: ClientId) -> Option<T> {
-        let (greediest, most) = self.by_client.iter().max_by_key(|(_, count)| **count)?;
-        if *most <= self.by_client.get(&client).unwrap_or(&0) + 1 {
-            return None;
-        }
-        let newest = self
-            .lines
-            .iter()
-            .filter_map(|(line, Line { waiting, .. })| {
-                let (rank, _) = waiting.iter().rfind(|(_, (owner, _))| owner == greediest)?;
-                Some(Place {
-                    line: *line,
-                    rank: *rank,
-                })
-            });
-        self.leave(newest.max_by_key(|place| place.rank.1)?)
+    /// Takes the newest request of a client that has less right to its room than `new`: one of a
+    /// lower priority, or one that would still have more waiting. A party's only request stays.
+    pub(crate) fn make_room_for(&mut self, new: Standing) -> Option<T> {
+        let of_party = |party| self.by_party.get(&party).copied().unwrap_or(0);
+        let own = self.by_client.get(&new.client).map_or(0, BTreeMap::len);
+        let own_party = of_party(new.party);
+        let rivals = self.by_client.values().filter_map(|places| {
+            let (_, newest) = places.last_key_value()?;
+            let (Reverse(priority), party) = newest.seat.party;
+            let (theirs, ours) = match party == new.party {
+                true => (places.len(), own),
+                false => (of_party(party), own_party),
+            };
+            let gives_way = match priority.cmp(&new.priority) {
+                std::cmp::Ordering::Less => theirs > 1,
+                std::cmp::Ordering::Equal => theirs > ours + 1,
+                std::cmp::Ordering::Greater => theirs > 1 && ours == 0,
+            };
+            gives_way.then_some(((Reverse(priority), of_party(party), places.len()), *newest))
+        });
+        let (_, place) = rivals.max_by_key(|(greed, _)| *greed)?;
+        self.leave(place)
     }
 
     pub(crate) fn join(&mut self, arrival: Arrival, request: T) -> Place {
-        let line = self.lines.entry(arrival.line).or_insert_with(|| Line {
-            waiting: BTreeMap::new(),
-            round: 1,
-            last_rounds: HashMap::default(),
-        });
-        let round = if arrival.is_returning {
-            0
-        } else {
-            let last = line.last_rounds.entry(arrival.client).or_default();
-            *last = line.round.max(*last + 1);
-            *last
-        };
-        self.arrivals += 1;
-        let rank = (round, self.arrivals);
-        line.waiting.insert(rank, (arrival.client, request));
-        *self.by_client.entry(arrival.client).or_default() += 1;
-        self.length += 1;
-        Place {
-            line: arrival.line,
-            rank,
-        }
+        let Arrival { line, standing, .. } = arrival;
+        (self.arrivals, self.length) = (self.arrivals + 1, self.length + 1);
+        let waiting = self.lines.entry(line).or_default();
+        let seat = waiting.join(self.arrivals, standing, arrival.is_returning, request);
+        let place = Place { line, seat };
+        let places = self.by_client.entry(standing.client).or_default();
+        places.insert(self.arrivals, place);
+        *self.by_party.entry(standing.party).or_default() += 1;
+        place
     }
 
     pub(crate) fn leave(&mut self, place: Place) -> Option<T> {
         let line = self.lines.get_mut(&place.line)?;
-        let was_first = line
-            .waiting
-            .first_key_value()
-            .is_some_and(|(rank, _)| *rank == place.rank);
-        let (client, request) = line.waiting.remove(&place.rank)?;
-        if was_first {
-            line.round = line.round.max(place.rank.0);
-        } else if let Some(last) = line
-            .last_rounds
-            .get_mut(&client)
-            .filter(|last| **last == place.rank.0 && **last > 0)
-        {
-            // A turn that was never served is not held against its client.
-            *last -= 1;
-        }
-        if line.waiting.is_empty() {
+        let (Standing { client, party, .. }, request) = line.leave(place.seat)?;
+        if line.is_empty() {
             self.lines.remove(&place.line);
-        } else if line.last_rounds.len() > 2 * line.waiting.len() {
-            let waiting = line.waiting.values().map(|(client, _)| *client);
-            let kept = waiting.filter_map(|client| Some((client, *line.last_rounds.get(&client)?)));
-            line.last_rounds = kept.collect();
         }
         self.length -= 1;
-        let count = self.by_client.entry(client).or_insert(1);
+        let places = self.by_client.entry(client).or_default();
+        places.remove(&place.seat.rank.1);
+        if places.is_empty() {
+            self.by_client.remove(&client);
+        }
+        let count = self.by_party.entry(party).or_insert(1);
         *count -= 1;
         if *count == 0 {
-            self.by_client.remove(&client);
+            self.by_party.remove(&party);
         }
         Some(request)
     }
 
     pub(crate) fn front_of(&self, place: Place) -> Option<&T> {
-        let (_, request) = self.lines.get(&place.line)?.waiting.values().next()?;
-        Some(request)
+        self.lines.get(&place.line)?.front()
     }
 
     pub(crate) fn fronts(&self) -> impl Iterator<Item = &T> {
-        let fronts = self
-            .lines
-            .values()
-            .filter_map(|line| line.waiting.values().next());
-        fronts.map(|(_, request)| request)
+        self.lines.values().filter_map(Line::front)
     }
 }
 
@@ -140,61 +111,116 @@ impl<T> Lines<T> {
 mod tests {
     use super::*;
 
-    fn join(lines: &mut Lines<char>, name: char) -> Place {
-        let client = ClientId::Key(name.to_ascii_lowercase().into());
-        let is_returning = name.is_uppercase();
-        lines.join(
-            Arrival {
+    /// Requests are named by a letter, which is their client. A capital one is returning.
+    #[derive(Default)]
+    struct Queue {
+        lines: Lines<(char, usize)>,
+        places: Vec<Place>,
+    }
+
+    fn plain(name: char) -> Standing {
+        Standing::of(ClientId::Key(name.to_ascii_lowercase().into()))
+    }
+
+    impl Queue {
+        fn of(names: &str, standing: impl Fn(char) -> Standing) -> Self {
+            let mut queue = Self::default();
+            names
+                .chars()
+                .for_each(|it| _ = queue.join(it, standing(it)));
+            queue
+        }
+
+        fn join(&mut self, name: char, standing: Standing) -> Place {
+            let arrival = Arrival {
                 line: 1,
-                client,
-                is_returning,
+                standing,
+                is_returning: name.is_uppercase(),
                 has_just_looked: false,
-            },
-            name,
-        )
-    }
+            };
+            let place = self.lines.join(arrival, (name, self.places.len()));
+            self.places.push(place);
+            place
+        }
 
-    fn serve(lines: &mut Lines<char>, count: usize) -> String {
-        let next = |_| {
-            let rank = *lines.lines.get(&1)?.waiting.keys().next()?;
-            lines.leave(Place { line: 1, rank })
-        };
-        (0..count).filter_map(next).collect()
-    }
-
-    fn lines(names: &str) -> Lines<char> {
-        let mut lines = Lines::default();
-        names.chars().for_each(|name| _ = join(&mut lines, name));
-        lines
+        fn serve(&mut self, count: usize) -> String {
+            let next = |_| {
+                let (_, index) = *self.lines.fronts().next()?;
+                Some(self.lines.leave(self.places[index])?.0)
+            };
+            (0..count).filter_map(next).collect()
+        }
     }
 
     #[test]
     fn clients_take_turns_and_a_latecomer_joins_the_present_round() {
-        let mut lines = lines("aaaaabb");
-        assert_eq!(serve(&mut lines, 3), "aba");
-        "ccB".chars().for_each(|name| _ = join(&mut lines, name));
-        assert_eq!(serve(&mut lines, 9), "Bbcacaa");
-        assert!(lines.len() == 0 && lines.lines.is_empty() && lines.by_client.is_empty());
+        let mut queue = Queue::of("aaaaabb", plain);
+        assert_eq!(queue.serve(3), "aba");
+        "ccB".chars().for_each(|it| _ = queue.join(it, plain(it)));
+        assert_eq!(queue.serve(9), "Bbcacaa");
+        let lines = &queue.lines;
+        assert!(lines.len() == 0 && lines.lines.is_empty());
+        assert!(lines.by_client.is_empty() && lines.by_party.is_empty());
     }
 
     #[test]
     fn a_returning_request_that_leaves_takes_no_round_with_it() {
-        let mut lines = lines("bB");
+        let mut queue = Queue::of("bB", plain);
         for name in ['a', 'A'] {
-            let place = join(&mut lines, name);
-            lines.leave(place);
+            let place = queue.join(name, plain(name));
+            queue.lines.leave(place);
         }
-        join(&mut lines, 'a');
-        assert_eq!(serve(&mut lines, 3), "Bba");
+        queue.join('a', plain('a'));
+        assert_eq!(queue.serve(3), "Bba");
+    }
+
+    #[test]
+    fn teams_get_equal_tokens_however_many_keys_they_have_and_their_keys_take_turns() {
+        let queue = Queue::of("aaaabbccxxx", |name| Standing {
+            party: ClientId::Key(u64::from(name == 'x')),
+            cost: if name == 'x' { 300 } else { 100 },
+            ..plain(name)
+        });
+        assert_eq!({ queue }.serve(11), "axbcaxbcaxa");
+    }
+
+    #[test]
+    fn a_higher_priority_goes_first_until_a_lower_one_is_overdue() {
+        let at = |arrived: u64| {
+            move |name: char| Standing {
+                priority: name as i32,
+                arrived,
+                overdue: arrived + 10,
+                ..plain(name)
+            }
+        };
+        let mut queue = Queue::of("abaczzzzz", at(0));
+        assert_eq!(queue.serve(4), "zzzz");
+        (0..7).for_each(|_| _ = queue.join('z', at(10)('z')));
+        assert_eq!(queue.serve(12), "azzzbzzzazzc");
     }
 
     #[test]
     fn a_full_queue_makes_room_only_at_the_cost_of_a_greedier_client() {
-        let mut lines = lines("aaab");
-        let mut room_for = |name: u8| lines.make_room_for(ClientId::Key(name.into()));
+        let mut queue = Queue::of("aaab", plain);
+        let room_for = |name| Some(queue.lines.make_room_for(plain(name))?.0);
         assert_eq!(
-            [b'a', b'b', b'b', b'c', b'd'].map(&mut room_for),
+            ['a', 'b', 'b', 'c', 'd'].map(room_for),
             [None, Some('a'), None, Some('a'), None]
+        );
+    }
+
+    #[test]
+    fn a_lower_priority_gives_way_in_a_full_queue_but_keeps_one_place() {
+        let ranked = |name: char| Standing {
+            priority: name as i32,
+            ..plain(name)
+        };
+        let mut queue = Queue::of("bbzzzz", ranked);
+        let room_for = |name| Some(queue.lines.make_room_for(ranked(name))?.0);
+        assert_eq!(
+            ['b', 'z', 'z', 'a'].map(room_for),
+            [None, Some('b'), None, Some('z')]
         );
     }
 }

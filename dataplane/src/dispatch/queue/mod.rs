@@ -5,6 +5,7 @@
 //! chooses a worker as any request does.
 
 mod lines;
+mod turns;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 pub(crate) use lines::{Arrival, Lines, Place};
 use otela_common::GroupLoad;
+pub(crate) use turns::Standing;
 
 use crate::message::Fault;
 use crate::rt;
@@ -117,7 +119,7 @@ impl Waiting {
         let mut lines = queue.lines();
         if lines.len() >= limit as usize {
             let evicted = lines
-                .make_room_for(arrival.client)
+                .make_room_for(arrival.standing)
                 .ok_or(Fault::QueueFull)?;
             evicted.is_evicted.store(true, SeqCst);
             evicted.wake(waiters);

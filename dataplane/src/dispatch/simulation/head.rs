@@ -13,7 +13,7 @@ use crate::auth::ClientId;
 use crate::dispatch::constraints::Constraints;
 use crate::dispatch::machine::{Action, Context, Machine, Purpose, Selection};
 use crate::dispatch::policy::{self, Subject};
-use crate::dispatch::queue::Arrival;
+use crate::dispatch::queue::{Arrival, Standing};
 use crate::dispatch::select::Selector;
 use crate::message::{Fault, NoWorker, Retry};
 
@@ -262,9 +262,9 @@ impl World {
 
     fn enqueue(&mut self, request: usize, was_refused: bool, is_returning: bool) {
         // With two clients, there is never a tie for the one that has most and must make room.
-        let client = ClientId::Key(request.is_multiple_of(4).into());
+        let standing = Standing::of(ClientId::Key(request.is_multiple_of(4).into()));
         if self.queue.len() >= self.routing.queue_limit as usize {
-            match self.queue.make_room_for(client) {
+            match self.queue.make_room_for(standing) {
                 Some(evicted) => self.after(0, Event::Evicted(evicted)),
                 None => {
                     return self.tell(request, |it, cx| it.handle_turn(Err(Fault::QueueFull), cx));
@@ -274,7 +274,7 @@ impl World {
         let tried = self.requests[request].machine.tried().iter();
         let arrival = Arrival {
             line: tried.fold(was_refused.into(), |line, key| line | 2 << key),
-            client,
+            standing,
             is_returning,
             has_just_looked: was_refused,
         };

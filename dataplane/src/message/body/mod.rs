@@ -3,9 +3,11 @@
 mod budget;
 mod claim;
 mod decode;
+mod edits;
 mod pace;
 mod shares;
 
+use std::cell::RefCell;
 use std::hash::Hash;
 use std::mem;
 use std::ops::Deref;
@@ -18,6 +20,7 @@ pub(crate) use budget::{Budget, Charge};
 use claim::Claim;
 pub(crate) use claim::give_way;
 pub(crate) use decode::{Coding, ZSTD_WINDOW_LOG, decode};
+pub(crate) use edits::{Edited, Edits};
 pub(crate) use pace::Pace;
 
 use crate::rt::{self, Buf};
@@ -42,6 +45,8 @@ pub(crate) enum BodyError {
 #[derive(Default)]
 pub(crate) struct Body {
     pub(crate) bytes: Buf,
+    /// What is changed in it whenever it is sent on. No attempt may be running while that changes.
+    pub(crate) edits: RefCell<Edits>,
     /// What it will have in the end, if that is known.
     length: Option<u64>,
     charge: Charge,
@@ -65,6 +70,15 @@ impl Body {
             length,
             claim: counts.then(|| Rc::new(Claim::new(client, budget))),
             ..Self::default()
+        }
+    }
+
+    /// It as it is sent on.
+    #[inline]
+    pub(crate) fn edited(&self) -> Edited<'_> {
+        Edited {
+            bytes: &self.bytes,
+            edits: self.edits.borrow().clone(),
         }
     }
 

@@ -22,7 +22,7 @@ pub(crate) use fields::{
 pub(crate) use framing::{BodyDecoder, Framing, put_chunk};
 pub(crate) use lines::Field;
 pub(crate) use names::{Known, Starts, after_any_case};
-pub(crate) use reply::ReplyHeader;
+pub(crate) use reply::{EVENT_STREAM, ReplyHeader};
 pub(crate) use request::RequestHeader;
 
 /// More fields than this are refused, whatever their size.

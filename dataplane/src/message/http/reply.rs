@@ -9,6 +9,7 @@ use super::names::{Kind, Known, after_any_case};
 use super::{HttpError, MAX_FIELDS};
 use crate::rt::Buf;
 
+pub(crate) const EVENT_STREAM: &str = "text/event-stream";
 /// Nearly every header is shorter.
 const USUAL_BYTES: usize = 512;
 
@@ -47,6 +48,17 @@ impl ReplyHeader {
             is_encoded: false,
             held_micros: None,
         }
+    }
+
+    /// Whether its body is events, as they are.
+    pub(crate) fn is_plain_stream(&self) -> bool {
+        let (kind, coding) = (
+            self.value_of("content-type"),
+            self.value_of("content-encoding"),
+        );
+        self.status == 200
+            && kind.is_some_and(|it| after_any_case(it, EVENT_STREAM).is_some())
+            && coding.is_none_or(|it| it.eq_ignore_ascii_case(b"identity"))
     }
 
     /// Returns the header and its length, or `None` if it is not whole yet.

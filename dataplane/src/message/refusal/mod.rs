@@ -27,7 +27,8 @@ struct Details {
     code: &'static str,
     error: String,
     hint: String,
-    retry_after: Option<String>,
+    /// Lines for the header.
+    fields: String,
     /// The same request would get the same answer, or must not run twice. SDKs send it again after
     /// any 5xx, unless they are told not to.
     forbids_retry: bool,
@@ -55,16 +56,30 @@ impl Refusal {
             code,
             error: error.to_string(),
             hint: hint.to_string(),
-            retry_after: None,
+            fields: String::new(),
             forbids_retry: matches!(status, 400..=499 | 501) && !matches!(status, 408 | 429),
             fault: None,
             request_id: None,
         }))
     }
 
-    pub(crate) fn retry_after(mut self, seconds: impl Display) -> Self {
-        self.0.retry_after = Some(seconds.to_string());
+    pub(crate) fn retry_after(self, seconds: impl Display) -> Self {
+        self.with_field("Retry-After", seconds)
+    }
+
+    pub(crate) fn with_field(mut self, name: &str, value: impl Display) -> Self {
+        self.0.fields += &format!("{name}: {value}\r\n");
         self
+    }
+
+    /// Whether another model may be asked instead. After a 503, no engine has begun the request.
+    pub(crate) fn allows_moving(&self, may_resend: bool) -> bool {
+        !self.0.forbids_retry && (self.0.status == 503 || may_resend)
+            || self.code() == "model_not_found"
+    }
+
+    pub(crate) fn is_unknown_model(&self) -> bool {
+        self.0.status == 404 && self.code() == "model_not_found"
     }
 
     pub(crate) fn not_to_be_retried(mut self) -> Self {
@@ -106,7 +121,7 @@ impl Refusal {
             code,
             error,
             hint,
-            retry_after,
+            fields,
             forbids_retry,
             request_id,
             ..
@@ -123,9 +138,7 @@ impl Refusal {
         };
         let body = body.to_string();
         let mut header = ReplyHeader::new(status, Some(JSON), body.len());
-        if let Some(seconds) = retry_after {
-            put_field(&mut header.text, "Retry-After", seconds.as_bytes());
-        }
+        header.text.put(fields.as_bytes());
         let mut put = |name, value: &str| put_field(&mut header.text, name, value.as_bytes());
         if forbids_retry {
             put("X-Should-Retry", "false");

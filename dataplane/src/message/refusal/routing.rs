@@ -34,6 +34,11 @@ impl Refusal {
         Self::new(503, "model_not_found", NO_MATCH, hint)
     }
 
+    /// For a client that is not told what else is served.
+    pub(crate) fn no_worker_now() -> Self {
+        Self::no_match("no worker serves this model now".to_owned())
+    }
+
     pub(crate) fn unknown_group(hint: String) -> Self {
         Self::new(404, "model_not_found", NO_MATCH, hint)
     }

@@ -38,16 +38,43 @@ pub(crate) fn member<'a>(key: &[u8], body: &'a [u8]) -> Option<&'a [u8]> {
 }
 
 fn place_of(key: &[u8], body: &[u8]) -> Option<Range<usize>> {
-    let mut cursor = Cursor::new(body);
-    let mut opener = b'{';
-    let members = std::iter::from_fn(|| {
+    let ([place], _) = places([key], body);
+    place
+}
+
+/// Where an object that is not empty has the values of some members, and its closing brace.
+pub(crate) struct Object<const N: usize> {
+    pub(crate) values: [Option<Range<usize>>; N],
+    pub(crate) end: usize,
+}
+
+/// `None` unless the body starts with such an object. The last duplicate of a member wins.
+pub(crate) fn object<const N: usize>(keys: [&str; N], body: &[u8]) -> Option<Object<N>> {
+    let (values, end) = places(keys.map(str::as_bytes), body);
+    Some(Object { values, end: end? })
+}
+
+fn places<const N: usize>(
+    keys: [&[u8]; N],
+    body: &[u8],
+) -> ([Option<Range<usize>>; N], Option<usize>) {
+    let (mut cursor, mut opener) = (Cursor::new(body), b'{');
+    let (mut values, mut end) = ([const { None }; N], None);
+    let mut next = || {
         cursor.expect(std::mem::replace(&mut opener, b','))?;
         let name = cursor.string()?;
         cursor.expect(b':')?;
-        Some((cursor.decode(name), cursor.value(&mut Ends::new())?))
-    });
-    let (_, place) = members.filter(|it| it.0 == Value::text(key)).last()?;
-    Some(place)
+        let value = cursor.value(&mut Ends::new())?;
+        if let Value::Text(name) = cursor.decode(name)
+            && let Some(index) = keys.iter().position(|key| **key == *name)
+        {
+            values[index] = Some(value);
+        }
+        end = (cursor.peek() == Some(b'}')).then_some(cursor.at);
+        Some(())
+    };
+    while next().is_some() {}
+    (values, end)
 }
 
 /// A text, and how much of it has been read.

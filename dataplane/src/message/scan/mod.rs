@@ -10,9 +10,11 @@ mod multipart;
 mod tests;
 mod traits;
 
+use std::ops::Range;
+
 use found::Found;
 pub(crate) use found::{Text, Value, Values};
-pub(crate) use json::{locate, member};
+pub(crate) use json::{Object, locate, member, object};
 use percent_encoding::percent_decode_str;
 pub(crate) use traits::Traits;
 
@@ -114,6 +116,18 @@ fn scan<'b>(
             *slot = Value::text(&form_decode(value));
         }
     }
+}
+
+/// Where a multipart form has the value of its last field `name`.
+pub(crate) fn form_field(name: &str, content_type: &[u8], body: &[u8]) -> Option<Range<usize>> {
+    let mut place = None;
+    multipart::each_field(body, multipart::boundary(content_type)?, |field, value| {
+        if let Some(value) = value.filter(|_| field == name.as_bytes()) {
+            let start = value.as_ptr().addr() - body.as_ptr().addr();
+            place = Some(start..start + value.len());
+        }
+    });
+    place
 }
 
 pub(crate) fn is_multipart(content_type: &[u8]) -> bool {

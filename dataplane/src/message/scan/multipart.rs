@@ -15,6 +15,15 @@ pub(super) fn boundary(content_type: &[u8]) -> Option<&[u8]> {
 }
 
 pub(super) fn scan(body: &[u8], boundary: &[u8], found: &mut Found<'_>) {
+    each_field(body, boundary, |name, value| {
+        if let Some(slot) = found.slot(name) {
+            *slot = value.map_or(Value::Other, Value::text);
+        }
+    });
+}
+
+/// Gives each field's name, and its value unless that is a file.
+pub(super) fn each_field(body: &[u8], boundary: &[u8], mut take: impl FnMut(&[u8], Option<&[u8]>)) {
     let delimiter = [b"\r\n--", boundary].concat();
     // The first delimiter needs no line break before it.
     let opens = body.starts_with(&delimiter[2..]);
@@ -31,7 +40,7 @@ pub(super) fn scan(body: &[u8], boundary: &[u8], found: &mut Found<'_>) {
             continue;
         }
         if let Some(part) = start.and_then(|start| body.get(start..at)) {
-            read_part(part, found);
+            read_part(part).inspect(|(name, value)| take(name, *value));
         }
         if is_last {
             return;
@@ -40,17 +49,13 @@ pub(super) fn scan(body: &[u8], boundary: &[u8], found: &mut Found<'_>) {
     }
 }
 
-fn read_part(part: &[u8], found: &mut Found<'_>) -> Option<()> {
+fn read_part(part: &[u8]) -> Option<(&[u8], Option<&[u8]>)> {
     let searched = &part[..part.len().min(MAX_PART_HEADER_BYTES)];
     let (header, rest) = part.split_at(memmem::find(searched, b"\r\n\r\n")?);
     let mut lines = header.split(|byte| *byte == b'\n');
     let disposition = lines.find_map(|l| after_any_case(l, "content-disposition:"))?;
-    let slot = found.slot(parameter(disposition, "name")?)?;
-    *slot = match parameter(disposition, "filename") {
-        Some(_) => Value::Other,
-        None => Value::text(&rest[4..]),
-    };
-    Some(())
+    let is_text = parameter(disposition, "filename").is_none();
+    Some((parameter(disposition, "name")?, is_text.then(|| &rest[4..])))
 }
 
 /// The value of `; name=value` or `; name="value"` in a header.

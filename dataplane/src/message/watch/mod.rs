@@ -47,6 +47,7 @@ pub(crate) struct ReplyWatch {
     is_in_long_event: bool,
     /// The piece that is being read has had content.
     has_advanced: bool,
+    content_events: u32,
     failure: Option<Failure>,
     reader: Reader,
     usage: UsageReader,
@@ -129,7 +130,9 @@ impl ReplyWatch {
         self.usage.feed_event(event.data, event.is_last);
         let is_later_part = mem::replace(&mut self.is_in_long_event, !event.is_last);
         if !is_later_part {
-            self.judge(event.name, event.data);
+            let meaning = self.judge(event.name, event.data);
+            let is_content = matches!(meaning, Meaning::Content);
+            self.content_events = self.content_events.wrapping_add(is_content.into());
         }
     }
 
@@ -149,7 +152,7 @@ impl ReplyWatch {
         }
     }
 
-    fn judge(&mut self, name: &[u8], data: &[u8]) {
+    fn judge(&mut self, name: &[u8], data: &[u8]) -> Meaning {
         let is_unanswered = |api: Api| !self.has_content() && api.ends_unanswered(data);
         let meaning = match Meaning::of(name, data) {
             Meaning::End if self.api.is_some_and(is_unanswered) => Meaning::Error(Failure::ABORTED),
@@ -160,6 +163,7 @@ impl ReplyWatch {
             meaning => meaning,
         };
         self.take(meaning);
+        meaning
     }
 
     fn take(&mut self, meaning: Meaning) {
@@ -248,6 +252,16 @@ impl ReplyWatch {
     /// Whether the answer has begun. In a body that we do not know, any byte is content.
     pub(crate) fn has_content(&self) -> bool {
         matches!(self.stage, Stage::Answering | Stage::Done)
+    }
+
+    /// Engines send about one token in each.
+    pub(crate) fn content_events(&self) -> u32 {
+        self.content_events
+    }
+
+    /// Whether it is a stream of events.
+    pub(crate) fn is_stream(&self) -> bool {
+        self.reader.is_stream()
     }
 
     /// Whether it has had a preamble, and nothing more.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use otela_common::Endpoint;
 
 use super::idle::IdleSockets;
-use crate::message::body::Body;
+use crate::message::body::{Body, Edits};
 use crate::message::http::{BodyDecoder, Framing, HeaderReader, ReplyHeader};
 use crate::message::{Fault, Piece, Pipe, Request};
 use crate::rt::{self, Buf, Socket};
@@ -43,7 +43,11 @@ pub(crate) struct Exchange<S> {
 
 /// An engine may reply, and stop reading, before it has the whole body.
 enum Upload {
-    Running { body: Rc<Body>, queued: usize },
+    Running {
+        body: Rc<Body>,
+        edits: Edits,
+        queued: usize,
+    },
     Done,
     Failed,
 }
@@ -54,14 +58,19 @@ impl<S> Exchange<S> {
         request: &Outgoing<'_>,
         home: Option<(Rc<IdleSockets>, Endpoint)>,
     ) -> Box<Self> {
-        let queued = request.body.len().min(UPLOAD_SLICE_BYTES);
+        let (body, edits) = (Rc::clone(request.body), request.edits.clone());
         let mut first = Buf::default();
-        first.put_all(&[request.header, &request.body[..queued]]);
+        first.reserve(request.header.len() + edits.length(&body).min(UPLOAD_SLICE_BYTES));
+        first.put(request.header);
+        let queued = put_slice(&mut first, &body, &edits, 0);
         socket.start_write(first);
-        let body = Rc::clone(request.body);
         Box::new(Self {
             socket: Some(socket),
-            upload: Upload::Running { body, queued },
+            upload: Upload::Running {
+                body,
+                edits,
+                queued,
+            },
             decoder: BodyDecoder::new(Framing::UntilClose),
             is_head_method: request.is_head_method,
             home,
@@ -129,17 +138,23 @@ impl<S> Exchange<S> {
     }
 
     fn drive_upload(&mut self, cx: &mut Context<'_>) {
-        while let (Upload::Running { body, queued }, Some(socket)) =
-            (&mut self.upload, &mut self.socket)
+        while let (
+            Upload::Running {
+                body,
+                edits,
+                queued,
+            },
+            Some(socket),
+        ) = (&mut self.upload, &mut self.socket)
         {
             match socket.poll_flush(cx) {
                 Poll::Pending => return,
                 Poll::Ready(Err(_)) => self.upload = Upload::Failed,
-                Poll::Ready(Ok(())) if *queued == body.len() => self.upload = Upload::Done,
+                Poll::Ready(Ok(())) if *queued == edits.length(body) => self.upload = Upload::Done,
                 Poll::Ready(Ok(())) => {
-                    let until = body.len().min(*queued + UPLOAD_SLICE_BYTES);
-                    socket.start_write(Buf::copy_of(&body[*queued..until]));
-                    *queued = until;
+                    let mut slice = Buf::default();
+                    *queued = put_slice(&mut slice, body, edits, *queued);
+                    socket.start_write(slice);
                 }
             }
         }
@@ -183,6 +198,19 @@ impl<S> Exchange<S> {
     }
 }
 
+/// Copies the slice that follows `sent` bytes of the edited body, and returns where it ends.
+fn put_slice(out: &mut Buf, body: &[u8], edits: &Edits, mut sent: usize) -> usize {
+    let end = edits.length(body).min(sent + UPLOAD_SLICE_BYTES);
+    out.reserve(end - sent);
+    while sent < end {
+        let segment = edits.segment(body, sent);
+        let count = segment.len().min(end - sent);
+        out.put(&segment[..count]);
+        sent += count;
+    }
+    sent
+}
+
 impl<S: ReplySink> Pipe for Exchange<S> {
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece, Fault>> {
         let piece = ready!(self.poll_piece(cx))?;
@@ -220,14 +248,16 @@ impl<S: ReplySink> Pipe for Exchange<S> {
 pub(crate) struct Outgoing<'a> {
     pub(crate) header: &'a [u8],
     pub(crate) body: &'a Rc<Body>,
+    pub(crate) edits: &'a Edits,
     pub(crate) is_head_method: bool,
 }
 
 impl<'a> Outgoing<'a> {
     /// `header` is the one that `request` is sent on with.
-    pub(crate) fn new(request: &'a Request, header: &'a [u8]) -> Self {
+    pub(crate) fn new(request: &'a Request, header: &'a [u8], edits: &'a Edits) -> Self {
         Self {
             header,
+            edits,
             body: &request.body,
             is_head_method: request.header.method() == b"HEAD",
         }

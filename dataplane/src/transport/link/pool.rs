@@ -16,6 +16,7 @@ use super::stream::Stream;
 use super::subscription::Subscription;
 use super::tls::Wire;
 use crate::message::Fault;
+use crate::message::body::Edited;
 use crate::message::http::ReplyHeader;
 use crate::rt::{self, Buf};
 use crate::transport::load_sink::LoadSink;
@@ -159,7 +160,7 @@ impl Links {
         self: &Rc<Self>,
         peer: &Arc<Peer>,
         header: Buf,
-        body: &[u8],
+        body: Edited<'_>,
         group: &[u8],
         options: SendOptions,
     ) -> Result<(ReplyHeader, Stream), Fault> {

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use super::frame::{Frame, SendOptions};
 use super::patch::{self, Patch};
 use super::session::{INITIAL_WINDOW, MAX_WINDOW, Opened, Outbox, Role, Session, Slot};
-use crate::message::body::{Budget, Charge};
+use crate::message::body::{Budget, Charge, Edited};
 use crate::message::http::{Framing, ReplyHeader, put_length};
 use crate::message::{Caller, Fault, Piece, Pipe};
 use crate::rt::{Buf, Unread};
@@ -76,8 +76,9 @@ impl Stream {
     /// gone.
     pub(crate) fn ask(
         &mut self,
-        mut body: &[u8],
+        Edited { bytes, edits }: Edited<'_>,
     ) -> impl Future<Output = Result<ReplyHeader, Fault>> {
+        let mut sent = 0;
         poll_fn(move |cx| {
             with_slot(&self.session, self.id, |slot, outbox| {
                 if let Some(header) = slot.reply.take() {
@@ -86,7 +87,13 @@ impl Stream {
                 if let Some(fault) = slot.fault.or(slot.has_ended.then_some(Fault::Broken)) {
                     return Poll::Ready(Err(fault));
                 }
-                body = &body[put_data(self.id, slot, outbox, body, false)..];
+                while let segment @ [_, ..] = edits.segment(bytes, sent) {
+                    let count = put_data(self.id, slot, outbox, segment, false);
+                    sent += count;
+                    if count < segment.len() {
+                        break;
+                    }
+                }
                 slot.wait(cx);
                 Poll::Pending
             })

@@ -267,7 +267,8 @@ fn a_long_body_waits_for_no_credit_once_the_worker_has_invited_it() {
         let header = format!("POST / HTTP/1.1\r\nContent-Length: {length}\r\n\r\n");
         let (session, options) = (Rc::clone(&pair.dispatcher), SendOptions::default());
         let mut asking = Stream::open(session, (header.as_bytes(), length), b"", options).unwrap();
-        let (mut serving, mut asked) = (pair.exchange().remove(0), pin!(asking.ask(&body)));
+        let (mut serving, mut asked) =
+            (pair.exchange().remove(0), pin!(asking.ask(body[..].into())));
         for _ in 0..32 {
             assert!(asked.as_mut().poll(&mut cx()).is_pending());
             pair.exchange();
@@ -315,7 +316,7 @@ fn a_reply_that_breaks_off_gives_its_data_and_then_an_error() {
         send(&mut serving, b"part", false);
         pair.exchange();
         break_off(&pair, serving);
-        let status = pin!(asking.ask(b""))
+        let status = pin!(asking.ask(Default::default()))
             .poll(&mut cx())
             .map_ok(|header| header.status);
         assert_eq!(status, Poll::Ready(Ok(200)));

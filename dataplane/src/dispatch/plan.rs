@@ -1,0 +1,193 @@
+//! Which model a request goes to next, when its own is an alias or is private.
+
+use std::time::Instant;
+
+use otela_common::tenants::{ModelTerms, Models};
+use otela_common::{Snapshot, stable_hash, ticks};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::driver::{Outcome, dispatch};
+use super::metrics::RequestMetrics;
+use super::target::Target;
+use super::{locate, unmatched};
+use crate::auth::EngineCall;
+use crate::message::http::Known;
+use crate::message::{Refusal, Subpath, hints, scan};
+use crate::rt::Deadline;
+use crate::state::Owner;
+
+/// As [`dispatch`], for a request to service `llm` on a head that has `models`.
+pub(crate) async fn dispatch_by_rules(
+    target: &Target<'_>,
+    models: &Models,
+    metrics: &mut Option<RequestMetrics>,
+    deadline: &mut Deadline,
+) -> Outcome {
+    let (call, state) = (target.call, &target.dispatcher.state);
+    let name = target.model();
+    let name = name.as_str().unwrap_or_default();
+    let is_hidden = |model: &str| call.principal.is_kept_from(models, model);
+    let mut plan = match models.alias(name) {
+        _ if is_hidden(name) => Vec::new(),
+        Some(rules) => order(rules, name, random_for(target)),
+        None => return dispatch(target, metrics, deadline).await,
+    };
+    plan.retain(|model| !is_hidden(model));
+    let Some(&first) = plan.first() else {
+        return Err(unmatched::hidden(target, name));
+    };
+    // A stored response is continued by the worker that has it.
+    let owner = match call.names_response() {
+        Some(key) => Some(locate::owner(target.dispatcher, call.service, key).await?),
+        None => None,
+    };
+    let has_worker = |snapshot: &Snapshot, model: &str| is_served(snapshot, call, model, owner);
+    (state.wait_for_table(|snapshot| has_worker(snapshot, first))).await;
+    plan.retain(|model| {
+        let is_served = has_worker(&state.snapshot(), model);
+        if !is_served && owner.is_none() {
+            state.control.note_unserved(call.service, model);
+        }
+        is_served
+    });
+    // Each gets a try that does not queue. If none has room, the request waits for the first.
+    let mut waits_for = plan.first().copied().filter(|_| plan.len() == 1);
+    let mut refusal = None;
+    for &model in plan.iter().filter(|_| plan.len() > 1) {
+        match dispatch_as(target, model, false, metrics, deadline).await {
+            Err(busy) if busy.code() == "busy" => waits_for = waits_for.or(Some(model)),
+            Err(other) if other.allows_moving(state.snapshot().routing.allows_resending()) => {
+                refusal = Some(other);
+            }
+            outcome => return outcome,
+        }
+    }
+    let outcome = match (waits_for, refusal) {
+        (None, Some(refusal)) => Err(refusal),
+        (model, _) => dispatch_as(target, model.unwrap_or(first), true, metrics, deadline).await,
+    };
+    // The alias exists, so its client has made no mistake.
+    outcome.map_err(|refusal| match refusal.is_unknown_model() {
+        true => Refusal::no_worker_now().retry_after(1),
+        false => refusal,
+    })
+}
+
+/// The models that `name` stands for: its targets, drawn by their weights, and then its fallbacks.
+fn order<'a>(rules: &'a ModelTerms, name: &'a str, mut random: fastrand::Rng) -> Vec<&'a str> {
+    let weighted = rules.targets.iter().filter(|target| target.weight > 0);
+    // Each draws a time from an exponential distribution, so a change of one weight moves few sessions.
+    let mut draw = |weight: u32| -(1.0 - random.f64()).ln() / f64::from(weight);
+    let mut drawn = Vec::from_iter(weighted.map(|it| (draw(it.weight), it.model.as_str())));
+    drawn.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut all = Vec::from_iter(rules.targets.is_empty().then_some(name));
+    let fallbacks = rules.fallbacks.iter().map(String::as_str);
+    for model in drawn.into_iter().map(|(_, model)| model).chain(fallbacks) {
+        if !all.contains(&model) {
+            all.push(model);
+        }
+    }
+    all
+}
+
+/// A session stays with one model, on every head.
+fn random_for(target: &Target<'_>) -> fastrand::Rng {
+    let named = |field| (target.call.request.header.field(field)).filter(|id| !id.is_empty());
+    let session = named(Known::SessionId).or_else(|| named(Known::AgentSession));
+    match session {
+        Some(session) => fastrand::Rng::with_seed(stable_hash(session)),
+        None => target.dispatcher.state.random.borrow_mut().fork(),
+    }
+}
+
+/// Whether a worker that is not ejected has `model`. With an `owner`, no other worker counts.
+fn is_served(
+    snapshot: &Snapshot,
+    call: &EngineCall<'_>,
+    model: &str,
+    owner: Option<Owner>,
+) -> bool {
+    let service = snapshot.services.get(call.service);
+    let pool = service.and_then(|service| hints::pool_of(service, model));
+    let now = ticks(Instant::now());
+    (pool.into_iter().flat_map(|pool| &pool.connected)).any(|worker| match owner {
+        Some(owner) => owner == Owner::with_key(worker.key),
+        None => !worker.peer.load.health.is_ejected(now),
+    })
+}
+
+/// Dispatches the request as one for `model`, wherever it names its own. It counts in the metrics
+/// of the last model that it is dispatched as.
+async fn dispatch_as(
+    target: &Target<'_>,
+    model: &str,
+    may_queue: bool,
+    metrics: &mut Option<RequestMetrics>,
+    deadline: &mut Deadline,
+) -> Outcome {
+    let (header, body) = (&target.call.request.header, &target.call.request.body);
+    let content_type = header.field(Known::ContentType).unwrap_or_default();
+    if let Some((place, _)) = scan::locate(b"model", body) {
+        let name = serde_json::Value::from(model).to_string();
+        body.edits.borrow_mut().replace(place, name);
+    } else if let Some(place) = scan::form_field("model", content_type, body) {
+        body.edits.borrow_mut().replace(place, model);
+    }
+    let (principal, rest) = (
+        target.call.principal.confined_to_model(model),
+        target.call.rest,
+    );
+    let with_query = (!rest.query().is_empty()).then(|| with_model(rest, model));
+    let call = EngineCall {
+        principal: &principal,
+        rest: with_query.as_deref().map_or(rest, Subpath::new),
+        ..*target.call
+    };
+    let mut target = Target::new(target.dispatcher, &call);
+    (target.may_queue, *metrics) = (may_queue, None);
+    dispatch(&target, metrics, deadline).await
+}
+
+/// `rest` with this `model` in its query, if that has one.
+fn with_model(rest: Subpath<'_>, model: &str) -> String {
+    let pairs = rest
+        .query()
+        .split('&')
+        .map(|pair| match pair.split_once('=') {
+            Some((key, _)) if percent_decode_str(key).eq(*b"model") => {
+                format!("model={}", utf8_percent_encode(model, NON_ALPHANUMERIC))
+            }
+            _ => pair.to_owned(),
+        });
+    format!("{}?{}", rest.path(), Vec::from_iter(pairs).join("&"))
+}
+
+#[cfg(test)]
+mod tests {
+    use otela_common::tenants;
+
+    use super::*;
+
+    #[test]
+    fn targets_come_first_by_their_weights_and_each_model_comes_once() {
+        let target = |(model, weight): (&str, u32)| tenants::Target {
+            model: model.to_owned(),
+            weight,
+        };
+        let mut rules = ModelTerms {
+            targets: [("old", 9), ("new", 1), ("off", 0)].map(target).to_vec(),
+            fallbacks: vec!["small".to_owned(), "old".to_owned()],
+            teams: None,
+        };
+        let canaries = (0..10_000_u64).filter(|session| {
+            let random = fastrand::Rng::with_seed(stable_hash(&session.to_be_bytes()));
+            let plan = order(&rules, "chat", random);
+            assert!(plan == ["old", "new", "small"] || plan == ["new", "old", "small"]);
+            plan[0] == "new"
+        });
+        assert!((900..1100).contains(&canaries.count()));
+        rules.targets.clear();
+        let plan = order(&rules, "chat", fastrand::Rng::with_seed(1));
+        assert_eq!(plan, ["chat", "small", "old"]);
+    }
+}
