@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::undisturbed::{nodes, undisturbed};
 use super::{CHAT, streamed};
 use crate::support::{
-    Message, Node, Process, Request, Setup, add_llama_worker, free_port, next_call, otela,
+    Call, Message, Node, Process, Request, Setup, add_llama_worker, free_port, next_call, otela,
+    wait_until,
 };
 
 const CONVERSATIONS: u64 = 8;
@@ -24,36 +26,37 @@ fn every_head_sends_a_session_to_the_same_worker() {
     let setup = Setup::head().flag("lb-policy", "session");
     let (first, workers) = setup.with_workers::<3>();
     let second = first.add_head(setup, &workers);
-    let mut homes = BTreeSet::new();
-    for name in (0..40).map(|number| format!("session-{number}")) {
-        let home = first
-            .send(&Request::chat("m").header("X-Session-Id", &name))
-            .worker();
-        for key in ["prompt_cache_key", "user"] {
-            let request = Request::post(CHAT, json!({"model": "m", key: name}).to_string());
-            assert_eq!(second.send(&request).worker(), home);
-        }
-        for header in ["X-Claude-Code-Session-Id", "x-session-affinity"] {
-            let request = Request::chat("m").header(header, &name);
-            assert_eq!(second.send(&request).worker(), home);
-            let overruled = Request::chat("m").header("X-Session-Id", &name);
-            assert_eq!(second.send(&overruled.header(header, "x")).worker(), home);
-        }
-        let body = json!({"model": "m", "metadata": {"user_id": name}}).to_string();
-        assert_eq!(second.send(&Request::post(CHAT, body)).worker(), home);
-        homes.insert(home);
-    }
-    assert_eq!(homes.len(), 3);
+    let homes = |name: String| {
+        let named = |header| Request::chat("m").header(header, &name);
+        let post = |body: Value| Request::post(CHAT, body.to_string());
+        let mut homes = BTreeSet::from([first.send(&named("X-Session-Id")).worker()]);
+        let requests = [
+            post(json!({"model": "m", "prompt_cache_key": name})),
+            post(json!({"model": "m", "user": name})),
+            post(json!({"model": "m", "metadata": {"user_id": name}})),
+            named("X-Claude-Code-Session-Id"),
+            named("x-session-affinity"),
+            named("X-Session-Id").header("X-Claude-Code-Session-Id", "x"),
+            named("X-Session-Id").header("x-session-affinity", "x"),
+        ];
+        homes.extend(requests.map(|request| second.send(&request).worker()));
+        homes
+    };
+    let sessions = undisturbed(&[&first, &second], &nodes(&workers), |_| {
+        Vec::from_iter((0..40).map(|number| homes(format!("session-{number}"))))
+    });
+    assert!(sessions.iter().all(|it| it.len() == 1), "{sessions:?}");
+    assert_eq!(BTreeSet::from_iter(sessions).len(), 3);
     let has_header = |call: &Message| call.header("x-claude-code-session-id").is_some();
     assert!(workers[0].engine.calls().iter().any(has_header));
 }
 
 #[test]
 fn claude_codes_changing_first_block_does_not_hide_a_cached_prompt() {
-    let (head, _workers) = Setup::head()
+    let (head, workers) = Setup::head()
         .flag("lb-policy", "cache-aware")
         .with_workers::<3>();
-    for chat in 0..CONVERSATIONS {
+    let homes = |chat| {
         let turns = (0..4).map(|turn| {
             let first = format!("x-anthropic-billing-header: cc_version=2; cch={chat}{turn};");
             let system = [first, words(chat, 3000)].map(|it| json!({"type": "text", "text": it}));
@@ -61,8 +64,12 @@ fn claude_codes_changing_first_block_does_not_hide_a_cached_prompt() {
             head.send(&Request::post("/v1/messages", body.to_string()))
                 .worker()
         });
-        assert_eq!(BTreeSet::from_iter(turns).len(), 1);
-    }
+        BTreeSet::from_iter(turns).len()
+    };
+    let counts = undisturbed(&[&head], &nodes(&workers), |seed| {
+        Vec::from_iter((seed..seed + CONVERSATIONS).map(homes))
+    });
+    assert_eq!(counts, [1; CONVERSATIONS as usize]);
 }
 
 #[test]
@@ -70,25 +77,36 @@ fn a_shared_system_prompt_does_not_pile_chats_on_one_worker() {
     let (head, workers) = Setup::head()
         .flag("lb-policy", "cache-aware")
         .with_holding_workers::<8>();
-    let system = words(0, 300);
-    for path in [CHAT, "/v1/service/llm/a/path/of/its/own"] {
-        let chat = |number| json!({"model": "m", "messages": [{"content": system}, {"content": words(number, 60)}]});
+    let shares = |path, seed| -> [usize; 8] {
+        let system = words(seed, 300);
+        let chat = |number| json!({"model": "m", "messages": [{"content": system}, {"content": words(seed + number, 60)}]});
         // Enough that running requests alone outweigh reading the system prompt afresh. A backlog
         // drains with time, so relying on it would make this depend on the machine's speed.
-        let clients: Vec<_> = (1..=96)
+        let mut clients: Vec<_> = (1..=96)
             .map(|n| head.begin(&Request::post(path, chat(n).to_string())))
             .collect();
+        let mut shares = [0; 8];
         let calls: Vec<_> = clients.iter().map(|_| next_call(&workers)).collect();
-        let shares: [_; 8] = std::array::from_fn(|index| {
-            calls.iter().filter(|(worker, _)| *worker == index).count()
+        for (worker, call) in calls {
+            shares[worker] += 1;
+            call.ok();
+        }
+        // A request whose worker dropped out has been sent again.
+        wait_until("all are answered", || {
+            let late = workers.iter().filter_map(|it| it.engine.try_next_call());
+            late.for_each(Call::ok);
+            clients.retain(|client| !client.is_answered());
+            clients.is_empty()
         });
-        assert!(
-            shares.iter().all(|share| (1..=24).contains(share)),
-            "{path}: {shares:?}"
-        );
-        calls.into_iter().for_each(|(_, call)| call.ok());
         head.wait_for_in_flight(0);
-    }
+        shares
+    };
+    let paths = [CHAT, "/v1/service/llm/a/path/of/its/own"];
+    let shares = undisturbed(&[&head], &nodes(&workers), |seed| {
+        paths.map(|path| shares(path, seed))
+    });
+    let is_fair = |share| (1..=24).contains(share);
+    assert!(shares.as_flattened().iter().all(is_fair), "{shares:?}");
 }
 
 #[test]
@@ -98,35 +116,33 @@ fn a_second_turn_follows_the_first_whenever_the_engine_sends_its_headers() {
             Setup::head().flag("lb-policy", "cache-aware").start(),
             tempfile::tempdir().unwrap(),
         );
-        let _workers = [(); 3].map(|()| {
+        let workers = [(); 3].map(|()| {
             let port = free_port();
             let mut engine = otela(home.path());
             engine.args([
                 "sim-engine",
                 "--model=m",
-                "--decode-rate=0",
+                // No reply ends, so each request stays a load, however late the next one comes.
+                "--decode-rate=0.001",
                 "--headers",
                 headers,
             ]);
             let engine = Process::spawn("engine", engine.arg(format!("--port={port}")));
             (Setup::worker(port).serve(&head), engine)
         });
-        let (system, questions) = (
-            words(0, 20),
-            [1, 2, 3, 4, 5, 6].map(|seed| words(seed, 3000)),
-        );
-        let clients = questions
-            .each_ref()
-            .map(|question| head.begin(&streamed(&[&system, question])));
-        let homes = clients.map(|mut client| client.response().worker());
+        let workers = workers.each_ref().map(|(node, _)| node);
+        let (homes, next) = undisturbed(&[&head], &workers, |seed| {
+            head.wait_for_in_flight(0);
+            let system = words(seed, 20);
+            let questions = [1, 2, 3, 4, 5, 6].map(|number| words(seed + number, 3000));
+            let ask = |turns: &[&str]| head.begin(&streamed(turns));
+            let mut clients = questions.each_ref().map(|it| ask(&[&system, it]));
+            let homes = clients.each_mut().map(|client| client.head().worker());
+            let next = questions.map(|it| ask(&[&system, &it, "An answer.", "And?"]).head());
+            (homes, next.map(|reply| reply.worker()))
+        });
         assert_eq!(BTreeSet::from_iter(&homes).len(), 3);
-        for (question, home) in questions.iter().zip(homes) {
-            assert_eq!(
-                head.send(&streamed(&[&system, question, "An answer.", "And?"]))
-                    .worker(),
-                home
-            );
-        }
+        assert_eq!(next, homes);
     }
 }
 
@@ -162,8 +178,10 @@ fn cached_in_follow_ups(head: &Node, seed: u64) -> u64 {
 #[ignore = "needs .ci/install/engines"]
 fn llama_cpp_reuses_more_of_its_cache_than_under_random() {
     let head = Setup::head().flag("lb-policy", "cache-aware").start();
-    let _workers = [(); 2].map(|()| add_llama_worker(&head, "m"));
-    let aware = cached_in_follow_ups(&head, 100);
+    let workers = [(); 2].map(|()| add_llama_worker(&head, "m"));
+    let aware = undisturbed(&[&head], &[&workers[0].0, &workers[1].0], |seed| {
+        cached_in_follow_ups(&head, seed + 100)
+    });
     assert!(aware >= CONVERSATIONS * 120, "{aware}");
     head.patch_routing(json!({"lb-policy": "random"}))
         .expect(200);

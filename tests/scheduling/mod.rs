@@ -8,6 +8,7 @@ mod hedging;
 mod plans;
 mod queue;
 mod responses;
+mod undisturbed;
 
 use crate::support::{Call, Node, Request, Worker};
 use serde_json::{Value, json};

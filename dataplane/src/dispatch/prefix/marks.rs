@@ -77,7 +77,7 @@ impl Marks {
     }
 
     pub(super) fn worth_keeping(&self) -> impl Iterator<Item = &Mark> {
-        self.marks.iter().filter(|mark| !mark.is_earlier_turn)
+        self.longest_first().filter(|mark| !mark.is_earlier_turn)
     }
 }
 

@@ -11,7 +11,7 @@ use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use marks::Marks;
-use otela_common::{ASSUMED_PREFILL_SPEED, Candidate, PeerLoad, SECOND};
+use otela_common::{ASSUMED_PREFILL_SPEED, Candidate, PeerLoad, SECOND, stir};
 use smallvec::SmallVec;
 
 use crate::state::AtomicCache;
@@ -24,7 +24,11 @@ const FIELD_BITS: u32 = 20;
 const FIELD: u64 = (1 << FIELD_BITS) - 1;
 /// A stamp is the worker's cache volume when it got the prefix, in these units.
 const STAMP_BYTES: u64 = 4 << 10;
-const MAX_HOLDINGS: usize = 48;
+const MAX_HOLDINGS: usize = 128;
+/// A bucket holds seven entries, and a system prompt may be on every worker. So from this many
+/// holders on, a prompt's longest such prefix is also kept in one of some further buckets.
+const CROWD: usize = 4;
+const CROWD_BUCKETS: u64 = 16;
 /// Even a prefix that is probably gone breaks a tie, which is how a longer horizon is found.
 const LEAST_CHANCE: f32 = 0.05;
 
@@ -70,12 +74,9 @@ impl Default for PrefixIndex {
 impl PrefixIndex {
     pub(crate) fn look_up(&self, Prompt { marks, holdings }: &mut Prompt) {
         holdings.clear();
-        for mark in marks.longest_first() {
-            for entry in self
-                .0
-                .near(mark.hash)
-                .filter(|e| (e ^ mark.hash) & TAG == 0)
-            {
+        let mut gather = |hash, bytes| {
+            let mut count = 0;
+            for entry in self.entries(hash) {
                 let (worker, stamp) =
                     ((entry >> FIELD_BITS & FIELD) as u32, (entry & FIELD) as u32);
                 // A shorter prefix matters only if it was used more recently than the longer one.
@@ -84,8 +85,39 @@ impl PrefixIndex {
                     holdings.push(Holding {
                         worker,
                         stamp,
-                        bytes: mark.bytes,
+                        bytes,
                     });
+                }
+                count += 1;
+            }
+            count
+        };
+        let mut has_met_crowd = false;
+        for mark in marks.longest_first() {
+            if gather(mark.hash, mark.bytes) >= CROWD && !has_met_crowd {
+                has_met_crowd = true;
+                for bucket in 0..CROWD_BUCKETS {
+                    gather(crowd_hash(mark.hash, bucket), mark.bytes);
+                }
+            }
+        }
+    }
+
+    fn entries(&self, hash: u64) -> impl Iterator<Item = u64> {
+        (self.0.near(hash)).filter(move |entry| (entry ^ hash) & TAG == 0)
+    }
+
+    /// `hashes` are those of one prompt, the longest first.
+    fn store(&self, hashes: impl Iterator<Item = u64>, holder: u64) {
+        let put = |hash, holder| self.0.put(hash, hash & TAG | holder, !FIELD);
+        let mut has_met_crowd = false;
+        for hash in hashes {
+            put(hash, holder);
+            if !has_met_crowd && self.entries(hash).count() >= CROWD {
+                has_met_crowd = true;
+                // Also those that came before the crowd, which is about to push them out.
+                for holder in self.entries(hash).map(|entry| entry & !TAG) {
+                    put(crowd_hash(hash, stir(holder & !FIELD)), holder);
                 }
             }
         }
@@ -107,9 +139,7 @@ impl PrefixIndex {
         load.add_backlog(cost * SECOND / u64::from(speed), now);
         let stamp = (load.cache_volume.fetch_add(cost, Relaxed) + cost) / STAMP_BYTES;
         let holder = u64::from(short_key(candidate.key)) << FIELD_BITS | stamp & FIELD;
-        for mark in prompt.marks.worth_keeping() {
-            self.0.put(mark.hash, mark.hash & TAG | holder, !FIELD);
-        }
+        self.store(prompt.marks.worth_keeping().map(|mark| mark.hash), holder);
         forecast
     }
 
@@ -121,9 +151,15 @@ impl PrefixIndex {
             .worth_keeping()
             .filter(|mark| mark.bytes > forecast.matched)
         {
-            self.0.remove(mark.hash, mark.hash & TAG | holder, !FIELD);
+            for hash in [mark.hash, crowd_hash(mark.hash, stir(holder))] {
+                self.0.remove(hash, hash & TAG | holder, !FIELD);
+            }
         }
     }
+}
+
+fn crowd_hash(hash: u64, bucket: u64) -> u64 {
+    stir(hash ^ (bucket % CROWD_BUCKETS))
 }
 
 fn short_key(key: u64) -> u32 {

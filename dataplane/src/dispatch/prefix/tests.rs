@@ -13,7 +13,11 @@ struct Head {
 
 impl Head {
     fn new() -> Self {
-        let mesh = snapshot((1..=3).map(|number| worker(number, &["all"])));
+        Self::with_workers(3)
+    }
+
+    fn with_workers(count: u8) -> Self {
+        let mesh = snapshot((1..=count).map(|number| worker(number, &["all"])));
         Self {
             index: PrefixIndex::default(),
             workers: mesh.services["llm"].everyone.connected.clone(),
@@ -97,4 +101,16 @@ fn a_request_that_was_turned_away_leaves_only_what_was_there_before() {
             .retract(&next(), head.workers[worker].key, forecast);
     }
     assert_eq!(head.cached(&next()), [0, first.total - 1, 0]);
+}
+
+#[test]
+fn a_system_prompt_is_known_to_be_on_every_worker_that_has_had_it() {
+    let (head, system) = (Head::with_workers(24), "s".repeat(2000));
+    for worker in 0..24 {
+        head.send(&[&system, &worker.to_string().repeat(400)], worker);
+    }
+    let next = head.prompt(0, "", &[&system, "another question"]);
+    for worker in &head.workers {
+        assert!(next.uncached_on(worker) < 300.0);
+    }
 }
