@@ -1,4 +1,4 @@
-//! `otela admin`: calls the API of the node that runs here with the same settings.
+//! `otela admin`: calls the API of the node that runs here with the same settings, or of another.
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use otela_common::{Accounts, PeerId};
-use otela_controlplane::api::Drained;
+use otela_controlplane::api::{ACTOR_HEADER, Drained};
 use otela_controlplane::fetch;
-use reqwest::Method;
+use reqwest::{ClientBuilder, Method, Response, Url};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -21,11 +21,71 @@ const DRAIN_POLL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The node's HTTP port [default: the port setting]
-    #[arg(long, global = true)]
-    port: Option<u16>,
+    #[command(flatten)]
+    target: Target,
     #[command(subcommand)]
     action: Action,
+}
+
+/// The flags that name the node to call.
+#[derive(Default, clap::Args)]
+pub(crate) struct Target {
+    /// Call the node on this machine that has this HTTP port
+    #[arg(long, global = true)]
+    port: Option<u16>,
+    /// Call the head at this URL, with security.admin_token or the config folder's admin-token
+    #[arg(long, global = true, conflicts_with = "port", value_parser = head_url)]
+    url: Option<Url>,
+}
+
+fn head_url(text: &str) -> Result<Url, &'static str> {
+    let is_plain = |url: &Url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.query().is_none()
+            && url.password().is_none()
+    };
+    let url = text
+        .trim_end_matches('/')
+        .trim_end_matches("/v1")
+        .parse()
+        .ok();
+    url.filter(is_plain)
+        .ok_or("write a URL such as https://head.example.org:8092")
+}
+
+impl Target {
+    pub(crate) fn is_given(&self) -> bool {
+        self.port.is_some() || self.url.is_some()
+    }
+
+    pub(crate) fn api(&self, home: &Home) -> Result<Api> {
+        Ok(Api {
+            remote: self.url.clone(),
+            ..Api::of(home, self.port)?
+        })
+    }
+}
+
+/// The person who runs this command, for the audit.
+pub(crate) fn actor() -> String {
+    let mut names = ["SUDO_USER", "USER"]
+        .into_iter()
+        .filter_map(|it| std::env::var(it).ok());
+    let name = names.find(|name| !name.is_empty() && !name.contains(char::is_control));
+    name.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
+}
+
+#[derive(clap::Args)]
+struct Scope {
+    /// Store the change, so that it holds on every head and after a restart
+    #[arg(long)]
+    all: bool,
+}
+
+impl Scope {
+    fn query(&self) -> &'static str {
+        if self.all { "?scope=all" } else { "" }
+    }
 }
 
 #[derive(clap::Subcommand)]
@@ -35,6 +95,8 @@ enum Action {
         /// Such as lb-policy=round-robin or weights.PEER_ID=3; an empty value takes a change back
         #[arg(value_name = "KEY=VALUE", value_parser = change)]
         changes: Vec<(String, Value)>,
+        #[command(flatten)]
+        scope: Scope,
     },
     /// Give a worker no new requests; on a worker, its own ID withdraws it from every head
     Drain {
@@ -43,19 +105,24 @@ enum Action {
         /// Return only when this node has no request open there
         #[arg(long)]
         wait: bool,
+        #[command(flatten)]
+        scope: Scope,
     },
     /// Give a drained worker requests again
     Undrain {
         /// The worker that was drained
         peer_id: PeerId,
+        #[command(flatten)]
+        scope: Scope,
     },
     /// Make the node leave the mesh until it is restarted
     Leave,
 }
 
-/// The node that runs here.
+/// The node that runs here, or else `remote`.
 pub(crate) struct Api {
     addr: SocketAddr,
+    remote: Option<Url>,
     token: Option<String>,
     /// Who may hold the port, and so be sent the token.
     accounts: Accounts,
@@ -63,7 +130,7 @@ pub(crate) struct Api {
 }
 
 pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
-    let api = Api::of(home, args.port)?;
+    let api = args.target.api(home)?;
     runtime::block_on(async {
         let reply = api.perform(args.action).await?;
         Ok(writeln!(io::stdout(), "{reply:#}")?)
@@ -87,6 +154,7 @@ impl Api {
         let person = owners.into_iter().find(|uid| !Accounts::Usual.admits(*uid));
         Ok(Self {
             addr: SocketAddr::new(ip, port.unwrap_or(settings.port)),
+            remote: None,
             token: admin_token::find(&settings, home)?,
             accounts: person.map_or(Accounts::Usual, Accounts::Also),
             patience: http::PATIENCE,
@@ -98,17 +166,29 @@ impl Api {
         self
     }
 
+    /// With a client's key in place of the admin token.
+    pub(crate) fn showing(self, key: &str) -> Self {
+        Self {
+            token: Some(key.to_owned()),
+            ..self
+        }
+    }
+
     async fn perform(&self, action: Action) -> Result<Value> {
         match action {
-            Action::Routing { changes } if changes.is_empty() => {
+            Action::Routing { changes, .. } if changes.is_empty() => {
                 self.call(Method::GET, "admin/routing", None).await
             }
-            Action::Routing { changes } => {
-                let patch = Some(patch(changes));
-                self.call(Method::PATCH, "admin/routing", patch).await
+            Action::Routing { changes, scope } => {
+                let path = format!("admin/routing{}", scope.query());
+                self.call(Method::PATCH, &path, Some(patch(changes))).await
             }
-            Action::Drain { peer_id, wait } => loop {
-                let path = format!("admin/peers/{peer_id}/drain");
+            Action::Drain {
+                peer_id,
+                wait,
+                scope,
+            } => loop {
+                let path = format!("admin/peers/{peer_id}/drain{}", scope.query());
                 let report = self.call(Method::POST, &path, None).await?;
                 let uncounted = "drained, but only the heads count its requests; use --wait there";
                 if !wait
@@ -121,8 +201,8 @@ impl Api {
                 }
                 tokio::time::sleep(DRAIN_POLL).await;
             },
-            Action::Undrain { peer_id } => {
-                let path = format!("admin/peers/{peer_id}/undrain");
+            Action::Undrain { peer_id, scope } => {
+                let path = format!("admin/peers/{peer_id}/undrain{}", scope.query());
                 self.call(Method::POST, &path, None).await
             }
             Action::Leave => {
@@ -139,22 +219,48 @@ impl Api {
         path: &str,
         body: Option<Value>,
     ) -> Result<Value> {
-        let url = format!("http://{}/v1/{path}", self.addr);
-        // A node with HTTPS takes plain HTTP only from loopback, whichever of its addresses is called.
+        let reply = http::json(self.send(method, path, body).await?).await;
+        reply.with_context(|| self.name())
+    }
+
+    /// The reply, whatever its status. `path` is below `/v1/`.
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Response> {
+        let (base, client) = match &self.remote {
+            Some(url) if url.scheme() == "https" => (url.to_string(), fetch::for_operator()),
+            // No proxy sees the token in clear.
+            Some(url) => (url.to_string(), fetch::plain(self.accounts)),
+            None => (format!("http://{}", self.addr), self.local_client()),
+        };
+        let url = format!("{}/v1/{path}", base.trim_end_matches('/'));
+        let body = body.map(|body| body.to_string()).unwrap_or_default();
+        let sent = fetch::send(client.timeout(self.patience), self.token.as_deref(), |it| {
+            it.request(method, url)
+                .header(ACTOR_HEADER, actor())
+                .body(body)
+        });
+        sent.await.with_context(|| self.name())
+    }
+
+    /// A node with HTTPS takes plain HTTP only from loopback, whichever of its addresses is called.
+    fn local_client(&self) -> ClientBuilder {
         let loopback: IpAddr = match self.addr {
             SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
             SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
         };
         let from = fetch::is_this_machine(self.addr.ip()).then_some(loopback);
-        let client = fetch::plain(self.accounts)
-            .local_address(from)
-            .timeout(self.patience);
-        let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let sent = fetch::send(client, self.token.as_deref(), |it| {
-            it.request(method, url).body(body)
-        });
-        let reply = async { http::json(sent.await?).await }.await;
-        reply.with_context(|| format!("the node at {}", self.addr))
+        fetch::plain(self.accounts).local_address(from)
+    }
+
+    fn name(&self) -> String {
+        match &self.remote {
+            Some(url) => format!("the node at {url}"),
+            None => format!("the node at {}", self.addr),
+        }
     }
 }
 

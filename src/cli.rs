@@ -10,7 +10,8 @@ use clap_complete::Shell;
 use tracing::level_filters::LevelFilter;
 
 use crate::home::Home;
-use crate::security::{attest, keys, wallet};
+use crate::manage::{audit, backup, keys, models, teams, usage};
+use crate::security::{attest, wallet};
 use crate::settings::{Flags, Text};
 use crate::{COMMIT, VERSION, admin, connect, demo, identity, init, logging, probe, start, status};
 
@@ -48,12 +49,23 @@ enum Command {
     PeerId(Flags<false>),
     /// Show the models, workers and traffic of the node that runs here
     Status(status::Args),
-    /// Change the routing of the node that runs here, drain a worker, or leave the mesh
+    /// Change the routing of a node or of all heads, drain a worker, or leave the mesh
     Admin(admin::Args),
     /// Measure the connection from the node that runs here to a peer
     Probe(probe::Args),
     /// Manage the API keys of clients
     Keys(keys::Args),
+    /// Manage teams, whose keys share their limits and the engines' caches
+    Teams(teams::Args),
+    /// Manage aliases, fallbacks and private models
+    Models(models::Args),
+    /// Print the requests and tokens that were used
+    Usage(usage::Args),
+    /// Print who changed what in the store, and when
+    Audit(audit::Args),
+    /// Back up the store of keys, teams and usage, or restore it
+    #[command(subcommand)]
+    Store(backup::Command),
     /// Manage the operator's key, which gives nodes a trust level
     #[command(subcommand)]
     Wallet(wallet::Command),
@@ -111,6 +123,11 @@ fn run(Cli { home, command }: Cli) -> Result<ExitCode> {
         Some(Command::Admin(args)) => admin::run(&home, args)?,
         Some(Command::Probe(args)) => probe::run(&home, args)?,
         Some(Command::Keys(args)) => keys::run(&home, args)?,
+        Some(Command::Teams(args)) => teams::run(&home, args)?,
+        Some(Command::Models(args)) => models::run(&home, args)?,
+        Some(Command::Usage(args)) => usage::run(&home, args)?,
+        Some(Command::Audit(args)) => audit::run(&home, args)?,
+        Some(Command::Store(command)) => backup::run(&home, command)?,
         Some(Command::Wallet(command)) => wallet::run(&home, command)?,
         Some(Command::Attest(command)) => attest::run(command)?,
         Some(Command::Completions { shell }) => completions(shell)?,

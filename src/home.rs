@@ -19,7 +19,7 @@ pub(crate) struct Home {
 }
 
 impl Home {
-    fn folder(&self) -> Result<PathBuf> {
+    pub(crate) fn folder(&self) -> Result<PathBuf> {
         match &self.config_dir {
             Some(folder) => Ok(expand_tilde(folder)),
             None => std::env::home_dir()

@@ -11,6 +11,7 @@ mod identity;
 mod init;
 mod job_end;
 mod logging;
+mod manage;
 mod node;
 mod probe;
 mod runtime;
@@ -19,6 +20,7 @@ mod settings;
 mod signals;
 mod start;
 mod status;
+mod store;
 mod subprocess;
 mod welcome;
 

@@ -20,7 +20,7 @@ use crate::settings::{Component, Flags, Loaded, Settings, Text};
 use crate::signals::{self, StopSignals};
 use crate::subprocess::Subprocess;
 use crate::welcome::Welcome;
-use crate::{identity, job_end, logging, security};
+use crate::{identity, job_end, logging, security, store};
 
 /// How long the last line of start-up waits for the first dials.
 const JOIN_PATIENCE: Duration = Duration::from_secs(2);
@@ -84,7 +84,11 @@ pub(crate) fn run_for(purpose: Purpose, home: &Home, flags: Vec<Text>) -> Result
         _ => settings.is_alone(),
     };
     let mut security = security::load(&loaded, home)?;
-    let clients = security::clients::load(&loaded, home, &security, is_local)?;
+    let store = match purpose == Purpose::Connect || settings.component == Component::Ingress {
+        true => None,
+        false => store::location_for_node(&loaded, home)?,
+    };
+    let clients = security::clients::load(&loaded, home, &security, is_local, store)?;
     if purpose == Purpose::Check {
         identity::check(settings, home)?;
         admin_token::find(settings, home)?;
@@ -141,8 +145,15 @@ async fn ingest(settings: &Settings, auth: &AuthConfig, admin_token: &str) -> Re
     Ok(ingest)
 }
 
-async fn live(purpose: Purpose, loaded: &Loaded, secrets: Secrets, welcome: Welcome) -> Result<()> {
+async fn live(
+    purpose: Purpose,
+    loaded: &Loaded,
+    mut secrets: Secrets,
+    welcome: Welcome,
+) -> Result<()> {
     let mut signals = StopSignals::catch()?;
+    let id = secrets.keypair.public().to_peer_id();
+    secrets.clients.open_store(id).await?;
     // The ports come first: an engine takes minutes to load, and is not started for nothing.
     let _ingest = match (purpose, loaded.settings.component) {
         (Purpose::Serve, Component::All) => Some(

@@ -20,4 +20,5 @@ mod promises;
 mod routing;
 mod scheduling;
 mod security;
+mod teams;
 mod telemetry;

@@ -23,6 +23,7 @@ mod plane;
 mod probe;
 mod query;
 mod security;
+pub mod store;
 mod sync;
 mod table;
 mod tokens;

@@ -1,6 +1,7 @@
 //! The part of a node's state that the API and the monitors change.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use libp2p::PeerId;
 use otela_common::Routing;
@@ -8,6 +9,7 @@ use otela_common::Routing;
 use crate::Config;
 use crate::engine::Engine;
 use crate::machine::{Hardware, Slurm};
+use crate::store::StoredRouting;
 use crate::table::{Known, Profile, Record};
 
 /// What this node decides for itself.
@@ -24,6 +26,8 @@ pub(crate) struct Local {
     pub(crate) drained: BTreeSet<PeerId>,
     /// Replaces the weights in those peers' records, on this node.
     pub(crate) weights: BTreeMap<PeerId, u32>,
+    /// The store's routing as it was last taken into the three above.
+    pub(crate) stored: Arc<StoredRouting>,
     /// When its job ends, in Unix seconds.
     pub(crate) ends_at: Option<u64>,
     pub(crate) leaving: bool,
@@ -45,6 +49,7 @@ impl Local {
             routing: config.routing.clone(),
             drained: BTreeSet::new(),
             weights: BTreeMap::new(),
+            stored: Arc::default(),
             ends_at: None,
             leaving: false,
         }

@@ -16,6 +16,7 @@ use crate::Config;
 use crate::local::Local;
 use crate::net::{Listening, Path};
 use crate::query::Asker;
+use crate::store::Head;
 use crate::table::{Known, Record, RecordTooLarge};
 
 const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
@@ -126,6 +127,16 @@ impl Row {
 impl Node {
     pub(crate) fn status(&self) -> Arc<Status> {
         Arc::clone(&self.status.borrow())
+    }
+
+    /// `None` on a node without a store.
+    pub(crate) fn store_head(&self) -> Option<&Arc<Head>> {
+        self.config.store.as_ref()?.head()
+    }
+
+    /// Whether it knows nothing of its store yet, so that it would refuse every key.
+    pub(crate) fn lacks_keys(&self) -> bool {
+        self.store_head().is_some_and(|head| !head.has_loaded())
     }
 
     /// The status with the whole table. A worker fetches that first, and follows it for some minutes.

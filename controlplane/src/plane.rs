@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use libp2p::Multiaddr;
+use libp2p::{Multiaddr, PeerId};
 use otela_common::{Call, ControlSide};
 use tokio::task::JoinSet;
 
 use crate::mesh::{Driver, StartError};
 use crate::net::{Host, Permits};
-use crate::node::{Command, Node};
+use crate::node::{Command, Node, Status};
 use crate::tokens::TokenDesk;
 use crate::{Config, api, bootstrap, metrics, monitor};
 
@@ -18,7 +18,7 @@ const MAX_API_CALLS: usize = 1024;
 pub struct ControlPlane {
     node: Node,
     driver: JoinSet<()>,
-    _helpers: JoinSet<()>,
+    helpers: JoinSet<()>,
 }
 
 /// Returns once the mesh listens and the data plane has its first view. Joining goes on behind.
@@ -33,6 +33,13 @@ pub async fn start(config: Config, side: ControlSide) -> Result<ControlPlane, St
     }
     let (mesh, node) = Driver::new(config, side, &permits)?;
     let (mut driver, mut helpers) = (JoinSet::new(), JoinSet::new());
+    if let Some(head) = node.store_head().cloned() {
+        let status = node.status.clone();
+        let site_of = move |worker| site_of(&status.borrow(), worker);
+        let _ = head.site_of.set(Box::new(site_of));
+        helpers.spawn(api::follow_routing(node.clone(), &head));
+        helpers.spawn(async move { head.run().await });
+    }
     driver.spawn(mesh.run(node.listening.clone()));
     for (number, source) in node.config.sources().into_iter().enumerate() {
         helpers.spawn(bootstrap::follow(
@@ -56,8 +63,14 @@ pub async fn start(config: Config, side: ControlSide) -> Result<ControlPlane, St
     Ok(ControlPlane {
         node,
         driver,
-        _helpers: helpers,
+        helpers,
     })
+}
+
+fn site_of(status: &Status, worker: PeerId) -> Option<String> {
+    let own = Some(&status.own).filter(|own| own.id == worker);
+    let node = own.or(status.row(worker).map(|row| &row.node))?;
+    node.record.profile.site().map(str::to_owned)
 }
 
 async fn serve_calls(node: Node, router: axum::Router, doubts: monitor::Doubts) {
@@ -132,6 +145,10 @@ impl ControlPlane {
         }
         if self.node.commands.send(Command::Stop).await.is_ok() {
             self.driver.join_next().await;
+        }
+        if let Some(head) = self.node.store_head() {
+            self.helpers.shutdown().await;
+            head.stop().await;
         }
     }
 

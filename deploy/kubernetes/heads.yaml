@@ -63,6 +63,9 @@ spec:
             # Change the domain. Each name points at the Service of that pod, below.
             - name: OF_PUBLIC_ADDR
               value: $(OF_SEED).example.org
+          # OF_STORE_URL and OF_STORE_DIR, for teams and usage.
+          envFrom:
+            - secretRef: {name: otela-store, optional: true}
           ports:
             - {name: https, containerPort: 8092}
             - {name: mesh, containerPort: 43905}
@@ -90,7 +93,11 @@ spec:
             - {name: settings, mountPath: /etc/otela/settings, readOnly: true}
             - {name: secrets, mountPath: /etc/otela/secrets, readOnly: true}
             - {name: tls, mountPath: /etc/otela/tls, readOnly: true}
+            - {name: store, mountPath: /var/lib/otela}
       volumes:
+        # The last copy of the database, and usage that has not reached it.
+        - name: store
+          emptyDir: {}
         - name: settings
           configMap: {name: otela-head}
         # As files, new API keys and a renewed certificate reach the heads without a restart.

@@ -128,3 +128,13 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: head}
             exp_annotations: {summary: "The access log of head has lost lines"}
+  - interval: 1m
+    input_series:
+      - {series: 'otela_store_up{instance="head"}', values: 0x9}
+      - {series: 'otela_store_up{instance="back"}', values: 0 0 1x9}
+    alert_rule_test:
+      - alertname: OtelaStoreDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: head}
+            exp_annotations: {summary: "head cannot reach its store, so keys cannot be changed"}

@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has not joined the mesh, or has left it"
 
+      - alert: OtelaStoreDown
+        expr: otela_store_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its store, so keys cannot be changed"
+
       # A group's series end with its last worker, so it is looked for in the past.
       - alert: OtelaModelLost
         expr: |

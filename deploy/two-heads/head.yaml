@@ -10,6 +10,8 @@ bootstrap.addr:
 tls:
   cert: /etc/otela/tls/fullchain.pem
   key: /etc/otela/tls/privkey.pem
+# Keys, teams, limits and usage. The password is in PGPASSWORD or ~/.pgpass.
+store.url: postgres://otela@db.example.org/otela?sslmode=verify-full&sslrootcert=/etc/otela/tls/database-ca.pem
 # The load balancer. Limits then apply to each client's address, and not to this one.
 security.trusted_proxies: [203.0.113.80]
 shutdown:

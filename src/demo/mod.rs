@@ -166,7 +166,10 @@ async fn node(mesh_secret: &str, own: &[(&str, &str)]) -> Result<Node> {
         keypair: Keypair::generate_ed25519(),
         admin_token: random_secret()?,
         security,
-        clients: Clients { auth, keys: None },
+        clients: Clients {
+            auth,
+            ..Clients::default()
+        },
     };
     Node::start(&loaded, secrets).await
 }

@@ -67,6 +67,7 @@ impl Node {
         config.http_port = data.addr().port();
         config.admin_token = Some(secrets.admin_token);
         config.security = secrets.security;
+        config.store = secrets.clients.store;
         let control = otela_controlplane::start(config, control_side).await?;
 
         let overridden = match settings.weighted_routing {

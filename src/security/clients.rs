@@ -3,8 +3,10 @@
 use std::num::NonZeroU32;
 
 use anyhow::{Context, Result};
+use otela_common::PeerId;
 use otela_common::tenants::RateLimit;
 use otela_controlplane::Security;
+use otela_controlplane::store::{FileKeys, Location, Store};
 use otela_dataplane::{AccessPolicy, AuthConfig};
 use tracing::warn;
 
@@ -18,9 +20,13 @@ const USUAL_RATE: RateLimit = RateLimit {
     burst: 200,
 };
 
+#[derive(Default)]
 pub(crate) struct Clients {
     pub(crate) auth: AuthConfig,
     pub(crate) keys: Option<KeyWatch>,
+    pub(crate) store: Option<Store>,
+    /// Until the store is opened: where it is, and the file of keys that it is to take in.
+    pub(crate) unopened: Option<(Location, FileKeys)>,
 }
 
 /// `is_local` says that the node serves only its own machine.
@@ -29,13 +35,34 @@ pub(crate) fn load(
     home: &Home,
     security: &Security,
     is_local: bool,
+    store: Option<Location>,
 ) -> Result<Clients> {
     let auth = auth_config(loaded, security, is_local)?;
-    let keys = KeyWatch::open(&loaded.settings, home, &auth.tenants)?;
-    Ok(Clients { auth, keys })
+    let (keys, file) =
+        KeyWatch::open(&loaded.settings, home, &auth.tenants, store.as_ref())?.unzip();
+    let unopened = store.map(|location| (location, file.unwrap_or_default()));
+    Ok(Clients {
+        auth,
+        keys,
+        store: None,
+        unopened,
+    })
 }
 
 impl Clients {
+    /// Puts a head's stored keys in force. It must come before any port is served.
+    pub(crate) async fn open_store(&mut self, id: PeerId) -> Result<()> {
+        if let Some((location, file)) = self.unopened.take() {
+            crate::store::make_folder(&location)?;
+            self.store =
+                Some(Store::for_head(&location, id, self.auth.tenants.clone(), file).await?);
+            self.keys
+                .iter_mut()
+                .for_each(|keys| keys.store.clone_from(&self.store));
+        }
+        Ok(())
+    }
+
     /// Says what the operator's own `security.allow_anonymous` comes to.
     pub(crate) fn remark(&self, settings: &Settings) {
         match (settings.allow_anonymous, self.auth.serves_anonymous()) {

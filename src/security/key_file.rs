@@ -4,16 +4,22 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
+use data_encoding::HEXLOWER;
 use otela_common::tenants::{KEY_PREFIX, KeyTerms, Limits, RateLimit, Secret};
+use otela_controlplane::store::{self, FileKey, FileKeys, Time};
 use rustix::fs::{FlockOperation, flock};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::key_watch::Version;
+use super::random_key;
 use crate::files;
-use crate::settings::{Account, Hex32};
+use crate::home::Home;
+use crate::settings::{Account, Hex32, Settings};
 
 const VERSION: u32 = 1;
 /// About 200,000 keys.
@@ -23,33 +29,59 @@ const RATES: std::ops::RangeInclusive<f64> = 0.001..=1e9;
 /// A misspelt limit would be no limit, so unknown fields are refused.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct KeyFile {
+pub(crate) struct KeyFile {
     version: u32,
-    pub(super) keys: Vec<Entry>,
+    pub(crate) keys: Vec<Entry>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Entry {
-    pub(super) id: String,
-    pub(super) name: String,
-    pub(super) sha256: String,
-    pub(super) created: String,
+pub(crate) struct Entry {
+    pub(crate) id: String,
+    name: String,
+    sha256: String,
+    created: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) revoked: Option<String>,
+    revoked: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) models: Vec<String>,
+    models: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) rate: Option<f64>,
+    rate: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) burst: Option<NonZeroU32>,
+    burst: Option<NonZeroU32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) concurrency: Option<NonZeroU32>,
+    concurrency: Option<NonZeroU32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) wallet: Option<String>,
+    wallet: Option<String>,
 }
 
 impl Entry {
+    /// Whether that is its name or its ID, or the key itself.
+    pub(crate) fn is_named(&self, which: &str) -> bool {
+        self.name == which
+            || self.id == which
+            || self.sha256.eq_ignore_ascii_case(&digest(which.trim()))
+    }
+
+    /// The file never demanded that its times be valid.
+    fn for_store(self) -> FileKey {
+        FileKey {
+            id: self.id,
+            sha256: self.sha256.to_lowercase(),
+            terms: store::KeyTerms {
+                name: self.name,
+                models: Some(self.models).filter(|models| !models.is_empty()),
+                rate: self.rate,
+                burst: self.burst,
+                concurrency: self.concurrency,
+                wallet: self.wallet,
+                ..store::KeyTerms::default()
+            },
+            created_at: self.created.parse().unwrap_or_default(),
+            revoked_at: self.revoked.map(|time| time.parse().unwrap_or_default()),
+        }
+    }
+
     fn terms(&self) -> Result<KeyTerms> {
         ensure!(
             self.rate.is_none_or(|rate| RATES.contains(&rate)),
@@ -94,7 +126,7 @@ impl Entry {
 
 impl KeyFile {
     /// `None` if it does not exist.
-    pub(super) fn read(path: &Path) -> Result<Option<Self>> {
+    pub(crate) fn read(path: &Path) -> Result<Option<Self>> {
         let Some(bytes) = files::read_up_to(MAX_MEBIBYTES, path)? else {
             return Ok(None);
         };
@@ -143,9 +175,60 @@ impl KeyFile {
         Ok(keys)
     }
 
+    /// What [`read`](Self::read) has found at `path`, as the store takes it in.
+    pub(crate) fn for_store(file: Option<Self>, path: &Path) -> Result<FileKeys> {
+        let path = std::path::absolute(path)?.display().to_string();
+        let Some(Self { keys, .. }) = file else {
+            return Ok(FileKeys {
+                path,
+                ..FileKeys::default()
+            });
+        };
+        Ok(FileKeys {
+            path,
+            digest: digest(&serde_json::to_string(&keys)?),
+            keys: keys.into_iter().map(Entry::for_store).collect(),
+        })
+    }
+
+    /// Returns the key itself. Of `terms`, only what an entry can hold is kept.
+    pub(crate) fn add(&mut self, terms: store::KeyTerms) -> Result<String> {
+        let is_taken = |entry: &Entry| entry.revoked.is_none() && entry.name == terms.name;
+        ensure!(!self.keys.iter().any(is_taken), taken(&terms.name));
+        let key = store::api_key()?;
+        self.keys.push(Entry {
+            id: HEXLOWER.encode(&random_key()?[..8]),
+            name: terms.name,
+            sha256: digest(&key),
+            created: now(),
+            revoked: None,
+            models: terms.models.unwrap_or_default(),
+            rate: terms.rate,
+            burst: terms.burst,
+            concurrency: terms.concurrency,
+            wallet: terms.wallet,
+        });
+        Ok(key)
+    }
+
+    /// Repeatable. Returns the name of one that it has found. A file without any is not written.
+    pub(crate) fn revoke(path: &Path, is_meant: impl Fn(&Entry) -> bool) -> Result<Option<String>> {
+        if Self::read(path)?.is_none_or(|file| !file.keys.iter().any(&is_meant)) {
+            return Ok(None);
+        }
+        Self::change(path, |file| {
+            let mut name = None;
+            for entry in file.keys.iter_mut().filter(|entry| is_meant(entry)) {
+                entry.revoked.get_or_insert_with(now);
+                name = Some(entry.name.clone());
+            }
+            Ok(name)
+        })
+    }
+
     /// Changes the file whole or not at all, and one command at a time. It keeps its owner and mode,
     /// since the node may run as another user. It returns once running nodes have the change.
-    pub(super) fn change<T>(path: &Path, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(crate) fn change<T>(path: &Path, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let mut lock = path.clone().into_os_string();
         lock.push(".lock");
@@ -174,7 +257,27 @@ impl KeyFile {
     }
 }
 
-pub(super) fn missing(path: &Path) -> String {
+/// The file that the settings name, or the usual one.
+pub(crate) fn path(settings: &Settings, home: &Home) -> Result<PathBuf> {
+    match &settings.api_keys_file {
+        Some(file) => Ok(files::expand_tilde(file)),
+        None => home.api_keys_file(),
+    }
+}
+
+pub(crate) fn digest(text: &str) -> String {
+    HEXLOWER.encode(&Sha256::digest(text))
+}
+
+fn now() -> String {
+    Time::from(SystemTime::now()).to_string()
+}
+
+pub(crate) fn taken(name: &str) -> String {
+    format!("a key is named {name:?} already; revoke it, or choose another name")
+}
+
+pub(crate) fn missing(path: &Path) -> String {
     let name = path.display();
     format!("the file of API keys {name} does not exist; `otela keys create --name NAME` makes it")
 }

@@ -1,4 +1,4 @@
-//! How a running node follows the file of API keys.
+//! How a running node follows the file of API keys. A head passes it on to its store.
 //!
 //! The node holds a shared lock on the version of the file that it has read, or on the folder while
 //! there is none. A command that has replaced the file waits for that lock, so a new key works, and
@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use otela_common::tenants::Tenants;
+use otela_controlplane::store::{FileKeys, Location, Store};
+use tokio::runtime::Handle;
 use tokio::signal::unix::Signal;
 use tracing::{error, info, warn};
 
@@ -62,54 +64,72 @@ fn mark_of(path: &Path) -> PathBuf {
 pub(crate) struct KeyWatch {
     pub(crate) path: PathBuf,
     tenants: Tenants,
+    /// On a head, once it is open.
+    pub(super) store: Option<Store>,
     seen: Stamp,
     held: Option<Version>,
     is_marked: bool,
 }
 
 impl KeyWatch {
-    /// The usual file may come later, but one that the settings name must exist.
+    /// The usual file may come later, but one that the settings name must exist. If there is to be
+    /// a store, the keys are returned for it, and are not put in force.
     pub(super) fn open(
         settings: &Settings,
         home: &Home,
         tenants: &Tenants,
-    ) -> Result<Option<Self>> {
-        let named = settings.api_keys_file.as_ref().map(files::expand_tilde);
-        let Some(path) = named.clone().or_else(|| home.api_keys_file().ok()) else {
+        store: Option<&Location>,
+    ) -> Result<Option<(Self, FileKeys)>> {
+        let Ok(path) = key_file::path(settings, home) else {
             return Ok(None);
         };
+        let is_named = settings.api_keys_file.is_some();
         let watch = Self {
             seen: stamp(&path),
             held: Version::hold(&path),
             tenants: tenants.clone(),
+            store: None,
             // The settings are mark enough.
-            is_marked: named.is_some() || mark_of(&path).exists(),
+            is_marked: is_named || mark_of(&path).exists(),
             path,
         };
-        match named.is_some() || watch.path.symlink_metadata().is_ok() {
+        let (name, mut file) = (watch.path.display(), None);
+        match is_named || watch.path.symlink_metadata().is_ok() {
+            true if store.is_some() => file = Some(watch.read()?),
             true => watch.reload()?,
-            false if watch.is_marked => {
+            false => {
                 files::refuse_misnamed(&watch.path)?;
-                tenants.enforce();
-                warn!(
-                    "{} is lost, so only the admin is served. Restore it, or make new keys; to go \
-                     without keys, remove {}",
-                    watch.path.display(),
-                    mark_of(&watch.path).display()
-                );
+                if watch.is_marked && !store.is_some_and(Location::exists) {
+                    warn!(
+                        "There were keys, but {name} is lost and there is no store, so only the admin \
+                         is served. Restore them, or make new keys; to go without keys, remove {}",
+                        mark_of(&watch.path).display()
+                    );
+                }
             }
-            false => files::refuse_misnamed(&watch.path)?,
         }
-        Ok(Some(watch))
+        if watch.is_marked || file.is_some() {
+            tenants.enforce();
+        }
+        let keys = KeyFile::for_store(file, &watch.path)?;
+        Ok(Some((watch, keys)))
     }
 
+    fn read(&self) -> Result<KeyFile> {
+        KeyFile::read(&self.path)?.with_context(|| key_file::missing(&self.path))
+    }
+
+    /// With a store, it must run on one of tokio's blocking threads.
     fn reload(&self) -> Result<()> {
-        let name = self.path.display();
-        let file = KeyFile::read(&self.path)?.with_context(|| key_file::missing(&self.path));
-        let keys = file?.live_keys()?;
+        let file = self.read()?;
+        if let Some(store) = &self.store {
+            let keys = KeyFile::for_store(Some(file), &self.path)?;
+            return Ok(Handle::current().block_on(store.import(keys))?);
+        }
+        let keys = file.live_keys()?;
         let count = keys.len();
         self.tenants.replace_keys(keys);
-        info!("API keys in use: {count}, from {name}");
+        info!("API keys in use: {count}, from {}", self.path.display());
         Ok(())
     }
 
@@ -126,7 +146,7 @@ impl KeyWatch {
     pub(crate) fn look(&mut self) {
         let now = stamp(&self.path);
         let has_changed = std::mem::replace(&mut self.seen, now) != now;
-        if now.is_some()
+        if (now.is_some() || self.store.as_ref().is_some_and(Store::has_keys))
             && !std::mem::replace(&mut self.is_marked, true)
             && let Err(cause) = files::create_private(&mark_of(&self.path), b"")
         {

@@ -4,9 +4,8 @@ pub(crate) mod admin_token;
 pub(crate) mod attest;
 pub(crate) mod clients;
 mod executable;
-mod key_file;
+pub(crate) mod key_file;
 mod key_watch;
-pub(crate) mod keys;
 pub(crate) mod mesh_secret;
 pub(crate) mod wallet;
 

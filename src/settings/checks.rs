@@ -9,7 +9,7 @@ use super::table::Settings;
 use super::{Sources, VARIABLE_PREFIX, keys};
 
 fn is_secret(key: &str) -> bool {
-    let endings = ["secret", "admin_token", "api_key"];
+    let endings = ["secret", "admin_token", "api_key", "store.url"];
     endings.iter().any(|ending| key.ends_with(ending))
 }
 

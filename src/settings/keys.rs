@@ -35,11 +35,15 @@ pub(super) const UNUSED: &[&str] = &[
 /// A node that ignored this would run open while its operator believes it closed.
 pub(super) const HOSTED_CONTROL_PLANE: &str = "security.control_plane.url";
 
-pub(super) const NODE_SECRETS: [&str; 3] =
-    ["mesh.secret", "identity.secret", "security.admin_token"];
+pub(super) const NODE_SECRETS: [&str; 4] = [
+    "mesh.secret",
+    "identity.secret",
+    "security.admin_token",
+    "store.url",
+];
 
 /// A mistyped key in one of these sections is an error, for the same reason.
-const GUARDED_SECTIONS: &[&str] = &["identity", "mesh", "security", "tls"];
+const GUARDED_SECTIONS: &[&str] = &["identity", "mesh", "security", "store", "tls"];
 
 /// What a key turns out to be.
 pub(super) enum Meaning {

@@ -127,6 +127,28 @@ impl Scalar for Url {
     }
 }
 
+/// The URL of a PostgreSQL database, which is never shown, since it may hold a password.
+pub(crate) struct StoreUrl(pub(crate) reqwest::Url);
+
+impl Scalar for StoreUrl {
+    const SECRET: bool = true;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        // A password with a bare `/`, `?` or `#` spills into the parts that follow the host.
+        let is_valid = |url: &reqwest::Url| {
+            matches!(url.scheme(), "postgres" | "postgresql")
+                && url.fragment().is_none()
+                && !url.path().contains('@')
+        };
+        let remedy = "write postgres://USER:PASSWORD@HOST/NAME, with any @, /, ? or # in the password as %40, %2F, %3F or %23";
+        text.parse()
+            .ok()
+            .filter(is_valid)
+            .map(Self)
+            .ok_or(remedy.into())
+    }
+}
+
 /// A part of a whole, from 0 to 1.
 pub(crate) struct Share(pub(crate) f64);
 

@@ -17,7 +17,7 @@ use super::kinds::{Entries, Groups, Kind, MeshSecrets};
 use super::reader::Reader;
 use super::scalars::{
     Account, CommandLine, Domain, Hex32, Host, Moment, OrDefault, Period, PublicHost, Rate, Secret,
-    ServiceName, Share, Size, SocketPath, TimeOrOff, Token, Url,
+    ServiceName, Share, Size, SocketPath, StoreUrl, TimeOrOff, Token, Url,
 };
 
 pub(super) struct Row {
@@ -220,6 +220,11 @@ table!(Settings {
     "tls.cert" => tls_cert: Option<String>;
     /// A PEM file with its private key
     "tls.key" => tls_key: Option<String>;
+
+    /// A PostgreSQL database that heads share, as postgres://USER:PASSWORD@HOST/NAME; else a head has SQLite
+    "store.url" => store_url: Option<StoreUrl>;
+    /// The folder of a head's SQLite store, or of its last copy of a shared one; by default the config folder
+    "store.dir" => store_dir: Option<String>;
 
     /// Measure the network to each peer with eBPF: auto, on or off
     "telemetry.ebpf" => ebpf: Ebpf = "auto";

@@ -4,7 +4,8 @@ use tempfile::TempDir;
 
 use super::{add_worker, endpoint, head};
 use crate::support::{
-    Connection, Engine, Node, Process, Request, Setup, create_key_in, free_port, otela, wait_until,
+    Connection, Engine, Node, Process, Request, Setup, create_key_in, free_port, lose_keys, otela,
+    wait_until,
 };
 
 fn started(setup: Setup) -> Node {
@@ -91,7 +92,7 @@ fn no_web_page_can_use_it_unless_it_is_listed() {
 }
 
 #[test]
-fn its_first_key_closes_every_port_and_losing_the_file_opens_none() {
+fn its_first_key_closes_every_port_and_losing_the_keys_opens_none() {
     let engine = Engine::new("m");
     let setup = endpoint(&engine)
         .flag("component", "all")
@@ -106,7 +107,7 @@ fn its_first_key_closes_every_port_and_losing_the_file_opens_none() {
             .send(&Request::get("/status"))
             .expect(401);
         node.process.kill();
-        let _ = std::fs::remove_file(node.dir.path().join("api-keys.json"));
+        lose_keys(node.dir.path());
         node = setup.start_in(node.dir);
     }
     assert!(node.process.log().contains("api-keys.json is lost"));

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{add_worker, head, member, run};
-use crate::support::{Connection, Request, Setup, create_key_in};
+use crate::support::{Connection, Request, Setup, create_key_in, lose_keys};
 
 #[test]
 fn a_new_head_serves_nobody_and_its_first_key_works_as_soon_as_it_is_printed() {
@@ -25,7 +25,7 @@ fn a_new_head_serves_nobody_and_its_first_key_works_as_soon_as_it_is_printed() {
 }
 
 #[test]
-fn a_lost_key_file_opens_nothing() {
+fn a_lost_key_file_loses_no_key_and_a_lost_store_opens_nothing() {
     let mut before = head().start();
     let key = create_key_in(before.dir.path(), "app");
     fs::remove_file(before.dir.path().join("api-keys.json")).unwrap();
@@ -35,7 +35,13 @@ fn a_lost_key_file_opens_nothing() {
     before.chat("m").expect(401);
 
     before.process.kill();
-    let after = head().start_in(before.dir);
+    let mut kept = head().start_in(before.dir);
+    kept.send(&Request::get("/v1/models").bearer(&key))
+        .expect(200);
+
+    kept.process.kill();
+    lose_keys(kept.dir.path());
+    let after = head().start_in(kept.dir);
     after.chat("m").expect(401);
     after.send(&Request::chat("m").bearer(&key)).expect(401);
     after.get("/v1/dnt/table").expect(401);

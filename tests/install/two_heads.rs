@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
@@ -12,8 +12,8 @@ use super::https::{STRANGER, named_hosts};
 use crate::support::network::Switch;
 use crate::support::sites::{WORKER, deployed};
 use crate::support::{
-    Authority, Connection, Engine, Load, Node, Process, Proxy, Request, Setup, Stream, assert_has,
-    haproxy, otela, wait_until,
+    Authority, Connection, DATABASE_PASSWORD, Engine, Load, Node, Postgres, Process, Proxy,
+    Request, Setup, Stream, assert_has, haproxy, otela, wait_until,
 };
 
 const HEADS: [(&str, &str); 2] = [
@@ -21,7 +21,8 @@ const HEADS: [(&str, &str); 2] = [
     ("head-2.example.org", "203.0.113.11"),
 ];
 const BALANCER: (&str, &str) = ("llm.example.org", "203.0.113.80");
-const NAMES: [(&str, &str); 3] = [HEADS[0], HEADS[1], BALANCER];
+const DATABASE: (&str, &str) = ("db.example.org", "203.0.113.30");
+const NAMES: [(&str, &str); 4] = [HEADS[0], HEADS[1], BALANCER, DATABASE];
 
 /// The secrets and the key that the manual's commands make.
 struct Example {
@@ -43,12 +44,18 @@ impl Example {
     /// A folder for a head, which is its home, its config folder and its `/etc/otela`.
     fn folder(&self, certified_name: &str) -> TempDir {
         let (dir, first) = (TempDir::new().unwrap(), self.first_home.path().join(CONFIG));
-        for name in ["mesh-secret", "admin-token", "api-keys.json"] {
+        let keys = (certified_name == HEADS[0].0).then_some("api-keys.json");
+        for name in ["mesh-secret", "admin-token"].into_iter().chain(keys) {
             fs::copy(first.join(name), dir.path().join(name)).unwrap();
         }
         fs::create_dir(dir.path().join(".config")).unwrap();
         symlink(dir.path(), dir.path().join(CONFIG)).unwrap();
         (self.authority).install(&[certified_name], &dir.path().join("tls"), PAIR);
+        fs::copy(
+            self.authority.root(),
+            dir.path().join("tls/database-ca.pem"),
+        )
+        .unwrap();
         dir
     }
 
@@ -60,7 +67,24 @@ impl Example {
     fn head(&self, name: &str) -> Node {
         let dir = self.folder(name);
         let setup = self.setup("head", dir.path());
+        let setup = setup.env("PGPASSWORD", DATABASE_PASSWORD);
         setup.env("OF_PUBLIC_ADDR", name).start_in(dir)
+    }
+
+    fn database(&self) -> Postgres {
+        let mut data = PathBuf::new();
+        let mut server = Postgres::start_with(5432, |folder| {
+            self.authority.install(&[DATABASE.0], folder, PAIR);
+            folder.clone_into(&mut data);
+        });
+        server.sql("CREATE DATABASE otela");
+        server.stop();
+        let settings = read("two-heads/postgresql.conf").replace("/etc/postgresql/tls/", "");
+        let usual = fs::read_to_string(data.join("postgresql.conf")).unwrap();
+        fs::write(data.join("postgresql.conf"), usual + &settings).unwrap();
+        fs::write(data.join("pg_hba.conf"), read("two-heads/pg_hba.conf")).unwrap();
+        server.resume();
+        server
     }
 
     fn worker(&self) -> Node {
@@ -114,12 +138,15 @@ fn the_examples_settings_are_valid_and_need_the_meshs_secret() {
 }
 
 #[test]
-#[ignore = "needs root, iproute2, dnsmasq, curl and HAProxy"]
+#[ignore = "needs root, iproute2, dnsmasq, curl, HAProxy and PostgreSQL"]
 fn the_example_is_encrypted_throughout_streams_and_loses_no_request_while_each_head_restarts() {
     let (example, network) = (Example::new(), Switch::new("public"));
-    let addresses = [HEADS[0].1, HEADS[1].1, WORKER, BALANCER.1, STRANGER];
+    let addresses = [
+        HEADS[0].1, HEADS[1].1, WORKER, BALANCER.1, STRANGER, DATABASE.1,
+    ];
     let (_dns, hosts) = named_hosts(&network, &NAMES, addresses);
-    let [_, _, gpu_host, balancer, clients] = &hosts;
+    let [_, _, gpu_host, balancer, clients, database_host] = &hosts;
+    let mut database = database_host.run(|| example.database());
     let start = |index: usize| hosts[index].run(|| example.head(HEADS[index].0));
     let mut heads = [start(0), start(1)];
     let (engine, _worker) = gpu_host.run(|| {
@@ -159,6 +186,10 @@ fn the_example_is_encrypted_throughout_streams_and_loses_no_request_while_each_h
             });
         });
     }
+    database.stop();
+    load.wait_for_answers(100);
+    database_host.run(|| database.resume());
+    load.wait_for_answers(100);
     load.expect_no_failure();
 
     engine.hold_calls();
@@ -170,12 +201,13 @@ fn the_example_is_encrypted_throughout_streams_and_loses_no_request_while_each_h
 }
 
 #[test]
-#[ignore = "needs root, iproute2, dnsmasq, curl and HAProxy"]
+#[ignore = "needs root, iproute2, dnsmasq, curl, HAProxy and PostgreSQL"]
 fn the_load_balancer_passes_nothing_to_a_head_with_another_names_certificate() {
     let (example, network) = (Example::new(), Switch::new("public"));
     let ((name, address), front) = (HEADS[0], format!("https://{}", BALANCER.0));
-    let (_dns, [here, gpu_host, balancer]) =
-        named_hosts(&network, &NAMES, [address, WORKER, BALANCER.1]);
+    let (_dns, [here, gpu_host, balancer, database_host]) =
+        named_hosts(&network, &NAMES, [address, WORKER, BALANCER.1, DATABASE.1]);
+    let _database = database_host.run(|| example.database());
     let head = here.run(|| example.head(name));
     let _worker = gpu_host.run(|| example.worker());
     let is_ready = || here.run(|| head.get("/v1/ready").status == 200);

@@ -1,5 +1,7 @@
 //! Nodes on loopback that reach only their bootstraps, so that relays are needed without root.
 
+use tempfile::TempDir;
+
 use crate::support::{Engine, Node, Setup, Worker};
 
 /// Each publishes this address, where nothing listens.
@@ -10,8 +12,13 @@ const MESH_HOST: &str = "127.0.0.3";
 /// Its `join_addr` is the real one.
 #[track_caller]
 pub(crate) fn start(setup: Setup) -> Node {
+    start_in(setup, TempDir::new().unwrap())
+}
+
+#[track_caller]
+pub(crate) fn start_in(setup: Setup, dir: TempDir) -> Node {
     let setup = setup.flag("bind", MESH_HOST).flag("public-addr", NOWHERE);
-    let mut node = setup.start();
+    let mut node = setup.start_in(dir);
     node.join_addr = node.join_addr.replace(NOWHERE, MESH_HOST);
     node
 }

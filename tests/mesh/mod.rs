@@ -5,7 +5,7 @@
 
 mod clocks;
 mod heads;
-mod hidden;
+pub(crate) mod hidden;
 mod joining;
 mod links;
 mod liveness;

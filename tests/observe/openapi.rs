@@ -55,16 +55,17 @@ fn the_manual_lists_every_route_for_operators_and_each_asks_for_the_token_as_it_
     let anonymous = Setup::head().start();
     let guarded = Setup::head().set("security.allow_anonymous", false).start();
     for (method, path, kind) in manual() {
-        let target = path.replace("{id}", &guarded.id);
+        let target = path.replace("{id}", &guarded.id).replace("{alias}", "m");
         let request = Request::new(method, &target);
+        let is_for_admin = ["write", "admin"].contains(&kind);
         // A stream never ends, so only its head is read.
         let is_refused = [&anonymous, &guarded].map(|it| it.begin(&request).head().status == 401);
         assert_eq!(
             is_refused,
-            [kind == "write", kind != "open"],
+            [is_for_admin, kind != "open"],
             "{method} {path}"
         );
-        if kind == "write" {
+        if is_for_admin {
             let request = Request::new(method, &format!("/v1/p2p/{}{target}", anonymous.id));
             let refusal = anonymous.send_as_admin(&request).refusal(403);
             assert_eq!(refusal, "not allowed over the mesh", "{method} {path}");
@@ -100,12 +101,12 @@ impl Checker<'_> {
     #[track_caller]
     fn call(&mut self, route: &str, body: Value, status: u16) -> Value {
         let (method, target) = route.split_once(' ').unwrap();
-        let id = if target.contains("models") {
-            "m"
-        } else {
+        let id = if target.contains("peers") {
             self.peer
+        } else {
+            "m"
         };
-        let request = Request::new(method, &target.replace("{id}", id));
+        let request = Request::new(method, &target.replace("{id}", id).replace("{alias}", "a"));
         let text = (!body.is_null()).then(|| body.to_string());
         let request = request.body(text.unwrap_or_default());
         let reply = self.head.send_as_admin(&request).expect(status);
@@ -213,10 +214,51 @@ fn real_replies_fit_the_document() {
         let request = Request::get(target).header("anthropic-version", "1");
         api.judge(route, &none, &head.send(&request));
     }
+    let limits = json!({"name": "m", "models": ["m"], "rate": 9.5, "burst": 9, "concurrency": 9, "token_budget": {"tokens": 9999, "per": "day"}, "priority": 1});
+    api.call("POST /v1/admin/teams", limits.clone(), 200);
+    let key = api.call("POST /v1/admin/keys", limits, 200)["key"].take();
+    let key = key.as_str().unwrap();
+    for (route, body) in [
+        (
+            "PATCH /v1/admin/teams/{id}",
+            json!({"cache_group": "a", "priority": null}),
+        ),
+        (
+            "PATCH /v1/admin/keys/{id}",
+            json!({"team": "m", "expires_at": "2126-01-01", "models": null}),
+        ),
+        ("POST /v1/admin/keys/{id}/rotate", json!({"overlap": "1h"})),
+        (
+            "PUT /v1/admin/models/{alias}",
+            json!({"targets": [{"model": "m"}], "fallbacks": ["n"], "teams": ["m"]}),
+        ),
+    ] {
+        api.call(route, body, 200);
+    }
+    head.send(&Request::chat("m").bearer(key)).expect(200);
+    head.wait_for_usage("m", 1);
+    api.call(
+        "GET /v1/admin/usage?group_by=key,team,model,worker,site,day,hour",
+        none.clone(),
+        200,
+    );
+    api.judge(
+        "GET /v1/usage",
+        &none,
+        &head.send(&Request::get("/v1/usage").bearer(key)),
+    );
+    for one in ["keys/{id}", "teams/{id}", "models/{alias}"] {
+        for method in ["GET", "DELETE"] {
+            api.call(&format!("{method} /v1/admin/{one}"), none.clone(), 200);
+        }
+    }
     for (method, path, operation) in operations(&document) {
         let route = format!("{method} {path}");
         if schema_of(&operation["responses"]["200"]).is_some() {
-            if method == "GET" && !challenge.starts_with(&route) {
+            let has_been_called = challenge.starts_with(&route)
+                || path == "/v1/usage"
+                || path.starts_with("/v1/admin/") && path.ends_with('}');
+            if method == "GET" && !has_been_called {
                 api.call(&route, none.clone(), 200);
             }
             assert!(api.succeeded.contains(&route), "call {route} in this test");
@@ -228,7 +270,7 @@ fn real_replies_fit_the_document() {
     // The check is worth as much as the schemas demand.
     let (schema, overview) = (
         &document["components"]["schemas"]["Overview"],
-        head.get("/v1/overview").json(),
+        head.read("/v1/overview").json(),
     );
     let changes: [fn(&mut Value); 4] = [
         |it| it["nodes"][0]["new"] = json!(1),

@@ -6,6 +6,8 @@ mod stored;
 
 use std::collections::BTreeSet;
 
+pub(crate) use stored::home_with;
+
 /// The lines of a list, without its comments.
 pub(crate) fn entries(list: &str) -> impl Iterator<Item = &str> {
     list.lines()

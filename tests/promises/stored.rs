@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::{Engine, Process, Request, Setup, otela_in, wait_until};
@@ -126,6 +126,32 @@ fn a_head_takes_its_keys_token_secret_and_wallet_from_its_folder() {
     assert_eq!([ask("revoked", "m"), ask("unknown", "m")], [401, 401]);
     assert_eq!([ask("limited", "m"), ask("limited", "other")], [200, 403]);
     assert!((0..3).any(|_| ask("limited", "m") == 429));
+}
+
+#[test]
+fn a_store_opens_as_a_heads_own_and_as_a_backup() {
+    let restored = TempDir::new().unwrap();
+    put(&restored, "backup.db", &sample("store.db"));
+    run(&restored, "store restore backup.db");
+    for home in [home_with(&["store.db"]), restored] {
+        let head = Setup::head().start_in(home);
+        let ask = Request::get("/v1/usage").bearer("sk-otela-throwaway-free");
+        let own = head.send(&ask).expect(200).json();
+        let budget = &own["team_limits"]["token_budget"]["tokens"];
+        assert_eq!(
+            json!([own["team"], own["completion_tokens"], budget]),
+            json!(["red", 5, 1_000_000])
+        );
+        assert!(!head.takes("sk-otela-throwaway-revoked"));
+        assert_eq!(head.usage("site,day")[0]["site"], "north");
+        let read = |route: &str| head.read(&format!("/v1/admin/{route}")).json();
+        assert_eq!(
+            read("models/chat")["targets"][0],
+            json!({"model": "sim", "weight": 9})
+        );
+        assert_eq!(read("routing")["routing.max_retries"], 7);
+        assert_eq!(read("audit?after=2")["entries"][0]["actor"], "ana");
+    }
 }
 
 #[test]

@@ -28,6 +28,13 @@ pub(crate) fn create_key(node: &Node, arguments: &str) -> String {
     key
 }
 
+/// Removes the file of keys and the store from a config folder whose node has stopped.
+pub(crate) fn lose_keys(folder: &Path) {
+    for name in ["api-keys.json", "store.db", "store.db-wal", "store.db-shm"] {
+        let _ = std::fs::remove_file(folder.join(name));
+    }
+}
+
 /// A config folder with a file of keys, for several nodes to share.
 pub(crate) struct Keys(pub(crate) TempDir);
 

@@ -10,9 +10,14 @@ use utoipa::ToSchema;
 
 use super::operation::Operation;
 use super::refusal::Refusal;
-use super::request;
+use super::request::{self, Parameters};
 use super::routing::MAX_ENTRIES;
+use super::scope::Scoped;
+use super::stored_routing;
 use crate::node::Node;
+use crate::store::Actor;
+
+const NO_STORE: &str = "The store is unavailable, or this node has none";
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
@@ -29,35 +34,44 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::post("/v1/admin/peers/{id}/drain", drain)
             .summary("Give a worker no new requests")
             .admin()
+            .parameters::<Scoped>()
             .reply::<Drained>(200, "With the requests still open there")
-            .refusal(404, "No such peer"),
+            .refusal(404, "No such peer")
+            .refusal(409, "Too many drains are stored")
+            .refusal(503, NO_STORE),
         Operation::post("/v1/admin/peers/{id}/undrain", undrain)
             .summary("Give it requests again")
             .admin()
-            .reply::<Drained>(200, "Done"),
+            .parameters::<Scoped>()
+            .reply::<Drained>(200, "Done")
+            .refusal(503, NO_STORE),
     ]
 }
 
 async fn drain(
     State(node): State<Node>,
+    (Parameters(scope), actor): (Parameters<Scoped>, Actor),
     id: Result<Path<String>, PathRejection>,
 ) -> Result<Json<Drained>, Refusal> {
     let id = request::peer_id(&id?)?;
     let status = node.table().await;
     let is_known = |id: &PeerId| *id == node.id || status.row(*id).is_some();
+    // Repeating the call is how a script waits for `in_flight`, even past the peer's exit.
+    if !is_known(&id) && !node.local.borrow().drained.contains(&id) {
+        let (error, hint) = (format!("unknown peer {id}"), "see /v1/dnt/table");
+        return Err(Refusal::new(StatusCode::NOT_FOUND, error, hint));
+    }
+    if let Some(store) = scope.store(&node)? {
+        stored_routing::set_drained(&node, store, &actor, id, true).await?;
+    }
     let edited = node.edit(|local| {
-        // Repeating the call is how a script waits for `in_flight`, even past the peer's exit.
-        if !is_known(&id) && !local.drained.contains(&id) {
-            let (error, hint) = (format!("unknown peer {id}"), "see /v1/dnt/table");
-            return Err(Refusal::new(StatusCode::NOT_FOUND, error, hint));
-        }
         if local.drained.len() >= MAX_ENTRIES {
             local.drained.retain(is_known);
         }
         if local.drained.insert(id) {
             tracing::info!("Draining {id}: it gets no new requests");
         }
-        Ok(())
+        Ok::<_, Refusal>(())
     });
     edited.await?;
     Ok(report(&node, id, true))
@@ -65,9 +79,13 @@ async fn drain(
 
 async fn undrain(
     State(node): State<Node>,
+    (Parameters(scope), actor): (Parameters<Scoped>, Actor),
     id: Result<Path<String>, PathRejection>,
 ) -> Result<Json<Drained>, Refusal> {
     let id = request::peer_id(&id?)?;
+    if let Some(store) = scope.store(&node)? {
+        stored_routing::set_drained(&node, store, &actor, id, false).await?;
+    }
     let was_drained = node.edit(|local| Ok::<_, Refusal>(local.drained.remove(&id)));
     if was_drained.await? {
         tracing::info!("No longer draining {id}");

@@ -26,7 +26,10 @@ mod registry;
 mod request;
 mod routing;
 mod scheduling;
+mod scope;
 mod sign;
+mod stored;
+mod stored_routing;
 mod system;
 mod table;
 mod telemetry;
@@ -54,6 +57,8 @@ pub use self::probes::{Limit, ProbeRequest, PunchRequest};
 pub use self::ready::Readiness;
 pub(crate) use self::refusal::Refusal;
 pub use self::scheduling::{Demand, Served};
+pub use self::stored::{ACTOR_HEADER, call_store};
+pub(crate) use self::stored_routing::follow_routing;
 pub use self::table::{Record, Table};
 use crate::Role;
 use crate::machine::Meter;
@@ -78,6 +83,7 @@ const OPERATIONS: &[fn() -> Vec<Operation>] = &[
     routing::operations,
     scheduling::operations,
     sign::operations,
+    stored::operations,
     system::operations,
     table::operations,
     telemetry::operations,
@@ -90,16 +96,26 @@ fn operations() -> impl Iterator<Item = Operation> {
 
 /// The paths that need no credential. The data plane, which checks readers, is told of them.
 pub fn open_paths() -> Vec<(String, Access)> {
-    let open = operations().filter(|it| matches!(it.access, Access::Health | Access::Open));
-    let ours = open.filter(|it| it.handler.is_some());
-    ours.map(|it| (it.path, it.access)).collect()
+    let ours = operations().filter(|it| it.handler.is_some() || it.of_store.is_some());
+    let open = ours.filter_map(|it| match it.access {
+        Access::Health | Access::Open => Some((it.path, it.access)),
+        // Its handler looks for the key.
+        Access::Client => Some((it.path, Access::Open)),
+        Access::Operator | Access::Admin => None,
+    });
+    open.collect()
 }
 
 pub(crate) fn router(node: Node, gathered: Gathered) -> Router {
     let is_head = node.config.effective_role() == Role::Head;
     let mut router = Router::new();
     for operation in operations().filter(|it| is_head || !it.is_for_heads) {
-        if let Some(mut handler) = operation.handler {
+        let filter = operation.filter();
+        let of_store = operation.of_store.map(|handler| match &node.config.store {
+            Some(store) => handler.with_state(store.clone()),
+            None => axum::routing::on(filter, async || stored::no_store()),
+        });
+        if let Some(mut handler) = operation.handler.or(of_store) {
             if operation.access == Access::Admin {
                 let guard = map_request_with_state(node.clone(), authority::admit_admin);
                 handler = handler.route_layer(guard);

@@ -116,6 +116,7 @@ fn describe(operation: Operation) -> path::Operation {
     let variables = operation.path.split('/');
     for name in variables.filter_map(|it| it.strip_prefix('{')?.strip_suffix('}')) {
         let schema = match name {
+            _ if operation.of_store.is_some() => String::schema(),
             "id" | "peer" => reference::<PeerId>(),
             "name" => reference::<ServiceName>(),
             _ => String::schema(),

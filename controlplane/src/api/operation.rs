@@ -2,13 +2,14 @@
 //! document are all made from these, so none can lack what another has.
 
 use axum::handler::Handler;
-use axum::routing::{self, MethodRouter};
+use axum::routing::{self, MethodFilter, MethodRouter};
 use otela_common::api::{Access, Problem};
 use utoipa::openapi::request_body::RequestBodyBuilder;
 use utoipa::openapi::{Content, HttpMethod, Ref, RefOr, Required, Response, Schema, path};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::node::Node;
+use crate::store::Store;
 
 pub(super) const JSON: &str = "application/json";
 
@@ -18,8 +19,10 @@ pub(super) type Schemas = fn() -> Vec<(String, RefOr<Schema>)>;
 pub(super) struct Operation {
     pub(super) method: HttpMethod,
     pub(super) path: String,
-    /// `None` if the data plane answers.
+    /// If the data plane answers, there is neither this nor the next.
     pub(super) handler: Option<MethodRouter<Node>>,
+    /// A handler that needs only the store.
+    pub(super) of_store: Option<MethodRouter<Store>>,
     pub(super) access: Access,
     pub(super) is_for_heads: bool,
     pub(super) described: path::Operation,
@@ -43,11 +46,35 @@ macro_rules! methods {
 impl Operation {
     methods!(get Get, post Post, patch Patch, delete Delete);
 
+    /// It is for the admin, unless it is given another access.
+    pub(super) fn of_store<T: 'static>(
+        method: HttpMethod,
+        path: &str,
+        handler: impl Handler<T, Store>,
+    ) -> Self {
+        let operation = Self::of_data_plane(method, path).admin();
+        Self {
+            of_store: Some(routing::on(operation.filter(), handler)),
+            ..operation
+        }
+    }
+
+    pub(super) fn filter(&self) -> MethodFilter {
+        match self.method {
+            HttpMethod::Post => MethodFilter::POST,
+            HttpMethod::Put => MethodFilter::PUT,
+            HttpMethod::Patch => MethodFilter::PATCH,
+            HttpMethod::Delete => MethodFilter::DELETE,
+            _ => MethodFilter::GET,
+        }
+    }
+
     pub(super) fn of_data_plane(method: HttpMethod, path: &str) -> Self {
         Self {
             method,
             path: path.to_owned(),
             handler: None,
+            of_store: None,
             access: Access::Operator,
             is_for_heads: false,
             described: path::Operation::new(),
@@ -92,13 +119,21 @@ impl Operation {
         self
     }
 
-    pub(super) fn reply<T: ToSchema>(mut self, status: u16, meaning: &str) -> Self {
+    pub(super) fn reply<T: ToSchema>(self, status: u16, meaning: &str) -> Self {
+        self.reply_or::<T>(status, &[], meaning)
+    }
+
+    /// A reply that can also be had in these media types.
+    pub(super) fn reply_or<T: ToSchema>(
+        mut self,
+        status: u16,
+        others: &[&str],
+        meaning: &str,
+    ) -> Self {
         self.reply_types.push(schemas::<T>);
-        self.answer(
-            status,
-            meaning,
-            [(JSON, Content::new(Some(reference::<T>())))],
-        )
+        let json = (JSON, Content::new(Some(reference::<T>())));
+        let others = others.iter().map(|it| (*it, Content::default()));
+        self.answer(status, meaning, [json].into_iter().chain(others))
     }
 
     /// A reply that has no type of ours, in any of these media types.

@@ -35,13 +35,18 @@ pub(super) fn operations() -> Vec<Operation> {
 
 async fn ready(State(node): State<Node>) -> (StatusCode, Json<Readiness>) {
     let status = node.status();
+    let lacks_keys = node.lacks_keys();
     let hint = match (status.ready, status.own.left) {
+        (true, _) if lacks_keys => Some("it has not reached its store yet, and has no copy"),
         (true, _) => None,
         (_, true) => Some("it has left the mesh; use another node"),
         (_, false) => Some("it has not caught up with the mesh yet"),
     };
     let readiness = Readiness {
-        status: status.phase().to_owned(),
+        status: match status.phase() {
+            "ready" if lacks_keys => "joining".to_owned(),
+            phase => phase.to_owned(),
+        },
         id: node.id.to_base58(),
         error: hint.map(|_| "node not ready".to_owned()),
         hint: hint.map(str::to_owned),

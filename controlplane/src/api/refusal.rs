@@ -26,6 +26,11 @@ impl Refusal {
         Self { status, problem }
     }
 
+    /// For the log.
+    pub(super) fn cause(&self) -> &str {
+        &self.problem.error
+    }
+
     pub(super) fn invalid(error: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, error, hint)
     }

@@ -16,10 +16,13 @@ use utoipa::{PartialSchema, ToSchema};
 
 use super::operation::Operation;
 use super::refusal::Refusal;
-use super::request::{self, Object};
+use super::request::{self, Object, Parameters};
+use super::scope::Scoped;
+use super::stored_routing;
 use crate::Config;
 use crate::local::Local;
 use crate::node::Node;
+use crate::store::Actor;
 
 /// In each map, and among the drained peers.
 pub(super) const MAX_ENTRIES: usize = 4096;
@@ -94,8 +97,11 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::patch("/v1/admin/routing", patch)
             .summary("Change them in one swap; null restores the value at start-up")
             .admin()
+            .parameters::<Scoped>()
             .body::<RoutingPatch>()
-            .reply::<Routing>(200, "All of them, now"),
+            .reply::<Routing>(200, "All of them, now")
+            .refusal(409, "Too many entries are stored")
+            .refusal(503, "The store is unavailable, or this node has none"),
     ]
 }
 
@@ -103,7 +109,23 @@ async fn show(State(node): State<Node>) -> Json<Routing> {
     Json(describe(&node.local.borrow()))
 }
 
-async fn patch(State(node): State<Node>, Object(patch): Object) -> Result<Json<Routing>, Refusal> {
+async fn patch(
+    State(node): State<Node>,
+    (Parameters(scope), actor): (Parameters<Scoped>, Actor),
+    Object(patch): Object,
+) -> Result<Json<Routing>, Refusal> {
+    if let Some(store) = scope.store(&node)? {
+        let (mut trial, mut settings) = (node.local.borrow().clone(), BTreeMap::new());
+        for (key, value) in &patch {
+            apply(&mut trial, &node.config, key, value)?;
+            flatten(key, value, &mut settings);
+        }
+        store
+            .set_routing(&actor, ("routing.update", ""), settings)
+            .await?;
+        stored_routing::take_up(&node).await;
+        return Ok(show(State(node)).await);
+    }
     let edited = node.edit(|local| {
         let before = by_key(&describe(local));
         for (key, value) in &patch {
@@ -154,12 +176,42 @@ fn by_key(routing: &Routing) -> Map<String, Value> {
 }
 
 /// Keys are spelt as freely as in `cfg.yaml`, and their section may be left out.
-fn apply(local: &mut Local, config: &Config, key: &str, value: &Value) -> Result<(), Refusal> {
+fn plain_name(key: &str) -> String {
     let name = key.to_ascii_lowercase().replace('-', "_");
-    let name = match name.split_once('.') {
-        Some((section, name)) if SECTIONS.contains(&section) => name,
-        _ => &name,
-    };
+    match name.split_once('.') {
+        Some((section, name)) if SECTIONS.contains(&section) => name.to_owned(),
+        _ => name,
+    }
+}
+
+/// A part of a valid patch as the store keeps it: one value for each parameter and `MAP.ENTRY`.
+fn flatten(key: &str, value: &Value, settings: &mut BTreeMap<String, Value>) {
+    let name = plain_name(key);
+    if name == "drained" {
+        let ids: Vec<String> = request::unquoted(value).unwrap_or_default();
+        settings.extend(ids.iter().map(|id| (format!("{name}.{id}"), true.into())));
+        settings.insert(name, Value::Null);
+    } else if let Some(entries) =
+        request::unquoted::<Map<String, Value>>(value).filter(|_| !value.is_null())
+    {
+        for (inner, value) in entries {
+            match SECTIONS.contains(&name.as_str()) {
+                true => flatten(&inner, &value, settings),
+                false => drop(settings.insert(format!("{name}.{inner}"), value)),
+            }
+        }
+    } else {
+        settings.insert(name, value.clone());
+    }
+}
+
+pub(super) fn apply(
+    local: &mut Local,
+    config: &Config,
+    key: &str,
+    value: &Value,
+) -> Result<(), Refusal> {
+    let name = &*plain_name(key);
     let (routing, initial) = (&mut local.routing, &config.routing);
     let switch = |initial: bool| scalar(key, value, initial, scalars::switch);
     let count = |initial: u32| scalar(key, value, initial, whole);

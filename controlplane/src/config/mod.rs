@@ -20,6 +20,7 @@ use utoipa::ToSchema;
 pub use self::source::{BootstrapError, BootstrapSource};
 pub(crate) use self::source::{Source, parse_multiaddr};
 use crate::Security;
+use crate::store::Store;
 
 const LOCAL_PORT: u16 = 43905;
 
@@ -77,6 +78,8 @@ pub struct Config {
     pub is_alone: bool,
     /// What a write to the API must carry. Without one, nobody may write.
     pub admin_token: Option<String>,
+    /// A head's keys, teams, usage and stored routing.
+    pub store: Option<Store>,
     /// Whom the node lets in and trusts.
     pub security: Security,
     /// Whether a peer with this wallet, or none, may use the engines, and so read their metrics.
@@ -118,6 +121,7 @@ impl Config {
             link_name: None,
             is_alone: false,
             admin_token: None,
+            store: None,
             security: Security::default(),
             serves_wallet: Arc::new(|_| true),
             metrics: MetricsConfig::default(),

@@ -56,7 +56,7 @@ fn add_own(page: &mut Page, node: &Node, status: &Status) {
     ];
     page.gauge("otela_info", "This node.").set(&labels, 1);
     page.gauge("otela_ready", "Whether /v1/ready says 200.")
-        .set(&[], status.ready);
+        .set(&[], status.ready && !node.lacks_keys());
     let help = "Whether a bootstrap that it should be connected to is not.";
     page.gauge("otela_mesh_bootstraps_missing", help)
         .set(&[], status.bootstraps_missing);

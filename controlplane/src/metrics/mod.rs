@@ -23,6 +23,13 @@ pub(crate) fn own_series(node: &Node, gathered: &Gathered) -> prometheus::Result
     routing::add(&mut page, node);
     mesh::add(&mut page, node, &status);
     network::add(&mut page, &node.side.telemetry());
+    if let Some(head) = node.store_head() {
+        page.gauge(
+            "otela_store_up",
+            "Whether the last look at the store succeeded.",
+        )
+        .set(&[], u8::from(head.is_up()));
+    }
     if node.config.metrics.aggregate {
         gathered.add_own_series(&mut page, &status);
     }

@@ -31,6 +31,11 @@ impl Profile {
         )
     }
 
+    /// Where it runs, for the usage.
+    pub(crate) fn site(&self) -> Option<&str> {
+        self.first_of(&["site"], None).or_else(|| self.cluster())
+    }
+
     fn first_of<'a>(&'a self, labels: &[&str], of_job: Option<&'a String>) -> Option<&'a str> {
         let given = labels.iter().filter_map(|label| self.labels.get(*label));
         given

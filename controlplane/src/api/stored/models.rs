@@ -1,0 +1,77 @@
+//! `/v1/admin/models`: aliases, fallbacks and private models.
+
+use axum::Json;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, State};
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa::openapi::HttpMethod::{Delete, Get, Put};
+
+use super::Paging;
+use crate::api::operation::Operation;
+use crate::api::refusal::Refusal;
+use crate::api::request::{Body, Parameters};
+use crate::store::{Actor, ModelRule, ModelTerms, Store};
+
+/// A model's name may have slashes.
+const ONE: &str = "/v1/admin/models/{*alias}";
+const UNKNOWN: &str = "Nothing is said of that name";
+
+type Name = Result<Path<String>, PathRejection>;
+
+#[derive(Serialize, ToSchema)]
+struct ModelRules {
+    models: Vec<ModelRule>,
+    /// Null on the last page.
+    next: Option<String>,
+}
+
+pub(super) fn operations() -> Vec<Operation> {
+    vec![
+        Operation::of_store(Get, "/v1/admin/models", list)
+            .summary("The aliases and the private models")
+            .parameters::<Paging>()
+            .reply::<ModelRules>(200, "One page"),
+        Operation::of_store(Put, ONE, put)
+            .summary("Say what a model's name stands for, and who may use it")
+            .body::<ModelTerms>()
+            .reply::<ModelRule>(200, "In place of all that was said before"),
+        Operation::of_store(Get, ONE, show)
+            .summary("What is said of one name")
+            .reply::<ModelRule>(200, "Its rules")
+            .refusal(404, UNKNOWN),
+        Operation::of_store(Delete, ONE, delete)
+            .summary("Make it a plain name again, for everyone")
+            .reply::<ModelRule>(200, "Its last rules")
+            .refusal(404, UNKNOWN),
+    ]
+}
+
+async fn list(
+    State(store): State<Store>,
+    Parameters(paging): Parameters<Paging>,
+) -> Result<Json<ModelRules>, Refusal> {
+    let (models, next) = store.models(&paging.page()?).await?;
+    Ok(Json(ModelRules { models, next }))
+}
+
+async fn put(
+    State(store): State<Store>,
+    actor: Actor,
+    name: Name,
+    Body(terms): Body<ModelTerms>,
+) -> Result<Json<ModelRule>, Refusal> {
+    Ok(Json(store.put_model(&actor, &name?.0, terms).await?))
+}
+
+async fn show(State(store): State<Store>, name: Name) -> Result<Json<ModelRule>, Refusal> {
+    Ok(Json(store.model(&name?.0).await?))
+}
+
+async fn delete(
+    State(store): State<Store>,
+    actor: Actor,
+    name: Name,
+) -> Result<Json<ModelRule>, Refusal> {
+    Ok(Json(store.delete_model(&actor, &name?.0).await?))
+}

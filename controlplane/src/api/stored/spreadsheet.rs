@@ -1,0 +1,74 @@
+//! Usage as CSV, in which a name stays text: no spreadsheet runs it, or turns it into a number.
+
+use crate::store::{Counts, Dimension, UsageRow};
+
+pub(super) fn csv(group_by: &[Dimension], rows: &[UsageRow]) -> Vec<u8> {
+    let mut table = csv::Writer::from_writer(Vec::new());
+    let mut add = |cells: Vec<String>| {
+        table
+            .write_record(cells)
+            .expect("rows are equally long, and in memory")
+    };
+    let names = group_by
+        .iter()
+        .flat_map(|it| it.fields())
+        .chain(&Counts::NAMES);
+    add(names.map(ToString::to_string).collect());
+    for row in rows {
+        let mut cells = Vec::new();
+        for dimension in group_by {
+            let is_time = matches!(dimension, Dimension::Day | Dimension::Hour);
+            let texts = row.texts(*dimension).into_iter();
+            cells.extend(texts.map(|it| if is_time { it.to_owned() } else { as_text(it) }));
+        }
+        cells.extend(row.counts.values().map(|count| count.to_string()));
+        add(cells);
+    }
+    let bytes = table.into_inner().expect("memory can be written");
+    // Without the mark, Excel reads UTF-8 in a code page.
+    match bytes.is_ascii() {
+        true => bytes,
+        false => ["\u{FEFF}".as_bytes(), &bytes].concat(),
+    }
+}
+
+/// An apostrophe in front marks it as text. In many languages a semicolon starts a cell too.
+fn as_text(name: &str) -> String {
+    let is_formula = |cell: &str| {
+        cell.trim_start_matches([' ', '"'])
+            .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+    };
+    let marked = |cell: &str| {
+        if is_formula(cell) {
+            format!("'{cell}")
+        } else {
+            cell.to_owned()
+        }
+    };
+    let is_value = !name.contains(char::is_alphabetic)
+        || name.parse::<f64>().is_ok_and(f64::is_finite)
+        || name.to_ascii_lowercase().parse::<bool>().is_ok();
+    let text = Vec::from_iter(name.split(';').map(marked)).join(";");
+    match is_value && !name.is_empty() && !text.starts_with('\'') {
+        true => format!("'{text}"),
+        false => text,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_spreadsheet_would_change_is_marked() {
+        for name in [
+            "=1+1", "+a", "-a", "@SUM(A1)", " =a", "007", "1e5", "1-2", "TRUE",
+        ] {
+            assert_eq!(as_text(name), format!("'{name}"));
+        }
+        for name in ["", "app", "12D3KooW", "Qwen/Qwen3-8B", "a=b", "nan", "研究"] {
+            assert_eq!(as_text(name), name);
+        }
+        assert_eq!(as_text("a;=b"), "a;'=b");
+    }
+}

@@ -1,0 +1,61 @@
+//! Who changed what, and when. Each entry is written in its change's own transaction.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::db::args;
+use super::error::{Result, StoreError};
+use super::time::Time;
+use super::{Page, Store};
+
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct AuditEntry {
+    /// Rises by one with each change.
+    pub(crate) id: i64,
+    pub(crate) time: Time,
+    /// What the caller gave as `X-Otela-Actor`, or `admin`.
+    pub(crate) actor: String,
+    /// The caller's address. A command that has opened the store itself has none.
+    pub(crate) address: Option<String>,
+    /// Such as `key.create`.
+    pub(crate) action: String,
+    pub(crate) subject: String,
+    /// The fields that were given.
+    pub(crate) change: BTreeMap<String, Value>,
+}
+
+impl Store {
+    /// The newest first.
+    pub(crate) async fn audit(&self, page: &Page) -> Result<(Vec<AuditEntry>, Option<String>)> {
+        let invalid =
+            |_| StoreError::Invalid("after", "give the `next` of the page before".to_owned());
+        let before = match page.after.as_str() {
+            "" => i64::MAX,
+            cursor => cursor.parse().map_err(invalid)?,
+        };
+        let sql = "SELECT revision, time, actor, address, action, subject, change FROM audit \
+            WHERE revision < $1 ORDER BY revision DESC LIMIT $2";
+        let rows: Vec<(_, _, _, String, _, _, String)> = self
+            .reader()
+            .await?
+            .rows(sql, args![before, page.one_more()])
+            .await?;
+        let entries =
+            rows.into_iter()
+                .map(|(id, time, actor, address, action, subject, change)| {
+                    Ok(AuditEntry {
+                        id,
+                        time: Time(time),
+                        actor,
+                        address: Some(address).filter(|it| !it.is_empty()),
+                        action,
+                        subject,
+                        change: serde_json::from_str(&change)?,
+                    })
+                });
+        Ok(page.cut(entries.collect::<Result<_>>()?, |it| it.id.to_string()))
+    }
+}

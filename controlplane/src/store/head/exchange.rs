@@ -1,0 +1,193 @@
+//! Tells the other heads what this one has counted against each limit, and hears the same of them.
+//!
+//! Only what has changed is written or read. Without limits, all that is left is a sign of life.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use otela_common::tenants::{Tally, Tenants};
+
+use crate::store::db::Conn;
+use crate::store::error::Result;
+use crate::store::tallies::{self, Beat, Run};
+use crate::store::time::Time;
+
+const BEAT: Duration = Duration::from_secs(tallies::LEASE_SECONDS as u64 / 3);
+const PRUNE: Duration = Duration::from_secs(6 * 3600);
+
+/// What the follower has to say to the exchange.
+#[derive(Default)]
+pub(super) struct News {
+    /// The revision that is in force.
+    pub(super) revision: i64,
+    /// The keys and teams with limits that it has put since the last exchange.
+    pub(super) accounts: Vec<String>,
+}
+
+impl News {
+    pub(super) fn take(&mut self) -> Self {
+        Self {
+            revision: self.revision,
+            accounts: std::mem::take(&mut self.accounts),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Exchange {
+    run: String,
+    head: String,
+    round: i64,
+    /// The revision in force, and the one that the database knows of with when it was told.
+    revision: i64,
+    told: Option<(i64, Instant)>,
+    pruned_at: Option<Instant>,
+    has_limits: bool,
+    /// Its own tallies as the database has them, while their accounts are active.
+    written: HashMap<String, Tally>,
+    runs: HashMap<String, Run>,
+    /// The other runs' tallies, by account and run.
+    others: HashMap<String, HashMap<String, Tally>>,
+    /// The accounts whose figures are to be shared again.
+    changed: HashSet<String>,
+}
+
+impl Exchange {
+    pub(super) fn new(run: String, head: String) -> Self {
+        Self {
+            run,
+            head,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn note(&mut self, news: News) {
+        self.revision = news.revision;
+        self.has_limits |= !news.accounts.is_empty();
+        // The tallies of others are new to any account, and are shared when they are read.
+        let is_counted = |account: &String| self.others.contains_key(account);
+        self.changed
+            .extend(news.accounts.into_iter().filter(is_counted));
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        self.has_limits || self.owes_beat()
+    }
+
+    /// The first one reads every tally, which may take long.
+    pub(super) fn has_begun(&self) -> bool {
+        self.pruned_at.is_some_and(|at| at.elapsed() < PRUNE)
+    }
+
+    fn owes_beat(&self) -> bool {
+        self.told
+            .is_none_or(|(revision, at)| revision != self.revision || at.elapsed() >= BEAT)
+    }
+
+    /// It may be cancelled at any point.
+    pub(super) async fn run(&mut self, conn: &mut Conn<'_>, tenants: &Tenants) -> Result<()> {
+        let is_fresh = !self.has_begun();
+        if self.told.is_none() {
+            tallies::take_over(conn, &self.head, &self.run).await?;
+        }
+        if is_fresh {
+            tallies::prune(conn).await?;
+            self.runs.clear();
+            self.others.clear();
+        }
+        self.tell(conn, tenants, true).await?;
+        self.listen(conn).await?;
+        self.share(tenants);
+        if is_fresh {
+            self.pruned_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    pub(super) fn lose_touch(&mut self, tenants: &Tenants) {
+        tenants.lose_touch(Time::now().0 as u64);
+        // The last write may or may not have arrived.
+        self.written.clear();
+        self.changed.extend(self.others.keys().cloned());
+    }
+
+    pub(super) async fn tell(
+        &mut self,
+        conn: &mut Conn<'_>,
+        tenants: &Tenants,
+        is_live: bool,
+    ) -> Result<()> {
+        let own = tenants.tallies(Time::now().0 as u64);
+        let is_new = |tally: &&Tally| self.written.get(&tally.account) != Some(*tally);
+        let new = Vec::from_iter(own.iter().filter(is_new).cloned());
+        if !new.is_empty() || self.owes_beat() || !is_live {
+            self.round += i64::from(!new.is_empty());
+            let Self {
+                revision, round, ..
+            } = *self;
+            let beat = Beat {
+                run: &self.run,
+                head: &self.head,
+                revision,
+                round,
+                is_live,
+            };
+            conn.begin().await?;
+            tallies::write(conn, beat, &new).await?;
+            conn.commit().await?;
+            self.told = Some((revision, Instant::now()));
+        }
+        self.written = own.into_iter().map(|it| (it.account.clone(), it)).collect();
+        Ok(())
+    }
+
+    async fn listen(&mut self, conn: &mut Conn<'_>) -> Result<()> {
+        let runs = tallies::other_runs(conn, &self.run).await?;
+        for (name, run) in &runs {
+            let before = self.runs.get(name).copied();
+            let round = before.map_or(0, |it| it.round);
+            if run.round != round {
+                // After a backup was restored, a run's rounds may have gone back.
+                let after = if run.round > round { round } else { 0 };
+                for tally in tallies::read(conn, name, after).await? {
+                    self.changed.insert(tally.account.clone());
+                    let of_account = self.others.entry(tally.account.clone()).or_default();
+                    of_account.insert(name.clone(), tally);
+                }
+            }
+            if before.is_some_and(|it| it.is_live != run.is_live) {
+                let its = self
+                    .others
+                    .iter()
+                    .filter(|(_, by_run)| by_run.contains_key(name));
+                self.changed.extend(its.map(|(account, _)| account.clone()));
+            }
+        }
+        self.runs = runs.into_iter().collect();
+        Ok(())
+    }
+
+    fn share(&mut self, tenants: &Tenants) {
+        let changed = std::mem::take(&mut self.changed);
+        let named = changed
+            .iter()
+            .filter_map(|account| self.others.get(account));
+        let others = Vec::from_iter(named.flatten().map(|(run, tally)| {
+            match self.runs.get(run).is_some_and(|it| it.is_live) {
+                true => tally.clone(),
+                false => Tally {
+                    open: 0,
+                    reserved: 0,
+                    ..tally.clone()
+                },
+            }
+        }));
+        let heads = 1 + self.runs.values().filter(|it| it.is_live).count() as u32;
+        tenants.share(
+            heads,
+            &others,
+            otela_common::ticks(Instant::now()),
+            Time::now().0 as u64,
+        );
+    }
+}

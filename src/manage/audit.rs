@@ -1,0 +1,35 @@
+//! `otela audit`.
+
+use anyhow::Result;
+
+use super::client::{self, Missing};
+use super::print::{self, text};
+use crate::admin::Target;
+use crate::home::Home;
+
+const COLUMNS: [&str; 6] = ["time", "actor", "address", "action", "subject", "change"];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// How many of the latest changes to print
+    #[arg(long, default_value_t = 50)]
+    limit: usize,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
+    client::run(home, &args.target, Missing::Refuse, async |client| {
+        let entries = client.list("audit", "entries", &[], args.limit).await?;
+        if args.json {
+            return print::json(&entries.into());
+        }
+        let rows = entries
+            .iter()
+            .map(|entry| COLUMNS.map(|column| text(&entry[column])).to_vec());
+        print::table(&COLUMNS, COLUMNS.len(), rows)
+    })
+}

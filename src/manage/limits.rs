@@ -1,0 +1,107 @@
+//! The limits that keys and teams both have, as flags and in words.
+
+use std::num::NonZeroU32;
+
+use anyhow::{Result, ensure};
+use otela_common::scalars;
+use otela_common::tenants::TokenBudget;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::print::text;
+
+#[derive(clap::Args, Serialize)]
+pub(super) struct Limits {
+    /// A model that it may use; repeatable [default: all]
+    #[arg(long = "model", alias = "models", value_name = "MODEL", value_delimiter = ',', value_parser = trimmed)]
+    pub(super) models: Option<Vec<String>>,
+    /// The requests a second that it may send
+    #[arg(long)]
+    pub(super) rate: Option<f64>,
+    /// How many of those may come at once [default: a second's worth]
+    #[arg(long)]
+    pub(super) burst: Option<NonZeroU32>,
+    /// The requests that it may have open
+    #[arg(long)]
+    pub(super) concurrency: Option<NonZeroU32>,
+    /// The tokens that it may use in each minute, hour, day or month, such as 2000000/day
+    #[arg(long, value_name = "TOKENS/PERIOD", value_parser = budget)]
+    pub(super) token_budget: Option<TokenBudget>,
+    /// Under overload, a higher one goes first [default: 0]
+    #[arg(long, allow_negative_numbers = true)]
+    pub(super) priority: Option<i32>,
+}
+
+pub(super) fn trimmed(text: &str) -> Result<String, std::convert::Infallible> {
+    Ok(text.trim().to_owned())
+}
+
+fn budget(text: &str) -> Result<TokenBudget, String> {
+    let remedy = "write tokens, a slash, and minute, hour, day or month, such as 2000000/day";
+    let (tokens, per) = text.split_once('/').ok_or(remedy)?;
+    Ok(TokenBudget {
+        tokens: scalars::whole(tokens.trim(), 1, TokenBudget::MOST)?,
+        per: serde_json::from_value(json!(per.trim())).map_err(|_| remedy)?,
+    })
+}
+
+/// The fields of a request: those of `flags` that were given, and null for each of `cleared`.
+pub(super) fn fields(
+    flags: &impl Serialize,
+    name: Option<&str>,
+    cleared: &[String],
+) -> Result<Value> {
+    let mut fields: Map<String, Value> = serde_json::from_value(json!(flags))?;
+    fields.insert("name".to_owned(), json!(name));
+    fields.retain(|_, value| !value.is_null());
+    for flag in cleared {
+        let field = if flag == "model" {
+            "models".to_owned()
+        } else {
+            flag.replace('-', "_")
+        };
+        ensure!(
+            fields
+                .insert(field, Value::Null)
+                .is_none_or(|it| it.is_null()),
+            "--{flag} is both given and cleared"
+        );
+    }
+    ensure!(
+        !fields.is_empty(),
+        "nothing to change; --help lists what can be"
+    );
+    Ok(fields.into())
+}
+
+/// The terms of a key or a team, as the API gives them.
+pub(super) fn in_words(terms: &Value) -> String {
+    let budget = &terms["token_budget"];
+    let phrases = [
+        ("team ", &terms["team"], String::new()),
+        ("models ", &terms["models"], String::new()),
+        ("", &terms["rate"], " a second".to_owned()),
+        ("burst ", &terms["burst"], String::new()),
+        ("", &terms["concurrency"], " at once".to_owned()),
+        (
+            "",
+            &budget["tokens"],
+            format!(" tokens each {}", text(&budget["per"])),
+        ),
+        ("priority ", &terms["priority"], String::new()),
+        ("until ", &terms["expires_at"], String::new()),
+        ("wallet ", &terms["wallet"], String::new()),
+        ("cache group ", &terms["cache_group"], String::new()),
+    ];
+    let given = phrases
+        .iter()
+        .filter(|(_, value, _)| !text(value).is_empty());
+    match Vec::from_iter(
+        given.map(|(before, value, after)| format!("{before}{}{after}", text(value))),
+    )
+    .join("; ")
+    {
+        words if words.is_empty() => "none".to_owned(),
+        words => words,
+    }
+}

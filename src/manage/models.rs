@@ -1,0 +1,114 @@
+//! `otela models`: aliases, fallbacks and private models.
+
+use anyhow::Result;
+use otela_common::tenants::Target as Weighted;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::client::{self, Missing, path};
+use super::print::{self, text};
+use crate::admin::Target;
+use crate::home::Home;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    target: Target,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Say what a name stands for and who may use it, in place of all that was said before
+    Set {
+        /// What clients give as the model
+        name: String,
+        /// A model that gets its requests, or its share of them; repeatable [default: the name itself]
+        #[arg(long = "target", value_name = "MODEL[=WEIGHT]", value_parser = weighted)]
+        targets: Vec<Weighted>,
+        /// Where to go when no target has a worker or room; repeatable, in order
+        #[arg(long = "fallback", value_name = "MODEL")]
+        fallbacks: Vec<String>,
+        /// Make it private to this team; repeatable [default: everyone]
+        #[arg(long = "team", value_name = "TEAM")]
+        teams: Vec<String>,
+    },
+    /// Print the aliases and the private models
+    List {
+        /// Print JSON instead of a table
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print what is said of one name, as JSON
+    Show {
+        /// An alias or a private model
+        name: String,
+    },
+    /// Make it a plain name again, for everyone
+    Delete {
+        /// An alias or a private model
+        name: String,
+    },
+}
+
+fn weighted(text: &str) -> Result<Weighted, String> {
+    let (model, weight) = text.rsplit_once('=').unwrap_or((text, "1"));
+    let weight = otela_common::scalars::whole(weight, 0, u32::MAX)?;
+    Ok(Weighted {
+        model: model.to_owned(),
+        weight,
+    })
+}
+
+pub(crate) fn run(home: &Home, Args { target, action }: Args) -> Result<()> {
+    let missing = if matches!(action, Action::Set { .. }) {
+        Missing::Make
+    } else {
+        Missing::Refuse
+    };
+    client::run(home, &target, missing, async |client| {
+        let (method, name, body) = match action {
+            Action::Set {
+                name,
+                targets,
+                fallbacks,
+                teams,
+            } => (
+                Method::PUT,
+                name,
+                Some(json!({"targets": targets, "fallbacks": fallbacks, "teams": teams})),
+            ),
+            Action::List { json } => {
+                let models = client.list("models", "models", &[], usize::MAX).await?;
+                return match json {
+                    true => print::json(&models.into()),
+                    false => print::table(
+                        &["name", "targets", "fallbacks", "teams"],
+                        4,
+                        models.iter().map(row),
+                    ),
+                };
+            }
+            Action::Show { name } => (Method::GET, name, None),
+            Action::Delete { name } => (Method::DELETE, name, None),
+        };
+        print::json(
+            &client
+                .call(method, &path(&["admin", "models", &name], &[]), body)
+                .await?,
+        )
+    })
+}
+
+fn row(rule: &Value) -> Vec<String> {
+    let targets = rule["targets"].as_array().into_iter().flatten();
+    let targets =
+        Vec::from_iter(targets.map(|it| format!("{}={}", text(&it["model"]), it["weight"])));
+    vec![
+        text(&rule["name"]),
+        targets.join(", "),
+        text(&rule["fallbacks"]),
+        text(&rule["teams"]),
+    ]
+}

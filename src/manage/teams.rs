@@ -1,0 +1,112 @@
+//! `otela teams`.
+
+use anyhow::Result;
+use reqwest::Method;
+use serde::Serialize;
+
+use super::client::{self, Missing, path};
+use super::limits::{self, Limits, trimmed};
+use super::print::{self, text};
+use crate::admin::Target;
+use crate::home::Home;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    target: Target,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Make a team, whose limits hold for its keys together
+    Create {
+        /// A name for the team
+        #[arg(long, value_parser = trimmed)]
+        name: String,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// Print the teams' names and limits
+    List {
+        /// Print JSON instead of a table
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print one team as JSON
+    Show {
+        /// Its name or its ID
+        team: String,
+    },
+    /// Change a team's name or limits
+    Update {
+        /// Its name or its ID
+        team: String,
+        /// A new name
+        #[arg(long, value_parser = trimmed)]
+        name: Option<String>,
+        #[command(flatten)]
+        terms: Terms,
+        /// Take away what this flag has set, such as rate; repeatable
+        #[arg(long, value_name = "FLAG", value_delimiter = ',')]
+        clear: Vec<String>,
+    },
+    /// Delete a team that has no keys left
+    Delete {
+        /// Its name or its ID
+        team: String,
+    },
+}
+
+#[derive(clap::Args, Serialize)]
+struct Terms {
+    #[command(flatten)]
+    #[serde(flatten)]
+    limits: Limits,
+    /// Teams with the same one share the engines' prefix caches [default: a cache of its own]
+    #[arg(long, value_name = "NAME")]
+    cache_group: Option<String>,
+}
+
+pub(crate) fn run(home: &Home, Args { target, action }: Args) -> Result<()> {
+    let missing = if matches!(action, Action::Create { .. }) {
+        Missing::Make
+    } else {
+        Missing::Refuse
+    };
+    let one = |team: &str| path(&["admin", "teams", team], &[]);
+    client::run(home, &target, missing, async |client| {
+        let (method, path, body) = match action {
+            Action::Create { name, terms } => (
+                Method::POST,
+                "admin/teams".to_owned(),
+                Some(limits::fields(&terms, Some(&name), &[])?),
+            ),
+            Action::List { json } => {
+                let mut teams = client.list("teams", "teams", &[], usize::MAX).await?;
+                teams.sort_by_key(|team| text(&team["name"]));
+                let rows = teams
+                    .iter()
+                    .map(|it| vec![text(&it["id"]), text(&it["name"]), limits::in_words(it)]);
+                return match json {
+                    true => print::json(&teams.clone().into()),
+                    false => print::table(&["id", "name", "limits"], 3, rows),
+                };
+            }
+            Action::Show { team } => (Method::GET, one(&team), None),
+            Action::Update {
+                team,
+                name,
+                terms,
+                clear,
+            } => (
+                Method::PATCH,
+                one(&team),
+                Some(limits::fields(&terms, name.as_deref(), &clear)?),
+            ),
+            Action::Delete { team } => (Method::DELETE, one(&team), None),
+        };
+        print::json(&client.call(method, &path, body).await?)
+    })
+}

@@ -1,0 +1,94 @@
+//! `otela usage`.
+
+use anyhow::{Context, Result};
+use reqwest::Method;
+
+use super::client::{self, Client, Missing, path};
+use super::print::{self, text};
+use crate::admin::Target;
+use crate::home::Home;
+use crate::runtime;
+
+const KEY_VARIABLE: &str = "OTELA_API_KEY";
+const COUNTS: [(&str, &str); 5] = [
+    ("requests", "requests"),
+    ("estimated", "estimated_requests"),
+    ("prompt", "prompt_tokens"),
+    ("cached", "cached_tokens"),
+    ("completion", "completion_tokens"),
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Any of key, team, model, worker, site, day and hour, with commas [default: key]
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    group_by: Vec<String>,
+    /// The start of the range: a date in UTC, or a time with its zone
+    #[arg(long, value_name = "TIME")]
+    from: Option<String>,
+    /// Its end, which is not counted
+    #[arg(long, value_name = "TIME")]
+    to: Option<String>,
+    /// Only the key with this name or ID
+    #[arg(long)]
+    key: Option<String>,
+    /// Only the team with this name or ID
+    #[arg(long)]
+    team: Option<String>,
+    /// Print CSV instead of a table
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    /// As a client: print the usage and the limits of the key in OTELA_API_KEY, as JSON
+    #[arg(long, conflicts_with_all = ["key", "team", "csv"])]
+    own: bool,
+}
+
+pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
+    let group_by = match args.group_by.join(",") {
+        given if !given.is_empty() => given,
+        _ if args.own => "model".to_owned(),
+        _ => "key".to_owned(),
+    };
+    let query = [
+        ("group_by", Some(&*group_by)),
+        ("from", args.from.as_deref()),
+        ("to", args.to.as_deref()),
+        ("key", args.key.as_deref()),
+        ("team", args.team.as_deref()),
+        ("format", args.csv.then_some("csv")),
+    ];
+    if args.own {
+        let key = std::env::var(KEY_VARIABLE)
+            .with_context(|| format!("put the key in {KEY_VARIABLE}"))?;
+        let client = Client::Head(args.target.api(home)?.showing(key.trim()));
+        return runtime::block_on(async {
+            print::json(
+                &client
+                    .call(Method::GET, &path(&["usage"], &query), None)
+                    .await?,
+            )
+        });
+    }
+    client::run(home, &args.target, Missing::Refuse, async |client| {
+        let reply = client
+            .send(Method::GET, &path(&["admin", "usage"], &query), None)
+            .await?;
+        if args.csv {
+            return print::bytes(&client::bytes(reply).await?);
+        }
+        let report = client::json(reply).await?;
+        if args.json {
+            return print::json(&report);
+        }
+        let groups = group_by.split(',').map(|name| (name.trim(), name.trim()));
+        let (titles, fields): (Vec<_>, Vec<_>) = groups.chain(COUNTS).unzip();
+        let rows = report["rows"].as_array().into_iter().flatten();
+        let rows = rows.map(|row| Vec::from_iter(fields.iter().map(|field| text(&row[field]))));
+        print::table(&titles, titles.len() - COUNTS.len(), rows)
+    })
+}

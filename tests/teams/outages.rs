@@ -1,0 +1,116 @@
+//! Heads whose database cannot be reached.
+
+use std::net::TcpListener;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{answer, assert_answers};
+use crate::promises::home_with;
+use crate::support::{
+    DATABASE_PASSWORD, Postgres, Process, Request, Setup, assert_has, otela_in, status, wait_until,
+};
+
+/// The part of the password that reads the same in a URL.
+fn password() -> &'static str {
+    DATABASE_PASSWORD.split('@').next().unwrap()
+}
+
+#[test]
+fn a_head_that_has_never_read_its_store_is_closed_and_not_ready_and_shows_no_password() {
+    // It hangs up on whoever calls.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!(
+        "postgres://otela:{}@{}/otela",
+        password(),
+        listener.local_addr().unwrap()
+    );
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    let setup = Setup::head()
+        .env("OF_STORE_URL", &url)
+        .flag("loglevel", "trace");
+    let head = setup.start_in(home_with(&["api-keys.json"]));
+    let _worker = head.add_worker("m");
+    head.chat("m").expect(401);
+    // The store may have revoked it.
+    assert!(!head.takes("sk-otela-throwaway-free"));
+    wait_until("only the store is missing", || {
+        head.get("/v1/ready")
+            .expect(503)
+            .text()
+            .contains("its store")
+    });
+    let refused = head
+        .try_admin("POST /v1/admin/keys", json!({"name": "a"}))
+        .expect(503)
+        .text();
+    assert_has(&refused, "the store is unavailable: error communicating");
+
+    let (mut texts, home) = (vec![refused, head.process.log()], TempDir::new().unwrap());
+    texts.push(Process::run(
+        otela_in(home.path(), "start --check").env("OF_STORE_URL", &url),
+    ));
+    for (line, url) in [
+        ("teams list", url.clone()),
+        ("start", url.replace("@", "/x@")),
+        ("start", url.replace("postgres", "mysql")),
+    ] {
+        texts.push(
+            Process::spawn(line, otela_in(home.path(), line).env("OF_STORE_URL", url)).failure(),
+        );
+    }
+    for text in texts {
+        assert!(!text.contains(password()), "{text}");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_open_head_waits_for_its_database_and_then_serves_its_keys() {
+    let mut server = Postgres::start();
+    let key = server
+        .serving(Setup::head())
+        .start()
+        .new_key(json!({"name": "app"}));
+    server.stop();
+    let (head, [_worker]) = server.serving(Setup::head()).with_workers();
+    head.chat("m").expect(401);
+    assert_eq!(head.metric("otela_store_up", &[]), 0.0);
+    server.resume();
+    head.wait_until_ready();
+    assert_eq!(status(&head, Request::chat("m"), &key.secret), 200);
+    assert_eq!(head.metric("otela_store_up", &[]), 1.0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_batch_whose_commit_was_never_confirmed_counts_once() {
+    let server = Postgres::start();
+    let (mut head, [worker]) = server.serving(Setup::head()).with_workers();
+    worker.engine.script(answer);
+    let key = head.new_key(json!({"name": "app"}));
+    // The commit of a batch goes on until the gate has a row.
+    server.sql(
+        "CREATE TABLE gate (id INT);
+         CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             WHILE NOT EXISTS (SELECT 1 FROM gate) LOOP PERFORM pg_sleep(0.02); END LOOP; RETURN NULL;
+         END $$;
+         CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON batches INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION linger()",
+    );
+    assert_eq!(status(&head, Request::chat("m"), &key.secret), 200);
+    wait_until("it commits", || {
+        server.sql("SELECT COUNT(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") == [1]
+    });
+    head.process.kill();
+    server.sql("INSERT INTO gate VALUES (1)");
+    wait_until("it is in", || {
+        server.sql("SELECT COUNT(*) FROM batches") == [1]
+    });
+
+    let copy = format!("sqlite://{}/store-copy.db", head.dir.path().display());
+    let unconfirmed = || crate::support::sql(&copy, "SELECT COUNT(*) FROM outbox");
+    assert_eq!(unconfirmed(), [1]);
+    let head = server.serving(Setup::head()).start_in(head.dir);
+    wait_until("it is sent again", || unconfirmed() == [0]);
+    assert_answers(&head.usage("key")[0], 1);
+}
