@@ -17,6 +17,7 @@ mod layers;
 mod mesh;
 mod observe;
 mod promises;
+mod resume;
 mod routing;
 mod scheduling;
 mod security;

@@ -9,6 +9,7 @@ use crossbeam_utils::CachePadded;
 use foldhash::{HashMap, HashSet};
 
 use crate::dialect::DEFAULT_TAG;
+use crate::dialect::resume::Abilities;
 use crate::{
     Candidate, Endpoint, Engine, GroupDemand, GroupLoad, IdentityGroup, KeyPools, LocalService,
     Offer, Peer, PeerId, PeerLoad, Pool, Reach, Service, ServiceStats, Snapshot, Tier, View,
@@ -85,13 +86,17 @@ impl Indexer {
                     weight: 1,
                     flow: 1.0,
                     context: 0,
+                    continues: Abilities::NONE,
                 });
             }
             for offer in &seen.offers {
                 let pools = offered.entry(&offer.service).or_default();
                 let groups = with_contexts(&offer.groups, &offer.contexts);
+                let mut abilities = offer.continues.iter().take(offer.groups.len()).copied();
                 for (group, context) in groups.chain([(EVERYONE, 0)]) {
-                    join(pools.entry(group).or_default(), &peer, offer, context);
+                    let continues = abilities.next().unwrap_or_default();
+                    let pool = pools.entry(group).or_default();
+                    join(pool, &peer, offer, context, continues);
                 }
             }
             peers.insert(seen.id, peer);
@@ -262,7 +267,7 @@ fn with_contexts<'a>(
 }
 
 /// Adds `peer` once, however many of its engines are in the group; their shares add up.
-fn join(pool: &mut Pool, peer: &Arc<Peer>, offer: &Offer, context: u32) {
+fn join(pool: &mut Pool, peer: &Arc<Peer>, offer: &Offer, context: u32, continues: Abilities) {
     let list = match peer.reach {
         Reach::Connected => &mut pool.connected,
         Reach::Connecting => &mut pool.connecting,
@@ -272,6 +277,7 @@ fn join(pool: &mut Pool, peer: &Arc<Peer>, offer: &Offer, context: u32) {
             last.weight = last.weight.saturating_add(offer.weight);
             last.flow += offer.flow;
             last.context = last.context.max(context);
+            last.continues = last.continues & continues;
         }
         _ => list.push(Candidate {
             peer: Arc::clone(peer),
@@ -279,6 +285,7 @@ fn join(pool: &mut Pool, peer: &Arc<Peer>, offer: &Offer, context: u32) {
             weight: offer.weight,
             flow: offer.flow,
             context,
+            continues,
         }),
     }
 }

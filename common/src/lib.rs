@@ -25,6 +25,7 @@ mod observer;
 mod origins;
 mod pasted;
 mod recent;
+mod resuming;
 pub mod scalars;
 mod secret;
 mod snapshot;

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU32;
 use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
 
+use crate::dialect::resume::Abilities;
 use crate::{
     GroupLoad, LocalService, PeerId, PeerLoad, Reach, Routing, ServiceStats, Tier, Withdrawn,
 };
@@ -138,4 +139,6 @@ pub struct Candidate {
     pub flow: f32,
     /// The longest context that it has for the pool's model, in tokens; zero if it is not known.
     pub context: u32,
+    /// What all its engines for the pool's model can continue.
+    pub continues: Abilities,
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use crate::Tier;
+use crate::resuming::{Interruption, Obstacle};
 
 /// Upper bounds of the histograms, in seconds. Generations take minutes.
 pub const DURATION_BUCKETS: [f64; 17] = [
@@ -137,6 +138,9 @@ pub struct StatsShard {
     succeeded_after_retry: Counter,
     exhausted: Counter,
     events: [Counter; EVENT_NAMES.len()],
+    resumed: [Counter; Interruption::NAMES.len()],
+    not_resumed: [Counter; Obstacle::NAMES.len()],
+    resume_pauses: Histogram,
 }
 
 /// A service's counters, summed over the cores. Maps hold no zeros.
@@ -162,6 +166,12 @@ pub struct ServiceTotals {
     pub retries: BTreeMap<String, u64>,
     /// By the name of the [`Event`].
     pub events: BTreeMap<&'static str, u64>,
+    /// Moves of a stream to another worker, by the name of the [`Interruption`].
+    pub resumed: BTreeMap<&'static str, u64>,
+    /// Streams that were cut although resuming is on, by the name of the [`Obstacle`].
+    pub not_resumed: BTreeMap<&'static str, u64>,
+    /// From noticing that a stream must move until its next leg has opened.
+    pub resume_pause: Distribution,
 }
 
 #[derive(Debug, Default)]
@@ -238,6 +248,13 @@ impl ServiceStats {
             for (name, counter) in EVENT_NAMES.into_iter().zip(&shard.events) {
                 add(&mut totals.events, name, counter);
             }
+            for (name, counter) in Interruption::NAMES.into_iter().zip(&shard.resumed) {
+                add(&mut totals.resumed, name, counter);
+            }
+            for (name, counter) in Obstacle::NAMES.into_iter().zip(&shard.not_resumed) {
+                add(&mut totals.not_resumed, name, counter);
+            }
+            shard.resume_pauses.add_to(&mut totals.resume_pause);
         }
         totals
     }
@@ -287,6 +304,17 @@ impl StatsShard {
     /// Counts a decision of the scheduler.
     pub fn record_event(&self, event: Event) {
         self.events[event as usize].add(1);
+    }
+
+    /// Counts a stream's move to another worker.
+    pub fn record_resumed(&self, cause: Interruption, pause: Duration) {
+        self.resumed[cause as usize].add(1);
+        self.resume_pauses.record(pause);
+    }
+
+    /// Counts a stream that was cut, and could not move.
+    pub fn record_not_resumed(&self, obstacle: Obstacle) {
+        self.not_resumed[obstacle as usize].add(1);
     }
 
     /// Counts a step of the retry loop.

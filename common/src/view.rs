@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use crate::dialect::CacheControl;
+use crate::dialect::resume::Abilities;
 use crate::tenants::CacheOwner;
 use crate::{Accounts, Admission, PeerId};
 
@@ -88,6 +89,8 @@ pub struct Offer {
     pub groups: Vec<String>,
     /// The context of each of `groups`, in tokens. One that is zero or missing is not known.
     pub contexts: Vec<u32>,
+    /// What it can continue of each of `groups`. One that is missing is nothing.
+    pub continues: Vec<Abilities>,
     /// Its share under weighted routing.
     pub weight: u32,
     /// Its share under `max-flow`: the flow that the plan gives it.
@@ -101,6 +104,7 @@ impl Offer {
             service: service.to_owned(),
             groups: groups.iter().map(ToString::to_string).collect(),
             contexts: Vec::new(),
+            continues: Vec::new(),
             weight: 1,
             flow: 1.0,
         }
@@ -193,6 +197,8 @@ pub struct Routing {
     pub stall_timeout: Duration,
     /// A stream that has been silent for this long gets a comment.
     pub stream_keep_alive: Option<Duration>,
+    /// A stream that loses its worker goes on at another.
+    pub resume: bool,
     /// When a request with no first token is also sent to a second worker.
     pub hedge_after: HedgeAfter,
     /// The share of requests that may be hedged, from 0 to 1.
@@ -267,6 +273,7 @@ impl Default for Routing {
             queue_timeout: Duration::from_secs(30),
             stall_timeout: Duration::from_secs(60),
             stream_keep_alive: None,
+            resume: false,
             hedge_after: HedgeAfter::Off,
             hedge_budget: 0.05,
             max_race: 1,

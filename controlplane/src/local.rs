@@ -67,6 +67,7 @@ impl Local {
                 .filter(|_| !self.drained.contains(&self.id))
                 .collect(),
             has_lost_engine: self.engines.iter().any(|engine| engine.is_lost),
+            resumes: self.routing.resume,
             ends_at: self.ends_at,
             profile: self.profile.clone(),
             ..record

@@ -1,6 +1,6 @@
 // The top of the page: where the time to a first token goes, the main figures, and what needs attention.
 
-/** @import {Overview, Recent} from "./types.js" */
+/** @import {Overview, Recent, Resuming} from "./types.js" */
 
 import { html, part, show, svg } from "./dom.js";
 import { counted, millis, number, percent } from "./format.js";
@@ -33,8 +33,20 @@ export function showSummary({ recent, nodes, notices }) {
       `${number(recent.errors)} of ${counted(recent.requests, "request")}`,
       recent.errors > 0 && "bad",
     ),
+    ...(recent.resuming ? resumingTiles(recent.resuming) : []),
   );
   show(part("notices"), ...notices.map((notice) => html("li", {}, notice)));
+}
+
+/** @param {Resuming} resuming */
+function resumingTiles({ resumed, pause_ms: pause, not_resumed: reasons }) {
+  const byCount = Object.entries(reasons).sort(([, a], [, b]) => b - a);
+  const cut = byCount.reduce((sum, [, count]) => sum + count, 0);
+  const why = byCount.map(([reason, count]) => `${reason.replaceAll("_", " ")} ${number(count)}`).join(", ");
+  return [
+    tile("Streams resumed", number(resumed), resumed ? `mean pause ${millis(pause)}` : "in the last minute", false),
+    tile("Not resumed", number(cut), why || "in the last minute", cut > 0 && "warn"),
+  ];
 }
 
 /** @param {Recent} recent */

@@ -32,7 +32,14 @@
  * @property {FirstToken | null} first_token
  */
 
-/** @typedef {Traffic & {running: number, queued: number, verdict: string | null}} Recent */
+/** @typedef {Traffic & {running: number, queued: number, verdict: string | null, resuming: Resuming | null}} Recent */
+
+/**
+ * @typedef {object} Resuming
+ * @property {number} resumed
+ * @property {number | null} pause_ms
+ * @property {Record<string, number>} not_resumed By reason.
+ */
 
 /**
  * @typedef {object} FirstToken
@@ -72,6 +79,7 @@
  * @property {string[]} models
  * @property {string[]} engines
  * @property {boolean | null} keeps_teams_apart
+ * @property {string[]} continues
  * @property {string | null} gpu
  * @property {string | null} cluster
  * @property {string | null} job

@@ -55,7 +55,7 @@ const COLUMNS = [
   {
     name: "Engine",
     order: (node) => node.engines[0] ?? null,
-    cell: (node) => textCell(node.engines.join(", ") || UNKNOWN),
+    cell: engineCell,
   },
   {
     name: "Teams",
@@ -132,6 +132,13 @@ function nameCell({ id, role, name, job, version, labels }) {
 }
 
 /** @param {Member} node */
+function engineCell({ engines, continues }) {
+  const about = `It can continue a cut answer: ${continues.join(", ")}`;
+  const mark = continues.length > 0 && html("small", { class: "muted", title: about }, "continues");
+  return html("span", { class: "name" }, textCell(engines.join(", ") || UNKNOWN), mark);
+}
+
+/** @param {Member} node */
 function modelsCell({ models }) {
   const more = models.length > 1 && html("small", { class: "muted" }, `+${models.length - 1}`);
   return html("span", { class: "name" }, textCell(models[0] ?? UNKNOWN, models.join("\n")), more);
@@ -178,7 +185,7 @@ function mentions(member, words) {
   const { id, name, state, gpu, cluster, job, path, relay, trust, models, engines, labels } = member;
   const pairs = Object.entries(labels).map(([key, value]) => `${key}=${value}`);
   const facts = [name, state, gpu, cluster, job, path, TRUST[trust], ...models, ...engines, ...pairs];
-  const text = facts.join("\n").toLowerCase();
+  const text = [...facts, member.continues.length > 0 ? "continues" : ""].join("\n").toLowerCase();
   // A short word would turn up in some of a thousand IDs by chance.
   const ids = `${id} ${relay ?? ""}`.toLowerCase();
   return words.every((word) => text.includes(word) || (word.length >= 6 && ids.includes(word)));

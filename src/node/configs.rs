@@ -62,6 +62,7 @@ pub(super) fn control(loaded: &Loaded, keypair: Keypair) -> control::Config {
     routing.queue_timeout = settings.queue_timeout.0;
     routing.stall_timeout = settings.stall_timeout.0;
     routing.stream_keep_alive = settings.stream_keep_alive.0;
+    routing.resume = settings.resume;
     routing.hedge_after = settings.hedge_after;
     routing.hedge_budget = settings.hedge_budget.0;
     routing.max_race = settings.max_race.get();
@@ -140,6 +141,7 @@ mod tests {
         for (name, default) in rows.iter().map(|row| row.split_once(": ").unwrap()) {
             let value = match default {
                 "true" => "false",
+                "false" => "true",
                 _ if default.ends_with('%') => "0.77",
                 _ if default == "off" || default.ends_with(['s', 'm', 'h']) => "77s",
                 _ => "7777",

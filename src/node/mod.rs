@@ -2,9 +2,10 @@
 
 mod configs;
 
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use otela_common::{Keypair, PeerId};
@@ -20,6 +21,9 @@ use crate::settings::Loaded;
 /// The planes never wake each other's tasks, so the data plane's state is polled.
 const FAILURE_POLL: Duration = Duration::from_millis(500);
 const DRAIN_POLL: Duration = Duration::from_millis(10);
+/// Open streams are handed back this long before they would be cut, or half way there if that is
+/// later. One that finds no free worker tries again every two seconds.
+const HAND_BACK_LEAD: Duration = Duration::from_secs(10);
 
 /// What a node needs besides its settings.
 pub(crate) struct Secrets {
@@ -36,6 +40,8 @@ pub(crate) struct Node {
     monitor: Monitor,
     grace: Duration,
     drain_timeout: Duration,
+    /// When its job ends.
+    end: Cell<Option<SystemTime>>,
 }
 
 impl Node {
@@ -84,6 +90,7 @@ impl Node {
             monitor,
             grace,
             drain_timeout: settings.drain_timeout,
+            end: Cell::new(None),
         })
     }
 
@@ -97,6 +104,7 @@ impl Node {
     }
 
     pub(crate) fn set_end(&self, end: Option<SystemTime>) {
+        self.end.set(end);
         self.control.set_end(end);
     }
 
@@ -134,8 +142,12 @@ impl Node {
         let finish = async {
             sleep(self.grace).await;
             self.data.drain();
+            let began = Instant::now();
             let drained = async {
                 while !self.data.is_drained() || !self.control.is_drained() {
+                    if self.is_nearly_out_of_time(began.elapsed()) {
+                        self.data.hand_back();
+                    }
                     sleep(DRAIN_POLL).await;
                 }
             };
@@ -150,6 +162,13 @@ impl Node {
             () = finish => {}
             () = self.failed() => {}
         }
+    }
+
+    /// Whether the drain's time or the job will soon end, after draining for `spent`.
+    fn is_nearly_out_of_time(&self, spent: Duration) -> bool {
+        let until = |end: SystemTime| end.duration_since(SystemTime::now()).unwrap_or_default();
+        let of_job = self.end.get().map_or(Duration::MAX, until);
+        of_job.min(self.drain_timeout.saturating_sub(spent)) <= HAND_BACK_LEAD.min(spent)
     }
 
     /// Closes the mesh and the HTTP port, and cuts off whatever is still open.

@@ -189,6 +189,7 @@ fn service(
     config.health_interval = service.health_interval.0;
     config.health_failures = service.health_failures.get();
     config.weight = service.weight;
+    config.resumes = service.resume;
     config.max_concurrency = service.max_concurrency;
     config.api_key = service.api_key.map(|key| key.0);
     config.capacity = service.capacity.map(|rate| rate.0);

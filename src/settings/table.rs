@@ -126,6 +126,8 @@ table!(Settings {
     "routing.stall_timeout" => stall_timeout: Period = "1m";
     /// A stream that has been silent for this long gets a comment, so that proxies keep it open: off or a time
     "routing.stream_keep_alive" => stream_keep_alive: TimeOrOff = "off";
+    /// Continue a stream on another worker when its own fails, stalls or leaves
+    "routing.resume" => resume: bool = "false";
     /// When a request with no first token also goes to a second worker: off, auto or a time
     "routing.hedge_after" => hedge_after: HedgeAfter = "off";
     /// The share of requests that may be hedged
@@ -281,6 +283,8 @@ table!(Service {
     flag "service.max_concurrency" => max_concurrency: u32 = "0";
     /// The requests a second that it can serve, for max-flow; else its weight counts
     "service.capacity" => capacity: Option<Rate>;
+    /// Try with a few tokens whether its models can continue cut answers, once a head has routing.resume
+    "service.resume" => resume: bool = "true";
     /// When its job ends: a time with its zone, Unix seconds, or a time from now; else SLURM is asked
     flag "service.expires_at" => expires_at: Option<Moment>;
     /// Sent to the engine as a bearer token

@@ -30,6 +30,14 @@ fn a_minute_of_faults_is_survived_on_both_drivers() {
 }
 
 #[test]
+#[ignore = "runs for half a minute"]
+fn with_resuming_no_stream_is_cut_beside_a_healthy_worker() {
+    let _no_large_scenario = super::MACHINE.read();
+    let report = Bench::new().run("chaos --resume --duration 12s --rate 20");
+    report.expect(0).says("resumed streams").says("Passed.");
+}
+
+#[test]
 #[ignore = "needs iproute2 and root"]
 fn faults_are_survived_over_a_delaying_path() {
     let _no_large_scenario = super::MACHINE.read();

@@ -8,6 +8,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::proxy::manuals_proxy;
+use crate::resume::pool::{Pool, chat, resuming};
 use crate::support::browser::Browser;
 use crate::support::{
     Call, Engine, Node, Process, Request, Setup, create_key, free_port, otela, wait_until,
@@ -259,5 +260,21 @@ fn it_asks_for_the_token_and_sends_a_prompt_with_an_api_key() {
         page.press("Enter");
         page.wait_for_text("#outcome", outcome);
     }
+    page.finish();
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn resumed_streams_show_with_their_pause_and_others_with_their_reason() {
+    let pool = Pool::of(resuming(), 2);
+    let mut page = open(&pool.head);
+    page.wait_for_text(ROWS, "continues");
+    let (client, _) = pool.open(&chat(json!({})));
+    pool.expect_resumed(client);
+    let (mut client, _) = pool.open(&chat(json!({"seed": 1})));
+    client.broken_response();
+    page.wait_for_text("#tiles", "mean pause");
+    page.wait_for_text("#tiles", "seed 1");
+    page.screenshot("resumed");
     page.finish();
 }

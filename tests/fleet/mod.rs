@@ -12,6 +12,7 @@ mod login;
 mod mesh;
 mod names;
 mod relays;
+mod resume;
 mod runtimes;
 mod scale;
 mod slurm;

@@ -42,7 +42,7 @@ pub(super) fn digest(body: &[u8]) -> u64 {
 }
 
 /// Text that differs for each request, piece and kibibyte.
-fn filler(id: u64, piece: u16, bytes: usize) -> String {
+pub(super) fn filler(id: u64, piece: u16, bytes: usize) -> String {
     let block = |n| format!("{id:08x}{piece:04x}{n:04x}").repeat(64);
     let mut text: String = (0..bytes.div_ceil(1024)).map(block).collect();
     text.truncate(bytes);

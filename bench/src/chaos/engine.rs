@@ -22,11 +22,13 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::cast::{Model, SLOTS};
+use super::chat;
 use super::content::{ORIGIN_HEADER, Order, digest, reply};
 use crate::error::{Context, Result};
 use crate::system::{block_on, listen};
 
 pub(super) const COMPLETE_PATH: &str = "/v1/completions";
+pub(super) const CHAT_PATH: &str = "/v1/chat/completions";
 /// Answers once `SLOTS` requests are there together, which shows that the worker has lost no slot.
 pub(super) const MEET_PATH: &str = "/v1/score";
 /// Never answers.
@@ -86,6 +88,7 @@ pub(crate) fn chaos_engine(args: ChaosEngineArgs) -> Result<ExitCode> {
             get(async |State(it): Shared| Json(it.open.load(Relaxed))),
         )
         .route(COMPLETE_PATH, post(complete))
+        .route(CHAT_PATH, post(converse))
         .route(MEET_PATH, post(meet))
         .route(HOLD_PATH, post(hold))
         .layer(DefaultBodyLimit::max(16 << 20))
@@ -117,10 +120,32 @@ async fn hold(State(engine): Shared, _body: Bytes) {
     std::future::pending().await
 }
 
-async fn complete(State(engine): Shared, body: Bytes) -> Response {
-    let open = Open::new(&engine);
+fn new_origin(engine: &Engine) -> String {
     let (worker, count) = (engine.args.worker, engine.requests.fetch_add(1, Relaxed));
-    let origin = format!("{worker}.{}.{count}", std::process::id());
+    format!("{worker}.{}.{count}", std::process::id())
+}
+
+async fn converse(State(engine): Shared, body: Bytes) -> Response {
+    let (open, origin) = (Open::new(&engine), new_origin(&engine));
+    match chat::reply(&body, &origin) {
+        Some((order, pieces)) => {
+            send(
+                Order {
+                    stream: true,
+                    ..order
+                },
+                pieces,
+                &origin,
+                open,
+            )
+            .await
+        }
+        None => StatusCode::BAD_REQUEST.into_response(),
+    }
+}
+
+async fn complete(State(engine): Shared, body: Bytes) -> Response {
+    let (open, origin, worker) = (Open::new(&engine), new_origin(&engine), engine.args.worker);
     // A body that cannot be read gets a reply that fits no request.
     let order = Order::in_body(&body).unwrap_or_default();
     let mut pieces = reply(order, digest(&body), &origin);
@@ -142,6 +167,10 @@ async fn complete(State(engine): Shared, body: Bytes) -> Response {
         4 if !super::cast::is_limited(worker) => std::future::pending().await,
         _ => {}
     }
+    send(order, pieces, &origin, open).await
+}
+
+async fn send(order: Order, pieces: Vec<String>, origin: &str, open: Open) -> Response {
     let pause = Duration::from_millis(order.pause_ms.into());
     let (kind, body) = if order.stream {
         let paced = stream::iter(pieces).then(move |piece| {
@@ -158,7 +187,7 @@ async fn complete(State(engine): Shared, body: Bytes) -> Response {
     };
     let headers = [
         (header::CONTENT_TYPE.as_str(), kind),
-        (ORIGIN_HEADER, &origin),
+        (ORIGIN_HEADER, origin),
     ];
     (headers, body).into_response()
 }

@@ -28,6 +28,8 @@ pub(super) struct Outage {
 pub(super) struct Exchange {
     pub(super) head: usize,
     pub(super) model: Model,
+    /// It is a stream that any worker of its model can continue.
+    pub(super) is_resumable: bool,
     pub(super) sent: Duration,
     pub(super) ended: Duration,
     pub(super) ending: Ending,
@@ -73,6 +75,7 @@ pub(super) enum Offence {
     Duplicated,
     CutSilently,
     CutWithoutCause,
+    NotResumed,
     Failed,
     Hang,
     Crash,
@@ -98,6 +101,7 @@ impl fmt::Display for Offence {
             Self::Duplicated => "duplicated",
             Self::CutSilently => "cut without an error",
             Self::CutWithoutCause => "cut without a cause",
+            Self::NotResumed => "cut beside a healthy worker",
             Self::Failed => "failed beside a healthy worker",
             Self::Hang => "hang",
             Self::Crash => "crash",
@@ -177,6 +181,13 @@ impl Exchange {
                 &*format!("it ended after {bytes} bytes"),
             ),
             (_, Close::Left) => return Ok(Outcome::Left),
+            (_, Close::Error(error)) if self.is_resumable => match self.healthy_worker(outages) {
+                Ok(n) => (
+                    Offence::NotResumed,
+                    &*format!("worker-{n} was healthy: {error}"),
+                ),
+                Err(_) => return Ok(Outcome::CutByFault),
+            },
             (_, Close::Error(_))
                 if way.any(|part| self.outages(part, outages).any(Outage::may_cut)) =>
             {
@@ -205,10 +216,19 @@ mod tests {
 
     /// For workers 1 and 4 through head 1, from second 100 to 105.
     fn judge(ending: Ending, outages: &[Outage]) -> Result<Outcome, Offence> {
+        judge_as(false, ending, outages)
+    }
+
+    fn judge_as(
+        is_resumable: bool,
+        ending: Ending,
+        outages: &[Outage],
+    ) -> Result<Outcome, Offence> {
         let (sent, ended) = (Duration::from_secs(100), Duration::from_secs(105));
         let exchange = Exchange {
             head: 1,
             model: Model::Pair(1),
+            is_resumable,
             sent,
             ended,
             ending,
@@ -297,6 +317,14 @@ mod tests {
                 "{action} {part}"
             );
         }
+    }
+
+    #[test]
+    fn a_resumable_stream_may_be_cut_only_if_no_worker_is_healthy() {
+        let cut = || replied(1, Reading::Short(9), Close::Error("reset".into()));
+        let both = [1, 4].map(|n| outage(Part::Worker(n), Kill, 102, None));
+        assert_eq!(judge_as(true, cut(), &both[..1]), Err(Offence::NotResumed));
+        assert_eq!(judge_as(true, cut(), &both), Ok(Outcome::CutByFault));
     }
 
     #[test]

@@ -15,8 +15,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::cast::{HEADS, Model, WORKERS};
+use super::chat;
 use super::content::{self, ORIGIN_HEADER, Order};
-use super::engine::COMPLETE_PATH;
+use super::engine::{CHAT_PATH, COMPLETE_PATH};
 use super::judge::{Close, Ending, Exchange};
 use super::ledger::Ledger;
 use crate::table::printable;
@@ -89,6 +90,8 @@ struct Connection {
 pub(super) struct Caller<'a> {
     pub(super) number: usize,
     pub(super) heads: [SocketAddr; HEADS],
+    /// Its streams are chats that the heads resume.
+    pub(super) resumes: bool,
     pub(super) patience: Duration,
     pub(super) ledger: &'a Ledger,
 }
@@ -123,6 +126,7 @@ impl Caller<'_> {
                 &Exchange {
                     head,
                     model,
+                    is_resumable: self.resumes && plan.order.stream,
                     sent,
                     ended,
                     ending,
@@ -150,14 +154,23 @@ impl Caller<'_> {
         connection: &mut Option<Connection>,
         request_id: &mut Option<String>,
     ) -> Ending {
-        let body = plan.order.body(plan.model, plan.prompt_bytes);
-        let (digest, start) = (content::digest(body.as_bytes()), Instant::now());
+        let (path, body) = match self.resumes && plan.order.stream {
+            true => (
+                CHAT_PATH,
+                chat::body(plan.order, plan.model, plan.prompt_bytes),
+            ),
+            false => (
+                COMPLETE_PATH,
+                plan.order.body(plan.model, plan.prompt_bytes),
+            ),
+        };
+        let start = Instant::now();
         let wait = || match plan.manner {
             Manner::Leaving(after) => after.saturating_sub(start.elapsed()),
             _ => self.patience,
         };
         let is_leaving = matches!(plan.manner, Manner::Leaving(_));
-        let mut reply = match timeout(wait(), self.send(connection, body)).await {
+        let mut reply = match timeout(wait(), self.send(connection, path, body.clone())).await {
             Ok(Ok(reply)) => reply,
             Ok(Err(error)) => return Ending::Failed(causes(&*error)),
             Err(_) if is_leaving => return Ending::Left,
@@ -166,7 +179,10 @@ impl Caller<'_> {
         let text_of = |name| Some(reply.headers().get(name)?.to_str().ok()?.to_owned());
         *request_id = text_of("x-otela-request-id");
         let origin = text_of(ORIGIN_HEADER).unwrap_or_default();
-        let right = content::reply(plan.order, digest, &origin);
+        let right = match path {
+            CHAT_PATH => chat::reply(body.as_bytes(), &origin).unwrap_or_default().1,
+            _ => content::reply(plan.order, content::digest(body.as_bytes()), &origin),
+        };
         let limit = 2 * right.iter().map(String::len).sum::<usize>() + 1000;
 
         let mut received = Vec::new();
@@ -203,6 +219,7 @@ impl Caller<'_> {
     async fn send(
         &self,
         kept: &mut Option<Connection>,
+        path: &str,
         body: String,
     ) -> Result<Response<Incoming>, Box<dyn Error>> {
         let addr = self.heads[self.number % HEADS];
@@ -224,7 +241,7 @@ impl Caller<'_> {
                 })
             }
         };
-        let request = Request::post(COMPLETE_PATH)
+        let request = Request::post(path)
             .header(header::HOST, addr.to_string())
             .header(header::CONTENT_TYPE, "application/json");
         Ok(connection.sender.send_request(request.body(body)?).await?)

@@ -4,6 +4,7 @@
 //! `content` can check, `judge` says which endings the faults excuse, and `rest` looks for leaks.
 
 mod cast;
+mod chat;
 mod content;
 mod engine;
 mod hosts;
@@ -60,6 +61,9 @@ pub(crate) struct ChaosArgs {
     patience: Duration,
     #[command(flatten)]
     distance: Distance,
+    /// Turn routing.resume on, and allow no cut stream that a healthy worker could continue
+    #[arg(long)]
+    resume: bool,
     /// A setting for every node; repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -102,7 +106,11 @@ pub(crate) fn chaos(args: &ChaosArgs) -> Result<ExitCode> {
     }
     report.push('\n');
     if let Some(ledger) = &ledger {
-        report += &(ledger.summary() + &at_rest + &ledger.findings());
+        report += &ledger.summary();
+        if args.resume {
+            report += &resumed(dir.path());
+        }
+        report += &(at_rest + &ledger.findings());
     }
     let failure = match (outcome, ledger) {
         (Err(error), _) => error.to_string(),
@@ -119,6 +127,14 @@ pub(crate) fn chaos(args: &ChaosArgs) -> Result<ExitCode> {
         logs.display()
     ));
     Ok(ExitCode::FAILURE)
+}
+
+/// No client can see a seam, so only the heads' logs tell how many there were.
+fn resumed(dir: &Path) -> String {
+    let log = |n| std::fs::read_to_string(stage::access_log(dir, Part::Head(n)));
+    let logs = String::from_iter((0..cast::HEADS).flat_map(log));
+    let count = logs.matches(r#""resumed":"#).count();
+    format!("The heads logged {count} resumed streams.\n")
 }
 
 async fn run(
@@ -192,6 +208,7 @@ async fn load(args: &ChaosArgs, stage: &Stage<'_>, ledger: &Ledger) -> Result<()
         let caller = Caller {
             number,
             heads,
+            resumes: args.resume,
             patience: args.patience,
             ledger,
         };

@@ -47,6 +47,10 @@ impl Port {
     }
 }
 
+pub(super) fn access_log(dir: &Path, head: Part) -> PathBuf {
+    dir.join(format!("{head}.access.log"))
+}
+
 pub(super) struct Stage<'a> {
     args: &'a ChaosArgs,
     /// Without them, everything runs on the machine's loopback.
@@ -182,11 +186,12 @@ impl<'a> Stage<'a> {
         match node {
             Part::Head(n) => {
                 bootstraps.truncate(n);
-                let access_log = self.dir.join(format!("{node}.access.log"));
+                let access_log = access_log(self.dir, node);
                 settings.extend([
                     "role=head".to_owned(),
                     WITHOUT_KEYS.to_owned(),
                     "dataplane.threads=2".to_owned(),
+                    format!("routing.resume={}", self.args.resume),
                     format!("link.transport={}", if n == 0 { "auto" } else { "mesh" }),
                     format!("observability.access_log={}", access_log.display()),
                 ]);

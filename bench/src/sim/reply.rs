@@ -41,12 +41,14 @@ pub(super) struct Reply {
     prompt_tokens: usize,
     finish_reason: &'static str,
     has_usage_event: bool,
+    /// So much of the answer was in the request.
+    continued_tokens: usize,
     pub(super) tokens: usize,
 }
 
 impl Reply {
     pub(super) fn new(api: Api, model: String, prompt_tokens: usize, request: &Request) -> Self {
-        let token_limit = request.token_limit();
+        let (token_limit, continued_tokens) = (request.token_limit(), request.continued_tokens());
         let prefix = if api == Api::Chat { "chatcmpl" } else { "cmpl" };
         Self {
             api,
@@ -60,12 +62,13 @@ impl Reply {
                 "stop"
             },
             has_usage_event: request.wants_usage_event(),
-            tokens: token_limit.unwrap_or(ANSWER.len()),
+            continued_tokens,
+            tokens: token_limit.unwrap_or(ANSWER.len().saturating_sub(continued_tokens)),
         }
     }
 
     pub(super) fn whole(&self, done: &Decoding) -> Value {
-        let text: String = (0..done.generated_tokens).map(word).collect();
+        let text: String = (0..done.generated_tokens).map(|at| self.word(at)).collect();
         let (object, mut choice) = match self.api {
             Api::Chat => (
                 "chat.completion",
@@ -83,7 +86,7 @@ impl Reply {
 
     /// Like real engines, a chat stream opens with an event that has a role and no content.
     pub(super) fn token_events(&self, position: usize) -> String {
-        let token = self.choice_event(json!({"content": word(position)}), None);
+        let token = self.choice_event(json!({"content": self.word(position)}), None);
         if position > 0 || self.api == Api::Text {
             return token;
         }
@@ -125,6 +128,12 @@ impl Reply {
         json!({"id": self.id, "object": object, "created": self.created, "model": self.model, "choices": choices})
     }
 
+    fn word(&self, generated: usize) -> String {
+        let position = self.continued_tokens + generated;
+        let space = if position == 0 { "" } else { " " };
+        format!("{space}{}", ANSWER[position % ANSWER.len()])
+    }
+
     fn usage(&self, done: &Decoding) -> Value {
         json!({
             "prompt_tokens": self.prompt_tokens,
@@ -133,11 +142,6 @@ impl Reply {
             "prompt_tokens_details": {"cached_tokens": done.cached_tokens},
         })
     }
-}
-
-fn word(position: usize) -> String {
-    let space = if position == 0 { "" } else { " " };
-    format!("{space}{}", ANSWER[position % ANSWER.len()])
 }
 
 /// A unit vector that depends only on the tokens.

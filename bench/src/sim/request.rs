@@ -14,6 +14,7 @@ pub(super) struct Request {
     max_tokens: Option<usize>,
     max_completion_tokens: Option<usize>,
     n: Option<usize>,
+    continue_final_message: Option<bool>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
     pub(super) dimensions: Option<usize>,
@@ -106,6 +107,17 @@ impl Request {
         } else {
             Ok(())
         }
+    }
+
+    /// The tokens of a chat's last message, if the answer is to go on from there.
+    pub(super) fn continued_tokens(&self) -> usize {
+        let last = self.messages.iter().flatten().last();
+        let continued = last.filter(|_| self.continue_final_message == Some(true));
+        (continued
+            .into_iter()
+            .flat_map(Message::texts)
+            .flat_map(tokenize))
+        .count()
     }
 
     pub(super) fn token_limit(&self) -> Option<usize> {

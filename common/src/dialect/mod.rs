@@ -6,6 +6,7 @@ mod engine;
 mod failure;
 mod json;
 mod meaning;
+pub mod resume;
 mod sdk;
 mod usage;
 

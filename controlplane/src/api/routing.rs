@@ -47,6 +47,8 @@ struct Routing {
     stall_timeout: String,
     #[serde(rename = "routing.stream_keep_alive")]
     stream_keep_alive: String,
+    #[serde(rename = "routing.resume")]
+    resume: bool,
     #[serde(rename = "routing.hedge_after")]
     hedge_after: String,
     #[serde(rename = "routing.hedge_budget")]
@@ -155,6 +157,7 @@ fn describe(local: &Local) -> Routing {
         queue_timeout: time(routing.queue_timeout),
         stall_timeout: time(routing.stall_timeout),
         stream_keep_alive: routing.stream_keep_alive.map_or("off".to_owned(), time),
+        resume: routing.resume,
         hedge_after: match routing.hedge_after {
             HedgeAfter::Off => "off".to_owned(),
             HedgeAfter::Auto => "auto".to_owned(),
@@ -236,6 +239,7 @@ pub(super) fn apply(
                 |text: &str| scalars::whole(text, NonZeroU32::MIN, NonZeroU32::MAX).map(u32::from);
             routing.max_race = scalar(key, value, initial.max_race, above_zero)?;
         }
+        ("resume", _) => routing.resume = switch(initial.resume)?,
         ("retry_enabled", _) => routing.retry_enabled = switch(initial.retry_enabled)?,
         ("max_retries", _) => routing.max_retries = count(initial.max_retries)?,
         ("retry_after_send", _) => routing.retry_after_send = switch(initial.retry_after_send)?,

@@ -79,6 +79,9 @@ struct Service {
     /// No team reads what another has left in its cache of prompts.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     keeps_teams_apart: bool,
+    /// What it can continue of a cut answer, by identity group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    continues: Option<BTreeMap<String, Vec<String>>>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -205,6 +208,7 @@ impl Entry {
 }
 
 fn service(service: &ServiceRecord) -> Service {
+    let continues = service.abilities().map(|(group, it)| (group.clone(), it));
     Service {
         name: service.name.clone(),
         hardware: Hardware::default(),
@@ -215,5 +219,6 @@ fn service(service: &ServiceRecord) -> Service {
         weight: service.weight,
         engine: service.engine.clone(),
         keeps_teams_apart: service.keeps_teams_apart,
+        continues: Some(BTreeMap::from_iter(continues)).filter(|it| !it.is_empty()),
     }
 }

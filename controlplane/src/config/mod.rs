@@ -307,6 +307,8 @@ pub struct ServiceConfig {
     pub max_concurrency: u32,
     /// The requests a second that it can serve, for `max-flow`. Without it, its weight counts.
     pub capacity: Option<f64>,
+    /// Its models may be tried, and then continue answers that other workers began.
+    pub resumes: bool,
 }
 
 impl ServiceConfig {
@@ -322,6 +324,7 @@ impl ServiceConfig {
             engine: None,
             health_interval: Duration::from_secs(30),
             health_failures: 3,
+            resumes: true,
             identity_groups: Vec::new(),
             api_key: None,
             weight: 1,

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 
 use axum::body::Bytes;
 use axum::http::{Request, Response, header};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use otela_common::{Accounts, Endpoint};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -50,11 +50,12 @@ async fn open(addr: &Endpoint, accounts: Accounts) -> io::Result<Box<dyn Connect
     }
 }
 
-/// Stops reading once the body has `limit` bytes. The caller sets the deadline.
-pub(crate) async fn get(
+/// Gets `path`, or posts `json` to it. Stops reading once the body has `limit` bytes. The caller
+/// sets the deadline.
+pub(crate) async fn ask(
     connection: Box<dyn Connection>,
     authority: &str,
-    path: &str,
+    (path, json): (&str, Option<Vec<u8>>),
     bearer: Option<&str>,
     limit: usize,
 ) -> io::Result<Response<Bytes>> {
@@ -65,7 +66,11 @@ pub(crate) async fn get(
     if let Some(token) = bearer {
         request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
     }
-    let request = request.body(String::new()).map_err(io::Error::other)?;
+    if json.is_some() {
+        request = (request.method("POST")).header(header::CONTENT_TYPE, "application/json");
+    }
+    let body = Full::<Bytes>::from(json.unwrap_or_default());
+    let request = request.body(body).map_err(io::Error::other)?;
     let handshake = hyper::client::conn::http1::handshake(TokioIo::new(connection));
     let (mut sender, connection) = handshake.await.map_err(io::Error::other)?;
     let exchange = async move {

@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use otela_common::dialect::resume::Abilities;
 use otela_common::dialect::{CacheControl, Dialect, Model};
 use otela_common::{Endpoint, EngineSigns, LocalService};
 
-pub(crate) use self::connection::{Connection, connect, get};
+pub(crate) use self::connection::{Connection, ask, connect};
 use crate::ServiceConfig;
 use crate::net::Host;
 use crate::table::ServiceRecord;
@@ -21,6 +22,8 @@ pub(crate) struct Engine {
     /// It was offered, and has failed, stopped or gone to sleep since.
     pub(crate) is_lost: bool,
     pub(crate) signs: EngineSigns,
+    /// What trials have shown of its base models, since it came up.
+    pub(crate) continues: BTreeMap<String, Abilities>,
 }
 
 /// What a check has found out about an engine that is healthy.
@@ -61,6 +64,7 @@ impl Engine {
             serving: None,
             is_lost: false,
             signs: EngineSigns::default(),
+            continues: BTreeMap::new(),
         }
     }
 
@@ -83,7 +87,24 @@ impl Engine {
             engine: (self.config.engine.or(detected)).map(|it| it.name.to_owned()),
             keeps_teams_apart: detected.is_some_and(|it| it.cache != CacheControl::None),
             contexts,
+            continues: self.abilities(),
         }
+    }
+
+    /// For each of its models, unless it can continue none.
+    fn abilities(&self) -> Vec<Abilities> {
+        let tried = || self.continues.values().copied();
+        if tried().all(|it| it == Abilities::NONE) {
+            return Vec::new();
+        }
+        // An adapter may name its base otherwise than the engine does.
+        let of_every_base = tried().reduce(|all, it| all & it);
+        let models = self.serving.iter().flat_map(|it| &*it.listing.models);
+        let abilities = models.map(|model| match &model.base {
+            Some(base) => self.continues.get(base).copied().or(of_every_base),
+            None => self.continues.get(&model.name).copied(),
+        });
+        abilities.map(Option::unwrap_or_default).collect()
     }
 
     /// What the data plane is told.

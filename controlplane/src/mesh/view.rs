@@ -30,6 +30,7 @@ pub(super) fn peer_view(
         service: service.name.clone(),
         groups: service.groups.clone(),
         contexts: service.contexts.clone(),
+        continues: service.continues.clone(),
         weight: *local.weights.get(&node.id).unwrap_or(&service.weight),
         flow: 0.0,
     });

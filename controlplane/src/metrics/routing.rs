@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
+use otela_common::dialect::resume::{Interruption, Obstacle};
 use otela_common::{DURATION_BUCKETS, Distribution, ServiceTotals};
 
 use super::page::{Family, Page};
@@ -12,7 +13,12 @@ use crate::node::Node;
 const MAX_UNUSED_GROUPS: usize = 1024;
 
 pub(super) fn add(page: &mut Page, node: &Node) {
-    for (service, totals) in node.side.service_totals() {
+    for (service, mut totals) in node.side.service_totals() {
+        // A series that began at one would hide its first stream from a rate.
+        if service == "llm" {
+            (Interruption::NAMES.iter()).for_each(|it| _ = totals.resumed.entry(it).or_default());
+            (Obstacle::NAMES.iter()).for_each(|it| _ = totals.not_resumed.entry(it).or_default());
+        }
         add_service(page, &service, &totals);
     }
     let mut groups = node.side.demand().groups;
@@ -74,6 +80,12 @@ fn add_service(page: &mut Page, service: &str, totals: &ServiceTotals) {
     let help = "Tokens that replies reported.";
     let family = page.counter("otela_routing_tokens_total", help);
     split(family, service, "kind", &totals.tokens);
+    let help = "Moves of a stream to another worker, by their cause.";
+    let family = page.counter("otela_routing_resumed_total", help);
+    split(family, service, "cause", &totals.resumed);
+    let help = "Streams that were cut although resuming is on, by what ruled it out.";
+    let family = page.counter("otela_routing_not_resumed_total", help);
+    split(family, service, "reason", &totals.not_resumed);
 
     let mut times = |name, help, times: &Distribution| {
         let buckets = DURATION_BUCKETS.into_iter().zip(times.buckets);
@@ -97,6 +109,11 @@ fn add_service(page: &mut Page, service: &str, totals: &ServiceTotals) {
         "otela_routing_queue_wait_seconds",
         "Time in this node's queue, of the requests that had to wait.",
         &totals.queue_wait,
+    );
+    times(
+        "otela_routing_resume_pause_seconds",
+        "Time from noticing that a stream must move until it goes on.",
+        &totals.resume_pause,
     );
 }
 

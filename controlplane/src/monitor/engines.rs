@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
+use super::continuing;
 use super::health::{Content, Health};
 use super::probe::{self, Probe, Trouble};
 use crate::ServiceConfig;
@@ -58,6 +59,7 @@ struct Monitor {
 /// Monitors every engine, including those added later.
 pub(crate) async fn engines(node: Node, doubts: Doubts) {
     let (mut local, mut monitors) = (node.local.subscribe(), JoinSet::new());
+    let mut trials = JoinSet::new();
     loop {
         let count = local.borrow_and_update().engines.len();
         for index in monitors.len()..count {
@@ -72,6 +74,7 @@ pub(crate) async fn engines(node: Node, doubts: Doubts) {
                 last_said: String::new(),
             };
             monitors.spawn(monitor.run(doubts.health.subscribe()));
+            trials.spawn(continuing::watch(node.clone(), index));
         }
         if local.changed().await.is_err() {
             return;
@@ -165,6 +168,9 @@ impl Monitor {
             was_serving = engine.serving.is_some();
             let changed = (engine.serving.as_ref(), engine.is_lost) != (serving, is_lost);
             (engine.serving, engine.is_lost) = (serving.cloned(), is_lost);
+            if serving.is_none() {
+                engine.continues.clear();
+            }
             changed
         });
 

@@ -1,5 +1,6 @@
 //! The tasks that keep a node's record true to its engines and its machine.
 
+mod continuing;
 mod engines;
 mod health;
 mod probe;

@@ -19,6 +19,9 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// SGLang holds a health check until its scheduler next gives any output, which a long prompt
 /// delays. It answers 503 by itself after 20 s.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(25);
+/// A request for a few tokens may wait for others, or for its model to load.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_ANSWER_BYTES: usize = 1 << 20;
 const MODELS_PATH: &str = "/v1/models";
 /// About ten thousand of vLLM's entries.
 const MAX_LIST_BYTES: usize = 8 << 20;
@@ -199,9 +202,27 @@ impl<'a> Probe<'a> {
     }
 
     async fn get(&mut self, path: &str, patience: Duration) -> Result<Response<Bytes>, Trouble> {
+        self.ask(path, None, MAX_LIST_BYTES, patience).await
+    }
+
+    pub(super) async fn post(
+        &mut self,
+        path: &str,
+        json: Vec<u8>,
+    ) -> Result<Response<Bytes>, Trouble> {
+        (self.ask(path, Some(json), MAX_ANSWER_BYTES, ANSWER_TIMEOUT)).await
+    }
+
+    async fn ask(
+        &mut self,
+        path: &str,
+        json: Option<Vec<u8>>,
+        limit: usize,
+        patience: Duration,
+    ) -> Result<Response<Bytes>, Trouble> {
         let socket = self.connect().await?;
         let (authority, key) = (authority(self.config), self.config.api_key.as_deref());
-        let exchange = engine::get(socket, &authority, path, key, MAX_LIST_BYTES);
+        let exchange = engine::ask(socket, &authority, (path, json), key, limit);
         let reply = timeout(patience, exchange).await;
         (reply.map_err(|_| Trouble::Slow(patience))?).map_err(Trouble::Broken)
     }

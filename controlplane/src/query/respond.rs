@@ -15,7 +15,7 @@ use super::{
     ANSWER, MAX_QUESTION_BYTES, MAX_ZEROS, METRICS, MetricsOf, PIECE, PING, REFUSAL, ZEROS,
     read_head, send,
 };
-use crate::engine::{connect, get};
+use crate::engine::{self, connect};
 use crate::fetch::MAX_REPLY_BYTES;
 use crate::local::Local;
 use crate::sync::lock;
@@ -178,7 +178,14 @@ pub(crate) async fn engine_metrics(
     let exchange = async {
         let socket = connect(&mut engine.addrs, engine.accounts).await?;
         let key = engine.api_key.as_deref();
-        get(socket, &engine.authority, &path, key, MAX_REPLY_BYTES + 1).await
+        engine::ask(
+            socket,
+            &engine.authority,
+            (&path, None),
+            key,
+            MAX_REPLY_BYTES + 1,
+        )
+        .await
     };
     let reply = timeout(ENGINE_PATIENCE, exchange).await?;
     let failed = |cause| io::Error::other(format!("its engine's {path} {cause}"));

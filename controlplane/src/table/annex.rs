@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 
 use data_encoding::HEXLOWER;
+use otela_common::dialect::resume::Abilities;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -69,10 +70,13 @@ impl Annex {
                 continue;
             };
             let own = HashSet::<_>::from_iter(&service.groups);
-            let more = with_contexts(&more).filter(|(group, _)| !own.contains(group));
-            let both = more.chain(with_contexts(service));
-            let both = both.map(|(group, context)| (group.clone(), context));
-            (service.groups, service.contexts) = both.unzip();
+            let more = with_facts(&more).filter(|(group, ..)| !own.contains(group));
+            let both = more.chain(with_facts(service));
+            let both = both.map(|(group, context, continues)| (group.clone(), context, continues));
+            (service.groups, service.contexts, service.continues) = both.collect();
+            if service.continues.iter().all(|it| *it == Abilities::NONE) {
+                service.continues.clear();
+            }
         }
         whole
     }
@@ -118,25 +122,33 @@ fn fit(services: &[ServiceRecord], room: usize) -> Option<Vec<ServiceRecord>> {
     let bare = |service: &ServiceRecord| ServiceRecord {
         groups: Vec::new(),
         contexts: Vec::new(),
+        continues: Vec::new(),
         ..service.clone()
     };
     let mut cut = Vec::from_iter(services.iter().map(bare));
-    let frame = to_json(&cut).len() + services.len() * r#","contexts":[]"#.len();
+    let continuing = services.iter().filter(|it| !it.continues.is_empty());
+    let frame = to_json(&cut).len()
+        + services.len() * r#","contexts":[]"#.len()
+        + continuing.count() * r#","continues":[]"#.len();
     let (mut room, mut groups) = (room.checked_sub(frame)?, 0);
-    let mut rests = Vec::from_iter(services.iter().map(|it| with_contexts(it).rev()));
+    let mut rests = Vec::from_iter(services.iter().map(|it| with_facts(it).rev()));
     'turns: for _ in 0..services.iter().map(|it| it.groups.len()).max()? {
         for ((service, rest), full) in cut.iter_mut().zip(&mut rests).zip(services) {
-            let Some((group, context)) = rest.next() else {
+            let Some((group, context, continues)) = rest.next() else {
                 continue;
             };
             let context = Some(context).filter(|_| !full.contexts.is_empty());
-            let bytes = to_json(group).len() + 1 + context.map_or(0, |it| to_json(&it).len() + 1);
+            let continues = Some(continues).filter(|_| !full.continues.is_empty());
+            let bytes = (to_json(group).len() + 1)
+                + context.map_or(0, |it| to_json(&it).len() + 1)
+                + continues.map_or(0, |it| to_json(&it).len() + 1);
             if bytes > room || groups == MAX_ANNEX_GROUPS {
                 break 'turns;
             }
             (room, groups) = (room - bytes, groups + 1);
             service.groups.push(group.clone());
             service.contexts.extend(context);
+            service.continues.extend(continues);
         }
     }
     for (service, full) in cut.iter_mut().zip(services) {
@@ -145,13 +157,18 @@ fn fit(services: &[ServiceRecord], room: usize) -> Option<Vec<ServiceRecord>> {
         }
         service.groups.reverse();
         service.contexts.reverse();
+        service.continues.reverse();
     }
     Some(cut)
 }
 
-fn with_contexts(service: &ServiceRecord) -> impl DoubleEndedIterator<Item = (&String, u32)> {
+/// Each group with its context, and what can be continued of it.
+fn with_facts(
+    service: &ServiceRecord,
+) -> impl DoubleEndedIterator<Item = (&String, u32, Abilities)> {
+    let continues = |at: usize| service.continues.get(at).copied().unwrap_or_default();
     let context = |at: usize| service.contexts.get(at).copied().unwrap_or(0);
-    (service.groups.iter().enumerate()).map(move |(at, group)| (group, context(at)))
+    (service.groups.iter().enumerate()).map(move |(at, group)| (group, context(at), continues(at)))
 }
 
 fn count(services: &[ServiceRecord]) -> usize {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use libp2p::identity::PublicKey;
 use libp2p::multiaddr::Protocol;
 use libp2p::{Multiaddr, PeerId};
+use otela_common::dialect::resume::Abilities;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -31,6 +32,9 @@ pub(crate) struct Record {
     /// An engine that it offered has failed, stopped or gone to sleep, and is not back.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_lost_engine: bool,
+    /// It resumes cut streams, so workers are to find out what their models can continue.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) resumes: bool,
     /// Where the mesh can be dialled, as multiaddrs without the peer ID.
     pub(crate) addrs: Vec<String>,
     /// The peer IDs of the relays that hold a reservation for this node.
@@ -81,6 +85,18 @@ pub(crate) struct ServiceRecord {
     /// The context of each of `groups`, in tokens. One that is zero or missing is not known.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) contexts: Vec<u32>,
+    /// What it can continue of each of `groups`. One that is missing is nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) continues: Vec<Abilities>,
+}
+
+impl ServiceRecord {
+    /// Its groups of which it can continue anything, each with the names of its abilities.
+    pub(crate) fn abilities(&self) -> impl Iterator<Item = (&String, Vec<String>)> {
+        let groups = self.groups.iter().zip(&self.continues);
+        let named = groups.map(|(group, it)| (group, Vec::from_iter(it.names().map(String::from))));
+        named.filter(|(_, names)| !names.is_empty())
+    }
 }
 
 impl Record {

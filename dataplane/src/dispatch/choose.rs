@@ -67,6 +67,9 @@ impl<'a> Chooser<'a> {
             // A worker in group `all` may run any model.
             constraints.fallback = constraints.fallback.min(Tier::Wildcard);
         }
+        if let Some(further) = target.further {
+            (constraints.fallback, constraints.continues) = (Tier::Exact, further.needs);
+        }
         Self {
             constraints,
             scan: LatestScan {
@@ -244,6 +247,8 @@ impl<'a> Chooser<'a> {
             in_flight.stop_counting(false);
         }
         in_flight.tier = pool.tier;
+        in_flight.is_chosen_by_model =
+            streams && pool.tier == Tier::Exact && pool.group.starts_with("model=");
         (in_flight.watch, in_flight.client) = (ReplyWatch::new(self.api), self.client);
         if dispatcher.timing_headers {
             in_flight.sent_at = ticks(Instant::now());

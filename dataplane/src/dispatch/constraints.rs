@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use otela_common::dialect::resume::Abilities;
 use otela_common::{Peer, Tier};
 
 use super::machine::Learnt;
@@ -20,6 +21,8 @@ pub(crate) struct Constraints<'a> {
     pub(super) owner: Option<Owner>,
     /// It only reads or cancels that response, so it waits for no slot.
     pub(super) is_read: bool,
+    /// What its worker must be able to continue.
+    pub(super) continues: Abilities,
     /// What its earlier attempts have shown.
     pub(super) learnt: Learnt,
 }

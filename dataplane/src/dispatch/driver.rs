@@ -32,7 +32,7 @@ pub(super) type Outcome = Result<(Box<Reply>, Box<InFlight>), Refusal>;
 
 /// Returns once a reply has begun. `metrics` is set when the request finds its identity group; one
 /// that is set already goes on counting, so a request that is dispatched twice counts once.
-pub(crate) async fn dispatch(
+pub(super) async fn dispatch(
     target: &Target<'_>,
     metrics: &mut Option<RequestMetrics>,
     deadline: &mut Deadline,
@@ -52,7 +52,7 @@ pub(crate) async fn dispatch(
     let mut driver = Driver {
         target,
         chooser: Chooser::new(target, constraints, owner),
-        machine: Machine::new(repetition),
+        machine: (target.further).map_or_else(|| Machine::new(repetition), Machine::further),
         place: None,
         setbacks: None,
         metrics,

@@ -1,12 +1,14 @@
 //! What an attempt adds to its worker's load, and what it shows of that worker's health and speed.
 
+use std::cell::Cell;
+use std::mem;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use otela_common::dialect::Api;
-use otela_common::{Candidate, Peer, Tier, Usage, span, ticks};
+use otela_common::{Candidate, Peer, Snapshot, Tier, Usage, span, ticks};
 
 use super::blame::Client;
 use super::context::Dispatcher;
@@ -14,6 +16,7 @@ use super::prefix::Forecast;
 use super::queue;
 use super::stored::{Background, Making};
 use crate::message::body::Budget;
+use crate::message::http::ReplyHeader;
 use crate::message::watch::ReplyWatch;
 use crate::message::{Blame, Fault, LLM, Piece, Retry};
 use crate::rt;
@@ -33,6 +36,8 @@ pub(crate) struct InFlight {
     pub(crate) network: u64,
     pub(super) streams: bool,
     pub(super) tier: Tier,
+    /// Its worker was chosen for the model that the request names.
+    pub(super) is_chosen_by_model: bool,
     pub(crate) watch: ReplyWatch,
     pub(super) awaits_token: bool,
     /// Its wait for that token counts as its worker's silence.
@@ -43,6 +48,32 @@ pub(crate) struct InFlight {
     pub(super) client: Client,
     pub(super) forecast: Option<Forecast>,
     pub(super) making: Option<Box<Making>>,
+    /// Set while its reply is a stream that may move to another worker.
+    pub(super) moves: Option<Rc<Moves>>,
+}
+
+/// How a resumable stream tells its attempt where it has gone.
+#[derive(Default)]
+pub(super) struct Moves {
+    /// It is looking for its next leg.
+    pub(super) is_under_way: Cell<bool>,
+    has_news: Cell<bool>,
+    left_for: Cell<Option<Fault>>,
+    next: Cell<Option<Box<InFlight>>>,
+}
+
+impl Moves {
+    /// Its worker has failed it in this way.
+    pub(super) fn leave(&self, fault: Fault) {
+        self.left_for.set(Some(fault));
+        self.has_news.set(true);
+    }
+
+    /// It goes on as this attempt.
+    pub(super) fn arrive(&self, next: Box<InFlight>) {
+        self.next.set(Some(next));
+        self.has_news.set(true);
+    }
 }
 
 impl InFlight {
@@ -74,6 +105,7 @@ impl InFlight {
             network: 0,
             streams: false,
             tier: Tier::Exact,
+            is_chosen_by_model: false,
             watch: ReplyWatch::default(),
             awaits_token: false,
             is_listening: false,
@@ -82,6 +114,7 @@ impl InFlight {
             client: Client::default(),
             forecast: None,
             making: None,
+            moves: None,
         })
     }
 
@@ -92,6 +125,7 @@ impl InFlight {
     /// Takes a piece that is on its way to the client. It fails if an answer has had nothing but
     /// pings for longer than it could have been silent.
     pub(crate) fn saw(&mut self, piece: &Piece) -> Result<(), Fault> {
+        self.follow_moves();
         let has_advanced = self.follow(piece);
         if piece.end {
             self.finish();
@@ -101,6 +135,40 @@ impl InFlight {
             return self.saw_no_content();
         }
         Ok(())
+    }
+
+    /// Starts watching again, for a reply whose client is to get `first` in place of what has come.
+    pub(super) fn watch_anew(&mut self, header: &ReplyHeader, first: Option<&Piece>) {
+        self.watch = ReplyWatch::new(self.watch.api());
+        self.watch.begin(header, self.streams);
+        first.inspect(|piece| _ = self.watch.feed(&piece.data, piece.end));
+    }
+
+    /// Becomes the attempt that its stream is on now. The watch stays, since it follows what the
+    /// client gets.
+    #[inline]
+    pub(crate) fn follow_moves(&mut self) {
+        if self.moves.as_ref().is_some_and(|it| it.has_news.get()) {
+            self.take_news();
+        }
+    }
+
+    #[cold]
+    fn take_news(&mut self) {
+        let Some(moves) = self.moves.take() else {
+            return;
+        };
+        moves.has_news.set(false);
+        if let Some(fault) = moves.left_for.take() {
+            self.was_cut(fault);
+            self.release(true);
+        }
+        if let Some(mut next) = moves.next.take() {
+            mem::swap(&mut self.watch, &mut next.watch);
+            mem::swap(&mut self.making, &mut next.making);
+            mem::swap(self, &mut next);
+        }
+        self.moves = Some(moves);
     }
 
     #[cold]
@@ -126,15 +194,10 @@ impl InFlight {
     /// Whether a silent answer's engine is gone. vLLM can close its port, and end nothing that is open.
     pub(crate) fn is_abandoned(&self, silence: Duration) -> bool {
         let snapshot = self.dispatcher.state.snapshot();
-        let mut offered = snapshot
-            .services
-            .get(LLM)
-            .into_iter()
-            .flat_map(|it| &it.everyone.connected);
         silence >= snapshot.routing.stall_timeout
             && self.watch.api().is_some_and(Api::generates)
-            && (snapshot.peers.get(&self.peer.id)).is_some_and(|peer| peer.has_lost_engine)
-            && !offered.any(|worker| worker.key == self.key)
+            && !self.moves.as_ref().is_some_and(|it| it.is_under_way.get())
+            && has_lost_engine(&snapshot, &self.peer, self.key)
     }
 
     /// Takes a piece that is held back. Returns whether it had content.
@@ -180,6 +243,7 @@ impl InFlight {
         }
         self.excuse();
         self.release(true);
+        self.moves = None;
     }
 
     /// What the reply has reported so far. A background response is counted at its own end.
@@ -204,14 +268,14 @@ impl InFlight {
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        !self.is_counted
+        !self.is_counted && self.moves.is_none()
     }
 
     fn first_token(&mut self, now: u64) {
         let load = &self.peer.load;
         (self.awaits_token, self.started_at) = (false, now);
         load.observe_latency(now.saturating_sub(self.sent_at), now);
-        if std::mem::take(&mut self.is_listening) {
+        if mem::take(&mut self.is_listening) {
             load.health.end_waiting(now);
         }
         if self.streams {
@@ -233,6 +297,7 @@ impl InFlight {
 
     /// The reply that the client was getting broke off.
     pub(crate) fn was_cut(&mut self, fault: Fault) {
+        self.follow_moves();
         // A quiet WebSocket is as much the client's doing.
         let is_idle_socket = fault == Fault::Stalled && self.watch.status() == 101;
         if self.is_counted && !is_idle_socket {
@@ -276,10 +341,10 @@ impl InFlight {
     }
 
     fn release(&mut self, frees_slot: bool) {
-        if !std::mem::take(&mut self.is_counted) {
+        if !mem::take(&mut self.is_counted) {
             return;
         }
-        if std::mem::take(&mut self.is_listening) {
+        if mem::take(&mut self.is_listening) {
             self.peer.load.health.end_waiting(ticks(Instant::now()));
             eject_if_silent(&self.dispatcher, &self.peer);
         }
@@ -294,6 +359,14 @@ impl Drop for InFlight {
     fn drop(&mut self) {
         self.release(true);
     }
+}
+
+/// Whether the worker with this `key` has lost an engine, and has no other.
+pub(super) fn has_lost_engine(snapshot: &Snapshot, worker: &Peer, key: u64) -> bool {
+    let service = snapshot.services.get(LLM);
+    let mut offered = service.into_iter().flat_map(|it| &it.everyone.connected);
+    (snapshot.peers.get(&worker.id)).is_some_and(|peer| peer.has_lost_engine)
+        && !offered.any(|it| it.key == key)
 }
 
 /// Returns whether it has been silent for too long, also if that has ejected it already.

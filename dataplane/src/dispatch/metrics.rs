@@ -1,17 +1,20 @@
 //! Counts a dispatched request, however it ends.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
+use otela_common::dialect::resume::Obstacle;
 use otela_common::{
     GroupLoad, Peer, Pool, Service, ServiceStats, StatsShard, Tier, Usage, span, ticks,
 };
 
 use super::context::Dispatcher;
 use super::in_flight::InFlight;
-use crate::message::{Completed, Dispatched};
+use crate::message::{Completed, Dispatched, Resumed};
 
 /// A worker whose job ends sooner than this quantile of durations is passed over.
 const LONG_QUANTILE: f64 = 0.95;
@@ -35,6 +38,29 @@ pub(crate) struct RequestMetrics {
     first_token: Option<Duration>,
     has_start: bool,
     has_usage: bool,
+    /// Set if its reply is a stream, and resuming is on.
+    pub(super) resumption: Option<Rc<Resumption>>,
+    /// It stands for a further leg, whose request counts as open already.
+    is_further: bool,
+}
+
+/// Where a stream notes what resuming has done for it.
+#[derive(Default)]
+pub(super) struct Resumption(Cell<Resumed>);
+
+impl Resumption {
+    pub(super) fn count_leg(&self, pause: Duration) {
+        self.0.update(|so_far| Resumed {
+            moves: so_far.moves + 1,
+            pause: so_far.pause + pause,
+            ..so_far
+        });
+    }
+
+    pub(super) fn note(&self, obstacle: Obstacle) {
+        let obstacle = Some(obstacle);
+        self.0.update(|so_far| Resumed { obstacle, ..so_far });
+    }
 }
 
 impl RequestMetrics {
@@ -62,6 +88,21 @@ impl RequestMetrics {
             has_usage: false,
             fallback,
             started: now,
+            resumption: None,
+            is_further: false,
+        }
+    }
+
+    /// Lets a further leg wait in the request's queue, and count its retries.
+    pub(super) fn for_further_legs(&self) -> Self {
+        Self {
+            stats: Arc::clone(&self.stats),
+            group: Arc::clone(&self.group),
+            group_name: None,
+            last_worker: None,
+            resumption: None,
+            is_further: true,
+            ..*self
         }
     }
 
@@ -119,6 +160,7 @@ impl RequestMetrics {
             attempts: self.attempts,
             queued: self.queued,
             first_token: self.first_token,
+            resumed: self.resumption.as_ref().map(|it| it.0.get()),
         }
     }
 
@@ -130,6 +172,9 @@ impl RequestMetrics {
         }
         if let Some(waited) = completed.dispatch.and_then(|dispatch| dispatch.queued) {
             stats.record_queue_wait(waited);
+        }
+        if let Some(obstacle) = completed.not_resumed() {
+            stats.record_not_resumed(obstacle);
         }
         stats.record_request(completed.status, self.fallback, took);
         if completed.status == 200 {
@@ -144,7 +189,9 @@ impl RequestMetrics {
 
 impl Drop for RequestMetrics {
     fn drop(&mut self) {
-        self.group.open.fetch_sub(1, Relaxed);
+        if !self.is_further {
+            self.group.open.fetch_sub(1, Relaxed);
+        }
     }
 }
 

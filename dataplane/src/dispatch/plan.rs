@@ -6,8 +6,9 @@ use otela_common::tenants::{ModelTerms, Models};
 use otela_common::{Snapshot, stable_hash, ticks};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::driver::{Outcome, dispatch};
+use super::driver::Outcome;
 use super::metrics::RequestMetrics;
+use super::resume::dispatch;
 use super::target::Target;
 use super::{locate, unmatched};
 use crate::auth::EngineCall;

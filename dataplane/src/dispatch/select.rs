@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
 use otela_common::dialect::context_for;
+use otela_common::dialect::resume::Abilities;
 use otela_common::{Admission, Candidate, Pool, Service, Tier};
 use smallvec::SmallVec;
 
@@ -112,9 +113,11 @@ impl Selector<'_> {
             allowed_peers,
             owner,
             learnt,
+            continues,
             ..
         } = self.constraints;
-        let is_first = self.tried.is_empty() && learnt.only.is_none();
+        let is_first =
+            self.tried.is_empty() && learnt.only.is_none() && continues == Abilities::NONE;
         is_first && trust == 0 && allowed_peers.is_none() && owner.is_none()
     }
 
@@ -182,7 +185,11 @@ pub(super) fn objections<'a>(
         ids.collect::<HashSet<_>>()
     });
     move |Candidate {
-              peer, key, context, ..
+              peer,
+              key,
+              context,
+              continues,
+              ..
           }| {
         if (constraints.owner).is_some_and(|owner| owner != Owner::with_key(*key)) {
             Some(NoWorker::NoMatch)
@@ -191,8 +198,10 @@ pub(super) fn objections<'a>(
         } else if u32::from(peer.trust) < constraints.trust {
             Some(NoWorker::Untrusted)
         } else {
-            (tried.contains(key) || constraints.learnt.rules_out(*key, *context))
-                .then_some(NoWorker::Tried)
+            (tried.contains(key)
+                || constraints.learnt.rules_out(*key, *context)
+                || !continues.covers(constraints.continues))
+            .then_some(NoWorker::Tried)
         }
     }
 }

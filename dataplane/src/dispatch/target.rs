@@ -9,7 +9,7 @@ use otela_common::span;
 use super::blame::Client;
 use super::constraints::number;
 use super::context::Dispatcher;
-use super::machine::Repetition;
+use super::machine::{Further, Repetition};
 use super::queue::Standing;
 use crate::auth::{self, ClientId, EngineCall, PromptSize};
 use crate::message::Refusal;
@@ -23,6 +23,8 @@ pub(crate) struct Target<'a> {
     pub(super) scan: Scan<'a>,
     /// False if it has another model to go to.
     pub(super) may_queue: bool,
+    /// Set if it goes on with an answer that another worker began.
+    pub(super) further: Option<&'a Further>,
 }
 
 /// What a request has under its service's keys, and what else its body says.
@@ -57,11 +59,23 @@ impl<'a> Target<'a> {
             call,
             scan: Scan::default(),
             may_queue: true,
+            further: None,
         };
         let current = dispatcher.current();
         let service = current.snapshot.services.get(call.service);
         (target.scan).fill(call, service.map(|service| &service.keys));
         target
+    }
+
+    pub(super) fn further(
+        dispatcher: &'a Rc<Dispatcher>,
+        call: &'a EngineCall<'a>,
+        further: &'a Further,
+    ) -> Self {
+        Self {
+            further: Some(further),
+            ..Self::new(dispatcher, call)
+        }
     }
 
     pub(crate) fn traits(&self) -> &Traits<'a> {

@@ -66,8 +66,11 @@ impl Ingress {
 
     /// For a drain: tells dispatchers to go away, and has idle clients' connections closed.
     pub(crate) fn send_callers_away(&self) {
-        for session in self.links.take().iter().filter_map(Weak::upgrade) {
+        for session in self.links.borrow().iter().filter_map(Weak::upgrade) {
             session.retire();
+            if self.state.hands_back() {
+                session.hand_back();
+            }
         }
         self.clients.wake_all();
     }

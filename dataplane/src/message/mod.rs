@@ -12,11 +12,12 @@ mod pipe;
 mod refusal;
 mod request;
 pub(crate) mod scan;
+pub(crate) mod splice;
 mod stored;
 mod unasked;
 pub(crate) mod watch;
 
-pub(crate) use completed::{Completed, Dispatched};
+pub(crate) use completed::{CLIENT_LEFT, Completed, Dispatched, Resumed};
 pub(crate) use fault::{Blame, Denial, Fault, NoWorker, Retry};
 pub(crate) use members::Members;
 pub(crate) use path::{LLM, Subpath};

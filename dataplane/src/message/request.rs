@@ -24,6 +24,7 @@ pub(crate) struct Request {
 }
 
 /// When and from where a request entered the mesh, which it did at this node.
+#[derive(Clone)]
 pub(crate) struct Entry {
     unix_nanos: u64,
     /// That time in 19 digits, a dash and a salt in hex. It is written four times for each request.
@@ -59,6 +60,16 @@ fn unix_nanos() -> u64 {
 }
 
 impl Request {
+    /// The same request, under the same ID, with another body.
+    pub(crate) fn with_body(&self, body: Rc<Body>) -> Self {
+        Self {
+            header: self.header.clone(),
+            body,
+            origin: self.origin,
+            entry: self.entry.clone(),
+        }
+    }
+
     /// The time since its header was read, if that was here.
     pub(crate) fn age(&self) -> Duration {
         let since = |entry: &Entry| unix_nanos().saturating_sub(entry.unix_nanos);

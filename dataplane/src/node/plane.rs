@@ -146,6 +146,14 @@ impl DataPlane {
         self.wiring.control.wake_cores();
     }
 
+    /// After [`drain`](Self::drain): asks dispatchers to resume its open streams elsewhere. Those
+    /// that cannot move go on. Repeatable.
+    pub fn hand_back(&self) {
+        if !self.wiring.drain.hands_back.swap(true, Ordering::SeqCst) {
+            self.wiring.control.wake_cores();
+        }
+    }
+
     /// Has a drain close the HTTP port, even if the node never dispatches.
     pub fn close_port_on_drain(&self) {
         self.wiring.drain.closes_port.store(true, Ordering::Relaxed);

@@ -127,6 +127,12 @@ fn recycle(mut buffer: Vec<u8>) {
     });
 }
 
+impl Clone for Buf {
+    fn clone(&self) -> Self {
+        Self::copy_of(self)
+    }
+}
+
 impl Drop for Buf {
     #[inline]
     fn drop(&mut self) {

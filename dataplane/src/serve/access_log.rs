@@ -13,8 +13,11 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_queue::ArrayQueue;
+use otela_common::dialect::resume::Obstacle;
 use otela_common::{DataSide, Usage};
 use serde_json::json;
+
+use crate::message::Resumed;
 
 const QUEUE_LENGTH: usize = 16_384;
 const BATCH_BYTES: usize = 256 << 10;
@@ -42,6 +45,8 @@ pub(crate) struct Line {
     pub(crate) queued: Option<Duration>,
     pub(crate) first_token: Option<Duration>,
     pub(crate) usage: Option<Usage>,
+    pub(crate) resumed: Option<Resumed>,
+    pub(crate) not_resumed: Option<Obstacle>,
     /// Only in the second line of a background response: how that ended.
     pub(crate) background: Option<&'static str>,
 }
@@ -68,6 +73,9 @@ impl Line {
             "duration_ms": ms(self.duration),
             "queue_ms": self.queued.map(ms),
             "first_token_ms": self.first_token.map(ms),
+            "resumed": self.resumed.map(|resumed| resumed.moves),
+            "resume_pause_ms": self.resumed.map(|resumed| ms(resumed.pause)),
+            "not_resumed": self.not_resumed.map(Obstacle::name),
             "prompt_tokens": self.usage.map(|usage| usage.prompt),
             "completion_tokens": self.usage.map(|usage| usage.completion),
         });

@@ -12,14 +12,11 @@ use super::meter::Meter;
 use crate::auth::{BackgroundLease, Credential};
 use crate::dispatch::{InFlight, RequestMetrics};
 use crate::message::watch::ReplyWatch;
-use crate::message::{Caller, Completed, Fault, Piece, Refusal, Style};
+use crate::message::{CLIENT_LEFT, Caller, Completed, Fault, Piece, Refusal, Style};
 use crate::rt::{Buf, Deadline};
 use crate::state::Work;
 use crate::transport::Observer;
 use crate::worker::{Reply, Transfer};
-
-/// nginx's number for a client that left, which dashboards know.
-const CLIENT_LEFT: u16 = 499;
 
 /// What is held until a reply has been delivered.
 pub(crate) struct Delivery {
@@ -196,6 +193,12 @@ impl Observer for Delivery {
 
     fn forbids(&self, cx: &Context<'_>) -> bool {
         (self.credential.lease()).is_some_and(|lease| lease.is_revoked(cx))
+    }
+
+    fn waits(&mut self) {
+        if let Some(in_flight) = &mut self.in_flight {
+            in_flight.follow_moves();
+        }
     }
 
     fn gives_up(&self, silence: Duration) -> bool {

@@ -122,6 +122,8 @@ impl Journal {
             line.attempts = Some(dispatch.attempts);
             line.group = dispatch.group.map(str::to_owned);
             (line.queued, line.first_token) = (dispatch.queued, dispatch.first_token);
+            line.resumed = dispatch.resumed.filter(|resumed| resumed.moves > 0);
+            line.not_resumed = completed.not_resumed();
         }
         Some(line)
     }

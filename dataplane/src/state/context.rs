@@ -86,6 +86,10 @@ impl State {
         self.drain.has_begun.load(Ordering::SeqCst)
     }
 
+    pub(crate) fn hands_back(&self) -> bool {
+        self.drain.hands_back.load(Ordering::SeqCst)
+    }
+
     pub(crate) fn is_stopping(&self) -> bool {
         self.drain.is_stopping.load(Ordering::SeqCst)
     }

@@ -12,6 +12,8 @@ pub(crate) struct Drain {
     /// Set once it has sent a request to a worker, as a head does, and on a relay.
     pub(crate) closes_port: AtomicBool,
     pub(super) has_begun: AtomicBool,
+    /// Its time is nearly up, so dispatchers are to move the streams that they can.
+    pub(crate) hands_back: AtomicBool,
     /// The threads are to end now, whatever is open.
     pub(crate) is_stopping: AtomicBool,
 }

@@ -26,6 +26,8 @@ pub(crate) trait Observer {
     fn saw(&mut self, piece: &mut Piece) -> Result<(), Fault>;
     /// Whether the caller may have no more of the reply. If not, it wakes the task when that changes.
     fn forbids(&self, cx: &Context<'_>) -> bool;
+    /// Called whenever the reply has to wait.
+    fn waits(&mut self);
     /// Whether a reply that has been silent for so long will not go on.
     fn gives_up(&self, silence: Duration) -> bool;
 }
@@ -34,6 +36,8 @@ pub(crate) trait Observer {
 pub(crate) enum Source<S> {
     Worker(link::Stream),
     Engine(Box<engine::Exchange<S>>),
+    /// One of those after another, as one reply.
+    Resumable(Box<dyn Pipe>),
 }
 
 macro_rules! with_source {
@@ -41,6 +45,7 @@ macro_rules! with_source {
         match $source {
             Source::Worker($pipe) => $call,
             Source::Engine($pipe) => $call,
+            Source::Resumable($pipe) => $call,
         }
     };
 }
@@ -151,6 +156,21 @@ impl<S: ReplySink> Reply<S> {
         }
     }
 
+    /// Takes what has come of it and its source, for someone who passes them on.
+    pub(crate) fn take_body(&mut self, budget: &Arc<Budget>) -> Option<(Piece, Source<S>)> {
+        if let Some(Source::Worker(stream)) = &self.source {
+            stream.commit();
+        }
+        self.widen_within(budget);
+        let source = self.source.take()?;
+        Some((self.first.take().unwrap_or_default(), source))
+    }
+
+    /// Gives it others in their place.
+    pub(crate) fn set_body(&mut self, first: Option<Piece>, source: Source<S>) {
+        (self.first, self.source) = (first, Some(source));
+    }
+
     /// Gives the caller the header and the first piece.
     pub(crate) fn begin(
         &mut self,
@@ -233,6 +253,7 @@ impl<S: ReplySink> Transfer<S> {
                     Side::To(fault) => fault,
                 }));
             }
+            observer.waits();
             // A client may close the moment that it has the last byte.
             if self.up.is_none() && !self.down.has_ended && caller.poll_gone(cx).is_ready() {
                 return Poll::Ready(Err(Fault::Cancelled));

@@ -64,6 +64,8 @@ pub struct Member {
     pub engines: BTreeSet<String>,
     /// Whether all its engines keep teams' cached prompts apart. Null if it has none.
     pub keeps_teams_apart: Option<bool>,
+    /// What it can continue of a cut answer, for any of its models.
+    pub continues: BTreeSet<String>,
     pub gpu: Option<String>,
     pub cluster: Option<String>,
     pub job: Option<String>,
@@ -167,6 +169,9 @@ impl Member {
             keeps_teams_apart: (record.services.iter().filter(|it| it.engine.is_some()))
                 .map(|it| it.keeps_teams_apart)
                 .min(),
+            continues: (record.services.iter().flat_map(|it| it.abilities()))
+                .flat_map(|(_, names)| names)
+                .collect(),
             gpu: profile.hardware.gpu_summary(),
             cluster: profile.cluster().map(str::to_owned),
             job: job.map(|it| it.job_id.clone()),

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 pub use self::members::{Member, State};
 pub use self::models::Model;
 pub use self::traffic::Traffic;
-use self::traffic::{Log, Reading};
+use self::traffic::{Log, Reading, Resuming};
 use super::operation::Operation;
 use super::words;
 use crate::Role;
@@ -88,6 +88,8 @@ pub struct Recent {
     pub running: u32,
     pub queued: u32,
     pub verdict: Option<String>,
+    /// Null unless `routing.resume` is on.
+    pub resuming: Option<Resuming>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -122,6 +124,7 @@ async fn overview(
             running: demand.groups.iter().map(|group| group.running).sum(),
             queued: demand.groups.iter().map(|group| group.queued).sum(),
             verdict: (traffic.first_token.as_ref()).map(|times| advice::verdict(times, &nodes)),
+            resuming: snapshot.routing.resume.then(|| window.resuming()),
             traffic,
         },
         history: History {

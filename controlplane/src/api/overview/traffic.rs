@@ -22,6 +22,8 @@ enum Counter {
     Service(String, Figure),
     TurnedAway,
     Refusals(&'static str),
+    /// By service and reason.
+    NotResumed(String, &'static str),
     /// By service and identity group.
     GroupRequests(String, String),
     GroupRefused(String, String),
@@ -36,6 +38,8 @@ enum Figure {
     StartTime,
     QueueTime,
     NetworkTime,
+    Moves,
+    PauseTime,
 }
 
 /// Every counter at one moment.
@@ -50,6 +54,9 @@ impl Reading {
         for (service, totals) in side.service_totals() {
             let named = |(figure, count)| (Counter::Service(service.clone(), figure), count);
             counts.extend(figures(&totals).map(named));
+            for (reason, count) in totals.not_resumed {
+                counts.insert(Counter::NotResumed(service.clone(), reason), count);
+            }
         }
         for it in side.demand().groups {
             let requests = Counter::GroupRequests(it.service.clone(), it.group.clone());
@@ -80,7 +87,7 @@ impl Reading {
     }
 }
 
-fn figures(totals: &ServiceTotals) -> [(Figure, u64); 7] {
+fn figures(totals: &ServiceTotals) -> [(Figure, u64); 9] {
     let failed = totals.requests.range(500..).map(|(_, count)| count);
     let tokens = totals.tokens.get("completion").copied();
     [
@@ -91,6 +98,8 @@ fn figures(totals: &ServiceTotals) -> [(Figure, u64); 7] {
         (Figure::StartTime, totals.starts.micros),
         (Figure::QueueTime, totals.starts.queue_micros),
         (Figure::NetworkTime, totals.starts.network_micros),
+        (Figure::Moves, totals.resume_pause.count),
+        (Figure::PauseTime, (totals.resume_pause.sum * 1e6) as u64),
     ]
 }
 
@@ -129,12 +138,31 @@ impl Window {
         by_cause.collect()
     }
 
+    /// Over all services.
+    fn sum(&self, figure: Figure) -> u64 {
+        let is_meant = |it: &Counter| matches!(it, Counter::Service(_, it) if *it == figure);
+        let counts = self.counts.iter().filter(|(counter, _)| is_meant(counter));
+        counts.map(|(_, count)| count).sum()
+    }
+
+    pub(super) fn resuming(&self) -> Resuming {
+        let mut not_resumed = BTreeMap::new();
+        for (counter, count) in &self.counts {
+            if let Counter::NotResumed(_, reason) = counter {
+                *not_resumed.entry(reason.to_string()).or_default() += count;
+            }
+        }
+        let resumed = self.sum(Figure::Moves);
+        let pause = self.sum(Figure::PauseTime).checked_div(resumed);
+        Resuming {
+            resumed,
+            pause_ms: pause.map(|micros| millis(Duration::from_micros(micros))),
+            not_resumed,
+        }
+    }
+
     pub(super) fn traffic(&self) -> Traffic {
-        let count = |figure: Figure| -> u64 {
-            let is_meant = |it: &Counter| matches!(it, Counter::Service(_, it) if *it == figure);
-            let counts = self.counts.iter().filter(|(counter, _)| is_meant(counter));
-            counts.map(|(_, count)| count).sum()
-        };
+        let count = |figure| self.sum(figure);
         let turned_away = self.get(&Counter::TurnedAway);
         let mean = |figure| count(figure).checked_div(count(Figure::Starts));
         let first_token = mean(Figure::StartTime).map(|total| {
@@ -167,6 +195,15 @@ pub struct Traffic {
     pub errors: u64,
     pub tokens: u64,
     pub first_token: Option<FirstToken>,
+}
+
+/// Streams that moved to another worker with their mean pause, and by reason those that were cut.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Resuming {
+    pub resumed: u64,
+    pub pause_ms: Option<f64>,
+    pub not_resumed: BTreeMap<String, u64>,
 }
 
 /// A mean time, and the three parts that add up to it.

@@ -48,7 +48,7 @@ pub(super) struct History {
     /// Those of the failures that may have been the request's own doing.
     pub(super) engine_failures: u8,
     pub(super) learnt: Learnt,
-    crashes: u8,
+    pub(super) crashes: u8,
     /// The last worker whose engine dropped it. A crash looks the same, and so each counts as one.
     dropped_by: Option<u64>,
     declines: u8,

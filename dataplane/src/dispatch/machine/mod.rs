@@ -12,6 +12,7 @@
 mod action;
 mod budgets;
 mod doubts;
+mod further;
 mod hedge;
 mod history;
 mod input;
@@ -23,6 +24,7 @@ mod wait;
 pub(crate) use action::{Action, Conditions, Evidence, Purpose};
 pub(crate) use budgets::Budgets;
 use doubts::Doubts;
+pub(crate) use further::Further;
 use hedge::Copies;
 pub(crate) use hedge::hedge_quantile;
 use history::History;
@@ -158,7 +160,9 @@ impl Machine {
 
     /// The first event.
     pub(crate) fn handle_start(&mut self, cx: &Context<'_>) {
-        cx.budgets.count_request(cx.routing.hedge_budget);
+        if !self.is_admitted {
+            cx.budgets.count_request(cx.routing.hedge_budget);
+        }
         if let Repetition::AtOnce { race } = self.repetition {
             self.copies = Copies::allowed(cx.routing, race);
             self.is_contested = self.copies != Copies::None;

@@ -374,6 +374,7 @@ fn worker(key: u64, random: &mut fastrand::Rng) -> Worker {
     peer.load.hear(report, 0);
     Worker {
         candidate: Candidate {
+            continues: Default::default(),
             peer: Arc::new(peer),
             key,
             weight: 1,

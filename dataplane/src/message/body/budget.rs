@@ -29,6 +29,11 @@ impl Budget {
         self.used.load(Relaxed)
     }
 
+    /// The part of that which streams keep for resuming.
+    pub(super) fn kept(&self) -> usize {
+        self.shares.kept.load(Relaxed)
+    }
+
     pub(super) fn is_nearly_empty(&self) -> bool {
         self.used() <= self.limit / 16
     }

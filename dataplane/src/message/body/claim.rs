@@ -111,13 +111,11 @@ impl Drop for Claim {
 }
 
 /// Evicts this thread's part of what is demanded. The newest bodies have cost the least so far.
-pub(crate) fn give_way(budget: &Budget) {
+pub(super) fn give_way(budget: &Budget) {
     let shares = &budget.shares;
-    let demand = shares.demand.load(Relaxed);
-    if demand & DEMAND_MASK == 0 {
+    let Some(share) = shares.demanded() else {
         return;
-    }
-    let share = (demand >> DEMAND_BITS) as usize;
+    };
     let mut owned: Vec<_> = HOLDINGS.with_borrow(|all| {
         let all = all.iter().map(|(_, holding)| holding);
         all.filter(|it| it.share == share && it.bytes.get() > 0 && !it.is_evicted.get())

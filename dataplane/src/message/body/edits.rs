@@ -87,7 +87,6 @@ impl Edited<'_> {
     }
 
     /// A copy of all that is sent.
-    #[allow(dead_code)]
     pub(crate) fn to_vec(&self) -> Vec<u8> {
         let mut whole = Vec::with_capacity(self.len());
         while let segment @ [_, ..] = self.edits.segment(self.bytes, whole.len()) {

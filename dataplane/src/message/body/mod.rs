@@ -4,6 +4,7 @@ mod budget;
 mod claim;
 mod decode;
 mod edits;
+mod kept;
 mod pace;
 mod shares;
 
@@ -18,9 +19,9 @@ use std::time::{Duration, Instant};
 
 pub(crate) use budget::{Budget, Charge};
 use claim::Claim;
-pub(crate) use claim::give_way;
 pub(crate) use decode::{Coding, ZSTD_WINDOW_LOG, decode};
 pub(crate) use edits::{Edited, Edits};
+pub(crate) use kept::Kept;
 pub(crate) use pace::Pace;
 
 use crate::rt::{self, Buf};
@@ -91,7 +92,8 @@ impl Body {
         }
         let length = length as usize;
         let fits = length <= UNCOUNTED_BYTES
-            || budget.used() + length <= budget.ceiling(length, limit)
+            || budget.used().saturating_sub(budget.kept()) + length
+                <= budget.ceiling(length, limit)
             || (self.claim.as_ref()).is_some_and(|claim| claim.rival(length).is_some());
         fits.then_some(()).ok_or(BodyError::OverBudget)
     }
@@ -151,7 +153,8 @@ impl Body {
         Ok(())
     }
 
-    /// The same, but in a full budget a client that holds much more is made to give way.
+    /// The same, but in a full budget what streams keep for resuming is made to give way, and then
+    /// a client that holds much more.
     pub(crate) async fn settle_fairly(
         &mut self,
         limit: usize,
@@ -178,7 +181,9 @@ impl Body {
         while settled.is_err()
             && !claim.is_evicted()
             && Instant::now() < give_up
-            && let Some(rival) = claim.rival(size)
+            && let Some(rival) = (budget.kept() > 0)
+                .then_some(shares::KEPT)
+                .or_else(|| claim.rival(size))
         {
             let needed = budget.used() + self.len() - self.charge.bytes();
             let ceiling = budget.ceiling(self.len(), limit);
@@ -201,6 +206,14 @@ impl Body {
         std::future::poll_fn(move |cx| {
             (claim.as_ref()).map_or(Poll::Pending, |claim| claim.poll_evicted(cx))
         })
+    }
+}
+
+/// Gives up this thread's part of the room that a body on any thread has demanded.
+pub(crate) fn give_way(budget: &Budget) {
+    match budget.shares.demanded() {
+        Some(shares::KEPT) => kept::give_way(budget),
+        _ => claim::give_way(budget),
     }
 }
 

@@ -37,7 +37,7 @@ impl Span {
 
 /// A header's text, behind a table of the spans of its known fields. With the table there, a header
 /// is small enough to change hands cheaply.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 struct Text {
     bytes: Buf,
     /// A bit for each known field that it has.
@@ -101,7 +101,7 @@ impl Text {
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct RequestHeader {
     text: Text,
     method: Span,
@@ -204,6 +204,11 @@ impl RequestHeader {
             wants_plain_reply: Cell::new(false),
         };
         Ok((header, lines.at))
+    }
+
+    /// The bytes that it holds.
+    pub(crate) fn size(&self) -> usize {
+        self.text.bytes.len()
     }
 
     pub(crate) fn method(&self) -> &[u8] {

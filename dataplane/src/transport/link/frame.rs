@@ -28,6 +28,7 @@ const LOAD: u8 = 9;
 const REFUSAL: u8 = 10;
 const INVITATION: u8 = 11;
 const PATCH: u8 = 12;
+const HAND_BACK: u8 = 13;
 
 /// Flags of a data frame, and of an open frame.
 const END: u8 = 1;
@@ -100,6 +101,8 @@ pub(super) enum Frame<'a> {
     Pong,
     /// No more streams are to be opened. Those that are open go on.
     GoAway,
+    /// The worker's time is nearly up. Streams that can go on elsewhere should.
+    HandBack,
     Load(Report),
     /// A worker's only frame on a link whose requests it does not look at.
     Refusal(RefusalReason),
@@ -159,6 +162,7 @@ impl<'a> Frame<'a> {
                 put_frame(out, (PATCH, 0, stream), [kept.as_flattened(), middle, &[]]);
             }
             Self::Invitation => put_frame(out, (INVITATION, 0, stream), only(&[])),
+            Self::HandBack => put_frame(out, (HAND_BACK, 0, stream), only(&[])),
             Self::Ping => put_frame(out, (PING, 0, stream), only(&[])),
             Self::Pong => put_frame(out, (PONG, 0, stream), only(&[])),
             Self::GoAway => put_frame(out, (GO_AWAY, 0, stream), only(&[])),
@@ -216,6 +220,7 @@ impl<'a> Frame<'a> {
                 Self::Patch(Patch { start, end, middle })
             }
             INVITATION => Self::Invitation,
+            HAND_BACK => Self::HandBack,
             PING => Self::Ping,
             PONG => Self::Pong,
             GO_AWAY => Self::GoAway,

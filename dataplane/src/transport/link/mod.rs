@@ -30,6 +30,6 @@ pub(crate) use dial_back::{DialBackTurn, is_dial_back, pass_to_asker, take_diall
 pub(crate) use driver::{LinkEvent, refuse, run};
 pub(crate) use frame::{RefusalReason, SendOptions};
 pub(crate) use pool::Links;
-pub(crate) use session::{Opened, Role, Session};
+pub(crate) use session::{Omen, Opened, Role, Session};
 pub(crate) use stream::Stream;
 pub(crate) use tls::{Tls, Wire, handshake};

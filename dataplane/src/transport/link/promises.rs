@@ -77,6 +77,7 @@ fn every_other_kind_of_frame_keeps_its_bytes() {
     is_pinned(b"\x06\0\0\0\0\0\0\0\0\0", 0, Frame::Ping);
     is_pinned(b"\x07\0\0\0\0\0\0\0\0\0", 0, Frame::Pong);
     is_pinned(b"\x08\0\0\0\0\0\0\0\0\0", 0, Frame::GoAway);
+    is_pinned(b"\x0d\0\0\0\0\0\0\0\0\0", 0, Frame::HandBack);
     is_pinned(b"\x0b\0\0\0\0\0\0\0\0\0", 0, Frame::Invitation);
     let patch = Frame::Patch(Patch {
         start: 258,

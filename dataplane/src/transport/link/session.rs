@@ -46,10 +46,20 @@ pub(crate) struct Opened {
     pub(crate) options: SendOptions,
 }
 
+/// Why a link's streams may soon be cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Omen {
+    /// It has been silent for so long that requests have moved away.
+    Silent,
+    /// Its worker has handed them back.
+    Leaving,
+}
+
 pub(crate) struct Session {
     pub(super) role: Role,
     /// At a dispatcher: a round trip takes so long that memory is spent to save one.
     pub(super) is_distant: Cell<bool>,
+    pub(crate) omen: Cell<Option<Omen>>,
     pub(super) state: RefCell<State>,
     /// The memory of the requests that wait for their bodies.
     pub(crate) waiting_bytes: Cell<usize>,
@@ -175,6 +185,7 @@ impl Session {
             role,
             is_distant: Cell::new(false),
             state: RefCell::default(),
+            omen: Cell::new(None),
             waiting_bytes: Cell::new(0),
         })
     }
@@ -260,6 +271,10 @@ impl Session {
             }
             (Frame::Invitation, Role::Dispatcher) => state.is_invited = true,
             (Frame::GoAway, Role::Dispatcher) => state.is_retired = true,
+            (Frame::HandBack, Role::Dispatcher) if self.omen.get() != Some(Omen::Leaving) => {
+                self.omen.set(Some(Omen::Leaving));
+                state.streams.values_mut().for_each(Slot::wake);
+            }
             _ => {}
         }
         // Frames may cross the reset that ended their stream.
@@ -343,8 +358,16 @@ impl Session {
         state.outbox.wake_driver();
     }
 
-    /// Fails the requests that can still be sent elsewhere. Replies under way may yet resume.
+    /// Asks the dispatcher to move the streams that it can. The others go on.
+    pub(crate) fn hand_back(&self) {
+        if self.omen.replace(Some(Omen::Leaving)).is_none() {
+            self.state.borrow_mut().outbox.put(0, Frame::HandBack);
+        }
+    }
+
+    /// Fails the requests that can still be sent elsewhere. Replies under way may yet go on.
     pub(super) fn abandon_uncommitted(&self) {
+        self.omen.update(|omen| omen.or(Some(Omen::Silent)));
         let state = &mut *self.state.borrow_mut();
         state.is_retired = true;
         for (id, slot) in &mut state.streams {

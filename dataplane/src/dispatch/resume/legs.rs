@@ -1,0 +1,281 @@
+//! Dispatches a stream's request again, with its answer so far.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use otela_common::dialect::resume::{Abilities, Obstacle, Resumable, TOKENIZE_PATH, count_tokens};
+use otela_common::dialect::{Api, Cause, Failure};
+use otela_common::ticks;
+
+use crate::auth::{EngineCall, Principal};
+use crate::dispatch::choose::Chooser;
+use crate::dispatch::constraints::Constraints;
+use crate::dispatch::context::Dispatcher;
+use crate::dispatch::driver::dispatch;
+use crate::dispatch::in_flight::InFlight;
+use crate::dispatch::machine::{Further, Machine, Purpose, Selection};
+use crate::dispatch::metrics::{RequestMetrics, Resumption};
+use crate::dispatch::target::Target;
+use crate::message::body::{Body, Kept};
+use crate::message::splice::{Cut, Opening, Transcript};
+use crate::message::{Blame, Fault, LLM, Request, Subpath};
+use crate::rt::{self, Buf, Deadline};
+use crate::worker::Reply;
+
+const MAX_FURTHER_LEGS: u32 = 3;
+/// After this long, the answer's events are taken for its tokens.
+const COUNTING_PATIENCE: Duration = Duration::from_secs(3);
+/// Of a leg's opening, or of a count. The former is read again with every piece.
+const MAX_READ_BYTES: usize = 4 << 20;
+const MAX_OPENING_PIECES: usize = 256;
+/// About what a stream holds for resuming, besides its request and its answer.
+const OVERHEAD_BYTES: usize = 2 << 10;
+
+/// What a stream's further legs share.
+pub(super) struct Legs {
+    pub(super) dispatcher: Rc<Dispatcher>,
+    pub(super) api: Api,
+    pub(super) kept: Kept,
+    pub(super) metrics: RequestMetrics,
+    pub(super) record: Rc<Resumption>,
+    /// Without its body.
+    request: Request,
+    /// Until it is [closed](Self::close).
+    principal: RefCell<Principal>,
+    path: Box<str>,
+    further: RefCell<Further>,
+    /// Those that were begun, also if the client had nothing of them.
+    count: Cell<u32>,
+}
+
+/// A further leg whose reply has begun.
+pub(super) struct Leg {
+    pub(super) reply: Box<Reply>,
+    pub(super) in_flight: Box<InFlight>,
+}
+
+impl Legs {
+    pub(super) fn new(
+        target: &Target<'_>,
+        api: Api,
+        metrics: RequestMetrics,
+        record: Rc<Resumption>,
+    ) -> Rc<Self> {
+        let (call, budget) = (target.call, &target.dispatcher.state.budget);
+        let overhead = OVERHEAD_BYTES + call.request.header.size();
+        Rc::new(Self {
+            dispatcher: Rc::clone(target.dispatcher),
+            api,
+            kept: Kept::new(&call.request.body.edited(), overhead, budget),
+            metrics,
+            record,
+            request: call.request.with_body(Rc::default()),
+            principal: RefCell::new(call.principal.clone()),
+            path: call.rest.as_str().into(),
+            further: RefCell::default(),
+            count: Cell::new(0),
+        })
+    }
+
+    /// No further leg will follow. The key's count must be free before its client has the end.
+    pub(super) fn close(&self) {
+        self.kept.clear();
+        self.principal.take();
+    }
+
+    /// Lends the request and its answer so far, unless continuing is ruled out.
+    pub(super) fn with_request<T>(
+        &self,
+        work: impl FnOnce(&Resumable<'_>, &mut Transcript) -> Result<T, Obstacle>,
+    ) -> Result<T, Obstacle> {
+        let done = (self.kept).with(|body, said| work(&Resumable::parse(self.api, body)?, said));
+        done.unwrap_or(Err(Obstacle::Memory))
+    }
+
+    /// The stream is to leave `worker` for this reason, and not to return unless only the way to
+    /// it has broken.
+    pub(super) fn leave(&self, worker: u64, fault: Fault) {
+        let mut further = self.further.borrow_mut();
+        further.has_crashed = fault == Fault::Broken;
+        if !matches!(fault, Fault::LinkLost | Fault::Paused) && !further.left.contains(&worker) {
+            further.left.push(worker);
+        }
+    }
+
+    /// Whether a healthy worker could go on from `cut` at once.
+    pub(super) fn has_free_worker(&self, cut: &Cut) -> bool {
+        let further = self.asking_for(cut.needs());
+        let look = |body: &[u8], _: &mut Transcript| {
+            let request = self.request_with(body.to_vec()).ok()?;
+            let principal = self.principal.borrow();
+            let call = call(&request, &principal, &self.path);
+            let target = Target::further(&self.dispatcher, &call, &further);
+            let mut chooser = Chooser::new(&target, Constraints::of(&request.header).ok()?, None);
+            let (current, now) = (Rc::clone(&self.dispatcher.current()), ticks(Instant::now()));
+            let machine = Machine::further(&further);
+            match chooser.select(&target, &current, &machine, Purpose::Next, now) {
+                (Selection::Worker(pick), _) => Some(pick.is_healthy(now)),
+                _ => None,
+            }
+        };
+        self.kept.with(look) == Some(Some(true))
+    }
+
+    /// Finds a leg that goes on rightly from `cut`. The last one has ended in `fault`.
+    pub(super) async fn next(
+        self: Rc<Self>,
+        mut cut: Box<Cut>,
+        mut fault: Fault,
+    ) -> Result<(Leg, Box<Cut>), Obstacle> {
+        loop {
+            self.allow(fault)?;
+            let mut leg = self.send_counted(&mut cut).await?;
+            let patience = self.dispatcher.state.snapshot().routing.stall_timeout;
+            let opening = rt::unless(rt::sleep(patience), leg.open(&cut)).await;
+            fault = match opening.unwrap_or(Err(Fault::Stalled)) {
+                Ok(Opening::Right) => return Ok((leg, cut)),
+                Ok(Opening::Wrong | Opening::Undecided) => return Err(Obstacle::WrongOpening),
+                Ok(Opening::Stopped(stop)) => {
+                    cut.stopped_by = Some(stop);
+                    fault = Fault::Cancelled;
+                    continue;
+                }
+                Ok(Opening::Failed(failure)) => fault_of(failure),
+                Err(fault) => fault,
+            };
+            leg.in_flight.was_cut(fault);
+            self.leave(leg.in_flight.key, fault);
+        }
+    }
+
+    /// A further leg is a retry, and is limited as one.
+    fn allow(&self, fault: Fault) -> Result<(), Obstacle> {
+        let (snapshot, budgets) = (self.dispatcher.state.snapshot(), &self.dispatcher.budgets);
+        let most = MAX_FURTHER_LEGS.min(snapshot.routing.max_retries);
+        if self.count.get() >= most || !snapshot.routing.allows_resending() {
+            return Err(Obstacle::Legs);
+        }
+        let is_free = fault.blame() != Blame::Engine;
+        if !(is_free || budgets.allow_retry(fault) && budgets.retries.spend(1.0)) {
+            return Err(Obstacle::RetryBudget);
+        }
+        self.count.update(|count| count + 1);
+        Ok(())
+    }
+
+    /// An event may hold several tokens, so an engine counts them. That costs no time, unless the
+    /// leg that was sent meanwhile turns out to allow too many more.
+    async fn send_counted(&self, cut: &mut Cut) -> Result<Leg, Obstacle> {
+        let needs = cut.needs();
+        let (body, tokenizing) =
+            self.with_request(|request, _| Ok((cut.further(request)?, cut.tokenizing(request))))?;
+        {
+            let counting = async { self.count_tokens(tokenizing?).await };
+            let mut counting = pin!(rt::unless(rt::sleep(COUNTING_PATIENCE), counting));
+            let (mut sending, mut sent) = (pin!(self.send_leg(body, needs)), Poll::Pending);
+            let count = poll_fn(|cx| {
+                let count = counting.as_mut().poll(cx);
+                if sent.is_pending() {
+                    sent = sending.as_mut().poll(cx);
+                }
+                count
+            });
+            if !count.await.flatten().is_some_and(|it| cut.correct(it)) {
+                return match sent {
+                    Poll::Ready(sent) => sent,
+                    Poll::Pending => sending.await,
+                };
+            }
+        }
+        let body = self.with_request(|request, _| cut.further(request))?;
+        self.send_leg(body, needs).await
+    }
+
+    async fn send_leg(&self, body: Vec<u8>, needs: Abilities) -> Result<Leg, Obstacle> {
+        let leg = self.send(&self.path, body, self.asking_for(needs)).await?;
+        match leg.in_flight.watch.status() == 200 && leg.reply.header.is_plain_stream() {
+            true => Ok(leg),
+            false => Err(Obstacle::Refused),
+        }
+    }
+
+    async fn count_tokens(&self, body: Vec<u8>) -> Option<u64> {
+        let further = Further {
+            is_urgent: true,
+            ..self.asking_for(Abilities::TOKENIZE)
+        };
+        let mut leg = self.send(TOKENIZE_PATH, body, further).await.ok()?;
+        while !leg.reply.has_ended() && leg.bytes().len() < MAX_READ_BYTES {
+            leg.read_more().await.ok()?;
+        }
+        count_tokens(leg.bytes())
+    }
+
+    async fn send(&self, path: &str, body: Vec<u8>, further: Further) -> Result<Leg, Obstacle> {
+        let (request, principal) = (self.request_with(body)?, self.principal.borrow().clone());
+        let call = call(&request, &principal, path);
+        let target = Target::further(&self.dispatcher, &call, &further);
+        let mut metrics = Some(self.metrics.for_further_legs());
+        let mut deadline = Deadline::after(self.dispatcher.state.limits.first_byte_timeout);
+        let begun = dispatch(&target, &mut metrics, &mut deadline).await;
+        let (reply, in_flight) = begun.map_err(|_| Obstacle::NoWorker)?;
+        Ok(Leg { reply, in_flight })
+    }
+
+    fn asking_for(&self, needs: Abilities) -> Further {
+        let further = self.further.borrow().clone();
+        Further { needs, ..further }
+    }
+
+    fn request_with(&self, bytes: Vec<u8>) -> Result<Request, Obstacle> {
+        let (mut body, length) = (Body::default(), bytes.len());
+        body.bytes = Buf::from_vec(bytes);
+        (body.settle(length, &self.dispatcher.state.budget)).map_err(|_| Obstacle::Memory)?;
+        Ok(self.request.with_body(Rc::new(body)))
+    }
+}
+
+fn call<'a>(request: &'a Request, principal: &'a Principal, path: &'a str) -> EngineCall<'a> {
+    EngineCall {
+        request,
+        principal,
+        service: LLM,
+        rest: Subpath::new(path),
+    }
+}
+
+impl Leg {
+    fn bytes(&self) -> &[u8] {
+        self.reply.first().map_or(&[], |piece| &piece.data)
+    }
+
+    async fn read_more(&mut self) -> Result<(), Fault> {
+        let Self { reply, in_flight } = self;
+        poll_fn(|cx| reply.poll_hold(cx, |piece| _ = in_flight.follow(piece))).await
+    }
+
+    /// Holds its start back until that can be judged.
+    async fn open(&mut self, cut: &Cut) -> Result<Opening, Fault> {
+        for _ in 0..MAX_OPENING_PIECES {
+            match Opening::of(cut, self.bytes()) {
+                Opening::Undecided if self.reply.has_ended() => return Err(Fault::Failed),
+                Opening::Undecided if self.bytes().len() > MAX_READ_BYTES => break,
+                Opening::Undecided => self.read_more().await?,
+                opening => return Ok(opening),
+            }
+        }
+        Ok(Opening::Undecided)
+    }
+}
+
+/// What an engine's ending a stream in this way counts as.
+pub(super) fn fault_of(failure: Failure) -> Fault {
+    match failure.cause {
+        Cause::Crash => Fault::Broken,
+        _ => Fault::Failed,
+    }
+}

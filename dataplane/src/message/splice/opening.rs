@@ -1,0 +1,98 @@
+//! Judges the start of a further leg, before the client has any of it.
+
+use otela_common::dialect::resume::{Kind, Obstacle};
+use otela_common::dialect::{Api, Failure};
+
+use super::cut::{Cut, skip_blank};
+use super::event::Event;
+use super::sent::TEXT;
+
+/// A leg that repeats this much of the answer's start has begun it again. A shorter start can
+/// recur by chance.
+const RESTART_BYTES: std::ops::RangeInclusive<usize> = 16..=32;
+
+/// What a leg's first events show.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Opening {
+    Undecided,
+    Right,
+    Wrong,
+    Failed(Failure),
+    /// It completes this stop string, whose start its engine has not seen as output.
+    Stopped(String),
+}
+
+impl Opening {
+    /// `bytes` are all that the leg has sent so far.
+    pub(crate) fn of(cut: &Cut, mut bytes: &[u8]) -> Self {
+        let (mut reasoning, mut text) = (String::new(), String::new());
+        loop {
+            let event = match Event::take(&mut bytes) {
+                Ok(Some(event)) => event,
+                Ok(None) => return Self::Undecided,
+                Err(_) => return Self::Wrong,
+            };
+            if let Some(failure) = event.failure {
+                return Self::Failed(failure);
+            }
+            let reading = event.read(cut.api);
+            reasoning += reading.reasoning;
+            text += reading.text;
+            let is_over = match reading.kind {
+                Kind::Foreign(Obstacle::ToolCall) if cut.ending().is_none() => true,
+                Kind::Foreign(_) => return Self::Wrong,
+                Kind::Finish | Kind::Last => true,
+                Kind::Body | Kind::Ping | Kind::Closer => false,
+            };
+            match Self::of_words(cut, &reasoning, &text) {
+                Self::Undecided if is_over => return Self::Right,
+                Self::Undecided => {}
+                decided => return decided,
+            }
+        }
+    }
+
+    fn of_words(cut: &Cut, reasoning: &str, text: &str) -> Self {
+        if !reasoning.is_empty() && !cut.said.text.is_empty() {
+            return Self::Wrong;
+        }
+        let (old, new) = match reasoning {
+            "" if text.is_empty() => return Self::Undecided,
+            "" => (&cut.said.text, text),
+            _ => (&cut.said.reasoning, reasoning),
+        };
+        // Without a template, nothing can close the answer.
+        let starts = [old.as_str(), old.trim_start()].map(str::as_bytes);
+        for start in starts.iter().filter(|_| cut.api != Api::Completions) {
+            let start = &start[..start.len().min(*RESTART_BYTES.end())];
+            match RESTART_BYTES.contains(&start.len()) {
+                true if new.as_bytes().starts_with(start) => return Self::Wrong,
+                true if start.starts_with(new.as_bytes()) => return Self::Undecided,
+                _ => {}
+            }
+        }
+        match cut.ending().is_none() && !text.is_empty() {
+            true => Self::of_stops(cut, text),
+            false => Self::Right,
+        }
+    }
+
+    /// Most engines hold back what may be the start of a stop string, and then the client has none.
+    fn of_stops(cut: &Cut, text: &str) -> Self {
+        let new = skip_blank(&mut cut.blanks[TEXT].clone(), text);
+        let (old, new) = (cut.said.text.as_bytes(), [&cut.blanks[TEXT], new].concat());
+        let mut verdict = Self::Right;
+        for stop in &cut.stops {
+            let bytes = stop.as_bytes();
+            let splits = (1..bytes.len()).map(|at| bytes.split_at(at));
+            for (_, rest) in splits.filter(|(start, _)| old.ends_with(start)) {
+                if new.as_bytes().starts_with(rest) {
+                    return Self::Stopped(stop.clone());
+                } else if rest.starts_with(new.as_bytes()) {
+                    verdict = Self::Undecided;
+                }
+            }
+        }
+        verdict
+    }
+}
