@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use otela_common::tenants::{ModelTerms, Models};
-use otela_common::{Snapshot, stable_hash, ticks};
+use otela_common::{Candidate, Snapshot, stable_hash, ticks};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::driver::Outcome;
@@ -42,15 +42,20 @@ pub(crate) async fn dispatch_by_rules(
         Some(key) => Some(locate::owner(target.dispatcher, call.service, key).await?),
         None => None,
     };
-    let has_worker = |snapshot: &Snapshot, model: &str| is_served(snapshot, call, model, owner);
-    (state.wait_for_table(|snapshot| has_worker(snapshot, first))).await;
-    plan.retain(|model| {
-        let is_served = has_worker(&state.snapshot(), model);
-        if !is_served && owner.is_none() {
-            state.control.note_unserved(call.service, model);
+    let has_worker =
+        |snapshot: &Snapshot, model| workers(snapshot, call, model, owner).next().is_some();
+    state.wait_for_table(|it| has_worker(it, first)).await;
+    {
+        let (snapshot, now) = (state.snapshot(), ticks(Instant::now()));
+        for model in plan.extract_if(.., |model| !has_worker(&snapshot, model)) {
+            if owner.is_none() {
+                state.control.note_unserved(call.service, model);
+            }
         }
-        is_served
-    });
+        // A model whose workers are all ejected is asked last.
+        let is_ejected = |it: &Candidate| it.peer.load.health.is_ejected(now);
+        plan.sort_by_cached_key(|model| workers(&snapshot, call, model, owner).all(is_ejected));
+    }
     // Each gets a try that does not queue. If none has room, the request waits for the first.
     let mut waits_for = plan.first().copied().filter(|_| plan.len() == 1);
     let mut refusal = None;
@@ -101,20 +106,17 @@ fn random_for(target: &Target<'_>) -> fastrand::Rng {
     }
 }
 
-/// Whether a worker that is not ejected has `model`. With an `owner`, no other worker counts.
-fn is_served(
-    snapshot: &Snapshot,
+/// The workers that have `model`. With an `owner`, no other counts.
+fn workers<'s>(
+    snapshot: &'s Snapshot,
     call: &EngineCall<'_>,
     model: &str,
     owner: Option<Owner>,
-) -> bool {
+) -> impl Iterator<Item = &'s Candidate> + use<'s> {
     let service = snapshot.services.get(call.service);
     let pool = service.and_then(|service| hints::pool_of(service, model));
-    let now = ticks(Instant::now());
-    (pool.into_iter().flat_map(|pool| &pool.connected)).any(|worker| match owner {
-        Some(owner) => owner == Owner::with_key(worker.key),
-        None => !worker.peer.load.health.is_ejected(now),
-    })
+    let all = pool.into_iter().flat_map(|pool| &pool.connected);
+    all.filter(move |worker| owner.is_none_or(|owner| owner == Owner::with_key(worker.key)))
 }
 
 /// Dispatches the request as one for `model`, wherever it names its own. It counts in the metrics
