@@ -18,8 +18,12 @@ macro_rules! on_both {
     )*};
 }
 
+mod aliases;
 mod commands;
+mod isolation;
 mod keys;
+mod limits;
+mod metering;
 mod outages;
 mod routing;
 mod site;
