@@ -171,6 +171,7 @@ fn a_private_model_does_not_exist_for_other_teams_by_any_way() {
         Request::chat_at(CHAT, "secret:latest").header("X-Otela-Fallback", "2"),
         Request::chat_at(&format!("{CHAT}?model=m"), "secret"),
         Request::post(CHAT, r#"{"Model":"secret","model":"m"}"#),
+        Request::post(CHAT, r#"{"model":"m","lora_path":"secret"}"#),
         Request::post(&format!("{direct}{CHAT}"), "{}"),
         Request::get(&format!("{direct}/v1/models?model=m")),
         Request::get("/v1/models/secret"),

@@ -92,6 +92,7 @@ fn a_stream_that_is_cancelled_or_cut_is_estimated_and_marked() {
     let (head, worker, key) = start();
     worker.engine.hold_calls();
     let body = json!({"model": "m", "stream": true, "prompt": "abc ".repeat(100)});
+    let prompt = body.to_string().len().div_ceil(4) as u64;
     for (number, is_cut) in [(1, false), (2, true)] {
         let mut client = head.begin(&post("/v1/completions", &key, body.clone()));
         let mut call = worker.engine.next_call();
@@ -108,7 +109,7 @@ fn a_stream_that_is_cancelled_or_cut_is_estimated_and_marked() {
         let row = head.wait_for_usage("app", number);
         let counts =
             ["estimated_requests", "prompt_tokens", "completion_tokens"].map(|it| row[it].as_u64());
-        assert_eq!(counts, [1, 101, 7].map(|each| Some(each * number)));
+        assert_eq!(counts, [1, prompt, 7].map(|each| Some(each * number)));
     }
 }
 
@@ -171,4 +172,38 @@ fn the_engines_own_routes_are_counted_in_their_own_words() {
             "{path}"
         );
     }
+}
+
+#[test]
+fn an_answer_of_ollamas_that_lacks_its_last_line_and_a_request_that_its_client_gave_up_are_estimated()
+ {
+    let head = Setup::head().start();
+    let worker = head.add_limited_worker(1);
+    let key = head.new_key(json!({"name": "app"}));
+    let chat = post(
+        "/api/chat",
+        &key,
+        json!({"model": "m", "messages": "abc ".repeat(18)}),
+    );
+    let (mut client, mut call) = (head.begin(&chat), worker.engine.next_call());
+    call.write("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n");
+    (0..5)
+        .for_each(|it| assert!(call.chunk(format!("{{\"response\":\"word{it}\"}}\n").as_bytes())));
+    client.wait_for_text("word4");
+    let queued = head.begin(&chat);
+    head.wait_for_queued(1);
+    let never_sent = head.begin(&chat);
+    head.wait_for_queued(2);
+    drop(never_sent);
+    head.wait_for_queued(1);
+    drop(client);
+    call.expect_close();
+    let mut call = worker.engine.next_call();
+    drop(queued);
+    call.expect_close();
+    head.wait_for_counted(499, 3);
+    let row = head.wait_for_usage("app", 2);
+    let counts =
+        ["estimated_requests", "prompt_tokens", "completion_tokens"].map(|it| row[it].as_u64());
+    assert_eq!(counts, [2, 50, 5].map(Some));
 }

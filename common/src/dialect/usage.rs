@@ -31,9 +31,9 @@ pub(super) fn has_no_output(data: &[u8]) -> bool {
 /// One reply's counts. The last of each kind wins, since some engines report running totals.
 #[derive(Debug, Default)]
 pub struct UsageReader {
-    /// The API, if its reply repeats JSON that a client or a model wrote, as tools and their inputs.
-    /// Only what follows the last `usage` then counts.
-    foreign_json: Option<Api>,
+    /// It is a whole message, which repeats the JSON that a model wrote for a tool. Only what follows
+    /// the last `usage` then counts.
+    has_foreign_json: bool,
     has_usage: bool,
     is_native: bool,
     counts: Counts,
@@ -57,7 +57,7 @@ impl UsageReader {
     /// For the reply to a request for `api`.
     pub fn new(api: Option<Api>) -> Self {
         Self {
-            foreign_json: api.filter(|api| matches!(api, Api::Responses | Api::Messages)),
+            has_foreign_json: api == Some(Api::Messages),
             is_native: api == Some(Api::Other),
             ..Self::default()
         }
@@ -65,8 +65,8 @@ impl UsageReader {
 
     /// Takes an event's data, or a part of it.
     pub fn feed_event(&mut self, data: &[u8], is_last: bool) {
-        // This API streams tools' inputs as strings, and spreads its counts over two events.
-        self.foreign_json.take_if(|api| *api == Api::Messages);
+        // The Messages API streams tools' inputs as strings, and spreads its counts over two events.
+        self.has_foreign_json = false;
         self.feed(data, is_last);
     }
 
@@ -94,7 +94,7 @@ impl UsageReader {
     }
 
     fn read(&mut self, mut text: &[u8]) {
-        if self.foreign_json.is_some() {
+        if self.has_foreign_json {
             if let Some(usage) = json::values(&USAGE, text).last() {
                 (text, self.counts) = (usage, Counts::default());
                 self.has_usage = !usage.starts_with(b"n");

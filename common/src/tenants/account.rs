@@ -58,6 +58,8 @@ pub struct Left {
 #[derive(Debug, Default)]
 pub(super) struct Heads {
     pub(super) others: AtomicU32,
+    /// This is the one head that may use the end of a budget while others serve it too.
+    pub(super) is_first: AtomicBool,
     pub(super) are_out_of_reach: AtomicBool,
     /// The accounts that have become active since the last exchange. Each is here at most once.
     pub(super) activated: SegQueue<Weak<Account>>,
@@ -194,7 +196,8 @@ impl Account {
         unix_second: u64,
     ) -> Result<u64, Excess> {
         let allowance = self.allowance(budget, unix_second);
-        let reserved = self.budget.reserve(allowance, cost, self.sharers() == 1);
+        let has_the_rest = self.sharers() == 1 || self.heads.is_first.load(Relaxed);
+        let reserved = self.budget.reserve(allowance, cost, has_the_rest);
         reserved.map_err(|shortage| match shortage {
             Shortage::Spent => Excess::Tokens(until(allowance, unix_second)),
             Shortage::Reserved => Excess::Tokens(SHORT_WAIT),

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::period::Window;
 
-/// What an answer of unknown length reserves, until the account has had one.
+/// What an answer of unknown length reserves at first, and later unless that is much of the budget.
 const UNKNOWN_COMPLETION: u64 = 4096;
 /// The same as a guess for its turn in the queue.
 const USUAL_COMPLETION: u64 = 256;
@@ -15,12 +15,14 @@ const COUNT_BITS: u32 = 40;
 const MOST: u64 = (1 << COUNT_BITS) - 1;
 
 /// What a request says of its size.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cost {
     /// A generous estimate of its prompt's tokens.
     pub prompt: u64,
-    /// The most that it lets the engine generate, if it says.
+    /// The most that it lets the engine generate for one answer, if it says.
     pub completion: Option<u64>,
+    /// How many answers it asks for.
+    pub answers: u64,
 }
 
 /// A count that starts again with each window. It is one word, with the window in its upper bits.
@@ -119,18 +121,20 @@ pub(super) enum Shortage {
 }
 
 impl Budget {
-    /// Returns what it has reserved. `is_alone` is whether no other head serves the account now.
+    /// Returns what it has reserved. `has_the_rest` is whether this head may use what is too little
+    /// to divide.
     pub(super) fn reserve(
         &self,
         allowance: Allowance,
         cost: Cost,
-        is_alone: bool,
+        has_the_rest: bool,
     ) -> Result<u64, Shortage> {
         let completion = match (cost.completion, self.total.get()) {
             (Some(most), _) => most,
             (None, 0) => UNKNOWN_COMPLETION,
-            (None, _) => self.completion.get(),
+            (None, _) => (self.completion.get()).max(UNKNOWN_COMPLETION.min(allowance.tokens / 10)),
         };
+        let completion = completion.saturating_mul(cost.answers);
         let prompt = cost.prompt.saturating_add(self.shortfall.get());
         let estimate = prompt.saturating_add(completion).clamp(1, MOST);
         // Clients ask for far more than they use, so alone a request counts as its forerunners did.
@@ -141,8 +145,14 @@ impl Budget {
             return Err(Shortage::Spent);
         }
         let most = self.base.get(window) + self.grant(allowance);
-        let may_go_alone =
-            (is_alone && own <= most || spent == 0) && self.others_reserved.load(Relaxed) == 0;
+        // A head that has had no answer yet cannot tell what is likely.
+        let fits_its_part = likely > 0 && own + likely <= most;
+        // Parts that are too small for a request have not been used.
+        let unseen = self.unseen.get(window);
+        let unseen = unseen * u64::from(unseen >= likely * (allowance.heads - 1));
+        let fits_the_rest = has_the_rest && own <= most && spent + unseen + likely <= ceiling;
+        let may_go_alone = (spent == 0 || fits_its_part || fits_the_rest)
+            && self.others_reserved.load(Relaxed) == 0;
         let add = |reserved: u64| {
             let fits = own + reserved + estimate <= most;
             (fits || (reserved == 0 && may_go_alone)).then_some(reserved + estimate)
@@ -170,7 +180,7 @@ impl Budget {
     }
 
     pub(super) fn learn(&self, cost: Cost, prompt: u64, completion: u64) {
-        self.completion.see(completion);
+        self.completion.see(completion / cost.answers.max(1));
         self.total.see(prompt + completion);
         self.shortfall.see(prompt.saturating_sub(cost.prompt));
     }
@@ -215,6 +225,7 @@ impl Budget {
         is_active: bool,
     ) {
         let window = allowance.window;
+        let most = self.base.get(window) + self.grant(allowance);
         let grant = self.grant(allowance) * u64::from(is_active);
         // Heads do not take their turns in step, so theirs may have been the larger of our last two.
         let theirs = grant.max(self.earlier_grant.get(window) * u64::from(is_active));
@@ -225,7 +236,9 @@ impl Budget {
             self.others_reserved.store(reserved, Relaxed);
         }
         let (spent, reserved) = self.own(window);
-        self.base.set(window, spent + reserved);
+        // What a lone request has reserved beyond that is not there for others to use after it.
+        self.base
+            .set(window, (spent + reserved).min(most.max(spent)));
     }
 
     /// The others' reservations may end unheard, so they count as spent, which ends with the window.

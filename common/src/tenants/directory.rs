@@ -13,7 +13,7 @@ use foldhash::{HashMap, HashSet};
 use super::account::Quota;
 use super::key::{Key, Team};
 use super::models::Models;
-use super::sharing::{Accounts, Tally};
+use super::sharing::{Accounts, HeadCount, Tally};
 use super::terms::{KeyTerms, ModelTerms, TeamTerms};
 use super::usage::UsageRecord;
 
@@ -140,12 +140,12 @@ impl Tenants {
     }
 
     /// Ends an exchange that began with [`tallies`](Self::tallies), once those are written. Call it
-    /// about five times a second, and also without news. `heads` counts the live ones, with this.
+    /// about five times a second, and also without news.
     ///
     /// For each account whose figures elsewhere have changed, `others` has the tallies of all other
     /// runs, this head's earlier ones included. A run that has ended has nothing open or reserved.
     /// Accounts that are not named keep their figures.
-    pub fn share(&self, heads: u32, others: &[Tally], ticks: u64, unix_second: u64) {
+    pub fn share(&self, heads: HeadCount, others: &[Tally], ticks: u64, unix_second: u64) {
         (self.directory().accounts).share(heads, others, (ticks, unix_second));
     }
 

@@ -24,7 +24,7 @@ pub use directory::Tenants;
 pub use key::{Key, Team};
 pub use models::Models;
 pub use period::{Period, Window};
-pub use sharing::Tally;
+pub use sharing::{HeadCount, Tally};
 pub use terms::{
     KEY_PREFIX, KeyTerms, Limits, ModelTerms, RateLimit, Secret, Target, TeamTerms, TokenBudget,
 };

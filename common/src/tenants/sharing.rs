@@ -26,6 +26,15 @@ pub struct Tally {
     pub reserved: u64,
 }
 
+/// The live heads of one service, as one of them sees them.
+#[derive(Clone, Copy, Debug)]
+pub struct HeadCount {
+    /// Without itself.
+    pub others: u32,
+    /// It comes first in an order that they all agree on.
+    pub is_first: bool,
+}
+
 /// An account, and what the exchanges remember of it.
 #[derive(Debug)]
 struct Entry {
@@ -95,7 +104,7 @@ impl Accounts {
         entries.map(|entry| entry.tally(unix_second)).collect()
     }
 
-    pub(super) fn share(&mut self, heads: u32, others: &[Tally], now: (u64, u64)) {
+    pub(super) fn share(&mut self, heads: HeadCount, others: &[Tally], now: (u64, u64)) {
         self.round += 1;
         let (round, since) = (self.round, std::mem::replace(&mut self.exchanged_at, now.0));
         let mut news: HashMap<&str, Option<Vec<&Tally>>> = HashMap::new();
@@ -106,7 +115,8 @@ impl Accounts {
             let tallies = news.entry(&tally.account).or_default();
             tallies.get_or_insert_default().push(tally);
         }
-        self.heads.others.store(heads.saturating_sub(1), Relaxed);
+        self.heads.others.store(heads.others, Relaxed);
+        self.heads.is_first.store(heads.is_first, Relaxed);
         self.heads.are_out_of_reach.store(false, Relaxed);
         let mut quiet = Vec::new();
         for (name, tallies) in news {
@@ -131,6 +141,7 @@ impl Accounts {
         if self.heads.are_out_of_reach.swap(true, Relaxed) {
             return;
         }
+        self.heads.is_first.store(false, Relaxed);
         for Entry { account, quota, .. } in self.entries.values() {
             account.is_alone.store(false, Relaxed);
             account.others_open.store(0, Relaxed);

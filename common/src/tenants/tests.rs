@@ -85,6 +85,8 @@ struct Service {
     rows: Vec<Vec<Tally>>,
     random: fastrand::Rng,
     is_store_down: bool,
+    /// What each request says of its size.
+    cost: Cost,
     most_open: usize,
     admitted: u64,
     used: u64,
@@ -98,13 +100,21 @@ struct Head {
     open: Vec<(u64, u64, u64)>,
 }
 
+/// The last head is the first in their order, so that it is not always a busy one.
+fn head_count(heads: usize, index: usize) -> HeadCount {
+    HeadCount {
+        others: heads as u32 - 1,
+        is_first: index + 1 == heads,
+    }
+}
+
 impl Service {
     fn new(seed: u64, heads: usize, limits: &Limits) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut head = |_| {
+        let mut head = |index| {
             let tenants = Tenants::default();
             tenants.put_keys([terms(1, limits.clone())]);
-            tenants.share(heads as u32, &[], 1, NOON);
+            tenants.share(head_count(heads, index), &[], 1, NOON);
             Head {
                 key: key(&tenants, 1).unwrap(),
                 tenants,
@@ -117,6 +127,7 @@ impl Service {
             rows: vec![Vec::new(); heads],
             random,
             is_store_down: false,
+            cost: cost(Some(80)),
             most_open: 0,
             admitted: 0,
             used: 0,
@@ -125,11 +136,7 @@ impl Service {
 
     /// The first `busy` heads get a request each millisecond, of 100 tokens and up to `longest` ms.
     fn run(&mut self, millis: std::ops::Range<u64>, busy: usize, longest: u64) {
-        let cost = Cost {
-            prompt: 20,
-            completion: Some(80),
-        };
-        let count = self.heads.len();
+        let (cost, count) = (self.cost, self.heads.len());
         for (now, index) in millis.flat_map(|now| (0..count).map(move |index| (now, index))) {
             let (head, second) = (&mut self.heads[index], NOON + now / 1000);
             let (account, quota) = head.key.accounts().next().unwrap();
@@ -150,7 +157,7 @@ impl Service {
                 }
                 let mut others = self.rows.clone();
                 others.remove(index);
-                (head.tenants).share(count as u32, &others.concat(), ticks, second);
+                (head.tenants).share(head_count(count, index), &others.concat(), ticks, second);
             }
             if index < busy && account.enter(quota, || ticks).is_ok() {
                 match (quota.token_budget).map_or(Ok(0), |it| account.reserve(it, cost, second)) {
@@ -165,6 +172,14 @@ impl Service {
             let open = self.heads.iter().map(|head| head.open.len()).sum();
             self.most_open = self.most_open.max(open);
         }
+    }
+}
+
+fn cost(completion: Option<u64>) -> Cost {
+    Cost {
+        prompt: 20,
+        completion,
+        answers: 1,
     }
 }
 
@@ -211,10 +226,7 @@ fn a_request_that_may_be_larger_than_the_budget_runs_alone() {
     let limits = budget(1000, Period::Day);
     let service = Service::new(1, 1, &limits);
     let (account, budget) = (&service.heads[0].key.account, limits.token_budget.unwrap());
-    let cost = Cost {
-        prompt: 50,
-        completion: Some(32_000),
-    };
+    let cost = cost(Some(32_000));
     for _ in 0..3 {
         let reserved = account.reserve(budget, cost, NOON).unwrap();
         assert!(account.reserve(budget, cost, NOON).is_err());
@@ -225,6 +237,36 @@ fn a_request_that_may_be_larger_than_the_budget_runs_alone() {
         account.reserve(budget, cost, NOON),
         Err(Excess::Tokens(tomorrow))
     );
+}
+
+#[test]
+fn a_short_answer_does_not_let_in_any_number_of_unknown_length() {
+    let limits = budget(10_000, Period::Day);
+    let service = Service::new(1, 1, &limits);
+    let (account, budget) = (&service.heads[0].key.account, limits.token_budget.unwrap());
+    let reserve = |_: &u32| account.reserve(budget, cost(None), NOON);
+    account.settle(
+        budget,
+        (cost(None), reserve(&0).unwrap()),
+        Some((20, 2)),
+        NOON,
+    );
+    assert_eq!((0..100).filter(|it| reserve(it).is_ok()).count(), 10);
+}
+
+#[test]
+fn a_client_that_asks_every_head_for_far_more_than_it_uses_gets_its_whole_budget() {
+    for seed in 0..120 {
+        let heads = 2 + seed as usize % 3;
+        let mut service = Service::new(seed, heads, &budget(1000, Period::Hour));
+        service.cost = cost(Some(32_000));
+        service.run(0..6000, heads, 50);
+        assert!(
+            (900..=1150).contains(&service.used),
+            "seed {seed}: {}",
+            service.used
+        );
+    }
 }
 
 #[test]

@@ -35,6 +35,12 @@ impl<'a> EngineCall<'a> {
         (self.service == LLM).then(|| Api::of(self.request.header.method(), self.rest.path()))
     }
 
+    /// Whether it asks for text, in one of the APIs or on an engine's own route.
+    pub(crate) fn generates(&self) -> bool {
+        let is_native = || inference::generates_natively(self.rest.path());
+        (self.api()).is_some_and(|api| api.generates() || api == Api::Other && is_native())
+    }
+
     /// Whether running it twice costs only time. An LLM engine also stores files, starts jobs and
     /// loads adapters. Of other services we know nothing, and `routing.retry_after_send` decides.
     pub(crate) fn is_repeatable(&self) -> bool {

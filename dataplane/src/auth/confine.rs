@@ -58,6 +58,7 @@ pub(crate) fn confine(
     let hides_any = call.service == LLM && models.is_some_and(|it| principal.is_kept_from_any(it));
     let is_stored = || request.body.is_empty() && call.names_response().is_some();
     if (listed.is_some() || hides_any) && !is_stored() {
+        inference::check_adapter(&request.body)?;
         // An engine's own list would show its private models.
         let model = model_of(call, key, !hides_any)
             .filter(|_| !(hides_any && path.starts_with("/v1/models")));

@@ -174,6 +174,37 @@ pub(crate) fn only_infers(path: &str) -> bool {
     INFERENCE.contains(&path) && path != "/v1/videos"
 }
 
+/// Whether `path` is one of the engines' own routes that generate text.
+pub(super) fn generates_natively(path: &str) -> bool {
+    let path = path.strip_suffix('/').unwrap_or(path);
+    matches!(
+        path,
+        "/api/chat"
+            | "/api/generate"
+            | "/completion"
+            | "/generate"
+            | "/generate_stream"
+            | "/infill"
+            | "/v1/chat/completions/batch"
+    )
+}
+
+/// SGLang also takes an adapter's name here, where no list of models would see it.
+pub(super) fn check_adapter(body: &[u8]) -> Result<(), Refusal> {
+    match scan::member(b"lora_path", body).map(<[u8]>::trim_ascii) {
+        None | Some(b"null") => Ok(()),
+        Some(_) => {
+            let error = "the field lora_path is not open to this key";
+            Err(Refusal::new(
+                400,
+                "field_not_allowed",
+                error,
+                "name the adapter as the model",
+            ))
+        }
+    }
+}
+
 fn is_for_clients(method: &[u8], path: &str) -> bool {
     let path = path.strip_suffix('/').unwrap_or(path);
     if method == b"POST" && INFERENCE.contains(&path) {

@@ -22,7 +22,7 @@ pub(crate) use call::EngineCall;
 pub use config::AuthConfig;
 pub(crate) use confine::{check_fields, confine, refuse_private_model, refuse_response_name};
 pub(crate) use context::{Auth, authenticate, body_limit, screen};
-pub(crate) use cost::{PromptSize, longest_completion};
+pub(crate) use cost::PromptSize;
 pub use inference::EngineRoutes;
 pub(crate) use inference::only_infers;
 pub(crate) use keys::BackgroundLease;

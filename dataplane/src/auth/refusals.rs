@@ -124,7 +124,11 @@ impl Refusal {
             .retry_after(wait.as_secs_f64().ceil().max(1.0))
             .with_field("retry-after-ms", wait.as_millis() + 1);
         let requests = requests.map(|(most, (left, reset))| (most.into(), (left.into(), reset)));
-        let tokens = quota.token_budget.map(|it| it.tokens).zip(left.tokens);
+        // The clock may have moved on since the wait was found.
+        let ends_then = matches!(excess, Excess::Tokens(_)) && wait.as_secs() > 0;
+        let tokens =
+            (left.tokens).map(|(left, reset)| (left, if ends_then { wait } else { reset }));
+        let tokens = quota.token_budget.map(|it| it.tokens).zip(tokens);
         for (unit, figures) in [("requests", requests), ("tokens", tokens)] {
             if let Some((most, (left, reset))) = figures {
                 let reset = format!("{}s", reset.as_millis() as f64 / 1000.0);
@@ -138,6 +142,11 @@ impl Refusal {
             true => refusal.not_to_be_retried(),
             false => refusal,
         }
+    }
+
+    pub(crate) fn unmetered_background() -> Self {
+        let error = "a key with a token budget cannot send a background request to a given worker";
+        Self::new(400, "field_not_allowed", error, "send it to /v1/responses")
     }
 
     pub(crate) fn model_not_allowed(models: &[String]) -> Self {

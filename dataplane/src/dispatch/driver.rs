@@ -220,6 +220,7 @@ impl Driver<'_> {
                         .expect("a request is counted before it queues")
                         .group;
                     let arrival = Arrival {
+                        group: Arc::as_ptr(group).addr(),
                         line: self.chooser.line(group, &self.machine, entry.was_refused),
                         standing: target.standing(cx.now, cx.routing.queue_timeout),
                         is_returning: entry.is_returning,
@@ -261,6 +262,7 @@ impl Driver<'_> {
                 Action::Fail(fault) => {
                     if let (Some(metrics), Fault::QueueFull | Fault::QueueTimeout) =
                         (&self.metrics, fault)
+                        && target.may_queue
                     {
                         metrics.group.refused.fetch_add(1, Relaxed);
                     }
@@ -333,6 +335,7 @@ impl Drop for Driver<'_> {
         }
         if let (Some(metrics), Some(time)) = (&mut self.metrics, self.machine.queue_time()) {
             *metrics.queued.get_or_insert_default() += Duration::from_nanos(time);
+            metrics.was_waiting = self.place.is_some();
         }
     }
 }

@@ -36,6 +36,8 @@ pub(crate) struct RequestMetrics {
     pub(crate) queued: Option<Duration>,
     /// Of a stream.
     first_token: Option<Duration>,
+    /// Its dispatch ended while it was in the queue.
+    pub(super) was_waiting: bool,
     has_start: bool,
     has_usage: bool,
     /// Set if its reply is a stream, and resuming is on.
@@ -84,6 +86,7 @@ impl RequestMetrics {
             attempts: 0,
             queued: None,
             first_token: None,
+            was_waiting: false,
             has_start: false,
             has_usage: false,
             fallback,
@@ -152,6 +155,11 @@ impl RequestMetrics {
     /// For a background response, whose reply has not told it.
     pub(crate) fn record_usage(&self, usage: Usage) {
         self.stats().record_usage(usage);
+    }
+
+    /// Whether a worker had it when its dispatch ended.
+    pub(crate) fn was_running(&self) -> bool {
+        self.attempts > 0 && !self.was_waiting
     }
 
     pub(crate) fn dispatched(&self) -> Dispatched<'_> {

@@ -30,7 +30,15 @@ pub(crate) async fn dispatch_by_rules(
     let is_hidden = |model: &str| call.principal.is_kept_from(models, model);
     let mut plan = match models.alias(name) {
         _ if is_hidden(name) => Vec::new(),
-        Some(rules) => order(rules, name, random_for(target)),
+        Some(rules) => {
+            let mut plan = order(rules, name, random_for(target));
+            // A target that gets no new requests still continues its stored responses.
+            let idle = rules.targets.iter().filter(|it| it.weight == 0);
+            if call.names_response().is_some() {
+                plan.extend(idle.map(|it| it.model.as_str()));
+            }
+            plan
+        }
         None => return dispatch(target, metrics, deadline).await,
     };
     plan.retain(|model| !is_hidden(model));

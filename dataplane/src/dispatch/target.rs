@@ -11,7 +11,7 @@ use super::constraints::number;
 use super::context::Dispatcher;
 use super::machine::{Further, Repetition};
 use super::queue::Standing;
-use crate::auth::{self, ClientId, EngineCall, PromptSize};
+use crate::auth::{ClientId, EngineCall, PromptSize};
 use crate::message::Refusal;
 use crate::message::http::Known;
 use crate::message::scan::{Findings, Traits, Value};
@@ -99,8 +99,7 @@ impl<'a> Target<'a> {
         let mut standing = Standing::of(principal.id(request.entry.as_ref()));
         (standing.arrived, standing.overdue) = (now, now + span(patience) / 10);
         if let Some(key) = principal.key() {
-            let mut cost = PromptSize::of(&request.body, self.traits()).cost();
-            cost.completion = auth::longest_completion(self.call);
+            let cost = PromptSize::of(self.call).whole_cost(self.call);
             standing.cost = key.account.expected(cost);
             (standing.party, standing.priority) = (ClientId::Key(key.party), key.priority());
         }

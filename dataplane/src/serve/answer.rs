@@ -217,6 +217,9 @@ fn meter_directly(
     let Some(mut meter) = Meter::begin(&server.usage, key, call, &traits)? else {
         return Ok(());
     };
+    if meter.is_reserved_for_background() {
+        return Err(Refusal::unmetered_background());
+    }
     let snapshot = server.state.snapshot();
     let served = snapshot.services.get(call.service).zip(model[0].as_str());
     let pool = served.and_then(|(service, model)| hints::pool_of(service, model));

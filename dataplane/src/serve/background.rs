@@ -28,7 +28,12 @@ pub(super) fn count_at_end(server: &Server, response: Background, remains: Remai
         let (status, usage) = response.end().await;
         drop(remains.lease);
         if let Some(mut meter) = remains.meter {
-            meter.charge(usage, true, 0);
+            let has_no_answer = matches!(status, Some("cancelled" | "failed"));
+            meter.charge(
+                usage,
+                true,
+                meter.longest_answer() * u64::from(!has_no_answer),
+            );
         }
         usage.inspect(|usage| remains.metrics.record_usage(*usage));
         if let Some((log, mut line)) = log.zip(remains.line) {

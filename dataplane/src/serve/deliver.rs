@@ -76,7 +76,7 @@ impl Delivery {
             self.watch().inspect(|watch| meter.pass(piece, watch));
             self.meter = Some(meter);
             if piece.end {
-                self.charge(true);
+                self.charge(Ok(()));
             }
         }
         if let Some(line) = self.line() {
@@ -89,7 +89,7 @@ impl Delivery {
     }
 
     /// Charges the key for the reply so far, unless that is a background response's, which goes on.
-    fn charge(&mut self, is_whole: bool) {
+    fn charge(&mut self, outcome: Result<(), Fault>) {
         let (metrics, in_flight) = (self.metrics.as_ref(), self.in_flight.as_deref());
         let Some(meter) = &mut self.meter else {
             return;
@@ -105,15 +105,11 @@ impl Delivery {
         else {
             return;
         };
-        let dispatch = metrics.map(RequestMetrics::dispatched);
+        let was_sent = metrics.map_or(meter.payer.group.is_some(), RequestMetrics::was_running);
         match self.watch().filter(|watch| watch.status() > 0) {
-            Some(watch) => meter.charge_reply(watch, is_whole),
-            // Its client left while an engine was reading its prompt.
-            None if !is_whole
-                && dispatch.is_some_and(|it| it.attempts > 0 && it.queued.is_none()) =>
-            {
-                meter.charge(None, false, 0);
-            }
+            Some(watch) => meter.charge_reply(watch, outcome.is_ok()),
+            // Its client left while an engine was at work on it.
+            None if outcome == Err(Fault::Cancelled) && was_sent => meter.charge(None, false, 0),
             None => {}
         }
     }
@@ -138,7 +134,7 @@ impl Delivery {
             Err(_) => 502,
         };
         if self.meter.is_some() {
-            self.charge(false);
+            self.charge(outcome.and(Err(Fault::Broken)));
         }
         let (metrics, in_flight) = (self.metrics.as_ref(), self.in_flight.as_deref());
         let worker = in_flight.map(|in_flight| &in_flight.peer);

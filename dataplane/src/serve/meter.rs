@@ -9,7 +9,7 @@ use otela_common::tenants::{Cost, Key, Tokens};
 use serde_json::{Map, Value};
 
 use super::usage::{Payer, UsageLog};
-use crate::auth::{self, EngineCall, PromptSize};
+use crate::auth::{EngineCall, PromptSize};
 use crate::message::http::{Framing, ReplyHeader};
 use crate::message::scan::{self, Traits};
 use crate::message::watch::ReplyWatch;
@@ -27,7 +27,10 @@ pub(super) struct Meter {
     cost: Cost,
     /// Of the key's budget and of its team's; zero where there is none.
     reserved: [u64; 2],
+    generates: bool,
     reply_bytes: u64,
+    /// Counted only on an engine's own routes, where Ollama streams a token a line.
+    reply_lines: u64,
     /// Set if the engine was asked for usage that the client did not ask for.
     filter: Option<UsageFilter>,
     is_background: bool,
@@ -45,9 +48,7 @@ impl Meter {
         if api.is_some_and(|api| !api.uses_tokens()) && !request.header.is_websocket {
             return Ok(None);
         }
-        let prompt = api.map_or_else(PromptSize::default, |_| {
-            PromptSize::of(&request.body, traits)
-        });
+        let prompt = PromptSize::of(call);
         let mut meter = Box::new(Self {
             log: Rc::clone(log),
             payer: Payer {
@@ -58,7 +59,9 @@ impl Meter {
             prompt,
             cost: prompt.cost(),
             reserved: [0; 2],
+            generates: call.generates(),
             reply_bytes: 0,
+            reply_lines: 0,
             filter: None,
             is_background: traits.is_background && api == Some(Api::Responses),
         });
@@ -71,9 +74,14 @@ impl Meter {
         Ok(Some(meter))
     }
 
+    /// Whether a budget would lose sight of it after its reply.
+    pub(super) fn is_reserved_for_background(&self) -> bool {
+        self.is_background && self.reserved != [0; 2]
+    }
+
     fn reserve(&mut self, key: &Key, call: &EngineCall<'_>) -> Result<(), Refusal> {
         if self.is_background || key.accounts().any(|(_, it)| it.token_budget.is_some()) {
-            self.cost.completion = auth::longest_completion(call);
+            self.cost = self.prompt.whole_cost(call);
         }
         for (index, (account, quota)) in key.accounts().enumerate() {
             if let Some(budget) = quota.token_budget {
@@ -96,11 +104,14 @@ impl Meter {
     /// Takes a piece that `watch` has seen, and may leave it empty.
     pub(super) fn pass(&mut self, piece: &mut Piece, watch: &ReplyWatch) {
         self.reply_bytes += piece.data.len() as u64;
+        if watch.api() == Some(Api::Other) && self.generates && !watch.is_stream() {
+            self.reply_lines += memchr::memchr_iter(b'\n', &piece.data).count() as u64;
+        }
         if let Some(filter) = &mut self.filter {
             filter.apply(piece);
         }
         if self.reserved != [0; 2] {
-            let so_far = self.cost.prompt + u64::from(watch.content_events());
+            let so_far = self.cost.prompt + u64::from(watch.content_events()) + self.reply_lines;
             for ((account, _), reserved) in self.payer.key.accounts().zip(&mut self.reserved) {
                 if (1..so_far).contains(reserved) {
                     let more = so_far - *reserved + RESERVE_STEP;
@@ -117,13 +128,18 @@ impl Meter {
             return;
         }
         let is_final = (is_whole || watch.is_done()) && watch.failure().is_none();
-        let generated = match watch.content_events() {
-            0 if watch.api().is_some_and(Api::generates) && !watch.is_stream() => {
-                self.reply_bytes / 4
-            }
-            events => events.into(),
+        let generated = match self.reply_lines {
+            _ if self.is_background => self.longest_answer(),
+            _ if watch.is_stream() => watch.content_events().into(),
+            0 | 1 if self.generates => self.reply_bytes / 4,
+            lines => lines,
         };
         self.charge(watch.usage(), is_final, generated);
+    }
+
+    /// What a background response is charged if nobody sees its end.
+    pub(super) fn longest_answer(&self) -> u64 {
+        self.cost.completion.unwrap_or_default()
     }
 
     /// Charges what an engine has `reported`, if that `is_final`, and otherwise an estimate.
@@ -141,13 +157,10 @@ impl Meter {
             completion: completion.into(),
         };
         if reported.is_none() || !is_final {
-            // Nobody has seen how far a background response ran.
-            let unseen = self.cost.completion.filter(|_| self.is_background);
-            tokens.estimated_requests = 1;
-            tokens.completion = tokens.completion.max(unseen.unwrap_or(generated));
-            if prompt == 0 {
-                tokens.prompt = self.prompt.likely_tokens();
-            }
+            (tokens.estimated_requests, tokens.completion) = (1, tokens.completion.max(generated));
+        }
+        if prompt == 0 {
+            (tokens.estimated_requests, tokens.prompt) = (1, self.prompt.likely_tokens());
         }
         self.log.add(&self.payer, tokens);
         (self.payer.key.account).learn(self.cost, tokens.prompt + tokens.completion);

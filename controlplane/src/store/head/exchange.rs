@@ -5,7 +5,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use otela_common::tenants::{Tally, Tenants};
+use otela_common::tenants::{HeadCount, Tally, Tenants};
 
 use crate::store::db::Conn;
 use crate::store::error::Result;
@@ -182,7 +182,11 @@ impl Exchange {
                 },
             }
         }));
-        let heads = 1 + self.runs.values().filter(|it| it.is_live).count() as u32;
+        let live = || self.runs.iter().filter(|(_, it)| it.is_live);
+        let heads = HeadCount {
+            others: live().count() as u32,
+            is_first: live().all(|(run, _)| self.run < *run),
+        };
         tenants.share(
             heads,
             &others,

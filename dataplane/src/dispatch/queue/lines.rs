@@ -1,24 +1,28 @@
 //! The waiting requests, and who gives way when there are too many. It is pure.
 //!
-//! Requests that could go to the same workers stand in one line.
+//! Requests that could go to the same workers stand in one line. Of the lines of one identity group,
+//! one is first, or a client could gain a turn for each request by giving each a line of its own.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::turns::{Line, Seat, Standing};
+use super::turns::{LONGEST_STREAK, Line, Seat, Standing};
 use crate::auth::ClientId;
 
 /// Where a request stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
+    pub(super) group: usize,
     line: u64,
     seat: Seat,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival {
+    /// Tells its identity group from others.
+    pub(crate) group: usize,
     pub(crate) line: u64,
     pub(crate) standing: Standing,
     /// It had its turn, and found its worker busy after all. It goes back to the front.
@@ -29,12 +33,34 @@ pub(crate) struct Arrival {
 
 #[derive(Default)]
 pub(crate) struct Lines<T> {
-    lines: HashMap<u64, Line<T>>,
+    groups: HashMap<usize, Group<T>>,
     /// Each client's places, by their numbers.
     by_client: HashMap<ClientId, BTreeMap<u64, Place>>,
     by_party: HashMap<ClientId, usize>,
     length: usize,
     arrivals: u64,
+}
+
+struct Group<T> {
+    lines: HashMap<u64, Line<T>>,
+    /// The number of each party's latest turn in any line.
+    turns: HashMap<ClientId, u64>,
+    turn: u64,
+}
+
+impl<T> Group<T> {
+    /// The front of the party that has had no turn for longest. The highest priority has a lead.
+    fn first(&self) -> Option<&T> {
+        let fronts = || self.lines.values().filter_map(Line::front);
+        let highest = fronts().map(|(standing, _)| standing.priority).max()?;
+        let rank = |standing: &Standing| {
+            let is_lower = standing.priority < highest;
+            let turn = self.turns.get(&standing.party).unwrap_or(&0);
+            let delay = u64::from(LONGEST_STREAK) * u64::from(is_lower);
+            (turn + delay, is_lower, standing.arrived)
+        };
+        Some(fronts().min_by_key(|(standing, _)| rank(standing))?.1)
+    }
 }
 
 impl<T> Lines<T> {
@@ -67,11 +93,21 @@ impl<T> Lines<T> {
     }
 
     pub(crate) fn join(&mut self, arrival: Arrival, request: T) -> Place {
-        let Arrival { line, standing, .. } = arrival;
+        let Arrival {
+            group,
+            line,
+            standing,
+            ..
+        } = arrival;
         (self.arrivals, self.length) = (self.arrivals + 1, self.length + 1);
-        let waiting = self.lines.entry(line).or_default();
+        let of_group = self.groups.entry(group).or_insert_with(|| Group {
+            lines: HashMap::default(),
+            turns: HashMap::default(),
+            turn: 0,
+        });
+        let waiting = of_group.lines.entry(line).or_default();
         let seat = waiting.join(self.arrivals, standing, arrival.is_returning, request);
-        let place = Place { line, seat };
+        let place = Place { group, line, seat };
         let places = self.by_client.entry(standing.client).or_default();
         places.insert(self.arrivals, place);
         *self.by_party.entry(standing.party).or_default() += 1;
@@ -79,10 +115,18 @@ impl<T> Lines<T> {
     }
 
     pub(crate) fn leave(&mut self, place: Place) -> Option<T> {
-        let line = self.lines.get_mut(&place.line)?;
+        let group = self.groups.get_mut(&place.group)?;
+        let line = group.lines.get_mut(&place.line)?;
         let (Standing { client, party, .. }, request) = line.leave(place.seat)?;
         if line.is_empty() {
-            self.lines.remove(&place.line);
+            group.lines.remove(&place.line);
+        }
+        group.turn += 1;
+        group.turns.insert(party, group.turn);
+        if group.lines.is_empty() {
+            self.groups.remove(&place.group);
+        } else if group.turns.len() > 2 * self.by_party.len() {
+            (group.turns).retain(|party, _| self.by_party.contains_key(party));
         }
         self.length -= 1;
         let places = self.by_client.entry(client).or_default();
@@ -99,11 +143,30 @@ impl<T> Lines<T> {
     }
 
     pub(crate) fn front_of(&self, place: Place) -> Option<&T> {
-        self.lines.get(&place.line)?.front()
+        let line = self.groups.get(&place.group)?.lines.get(&place.line)?;
+        line.front().map(|(_, request)| request)
     }
 
     pub(crate) fn fronts(&self) -> impl Iterator<Item = &T> {
-        self.lines.values().filter_map(Line::front)
+        self.groups.keys().flat_map(|group| self.fronts_in(*group))
+    }
+
+    pub(super) fn fronts_in(&self, group: usize) -> impl Iterator<Item = &T> {
+        let lines = self
+            .groups
+            .get(&group)
+            .into_iter()
+            .flat_map(|it| it.lines.values());
+        lines.filter_map(|line| Some(line.front()?.1))
+    }
+
+    /// The front that is to look first in each group.
+    pub(super) fn firsts(&self) -> impl Iterator<Item = &T> {
+        self.groups.values().filter_map(Group::first)
+    }
+
+    pub(super) fn first_in(&self, group: usize) -> Option<&T> {
+        self.groups.get(&group)?.first()
     }
 }
 
@@ -111,7 +174,8 @@ impl<T> Lines<T> {
 mod tests {
     use super::*;
 
-    /// Requests are named by a letter, which is their client. A capital one is returning.
+    /// Requests are named by a letter, which is their client. A capital one is returning, and each
+    /// `e` has a line of its own.
     #[derive(Default)]
     struct Queue {
         lines: Lines<(char, usize)>,
@@ -133,7 +197,12 @@ mod tests {
 
         fn join(&mut self, name: char, standing: Standing) -> Place {
             let arrival = Arrival {
-                line: 1,
+                group: 0,
+                line: if name == 'e' {
+                    self.places.len() as u64 + 2
+                } else {
+                    1
+                },
                 standing,
                 is_returning: name.is_uppercase(),
                 has_just_looked: false,
@@ -145,7 +214,7 @@ mod tests {
 
         fn serve(&mut self, count: usize) -> String {
             let next = |_| {
-                let (_, index) = *self.lines.fronts().next()?;
+                let (_, index) = *self.lines.firsts().next()?;
                 Some(self.lines.leave(self.places[index])?.0)
             };
             (0..count).filter_map(next).collect()
@@ -159,7 +228,7 @@ mod tests {
         "ccB".chars().for_each(|it| _ = queue.join(it, plain(it)));
         assert_eq!(queue.serve(9), "Bbcacaa");
         let lines = &queue.lines;
-        assert!(lines.len() == 0 && lines.lines.is_empty());
+        assert!(lines.len() == 0 && lines.groups.is_empty());
         assert!(lines.by_client.is_empty() && lines.by_party.is_empty());
     }
 
@@ -198,6 +267,19 @@ mod tests {
         assert_eq!(queue.serve(4), "zzzz");
         (0..7).for_each(|_| _ = queue.join('z', at(10)('z')));
         assert_eq!(queue.serve(12), "azzzbzzzazzc");
+    }
+
+    #[test]
+    fn a_client_gains_no_turns_by_giving_each_request_a_line_of_its_own() {
+        let (names, numbered) = ("eeeeffffff", |arrived: u64, priority| {
+            move |name| Standing {
+                arrived: arrived * u64::from(name == 'f'),
+                priority: if name == 'f' { priority } else { 0 },
+                ..plain(name)
+            }
+        });
+        assert_eq!(Queue::of(names, numbered(1, 0)).serve(8), "efefefef");
+        assert_eq!(Queue::of(names, numbered(1, 1)).serve(8), "ffffeffe");
     }
 
     #[test]

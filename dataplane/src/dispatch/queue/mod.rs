@@ -1,8 +1,8 @@
 //! Requests that wait for a free worker. All threads share the queue, under a lock that a request
 //! takes only while some are waiting.
 //!
-//! No slot is handed over. The front of each line is woken when one may have come free, and then
-//! chooses a worker as any request does.
+//! No slot is handed over. When one may have come free, the first request of each identity group is
+//! woken, and chooses a worker as any request does. If it finds none, it wakes its group's other lines.
 
 mod lines;
 mod turns;
@@ -37,6 +37,8 @@ pub(crate) struct Queue {
 struct Waiter {
     thread: usize,
     has_turn: AtomicBool,
+    /// It was woken in place of its group's other lines.
+    is_first: AtomicBool,
     is_evicted: AtomicBool,
 }
 
@@ -70,6 +72,11 @@ impl Queue {
 }
 
 impl Waiter {
+    fn wake_as_first(&self, waiters: &Waiters) {
+        self.is_first.store(true, SeqCst);
+        self.wake(waiters);
+    }
+
     fn wake(&self, waiters: &Waiters) {
         if !self.has_turn.swap(true, SeqCst) {
             waiters.state.control.wake_core(self.thread);
@@ -83,8 +90,8 @@ pub(crate) fn wake_fronts(waiters: &Waiters) {
     if !queue.is_empty() {
         queue
             .lines()
-            .fronts()
-            .for_each(|waiter| waiter.wake(waiters));
+            .firsts()
+            .for_each(|waiter| waiter.wake_as_first(waiters));
     }
 }
 
@@ -160,8 +167,19 @@ impl Waiting {
         match self.waiter.has_turn.swap(false, SeqCst) {
             _ if self.waiter.is_evicted.load(SeqCst) => Poll::Ready(Err(Fault::QueueFull)),
             true => Poll::Ready(Ok(())),
-            false => Poll::Pending,
+            false => {
+                if self.waiter.is_first.swap(false, SeqCst) {
+                    self.wake_others(&self.waiters.queue.lines());
+                }
+                Poll::Pending
+            }
         }
+    }
+
+    fn wake_others(&self, lines: &Lines<Arc<Waiter>>) {
+        let fronts = lines.fronts_in(self.place.group);
+        let others = fronts.filter(|it| !Arc::ptr_eq(it, &self.waiter));
+        others.for_each(|other| other.wake(&self.waiters));
     }
 }
 
@@ -174,8 +192,13 @@ impl Drop for Waiting {
         let mut lines = queue.lines();
         lines.leave(self.place);
         queue.length.store(lines.len(), SeqCst);
-        if let Some(next) = lines.front_of(self.place).filter(|_| self.wakes_next) {
-            next.wake(&self.waiters);
+        // A slot that it was woken for, and has not taken, is still free.
+        let has_missed_turn = self.waiter.has_turn.load(SeqCst);
+        if let Some(next) = lines
+            .first_in(self.place.group)
+            .filter(|_| self.wakes_next || has_missed_turn)
+        {
+            next.wake_as_first(&self.waiters);
         }
     }
 }

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use crate::auth::ClientId;
 
 /// After so many turns in a row for the highest priority, one goes to an overdue request.
-const LONGEST_STREAK: u32 = 3;
+pub(super) const LONGEST_STREAK: u32 = 3;
 /// The counts of so many parties with nothing waiting are always kept.
 const REMEMBERED_PARTIES: usize = 64;
 
@@ -183,9 +183,13 @@ impl<T> Line<T> {
         Some(left)
     }
 
-    pub(super) fn front(&self) -> Option<&T> {
-        let returning = self.returning.values().next().map(|(.., it)| it);
-        returning.or_else(|| self.next().map(|(.., request)| request))
+    pub(super) fn front(&self) -> Option<(&Standing, &T)> {
+        let returning = self.returning.values().next();
+        let returning = returning.map(|(_, standing, request)| (standing, request));
+        returning.or_else(|| {
+            self.next()
+                .map(|(_, standing, request)| (standing, request))
+        })
     }
 
     /// The first among those that have not had a turn.

@@ -273,6 +273,7 @@ impl World {
         }
         let tried = self.requests[request].machine.tried().iter();
         let arrival = Arrival {
+            group: 0,
             line: tried.fold(was_refused.into(), |line, key| line | 2 << key),
             standing,
             is_returning,

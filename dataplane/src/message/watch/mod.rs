@@ -7,16 +7,20 @@ mod inflate;
 mod tests;
 
 use std::mem;
+use std::sync::LazyLock;
 
 pub(crate) use body::WHOLE_BYTES;
 use body::{BodyWatch, Keeping};
 use inflate::Inflater;
+use memchr::memmem::Finder;
 use otela_common::Usage;
 use otela_common::dialect::{Api, Cause, Failure, Meaning, UsageReader};
 
 use super::events::{Event, Reader};
 use super::http::{Framing, ReplyHeader};
+use super::members::Members;
 
+static USAGE: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"\"usage\""));
 /// A line that no blank line has followed yet is judged if it is no longer than this.
 const LOOSE_LINE_BYTES: usize = 4 << 10;
 
@@ -51,6 +55,8 @@ pub(crate) struct ReplyWatch {
     failure: Option<Failure>,
     reader: Reader,
     usage: UsageReader,
+    /// Set within a response object that may have usage.
+    members: Option<Box<Members>>,
     /// Under an error status, it only keeps the error.
     body: BodyWatch,
     inflater: Option<Box<Inflater>>,
@@ -113,7 +119,7 @@ impl ReplyWatch {
         } else if let Some(event) = reader.unfinished() {
             self.see_unfinished(event, is_last || piece.ends_with(b"\n"));
             if is_last {
-                self.usage.feed_event(event.data, true);
+                self.count_event(event.data, true);
             }
         }
         if is_last
@@ -127,13 +133,39 @@ impl ReplyWatch {
     }
 
     fn see(&mut self, event: Event<'_>) {
-        self.usage.feed_event(event.data, event.is_last);
+        self.count_event(event.data, event.is_last);
         let is_later_part = mem::replace(&mut self.is_in_long_event, !event.is_last);
         if !is_later_part {
             let meaning = self.judge(event.name, event.data);
             let is_content = matches!(meaning, Meaning::Content);
             self.content_events = self.content_events.wrapping_add(is_content.into());
         }
+    }
+
+    #[inline]
+    fn count_event(&mut self, data: &[u8], is_last: bool) {
+        match self.api {
+            Some(Api::Responses) => self.count_response(b"data:", data, is_last),
+            _ => self.usage.feed_event(data, is_last),
+        }
+    }
+
+    /// A response repeats its client's tools and metadata, before its usage or after it. `start` is
+    /// what has come before the first part of this JSON.
+    #[inline(never)]
+    fn count_response(&mut self, mut start: &[u8], mut part: &[u8], is_last: bool) {
+        if self.members.is_none() && is_last && USAGE.find(part).is_none() {
+            return;
+        }
+        let members = self.members.get_or_insert_with(|| {
+            let mut members = Box::<Members>::default();
+            members.next(&mut start);
+            members
+        });
+        while let Some(member) = members.next(&mut part) {
+            (member.json("usage")).inspect(|usage| self.usage.feed(usage, true));
+        }
+        self.members.take_if(|_| is_last);
     }
 
     /// Some engines leave out the blank line after an event. Judging one twice changes nothing.
@@ -193,7 +225,10 @@ impl ReplyWatch {
     }
 
     fn read_body(&mut self, piece: &[u8], is_last: bool) {
-        self.usage.feed(piece, is_last);
+        match self.api {
+            Some(Api::Responses) => self.count_response(b"", piece, is_last),
+            _ => self.usage.feed(piece, is_last),
+        }
         let failure = self.api.and_then(|api| self.body.feed(api, piece, is_last));
         self.failure = self.failure.or(failure);
         if !self.body.is_undecided() {

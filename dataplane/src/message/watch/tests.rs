@@ -202,6 +202,11 @@ fn counts_in_a_tool_or_its_input_are_not_the_replys() {
     however_split(Api::Messages, &whole, true, |it| prompt(it) == Some(1000));
     however_split(Api::Responses, &whole, true, |it| prompt(it) == Some(1000));
     however_split(Api::Responses, &created, false, |it| prompt(it).is_none());
+    let after = format!(r#"{{{usage},"metadata":{foreign}}}"#);
+    let completed = format!("event: response.completed\ndata: {{\"response\":{after}}}\n\n");
+    for reply in [after, completed] {
+        however_split(Api::Responses, &reply, true, |it| prompt(it) == Some(1000));
+    }
 }
 
 #[test]
