@@ -122,14 +122,15 @@ impl KeyWatch {
     /// With a store, it must run on one of tokio's blocking threads.
     fn reload(&self) -> Result<()> {
         let file = self.read()?;
-        if let Some(store) = &self.store {
-            let keys = KeyFile::for_store(Some(file), &self.path)?;
-            return Ok(Handle::current().block_on(store.import(keys))?);
+        match &self.store {
+            Some(store) => {
+                let keys = KeyFile::for_store(Some(file), &self.path)?;
+                Handle::current().block_on(store.import(keys))?;
+            }
+            None => self.tenants.replace_keys(file.live_keys()?),
         }
-        let keys = file.live_keys()?;
-        let count = keys.len();
-        self.tenants.replace_keys(keys);
-        info!("API keys in use: {count}, from {}", self.path.display());
+        let (count, name) = (self.tenants.key_count(), self.path.display());
+        info!("API keys in use: {count}, after reading {name}");
         Ok(())
     }
 

@@ -126,6 +126,11 @@ impl Tenants {
         self.0.generation.fetch_add(1, Release);
     }
 
+    /// How many keys it has.
+    pub fn key_count(&self) -> usize {
+        self.directory().keys.len()
+    }
+
     /// What has been used since the last call.
     pub fn take_usage(&self) -> Vec<UsageRecord> {
         let batches = std::iter::from_fn(|| self.0.usage.pop());
@@ -260,6 +265,6 @@ impl Tenants {
 
 impl fmt::Debug for Tenants {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} keys", self.directory().keys.len())
+        write!(f, "{} keys", self.key_count())
     }
 }
