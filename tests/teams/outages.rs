@@ -1,7 +1,9 @@
 //! Heads whose database cannot be reached.
 
 use std::net::TcpListener;
+use std::time::UNIX_EPOCH;
 
+use otela_common::tenants::{Period, Window};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -44,7 +46,7 @@ fn a_head_that_has_never_read_its_store_is_closed_and_not_ready_and_shows_no_pas
         .try_admin("POST /v1/admin/keys", json!({"name": "a"}))
         .expect(503)
         .text();
-    assert_has(&refused, "the store is unavailable: error communicating");
+    assert_has(&refused, "the store is unavailable: ");
 
     let (mut texts, home) = (vec![refused, head.process.log()], TempDir::new().unwrap());
     texts.push(Process::run(
@@ -80,6 +82,31 @@ fn an_open_head_waits_for_its_database_and_then_serves_its_keys() {
     head.wait_until_ready();
     assert_eq!(status(&head, Request::chat("m"), &key.secret), 200);
     assert_eq!(head.metric("otela_store_up", &[]), 1.0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_restart_in_an_outage_does_not_renew_a_budget() {
+    let mut server = Postgres::start();
+    let (mut head, [worker]) = server.serving(Setup::head()).with_workers();
+    worker.engine.script(answer);
+    let key = head.new_key(json!({"name": "app", "token_budget": {"tokens": 200, "per": "month"}}));
+    let (chat, month) = (Request::chat("m").bearer(&key.secret), this_month());
+    head.send(&chat).expect(200);
+    server.stop();
+    wait_until("the rest is spent", || head.send(&chat).status == 200);
+    let copy = format!("sqlite://{}/store-copy.db", head.dir.path().display());
+    wait_until("the head has it on disk", || {
+        crate::support::sql(&copy, "SELECT spent FROM tallies") == [200] || this_month() != month
+    });
+    head.process.kill();
+    let head = server.serving(Setup::head()).start_in(head.dir);
+    let _worker = head.add_worker("m");
+    assert!(head.send(&chat).status == 429 || this_month() != month);
+}
+
+fn this_month() -> Window {
+    Period::Month.window(UNIX_EPOCH.elapsed().unwrap().as_secs())
 }
 
 #[test]

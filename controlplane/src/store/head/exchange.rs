@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use otela_common::tenants::{HeadCount, Tally, Tenants};
 
+use super::spent::{ALL_RUNS, Ledger, Others, Totals};
 use crate::store::db::Conn;
 use crate::store::error::Result;
 use crate::store::tallies::{self, Beat, Run};
@@ -46,8 +47,10 @@ pub(super) struct Exchange {
     /// Its own tallies as the database has them, while their accounts are active.
     written: HashMap<String, Tally>,
     runs: HashMap<String, Run>,
-    /// The other runs' tallies, by account and run.
-    others: HashMap<String, HashMap<String, Tally>>,
+    others: Others,
+    /// The live ones, with this one, when it last heard.
+    heads: u32,
+    ledger: Ledger,
     /// The accounts whose figures are to be shared again.
     changed: HashSet<String>,
 }
@@ -57,6 +60,7 @@ impl Exchange {
         Self {
             run,
             head,
+            heads: 1,
             ..Self::default()
         }
     }
@@ -104,8 +108,26 @@ impl Exchange {
         Ok(())
     }
 
+    /// Starts from what the copy knows, until the first exchange takes its place.
+    pub(super) fn resume(&mut self, totals: Totals, tenants: &Tenants) {
+        self.heads = totals.heads;
+        for tally in totals.tallies {
+            self.changed.insert(tally.account.clone());
+            self.others
+                .insert(tally.account.clone(), [(ALL_RUNS.to_owned(), tally)].into());
+        }
+        self.share(tenants);
+        self.lose_touch(tenants);
+    }
+
+    pub(super) fn take_totals(&mut self) -> Option<Totals> {
+        self.ledger.take(self.heads, &self.others)
+    }
+
     pub(super) fn lose_touch(&mut self, tenants: &Tenants) {
-        tenants.lose_touch(Time::now().0 as u64);
+        let now = Time::now().0 as u64;
+        tenants.lose_touch(now);
+        self.ledger.note_own(&tenants.tallies(now));
         // The last write may or may not have arrived.
         self.written.clear();
         self.changed.extend(self.others.keys().cloned());
@@ -118,6 +140,7 @@ impl Exchange {
         is_live: bool,
     ) -> Result<()> {
         let own = tenants.tallies(Time::now().0 as u64);
+        self.ledger.note_own(&own);
         let is_new = |tally: &&Tally| self.written.get(&tally.account) != Some(*tally);
         let new = Vec::from_iter(own.iter().filter(is_new).cloned());
         if !new.is_empty() || self.owes_beat() || !is_live {
@@ -163,6 +186,7 @@ impl Exchange {
                 self.changed.extend(its.map(|(account, _)| account.clone()));
             }
         }
+        self.heads = 1 + runs.iter().filter(|(_, run)| run.is_live).count() as u32;
         self.runs = runs.into_iter().collect();
         Ok(())
     }
@@ -182,10 +206,11 @@ impl Exchange {
                 },
             }
         }));
-        let live = || self.runs.iter().filter(|(_, it)| it.is_live);
+        self.ledger.note_others(&others);
+        let mut live = self.runs.iter().filter(|(_, it)| it.is_live);
         let heads = HeadCount {
-            others: live().count() as u32,
-            is_first: live().all(|(run, _)| self.run < *run),
+            others: self.heads.saturating_sub(1),
+            is_first: live.all(|(run, _)| self.run < *run),
         };
         tenants.share(
             heads,

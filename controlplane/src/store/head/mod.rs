@@ -5,6 +5,7 @@ mod copy;
 mod exchange;
 mod feed;
 mod meter;
+mod spent;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -20,6 +21,7 @@ use self::exchange::{Exchange, News};
 use self::feed::Feed;
 use self::meter::Meter;
 pub(crate) use self::meter::SiteOf;
+use self::spent::Totals;
 use super::database::Database;
 use super::db::Db;
 use super::error::{Result, StoreError};
@@ -32,6 +34,7 @@ use crate::sync::lock;
 const FOLLOW: Duration = Duration::from_millis(400);
 const METER: Duration = Duration::from_millis(250);
 const EXCHANGE: Duration = Duration::from_millis(200);
+const KEEP: Duration = Duration::from_secs(1);
 /// Heads that have not heard of each other for longer keep to their own parts of each limit.
 const EXCHANGE_PATIENCE: Duration = Duration::from_secs(3);
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
@@ -136,10 +139,10 @@ impl Head {
     async fn fall_back(&self, cause: &str) -> Result<()> {
         let last = match &self.copy {
             _ if self.has_loaded() => return Ok(()),
-            Some(copy) => copy::read(copy).await?,
+            Some(copy) => copy::read(copy).await?.map(|changes| (copy, changes)),
             None => None,
         };
-        let Some(last) = last else {
+        let Some((copy, last)) = last else {
             self.tenants.enforce();
             warn!(
                 "The store is unavailable, and this head has no copy of it, so it serves only its admin until then: {cause}"
@@ -153,6 +156,8 @@ impl Head {
             .await
             .iter()
             .for_each(|file| self.revoke_here(file));
+        let totals = Totals::read(copy).await?;
+        self.exchange.lock().await.resume(totals, &self.tenants);
         Ok(())
     }
 
@@ -179,6 +184,7 @@ impl Head {
                 .send_usage()),
             repeat(EXCHANGE, "share limits with other heads", || self
                 .exchange()),
+            repeat(KEEP, "keep what is spent on disk", || self.keep_totals()),
         );
     }
 
@@ -186,6 +192,7 @@ impl Head {
     pub(crate) async fn stop(&self) {
         let last_word = async {
             self.write_usage().await?;
+            self.keep_totals().await?;
             self.send_usage().await?;
             let mut exchange = self.exchange.lock().await;
             exchange
@@ -300,6 +307,17 @@ impl Head {
         let outcome = timeout(patience, round).await;
         let outcome = outcome.unwrap_or_else(|_| Err(StoreError::unavailable("no answer in time")));
         outcome.inspect_err(|_| exchange.lose_touch(&self.tenants))
+    }
+
+    async fn keep_totals(&self) -> Result<()> {
+        let Some(copy) = &self.copy else {
+            return Ok(());
+        };
+        let totals = self.exchange.lock().await.take_totals();
+        match totals {
+            Some(totals) => totals.write(copy).await,
+            None => Ok(()),
+        }
     }
 
     /// Makes what has been used outlast this process: in the copy, or without one in the store.
