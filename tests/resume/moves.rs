@@ -156,6 +156,19 @@ fn a_stalled_stream_waits_until_there_is_a_worker_to_move_to() {
 }
 
 #[test]
+fn a_stream_leaves_an_engine_that_has_closed_its_port_and_ends_nothing() {
+    let mut pool = Pool::of(resuming().set("routing.stall_timeout", "1h"), 0);
+    pool.add(Template::Continues, |it| {
+        it.set("service.health_interval", "1h")
+    });
+    let (client, mut first) = pool.open(&plain());
+    pool.add(Template::Continues, |setup| setup);
+    pool.workers[0].engine.stop();
+    assert_eq!(pool.expect_resumed(client), 1);
+    first.call.expect_close();
+}
+
+#[test]
 fn a_worker_that_runs_out_of_time_hands_back_what_can_move_and_finishes_the_rest() {
     let mut pool = Pool::of(resuming(), 0);
     pool.add(Template::Continues, |it| {

@@ -80,7 +80,8 @@ pub(super) async fn watch(node: Node, index: usize) {
     }
 }
 
-fn is_wanted(local: &Local, status: &Status) -> bool {
+/// Whether any node that this one knows resumes streams.
+pub(super) fn is_wanted(local: &Local, status: &Status) -> bool {
     local.routing.resume || status.rows.iter().any(|row| row.node.record.resumes)
 }
 

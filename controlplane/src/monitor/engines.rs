@@ -10,9 +10,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
-use super::continuing;
 use super::health::{Content, Health};
 use super::probe::{self, Probe, Trouble};
+use super::{continuing, port};
 use crate::ServiceConfig;
 use crate::engine::authority;
 use crate::node::Node;
@@ -59,7 +59,7 @@ struct Monitor {
 /// Monitors every engine, including those added later.
 pub(crate) async fn engines(node: Node, doubts: Doubts) {
     let (mut local, mut monitors) = (node.local.subscribe(), JoinSet::new());
-    let mut trials = JoinSet::new();
+    let mut for_resuming = JoinSet::new();
     loop {
         let count = local.borrow_and_update().engines.len();
         for index in monitors.len()..count {
@@ -74,7 +74,8 @@ pub(crate) async fn engines(node: Node, doubts: Doubts) {
                 last_said: String::new(),
             };
             monitors.spawn(monitor.run(doubts.health.subscribe()));
-            trials.spawn(continuing::watch(node.clone(), index));
+            for_resuming.spawn(continuing::watch(node.clone(), index));
+            for_resuming.spawn(port::watch(node.clone(), index, doubts.health.clone()));
         }
         if local.changed().await.is_err() {
             return;

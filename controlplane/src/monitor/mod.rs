@@ -3,6 +3,7 @@
 mod continuing;
 mod engines;
 mod health;
+mod port;
 mod probe;
 
 pub(crate) use self::engines::{Doubts, engines};

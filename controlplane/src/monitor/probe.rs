@@ -227,7 +227,7 @@ impl<'a> Probe<'a> {
         (reply.map_err(|_| Trouble::Slow(patience))?).map_err(Trouble::Broken)
     }
 
-    async fn connect(&mut self) -> Result<Box<dyn Connection>, Trouble> {
+    pub(super) async fn connect(&mut self) -> Result<Box<dyn Connection>, Trouble> {
         let connecting = engine::connect(&mut self.addrs, self.config.accounts);
         let connected = timeout(TIMEOUT, connecting).await;
         let connected = connected.map_err(|_| Trouble::Slow(TIMEOUT))?;
