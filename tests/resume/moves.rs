@@ -72,6 +72,39 @@ fn a_limited_keys_stream_leaves_a_dead_relay_through_a_second_head() {
 }
 
 #[test]
+fn an_aliass_answer_stays_with_its_model_and_its_key_is_charged_once() {
+    let pool = Pool::of(resuming(), 2);
+    let point_at = |model| {
+        let targets = json!({"targets": [{"model": model}]});
+        pool.head.admin("PUT /v1/admin/models/chat", targets)
+    };
+    point_at("m");
+    let key = pool
+        .head
+        .new_key(json!({"name": "app", "models": ["chat"]}));
+    let request = chat(json!({"model": "chat", "stream_options": null}));
+    let (mut client, first) = pool.open(&request.bearer(&key.secret));
+    point_at("another");
+    drop(first);
+    let second = pool.next_leg();
+    assert_eq!(second.call.json()["model"], "m");
+    second.finish();
+    let text = client.response().text();
+    assert!(
+        text.ends_with("[DONE]\n\n") && !text.contains("usage"),
+        "{text}"
+    );
+    let row = pool.head.wait_for_usage("app", 1);
+    let counts = [
+        "requests",
+        "estimated_requests",
+        "prompt_tokens",
+        "completion_tokens",
+    ];
+    assert_eq!(counts.map(|it| row[it].clone()), [1, 0, 10, 6]);
+}
+
+#[test]
 fn a_stream_moves_when_its_engine_gives_it_up_in_any_way() {
     let pool = Pool::of(resuming().set("routing.stream_keep_alive", "50ms"), 2);
     let endings: [fn(Leg); 5] = [
