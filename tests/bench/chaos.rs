@@ -11,10 +11,10 @@ use crate::support::wait_until;
 
 #[test]
 #[ignore = "runs for over a minute"]
-fn a_minute_of_faults_is_survived_on_both_drivers() {
+fn a_minute_of_faults_is_survived_on_both_drivers_and_with_resuming() {
     let _no_large_scenario = super::MACHINE.read();
     std::thread::scope(|scope| {
-        for flags in ["--seed 1 --driver auto", "--seed 2 --driver epoll"] {
+        for flags in ["--seed 1 --driver auto", "--seed 2 --driver epoll --resume"] {
             scope.spawn(move || {
                 let flags = format!("chaos {flags} --duration 1m --rate 15");
                 Bench::new()
@@ -27,14 +27,6 @@ fn a_minute_of_faults_is_survived_on_both_drivers() {
             });
         }
     });
-}
-
-#[test]
-#[ignore = "runs for half a minute"]
-fn with_resuming_no_stream_is_cut_beside_a_healthy_worker() {
-    let _no_large_scenario = super::MACHINE.read();
-    let report = Bench::new().run("chaos --resume --duration 12s --rate 20");
-    report.expect(0).says("resumed streams").says("Passed.");
 }
 
 #[test]

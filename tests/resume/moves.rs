@@ -205,7 +205,7 @@ fn a_stream_leaves_an_engine_that_has_closed_its_port_and_ends_nothing() {
 fn a_worker_that_runs_out_of_time_hands_back_what_can_move_and_finishes_the_rest() {
     let mut pool = Pool::of(resuming(), 0);
     pool.add(Template::Continues, |it| {
-        it.set("shutdown.drain_timeout", "12s")
+        it.set("shutdown.drain_timeout", "20s")
     });
     let (moving, mut first) = pool.open(&plain());
     let (mut staying, seeded) = pool.open(&chat(json!({"seed": 1})));

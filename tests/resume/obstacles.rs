@@ -54,8 +54,12 @@ fn a_worker_that_cannot_continue_or_is_not_allowed_gets_no_leg() {
     assert!(pool.head.record(&pool.workers[1])["service"][0]["continues"].is_null());
     let allowed = [&*pool.workers[0].id, &pool.workers[1].id].join(",");
     let request = chat(json!({})).header("X-Otela-Allowed-Peers", &allowed);
-    let mut streams = std::iter::repeat_with(|| pool.open(&request));
-    let (mut client, leg) = streams.find(|(_, leg)| leg.worker == 0).unwrap();
+    // The others stay open, or they would move.
+    let mut streams = vec![pool.open(&request)];
+    while streams.last().unwrap().1.worker != 0 {
+        streams.push(pool.open(&request));
+    }
+    let (mut client, leg) = streams.pop().unwrap();
     leg.send(json!({}), Some("abort"));
     leg.call.event("[DONE]");
     leg.call.end_stream();

@@ -75,7 +75,7 @@ impl Gate {
     }
 }
 
-/// `sdks.py`, which reads one stream after another.
+/// `streams.py`, which reads one stream after another.
 struct Sdks {
     python: Process,
     orders: TempDir,
@@ -88,7 +88,7 @@ impl Sdks {
             Command::new(installed("venv/bin/python")),
             TempDir::new().unwrap(),
         );
-        python.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/resume/sdks.py"));
+        python.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/resume/streams.py"));
         python
             .arg(format!("http://{}", head.addr))
             .arg(orders.path());
@@ -108,7 +108,12 @@ impl Sdks {
     }
 
     fn result(&mut self) -> Value {
-        serde_json::from_str(&self.python.wait_for_log(&format!("{}: ", self.begun - 1))).unwrap()
+        serde_json::from_str(
+            &self
+                .python
+                .wait_for_log(&format!("{} ends ", self.begun - 1)),
+        )
+        .unwrap()
     }
 }
 

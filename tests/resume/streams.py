@@ -1,9 +1,9 @@
 """Read streams with the official openai and anthropic SDKs, and print what they made of them.
 
-Usage: sdks.py URL FOLDER
+Usage: streams.py URL FOLDER
 
 The file FOLDER/N names the API of stream N. The lines `N has COUNT pieces` tell how far that has
-come, and `N: JSON` how it ended.
+come, and `N ends JSON` how it ended.
 """
 
 import itertools
@@ -108,7 +108,7 @@ def main() -> None:
                 print(f"{number} has {len(facts['pieces'])} pieces", flush=True)
         except Exception as error:  # noqa: BLE001 (the SDKs pass their HTTP clients' errors on)
             facts["error"] = repr(error)
-        print(f"{number}: {json.dumps(facts)}", flush=True)
+        print(f"{number} ends {json.dumps(facts)}", flush=True)
 
 
 if __name__ == "__main__":
