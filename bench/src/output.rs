@@ -4,7 +4,7 @@
 //! or not at all, and a run that failed never takes the place of an earlier result.
 
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -68,9 +68,14 @@ impl Output {
 
     /// Only the results of a run that `is_good` may replace earlier ones.
     pub(crate) fn write(self, text: &str, is_good: bool) -> Result<()> {
+        self.copy(text.as_bytes(), is_good)
+    }
+
+    /// The same for what is too large to hold in memory.
+    pub(crate) fn copy(self, mut text: impl Read, is_good: bool) -> Result<()> {
         let (written, path) = match self {
             Self::Unwanted => return Ok(()),
-            Self::Stream(path, mut stream) => (stream.write_all(text.as_bytes()), path),
+            Self::Stream(path, mut stream) => (io::copy(&mut text, &mut stream).map(drop), path),
             Self::File(path, mode) => (write_whole(&path, mode, text, is_good), path),
         };
         written.context(format_args!("cannot write {}", path.display()))
@@ -100,10 +105,15 @@ fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
         .tempfile_in(path.parent().unwrap_or(path))
 }
 
-fn write_whole(path: &Path, mode: Permissions, text: &str, is_good: bool) -> io::Result<()> {
+fn write_whole(
+    path: &Path,
+    mode: Permissions,
+    mut text: impl Read,
+    is_good: bool,
+) -> io::Result<()> {
     let mut draft = draft_beside(path)?;
     draft.as_file().set_permissions(mode)?;
-    draft.write_all(text.as_bytes())?;
+    io::copy(&mut text, &mut draft)?;
     draft.as_file().sync_all()?;
     let (_, draft) = draft.keep()?;
     let instead = format!("this run's results are in {}", draft.display());

@@ -69,6 +69,7 @@ pub(crate) fn free_port() -> Result<SocketAddr> {
 /// SIGINT and SIGTERM, either of which asks a command to finish.
 pub(crate) struct Interrupt {
     signals: [Signal; 2],
+    hangup: Option<Signal>,
     pub(crate) happened: bool,
 }
 
@@ -80,8 +81,20 @@ impl Interrupt {
                 watch(SignalKind::interrupt())?,
                 watch(SignalKind::terminate())?,
             ],
+            hangup: None,
             happened: false,
         })
+    }
+
+    /// Also when the terminal goes away, unless `nohup` has asked to go on then.
+    pub(crate) fn watch_hangup(&mut self) -> Result<()> {
+        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+        let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+        if ignored.is_some_and(|mask| mask & 1 == 0) {
+            self.hangup = Some(signal(SignalKind::hangup()).context("cannot watch for signals")?);
+        }
+        Ok(())
     }
 
     pub(crate) async fn wait(&mut self) {
@@ -89,6 +102,7 @@ impl Interrupt {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
+            Some(()) = async { self.hangup.as_mut()?.recv().await } => {}
         }
         self.happened = true;
     }
@@ -120,7 +134,7 @@ pub(crate) fn machine() -> String {
     )
 }
 
-/// A trace, or earlier results.
+/// Earlier results.
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     otela_common::read_up_to(1024, path).context("cannot read")
 }

@@ -2,12 +2,14 @@
 
 mod chaos;
 mod faults;
+mod live;
 mod mesh;
 mod outputs;
 mod overhead;
 mod policies;
 mod run;
 mod wan;
+mod workloads;
 
 use std::fs;
 use std::process::Command;

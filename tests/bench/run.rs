@@ -87,7 +87,17 @@ fn a_sweep_stops_at_a_rate_that_the_engine_cannot_serve() {
             .map(|step| number(&step["offered_rate"]))
     };
     let lowest_bad = rates(false).reduce(f64::min).unwrap();
-    assert_eq!(run["knee"].as_f64(), rates(true).reduce(f64::max));
+    let steps = run["steps"].as_array().unwrap().iter();
+    let served = steps
+        .filter(|step| step["served_well"] == true)
+        .map(|step| number(&step["offered_rate"]).min(number(&step["requests_per_second"])));
+    assert_eq!(run["knee"].as_f64(), served.reduce(f64::max));
+    assert!(run["knee"].as_f64() <= Some(10.0));
+    assert!(
+        run["warnings"]
+            .to_string()
+            .contains("rests on only 8 requests")
+    );
     assert!(rates(true).all(|rate| rate < lowest_bad));
     assert!(bench.read("run.html").contains("offered requests/s"));
 }

@@ -2,65 +2,124 @@
 
 use serde_json::{Map, Value, json};
 
+use super::api::Api;
 use super::args::RunArgs;
+use super::outcome::Asked;
+use super::translate::insert_prompt;
 use crate::error::{Error, Result};
 
-/// Some servers know only one of the two, and OpenAI's refuses both together.
-const LIMITS: [&str; 2] = ["max_completion_tokens", "max_tokens"];
+/// Every API's names for the limit on a reply's tokens.
+pub(super) const LIMITS: [&str; 3] = ["max_completion_tokens", "max_tokens", "max_output_tokens"];
+/// For a request that has no limit and cannot do without.
+const NEEDED_LIMIT: u32 = 256;
+/// The fields that can hold a prompt, in the order in which engines read them.
+const PROMPTS: [&str; 5] = ["system", "instructions", "messages", "prompt", "input"];
 
 pub(super) struct Prepared {
     pub(super) body: String,
-    pub(super) max_tokens: u32,
+    pub(super) session: Option<String>,
+    pub(super) asked: Asked,
 }
 
 pub(super) struct Template {
-    fields: Map<String, Value>,
-    /// Where a request's own limit goes, unless `--extra-body` sets one or removes both.
-    limit_field: Option<&'static str>,
+    extra: Map<String, Value>,
+    streams: bool,
+    ignores_eos: bool,
 }
 
 impl Template {
     pub(super) fn new(args: &RunArgs) -> Result<Self> {
-        let mut fields = args.extra_body.clone().unwrap_or_default();
-        if fields.contains_key("messages") || fields.contains_key("prompt") {
+        let extra = args.extra_body.clone().unwrap_or_default();
+        if (Api::ALL.iter()).any(|api| extra.contains_key(api.prompt_field())) {
             return Err(Error::new(
-                "--extra-body cannot hold messages or prompt, since each request gets its own",
+                "--extra-body cannot hold messages, prompt or input, since each request gets its own",
             ));
         }
-        fields.entry("model").or_insert(json!(args.model));
-        // vLLM refuses stream options in a request for a plain reply.
-        if *fields.entry("stream").or_insert(json!(!args.no_stream)) == true {
-            let options = json!({"include_usage": true});
-            fields.entry("stream_options").or_insert(options);
-        }
-        if args.ignore_eos {
-            fields.entry("ignore_eos").or_insert(json!(true));
-        }
-        let unmentioned = LIMITS.into_iter().rfind(|name| !fields.contains_key(*name));
-        fields.retain(|_, value| !value.is_null());
-        let has_limit = LIMITS.iter().any(|name| fields.contains_key(*name));
         Ok(Self {
-            fields,
-            limit_field: unmentioned.filter(|_| !has_limit),
+            extra,
+            streams: !args.no_stream,
+            ignores_eos: args.ignore_eos,
         })
     }
 
-    pub(super) fn fill(&self, prompt: String, output_tokens: u32, chat: bool) -> Prepared {
-        let mut fields = self.fields.clone();
-        if let Some(name) = self.limit_field {
-            fields.insert(name.to_owned(), output_tokens.into());
+    /// `fields` are the request's own, and hold its prompt if there are no `messages`.
+    pub(super) fn fill(
+        &self,
+        api: Api,
+        mut fields: Map<String, Value>,
+        messages: Vec<Value>,
+        limit: Option<u32>,
+        mark: Option<&str>,
+    ) -> Prepared {
+        let limits = api.limit_fields().iter().copied();
+        let own_limit = limits.clone().rfind(|name| fields.contains_key(*name));
+        for name in LIMITS.into_iter().chain(["stream", "stream_options"]) {
+            fields.remove(name);
         }
-        if chat {
-            let messages = json!([{"role": "user", "content": prompt}]);
-            fields.insert("messages".to_owned(), messages);
-        } else {
-            fields.insert("prompt".to_owned(), prompt.into());
+        if !messages.is_empty() {
+            insert_prompt(api, messages, &mut fields);
         }
-        let limit = |name: &&str| u32::try_from(fields.get(*name)?.as_u64()?).ok();
+        fields.extend(self.extra.clone());
+        if let Some(mark) = mark {
+            let mut prompts = PROMPTS.into_iter();
+            prompts.any(|name| fields.get_mut(name).is_some_and(|it| put_first(mark, it)));
+        }
+        if api != Api::Embeddings {
+            self.add_flags(api, &mut fields);
+        }
+        let needs_limit = self.ignores_eos || api == Api::Messages;
+        let is_set = |name| fields.get(name).is_some_and(|it: &Value| !it.is_null());
+        if !limits.clone().any(is_set)
+            && let Some(limit) = limit.or(needs_limit.then_some(NEEDED_LIMIT))
+            && let Some(name) =
+                (own_limit.into_iter().chain(limits.clone())).find(|it| !fields.contains_key(*it))
+        {
+            fields.insert(name.to_owned(), limit.into());
+        }
+        fields.retain(|_, value| !value.is_null());
+
+        let body = Value::Object(fields);
+        let limit = limits.rev().find_map(|name| body[name].as_u64());
+        let choices = body["n"].as_u64().unwrap_or(1);
+        let prompts = body["prompt"].as_array().into_iter().flatten();
+        let prompts = prompts.filter(|it| !it.is_number()).count().max(1) as u64;
         Prepared {
-            max_tokens: LIMITS.iter().find_map(limit).unwrap_or(0),
-            body: Value::Object(fields).to_string(),
+            asked: Asked {
+                api,
+                model: body["model"].as_str().unwrap_or_default().to_owned(),
+                output_tokens: (limit.unwrap_or(0).saturating_mul(choices)).saturating_mul(prompts),
+                prompt_words: None,
+                stream: body["stream"] == true,
+            },
+            session: None,
+            body: body.to_string(),
         }
+    }
+
+    fn add_flags(&self, api: Api, fields: &mut Map<String, Value>) {
+        let streams = *fields.entry("stream").or_insert(self.streams.into()) == true;
+        // vLLM refuses stream options in a request for a plain reply. The other APIs always give usage.
+        if streams && matches!(api, Api::Chat | Api::Completions) {
+            let options = json!({"include_usage": true});
+            fields.entry("stream_options").or_insert(options);
+        }
+        if self.ignores_eos {
+            fields.entry("ignore_eos").or_insert(true.into());
+        }
+    }
+}
+
+/// Puts `mark` before the first text in `prompt`. False if there is none.
+fn put_first(mark: &str, prompt: &mut Value) -> bool {
+    match prompt {
+        Value::String(text) => {
+            text.insert_str(0, &format!("[{mark}] "));
+            true
+        }
+        Value::Array(items) => items.iter_mut().any(|item| put_first(mark, item)),
+        Value::Object(fields) => (["content", "text"].iter())
+            .any(|name| fields.get_mut(*name).is_some_and(|it| put_first(mark, it))),
+        _ => false,
     }
 }
 
@@ -83,6 +142,8 @@ pub(super) fn describe_flags(args: &RunArgs) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::from_value;
+
     use super::super::args::parse;
     use super::*;
 
@@ -90,12 +151,23 @@ mod tests {
         Template::new(&parse(&format!("--url u --model m --extra-body {extra}")))
     }
 
+    fn fill(api: Api, extra: &str, fields: Value, messages: Value) -> Prepared {
+        let (fields, messages) = (from_value(fields).unwrap(), from_value(messages).unwrap());
+        let template = template(extra).unwrap();
+        template.fill(api, fields, messages, Some(5), None)
+    }
+
     /// The body of a request for five tokens, and the number that it really asks for.
-    fn request(extra: &str) -> (Value, u32) {
-        let prepared = template(extra).unwrap().fill("hi".into(), 5, false);
+    fn request(extra: &str) -> (Value, u64) {
+        let prepared = fill(
+            Api::Completions,
+            extra,
+            json!({"model": "m"}),
+            json!([{"content": "hi"}]),
+        );
         (
             serde_json::from_str(&prepared.body).unwrap(),
-            prepared.max_tokens,
+            prepared.asked.output_tokens,
         )
     }
 
@@ -120,7 +192,11 @@ mod tests {
             ),
         ] {
             let (body, max_tokens) = request(extra);
-            assert_eq!(json!(LIMITS.map(|name| &body[name])), limits, "{extra}");
+            assert_eq!(
+                json!([body["max_completion_tokens"], body["max_tokens"]]),
+                limits,
+                "{extra}"
+            );
             assert_eq!(max_tokens, asked_for, "{extra}");
         }
     }
@@ -135,5 +211,49 @@ mod tests {
     fn a_prompt_that_would_be_overwritten_is_refused() {
         let error = template(r#"{"messages":[]}"#).err().unwrap();
         assert!(error.to_string().contains("cannot hold messages"));
+    }
+
+    #[test]
+    fn each_api_gets_text_and_images_in_its_own_form() {
+        let url = "data:image/png;base64,AA==";
+        let image = json!({"type": "image_url", "image_url": {"url": url}});
+        let text = json!({"type": "text", "text": "What?"});
+        let chat = json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": [image, text]}]);
+        let source = json!({"type": "base64", "media_type": "image/png", "data": "AA=="});
+        for (api, wanted) in [
+            (
+                Api::Messages,
+                json!({"stream": true, "max_tokens": 5, "system": "Be brief.", "messages":
+                    [{"role": "user", "content": [{"type": "image", "source": source}, text]}]}),
+            ),
+            (
+                Api::Responses,
+                json!({"stream": true, "max_output_tokens": 5, "input": [
+                    {"type": "message", "role": "system", "content": "Be brief."},
+                    {"type": "message", "role": "user", "content": [
+                        {"type": "input_image", "image_url": url, "detail": "auto"},
+                        {"type": "input_text", "text": "What?"}]}]}),
+            ),
+            (Api::Embeddings, json!({"input": "Be brief.\n\nWhat?"})),
+        ] {
+            let body = fill(api, "{}", json!({}), chat.clone()).body;
+            assert_eq!(serde_json::from_str::<Value>(&body).unwrap(), wanted);
+        }
+    }
+
+    #[test]
+    fn a_record_keeps_its_name_for_the_limit_and_choices_multiply_it() {
+        let own = json!({"max_completion_tokens": 9, "n": 3, "stream": false, "prompt": "hi"});
+        let prepared = fill(
+            Api::Completions,
+            r#"{"stream_options":null}"#,
+            own,
+            json!([]),
+        );
+        assert_eq!(
+            prepared.body,
+            r#"{"max_completion_tokens":5,"n":3,"prompt":"hi","stream":true}"#
+        );
+        assert_eq!(prepared.asked.output_tokens, 15);
     }
 }

@@ -1,84 +1,65 @@
 //! Applies one load: sends each request when it is due, and tallies what comes back.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use nix::time::ClockId;
 use tokio::task::JoinSet;
 
-use super::body::Prepared;
-use super::endpoint::Endpoint;
-use super::exchange::exchange;
+use super::args::{Bound, Pace};
 use super::occupancy::Occupancy;
+use super::records::Records;
 use super::results::{Step, Target};
+use super::sender::{Open, Sender, Sent, When, wait_until};
+use super::shape::Extent;
 use super::tally::Tally;
-use super::workload::{Draft, Pace, Workload};
+use super::workload::{Pass, Workload};
+use crate::error::Error;
 use crate::system::Interrupt;
 use crate::table::figure;
 
-/// Writing a longer prompt on the runtime's threads would hold up the replies that they time.
-const SHORT_PROMPT_TOKENS: u32 = 4096;
-
-/// When to stop sending. At least one is set.
+/// What a pass is for.
 #[derive(Clone, Copy)]
-pub(super) struct Bound {
-    pub(super) requests: Option<u64>,
-    pub(super) duration: Option<Duration>,
+pub(super) enum Purpose<'a> {
+    WarmUp,
+    Measure { policy: Option<&'a str> },
 }
 
-impl Bound {
-    /// How many requests fit at this many a second.
-    fn requests_at(self, rate: f64) -> u64 {
-        let in_time = self
-            .duration
-            .map(|time| (rate * time.as_secs_f64()).ceil() as u64);
-        self.requests.into_iter().chain(in_time).min().unwrap_or(0)
-    }
+/// What a pass gave.
+#[derive(Default)]
+pub(super) struct Driven {
+    pub(super) step: Step,
+    /// What it sent of a trace.
+    pub(super) extent: Extent,
+    /// It stopped because every request for a model was refused.
+    pub(super) is_hopeless: bool,
+    /// It stopped because of a file, after the open requests had ended.
+    pub(super) failure: Option<Error>,
 }
 
-/// An open loop writes a request before it is due, and a closed loop in the task that sends it.
-enum Request {
-    Written(Prepared),
-    Unwritten(Arc<Workload>, Draft),
-}
-
-impl Request {
-    async fn prepare(self, chat: bool) -> Prepared {
-        match self {
-            Self::Written(prepared) => prepared,
-            Self::Unwritten(workload, draft)
-                if draft.shape.prompt_tokens <= SHORT_PROMPT_TOKENS =>
-            {
-                workload.prepare(&draft, chat)
-            }
-            Self::Unwritten(workload, draft) => {
-                let writing = tokio::task::spawn_blocking(move || workload.prepare(&draft, chat));
-                match writing.await {
-                    Ok(prepared) => prepared,
-                    Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-                    // The runtime is shutting down, and drops this task next.
-                    Err(_) => std::future::pending().await,
-                }
-            }
-        }
-    }
-}
-
-pub(super) struct Generator {
-    pub(super) endpoint: Arc<Endpoint>,
-    pub(super) workload: Arc<Workload>,
-    pub(super) bound: Bound,
-    /// The most requests that an open loop may have open.
+pub(super) struct Generator<'a> {
+    pub(super) sender: Arc<Sender>,
+    pub(super) workload: &'a Workload,
+    /// The most conversations that an open loop may have open.
     pub(super) max_open: usize,
-    pub(super) timeout: Duration,
     pub(super) target: Target,
     pub(super) interrupt: Interrupt,
+    pub(super) records: Option<Records>,
 }
 
-impl Generator {
-    pub(super) async fn drive(&mut self, pace: Pace, seed: u64) -> Step {
-        let (load, max_open, offered_rate) = match pace {
+/// What a pass counts beside its tally.
+#[derive(Default)]
+struct Notes {
+    held_back: bool,
+    repeated: u64,
+    dropped_turns: usize,
+}
+
+impl Generator<'_> {
+    pub(super) async fn drive(&mut self, pass: Pass, purpose: Purpose<'_>) -> Driven {
+        let (load, max_open, offered_rate) = match pass.pace {
             Pace::Closed(open) => (format!("concurrency {open}"), open, None),
             Pace::Poisson(rate) => (
                 format!("{} requests/s", figure(rate)),
@@ -87,95 +68,126 @@ impl Generator {
             ),
             Pace::Recorded(speed) => (format!("recorded times x {speed}"), self.max_open, None),
         };
-        let sending_time = self.bound.duration.unwrap_or(Duration::MAX);
-        let planned = offered_rate.map_or(0, |rate| self.bound.requests_at(rate));
-        let chat = self.endpoint.is_chat();
-        let mut requests = (self.workload.requests(pace, planned, seed))
-            .take(
-                self.bound
-                    .requests
-                    .map_or(usize::MAX, |count| count as usize),
-            )
-            .take_while(|(due, _)| due.is_none_or(|due| due < sending_time))
-            .map(|(due, draft)| match due {
-                Some(_) => (due, Request::Written(self.workload.prepare(&draft, chat))),
-                None => (due, Request::Unwritten(self.workload.clone(), draft)),
-            });
-        let mut occupancy = matches!(pace, Pace::Closed(_)).then(|| Occupancy::new(max_open));
-        let mut next = requests.next();
-        let (mut open, mut tally, mut held_back) = (JoinSet::new(), Tally::new(self.target), false);
-        let (bar, mut redraw) = (
-            progress_bar(&load),
+        let mut driven = Driven::default();
+        driven.step.load = load;
+        let (bar, mut records) = match purpose {
+            Purpose::WarmUp => (progress_bar("warm-up"), None),
+            Purpose::Measure { policy } => {
+                driven.step.policy = policy.map(str::to_owned);
+                (progress_bar(&driven.step.name()), self.records.as_mut())
+            }
+        };
+        records
+            .iter_mut()
+            .for_each(|it| it.begin_step(&driven.step));
+
+        let (sender, sending_time) = (&self.sender, pass.bound.duration.unwrap_or(Duration::MAX));
+        let mut conversations = self.workload.conversations(pass);
+        let mut take_next = |failure: &mut Option<Error>| {
+            let next = conversations.next().filter(|_| failure.is_none())?;
+            let (due, conversation) = next.map_err(|error| *failure = Some(error)).ok()?;
+            let is_in_time = due.is_none_or(|due| due < sending_time);
+            is_in_time.then(|| (due, sender.open(conversation, due.is_some())))
+        };
+        let mut next = take_next(&mut driven.failure);
+        let mut occupancy = matches!(pass.pace, Pace::Closed(_)).then(|| Occupancy::new(max_open));
+        let (mut open, mut tally) = (
+            JoinSet::<(Open, Option<Sent>)>::new(),
+            Tally::new(self.target),
+        );
+        let (mut redraw, mut notes) = (
             tokio::time::interval(Duration::from_millis(100)),
+            Notes::default(),
         );
         let (start, cpu_before) = (Instant::now(), cpu_time());
+        let end = pass.bound.duration.map(|time| start + time);
+        sender.begun.store(0, Ordering::Relaxed);
 
-        while next.is_some() || !open.is_empty() {
+        while (next.is_some() || !open.is_empty()) && tally.refused_model().is_none() {
             let due = next.as_ref().and_then(|(due, _)| Some(start + (*due)?));
             let has_room = open.len() < max_open;
-            held_back |= !has_room && due.is_some_and(|due| due < Instant::now());
+            notes.held_back |= !has_room && due.is_some_and(|due| due < Instant::now());
             tokio::select! {
                 () = self.interrupt.wait() => break,
-                Some(Ok((sent, outcome))) = open.join_next() => {
-                    tally.add(&outcome, start.elapsed());
-                    if let Some(occupancy) = &mut occupancy {
-                        occupancy.add(sent, outcome.total);
+                Some(Ok((mut talk, sent))) = open.join_next() => {
+                    let mut goes_on = false;
+                    if let Some(Sent { label, due, mut outcome }) = sent {
+                        tally.add(&outcome, start.elapsed());
+                        driven.extent.add(label.origin.extent);
+                        notes.repeated += u64::from(label.origin.is_repeat);
+                        if let Some(Err(error)) = records.as_mut().map(|it| it.add(&label, due - start, &outcome)) {
+                            (driven.failure, next) = (Some(error), None);
+                        }
+                        let answer = outcome.failure.is_none().then_some(std::mem::take(&mut outcome.answer));
+                        notes.dropped_turns += talk.conversation.handle_reply(answer);
+                        goes_on = driven.failure.is_none() && !talk.conversation.turns.is_empty();
+                    }
+                    if goes_on {
+                        open.spawn(sender.clone().send(talk, When::AfterReply { start, end }));
+                    } else if let Some((occupancy, (began, ended))) = occupancy.as_mut().zip(talk.span) {
+                        occupancy.add(began - start, ended - began);
                     }
                 }
                 () = wait_until(due), if next.is_some() && has_room => {
-                    if let Some((_, request)) = next.take().filter(|_| start.elapsed() < sending_time) {
-                        let (endpoint, timeout) = (self.endpoint.clone(), self.timeout);
-                        open.spawn(async move {
-                            let request = request.prepare(chat).await;
-                            let due = due.unwrap_or_else(Instant::now);
-                            (due - start, exchange(&endpoint, request, due, timeout).await)
-                        });
-                        next = requests.next();
+                    if let Some((_, talk)) = next.take().filter(|_| start.elapsed() < sending_time) {
+                        open.spawn(sender.clone().send(talk, due.map_or(When::Written, When::At)));
+                        next = take_next(&mut driven.failure);
                     }
                 }
-                _ = redraw.tick() => show_progress(&bar, self.bound, &tally, open.len()),
-            }
-            if tally.is_hopeless() {
-                break;
+                _ = redraw.tick() => show_progress(&bar, pass.bound, &tally, open.len()),
             }
         }
+        let (elapsed, all_ended) = (start.elapsed(), open.is_empty());
+        open.shutdown().await;
         bar.finish_and_clear();
 
-        let (elapsed, hopeless) = (start.elapsed(), tally.is_hopeless());
-        let mut step = Step {
-            load,
+        let mut warnings = notes.warnings(tally.refused_model(), max_open);
+        warnings.extend(occupancy.filter(|_| all_ended).and_then(|it| it.warning()));
+        warnings.extend(cpu_warning(cpu_time().saturating_sub(cpu_before), elapsed));
+        driven.is_hopeless = tally.refused_model().is_some();
+        driven.step = Step {
+            load: driven.step.load,
+            policy: driven.step.policy,
             offered_rate,
-            unfinished: open.len() as u64,
             ..tally.finish(elapsed)
         };
-        if hopeless {
-            step.warnings.push(
-                "stopped early, as every request was refused: check --url, --model and --api-key"
-                    .to_owned(),
-            );
-        }
-        if held_back {
-            step.warnings.push(format!("requests waited because {max_open} were open, the most allowed (--concurrency, ulimit -n)"));
-        }
-        if let Some(occupancy) = occupancy.filter(|_| open.is_empty()) {
-            step.warnings.extend(occupancy.warning());
-        }
-        let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
-        let busy = (cpu_time().saturating_sub(cpu_before)).as_secs_f64() / elapsed.as_secs_f64();
-        if busy > 0.8 * cores {
-            step.warnings.push(format!(
-                "the generator was the limit: it kept {busy:.1} of {cores} cores busy"
-            ));
-        }
-        step
+        let step = &mut driven.step;
+        step.unfinished = sender.begun.load(Ordering::Relaxed) - step.ended();
+        step.warnings.extend(warnings);
+        driven
     }
 }
 
-async fn wait_until(due: Option<Instant>) {
-    // A timer rounds up to the next millisecond, even for a time that has passed.
-    if let Some(due) = due.filter(|due| *due > Instant::now()) {
-        tokio::time::sleep_until(due.into()).await;
+impl Notes {
+    fn warnings(&self, refused_model: Option<&str>, max_open: usize) -> Vec<String> {
+        let mut warnings = Vec::from_iter(refused_model.map(|model| {
+            format!(
+                "stopped early, as every request for {model} was refused: check --url, --model and --api-key, \
+                 and give --override-model if a file names the model"
+            )
+        }));
+        if self.held_back {
+            warnings.push(format!("requests waited because {max_open} were open, the most allowed (--concurrency, ulimit -n)"));
+        }
+        if let count @ 1.. = self.repeated {
+            warnings.push(format!(
+                "the file ran out, so {count} prompts were sent again, and a cache may have held them"
+            ));
+        }
+        if let count @ 1.. = self.dropped_turns {
+            warnings.push(format!(
+                "{count} turns were not sent, as the turn before them failed"
+            ));
+        }
+        warnings
     }
+}
+
+fn cpu_warning(used: Duration, elapsed: Duration) -> Option<String> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
+    let busy = used.div_duration_f64(elapsed);
+    (busy > 0.8 * cores)
+        .then(|| format!("the generator was the limit: it kept {busy:.1} of {cores} cores busy"))
 }
 
 fn cpu_time() -> Duration {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use hyper::body::Incoming;
-use hyper::header::{self, HeaderValue};
+use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method, Request, Response, Uri};
 use reqwest::Url;
 use rustls::pki_types::pem::PemObject;
@@ -15,7 +15,10 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use super::address::Address;
+use super::api::Api;
 use super::args::RunArgs;
+use super::body::Prepared;
 use super::connection::Connection;
 use super::outcome::{Cause, Failure};
 use crate::error::{Context, Error, Result};
@@ -23,34 +26,14 @@ use crate::error::{Context, Error, Result};
 const CONNECT_TIME: Duration = Duration::from_secs(15);
 const HTTP2: &[u8] = b"h2";
 
-/// Where completions go, given a server, a base URL or the whole URL.
-fn completions_url(given: &str) -> Result<Url> {
-    let url = Url::parse(given).ok();
-    let mut url = url
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .context("--url must look like http://HOST:PORT or https://HOST/v1")?;
-    if url.authority().contains('@') {
-        return Err(Error::new(
-            "--url cannot hold a user or password; use --api-key or --header",
-        ));
-    }
-    let path = url.path().trim_end_matches('/');
-    let rest = match path.rsplit('/').next().unwrap_or_default().as_bytes() {
-        b"completions" => "",
-        b"openai" | [b'v', b'0'..=b'9', ..] => "/chat/completions",
-        _ => "/v1/chat/completions",
-    };
-    url.set_path(&format!("{path}{rest}"));
-    Ok(url)
-}
-
 pub(super) struct Endpoint {
     url: Url,
     addrs: Vec<SocketAddr>,
     tls: Option<(TlsConnector, ServerName<'static>)>,
     headers: HeaderMap,
-    /// What requests name: the route, or in HTTP/2 the whole URL.
-    target: Uri,
+    session_header: HeaderName,
+    /// What the requests of each API name: the route, or in HTTP/2 the whole URL.
+    targets: Vec<Uri>,
     is_http2: bool,
     /// Held while an HTTP/2 connection opens, so that requests that come meanwhile share it.
     opening: tokio::sync::Mutex<()>,
@@ -60,25 +43,30 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     /// Connects once, so that a wrong address or certificate is reported before any load.
-    pub(super) async fn open(args: &RunArgs) -> Result<Self> {
-        let url = completions_url(&args.url)?;
+    pub(super) async fn open(args: &RunArgs, address: &Address) -> Result<Self> {
+        let url = address.url(address.api);
         let mut headers = headers(args, url.authority())?;
-        let query = url.query().map(|query| format!("?{query}"));
-        let mut target =
-            Uri::builder().path_and_query(url.path().to_owned() + &query.unwrap_or_default());
-        if args.http2
-            && let Some(host) = headers.remove(header::HOST)
-        {
-            target = target.scheme(url.scheme()).authority(host.as_bytes());
-        }
-        let target = target
-            .build()
-            .context("bad --url, or bad Host in --header")?;
+        let host = args.http2.then(|| headers.remove(header::HOST)).flatten();
+        let target = |api| {
+            let url = address.url(api);
+            let query = url.query().map(|query| format!("?{query}"));
+            let mut target =
+                Uri::builder().path_and_query(url.path().to_owned() + &query.unwrap_or_default());
+            if let Some(host) = &host {
+                target = target.scheme(url.scheme()).authority(host.as_bytes());
+            }
+            target.build().context("bad --url, or bad Host in --header")
+        };
+        let targets = Api::ALL.into_iter().map(target).collect::<Result<_>>()?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let mut tls = None;
         if url.scheme() == "https" {
             let name = ServerName::try_from(host.to_owned()).context("bad host in --url")?;
-            tls = Some((tls_connector(args.ca_file.as_deref(), args.http2)?, name));
+            let mut config = tls_config(args.ca_file.as_deref())?;
+            config
+                .alpn_protocols
+                .extend(args.http2.then(|| HTTP2.to_vec()));
+            tls = Some((Arc::new(config).into(), name));
         }
         let addrs = url
             .socket_addrs(|| None)
@@ -88,7 +76,8 @@ impl Endpoint {
             addrs,
             tls,
             headers,
-            target,
+            session_header: args.session_header.clone(),
+            targets,
             is_http2: args.http2,
             opening: tokio::sync::Mutex::default(),
             idle: Mutex::default(),
@@ -115,25 +104,21 @@ impl Endpoint {
         self.url.origin().ascii_serialization() + self.url.path()
     }
 
-    pub(super) fn is_chat(&self) -> bool {
-        self.url.path().ends_with("/chat/completions")
-    }
-
     /// Returns with the reply's head. `resent` is set if a pooled connection turned out to be closed:
     /// llama.cpp closes after every stream, although it announces keep-alive.
     pub(super) async fn post(
         &self,
-        body: String,
+        request: &Prepared,
         resent: &mut bool,
     ) -> Result<(Response<Incoming>, Connection), Failure> {
         if let Some(mut connection) = self.take_idle().await {
-            match connection.send(self.request(body.clone())).await {
+            match connection.send(self.request(request)).await {
                 Ok(response) => return Ok((response, connection)),
                 Err(error) => *resent = error.message().is_none(),
             }
         }
         let mut connection = self.take_new().await?;
-        let response = connection.send(self.request(body)).await;
+        let response = connection.send(self.request(request)).await;
         Ok((
             response.map_err(|error| Failure::caused_by(Cause::NoReply, error.error()))?,
             connection,
@@ -169,11 +154,19 @@ impl Endpoint {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn request(&self, body: String) -> Request<String> {
-        let mut request = Request::new(body);
+    fn request(&self, prepared: &Prepared) -> Request<String> {
+        let (api, mut headers) = (prepared.asked.api, self.headers.clone());
+        if let Some(Ok(session)) = prepared.session.as_deref().map(HeaderValue::from_str) {
+            headers.insert(&self.session_header, session);
+        }
+        if api == Api::Messages {
+            let version = HeaderValue::from_static("2023-06-01");
+            headers.entry("anthropic-version").or_insert(version);
+        }
+        let mut request = Request::new(prepared.body.clone());
         *request.method_mut() = Method::POST;
-        *request.uri_mut() = self.target.clone();
-        *request.headers_mut() = self.headers.clone();
+        *request.uri_mut() = self.targets[api as usize].clone();
+        *request.headers_mut() = headers;
         request
     }
 
@@ -244,7 +237,7 @@ fn headers(args: &RunArgs, authority: &str) -> Result<HeaderMap> {
     Ok(headers)
 }
 
-fn tls_connector(ca_file: Option<&Path>, is_http2: bool) -> Result<TlsConnector> {
+pub(super) fn tls_config(ca_file: Option<&Path>) -> Result<rustls::ClientConfig> {
     let certificates = match ca_file {
         None => rustls_native_certs::load_native_certs().certs,
         Some(path) => CertificateDer::pem_file_iter(path)
@@ -263,42 +256,5 @@ fn tls_connector(ca_file: Option<&Path>, is_http2: bool) -> Result<TlsConnector>
     let config = config
         .with_safe_default_protocol_versions()
         .context("cannot set up TLS")?;
-    let mut config = config.with_root_certificates(roots).with_no_client_auth();
-    config
-        .alpn_protocols
-        .extend(is_http2.then(|| HTTP2.to_vec()));
-    Ok(Arc::new(config).into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_server_a_base_url_and_a_whole_url_all_work() {
-        for (given, added) in [
-            ("http://example.org:8092", "/v1/chat/completions"),
-            ("https://example.org/v1/", "chat/completions"),
-            ("http://example.org/v1/service/llm", "/v1/chat/completions"),
-            ("http://[2001:db8::1]:81/v1/completions?x=1", ""),
-        ] {
-            assert_eq!(
-                completions_url(given).unwrap().as_str(),
-                given.to_owned() + added
-            );
-        }
-    }
-
-    #[test]
-    fn other_urls_are_refused() {
-        for url in [
-            "example.org:8092",
-            "ftp://example.org",
-            "http://example.org:99999",
-            "http://a:b@example.org",
-            "",
-        ] {
-            assert!(completions_url(url).is_err(), "{url}");
-        }
-    }
+    Ok(config.with_root_certificates(roots).with_no_client_auth())
 }

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use http_body_util::{BodyExt, Limited};
-use hyper::header::CONTENT_TYPE;
+use hyper::header::{CONTENT_TYPE, RETRY_AFTER};
+use hyper::http::response::Parts;
 
 use super::body::Prepared;
 use super::endpoint::Endpoint;
@@ -22,11 +23,10 @@ pub(super) async fn exchange(
 ) -> Outcome {
     let mut outcome = Outcome {
         lateness: due.elapsed(),
-        max_tokens: request.max_tokens,
+        asked: request.asked.clone(),
         ..Outcome::default()
     };
-    let ended =
-        tokio::time::timeout(timeout, follow(endpoint, request.body, due, &mut outcome)).await;
+    let ended = tokio::time::timeout(timeout, follow(endpoint, &request, due, &mut outcome)).await;
     let timed_out = |_| {
         Err(Failure::new(
             Cause::Timeout,
@@ -35,17 +35,20 @@ pub(super) async fn exchange(
     };
     outcome.failure = ended.unwrap_or_else(timed_out).err();
     outcome.total = due.elapsed();
+    outcome.session = request.session;
     outcome
 }
 
 async fn follow(
     endpoint: &Endpoint,
-    body: String,
+    request: &Prepared,
     due: Instant,
     outcome: &mut Outcome,
 ) -> Result<(), Failure> {
-    let (response, connection) = endpoint.post(body, &mut outcome.resent).await?;
+    let (response, connection) = endpoint.post(request, &mut outcome.resent).await?;
     let (head, mut body) = response.into_parts();
+    let status = head.status.as_u16();
+    outcome.status = Some(status);
     outcome.worker = head
         .headers
         .get("x-computing-node")
@@ -58,10 +61,9 @@ async fn follow(
         if reason.is_ok() {
             endpoint.keep(connection);
         }
-        return Err(Failure::new(
-            Cause::Status(head.status.as_u16()),
-            reason.unwrap_or_default(),
-        ));
+        let reason = reason.unwrap_or_default();
+        outcome.is_misdirected = is_misdirected(&head, &reason);
+        return Err(Failure::new(Cause::Status(status), reason));
     }
     outcome.streamed = head
         .headers
@@ -78,6 +80,19 @@ async fn follow(
     }
     endpoint.keep(connection);
     reader.handle_end(outcome)
+}
+
+/// On a service's routes, a head refuses an unknown model with 503 and an unknown service with 400.
+/// It adds `Retry-After` if it expects a worker.
+fn is_misdirected(head: &Parts, body: &[u8]) -> bool {
+    let has = |words: &str| memchr::memmem::find(body, words.as_bytes()).is_some();
+    let is_unknown = ["model_not_found", "No provider found", "no providers found"]
+        .into_iter()
+        .any(has);
+    matches!(
+        head.status.as_u16(),
+        301 | 302 | 307 | 308 | 401 | 403..=405
+    ) || is_unknown && !head.headers.contains_key(RETRY_AFTER)
 }
 
 fn is_event_stream(content_type: &[u8]) -> bool {

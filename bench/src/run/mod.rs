@@ -1,130 +1,182 @@
-//! `otela bench run` and `compare`: load on any OpenAI-compatible endpoint, and what it did.
+//! `otela bench run` and `compare`: load on any endpoint with OpenAI's or Anthropic's API, and what it did.
 
+mod address;
+mod api;
 mod args;
 mod body;
 mod connection;
+mod conversation;
+mod draw;
 mod drive;
 mod endpoint;
-mod events;
 mod exchange;
+mod heads;
+mod image;
+mod input;
 mod occupancy;
 mod outcome;
+mod prompts;
+mod records;
 mod reply;
 mod report;
 mod results;
+mod sender;
+mod shape;
+mod steps;
 mod sweep;
 mod tally;
+mod threshold;
 mod trace;
+mod translate;
+mod words;
+mod work;
 mod workload;
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::SystemTime;
 
 pub(crate) use args::RunArgs;
 pub(crate) use report::{CompareArgs, compare};
+pub(crate) use shape::Shape;
 pub(crate) use trace::load as load_trace;
-pub(crate) use workload::Shape;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::output::Output;
 use crate::system::{self, Interrupt};
-use drive::{Bound, Generator};
+use address::Address;
+use body::Template;
+use drive::Generator;
 use endpoint::Endpoint;
+use heads::Heads;
+use records::Records;
 use results::{FORMAT, Run, Target, millis};
-use sweep::Sweep;
-use workload::{Pace, Workload};
+use sender::Sender;
+use steps::Steps;
+use workload::Workload;
 
-const DEFAULT_REQUESTS: u64 = 100;
-const DEFAULT_SWEEP_STEP: Duration = Duration::from_secs(20);
 const MAX_OPEN: u64 = 50_000;
+const MISSED_THRESHOLD: u8 = 3;
 /// What a shell reports for a command that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
 
 /// Fails if no request succeeded. Some errors under load are a result, not a failure.
 pub(crate) fn run(args: &RunArgs) -> Result<ExitCode> {
-    let [json, html] = Output::prepare(
-        [args.json.as_deref(), args.html.as_deref()],
-        &[args.trace.as_deref(), args.ca_file.as_deref()],
+    let [json, html, lines] = Output::prepare(
+        [&args.json, &args.html, &args.records].map(Option::as_deref),
+        &[&args.trace, &args.prompts, &args.ca_file].map(Option::as_deref),
     )?;
-    let workload = Workload::new(args)?;
-    let run = system::block_on_every_core(measure(args, workload))?;
+    let address = Address::new(&args.url, args.api)?;
+    let workload = Workload::new(args, address.api)?;
+    let (mut run, records) = system::block_on_every_core(measure(args, &address, &workload))?;
+    let steps = run.results();
+    let cases = steps
+        .iter()
+        .flat_map(|step| args.thresholds.iter().map(move |it| (it, step)));
+    run.thresholds = cases.map(|(it, step)| it.judge(&run, step)).collect();
 
     system::print(&report::text(&run));
-    let any_succeeded = run.steps.iter().any(|step| step.all.succeeded > 0);
-    json.write_json(&run, any_succeeded)?;
-    html.write(&report::html(&run), any_succeeded)?;
-    if run.interrupted {
-        return Ok(INTERRUPTED.into());
+    let is_good = run.failure.is_none() && run.steps.iter().any(|step| step.all.succeeded > 0);
+    json.write_json(&run, is_good)?;
+    html.write(&report::html(&run), is_good)?;
+    if let Some(records) = records {
+        lines.copy(records.finish()?, is_good)?;
     }
-    Ok(u8::from(!any_succeeded).into())
+    match run.failure {
+        Some(failure) => Err(Error::new(failure)),
+        None if run.interrupted => Ok(INTERRUPTED.into()),
+        None if !is_good => Ok(ExitCode::FAILURE),
+        None if run.thresholds.iter().any(|it| !it.held) => Ok(MISSED_THRESHOLD.into()),
+        None => Ok(ExitCode::SUCCESS),
+    }
 }
 
-async fn measure(args: &RunArgs, workload: Workload) -> Result<Run> {
+async fn measure(
+    args: &RunArgs,
+    address: &Address,
+    workload: &Workload,
+) -> Result<(Run, Option<Records>)> {
+    let mut heads = Heads::open(args).await?;
+    let generator = generator(args, address, workload).await?;
+    let run = Run {
+        format: FORMAT.to_owned(),
+        started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+        url: generator.sender.endpoint.url(),
+        seed: args.seed.unwrap_or_else(|| fastrand::u32(..)),
+        target: generator.target,
+        warnings: workload.warnings.clone(),
+        ..Run::default()
+    };
+    let mut steps = Steps {
+        args,
+        generator,
+        run,
+        extent: Default::default(),
+        passes: 0,
+    };
+    heads
+        .own_policies()
+        .for_each(|line| system::print(&(line + "\n")));
+    // Signals are only noted from here on, so nothing but SIGKILL comes between these two.
+    let taken = steps.take_all(&mut heads).await;
+    let restored = heads.restore().await;
+
+    let Steps {
+        generator,
+        mut run,
+        extent,
+        ..
+    } = steps;
+    let failures = [taken, restored].into_iter().filter_map(Result::err);
+    run.failure = failures
+        .map(|it| it.to_string())
+        .reduce(|one, other| format!("{one}; {other}"));
+    if let Some(failure) = run.failure.take_if(|_| run.steps.is_empty()) {
+        return Err(Error::new(failure));
+    }
+    let models = run.steps.iter().flat_map(|step| &step.models);
+    let models = BTreeSet::from_iter(models.map(|model| model.name.as_str()));
+    run.model = match models.len() {
+        0 => args.models.join(", "),
+        1..=8 => Vec::from_iter(models).join(", "),
+        count => format!("{count} models"),
+    };
+    run.workload = workload.describe(extent);
+    run.interrupted = generator.interrupt.happened;
+    Ok((run, generator.records))
+}
+
+async fn generator<'a>(
+    args: &RunArgs,
+    address: &Address,
+    workload: &'a Workload,
+) -> Result<Generator<'a>> {
     let spare_files = system::allow_many_files()
         .saturating_sub(32)
         .clamp(1, MAX_OPEN);
-    let mut generator = Generator {
-        endpoint: Endpoint::open(args).await?.into(),
-        bound: bound(args, &workload),
-        max_open: args.concurrency.map_or(spare_files, u64::from) as usize,
+    let sender = Arc::new(Sender {
+        template: Template::new(args)?,
+        endpoint: Endpoint::open(args, address).await?,
         timeout: args.timeout,
-        target: Target {
-            first_token_ms: args.target_first_token.map(millis),
-            per_token_ms: args.target_per_token.map(millis),
-            total_ms: args.target_total.map(millis),
-        },
-        interrupt: Interrupt::watch()?,
-        workload: workload.into(),
+        begun: 0.into(),
+    });
+    let target = Target {
+        first_token_ms: args.target_first_token.map(millis),
+        per_token_ms: args.target_per_token.map(millis),
+        total_ms: args.target_total.map(millis),
     };
-    let seed = args.seed.unwrap_or_else(|| fastrand::u32(..));
-    let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-
-    let mut steps = vec![generator.drive(first_pace(args), seed.into()).await];
-    let mut sweep = Sweep::new(&steps[0], args.rate).filter(|_| args.sweep);
-    while let (Some(sweep), false) = (&mut sweep, generator.interrupt.happened) {
-        let Some(rate) = sweep.next_rate() else { break };
-        // New text for each step, or the last one's would be cached.
-        let mut step = generator
-            .drive(
-                Pace::Poisson(rate),
-                u64::from(seed) | (steps.len() as u64) << 32,
-            )
-            .await;
-        step.served_well = (!generator.interrupt.happened).then(|| sweep.handle_step(rate, &step));
-        steps.push(step);
+    let records = args.records.as_ref().map(|path| Records::new(path, target));
+    let mut interrupt = Interrupt::watch()?;
+    if !args.policies.is_empty() {
+        interrupt.watch_hangup()?;
     }
-    Ok(Run {
-        format: FORMAT.to_owned(),
-        started,
-        url: generator.endpoint.url(),
-        model: args.model.clone(),
-        workload: generator.workload.description.clone(),
-        seed,
-        target: generator.target,
-        interrupted: generator.interrupt.happened,
-        steps,
-        knee: sweep.as_ref().and_then(Sweep::knee),
+    Ok(Generator {
+        sender,
+        workload,
+        max_open: args.concurrency.map_or(spare_files, u64::from) as usize,
+        target,
+        interrupt,
+        records: records.transpose()?,
     })
-}
-
-fn first_pace(args: &RunArgs) -> Pace {
-    match (args.rate, args.concurrency) {
-        // A sweep first learns what a request costs with no load.
-        _ if args.sweep => Pace::Closed(1),
-        (Some(rate), _) => Pace::Poisson(rate),
-        (None, Some(open)) => Pace::Closed(open as usize),
-        (None, None) if args.trace.is_some() => Pace::Recorded(args.speed.unwrap_or(1.0)),
-        (None, None) => Pace::Closed(1),
-    }
-}
-
-fn bound(args: &RunArgs, workload: &Workload) -> Bound {
-    let duration = args
-        .duration
-        .or((args.sweep && args.requests.is_none()).then_some(DEFAULT_SWEEP_STEP));
-    let requests = args.requests.into_iter().chain(workload.len()).min();
-    Bound {
-        requests: requests.or(duration.is_none().then_some(DEFAULT_REQUESTS)),
-        duration,
-    }
 }

@@ -3,23 +3,45 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::api::Api;
 use crate::table::printable;
+
+/// The work that a request asked for.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Asked {
+    pub(super) api: Api,
+    pub(super) model: String,
+    /// The most in all its choices, or zero if it set no limit.
+    pub(super) output_tokens: u64,
+    /// If the prompt was random words and nothing else.
+    pub(super) prompt_words: Option<u64>,
+    pub(super) stream: bool,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Outcome {
+    pub(super) asked: Asked,
+    pub(super) session: Option<String>,
+    pub(super) status: Option<u16>,
     /// The reply's `X-Computing-Node`.
     pub(super) worker: Option<String>,
     /// How long after its time the generator got round to sending it.
     pub(super) lateness: Duration,
     pub(super) resent: bool,
     pub(super) streamed: bool,
-    pub(super) max_tokens: u32,
     /// When each event with content arrived. All times count from when the request was due.
     pub(super) token_times: Vec<Duration>,
+    /// Roughly the tokens in the first of those events, and in all of them.
+    pub(super) first_size: u64,
+    pub(super) size: u64,
+    /// What the model answered, without its reasoning.
+    pub(super) answer: String,
     pub(super) showed_reasoning: bool,
     pub(super) total: Duration,
     pub(super) usage: Usage,
     pub(super) failure: Option<Failure>,
+    /// The reply says that the URL, the model or the key is wrong.
+    pub(super) is_misdirected: bool,
 }
 
 /// The engine's own counts.
@@ -41,7 +63,7 @@ impl Outcome {
         self.usage.output.unwrap_or(self.token_times.len() as u32)
     }
 
-    /// The mean time of a token after the first. It is right even when an event holds several.
+    /// The mean time of the tokens that came after the first event.
     pub(super) fn per_token(&self) -> Option<Duration> {
         let [first, .., last] = self.token_times[..] else {
             return None;
@@ -49,7 +71,11 @@ impl Outcome {
         // OpenAI's models count their reasoning as output, but finish it before they send anything.
         let unsent = self.usage.reasoning.filter(|_| !self.showed_reasoning);
         let sent = self.output_tokens().saturating_sub(unsent.unwrap_or(0));
-        (last - first).checked_div(sent.saturating_sub(1))
+        // No API says how many tokens an event holds, so the first gets its share of the text.
+        let (sent, events) = (f64::from(sent), self.token_times.len() as f64);
+        let in_first = sent * self.first_size as f64 / self.size.max(1) as f64;
+        let later = sent - in_first.min(sent - (events - 1.0)).max(1.0);
+        (later > 0.0).then(|| (last - first).div_f64(later))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::error::{Context, Error, Result};
 
 pub(super) const FORMAT: &str = "otela-bench-run/1";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Run {
     pub(super) format: String,
     pub(super) started: String,
@@ -21,10 +21,17 @@ pub(super) struct Run {
     pub(super) seed: u32,
     pub(super) target: Target,
     pub(super) interrupted: bool,
-    /// One, or those of a sweep in the order that they ran.
+    /// One, or those of a sweep or of several policies, in the order that they ran.
     pub(super) steps: Vec<Step>,
-    /// The highest rate of a sweep that was served well, if a higher one was not.
+    /// The highest rate that a sweep's steps served well, if a higher one was served badly.
     pub(super) knee: Option<f64>,
+    /// What ended it early, such as a bad record.
+    pub(super) failure: Option<String>,
+    /// Those that are about no one step.
+    #[serde(default)]
+    pub(super) warnings: Vec<String>,
+    #[serde(default)]
+    pub(super) thresholds: Vec<Verdict>,
 }
 
 impl Run {
@@ -50,6 +57,29 @@ impl Run {
             .rfind(|step| step.served_well == Some(true))
             .or(self.steps.first())
     }
+
+    pub(super) fn is_sweep(&self) -> bool {
+        self.steps.len() > 1 && self.steps[0].policy.is_none()
+    }
+
+    /// The steps that its figures come from: one for each policy, or the main one.
+    pub(super) fn results(&self) -> Vec<&Step> {
+        match self.is_sweep() {
+            true => Vec::from_iter(self.main_step()),
+            false => Vec::from_iter(&self.steps),
+        }
+    }
+}
+
+/// Whether a run kept to a threshold.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Verdict {
+    pub(super) threshold: String,
+    pub(super) policy: Option<String>,
+    /// Absent if the run has no such figure.
+    pub(super) measured: Option<f64>,
+    pub(super) unit: String,
+    pub(super) held: bool,
 }
 
 /// What a request must achieve to count towards goodput.
@@ -89,6 +119,7 @@ pub(super) fn millis(time: Duration) -> f64 {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Step {
     pub(super) load: String,
+    pub(super) policy: Option<String>,
     pub(super) offered_rate: Option<f64>,
     /// A sweep's verdict.
     pub(super) served_well: Option<bool>,
@@ -109,12 +140,40 @@ pub(super) struct Step {
     /// Each request's mean for a token after its first.
     pub(super) per_token_ms: Option<Distribution>,
     pub(super) errors: Vec<ErrorCount>,
-    pub(super) workers: Vec<Worker>,
+    pub(super) workers: Vec<Named>,
+    #[serde(default)]
+    pub(super) models: Vec<Named>,
     pub(super) timeline: Vec<Period>,
     pub(super) warnings: Vec<String>,
 }
 
-/// Figures for all requests, or for one worker's.
+impl Step {
+    pub(super) fn ended(&self) -> u64 {
+        self.all.succeeded + self.all.failed
+    }
+
+    /// Of the requests that ended.
+    pub(super) fn percent(&self, count: u64) -> f64 {
+        100.0 * count as f64 / self.ended().max(1) as f64
+    }
+
+    /// Its load, and its policy if it has one.
+    pub(super) fn name(&self) -> String {
+        let policy = self.policy.as_ref().map(|it| format!(" under {it}"));
+        self.load.clone() + &policy.unwrap_or_default()
+    }
+
+    pub(super) fn latencies(&self) -> [(&'static str, Option<&Distribution>); 4] {
+        [
+            ("first token", self.all.first_token_ms.as_ref()),
+            ("inter-token", self.inter_token_ms.as_ref()),
+            ("per token", self.per_token_ms.as_ref()),
+            ("total", self.all.total_ms.as_ref()),
+        ]
+    }
+}
+
+/// Figures for all requests, or for those of one worker or model.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Group {
     pub(super) succeeded: u64,
@@ -128,7 +187,7 @@ pub(super) struct Group {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Worker {
+pub(super) struct Named {
     pub(super) name: String,
     #[serde(flatten)]
     pub(super) group: Group,

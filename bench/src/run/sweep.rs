@@ -1,6 +1,7 @@
 //! The search for the knee: double the rate until it is served badly, then close in.
 
 use super::results::Step;
+use crate::table::figure;
 
 const MAX_STEPS: usize = 16;
 /// With no good rate after this many halvings, the load is not what is wrong.
@@ -8,6 +9,7 @@ const MAX_HALVINGS: usize = 4;
 const CLOSE_ENOUGH: f64 = 1.2;
 /// Keeps scheduling noise from condemning an endpoint that answers in a millisecond.
 const SLACK_MS: f64 = 5.0;
+const ENOUGH_REQUESTS: u64 = 10;
 
 pub(super) struct Sweep {
     unloaded_ms: f64,
@@ -15,6 +17,8 @@ pub(super) struct Sweep {
     steps: usize,
     good: Option<f64>,
     bad: Option<f64>,
+    /// The most that came back in a good step. A queue can hide a higher rate for as long as a step lasts.
+    served: f64,
 }
 
 impl Sweep {
@@ -28,6 +32,7 @@ impl Sweep {
             steps: 0,
             good: None,
             bad: None,
+            served: 0.0,
         })
     }
 
@@ -44,7 +49,7 @@ impl Sweep {
     /// A rate is served well if at most 1% of requests fail, and 90% meet the target or,
     /// without a target, the median takes at most twice as long as with no load.
     pub(super) fn handle_step(&mut self, rate: f64, step: &Step) -> bool {
-        let ended = step.all.succeeded + step.all.failed;
+        let ended = step.ended();
         let fast = match step.within_target {
             Some(within) => 10 * within >= 9 * ended,
             None => step
@@ -60,11 +65,35 @@ impl Sweep {
             &mut self.bad
         }) = Some(rate);
         self.steps += 1;
+        if served_well {
+            self.served = self.served.max(step.requests_per_second.min(rate));
+        }
         served_well
     }
 
     pub(super) fn knee(&self) -> Option<f64> {
-        self.bad.and(self.good)
+        self.bad.and(self.good).map(|_| self.served)
+    }
+
+    pub(super) fn warnings(&self, steps: &[Step]) -> impl Iterator<Item = String> {
+        let thin = steps.iter().filter(|step| step.ended() < ENOUGH_REQUESTS);
+        let thin = thin.min_by_key(|step| step.ended()).map(|step| {
+            format!(
+                "the step at {} rests on only {} requests; raise --duration or --requests",
+                step.load,
+                step.ended()
+            )
+        });
+        let ahead = self.good.filter(|offered| self.served < 0.9 * offered);
+        let ahead = ahead.map(|offered| {
+            format!(
+                "{} requests/s passed, but only {} came back: a queue was growing, or the steps are \
+                 short beside one request; raise --duration or --requests",
+                figure(offered),
+                figure(self.served)
+            )
+        });
+        thin.into_iter().chain(ahead)
     }
 }
 
@@ -86,6 +115,7 @@ mod tests {
                 ..Group::default()
             },
             within_target,
+            requests_per_second: f64::MAX,
             ..Step::default()
         }
     }
@@ -118,6 +148,23 @@ mod tests {
                 "{found:?}"
             );
         }
+    }
+
+    #[test]
+    fn the_knee_is_never_above_the_rate_that_was_served() {
+        let mut sweep = Sweep::new(&step(500.0, 0, None), Some(2.0)).unwrap();
+        // The queue stays within a lenient target up to 2.4 a second.
+        while let Some(rate) = sweep.next_rate() {
+            let mut step = step(500.0, 0, Some(if rate < 2.4 { 100 } else { 50 }));
+            step.requests_per_second = rate.min(2.0);
+            sweep.handle_step(rate, &step);
+        }
+        assert_eq!(sweep.knee(), Some(2.0));
+        let mut thin = step(500.0, 0, None);
+        thin.all.succeeded = 1;
+        let warnings = Vec::from_iter(sweep.warnings(&[thin]));
+        assert!(warnings[0].contains("rests on only 1 requests"));
+        assert!(warnings[1].starts_with("2.38 requests/s passed, but only 2.00"));
     }
 
     #[test]

@@ -6,10 +6,12 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 
 use super::outcome::{Cause, Outcome};
-use super::results::{Distribution, ErrorCount, Group, Period, Step, Target, Worker, millis};
-use crate::table::figure;
+use super::results::{Distribution, ErrorCount, Group, Named, Period, Step, Target, millis};
+use super::work::Work;
+use crate::table::{figure, printable};
 
-const MAX_WORKERS: usize = 4096;
+const MAX_GROUPS: usize = 4096;
+const ENOUGH_REFUSALS: u64 = 10;
 const MAX_PERIODS: usize = 60;
 /// Well above a timer's own coarseness.
 const LATE_MS: f64 = 20.0;
@@ -38,6 +40,7 @@ impl Times {
 #[derive(Default)]
 struct GroupTally {
     counts: Group,
+    misdirected: u64,
     cached_tokens: Option<u64>,
     first_token: Times,
     total: Times,
@@ -47,6 +50,7 @@ impl GroupTally {
     fn add(&mut self, outcome: &Outcome) {
         if outcome.failure.is_some() {
             self.counts.failed += 1;
+            self.misdirected += u64::from(outcome.is_misdirected);
             return;
         }
         self.counts.succeeded += 1;
@@ -69,6 +73,28 @@ impl GroupTally {
             total_ms: self.total.distribution(),
             ..self.counts
         }
+    }
+}
+
+/// A tally for each worker, or for each model.
+#[derive(Default)]
+struct Groups(BTreeMap<String, GroupTally>);
+
+impl Groups {
+    fn add(&mut self, name: &str, outcome: &Outcome) -> &GroupTally {
+        let listed = self.0.len() < MAX_GROUPS || self.0.contains_key(name);
+        let name = if listed { name } else { "(others)" };
+        let group = self.0.entry(name.to_owned()).or_default();
+        group.add(outcome);
+        group
+    }
+
+    fn finish(self) -> Vec<Named> {
+        let named = |(name, tally): (String, GroupTally)| Named {
+            name: printable(name.as_bytes()),
+            group: tally.finish(),
+        };
+        self.0.into_iter().map(named).collect()
     }
 }
 
@@ -121,7 +147,9 @@ impl Timeline {
 pub(super) struct Tally {
     target: Target,
     all: GroupTally,
-    workers: BTreeMap<String, GroupTally>,
+    workers: Groups,
+    models: Groups,
+    refused_model: Option<String>,
     errors: BTreeMap<Cause, ErrorCount>,
     timeline: Timeline,
     inter_token: Times,
@@ -129,8 +157,7 @@ pub(super) struct Tally {
     lateness: Times,
     within_target: u64,
     resent: u64,
-    without_usage: u64,
-    tokens_asked_for: u64,
+    work: Work,
 }
 
 impl Tally {
@@ -146,15 +173,9 @@ impl Tally {
         (self.all.counts.succeeded, self.all.counts.failed)
     }
 
-    /// Whether every reply so far says that the key, the URL or the model is wrong.
-    pub(super) fn is_hopeless(&self) -> bool {
-        let misdirected = |cause: &Cause| {
-            matches!(
-                cause,
-                Cause::Status(301 | 302 | 307 | 308 | 401 | 403..=405)
-            )
-        };
-        matches!(self.counts(), (0, 10..)) && self.errors.keys().all(misdirected)
+    /// A model for which every reply so far says that the key, the URL or the model is wrong.
+    pub(super) fn refused_model(&self) -> Option<&str> {
+        self.refused_model.as_deref()
     }
 
     pub(super) fn add(&mut self, outcome: &Outcome, now: Duration) {
@@ -163,11 +184,12 @@ impl Tally {
         self.lateness.add([outcome.lateness]);
         self.resent += u64::from(outcome.resent);
         if let Some(name) = &outcome.worker {
-            let listed = self.workers.len() < MAX_WORKERS || self.workers.contains_key(name);
-            self.workers
-                .entry(if listed { name } else { "(others)" }.to_owned())
-                .or_default()
-                .add(outcome);
+            self.workers.add(name, outcome);
+        }
+        let model = self.models.add(&outcome.asked.model, outcome);
+        let ended = model.counts.succeeded + model.counts.failed;
+        if model.misdirected == ended && ended >= ENOUGH_REFUSALS {
+            self.refused_model = Some(printable(outcome.asked.model.as_bytes()));
         }
         if let Some(failure) = &outcome.failure {
             let first = || ErrorCount {
@@ -182,8 +204,7 @@ impl Tally {
             .add(outcome.token_times.windows(2).map(|pair| pair[1] - pair[0]));
         self.per_token.add(outcome.per_token());
         self.within_target += u64::from(self.target.is_met_by(outcome));
-        self.without_usage += u64::from(outcome.usage.output.is_none());
-        self.tokens_asked_for += u64::from(outcome.max_tokens);
+        self.work.add(outcome);
     }
 
     pub(super) fn finish(self, elapsed: Duration) -> Step {
@@ -202,14 +223,8 @@ impl Tally {
             per_token_ms: self.per_token.distribution(),
             timeline: self.timeline.finish(),
             errors: self.errors.into_values().collect(),
-            workers: self
-                .workers
-                .into_iter()
-                .map(|(name, tally)| Worker {
-                    name,
-                    group: tally.finish(),
-                })
-                .collect(),
+            workers: self.workers.finish(),
+            models: self.models.finish(),
             all: self.all.finish(),
             ..Step::default()
         }
@@ -237,31 +252,31 @@ impl Tally {
                     .to_owned(),
             );
         }
-        if self.without_usage > 0 {
-            warnings.push(format!(
-                "{} replies gave no usage, so their events were counted as tokens",
-                self.without_usage
-            ));
-        } else if self.all.counts.output_tokens < self.tokens_asked_for / 10 * 9 {
-            let percent = 100 * self.all.counts.output_tokens / self.tokens_asked_for;
-            warnings.push(format!(
-                "replies held {percent}% of the tokens asked for; try --ignore-eos"
-            ));
-        }
+        warnings.extend(self.work.warnings());
         warnings
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::outcome::{Failure, Usage};
+    use super::super::outcome::{Asked, Failure, Usage};
     use super::*;
+
+    fn asked(output_tokens: u64, prompt_words: u64) -> Asked {
+        Asked {
+            output_tokens,
+            prompt_words: Some(prompt_words),
+            stream: true,
+            ..Asked::default()
+        }
+    }
 
     /// Three tokens, 10 ms apart, of a half-cached prompt.
     fn success(worker: &str, first_token_ms: u64) -> Outcome {
         Outcome {
             worker: Some(worker.to_owned()),
-            max_tokens: 3,
+            asked: asked(3, 100),
+            streamed: true,
             token_times: [0, 10, 20]
                 .map(|later| Duration::from_millis(first_token_ms + later))
                 .to_vec(),
@@ -349,7 +364,7 @@ mod tests {
             ),
             (
                 Outcome {
-                    max_tokens: 30,
+                    asked: asked(30, 100),
                     ..success("a", 1)
                 },
                 "10% of the tokens",
@@ -360,6 +375,34 @@ mod tests {
                     ..success("a", 1)
                 },
                 "no usage",
+            ),
+            (
+                Outcome {
+                    asked: asked(2, 100),
+                    ..success("a", 1)
+                },
+                "1 replies were longer than their limit: 3 tokens where 2",
+            ),
+            (
+                Outcome {
+                    asked: asked(3, 400),
+                    ..success("a", 1)
+                },
+                "counted 100 tokens in 1 prompts of 400 words",
+            ),
+            (
+                Outcome {
+                    asked: asked(3, 10),
+                    ..success("a", 1)
+                },
+                "counted 100 tokens in 1 prompts of 10 words",
+            ),
+            (
+                Outcome {
+                    token_times: Vec::new(),
+                    ..success("a", 1)
+                },
+                "in one piece",
             ),
         ] {
             let mut tally = Tally::default();

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::{figures, latencies, row, warnings};
+use super::{row, warnings};
 use crate::error::{Context, Error, Result};
-use crate::run::results::{Distribution, Run, Step};
+use crate::run::results::{Run, Step};
 use crate::system;
 use crate::table::{Table, printable, remarks};
 
@@ -31,16 +31,13 @@ pub(crate) fn compare(args: &CompareArgs) -> Result<ExitCode> {
     let mut out = String::new();
     for (name, path, run, step) in [("A", &args.a, &a, step_a), ("B", &args.b, &b, step_b)] {
         let title = format!("{name}: {}: {} at {}", path.display(), run.model, run.url);
-        for line in [title, format!("{}; {}", run.workload, step.load)] {
+        for line in [title, format!("{}; {}", run.workload, step.name())] {
             out += &(printable(line.as_bytes()) + "\n");
         }
     }
 
     let mut rows = Vec::new();
-    for ((name, before), (_, after)) in comparable(&a, step_a)
-        .into_iter()
-        .zip(comparable(&b, step_b))
-    {
+    for ((name, before), (_, after)) in comparable(&a, step_a).zip(comparable(&b, step_b)) {
         let change = before.zip(after).filter(|&(before, _)| before > 0.0);
         let change =
             change.map(|(before, after)| format!("{:+.1}%", 100.0 * (after / before - 1.0)));
@@ -67,6 +64,7 @@ pub(crate) fn compare(args: &CompareArgs) -> Result<ExitCode> {
         let interrupted = run.interrupted.then(|| "interrupted".to_owned());
         warnings(run)
             .chain(interrupted)
+            .chain(run.failure.clone())
             .map(move |warning| format!("{name}: {}", printable(warning.as_bytes())))
     });
     out += &remarks("Warning", differences.chain(own));
@@ -74,22 +72,7 @@ pub(crate) fn compare(args: &CompareArgs) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The same names in the same order for any run.
-fn comparable(run: &Run, step: &Step) -> Vec<(String, Option<f64>)> {
-    let singles = [("knee, requests/s", run.knee)]
-        .into_iter()
-        .chain(figures(step));
-    let mut all: Vec<_> = singles
-        .map(|(name, value)| (name.to_owned(), value))
-        .collect();
-    for (name, times) in latencies(step) {
-        let statistics = Distribution::NAMES.iter().enumerate();
-        all.extend(statistics.map(|(index, statistic)| {
-            (
-                format!("{name} {statistic}, ms"),
-                times.map(|times| times.values()[index]),
-            )
-        }));
-    }
-    all
+fn comparable(run: &Run, step: &Step) -> impl Iterator<Item = (String, Option<f64>)> {
+    let knee = ("knee, requests/s".to_owned(), run.knee);
+    [knee].into_iter().chain(super::comparable(step))
 }

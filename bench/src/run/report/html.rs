@@ -1,6 +1,6 @@
 //! One page with a run's tables and plots. It has no script and loads nothing.
 
-use super::{latencies, sections, summary, warnings};
+use super::{sections, summary, warnings};
 use crate::run::results::{Period, Run, Step};
 use crate::svg::{Bar, Chart, escape};
 use crate::table::Table;
@@ -29,16 +29,19 @@ pub(crate) fn html(run: &Run) -> String {
         warnings(run)
             .map(|warning| format!("<p class=\"warning\">Warning: {}</p>\n", escape(&warning))),
     );
-    let charts = sweep_charts(run)
-        .into_iter()
-        .chain(run.main_step().into_iter().flat_map(step_charts));
+    let own = match &run.results()[..] {
+        [step] => step_charts(step),
+        steps => policy_charts(steps),
+    };
+    let charts = sweep_charts(run).into_iter().chain(own);
     let plots: String = charts.map(|chart| Chart::grid(&[chart], 1)).collect();
     page += &format!("<div class=\"plots\">{plots}</div>\n");
     page.extend(sections(run).iter().map(table));
     page + "</html>\n"
 }
 
-fn table((title, table): &(&str, Table)) -> String {
+fn table((title, table): &(String, Table)) -> String {
+    let title = escape(title);
     let mut out = format!("<h2>{title}</h2><div class=\"table\"><table>\n");
     for (number, row) in table.rows.iter().enumerate() {
         let tag = if number == 0 { "th" } else { "td" };
@@ -91,12 +94,27 @@ fn sweep_charts(run: &Run) -> Vec<Chart> {
     charts
         .into_iter()
         .flatten()
-        .filter(|_| run.steps.len() > 1)
+        .filter(|_| run.is_sweep())
         .collect()
 }
 
+/// A chart for each of the four times, with a line for each policy.
+fn policy_charts(steps: &[&Step]) -> Vec<Chart> {
+    let chart = |index: usize| {
+        let title = format!("{}, ms", steps.first()?.latencies()[index].0);
+        let curves = Vec::from_iter(steps.iter().filter_map(|step| {
+            Some((
+                step.policy.as_deref()?,
+                step.latencies()[index].1?.curve.clone(),
+            ))
+        }));
+        Chart::lines(&title, "percentile", &curves)
+    };
+    (0..4).filter_map(chart).collect()
+}
+
 fn step_charts(step: &Step) -> Vec<Chart> {
-    let curves = latencies(step).into_iter();
+    let curves = step.latencies().into_iter();
     let mut charts: Vec<Chart> = curves
         .filter_map(|(name, times)| {
             Chart::lines("Latency, ms", "percentile", &[(name, times?.curve.clone())])

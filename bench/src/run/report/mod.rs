@@ -6,7 +6,7 @@ mod html;
 pub(crate) use compare::{CompareArgs, compare};
 pub(super) use html::html;
 
-use super::results::{Distribution, Run, Step};
+use super::results::{Distribution, Group, Named, Run, Step, Target};
 use crate::table::{self, Table, figure};
 
 pub(super) fn text(run: &Run) -> String {
@@ -23,7 +23,8 @@ fn summary(run: &Run) -> Vec<String> {
         format!("{} at {}", run.model, run.url),
         format!("{}; seed {}", run.workload, run.seed),
     ];
-    if run.steps.len() > 1 {
+    lines.extend(target(run.target));
+    if run.is_sweep() {
         lines.push(match run.knee {
             Some(knee) => format!("The knee is at {} requests/s.", figure(knee)),
             None if run.steps.iter().all(|step| step.served_well != Some(true)) => {
@@ -36,20 +37,37 @@ fn summary(run: &Run) -> Vec<String> {
         run.interrupted
             .then(|| "Interrupted: these are the results so far.".to_owned()),
     );
+    lines.extend(
+        run.failure
+            .as_ref()
+            .map(|it| format!("The run failed: {it}")),
+    );
     lines
 }
 
+fn target(target: Target) -> Option<String> {
+    let limits = [
+        ("first token", target.first_token_ms),
+        ("per token", target.per_token_ms),
+        ("total", target.total_ms),
+    ];
+    let limit = |(name, millis): (_, Option<f64>)| Some(format!("{name} {} ms", millis?));
+    let limits = Vec::from_iter(limits.into_iter().filter_map(limit));
+    target
+        .is_set()
+        .then(|| format!("Target: {}", limits.join(", ")))
+}
+
 fn warnings(run: &Run) -> impl Iterator<Item = String> {
-    run.steps.iter().flat_map(|step| {
-        step.warnings
-            .iter()
-            .map(|warning| format!("at {}, {warning}", step.load))
-    })
+    let of_steps = run.steps.iter().flat_map(|step| {
+        let warnings = step.warnings.iter();
+        warnings.map(|warning| format!("at {}, {warning}", step.name()))
+    });
+    of_steps.chain(run.warnings.iter().cloned())
 }
 
 /// A step's single figures, by name.
 fn figures(step: &Step) -> [(&'static str, Option<f64>); 11] {
-    let ended = (step.all.succeeded + step.all.failed).max(1) as f64;
     let unless_zero = |value: f64| (value > 0.0).then_some(value);
     [
         ("succeeded", Some(step.all.succeeded as f64)),
@@ -73,19 +91,24 @@ fn figures(step: &Step) -> [(&'static str, Option<f64>); 11] {
         ("goodput, requests/s", step.goodput_per_second),
         (
             "within target, %",
-            step.within_target
-                .map(|within| 100.0 * within as f64 / ended),
+            step.within_target.map(|within| step.percent(within)),
         ),
     ]
 }
 
-fn latencies(step: &Step) -> [(&'static str, Option<&Distribution>); 4] {
-    [
-        ("first token", step.all.first_token_ms.as_ref()),
-        ("inter-token", step.inter_token_ms.as_ref()),
-        ("per token", step.per_token_ms.as_ref()),
-        ("total", step.all.total_ms.as_ref()),
-    ]
+/// A step's figures and times, with the same names in the same order for any step.
+fn comparable(step: &Step) -> Vec<(String, Option<f64>)> {
+    let mut all = Vec::from(figures(step).map(|(name, value)| (name.to_owned(), value)));
+    for (name, times) in step.latencies() {
+        let statistics = Distribution::NAMES.iter().enumerate();
+        all.extend(statistics.map(|(index, statistic)| {
+            (
+                format!("{name} {statistic}, ms"),
+                times.map(|times| times.values()[index]),
+            )
+        }));
+    }
+    all
 }
 
 /// Counts appear without decimals, and what was not measured as a dash.
@@ -106,7 +129,7 @@ fn row(name: &str, values: impl IntoIterator<Item = Option<f64>>) -> Vec<String>
 const KEY_LATENCIES: [&str; 3] = ["first p50", "first p99", "total p50"];
 
 /// The median and p99 of the first token, and the median of the whole request.
-fn key_latencies(group: &super::results::Group) -> [Option<f64>; 3] {
+fn key_latencies(group: &Group) -> [Option<f64>; 3] {
     let (first, total) = (group.first_token_ms.as_ref(), group.total_ms.as_ref());
     [
         first.map(|first| first.p50),
@@ -116,61 +139,97 @@ fn key_latencies(group: &super::results::Group) -> [Option<f64>; 3] {
 }
 
 /// The tables that have something below their heading, with their titles.
-fn sections(run: &Run) -> Vec<(&'static str, Table)> {
-    let Some(step) = run.main_step() else {
-        return Vec::new();
-    };
-    let totals = figures(step)
-        .into_iter()
-        .filter(|(_, value)| value.is_some())
-        .map(|(name, value)| row(name, [value]));
-    let times = latencies(step)
-        .into_iter()
-        .filter_map(|(name, times)| Some(row(name, times?.values().map(Some))));
-    let errors = step.errors.iter().map(|error| {
-        vec![
-            error.count.to_string(),
-            error.cause.clone(),
-            error.example.clone(),
-        ]
-    });
-    let workers = step.workers.iter().map(|worker| {
-        let group = &worker.group;
-        let counts =
-            [group.succeeded, group.failed, group.output_tokens].map(|count| Some(count as f64));
-        row(
-            &worker.name,
-            counts
-                .into_iter()
-                .chain([group.cached_share.map(|share| 100.0 * share)])
-                .chain(key_latencies(group)),
-        )
-    });
-    let worker_heading = [
-        &["worker", "succeeded", "failed", "tokens", "cached %"][..],
-        &KEY_LATENCIES,
-    ]
-    .concat();
-    let time_heading = [&[""][..], &Distribution::NAMES].concat();
-    let mut sections = vec![
-        ("Sweep (times in ms)", sweep_table(run)),
-        ("Requests", Table::new(1, &["load", &step.load], totals)),
-        ("Latency, ms", Table::new(1, &time_heading, times)),
-        (
-            "Errors",
-            Table::new(3, &["count", "cause", "example"], errors),
-        ),
-        (
-            "Workers (times in ms)",
-            Table::new(1, &worker_heading, workers),
-        ),
-    ];
+fn sections(run: &Run) -> Vec<(String, Table)> {
+    let mut sections = vec![("Sweep (times in ms)".to_owned(), sweep_table(run))];
+    let steps = run.results();
+    match steps[..] {
+        [] => {}
+        [step] => sections.extend(totals(step).map(|(title, it)| (title.to_owned(), it))),
+        [first, ..] => sections.push((format!("Policies at {}", first.load), policy_table(&steps))),
+    }
+    for step in &steps {
+        let policy = step.policy.as_ref().map(|it| format!(" under {it}"));
+        let policy = policy.unwrap_or_default();
+        let errors = (step.errors.iter())
+            .map(|it| vec![it.count.to_string(), it.cause.clone(), it.example.clone()]);
+        let models = if step.models.len() > 1 {
+            &step.models[..]
+        } else {
+            &[]
+        };
+        sections.extend([
+            (
+                format!("Errors{policy}"),
+                Table::new(3, &["count", "cause", "example"], errors),
+            ),
+            (
+                format!("Models{policy} (times in ms)"),
+                group_table("model", models),
+            ),
+            (
+                format!("Workers{policy} (times in ms)"),
+                group_table("worker", &step.workers),
+            ),
+        ]);
+    }
+    sections.push(("Thresholds".to_owned(), threshold_table(run)));
     sections.retain(|(_, table)| table.rows.len() > 1);
     sections
 }
 
+fn totals(step: &Step) -> [(&'static str, Table); 2] {
+    let totals = figures(step)
+        .into_iter()
+        .filter(|(_, value)| value.is_some())
+        .map(|(name, value)| row(name, [value]));
+    let times = (step.latencies().into_iter())
+        .filter_map(|(name, times)| Some(row(name, times?.values().map(Some))));
+    let time_heading = [&[""][..], &Distribution::NAMES].concat();
+    [
+        ("Requests", Table::new(1, &["load", &step.name()], totals)),
+        ("Latency, ms", Table::new(1, &time_heading, times)),
+    ]
+}
+
+fn policy_table(steps: &[&Step]) -> Table {
+    let columns = Vec::from_iter(steps.iter().map(|step| comparable(step)));
+    let rows = columns[0]
+        .iter()
+        .enumerate()
+        .filter_map(|(index, (name, _))| {
+            let values = columns.iter().map(|column| column[index].1);
+            (values.clone().any(|it| it.is_some())).then(|| row(name, values))
+        });
+    let names = steps.iter().filter_map(|step| step.policy.as_deref());
+    Table::new(1, &Vec::from_iter([""].into_iter().chain(names)), rows)
+}
+
+fn group_table(kind: &str, groups: &[Named]) -> Table {
+    let rows = groups.iter().map(|Named { name, group }| {
+        let counts = [group.succeeded, group.failed, group.output_tokens];
+        let counts = counts.into_iter().map(|count| Some(count as f64));
+        let cached = group.cached_share.map(|share| 100.0 * share);
+        row(name, counts.chain([cached]).chain(key_latencies(group)))
+    });
+    let counts = [kind, "succeeded", "failed", "tokens", "cached %"];
+    Table::new(1, &[&counts[..], &KEY_LATENCIES].concat(), rows)
+}
+
+fn threshold_table(run: &Run) -> Table {
+    let rows = run.thresholds.iter().map(|it| {
+        let measured = it.measured.map(|value| cell(Some(value)) + &it.unit);
+        let policy = it.policy.as_ref().map(|it| format!(" under {it}"));
+        vec![
+            it.threshold.clone() + &policy.unwrap_or_default(),
+            measured.unwrap_or("not measured".to_owned()),
+            if it.held { "held" } else { "MISSED" }.to_owned(),
+        ]
+    });
+    Table::new(1, &["threshold", "measured", ""], rows)
+}
+
 fn sweep_table(run: &Run) -> Table {
-    let mut steps: Vec<&Step> = run.steps.iter().filter(|_| run.steps.len() > 1).collect();
+    let mut steps: Vec<&Step> = run.steps.iter().filter(|_| run.is_sweep()).collect();
     steps.sort_by(|a, b| {
         a.offered_rate
             .unwrap_or(0.0)

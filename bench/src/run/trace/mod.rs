@@ -1,7 +1,9 @@
 //! Reads request traces as people save them. What cannot be read for certain is refused, with its line.
 
 mod cells;
-mod json;
+mod clock;
+mod earliest;
+mod record;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -9,138 +11,202 @@ mod tests;
 use std::path::Path;
 use std::time::Duration;
 
-use super::workload::Shape;
+pub(super) use clock::TimeUnit;
+
+use super::input::{Objects, Text};
+use super::shape::Shape;
+use super::words::tokens_in;
 use crate::error::{Context, Error, Result};
+use cells::Counts;
+use clock::Clock;
+use earliest::Earliest;
+use record::{Field, Format, Record};
+use table::Table;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Field {
-    Time,
-    Prompt,
-    Output,
-    Blocks,
+const MAX_ROWS: usize = 10_000_000;
+/// How far the reader looks ahead, to settle a spelling that one record leaves in doubt.
+const BATCH_RECORDS: usize = 10_000;
+const BATCH_BYTES: usize = 8 << 20;
+/// BurstGPT's names for the services that it recorded, which no engine offers.
+const BURSTGPT_MODELS: [&str; 2] = ["ChatGPT", "GPT-4"];
+
+/// How to read a trace, and how much of its beginning to keep.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Wanted {
+    pub(super) block_tokens: u32,
+    pub(super) unit: Option<TimeUnit>,
+    pub(super) requests: Option<u64>,
+    pub(super) span: Option<Duration>,
 }
 
-impl Field {
-    /// Case, spaces and punctuation do not matter.
-    fn named(name: &str) -> Option<Self> {
-        let letters: String = name
-            .chars()
-            .filter(|c| c.is_alphanumeric())
-            .flat_map(char::to_lowercase)
-            .collect();
-        match letters.as_str() {
-            "timestamp" => Some(Self::Time),
-            "inputlength" | "contexttokens" => Some(Self::Prompt),
-            "outputlength" | "generatedtokens" => Some(Self::Output),
-            "hashids" => Some(Self::Blocks),
-            _ => None,
-        }
-    }
+pub(super) struct Trace {
+    /// In order of time.
+    pub(super) rows: Vec<Row>,
+    /// Why its timestamps may not be the milliseconds that they were taken for.
+    pub(super) doubt: Option<String>,
 }
 
-/// One request as it is spelled in the file. An absent field is empty.
-struct Record {
-    line: usize,
-    cells: [String; 4],
+pub(super) struct Row {
+    pub(super) line: usize,
+    pub(super) shape: Shape,
+    /// Most traces have none.
+    pub(super) details: Option<Box<Details>>,
 }
 
-impl Record {
-    fn new(line: usize, named: impl Iterator<Item = (Option<Field>, String)>) -> Self {
-        let mut cells: [String; 4] = Default::default();
-        for (field, text) in named.filter_map(|(field, text)| field.zip(Some(text))) {
-            cells[field as usize] = text;
-        }
-        Self { line, cells }
-    }
-
-    fn cell(&self, field: Field) -> &str {
-        self.cells[field as usize].trim()
-    }
-
-    /// An error about one cell, which ends with what was expected.
-    fn refuse(&self, field: Field, remedy: &str) -> Error {
-        let name = match field {
-            Field::Time => "the timestamp",
-            Field::Prompt => "the prompt length (input_length or ContextTokens)",
-            Field::Output => "the output length (output_length or GeneratedTokens)",
-            Field::Blocks => "hash_ids",
-        };
-        match self.cell(field) {
-            "" => Error::new(format!("line {}: {name} is missing", self.line)),
-            value => Error::new(format!(
-                "line {}: {name} is \"{:.60}\"; {remedy}",
-                self.line,
-                value.escape_debug().to_string()
-            )),
-        }
-    }
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Details {
+    pub(super) text: Option<String>,
+    pub(super) session: Option<String>,
+    pub(super) model: Option<String>,
+    /// From the session's last reply to this request.
+    pub(super) delay: Option<Duration>,
+    /// The row has a text and no output length, so its shape has a guess.
+    pub(super) lacks_limit: bool,
 }
 
+/// The sizes of all requests, in order of time.
 pub(crate) fn load(path: &Path, block_tokens: u32) -> Result<Vec<Shape>> {
-    let shapes = crate::system::read(path).and_then(|bytes| parse(&bytes, block_tokens));
-    shapes.context(path.display())
+    let wanted = Wanted {
+        block_tokens,
+        ..Wanted::default()
+    };
+    let trace = read(path, wanted)?;
+    if let Some(doubt) = trace.doubt {
+        eprintln!("Warning: {doubt}; they are read as milliseconds");
+    }
+    Ok(trace.rows.into_iter().map(|row| row.shape).collect())
 }
 
-/// The requests in order of time.
-fn parse(bytes: &[u8], block_tokens: u32) -> Result<Vec<Shape>> {
-    if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\x1f\x8b") {
-        return Err(Error::new(
-            "this is a workbook or an archive; unpack it, or save it as CSV",
-        ));
-    }
-    let text = otela_common::decode_text(bytes).map_err(|error| Error::new(error.to_string()))?;
-    let first = text
-        .lines()
-        .map(str::trim)
-        .find(|line| !line.is_empty() && !is_comment(line));
-    let is_json = first.is_none_or(|line| line.starts_with(['{', '[']));
-    let (records, is_mooncake) = if is_json {
-        (json::records(&text)?, true)
-    } else {
-        table::records(&(text + "\n"))?
-    };
+pub(super) fn read(path: &Path, wanted: Wanted) -> Result<Trace> {
+    let trace = Text::open(path).and_then(|text| parse(text, wanted));
+    trace.context(path.display())
+}
 
-    let times = cells::times(&records, is_mooncake)?;
-    let start = *times.iter().min().context("the trace holds no requests")?;
-    let counts = cells::Counts::of(&records);
-    let shape = |(record, micros): (&Record, i64)| {
-        let prompt_tokens = counts.read(record, Field::Prompt)?;
+type Records = Box<dyn FnMut() -> Result<Option<Record>>>;
+
+fn records(text: Text) -> Result<Records> {
+    if !text.is_json {
+        let mut table = Table::new(text)?;
+        return Ok(Box::new(move || table.next()));
+    }
+    let mut objects = Objects::new(text);
+    let record = |(place, object, _)| Record::of_object(place, object);
+    Ok(Box::new(move || Ok(objects.next()?.map(record))))
+}
+
+/// Adds records to `batch` until it is full. False at the end of the file.
+fn fill(batch: &mut Vec<Record>, next: &mut Records) -> Result<bool> {
+    let mut bytes = 0;
+    while batch.len() < BATCH_RECORDS && bytes < BATCH_BYTES {
+        let Some(record) = next()? else {
+            return Ok(false);
+        };
+        bytes += record.bytes();
+        batch.push(record);
+    }
+    Ok(true)
+}
+
+fn parse(text: Text, wanted: Wanted) -> Result<Trace> {
+    let mut next = records(text)?;
+    let mut batch = Vec::from_iter(next()?);
+    let first = batch.first().context("the trace holds no requests")?;
+    let mut reader = Reader {
+        clock: Clock::new(first, wanted.unit),
+        counts: Counts::default(),
+        block_tokens: wanted.block_tokens,
+        kept: Earliest::new(wanted.requests, wanted.span),
+    };
+    loop {
+        let has_more = fill(&mut batch, &mut next);
+        match reader.add(&batch).and(has_more) {
+            Ok(true) if !reader.kept.is_done() => batch.clear(),
+            // What follows the wanted part, such as the end of a broken download, does no harm.
+            Err(error) if !reader.kept.is_satisfied() => return Err(error),
+            _ => break,
+        }
+    }
+    let timed = |(at, mut row): (Duration, Row)| {
+        row.shape.at = at;
+        row
+    };
+    Ok(Trace {
+        rows: reader.kept.finish().map(timed).collect(),
+        doubt: reader.clock.doubt(),
+    })
+}
+
+struct Reader {
+    clock: Clock,
+    counts: Counts,
+    block_tokens: u32,
+    kept: Earliest<Row>,
+}
+
+impl Reader {
+    fn add(&mut self, batch: &[Record]) -> Result<()> {
+        for record in batch {
+            self.clock.learn(record);
+            self.counts.learn(record);
+        }
+        for record in batch {
+            let details = details(record)?;
+            let only_waits = details.delay.is_some() && record.cell(Field::Time).is_empty();
+            let micros = match self.kept.last_time().filter(|_| only_waits) {
+                Some(micros) => micros,
+                None => self.clock.read(record)?,
+            };
+            let row = Row {
+                line: record.place.line,
+                shape: self.shape(record, &details)?,
+                details: (details != Details::default()).then(|| details.into()),
+            };
+            self.kept.add(micros, row);
+        }
+        if self.kept.len() > MAX_ROWS {
+            return Err(Error::new(
+                "a run holds ten million requests at most; give --requests",
+            ));
+        }
+        Ok(())
+    }
+
+    fn shape(&self, record: &Record, details: &Details) -> Result<Shape> {
+        let count = |field| match &details.text {
+            Some(text) if record.cell(field).is_empty() => Ok(tokens_in(text)),
+            _ => self.counts.read(record, field),
+        };
+        let prompt_tokens = count(Field::Prompt)?;
         Ok(Shape {
-            at: Duration::from_micros(micros.abs_diff(start)),
-            blocks: cells::blocks(record, prompt_tokens, block_tokens)?,
+            at: Duration::ZERO,
+            blocks: cells::blocks(record, prompt_tokens, self.block_tokens)?,
             // Engines refuse an empty prompt and a limit of zero.
             prompt_tokens: prompt_tokens.max(1),
-            output_tokens: counts.read(record, Field::Output)?.max(1),
+            output_tokens: count(Field::Output)?.max(1),
         })
-    };
-    let mut shapes = records
-        .iter()
-        .zip(times)
-        .map(shape)
-        .collect::<Result<Vec<_>>>()?;
-    shapes.sort_by_key(|shape| shape.at);
-    Ok(shapes)
+    }
 }
 
-/// The fence around text that was pasted from Markdown counts as one.
-fn is_comment(line: &str) -> bool {
-    ["#", "//", "```"].iter().any(|mark| line.starts_with(mark))
-}
-
-/// Enough to see that a file was read as it was meant.
-pub(super) fn describe(shapes: &[Shape]) -> String {
-    let sum = |count: fn(&Shape) -> u32| {
-        shapes
-            .iter()
-            .map(|shape| u64::from(count(shape)))
-            .sum::<u64>()
+fn details(record: &Record) -> Result<Details> {
+    let given = |field| Some(record.cell(field)).filter(|cell| !cell.is_empty());
+    if record.cell(Field::Session).contains(char::is_control) {
+        return Err(record.refuse(Field::Session, "a header cannot hold that"));
+    }
+    let delay = |cell: &str| match cell.parse::<f64>() {
+        Ok(millis @ 0.0..1e10) => Ok(Duration::from_secs_f64(millis / 1e3)),
+        _ => Err(record.refuse(Field::Delay, "expected milliseconds")),
     };
-    format!(
-        "trace of {} requests over {:.3} s: {} tokens in, {} out, {} block ids",
-        shapes.len(),
-        shapes.last().map_or(0.0, |last| last.at.as_secs_f64()),
-        sum(|shape| shape.prompt_tokens),
-        sum(|shape| shape.output_tokens),
-        sum(|shape| shape.blocks.len() as u32),
-    )
+    let is_label = |name: &&str| {
+        let is_it = |label: &&str| label.eq_ignore_ascii_case(name);
+        record.format == Format::BurstGpt && BURSTGPT_MODELS.iter().any(is_it)
+    };
+    let model = given(Field::Model).filter(|name| !is_label(name));
+    let text = given(Field::Text).map(|_| record.text().to_owned());
+    Ok(Details {
+        lacks_limit: text.is_some() && given(Field::Output).is_none(),
+        text,
+        session: given(Field::Session).map(str::to_owned),
+        model: model.map(str::to_owned),
+        delay: given(Field::Delay).map(delay).transpose()?,
+    })
 }

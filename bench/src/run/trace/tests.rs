@@ -1,8 +1,25 @@
 //! The same requests in many spellings, and files that must be refused.
 
+use std::io::{self, Cursor, Read};
 use std::time::Duration;
 
-use super::{Shape, parse};
+use super::{Details, Result, Shape, Text, TimeUnit, Trace, Wanted};
+
+fn read(file: impl Read + 'static, wanted: Wanted) -> Result<Trace> {
+    let wanted = Wanted {
+        block_tokens: 512,
+        ..wanted
+    };
+    super::parse(Text::new(file)?, wanted)
+}
+
+fn whole(text: &str) -> Result<Trace> {
+    read(Cursor::new(text.to_owned()), Wanted::default())
+}
+
+fn parse(text: &str) -> Result<Vec<Shape>> {
+    Ok(whole(text)?.rows.into_iter().map(|row| row.shape).collect())
+}
 
 const HEADER: &str = "TIMESTAMP,ContextTokens,GeneratedTokens\n";
 
@@ -38,11 +55,7 @@ fn an_azure_trace_reads_the_same_however_it_was_saved() {
         .into_iter()
         .chain(others.map(String::from))
     {
-        assert_eq!(
-            parse(text.as_bytes(), 512).unwrap(),
-            shapes(&[], &[]),
-            "{text}"
-        );
+        assert_eq!(parse(&text).unwrap(), shapes(&[], &[]), "{text}");
     }
 }
 
@@ -59,7 +72,7 @@ fn a_mooncake_trace_reads_the_same_however_it_was_saved() {
         "timestamp,input_length,output_length,hash_ids\n500,1000,44,\"[0, 7]\"\n3000,396,1209,[0]\n".to_owned(),
         "timestamp;input_length;output_length;hash_ids\n500.000;1000;44;0 7\n3000.000;396;1209;0\n".to_owned(),
     ] {
-        assert_eq!(parse(text.as_bytes(), 512).unwrap(), shapes(&[0, 7], &[0]), "{text}");
+        assert_eq!(parse(&text).unwrap(), shapes(&[0, 7], &[0]), "{text}");
     }
 }
 
@@ -129,7 +142,7 @@ fn what_is_wrong_or_in_doubt_is_refused_with_its_line() {
             "--block-tokens",
         ),
     ] {
-        let error = parse(text.as_bytes(), 512).unwrap_err().to_string();
+        let error = parse(&text).unwrap_err().to_string();
         assert!(error.contains(complaint), "{error}");
     }
 }
@@ -149,8 +162,119 @@ fn damaged_files_never_panic() {
                 .choice("09e-.,;:\"\n{}[]é\u{FEFF} ".chars().collect::<Vec<_>>())
                 .unwrap();
         }
-        if let Ok(shapes) = parse(String::from_iter(text).as_bytes(), 512) {
+        if let Ok(shapes) = parse(&String::from_iter(text)) {
             assert!(shapes.is_sorted_by_key(|shape| shape.at) && shapes[0].at.is_zero());
         }
+    }
+}
+
+fn seconds(trace: &Trace) -> Vec<f64> {
+    Vec::from_iter(trace.rows.iter().map(|row| row.shape.at.as_secs_f64()))
+}
+
+fn mooncake(times: &[&str]) -> String {
+    let line = |at| format!("{{\"timestamp\":{at},\"input_length\":9,\"output_length\":1}}\n");
+    times.iter().map(line).collect()
+}
+
+#[test]
+fn timestamps_that_look_like_seconds_are_in_doubt_until_their_unit_is_given() {
+    for times in [
+        ["0", "2", "4"],
+        ["0.25", "2.25", "4.25"],
+        ["1700000000", "1700000002", "1700000004"],
+    ] {
+        assert!(whole(&mooncake(&times)).unwrap().doubt.is_some());
+        let wanted = Wanted {
+            unit: Some(TimeUnit::S),
+            ..Wanted::default()
+        };
+        let trace = read(Cursor::new(mooncake(&times)), wanted).unwrap();
+        assert_eq!((seconds(&trace), trace.doubt), (vec![0.0, 2.0, 4.0], None));
+    }
+    for (times, is_in_doubt) in [
+        (["0.5", "30.5"], true),
+        (["1700000000", "1700003600"], true),
+        (["0", "50"], false),
+        (["7", "7"], false),
+        (["1700000000000", "1700000000500"], false),
+    ] {
+        let doubt = whole(&mooncake(&times)).unwrap().doubt;
+        assert_eq!(doubt.is_some(), is_in_doubt, "{times:?}");
+    }
+    let error = parse(&mooncake(&["1700000000000000000"])).unwrap_err();
+    assert!(error.to_string().contains("--time-unit"));
+}
+
+#[test]
+fn burstgpt_counts_in_seconds_and_its_services_are_no_models() {
+    let trace = whole(
+        "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens,Total tokens,Log Type\n\
+         5,s1,9,ChatGPT,472,18,490,Conversation log\n7,,9,GPT-4,0,0,0,API log\n8.5,,9,ours,3,4,7,API log\n",
+    )
+    .unwrap();
+    assert_eq!(seconds(&trace), [0.0, 2.0, 3.5]);
+    assert_eq!(trace.doubt, None);
+    let first = &trace.rows[0].shape;
+    assert_eq!((first.prompt_tokens, first.output_tokens), (472, 18));
+    let details = |row: usize| *trace.rows[row].details.clone().unwrap_or_default();
+    assert_eq!(details(0).session.unwrap(), "s1");
+    assert_eq!((details(0).model, details(1)), (None, Details::default()));
+    assert_eq!(details(2).model.unwrap(), "ours");
+}
+
+/// Azure's trace of 2024, which never ends.
+struct Endless(u64, Cursor<String>);
+
+impl Read for Endless {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.1.position() == self.1.get_ref().len() as u64 {
+            assert!(self.0 < 30_000, "read too far");
+            let (second, millis) = (self.0 / 1000, self.0 % 1000);
+            let row = format!("2024-05-10 00:00:{second:02}.{millis:03}000+00:00,9,1\n");
+            *self = Self(self.0 + 1, Cursor::new(row));
+        }
+        self.1.read(buffer)
+    }
+}
+
+#[test]
+fn only_the_wanted_beginning_is_read_and_held() {
+    let by_count = Wanted {
+        requests: Some(3),
+        ..Wanted::default()
+    };
+    let by_time = Wanted {
+        span: Some(Duration::from_millis(2)),
+        ..Wanted::default()
+    };
+    for wanted in [by_count, by_time] {
+        let endless = Endless(0, Cursor::new(HEADER.to_owned()));
+        let backwards = mooncake(&["9", "8", "2", "1", "0"]);
+        let broken_off = mooncake(&["0", "1", "2", "3"]) + "{\"time";
+        for trace in [
+            read(endless, wanted),
+            read(Cursor::new(backwards), wanted),
+            read(Cursor::new(broken_off), wanted),
+        ] {
+            assert_eq!(seconds(&trace.unwrap()), [0.0, 0.001, 0.002]);
+        }
+    }
+}
+
+#[test]
+fn utf_16_is_read_and_another_encoding_is_named_with_its_line() {
+    let table = format!("{HEADER}2023-11-16 18:15:46,3,1\r\n");
+    for text in [table, mooncake(&["0"])] {
+        let marked = format!("\u{FEFF}{text}");
+        let wide = Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes));
+        let trace = read(Cursor::new(wide), Wanted::default()).unwrap();
+        assert_eq!(trace.rows.len(), 1);
+
+        let latin = [text.as_bytes(), b"{\"model\":\"caf\xe9\"}"].concat();
+        let error = read(Cursor::new(latin), Wanted::default()).err().unwrap();
+        let line = text.lines().count() + 1;
+        let complaint = format!("line {line} is not valid UTF-8");
+        assert!(error.to_string().contains(&complaint), "{error}");
     }
 }

@@ -1,0 +1,137 @@
+//! `bench run --policy`, which changes the policy of live heads and must always change it back.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{Bench, at};
+use crate::support::{ADMIN_TOKEN, Node, Process, Setup, create_key, next_call, script_all};
+
+fn policy(head: &Node) -> Value {
+    head.read("/v1/admin/routing").json()["lb-policy"].take()
+}
+
+fn command(head: &Node, flags: &str) -> String {
+    format!(
+        "run {} --admin-token {ADMIN_TOKEN} {flags}",
+        at(head.addr.port())
+    )
+}
+
+#[test]
+fn each_policy_gets_the_same_load_with_cold_caches_and_every_head_gets_its_own_back() {
+    let bench = Bench::new();
+    let (head, workers) = Setup::head().set("lb-policy", "p2c").with_workers::<2>();
+    script_all(&workers, |call| call.stream_one_token());
+    let other = head.add_head(Setup::head(), &workers);
+    other
+        .patch_routing(json!({"lb-policy": "peak-ewma"}))
+        .expect(200);
+    let key = create_key(&head, "bench");
+    bench.write("prompts", r#"{"turns": ["A", "B", "C", "D", "E", "F"]}"#);
+    let flags = format!(
+        "--policy session,round-robin --admin-url http://{} --admin-url http://{} --api-key {key} \
+         --prompts prompts --require failed<=0 --json run.json --html run.html",
+        head.addr, other.addr
+    );
+    let report = bench.run(&command(&head, &flags)).expect(0);
+    (report.says("session round-robin succeeded 6 6")).says("failed<=0 under round-robin 0 held");
+    assert_eq!([policy(&head), policy(&other)], ["p2c", "peak-ewma"]);
+    assert!(
+        other
+            .process
+            .log()
+            .contains("lb-policy is now \"round-robin\"")
+    );
+
+    let run = bench.json("run.json");
+    let spread = |step: usize| run["steps"][step]["workers"].as_array().unwrap().len();
+    assert_eq!([spread(0), spread(1)], [1, 2]);
+    let mut openings = BTreeMap::new();
+    for call in workers.iter().flat_map(|it| it.engine.calls()) {
+        *openings
+            .entry(call.json()["messages"][0].to_string())
+            .or_insert(0) += 1;
+    }
+    assert_eq!(Vec::from_iter(openings.into_values()), [6, 6]);
+    assert!(bench.read("run.html").contains("first token, ms"));
+    assert!(!bench.read("run.json").contains(ADMIN_TOKEN));
+}
+
+#[test]
+fn the_policy_is_restored_after_a_signal_or_a_failure() {
+    let bench = Bench::new();
+    let (head, workers) = Setup::head()
+        .set("lb-policy", "p2c")
+        .with_holding_workers::<1>();
+    let spawn = || {
+        let mut command = bench.command(&command(&head, "--policy round-robin,random"));
+        Process::spawn("bench", &mut command)
+    };
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        let mut process = spawn();
+        let _open = next_call(&workers);
+        assert_eq!(policy(&head), "round-robin");
+        process.signal(signal);
+        assert_eq!(process.wait().code(), Some(130));
+        assert_eq!(policy(&head), "p2c");
+    }
+
+    script_all(&workers, |call| call.stream_one_token());
+    for (flags, cause) in [
+        (
+            "--policy random,wasm:absent --requests 1",
+            "cannot set the policy wasm:absent",
+        ),
+        ("--policy random --model typo", "was refused"),
+        (
+            "--policy random --model typo --warmup-requests 200",
+            "of a warm-up failed",
+        ),
+    ] {
+        bench.run(&command(&head, flags)).expect(1).says(cause);
+        assert_eq!(policy(&head), "p2c");
+    }
+}
+
+#[test]
+fn a_head_that_cannot_be_restored_is_named_with_the_remedy() {
+    let bench = Bench::new();
+    let (mut head, workers) = Setup::head()
+        .set("lb-policy", "p2c")
+        .with_holding_workers::<1>();
+    let mut command = bench.command(&command(&head, "--policy random --requests 1"));
+    let mut process = Process::spawn("bench", &mut command);
+    let _open = next_call(&workers);
+    head.process.kill();
+    assert_eq!(process.wait().code(), Some(1));
+    assert!(
+        process
+            .log()
+            .contains("run: otela admin routing lb-policy=p2c")
+    );
+}
+
+#[test]
+fn nothing_is_sent_or_changed_without_the_admin_token_or_where_a_policy_has_no_effect() {
+    let bench = Bench::new();
+    let (head, [worker]) = Setup::head().with_workers();
+    let key = create_key(&head, "bench");
+    let run = |flags: &str| bench.run(&format!("run {} --policy {flags}", at(head.addr.port())));
+    run("p2c").expect(1).says("needs the heads' admin token");
+    let report = run(&format!("p2c --admin-token {key}")).expect(1);
+    assert!(
+        !report
+            .says("/v1/admin/routing: 40")
+            .text
+            .contains("cannot restore")
+    );
+    run("fastest").expect(1).says("round-robin");
+    assert!(!head.process.log().contains("Routing changed"));
+
+    head.patch_routing(json!({"weighted_routing": true}))
+        .expect(200);
+    let report = run(&format!("p2c --admin-token {ADMIN_TOKEN}"));
+    report.expect(1).says("replaces every policy");
+    assert_eq!(worker.engine.call_count(), 0);
+}
