@@ -103,7 +103,7 @@ impl Generator<'_> {
         let end = pass.bound.duration.map(|time| start + time);
         sender.begun.store(0, Ordering::Relaxed);
 
-        while (next.is_some() || !open.is_empty()) && tally.refused_model().is_none() {
+        while (next.is_some() || !open.is_empty()) && !tally.is_hopeless() {
             let due = next.as_ref().and_then(|(due, _)| Some(start + (*due)?));
             let has_room = open.len() < max_open;
             notes.held_back |= !has_room && due.is_some_and(|due| due < Instant::now());
@@ -141,10 +141,10 @@ impl Generator<'_> {
         open.shutdown().await;
         bar.finish_and_clear();
 
-        let mut warnings = notes.warnings(tally.refused_model(), max_open);
+        let mut warnings = notes.warnings(max_open);
         warnings.extend(occupancy.filter(|_| all_ended).and_then(|it| it.warning()));
         warnings.extend(cpu_warning(cpu_time().saturating_sub(cpu_before), elapsed));
-        driven.is_hopeless = tally.refused_model().is_some();
+        driven.is_hopeless = tally.is_hopeless();
         driven.step = Step {
             load: driven.step.load,
             policy: driven.step.policy,
@@ -159,13 +159,8 @@ impl Generator<'_> {
 }
 
 impl Notes {
-    fn warnings(&self, refused_model: Option<&str>, max_open: usize) -> Vec<String> {
-        let mut warnings = Vec::from_iter(refused_model.map(|model| {
-            format!(
-                "stopped early, as every request for {model} was refused: check --url, --model and --api-key, \
-                 and give --override-model if a file names the model"
-            )
-        }));
+    fn warnings(&self, max_open: usize) -> Vec<String> {
+        let mut warnings = Vec::new();
         if self.held_back {
             warnings.push(format!("requests waited because {max_open} were open, the most allowed (--concurrency, ulimit -n)"));
         }

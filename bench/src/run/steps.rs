@@ -94,7 +94,8 @@ impl Steps<'_> {
             .await;
         self.run.steps.push(step);
         self.extent = std::cmp::max_by_key(self.extent, extent, |it| it.requests);
-        let hopeless = is_hopeless.then(|| Error::new("every request for a model was refused"));
+        let hopeless = is_hopeless
+            .then(|| Error::new("stopped early, as every request for a model was refused"));
         (failure.or(hopeless)).map_or(Ok(!self.generator.interrupt.happened), Err)
     }
 

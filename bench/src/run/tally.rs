@@ -149,7 +149,7 @@ pub(super) struct Tally {
     all: GroupTally,
     workers: Groups,
     models: Groups,
-    refused_model: Option<String>,
+    is_hopeless: bool,
     errors: BTreeMap<Cause, ErrorCount>,
     timeline: Timeline,
     inter_token: Times,
@@ -173,9 +173,9 @@ impl Tally {
         (self.all.counts.succeeded, self.all.counts.failed)
     }
 
-    /// A model for which every reply so far says that the key, the URL or the model is wrong.
-    pub(super) fn refused_model(&self) -> Option<&str> {
-        self.refused_model.as_deref()
+    /// Whether enough replies for one model have come, and all say that the key, the URL or the model is wrong.
+    pub(super) fn is_hopeless(&self) -> bool {
+        self.is_hopeless
     }
 
     pub(super) fn add(&mut self, outcome: &Outcome, now: Duration) {
@@ -188,9 +188,7 @@ impl Tally {
         }
         let model = self.models.add(&outcome.asked.model, outcome);
         let ended = model.counts.succeeded + model.counts.failed;
-        if model.misdirected == ended && ended >= ENOUGH_REFUSALS {
-            self.refused_model = Some(printable(outcome.asked.model.as_bytes()));
-        }
+        self.is_hopeless |= model.misdirected == ended && ended >= ENOUGH_REFUSALS;
         if let Some(failure) = &outcome.failure {
             let first = || ErrorCount {
                 cause: failure.cause.to_string(),
@@ -251,6 +249,16 @@ impl Tally {
                  on an otela head, `otela keys create --name bench` makes one"
                     .to_owned(),
             );
+        }
+        let is_refused =
+            |it: &GroupTally| it.counts.succeeded == 0 && it.misdirected == it.counts.failed;
+        let refused = self.models.0.iter().filter(|(_, tally)| is_refused(tally));
+        if let Some((model, _)) = refused.max_by_key(|(_, tally)| tally.misdirected) {
+            warnings.push(format!(
+                "every request for {} was refused: check --url, --model and --api-key, \
+                 and give --override-model if a file names the model",
+                printable(model.as_bytes())
+            ));
         }
         warnings.extend(self.work.warnings());
         warnings

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{MAX_RECORD_BYTES, Text, line_breaks, not_utf8, too_long};
 use crate::error::{Context, Error, Result};
+use crate::table::printable;
 
 type Object = Map<String, Value>;
 
@@ -131,8 +132,13 @@ fn refuse(place: Place, bytes: &[u8], error: &serde_json::Error) -> Error {
     // The parser's own position counts from the start of this object.
     let message = error.to_string();
     let mut cause = message.split(" at line ").next().unwrap_or("").to_owned();
-    if error.line() > 2 && !error.is_eof() {
-        cause += &format!(" in line {}", place.line + error.line() - 1);
+    if let Some(line) = bytes
+        .split(|byte| *byte == b'\n')
+        .nth(error.line().saturating_sub(1))
+        && !error.is_eof()
+    {
+        let near = &line[error.column().saturating_sub(20).min(line.len())..];
+        cause += &format!(", near `{}`", printable(&near[..near.len().min(30)]));
     }
     Error::new(format!(
         "{place}: the request that starts here is not a JSON object: {cause}"

@@ -170,6 +170,10 @@ fn a_bad_record_is_refused_with_its_line() {
         ),
         (r#"{"url": "/v1/embeddings"}"#, "body must be"),
         (r#"{"prompt": "Hi"#, "the request that starts here is not"),
+        (
+            r#"{"top_p": NaN}"#,
+            "the request that starts here is not a JSON object: expected value, near `{\"top_p\": NaN}`",
+        ),
         ("Hi", "expected a JSON object"),
     ] {
         let text = format!("{{\"prompt\": \"Hi\"}}\n\n{record}\n{{\"prompt\": \"Hi\"}}");

@@ -120,7 +120,7 @@ impl Clock {
                     Ok(1e17..f64::INFINITY) => {
                         refuse("that is too large, so give its unit as --time-unit")
                     }
-                    _ => refuse("expected a number, from zero up"),
+                    _ => refuse("expected a number from zero up, without separators"),
                 }
             }
             // Only the pauses matter, so day and month may stay in doubt while both readings give the same ones.

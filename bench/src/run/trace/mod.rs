@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub(super) use clock::TimeUnit;
 
-use super::input::{Objects, Text};
+use super::input::{Objects, Text, letters};
 use super::shape::Shape;
 use super::words::tokens_in;
 use crate::error::{Context, Error, Result};
@@ -28,7 +28,7 @@ const MAX_ROWS: usize = 10_000_000;
 const BATCH_RECORDS: usize = 10_000;
 const BATCH_BYTES: usize = 8 << 20;
 /// BurstGPT's names for the services that it recorded, which no engine offers.
-const BURSTGPT_MODELS: [&str; 2] = ["ChatGPT", "GPT-4"];
+const BURSTGPT_MODELS: [&str; 2] = ["chatgpt", "gpt4"];
 
 /// How to read a trace, and how much of its beginning to keep.
 #[derive(Clone, Copy, Default)]
@@ -197,8 +197,7 @@ fn details(record: &Record) -> Result<Details> {
         _ => Err(record.refuse(Field::Delay, "expected milliseconds")),
     };
     let is_label = |name: &&str| {
-        let is_it = |label: &&str| label.eq_ignore_ascii_case(name);
-        record.format == Format::BurstGpt && BURSTGPT_MODELS.iter().any(is_it)
+        record.format == Format::BurstGpt && BURSTGPT_MODELS.contains(&&*letters(name))
     };
     let model = given(Field::Model).filter(|name| !is_label(name));
     let text = given(Field::Text).map(|_| record.text().to_owned());
