@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Bench, Sim, at, number};
-use crate::support::Setup;
+use crate::support::{ADMIN_TOKEN, Setup};
 
 #[test]
 fn a_closed_loop_reports_what_the_engine_did() {
@@ -195,7 +195,8 @@ fn https_works_and_a_wrong_certificate_or_name_stops_the_run() {
     let port = head.addr.port();
     let flags =
         |host, file| format!("--url https://{host}:{port} --ca-file {file} --model m --requests 4");
-    assert_eq!(bench.step(&flags("127.0.0.1", "right"))["succeeded"], 4);
+    let with_policy = flags("127.0.0.1", "right") + " --policy p2c --admin-token " + ADMIN_TOKEN;
+    assert_eq!(bench.step(&with_policy)["succeeded"], 4);
     for flags in [flags("127.0.0.1", "wrong"), flags("localhost", "right")] {
         let report = bench.run(&format!("run {flags}"));
         report.expect(1).says("invalid peer certificate");

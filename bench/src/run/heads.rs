@@ -52,14 +52,19 @@ impl Heads {
             }
             (_, given) => given.to_vec(),
         };
-        if ![1, urls.len()].contains(&args.admin_tokens.len()) {
+        if args.admin_tokens.is_empty() {
             return Err(Error::new(
                 "--policy needs the heads' admin token, or one for each --admin-url, \
                  in OTELA_BENCH_ADMIN_TOKEN or --admin-token",
             ));
         }
+        let tokens = match &args.admin_tokens[..] {
+            each if each.len() == urls.len() => each.to_vec(),
+            // One token for all may itself hold commas.
+            parts => vec![parts.join(","); urls.len()],
+        };
         let mut heads = Vec::new();
-        for (url, token) in urls.iter().zip(args.admin_tokens.iter().cycle()) {
+        for (url, token) in urls.iter().zip(tokens) {
             let mut url = http_url("--admin-url", url)?;
             let base = url.path().trim_end_matches('/').trim_end_matches("/v1");
             url.set_path(&format!("{base}{ROUTE}"));

@@ -104,3 +104,38 @@ fn cell(value: Value) -> String {
         other => other.to_string(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_format_keeps_its_columns_in_their_order() {
+        let mut records = Records::new(Path::new("out.csv"), Target::default()).unwrap();
+        records.begin_step(&Step {
+            load: "concurrency 1".to_owned(),
+            ..Step::default()
+        });
+        let mut outcome = Outcome {
+            status: Some(200),
+            token_times: [10, 30].map(Duration::from_millis).to_vec(),
+            total: Duration::from_millis(31),
+            ..Outcome::default()
+        };
+        outcome.asked.model = "sim".to_owned();
+        let label = Label {
+            conversation: 2,
+            turn: 3,
+            ..Label::default()
+        };
+        records
+            .add(&label, Duration::from_micros(1500), &outcome)
+            .unwrap();
+        let written = io::read_to_string(records.finish().unwrap()).unwrap();
+        let sample = include_str!("../../samples/records-1.csv");
+        assert_eq!(written.lines().count(), 2);
+        for (written, sample) in written.lines().zip(sample.lines()) {
+            assert!(written.starts_with(sample), "{written}");
+        }
+    }
+}
