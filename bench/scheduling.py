@@ -9,6 +9,7 @@ import re
 import secrets
 import signal
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ import threading
 import time
 import urllib.request
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import product
@@ -137,26 +139,32 @@ class Rig(ExitStack):
         )
 
     def mesh(self, flags: str, engines: dict[int, str]) -> int:
-        """A head with `flags`, and a worker for each engine's port, with its flags."""
-        # The routers that it is compared with check no key either.
-        logged = self.node(
-            f"--role head --public-addr {HOST} "
-            f"--set security.allow_anonymous=true {flags}"
-        )
-        port = int(logged(r"HTTP listening on \S+:(\d+)\s"))
-        bootstrap = logged(r"--bootstrap\.addr (\S+)\s")
+        return self.heads(1, flags, engines)[0]
+
+    def heads(self, count: int, flags: str, engines: dict[int, str]) -> list[int]:
+        """Heads with `flags`, and a worker for each engine's port, with its flags."""
+        ports, joining = [], ""
+        for _ in range(count):
+            # The routers that they are compared with check no key either.
+            logged = self.node(
+                f"--role head --public-addr {HOST} {joining} "
+                f"--set security.allow_anonymous=true {flags}"
+            )
+            ports.append(int(logged(r"HTTP listening on \S+:(\d+)\s")))
+            joining = joining or logged(r"(--bootstrap\.addr \S+)\s")
         for engine, own in engines.items():
             self.node(
-                f"--bootstrap.addr {bootstrap} --service.name llm "
+                f"{joining} --service.name llm "
                 f"--service.host {HOST} --service.port {engine} {own}"
             )
 
-        def have_joined() -> bool:
+        def have_joined(port: int) -> bool:
             nodes = get(port, "/v1/dnt/table").values()
-            return sum(bool(node.get("service")) for node in nodes) == len(engines)
+            serving = [bool(node.get("service")) for node in nodes if node["connected"]]
+            return sum(serving) == len(engines)
 
-        wait_for("the workers", have_joined)
-        return port
+        wait_for("the workers", lambda: all(map(have_joined, ports)))
+        return ports
 
     def sglang(self, python: Path, engines: list[int]) -> int:
         port = free_port()
@@ -260,6 +268,43 @@ def cache(args: argparse.Namespace) -> None:
         most = 0.85 if pool == "even" else 0.65
         judge("mean, otela / sglang-router", ours["mean"] / theirs["mean"], high=most)
         judge("p99, otela / sglang-router", ours["p99"] / theirs["p99"], high=1)
+
+
+def converse(ports: list[int], seed: int, turns: int) -> list[float]:
+    """An agent that asks any head. Returns the time to each turn's first token."""
+    chance, dealer = random.Random(seed), random.Random(seed)
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    messages, times = [], []
+    time.sleep(chance.uniform(0, 10))
+    for turn in range(turns):
+        words = (str(chance.randrange(1000)) for _ in range(300 if turn else 1000))
+        messages.append({"role": "user", "content": " ".join(words)})
+        body = {"model": "sim", "stream": True, "max_tokens": 2, "messages": messages}
+        url = f"http://{HOST}:{dealer.choice(ports)}/v1/chat/completions"
+        sent = time.monotonic()
+        with opener.open(url, json.dumps(body).encode(), timeout=120) as reply:
+            reply.readline()
+            times.append(time.monotonic() - sent)
+            reply.read()
+        time.sleep(chance.uniform(0, 1))
+    return times
+
+
+def heads(args: argparse.Namespace) -> None:
+    print("Several heads: 24 agents on 8 engines")
+    turns, means = 2 if args.quick else 12, []
+    for count in [1, 4]:
+        with Rig(args.otela) as rig, ThreadPoolExecutor(24) as pool:
+            engine = "--prefill-rate 1000 --decode-rate 0.5"
+            engines = {rig.engine(engine): "" for _ in range(8)}
+            ports = rig.heads(count, "--lb-policy cache-aware", engines)
+            agents = [pool.submit(converse, ports, seed, turns) for seed in range(24)]
+            means.append(statistics.mean(t for it in agents for t in it.result()))
+        print(
+            f"  {count}: first token mean {means[-1] * 1000:.0f} ms, "
+            f"load average {os.getloadavg()[0]:.1f}"
+        )
+    judge("mean, four heads / one", means[1] / means[0], high=1.15)
 
 
 class Stalls:
@@ -370,7 +415,7 @@ def flow(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in [cache, hedging, overload, flow]}
+    parts = {part.__name__: part for part in [cache, heads, hedging, overload, flow]}
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     peers = Path(os.environ.get("OTELA_BENCH_PEERS") or caches / "otela/peers")
     parser = argparse.ArgumentParser(description=__doc__)

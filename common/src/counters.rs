@@ -15,6 +15,8 @@ pub struct NodeCounters {
     pub turned_away: AtomicU64,
     /// Times that a worker was ejected.
     pub ejections: AtomicU64,
+    /// Prompts that workers have said that they were given.
+    pub prompts_heard: AtomicU64,
     /// Lines that the access log could not take.
     pub access_log_dropped: AtomicU64,
 }
@@ -25,6 +27,7 @@ impl Default for NodeCounters {
             refusals: std::array::from_fn(|_| Default::default()),
             turned_away: AtomicU64::new(0),
             ejections: AtomicU64::new(0),
+            prompts_heard: AtomicU64::new(0),
             access_log_dropped: AtomicU64::new(0),
         }
     }

@@ -30,6 +30,10 @@ pub struct GroupLoad {
     pub long_duration: AtomicU64,
     /// The wait for a first token beyond which a request is hedged, for plain and streamed ones.
     pub slow_start: [AtomicU64; 2],
+    /// When a worker was last chosen from it by a prompt or a session, to the second; zero if never.
+    pub wanted_at: AtomicU64,
+    /// Since when its workers' caches have been followed for that.
+    pub wanted_since: AtomicU64,
     /// From a streamed request's arrival to its first token.
     pub first_token: crate::RecentMean,
 }

@@ -68,6 +68,7 @@ impl Indexer {
             let peer = Arc::new(Peer {
                 id: seen.id,
                 name: seen.id.to_base58(),
+                key: key_of(seen.id),
                 is_self: seen.id == self.own_id,
                 reach: seen.reach,
                 direct: seen.direct.clone(),
@@ -281,7 +282,7 @@ fn join(pool: &mut Pool, peer: &Arc<Peer>, offer: &Offer, context: u32, continue
         }
         _ => list.push(Candidate {
             peer: Arc::clone(peer),
-            key: key_of(peer.id),
+            key: peer.key,
             weight: offer.weight,
             flow: offer.flow,
             context,

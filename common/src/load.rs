@@ -3,11 +3,13 @@
 //! Times are in [`ticks`](crate::ticks). The estimates are updated without a lock: a race can lose
 //! one observation, which the next makes up for. The count of open requests is exact.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 
-use crate::{Health, SECOND};
+use crate::{Health, MAX_RANKS, RankLoad, RankReport, SECOND};
 
 /// In bytes of prompt a second, until it has been measured: about 5,000 tokens.
 pub const ASSUMED_PREFILL_SPEED: u32 = 20_000;
@@ -35,14 +37,28 @@ pub struct PeerLoad {
     counters: CachePadded<Counters>,
     /// Whether it should be given requests.
     pub health: Health,
-    /// Bytes of prompt that this node has put into its prefix cache, ever.
-    pub cache_volume: AtomicU64,
-    /// A prefix seems to stay cached until so many more bytes have gone in; zero if none was lost.
-    pub cache_horizon: AtomicU64,
+    /// How far this node has followed its caches.
+    pub following: Following,
+    /// The worker as one rank.
+    whole: RankLoad,
+    /// Its ranks and their number, once it has had several.
+    ranks: OnceLock<Box<[RankLoad]>>,
+    rank_count: AtomicU8,
     /// Its turn in a weighted round robin.
     pub flow_clock: AtomicU64,
     /// From sending it a streamed request to the first token.
     pub first_token: crate::RecentMean,
+}
+
+/// How far this node has followed a worker's caches.
+#[derive(Debug, Default)]
+pub struct Following {
+    /// The position in the worker's journal that this node has yet to hear; zero at first.
+    pub next: AtomicU64,
+    /// Since when it has owed an answer; zero if it owes none.
+    pub asked_at: AtomicU64,
+    /// It has answered, and has a link over which to tell what is new.
+    pub is_current: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -53,9 +69,6 @@ struct Counters {
     capacity: AtomicU32,
     direct_links: AtomicU32,
     mesh_links: AtomicU32,
-    prefill_speed: AtomicU32,
-    last_prefill_micros: AtomicU32,
-    prefills_until: AtomicU64,
     last_picked: AtomicU64,
     mean_latency: AtomicU64,
     peak_latency: AtomicU64,
@@ -115,25 +128,64 @@ impl PeerLoad {
 
     /// How long a prompt that is sent now would wait for those before it.
     pub fn backlog(&self, now: u64) -> u64 {
-        (self.counters.prefills_until.load(Relaxed)).saturating_sub(now)
-    }
-
-    /// Adds a prompt that its next report will include.
-    pub fn add_backlog(&self, prefill: u64, now: u64) {
-        let until = &self.counters.prefills_until;
-        let _ = until.fetch_update(Relaxed, Relaxed, |t| {
-            Some(t.max(now).saturating_add(prefill))
-        });
+        self.whole.backlog(now)
     }
 
     /// In bytes a second, once it has been measured.
     pub fn prefill_speed(&self) -> Option<u32> {
-        Some(self.counters.prefill_speed.load(Relaxed)).filter(|speed| *speed > 0)
+        self.whole.prefill_speed()
     }
 
-    /// How long it spent on the prompt that it finished last.
-    pub fn last_prefill(&self) -> u64 {
-        u64::from(self.counters.last_prefill_micros.load(Relaxed)) * 1000
+    /// The numbers of its ranks. There is always one.
+    pub fn ranks(&self) -> Range<u8> {
+        0..self.rank_count.load(Relaxed).max(1)
+    }
+
+    /// One of its ranks.
+    pub fn rank(&self, rank: u8) -> &RankLoad {
+        self.one_of_several(rank).unwrap_or(&self.whole)
+    }
+
+    fn one_of_several(&self, rank: u8) -> Option<&RankLoad> {
+        let ranks = self.ranks.get().filter(|_| self.ranks().len() > 1)?;
+        ranks.get(usize::from(rank))
+    }
+
+    /// The requests on a rank, also those that did not come through otela.
+    pub fn running_on(&self, rank: u8) -> u32 {
+        match self.one_of_several(rank) {
+            Some(rank) => rank.running.load(Relaxed),
+            None => (self.running()).saturating_add(self.whole.running.load(Relaxed)),
+        }
+    }
+
+    /// Counts a request for one of several ranks, until the next report includes it.
+    pub fn begin_on(&self, rank: u8) {
+        if let Some(rank) = self.one_of_several(rank) {
+            rank.running.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Takes in what the worker says of its ranks.
+    pub fn hear_ranks(&self, reports: impl ExactSizeIterator<Item = RankReport>, now: u64) {
+        let make = || (0..MAX_RANKS).map(|_| RankLoad::default()).collect();
+        let count = reports.len().min(MAX_RANKS);
+        let ranks = match count {
+            0 | 1 => std::slice::from_ref(&self.whole),
+            _ => self.ranks.get_or_init(make),
+        };
+        if count == 0 {
+            self.whole.forget_figures();
+        }
+        (ranks.iter().zip(reports)).for_each(|(rank, report)| rank.hear(report, now));
+        self.rank_count.store(count as u8, Relaxed);
+    }
+
+    /// It will tell no more of them.
+    pub fn forget_ranks(&self) {
+        self.following.is_current.store(false, Relaxed);
+        self.rank_count.store(0, Relaxed);
+        self.whole.forget_figures();
     }
 
     /// Takes in what the worker says.
@@ -141,10 +193,8 @@ impl PeerLoad {
         let counters = &self.counters;
         counters.others.store(report.others, Relaxed);
         counters.capacity.store(report.capacity, Relaxed);
-        counters.prefill_speed.store(report.prefill_speed, Relaxed);
-        (counters.last_prefill_micros).store(report.last_prefill_micros, Relaxed);
-        let until = now + u64::from(report.backlog_micros) * 1000;
-        counters.prefills_until.store(until, Relaxed);
+        let (speed, last) = (report.prefill_speed, report.last_prefill_micros);
+        (self.whole).hear_prefill(report.backlog_micros, speed, last, now);
     }
 
     /// This node's open links to it: direct ones, and those over the mesh.
@@ -169,7 +219,8 @@ impl PeerLoad {
         self.link_count(is_direct).fetch_sub(1, Relaxed);
         if self.links() == [0, 0] {
             self.counters.others.store(0, Relaxed);
-            self.counters.prefills_until.store(0, Relaxed);
+            self.whole.forget_backlog();
+            self.forget_ranks();
         }
     }
 

@@ -64,6 +64,8 @@ pub struct Peer {
     pub id: PeerId,
     /// The same in base58, which is too slow to encode for each reply.
     pub name: String,
+    /// A hash of it, the same on every node.
+    pub key: u64,
     /// It is this node.
     pub is_self: bool,
     /// Whether it answers.

@@ -134,6 +134,8 @@ pub struct LocalService {
     pub unversioned: &'static [&'static str],
     /// How it keeps teams' cached prompts apart.
     pub cache: CacheControl,
+    /// The pages that may have its own figures of its load.
+    pub figure_paths: &'static [&'static str],
     /// Sent to it as a bearer token.
     pub api_key: Option<String>,
     /// How many requests it is given at once; zero if there is no limit.

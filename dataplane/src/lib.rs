@@ -23,8 +23,9 @@ pub use auth::{AccessPolicy, AuthConfig, EngineRoutes};
 pub use dispatch::explain;
 pub use dispatch::policy::{load_plugin, policy_names};
 #[doc(hidden)]
-pub use dispatch::{Arrived, Routed, VirtualHead, VirtualWorker};
+pub use dispatch::{Arrived, News, Routed, VirtualHead, VirtualWorker};
 pub use ingress::TlsFiles;
+pub use message::marks::PrefixKey;
 pub use node::{Config, DataPlane, StartError};
 pub use rt::Driver;
 pub use state::Limits;

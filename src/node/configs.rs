@@ -98,6 +98,15 @@ pub(super) fn data(settings: &Settings, keypair: Keypair) -> data::Config {
     config
 }
 
+/// Every node of a mesh hashes prompts with the same key, which tells nothing of the secret.
+pub(super) fn prefix_key(mesh_secret: &str) -> data::PrefixKey {
+    let mut bytes = [0; 16];
+    hkdf::Hkdf::<sha2::Sha256>::new(Some(b"otela prefix key"), mesh_secret.as_bytes())
+        .expand(&[], &mut bytes)
+        .expect("HKDF yields 16 bytes");
+    data::PrefixKey::new(bytes)
+}
+
 /// A worker's cores belong to its engine, and a relay's to a shared login node.
 pub(super) fn threads(settings: &Settings, config: &control::Config) -> usize {
     match settings.threads {

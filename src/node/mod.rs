@@ -60,6 +60,8 @@ impl Node {
         let mut data_config = configs::data(settings, keypair);
         data_config.auth = secrets.clients.auth;
         data_config.auth.admin_token_sha256 = Some(Sha256::digest(&secrets.admin_token).into());
+        let mesh_secret = secrets.security.mesh_secrets.first();
+        data_config.prefix_key = mesh_secret.map(|secret| configs::prefix_key(secret));
         let access = data_config.auth.access.clone();
         config.serves_wallet = Arc::new(move |wallet| access.admits(wallet));
         if let Some(keys) = secrets.clients.keys {

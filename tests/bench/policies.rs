@@ -46,4 +46,29 @@ fn cache_aware_comes_near_the_all_knowing_rule_in_every_model() {
         );
     }
     assert!(bench.read("plots.svg").contains("cache-aware, 4 heads"));
+    assert_several_heads_do_as_one(&report);
+}
+
+#[track_caller]
+fn assert_several_heads_do_as_one(report: &str) {
+    let ratios = report.split("several heads / one ").skip(1);
+    let ratios = Vec::from_iter(ratios.map(|rest| rest[..4].parse::<f64>().unwrap()));
+    assert!(
+        ratios.len() == 4 && ratios.iter().all(|it| *it <= 1.15),
+        "{report}"
+    );
+}
+
+#[test]
+fn agents_keep_their_ranks_through_several_heads() {
+    let line = "policies --agents 12 --requests 144 --workers 2 --ranks 2 --policy cache-aware";
+    let report = Bench::new().run(line).expect(0).text;
+    assert_several_heads_do_as_one(&report);
+    for (part, count) in [
+        ("lmetric-rule", 6),
+        ("dualmap-rule", 6),
+        ("each later token", 2),
+    ] {
+        assert_eq!(report.matches(part).count(), count, "{report}");
+    }
 }

@@ -5,21 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::undisturbed::{nodes, undisturbed};
-use super::{CHAT, streamed};
+use super::{CHAT, streamed, words};
 use crate::support::{
     Call, Message, Node, Process, Request, Setup, add_llama_worker, free_port, next_call, otela,
     wait_until,
 };
 
 const CONVERSATIONS: u64 = 8;
-
-fn words(seed: u64, count: usize) -> String {
-    const WORDS: [&str; 8] = [
-        "river", "stone", "cloud", "paper", "green", "north", "music", "table",
-    ];
-    let mut random = fastrand::Rng::with_seed(seed);
-    Vec::from_iter((0..count).map(|_| WORDS[random.usize(..8)])).join(" ")
-}
 
 #[test]
 fn every_head_sends_a_session_to_the_same_worker() {
@@ -49,27 +41,6 @@ fn every_head_sends_a_session_to_the_same_worker() {
     assert_eq!(BTreeSet::from_iter(sessions).len(), 3);
     let has_header = |call: &Message| call.header("x-claude-code-session-id").is_some();
     assert!(workers[0].engine.calls().iter().any(has_header));
-}
-
-#[test]
-fn claude_codes_changing_first_block_does_not_hide_a_cached_prompt() {
-    let (head, workers) = Setup::head()
-        .flag("lb-policy", "cache-aware")
-        .with_workers::<3>();
-    let homes = |chat| {
-        let turns = (0..4).map(|turn| {
-            let first = format!("x-anthropic-billing-header: cc_version=2; cch={chat}{turn};");
-            let system = [first, words(chat, 3000)].map(|it| json!({"type": "text", "text": it}));
-            let body = json!({"model": "m", "system": system, "messages": [{"content": turn}]});
-            head.send(&Request::post("/v1/messages", body.to_string()))
-                .worker()
-        });
-        BTreeSet::from_iter(turns).len()
-    };
-    let counts = undisturbed(&[&head], &nodes(&workers), |seed| {
-        Vec::from_iter((seed..seed + CONVERSATIONS).map(homes))
-    });
-    assert_eq!(counts, [1; CONVERSATIONS as usize]);
 }
 
 #[test]

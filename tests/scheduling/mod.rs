@@ -2,11 +2,13 @@
 
 mod affinity;
 mod backpressure;
+mod caches;
 mod connect;
 mod health;
 mod hedging;
 mod plans;
 mod queue;
+mod ranks;
 mod responses;
 mod undisturbed;
 
@@ -15,6 +17,14 @@ use serde_json::{Value, json};
 
 const CHAT: &str = "/v1/chat/completions";
 const BUSY: &str = "all workers are busy for service llm";
+
+fn words(seed: u64, count: usize) -> String {
+    const WORDS: [&str; 8] = [
+        "river", "stone", "cloud", "paper", "green", "north", "music", "table",
+    ];
+    let mut random = fastrand::Rng::with_seed(seed);
+    Vec::from_iter((0..count).map(|_| WORDS[random.usize(..8)])).join(" ")
+}
 
 /// A streamed chat with the model `m`.
 fn streamed(turns: &[&str]) -> Request {

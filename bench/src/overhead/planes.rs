@@ -98,6 +98,7 @@ fn worker_view(engine: SocketAddr) -> View {
             sent_as: Default::default(),
             hides_origin: false,
             unversioned: &[],
+            figure_paths: &[],
             signs: Default::default(),
             addrs: vec![otela_common::Endpoint::Tcp(engine)],
             accounts: otela_common::Accounts::Own,

@@ -1,125 +1,152 @@
-//! The modelled engine. It reads one prompt at a time, skips the leading blocks that it has cached,
-//! and then decodes at a steady pace.
+//! The modelled engine: its ranks, and the time that passes for them.
 
-use std::collections::VecDeque;
-
-use hashlink::LruCache;
 use otela_common::SECOND;
 
-use crate::run::Shape;
+use super::rank::{Output, Rank, Spec};
+use super::work::Job;
 
-const SECONDS_PER_OUTPUT_TOKEN: f64 = 0.025;
-/// In the harsher model, so many decoding requests halve an engine's speed.
-const CROWD: f64 = 32.0;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Spec {
-    /// Prompt tokens a second.
-    pub(super) rate: f64,
-    pub(super) cache_blocks: usize,
-    pub(super) block_tokens: u32,
-    /// Running requests slow each other.
-    pub(super) is_crowded: bool,
+pub(super) struct Engine<'a> {
+    pub(super) ranks: Vec<Rank<'a>>,
+    /// The time that its ranks have reached.
+    now: u64,
 }
 
-pub(super) struct Engine {
-    spec: Spec,
-    cache: LruCache<u64, ()>,
-    /// Requests and their uncached tokens. The first is being read.
-    prompts: VecDeque<(usize, u32)>,
-    first_ends_at: u64,
-    decoding: u32,
-    /// The prompt tokens of the requests that it has.
-    pub(super) active_tokens: u64,
+impl<'a> Engine<'a> {
+    pub(super) fn new(spec: Spec, ranks: usize, jobs: &'a [Job]) -> Self {
+        let ranks = (0..ranks).map(|_| Rank::new(spec, jobs)).collect();
+        Self { ranks, now: 0 }
+    }
+
+    /// Left to itself, it takes the rank with the fewest requests.
+    pub(super) fn admit(&mut self, request: usize, rank: Option<usize>, now: u64) {
+        self.advance(now);
+        let idlest = (0..self.ranks.len()).min_by_key(|rank| self.ranks[*rank].requests());
+        self.ranks[rank.or(idlest).unwrap_or(0)].admit(request);
+    }
+
+    /// `now` must not be beyond the next step.
+    pub(super) fn advance(&mut self, now: u64) {
+        let seconds = (now - std::mem::replace(&mut self.now, now)) as f64 / SECOND as f64;
+        self.ranks.iter_mut().for_each(|rank| rank.work(seconds));
+    }
+
+    /// Does what is due, and returns the tokens that clients are told of.
+    pub(super) fn step(&mut self, now: u64) -> Vec<Output> {
+        self.advance(now);
+        let mut outputs = Vec::new();
+        (self.ranks.iter_mut()).for_each(|rank| rank.settle(&mut outputs));
+        // Ranks step together, so the largest batch sets the pace.
+        let batch = self.ranks.iter().map(Rank::batch).max().unwrap_or(0);
+        self.ranks.iter_mut().for_each(|rank| rank.set_pace(batch));
+        outputs
+    }
+
+    pub(super) fn next_step(&self) -> Option<u64> {
+        let seconds = self
+            .ranks
+            .iter()
+            .filter_map(Rank::until_due)
+            .reduce(f64::min)?;
+        Some(self.now + (seconds * SECOND as f64) as u64 + 1)
+    }
 }
 
-impl Engine {
-    pub(super) fn new(spec: Spec) -> Self {
-        Self {
-            spec,
-            cache: LruCache::new(spec.cache_blocks),
-            prompts: VecDeque::new(),
-            first_ends_at: 0,
-            decoding: 0,
-            active_tokens: 0,
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    const SPEC: Spec = Spec {
+        rate: 2048.0,
+        cache_blocks: 10,
+        block_tokens: 100,
+        is_harder: true,
+    };
+
+    fn job(first_block: u64, blocks: u32, output_tokens: u32) -> Job {
+        Job {
+            follows: false,
+            pause: Duration::ZERO,
+            prompt_tokens: blocks * 100,
+            output_tokens,
+            blocks: (first_block..first_block + u64::from(blocks)).collect(),
         }
     }
 
-    pub(super) fn running(&self) -> u32 {
-        self.prompts.len() as u32 + self.decoding
-    }
-
-    pub(super) fn uncached(&self, shape: &Shape) -> u32 {
-        let blocks = shape
-            .blocks
-            .iter()
-            .take_while(|id| self.cache.contains_key(id));
-        let cached = (blocks.count() as u32).saturating_mul(self.spec.block_tokens);
-        shape.prompt_tokens.saturating_sub(cached).max(1)
-    }
-
-    pub(super) fn queued_tokens(&self) -> u64 {
-        self.prompts
-            .iter()
-            .map(|(_, tokens)| u64::from(*tokens))
-            .sum()
-    }
-
-    /// When a request that came now would have its first token.
-    pub(super) fn first_token_at(&self, shape: &Shape, now: u64) -> u64 {
-        let behind = self
-            .prompts
-            .iter()
-            .skip(1)
-            .map(|(_, tokens)| u64::from(*tokens));
-        let tokens = behind.sum::<u64>() + u64::from(self.uncached(shape));
-        self.first_ends_at.max(now) + self.ticks(tokens as f64 / self.spec.rate)
-    }
-
-    /// Returns when a first token is next due, if this request is the one that is read now.
-    pub(super) fn admit(&mut self, request: usize, shape: &Shape, now: u64) -> Option<u64> {
-        // Prompts are read in order, so the cache will be as it is now when this one's turn comes.
-        self.prompts.push_back((request, self.uncached(shape)));
-        // Backwards, so that a prompt loses its end first: a block is useless without those before.
-        for id in shape.blocks.iter().rev() {
-            self.cache.insert(*id, ());
+    /// What an engine that is given all jobs at once gives out, at which millisecond, with the
+    /// tokens that it read and its preemptions.
+    fn run(spec: Spec, jobs: &[Job]) -> (Vec<(Output, u64)>, u64, u64) {
+        let (mut engine, mut outputs, mut due) = (Engine::new(spec, 1, jobs), Vec::new(), Some(0));
+        (0..jobs.len()).for_each(|request| engine.admit(request, None, 0));
+        while let Some(now) = due {
+            outputs.extend(engine.step(now).into_iter().map(|it| (it, now / 1_000_000)));
+            due = engine.next_step();
         }
-        self.active_tokens += u64::from(shape.prompt_tokens);
-        (self.prompts.len() == 1)
-            .then(|| self.read_next(now))
-            .flatten()
+        (
+            outputs,
+            engine.ranks[0].tokens_read,
+            engine.ranks[0].preemptions,
+        )
     }
 
-    /// Returns the request whose prompt has been read.
-    pub(super) fn finish_prompt(&mut self) -> Option<usize> {
-        let (request, _) = self.prompts.pop_front()?;
-        self.decoding += 1;
-        Some(request)
+    fn order(outputs: &[(Output, u64)]) -> Vec<Output> {
+        Vec::from_iter(outputs.iter().map(|it| it.0))
     }
 
-    /// Returns when the next prompt will have been read.
-    pub(super) fn read_next(&mut self, now: u64) -> Option<u64> {
-        let (_, tokens) = self.prompts.front()?;
-        self.first_ends_at = now + self.ticks(f64::from(*tokens) / self.spec.rate);
-        Some(self.first_ends_at)
-    }
-
-    pub(super) fn decode_time(&self, shape: &Shape) -> u64 {
-        self.ticks(f64::from(shape.output_tokens) * SECONDS_PER_OUTPUT_TOKEN)
-    }
-
-    pub(super) fn release(&mut self, shape: &Shape) {
-        self.decoding -= 1;
-        self.active_tokens -= u64::from(shape.prompt_tokens);
-    }
-
-    /// Work keeps the pace that it started at.
-    fn ticks(&self, seconds: f64) -> u64 {
-        let crowding = if self.spec.is_crowded {
-            f64::from(self.decoding) / CROWD
-        } else {
-            0.0
+    #[test]
+    fn the_simple_model_reads_in_turn_and_decodes_at_a_steady_pace() {
+        let spec = Spec {
+            rate: 1000.0,
+            is_harder: false,
+            ..SPEC
         };
-        (seconds * (1.0 + crowding) * SECOND as f64) as u64
+        let (outputs, read, _) = run(spec, &[job(0, 8, 41), job(0, 9, 1)]);
+        let times = Vec::from_iter(outputs.iter().map(|it| it.1));
+        assert_eq!((times, read), (vec![800, 900, 900, 1800], 900));
+    }
+
+    #[test]
+    fn a_prompt_waits_for_memory_unless_it_shares_the_blocks() {
+        use Output::{End, FirstToken};
+        let (apart, ..) = run(SPEC, &[job(0, 6, 50), job(100, 6, 50)]);
+        assert_eq!(
+            order(&apart),
+            [FirstToken(0), End(0), FirstToken(1), End(1)]
+        );
+        let (shared, read, _) = run(SPEC, &[job(0, 6, 50), job(0, 6, 60)]);
+        assert_eq!(
+            order(&shared),
+            [FirstToken(0), FirstToken(1), End(0), End(1)]
+        );
+        assert_eq!(read, 601);
+    }
+
+    #[test]
+    fn replies_that_outgrow_the_memory_preempt_the_newest_which_is_read_again() {
+        use Output::{End, FirstToken};
+        let (outputs, read, preemptions) = run(SPEC, &[job(0, 3, 450), job(100, 3, 450)]);
+        assert_eq!(
+            order(&outputs),
+            [FirstToken(0), FirstToken(1), End(0), End(1)]
+        );
+        assert!(preemptions == 1 && read > 800, "{preemptions}, {read}");
+    }
+
+    #[test]
+    fn reading_a_prompt_holds_up_the_replies_that_run() {
+        let end = |jobs: &[Job]| {
+            let spec = Spec {
+                cache_blocks: 1000,
+                ..SPEC
+            };
+            let (outputs, ..) = run(spec, jobs);
+            outputs.iter().find(|it| it.0 == Output::End(0)).unwrap().1
+        };
+        let (alone, beside) = (end(&[job(0, 1, 41)]), end(&[job(0, 1, 41), job(9, 41, 1)]));
+        assert!(
+            (1990..2010).contains(&(beside - alone)),
+            "{alone}, {beside}"
+        );
     }
 }

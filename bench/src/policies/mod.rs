@@ -1,20 +1,24 @@
-//! `otela bench policies`: what each policy makes of a trace, on modelled engines in virtual time.
+//! `otela bench policies`: what each policy makes of a trace or of agents, on modelled engines in virtual time.
 
 mod body;
 mod engine;
+mod memory;
+mod rank;
 mod replay;
 mod report;
 mod rules;
+mod work;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use engine::Spec;
 use otela_common::span;
+use rank::Spec;
 use replay::{Router, Setting, replay};
 use report::Section;
 use rules::Rule;
+use work::Job;
 
 use crate::error::{Error, Result};
 use crate::output::Output;
@@ -23,7 +27,11 @@ use crate::system::print;
 
 const CACHE_AWARE: &str = "cache-aware";
 
-/// Each with its title, and whether it is mixed and crowded.
+/// The requests that each agent sends, unless `--requests` says otherwise.
+const TURNS: u64 = 40;
+const MAX_GENERATED: u64 = 1_000_000;
+
+/// Each with its title, and whether it is mixed and of the harder model.
 const POOLS: [(&str, bool, bool); 4] = [
     ("Even pool", false, false),
     ("Mixed pool", true, false),
@@ -34,24 +42,30 @@ const POOLS: [(&str, bool, bool); 4] = [
 #[derive(Debug, clap::Args)]
 pub(crate) struct PoliciesArgs {
     /// A trace in the Mooncake or Azure format
-    #[arg(long, value_name = "FILE")]
-    trace: PathBuf,
+    #[arg(long, value_name = "FILE", required_unless_present = "agents")]
+    trace: Option<PathBuf>,
+    /// In place of a trace, so many agents that wait for their replies and whose contexts grow
+    #[arg(long, conflicts_with = "trace", value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    agents: Option<u16>,
     /// Compare only these of our policies with the baselines
     #[arg(long, value_delimiter = ',', value_parser = otela_dataplane::policy_names())]
     policy: Vec<String>,
     /// Engines in the pool. In the mixed pool, half have half the rate and half one and a half times
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=1000))]
     workers: u16,
+    /// Data-parallel ranks in each engine, each with the rate and the cache below
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=64))]
+    ranks: u8,
     /// Prompt tokens that an engine reads a second
     #[arg(long, default_value_t = 7000, value_parser = clap::value_parser!(u32).range(1..))]
     prefill_rate: u32,
-    /// Blocks in an engine's prefix cache
+    /// Blocks in an engine's KV memory, which is also its prefix cache
     #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..))]
     cache_blocks: u32,
     /// Tokens in a block, of the cache and of the trace
     #[arg(long, default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
     block_tokens: u32,
-    /// Also run cache-aware on so many independent heads
+    /// Also run cache-aware on so many heads
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=64))]
     heads: u16,
     /// The time that a message takes between a head and a worker
@@ -60,7 +74,7 @@ pub(crate) struct PoliciesArgs {
     /// Replay the trace so many times faster
     #[arg(long, default_value_t = 1.0)]
     speed: f64,
-    /// Replay only the first so many requests
+    /// Replay only the first so many requests. Agents send 40 each by default
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
     requests: Option<u64>,
     /// Another seed gives other random choices
@@ -77,29 +91,34 @@ pub(crate) fn policies(args: &PoliciesArgs) -> Result<ExitCode> {
             "--speed must be from 0.001 to 1000000, and --delay at most 1m",
         ));
     }
-    let [svg] = Output::prepare([args.svg.as_deref()], &[Some(&args.trace)])?;
-    let mut trace = load_trace(&args.trace, args.block_tokens)?;
-    trace.truncate(args.requests.map_or(usize::MAX, |count| count as usize));
-    for shape in &mut trace {
-        shape.at = shape.at.div_f64(args.speed);
-    }
+    let [svg] = Output::prepare([args.svg.as_deref()], &[args.trace.as_deref()])?;
+    let jobs = args.jobs()?;
+    let ranks = match args.ranks {
+        1 => String::new(),
+        ranks => format!(" of {ranks} ranks each"),
+    };
     print(&format!(
-        "Replaying {} requests on {} modelled engines.\n",
-        trace.len(),
+        "Replaying {} requests on {} modelled engines{ranks}.\n",
+        jobs.len(),
         args.workers
     ));
     let mut sections = Vec::new();
-    for (title, is_mixed, is_crowded) in POOLS {
-        let engines = args.pool(is_mixed, is_crowded);
+    for (title, is_mixed, is_harder) in POOLS {
+        let engines = args.pool(is_mixed, is_harder);
         let setting = Setting {
-            trace: &trace,
+            jobs: &jobs,
+            ranks: args.ranks.into(),
             engines: &engines,
             delay: span(args.delay),
             seed: args.seed,
         };
         let rows = args.routers().map(|router| replay(&setting, router));
         let rows = rows.collect::<Result<_>>()?;
-        let section = Section { title, rows };
+        let section = Section {
+            title,
+            is_harder,
+            rows,
+        };
         print(&format!("\n{section}\n"));
         sections.push(section);
     }
@@ -108,7 +127,31 @@ pub(crate) fn policies(args: &PoliciesArgs) -> Result<ExitCode> {
 }
 
 impl PoliciesArgs {
-    fn pool(&self, is_mixed: bool, is_crowded: bool) -> Vec<Spec> {
+    fn jobs(&self) -> Result<Vec<Job>> {
+        let mut jobs = match &self.trace {
+            Some(path) => {
+                let shapes = load_trace(path, self.block_tokens)?.into_iter();
+                let count = self.requests.map_or(usize::MAX, |count| count as usize);
+                shapes.take(count).map(Job::from).collect()
+            }
+            None => {
+                let agents = self.agents.unwrap_or(1);
+                let count = self.requests.unwrap_or(TURNS * u64::from(agents));
+                if count > MAX_GENERATED {
+                    let limit =
+                        format!("with --agents, --requests must be at most {MAX_GENERATED}");
+                    return Err(Error::new(limit));
+                }
+                work::agents(agents.into(), count as usize, self.block_tokens, self.seed)
+            }
+        };
+        for job in &mut jobs {
+            job.pause = job.pause.div_f64(self.speed);
+        }
+        Ok(jobs)
+    }
+
+    fn pool(&self, is_mixed: bool, is_harder: bool) -> Vec<Spec> {
         let spec = |index| Spec {
             rate: f64::from(self.prefill_rate)
                 * if is_mixed {
@@ -118,7 +161,7 @@ impl PoliciesArgs {
                 },
             cache_blocks: self.cache_blocks as usize,
             block_tokens: self.block_tokens,
-            is_crowded,
+            is_harder,
         };
         (0..self.workers).map(spec).collect()
     }

@@ -1,19 +1,17 @@
-//! Replays a trace in virtual time. Heads and workers run the production code, and a head learns
+//! Replays jobs in virtual time. Heads and workers run the production code, and a head learns
 //! only what would reach it over its links, as late as it would.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use otela_common::{
-    Offer, PeerId, PeerView, Report, Routing, SECOND, Snapshot, View, bridge, span,
-};
-use otela_dataplane::{Arrived, Routed, VirtualHead, VirtualWorker};
+use otela_common::{Offer, PeerId, PeerView, Routing, SECOND, View, bridge, span};
+use otela_dataplane::{Arrived, News, PrefixKey, Routed, VirtualHead, VirtualWorker};
 
 use super::body;
-use super::engine::{Engine, Spec};
-use super::rules::Rule;
+use super::engine::Engine;
+use super::rank::{Output, Spec};
+use super::rules::{Baseline, Rule};
+use super::work::Job;
 use crate::error::{Context, Result};
-use crate::run::Shape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Router {
@@ -36,7 +34,8 @@ impl Router {
 }
 
 pub(super) struct Setting<'a> {
-    pub(super) trace: &'a [Shape],
+    pub(super) jobs: &'a [Job],
+    pub(super) ranks: usize,
     pub(super) engines: &'a [Spec],
     /// One way between a head and a worker, in ticks.
     pub(super) delay: u64,
@@ -45,19 +44,30 @@ pub(super) struct Setting<'a> {
 
 pub(super) struct Outcome {
     pub(super) router: Router,
-    /// Each request's time to its first token, in seconds and in rising order.
-    first_tokens: Vec<f64>,
+    /// Each request's time to its first token, and its mean time for each later one.
+    pub(super) first_tokens: Seconds,
+    pub(super) later_tokens: Seconds,
     pub(super) cached_share: f64,
+    pub(super) preemptions: u64,
 }
 
-impl Outcome {
+/// Times, in rising order.
+pub(super) struct Seconds(Vec<f64>);
+
+impl Seconds {
+    fn new(ticks: impl Iterator<Item = u64>) -> Self {
+        let mut seconds = Vec::from_iter(ticks.map(|it| it as f64 / SECOND as f64));
+        seconds.sort_by(f64::total_cmp);
+        Self(seconds)
+    }
+
     pub(super) fn mean(&self) -> f64 {
-        self.first_tokens.iter().sum::<f64>() / self.first_tokens.len() as f64
+        self.0.iter().sum::<f64>() / self.0.len().max(1) as f64
     }
 
     pub(super) fn percentile(&self, percent: usize) -> f64 {
-        let index = self.first_tokens.len() * percent / 100;
-        self.first_tokens.get(index).copied().unwrap_or(0.0)
+        let index = self.0.len() * percent / 100;
+        self.0.get(index).copied().unwrap_or(0.0)
     }
 }
 
@@ -65,14 +75,14 @@ enum Event {
     Sent(usize),
     Arrives(usize),
     HandedBack(usize),
-    PromptRead {
-        worker: usize,
-    },
-    Decoded(usize),
+    /// Something may be due in this worker's engine.
+    Step(usize),
+    /// This worker reads its engine's figures.
+    Survey(usize),
     Heard {
         head: usize,
         worker: usize,
-        report: Report,
+        news: Box<News>,
     },
     TokenHeard(usize),
     EndHeard(usize),
@@ -82,22 +92,27 @@ enum Event {
 struct Request {
     head: usize,
     worker: usize,
+    rank: Option<usize>,
     routed: Option<Routed>,
     arrived: Option<Arrived>,
+    /// When its client sent it, and had its first token and its last.
+    times: [u64; 3],
 }
 
 struct Worker {
     id: PeerId,
     ledger: VirtualWorker,
-    running_by_head: Vec<u32>,
+    /// The key in the agenda of its next step.
+    step: Option<(u64, u64)>,
+    is_surveying: bool,
 }
 
 struct Replay<'a> {
     setting: &'a Setting<'a>,
-    router: Router,
-    heads: Vec<(VirtualHead, Arc<Snapshot>)>,
+    baseline: Option<Baseline>,
+    heads: Vec<VirtualHead>,
     workers: Vec<Worker>,
-    engines: Vec<Engine>,
+    engines: Vec<Engine<'a>>,
     requests: Vec<Request>,
     /// By time, and then in the order that they were scheduled.
     agenda: BTreeMap<(u64, u64), Event>,
@@ -105,41 +120,47 @@ struct Replay<'a> {
     now: u64,
     random: fastrand::Rng,
     body: Vec<u8>,
-    uncached_tokens: u64,
-    first_tokens: Vec<f64>,
 }
 
 pub(super) fn replay(setting: &Setting<'_>, router: Router) -> Result<Outcome> {
-    let mut replay = Replay::new(setting, router)?;
-    for (request, shape) in setting.trace.iter().enumerate() {
-        replay.schedule(due(shape), Event::Sent(request));
+    let (mut replay, jobs) = (Replay::new(setting, router)?, setting.jobs);
+    for worker in 0..setting.engines.len() {
+        replay.schedule(0, Event::Survey(worker));
+    }
+    for (request, job) in jobs.iter().enumerate().filter(|(_, job)| !job.follows) {
+        replay.schedule(
+            SECOND + setting.delay + span(job.pause),
+            Event::Sent(request),
+        );
     }
     while let Some(((time, _), event)) = replay.agenda.pop_first() {
         replay.now = time;
         replay.handle(event)?;
     }
-    let tokens: u64 = setting
-        .trace
-        .iter()
-        .map(|s| u64::from(s.prompt_tokens))
-        .sum();
-    replay.first_tokens.sort_by(f64::total_cmp);
+    let times = replay.requests.iter().map(|request| request.times);
+    let later = times
+        .clone()
+        .zip(jobs)
+        .filter_map(|([_, first, last], job)| {
+            (last - first).checked_div(u64::from(job.output_tokens) - 1)
+        });
+    let tokens: u64 = jobs.iter().map(|it| u64::from(it.prompt_tokens)).sum();
+    let ranks = replay.engines.iter().flat_map(|engine| &engine.ranks);
+    let read: u64 = ranks.clone().map(|rank| rank.tokens_read).sum();
     Ok(Outcome {
         router,
-        first_tokens: replay.first_tokens,
-        cached_share: 1.0 - replay.uncached_tokens as f64 / tokens as f64,
+        first_tokens: Seconds::new(times.map(|[sent, first, _]| first - sent)),
+        later_tokens: Seconds::new(later),
+        cached_share: 1.0 - read as f64 / tokens as f64,
+        preemptions: ranks.map(|rank| rank.preemptions).sum(),
     })
-}
-
-fn due(shape: &Shape) -> u64 {
-    SECOND + span(shape.at)
 }
 
 impl<'a> Replay<'a> {
     fn new(setting: &'a Setting<'a>, router: Router) -> Result<Self> {
-        let (policy, head_count) = match router {
-            Router::Ours { policy, heads } => (policy, heads),
-            Router::Baseline(_) => ("", 0),
+        let (policy, head_count, baseline) = match router {
+            Router::Ours { policy, heads } => (policy, heads, None),
+            Router::Baseline(rule) => ("", 0, Some(Baseline::new(rule))),
         };
         let mut random = fastrand::Rng::with_seed(setting.seed);
         let mut workers = Vec::new();
@@ -148,39 +169,41 @@ impl<'a> Replay<'a> {
             let id = [&[0, 8], &random.u64(..).to_be_bytes()[..]].concat();
             workers.push(Worker {
                 id: PeerId::from_bytes(&id).context("cannot make a peer ID")?,
-                ledger: VirtualWorker::default(),
-                running_by_head: vec![0; head_count],
+                ledger: VirtualWorker::new(head_count),
+                step: None,
+                is_surveying: true,
             });
         }
-        let mut heads = Vec::new();
+        let (mut heads, key) = (Vec::new(), PrefixKey::new(random.u128(..).to_be_bytes()));
         for _ in 0..head_count {
             let (control, data, _) = bridge(PeerId::random(), 1).context("cannot make a head")?;
             control.publish(view(policy, &workers, setting.engines));
-            heads.push((
-                VirtualHead::new(data.snapshot(), random.u64(..)),
+            heads.push(VirtualHead::new(
                 data.snapshot(),
+                key.clone(),
+                random.u64(..),
             ));
         }
+        let engine = |spec: &Spec| Engine::new(*spec, setting.ranks, setting.jobs);
         Ok(Self {
             setting,
-            router,
+            baseline,
             heads,
             workers,
-            engines: setting.engines.iter().copied().map(Engine::new).collect(),
-            requests: setting.trace.iter().map(|_| Request::default()).collect(),
+            engines: setting.engines.iter().map(engine).collect(),
+            requests: setting.jobs.iter().map(|_| Request::default()).collect(),
             agenda: BTreeMap::new(),
             scheduled: 0,
             now: 0,
             random,
             body: Vec::new(),
-            uncached_tokens: 0,
-            first_tokens: Vec::new(),
         })
     }
 
-    fn schedule(&mut self, time: u64, event: Event) {
+    fn schedule(&mut self, time: u64, event: Event) -> (u64, u64) {
         self.scheduled += 1;
         self.agenda.insert((time, self.scheduled), event);
+        (time, self.scheduled)
     }
 
     fn transmit(&mut self, event: Event) {
@@ -188,107 +211,119 @@ impl<'a> Replay<'a> {
     }
 
     fn handle(&mut self, event: Event) -> Result<()> {
-        let (trace, now) = (self.setting.trace, self.now);
+        let now = self.now;
         match event {
             Event::Sent(request) => {
                 self.requests[request].head = self.random.usize(..self.heads.len().max(1));
+                self.requests[request].times[0] = now;
                 self.route(request)?;
             }
             Event::HandedBack(request) => self.route(request)?,
             Event::Arrives(request) => self.arrive(request),
-            Event::PromptRead { worker } => self.first_token(worker),
-            Event::Decoded(request) => {
-                let Request { head, worker, .. } = self.requests[request];
-                self.engines[worker].release(&trace[request]);
-                if let Some(running) = self.workers[worker].running_by_head.get_mut(head) {
-                    *running -= 1;
-                }
-                self.announce(worker, Some(head));
-                self.transmit(Event::EndHeard(request));
-            }
-            Event::Heard {
-                head,
-                worker,
-                report,
-            } => {
-                let (_, snapshot) = &self.heads[head];
-                snapshot.peers[&self.workers[worker].id]
-                    .load
-                    .hear(report, now);
+            Event::Step(worker) => self.step(worker),
+            Event::Survey(worker) => self.survey(worker),
+            Event::Heard { head, worker, news } => {
+                self.heads[head].hear(&self.workers[worker].id, *news, now);
             }
             Event::TokenHeard(request) => {
-                self.requests[request]
-                    .routed
-                    .as_ref()
-                    .inspect(|routed| routed.first_token(now));
-                self.first_tokens
-                    .push((now - due(&trace[request])) as f64 / SECOND as f64);
+                let Request { routed, times, .. } = &mut self.requests[request];
+                routed.as_ref().inspect(|routed| routed.first_token(now));
+                times[1] = now;
             }
-            Event::EndHeard(request) => self.requests[request].routed = None,
+            Event::EndHeard(request) => {
+                (
+                    self.requests[request].routed,
+                    self.requests[request].times[2],
+                ) = (None, now);
+                if let Some(next) = self.setting.jobs.get(request + 1).filter(|it| it.follows) {
+                    self.schedule(now + span(next.pause), Event::Sent(request + 1));
+                }
+            }
         }
         Ok(())
     }
 
     fn route(&mut self, request: usize) -> Result<()> {
-        let shape = &self.setting.trace[request];
-        if let Router::Baseline(rule) = self.router {
-            self.requests[request].worker = rule.pick(&self.engines, shape, self.now);
-            self.arrive(request);
+        let (job, state) = (&self.setting.jobs[request], &mut self.requests[request]);
+        if let Some(baseline) = &mut self.baseline {
+            let (engines, now) = (&mut self.engines, self.now);
+            engines.iter_mut().for_each(|engine| engine.advance(now));
+            let (worker, rank) = baseline.pick(engines, request, job);
+            (state.worker, state.rank) = (worker, Some(rank));
+        } else {
+            let block_tokens = self.setting.engines[0].block_tokens;
+            body::write(&mut self.body, request, job, block_tokens);
+            let routed = self.heads[state.head].route(&self.body, state.routed.take(), self.now);
+            let routed = routed.context("the policy chose no worker")?;
+            let worker = self.workers.iter().position(|it| it.id == routed.worker);
+            state.worker = worker.context("the policy chose an unknown worker")?;
+            (state.rank, state.routed) = (routed.rank.map(usize::from), Some(routed));
+            self.transmit(Event::Arrives(request));
             return Ok(());
         }
-        body::write(
-            &mut self.body,
-            request,
-            shape,
-            self.setting.engines[0].block_tokens,
-        );
-        let Request { head, routed, .. } = &mut self.requests[request];
-        let routed = self.heads[*head]
-            .0
-            .route(&self.body, routed.take(), self.now);
-        let worker = routed
-            .as_ref()
-            .and_then(|r| self.workers.iter().position(|w| w.id == r.worker));
-        let worker = worker.context("the policy chose no worker")?;
-        (self.requests[request].worker, self.requests[request].routed) = (worker, routed);
-        self.transmit(Event::Arrives(request));
+        self.arrive(request);
         Ok(())
     }
 
     fn arrive(&mut self, request: usize) {
-        let (shape, now) = (&self.setting.trace[request], self.now);
-        let Request { head, worker, .. } = self.requests[request];
+        let Request {
+            head, worker, rank, ..
+        } = self.requests[request];
         if let Some(routed) = &self.requests[request].routed {
-            let arrived = self.workers[worker].ledger.arrive(routed, now);
+            let arrived = self.workers[worker].ledger.arrive(head, routed, self.now);
             if arrived.is_none() {
                 self.tell(head, worker);
                 return self.transmit(Event::HandedBack(request));
             }
             self.requests[request].arrived = arrived;
-            self.workers[worker].running_by_head[head] += 1;
             self.announce(worker, Some(head));
+            if !std::mem::replace(&mut self.workers[worker].is_surveying, true) {
+                self.schedule(self.now.next_multiple_of(SECOND), Event::Survey(worker));
+            }
         }
-        self.uncached_tokens += u64::from(self.engines[worker].uncached(shape));
-        if let Some(time) = self.engines[worker].admit(request, shape, now) {
-            self.schedule(time, Event::PromptRead { worker });
-        }
+        self.engines[worker].admit(request, rank, self.now);
+        self.step(worker);
     }
 
-    fn first_token(&mut self, worker: usize) {
-        let (engine, now) = (&mut self.engines[worker], self.now);
-        let Some(request) = engine.finish_prompt() else {
-            return;
-        };
-        let decoded_at = now + engine.decode_time(&self.setting.trace[request]);
-        if let Some(time) = engine.read_next(now) {
-            self.schedule(time, Event::PromptRead { worker });
+    fn step(&mut self, worker: usize) {
+        for output in self.engines[worker].step(self.now) {
+            let (Output::FirstToken(request) | Output::End(request)) = output;
+            let Request {
+                head,
+                rank,
+                arrived,
+                ..
+            } = self.requests[request];
+            let ledger = &mut self.workers[worker].ledger;
+            if let Output::FirstToken(_) = output {
+                arrived.inspect(|arrived| ledger.first_token(*arrived, self.now));
+                self.announce(worker, None);
+                self.transmit(Event::TokenHeard(request));
+            } else {
+                arrived.inspect(|arrived| ledger.end(*arrived));
+                self.announce(worker, rank.is_none().then_some(head));
+                self.transmit(Event::EndHeard(request));
+            }
         }
-        self.schedule(decoded_at, Event::Decoded(request));
-        if let Some(arrived) = self.requests[request].arrived {
-            self.workers[worker].ledger.first_token(arrived, now);
+        if let Some(key) = self.workers[worker].step.take() {
+            self.agenda.remove(&key);
         }
-        self.announce(worker, None);
-        self.transmit(Event::TokenHeard(request));
+        let due = self.engines[worker].next_step();
+        self.workers[worker].step = due.map(|time| self.schedule(time, Event::Step(worker)));
+    }
+
+    /// Once a second, as a real worker does. An idle engine's figures stay as they are.
+    fn survey(&mut self, worker: usize) {
+        let ranks = &self.engines[worker].ranks;
+        let is_busy = ranks.iter().any(|rank| rank.requests() > 0);
+        let figures = ranks.iter().map(|rank| rank.figures());
+        if self.workers[worker].ledger.survey(figures, self.now) {
+            self.announce(worker, None);
+        }
+        self.workers[worker].is_surveying = is_busy;
+        if is_busy {
+            self.schedule(self.now + SECOND, Event::Survey(worker));
+        }
     }
 
     /// A head is not told of the arrivals and ends that it caused itself.
@@ -299,18 +334,8 @@ impl<'a> Replay<'a> {
     }
 
     fn tell(&mut self, head: usize, worker: usize) {
-        let Worker {
-            ledger,
-            running_by_head,
-            ..
-        } = &self.workers[worker];
-        let others = running_by_head.iter().sum::<u32>() - running_by_head[head];
-        let report = ledger.report(others, self.now);
-        self.transmit(Event::Heard {
-            head,
-            worker,
-            report,
-        });
+        let news = Box::new(self.workers[worker].ledger.news(head, self.now));
+        self.transmit(Event::Heard { head, worker, news });
     }
 }
 

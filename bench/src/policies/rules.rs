@@ -1,13 +1,20 @@
-//! The baselines: other routers' rules as their manuals give them, and an all-knowing one. Each is
-//! told the truth about every engine, with no delay, which no real router is.
+//! The baselines: other routers' rules, simplified, and an all-knowing one. Each is told the truth
+//! about every rank, with no delay, which no real router is.
+
+use std::collections::HashMap;
+
+use otela_common::stir;
 
 use super::engine::Engine;
-use crate::run::Shape;
+use super::rank::Rank;
+use super::work::Job;
 
 /// SGLang's defaults.
 const MATCH_THRESHOLD: f64 = 0.3;
-const SKEW_DIFFERENCE: u32 = 64;
+const SKEW_DIFFERENCE: usize = 64;
 const SKEW_RATIO: f64 = 1.5;
+/// The time to the first token that DualMap is given as its target, in seconds.
+const DUAL_MAP_TARGET: f64 = 5.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Rule {
@@ -15,45 +22,118 @@ pub(super) enum Rule {
     Sglang,
     /// The least of uncached prefill plus active blocks.
     Dynamo,
+    /// The least product of prefill and batch size.
+    LMetric,
+    /// Of the two ranks that the prefix hashes to, the longer match, unless that misses the target.
+    DualMap,
     /// The earliest first token.
     AllKnowing,
 }
 
 impl Rule {
-    pub(super) const ALL: [Self; 3] = [Self::Sglang, Self::Dynamo, Self::AllKnowing];
+    pub(super) const ALL: [Self; 5] = [
+        Self::Sglang,
+        Self::Dynamo,
+        Self::LMetric,
+        Self::DualMap,
+        Self::AllKnowing,
+    ];
 
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Sglang => "sglang-rule",
             Self::Dynamo => "dynamo-rule",
+            Self::LMetric => "lmetric-rule",
+            Self::DualMap => "dualmap-rule",
             Self::AllKnowing => "all-knowing",
         }
     }
+}
 
-    pub(super) fn pick(self, engines: &[Engine], shape: &Shape, now: u64) -> usize {
-        let least = |cost: &dyn Fn(&Engine) -> u64| {
-            let key = |index: &usize| (cost(&engines[*index]), engines[*index].running());
-            (0..engines.len()).min_by_key(key).unwrap_or(0)
-        };
-        match self {
-            Self::AllKnowing => least(&|engine| engine.first_token_at(shape, now)),
-            Self::Dynamo => {
-                least(&|e| e.queued_tokens() + u64::from(e.uncached(shape)) + e.active_tokens)
-            }
-            Self::Sglang => {
-                let (owner, idlest) = (least(&|e| e.uncached(shape).into()), least(&|_| 0));
-                let fewest = engines[idlest].running();
-                let most = engines.iter().map(Engine::running).max().unwrap_or(0);
-                let is_skewed = most - fewest > SKEW_DIFFERENCE
-                    && f64::from(most) > SKEW_RATIO * f64::from(fewest);
-                let matched = 1.0
-                    - f64::from(engines[owner].uncached(shape)) / f64::from(shape.prompt_tokens);
-                if !is_skewed && matched > MATCH_THRESHOLD {
-                    owner
-                } else {
-                    idlest
-                }
-            }
+/// A rule, with what it remembers.
+pub(super) struct Baseline {
+    rule: Rule,
+    /// How many requests have had each block, for DualMap.
+    seen: HashMap<u64, usize>,
+    requests: usize,
+}
+
+impl Baseline {
+    pub(super) fn new(rule: Rule) -> Self {
+        Self {
+            rule,
+            seen: HashMap::new(),
+            requests: 0,
         }
+    }
+
+    /// Returns an engine, and one of its ranks.
+    pub(super) fn pick(
+        &mut self,
+        engines: &[Engine<'_>],
+        request: usize,
+        job: &Job,
+    ) -> (usize, usize) {
+        let ranks = Vec::from_iter(engines.iter().flat_map(|engine| &engine.ranks));
+        let all = || 0..ranks.len();
+        let prefill = |rank: &Rank<'_>| rank.unread() + rank.uncached(job);
+        let place = match self.rule {
+            Rule::AllKnowing => least(&ranks, all(), |it| it.first_token_in(job)),
+            Rule::Dynamo => least(&ranks, all(), |it| prefill(it) + it.active_tokens()),
+            Rule::LMetric => least(&ranks, all(), |it| prefill(it) * (it.requests() + 1) as f64),
+            Rule::Sglang => sglang(&ranks, job),
+            Rule::DualMap => {
+                let key = self.key(job, ranks.len()).unwrap_or(!(request as u64));
+                dual_map(&ranks, job, key)
+            }
+        };
+        let each = ranks.len() / engines.len();
+        (place / each, place % each)
+    }
+
+    /// The end of the shortest prefix that is not more of the traffic than two ranks should take.
+    fn key(&mut self, job: &Job, ranks: usize) -> Option<u64> {
+        self.requests += 1;
+        job.blocks.iter().copied().find(|id| {
+            let count = self.seen.entry(*id).or_default();
+            *count += 1;
+            (*count - 1) * ranks <= 2 * self.requests
+        })
+    }
+}
+
+/// Ties go to the rank with the fewest requests.
+fn least(
+    ranks: &[&Rank<'_>],
+    among: impl Iterator<Item = usize>,
+    cost: impl Fn(&Rank<'_>) -> f64,
+) -> usize {
+    let costs = among.map(|place| (cost(ranks[place]), ranks[place].requests(), place));
+    let least = costs.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+    least.map_or(0, |(.., place)| place)
+}
+
+fn sglang(ranks: &[&Rank<'_>], job: &Job) -> usize {
+    let owner = least(ranks, 0..ranks.len(), |it| it.uncached(job));
+    let idlest = least(ranks, 0..ranks.len(), |_| 0.0);
+    let fewest = ranks[idlest].requests();
+    let most = ranks.iter().map(|it| it.requests()).max().unwrap_or(0);
+    let is_skewed = most - fewest > SKEW_DIFFERENCE && most as f64 > SKEW_RATIO * fewest as f64;
+    let matched = 1.0 - ranks[owner].uncached(job) / f64::from(job.prompt_tokens);
+    match !is_skewed && matched > MATCH_THRESHOLD {
+        true => owner,
+        false => idlest,
+    }
+}
+
+fn dual_map(ranks: &[&Rank<'_>], job: &Job, key: u64) -> usize {
+    let first = stir(key) as usize % ranks.len();
+    let second = (first + 1 + stir(stir(key)) as usize % (ranks.len() - 1).max(1)) % ranks.len();
+    let least = |cost: &dyn Fn(&Rank<'_>) -> f64| least(ranks, [first, second].into_iter(), cost);
+    let (owner, idler) = (least(&|it| it.uncached(job)), least(&|it| it.unread()));
+    let is_better = ranks[owner].uncached(job) < ranks[idler].uncached(job);
+    match is_better && ranks[owner].first_token_in(job) <= DUAL_MAP_TARGET {
+        true => owner,
+        false => idler,
     }
 }

@@ -14,7 +14,7 @@ pub use api::Api;
 pub use context::context_for;
 pub(crate) use engine::DEFAULT_TAG;
 pub use engine::{
-    CacheControl, Dialect, ENGINES, Model, ModelList, Sleep, differ_by_default_tag,
+    CacheControl, Dialect, ENGINES, Figures, Model, ModelList, Sleep, differ_by_default_tag,
     has_unused_slots, requests_in_metrics,
 };
 pub use failure::{Cause, Failure};

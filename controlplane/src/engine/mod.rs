@@ -126,6 +126,7 @@ impl Engine {
             cache: (serving.listing.dialect)
                 .map(|it| it.cache)
                 .unwrap_or_default(),
+            figure_paths: serving.listing.dialect.map_or(&[], |it| it.figure_paths),
             api_key: self.config.api_key.clone(),
             max_concurrency: self.config.max_concurrency,
             signs: self.signs.clone(),

@@ -52,6 +52,9 @@ pub(super) fn add(page: &mut Page, node: &Node) {
     }
     page.counter("otela_routing_ejections_total", "Ejections of a worker.")
         .count(&[], counters.ejections.load(Relaxed));
+    let help = "Prompts that workers have said that they were given.";
+    page.counter("otela_routing_prompts_heard_total", help)
+        .count(&[], counters.prompts_heard.load(Relaxed));
     page.counter("otela_access_log_dropped_total", "Lines not logged.")
         .count(&[], counters.access_log_dropped.load(Relaxed));
     if let Some(plugin) = &node.local.borrow().routing.plugin {

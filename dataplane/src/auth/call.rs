@@ -4,6 +4,7 @@ use otela_common::dialect::Api;
 
 use super::inference;
 use super::principal::Principal;
+use crate::message::marks::Scope;
 use crate::message::scan::Findings;
 use crate::message::{IdFinder, LLM, Request, ResponseKey, Subpath, is_generated_id};
 
@@ -28,6 +29,15 @@ impl<'a> EngineCall<'a> {
     pub(crate) fn scan_into(&self, findings: &mut Findings<'a>, keys: &[String]) {
         let Request { header, body, .. } = self.request;
         (self.principal).scan(findings, keys, header, (body, self.rest.query()));
+    }
+
+    /// Whose prefixes it can share, when it is dispatched under `model`.
+    pub(crate) fn cache_scope<'m>(&'m self, model: Option<&'m str>) -> Scope<'m> {
+        Scope {
+            service: self.service,
+            model: model.unwrap_or_default(),
+            team: self.principal.cache_scope(),
+        }
     }
 
     /// `None` for another service than `llm`.

@@ -177,6 +177,12 @@ impl Principal {
         usable
     }
 
+    /// The same for all whose prompts may share a cached prefix, on heads and on workers; zero
+    /// without a key.
+    pub(crate) fn cache_scope(&self) -> u64 {
+        self.cache.map_or(0, |scope| scope.id)
+    }
+
     pub(crate) fn confined_to(&self) -> Option<&[u8]> {
         self.confined.get().map(|group| group.as_bytes())
     }

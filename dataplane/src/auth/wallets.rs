@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use otela_common::{Origin, Peer};
+use otela_common::{Origin, Peer, PeerId};
 use smallvec::SmallVec;
 
 use super::access::AccessPolicy;
@@ -40,6 +40,21 @@ pub(crate) async fn admit_to_engine(
         .into_iter()
         .chain(dispatcher.as_deref());
     policy.judge(&SmallVec::<[_; 2]>::from_iter(wallets))
+}
+
+/// Whether that policy takes a dispatcher's own requests, or believes it about its clients.
+pub(crate) async fn admits_dispatcher(auth: &Auth, id: PeerId) -> bool {
+    let policy = &auth.config.access;
+    if *policy == AccessPolicy::Any || id == auth.state.own_id {
+        return true;
+    }
+    let give_up = Instant::now() + TABLE_PATIENCE;
+    while !auth.state.snapshot().peers.contains_key(&id) && Instant::now() < give_up {
+        rt::sleep(TABLE_CHECK_INTERVAL).await;
+    }
+    let snapshot = auth.state.snapshot();
+    let peer = snapshot.peers.get(&id);
+    peer.is_some_and(|peer| peer.trust >= TRUSTED || policy.admits(peer.wallet.as_deref()))
 }
 
 /// The client's wallet, if this node has learnt it itself or trusts the dispatcher that names it.

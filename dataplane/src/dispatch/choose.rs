@@ -7,14 +7,15 @@ use std::time::Instant;
 
 use foldhash::quality::FixedState;
 use otela_common::dialect::Api;
-use otela_common::{GroupLoad, Pool, SECOND, Service, Snapshot, Tier, stable_hash, ticks};
+use otela_common::{Candidate, GroupLoad, Pool, SECOND, Service, Snapshot, Tier, ticks};
 
 use super::blame::Client;
 use super::constraints::Constraints;
 use super::context::{Current, Dispatcher};
+use super::follow;
 use super::in_flight::InFlight;
 use super::machine::{Conditions, Machine, Pick, Purpose, Selection};
-use super::policy::Subject;
+use super::policy::{self, Reads, Subject};
 use super::prefix::Forecast;
 use super::select::{Selector, context_wanted, pools};
 use super::stored::Making;
@@ -126,6 +127,13 @@ impl<'a> Chooser<'a> {
             Selection::Nobody(reason) if self.expects_worker(target, snapshot, reason, now) => {
                 (Selection::NotYet(reason), service)
             }
+            Selection::Worker(Pick { pool, .. })
+                if self.subject.is_known()
+                    && follow::is_catching_up(target.dispatcher, pool, now)
+                    && machine.can_wait() =>
+            {
+                (Selection::NotYet(NoWorker::Connecting), service)
+            }
             Selection::Full(pool) => {
                 let wanted = context_wanted(pool, self.prompt_bytes());
                 self.context_class = wanted.checked_ilog2().unwrap_or(0);
@@ -156,16 +164,18 @@ impl<'a> Chooser<'a> {
             let again = self.scan.again.insert(Box::default());
             again.fill(target.call, Some(&service.keys));
         }
-        let values = self.scan.values();
+        if current.policy.reads != Reads::Nothing {
+            self.read_subject(target, current.policy.reads);
+        }
+    }
+
+    #[inline(never)]
+    fn read_subject(&mut self, target: &Target<'a>, reads: Reads) {
         let named = |field| (target.call.request.header.field(field)).filter(|id| !id.is_empty());
         let session = named(Known::SessionId).or_else(|| named(Known::AgentSession));
-        let scope = || {
-            let texts = values.iter().filter_map(|value| value.as_str());
-            texts
-                .chain([target.call.service])
-                .fold(0, |sum, text| sum ^ stable_hash(text.as_bytes()))
-        };
-        let (reads, prefixes) = (current.policy.reads, &target.dispatcher.prefixes);
+        let model = (reads == Reads::Prompt).then(|| target.model());
+        let model = model.as_ref().and_then(|model| model.as_str());
+        let (scope, prefixes) = (target.call.cache_scope(model), &target.dispatcher.prefixes);
         (self.subject).read(reads, self.scan.traits(), session, scope, prefixes);
     }
 
@@ -239,9 +249,6 @@ impl<'a> Chooser<'a> {
         let (dispatcher, streams) = (target.dispatcher, self.scan.traits().streams);
         let may_be_silent = conditions.has_stalled || self.scan.traits().hides_reasoning;
         let mut in_flight = InFlight::begin(dispatcher, candidate, (streams, may_be_silent), now);
-        let prompt = self.subject.prompt.as_deref();
-        let forecast = prompt.map(|prompt| dispatcher.prefixes.record(prompt, candidate, now));
-        in_flight.forecast = forecast;
         in_flight.making = Making::of(target);
         if self.constraints.is_read {
             in_flight.stop_counting(false);
@@ -253,17 +260,45 @@ impl<'a> Chooser<'a> {
         if dispatcher.timing_headers {
             in_flight.sent_at = ticks(Instant::now());
         }
-        let options = SendOptions {
+        let mut options = SendOptions {
             at_most_once: conditions.at_most_once,
             is_suspect: conditions.is_suspect,
             knows_denials: true,
             streams,
-            cost: forecast.and_then(|forecast| NonZeroU32::new(forecast.cost)),
-            backlog_limit: (forecast.filter(|_| conditions.may_hand_back))
-                .and_then(Forecast::backlog_limit),
             ..SendOptions::default()
         };
+        if self.subject.is_known() {
+            let forecast;
+            (options.rank, forecast) = self.place(target, candidate, now);
+            options.cost = forecast.and_then(|forecast| NonZeroU32::new(forecast.cost));
+            options.backlog_limit =
+                (forecast.filter(|_| conditions.may_hand_back)).and_then(Forecast::backlog_limit);
+            in_flight.forecast = forecast;
+        }
         (in_flight, options)
+    }
+
+    /// Picks the rank, and notes that it is getting the prompt.
+    #[inline(never)]
+    fn place(
+        &self,
+        target: &Target<'_>,
+        candidate: &Candidate,
+        now: u64,
+    ) -> (Option<u8>, Option<Forecast>) {
+        let dispatcher = target.dispatcher;
+        let random = &mut dispatcher.state.random.borrow_mut();
+        // The admin may have named a rank.
+        let is_steered = self.scan.traits().router_field.is_some()
+            || (target.call.request.header.field(Known::ForRouter)).is_some();
+        let rank = policy::pick_rank(&self.subject, candidate, now, random).filter(|_| !is_steered);
+        rank.inspect(|rank| candidate.peer.load.begin_on(*rank));
+        let place = (candidate, rank.unwrap_or(0));
+        let prompt = self.subject.prompt.as_deref();
+        (
+            rank,
+            prompt.map(|prompt| dispatcher.prefixes.record(prompt, place, now)),
+        )
     }
 
     /// A worker whose engine never began the request has not cached its prompt.

@@ -1,10 +1,12 @@
 //! What one thread needs to dispatch requests.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
-use otela_common::Snapshot;
+use otela_common::{Snapshot, span};
 
 use super::blame::FailingClients;
 use super::machine::Budgets;
@@ -37,6 +39,30 @@ impl Current {
     }
 }
 
+/// One thread's part in following workers' caches.
+pub(crate) struct Follower {
+    pub(super) threads: u64,
+    /// A pool is followed for this long after its last request.
+    pub(super) duration: u64,
+    /// Counts the times that any thread has had a request wait, and how many this one has seen.
+    pub(super) waits: Arc<AtomicU64>,
+    pub(super) waits_seen: Cell<u64>,
+    /// The most hashes that it has asked its own node for, while it follows that.
+    pub(super) own: Cell<Option<u32>>,
+}
+
+impl Follower {
+    pub(crate) fn new(threads: usize, duration: Duration, waits: Arc<AtomicU64>) -> Self {
+        Self {
+            threads: threads as u64,
+            duration: span(duration),
+            waits,
+            waits_seen: Cell::new(0),
+            own: Cell::new(None),
+        }
+    }
+}
+
 /// One thread as a sender of requests to workers.
 pub(crate) struct Dispatcher {
     pub(crate) state: Rc<State>,
@@ -47,6 +73,7 @@ pub(crate) struct Dispatcher {
     pub(crate) waiters: Rc<Waiters>,
     pub(crate) budgets: Budgets,
     pub(crate) prefixes: Arc<PrefixIndex>,
+    pub(crate) follower: Follower,
     /// Which worker made each stored response.
     pub(crate) owners: Arc<Owners>,
     pub(crate) failing_clients: Arc<FailingClients>,

@@ -6,6 +6,7 @@ pub(crate) mod events;
 mod fault;
 pub(crate) mod hints;
 pub(crate) mod http;
+pub(crate) mod marks;
 mod members;
 mod path;
 mod pipe;

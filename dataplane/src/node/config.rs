@@ -8,6 +8,7 @@ use otela_common::{Keypair, Networks};
 
 use crate::auth::AuthConfig;
 use crate::ingress::TlsFiles;
+use crate::message::marks::PrefixKey;
 use crate::rt::Driver;
 use crate::state::Limits;
 use crate::transport::link::LinkTransport;
@@ -26,6 +27,8 @@ pub struct Config {
     pub link_transport: LinkTransport,
     /// A link with no streams is closed after this long.
     pub link_idle_timeout: Duration,
+    /// The key of prompts' hashes, if all nodes have the same. Only then are those shared.
+    pub prefix_key: Option<PrefixKey>,
     /// The certificate for HTTPS, which is read again when it changes.
     pub tls: Option<TlsFiles>,
     /// Connections to the HTTP port; `None` follows the limit on open files.
@@ -56,6 +59,7 @@ impl Config {
             link_transport: LinkTransport::Auto,
             // Below the four minutes after which some NATs forget a connection.
             link_idle_timeout: Duration::from_secs(180),
+            prefix_key: None,
             tls: None,
             max_connections: None,
             max_connections_per_address: 1024,

@@ -12,6 +12,7 @@ use otela_common::{DataSide, Inbox};
 use super::config::Config;
 use super::wiring::Wiring;
 use crate::auth::RateTable;
+use crate::dispatch::prefix::PrefixIndex;
 use crate::ingress::{Caps, Https};
 use crate::message::body::Budget;
 use crate::rt::{self, Driver};
@@ -80,10 +81,14 @@ impl DataPlane {
                 access_log: access_log.transpose()?.map(Arc::new),
                 started: Instant::now(),
                 queue: Arc::default(),
-                prefixes: Arc::default(),
+                prefixes: Arc::new(PrefixIndex::new(
+                    config.prefix_key.clone().unwrap_or_default(),
+                )),
+                follower_waits: Arc::default(),
+                threads: inboxes.len(),
                 owners: Arc::default(),
                 failing_clients: Arc::default(),
-                ledger: Arc::new(Ledger::new(inboxes.len())),
+                ledger: Arc::new(Ledger::new(inboxes.len(), config.prefix_key.clone())),
                 tls: Arc::new(Tls::new(&config.keypair).map_err(StartError::Certificate)?),
                 https: https.map_err(StartError::Https)?.map(Arc::new),
                 caps: Caps::new(

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use otela_common::Inbox;
 
-use crate::dispatch::queue;
+use crate::dispatch::{follow, queue};
 use crate::ingress::{self, Ingress};
 use crate::message::body;
 use crate::rt::{self, Listener, Signal, Socket};
@@ -36,6 +36,7 @@ pub(crate) async fn serve(
             ingress::take_handover(&ingress, handover);
         }
         queue::wake_own(&ingress.server.dispatcher.waiters);
+        follow::review_if_awaited(&ingress.server.dispatcher);
         body::give_way(&ingress.state.budget);
         worker::announce_if_due(&ingress.reporter);
         if ingress.state.is_draining() {
@@ -62,8 +63,10 @@ async fn tidy(ingress: Rc<Ingress>) {
         rt::sleep(TIDY_INTERVAL).await;
         worker::note_capacity(&worker.reporter);
         worker.idle_sockets.close_expired(Instant::now());
+        worker::survey_if_followed(worker);
         dispatcher.tidy();
         ingress.auth.keys.wake_after_change();
+        follow::review(dispatcher);
         dispatcher.links.forget_closed();
         ingress.forget_closed_links();
 

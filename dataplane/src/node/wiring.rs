@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use otela_common::DataSide;
@@ -12,7 +13,7 @@ use crate::auth::{Auth, RateTable};
 use crate::dispatch::machine::Budgets;
 use crate::dispatch::prefix::PrefixIndex;
 use crate::dispatch::queue::{self, Queue, Waiters};
-use crate::dispatch::{Current, Dispatcher, FailingClients};
+use crate::dispatch::{Current, Dispatcher, FailingClients, Follower};
 use crate::ingress::{Caps, Connections, Https, Ingress};
 use crate::message::body::Budget;
 use crate::message::http;
@@ -33,6 +34,8 @@ pub(super) struct Wiring {
     pub(super) ledger: Arc<Ledger>,
     pub(super) queue: Arc<Queue>,
     pub(super) prefixes: Arc<PrefixIndex>,
+    pub(super) follower_waits: Arc<AtomicU64>,
+    pub(super) threads: usize,
     pub(super) owners: Arc<Owners>,
     pub(super) failing_clients: Arc<FailingClients>,
     pub(super) access_log: Option<Arc<AccessLog>>,
@@ -55,10 +58,15 @@ impl Wiring {
         );
         // A report of a free slot wakes the queue, which the layers that hear reports cannot name.
         let waiters = Waiters::new(Rc::clone(&state), Arc::clone(&self.queue));
-        let load_sink = LoadSink::new({
-            let waiters = Rc::clone(&waiters);
-            move || queue::wake_fronts(&waiters)
-        });
+        let (woken, prefixes) = (Rc::clone(&waiters), Arc::clone(&self.prefixes));
+        let control = self.control.clone();
+        let load_sink = LoadSink::new(
+            move || queue::wake_fronts(&woken),
+            move |worker, prompt| {
+                prefixes.hear((worker.key, &worker.load), prompt);
+                control.counters().prompts_heard.fetch_add(1, Relaxed);
+            },
+        );
         let dialer = Dialer::new(Rc::clone(&state), Arc::clone(&self.tls));
         let links = Links::new(
             Rc::clone(&dialer),
@@ -73,6 +81,7 @@ impl Wiring {
             auth: Rc::clone(&auth),
             reporter: Rc::clone(&reporter),
             idle_sockets: Rc::default(),
+            surveys: Default::default(),
         });
         let dispatcher = Rc::new(Dispatcher {
             state: Rc::clone(&state),
@@ -82,6 +91,11 @@ impl Wiring {
             waiters,
             budgets: Budgets::default(),
             prefixes: Arc::clone(&self.prefixes),
+            follower: Follower::new(
+                self.threads,
+                config.link_idle_timeout,
+                Arc::clone(&self.follower_waits),
+            ),
             owners: Arc::clone(&self.owners),
             failing_clients: Arc::clone(&self.failing_clients),
             current: RefCell::new(Current::load(&state, None)),

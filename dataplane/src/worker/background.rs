@@ -1,6 +1,5 @@
 //! Holds a slot for a response that its engine goes on with after the reply.
 
-use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,9 +9,9 @@ use otela_common::{Engine, dialect};
 
 use super::context::Worker;
 use super::names::Claim;
-use super::polls::{ANSWER_TIMEOUT, Polls, Progress};
+use super::polls::{Polls, Progress};
 use super::reports::record_change;
-use crate::message::{Made, Pipe};
+use crate::message::Made;
 use crate::rt::{self, Signal};
 use crate::state::Owner;
 
@@ -22,7 +21,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// responses that want them.
 const RECOUNT_PAUSE: Duration = Duration::from_secs(2);
 const RECOUNT_PAUSE_EACH: Duration = Duration::from_millis(500);
-const MAX_METRICS_BYTES: usize = 4 << 20;
 
 /// A slot that is no dispatcher's, so that every dispatcher is told of it.
 struct Slot {
@@ -109,23 +107,10 @@ impl Slot {
     /// ever. Which one that is cannot be told, but freeing any slot makes the count right.
     async fn is_engine_short(&self) -> Option<bool> {
         let taken_before = self.engine.running.load(Relaxed);
-        let reading = async {
-            let (_, mut source) = self.worker.get(&self.engine, "/metrics").await.ok()?;
-            let (mut text, mut has_ended) = (Vec::new(), false);
-            while !has_ended && text.len() < MAX_METRICS_BYTES {
-                let piece = poll_fn(|cx| source.poll_recv(cx)).await.ok()?;
-                text.extend_from_slice(&piece.data);
-                has_ended = piece.end;
-            }
-            has_ended.then_some(text)
-        };
-        let Some(text) = rt::unless(rt::sleep(ANSWER_TIMEOUT), reading)
-            .await
-            .flatten()
-        else {
+        let Some(text) = self.worker.page(&self.engine, "/metrics").await else {
             return Some(false);
         };
-        let requests = dialect::requests_in_metrics(&String::from_utf8_lossy(&text))?;
+        let requests = dialect::requests_in_metrics(&text)?;
         Some(requests < taken_before.min(self.engine.running.load(Relaxed)))
     }
 }

@@ -1,19 +1,25 @@
 //! What one thread needs to reach this node's engines.
 
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
+use foldhash::HashMap;
 use otela_common::Engine;
 
-use super::polls::Progress;
+use super::polls::{ANSWER_TIMEOUT, Progress};
 use super::reports::Reporter;
 use crate::auth::Auth;
 use crate::message::body::Edits;
 use crate::message::http::{ReplyHeader, put_field};
-use crate::message::{Fault, ResponseKey};
-use crate::rt::Buf;
+use crate::message::{Fault, Pipe, ResponseKey};
+use crate::rt::{self, Buf};
 use crate::state::{Owner, State};
 use crate::transport::engine::{self, Exchange, IdleSockets, Outgoing};
+
+const MAX_PAGE_BYTES: usize = 4 << 20;
 
 /// What one thread needs to pass requests to this node's engines.
 pub(crate) struct Worker {
@@ -21,6 +27,15 @@ pub(crate) struct Worker {
     pub(crate) auth: Rc<Auth>,
     pub(crate) reporter: Rc<Reporter>,
     pub(crate) idle_sockets: Rc<IdleSockets>,
+    pub(crate) surveys: Surveys,
+}
+
+/// One thread's surveys of the engines' load.
+#[derive(Default)]
+pub(crate) struct Surveys {
+    pub(super) is_running: Cell<bool>,
+    /// By engine and path, when a page was found to have no figures.
+    pub(super) absent: RefCell<HashMap<(u64, &'static str), Instant>>,
 }
 
 impl Worker {
@@ -39,6 +54,21 @@ impl Worker {
     /// Asks `engine` about its response `id`.
     pub(crate) async fn progress(&self, engine: &Engine, id: &str) -> Result<Progress, Fault> {
         Progress::ask(self.get(engine, &Progress::path(id))).await
+    }
+
+    /// The text of one of an engine's pages, if it comes whole and in time.
+    pub(super) async fn page(&self, engine: &Engine, path: &str) -> Option<String> {
+        let reading = async {
+            let (_, mut source) = self.get(engine, path).await.ok()?;
+            let (mut text, mut has_ended) = (Vec::new(), false);
+            while !has_ended && text.len() < MAX_PAGE_BYTES {
+                let piece = poll_fn(|cx| source.poll_recv(cx)).await.ok()?;
+                text.extend_from_slice(&piece.data);
+                has_ended = piece.end;
+            }
+            has_ended.then(|| String::from_utf8_lossy(&text).into_owned())
+        };
+        rt::unless(rt::sleep(ANSWER_TIMEOUT), reading).await?
     }
 
     /// A request of this node's own, which takes no slot.

@@ -10,6 +10,7 @@ use otela_common::{Call, Engine, IdentityGroup, Tier};
 use smallvec::SmallVec;
 
 use super::context::Worker;
+use super::followers::note_prompt;
 use super::isolation::keep_apart;
 use super::job::{Job, JobSpec, Source};
 use super::rename::rename;
@@ -19,6 +20,7 @@ use crate::message::body::Edited;
 use crate::message::http::ReplyHeader;
 use crate::message::scan::Value;
 use crate::message::{Fault, LLM, Refusal};
+use crate::rt::Buf;
 use crate::state::Owner;
 use crate::transport::engine::{self, Exchange, Outgoing};
 
@@ -29,7 +31,7 @@ pub(crate) async fn call_engine(
     worker: &Rc<Worker>,
     call: &EngineCall<'_>,
     group: &[u8],
-    spec: JobSpec,
+    mut spec: JobSpec,
 ) -> Result<(ReplyHeader, Source), Refusal> {
     let (request, principal) = (call.request, call.principal);
     if let Err(denial) = auth::admit_to_engine(&worker.auth, request, principal).await {
@@ -51,7 +53,19 @@ pub(crate) async fn call_engine(
         name = call.response_name().map(|name| (name, tenant));
     }
     let mut engines = choose(worker, call, group)?;
+    let mut number = None;
+    if let Some(rank) = spec.options.rank {
+        (spec.options.rank, number) = prefer_rank(worker, &mut engines, rank).unzip();
+    }
     while let Some(engine) = engines.pop() {
+        // Only the first engine is the rank's.
+        let (rank, number) = (spec.options.rank, number.take().flatten());
+        let note = |spec: &JobSpec, is_retracted| {
+            if let Some(cost) = spec.options.cost {
+                let delivery = (spec.dispatcher.as_deref(), cost, rank);
+                note_prompt(worker, (call, group), delivery, is_retracted);
+            }
+        };
         if let Some((name, tenant)) = name
             && !(worker.reporter.ledger.names).belongs_to(&engine, name, tenant)
         {
@@ -59,6 +73,7 @@ pub(crate) async fn call_engine(
         }
         let admit = || Job::admit(&worker.reporter, &engine, spec.clone(), request.body.len());
         let mut job = (!call.reads_response()).then(admit).transpose()?;
+        spec.options.rank = None;
         if let (Some(job), Some(finder)) = (&mut job, call.response_finder()) {
             match Box::pin(Making::begin(worker, &engine, call, finder)).await {
                 Err(refusal) if refusal.fault().is_some() && !engines.is_empty() => continue,
@@ -74,7 +89,11 @@ pub(crate) async fn call_engine(
             keep_apart(&mut edits, bytes, api, scope, &engine);
         }
         let length = edits.length(bytes);
-        let header = request.header_for_engine(&engine.service, call.rest, wallet, length);
+        let mut header = request.header_for_engine(&engine.service, call.rest, wallet, length);
+        if let Some(number) = number {
+            header = with_rank(&header, number);
+        }
+        note(&spec, false);
         let outgoing = Outgoing::new(request, &header, &edits);
         let at_most_once = spec.options.at_most_once || !call.is_repeatable();
         match engine::call(
@@ -90,6 +109,7 @@ pub(crate) async fn call_engine(
                 if reply.status >= 400 && call.service == LLM && request.header.method() == b"POST"
                 {
                     let cause = Box::pin(cause_of(reply.status, &mut exchange)).await?;
+                    note(&spec, true);
                     if cause == Cause::Unsupported {
                         doubt_models(worker, &engine);
                     }
@@ -118,6 +138,26 @@ pub(crate) async fn call_engine(
         }
     }
     Err(Fault::NoService.into())
+}
+
+/// Puts the engine of `rank` where it is tried first, if it can take the request. Returns the rank
+/// then, with its number in that engine.
+#[cold]
+fn prefer_rank(worker: &Worker, engines: &mut Engines, rank: u8) -> Option<(u8, Option<u32>)> {
+    let (key, number) = worker.reporter.ledger.ranks.place(rank)?;
+    let at = engines.iter().position(|engine| engine.key == key)?;
+    let (running, limit) = (&engines[at].running, engines[at].service.max_concurrency);
+    (limit == 0 || running.load(Relaxed) < limit).then(|| {
+        engines[at..].rotate_left(1);
+        (rank, number)
+    })
+}
+
+#[cold]
+fn with_rank(header: &[u8], number: u32) -> Buf {
+    let mut out = Buf::copy_of(header.strip_suffix(b"\r\n").unwrap_or(header));
+    out.put(format!("X-Data-Parallel-Rank: {number}\r\n\r\n").as_bytes());
+    out
 }
 
 /// The path of `url`, if it names the engine by the `Host` that it was sent, which no client knows.

@@ -8,7 +8,7 @@ use std::time::Instant;
 use otela_common::dialect::Api;
 use otela_common::{Engine, ticks};
 
-use super::prefill::Place;
+use super::prefill::{Place, Prefill};
 use super::reports::{Reporter, Subscriber, record_change};
 use super::stored::Making;
 use crate::message::http::ReplyHeader;
@@ -53,7 +53,8 @@ impl Job {
     ) -> Result<Self, Fault> {
         let limit = engine.service.max_concurrency;
         let take_slot = |running| (limit == 0 || running < limit).then_some(running + 1);
-        let (prefill, now) = (&reporter.ledger.prefill, ticks(Instant::now()));
+        let (ranks, now) = (&reporter.ledger.ranks, ticks(Instant::now()));
+        let prefill = ranks.prefill(spec.options.rank);
         // One suspect at a time, so that a second crash tells which request is the cause.
         let (has_suspect, is_suspect) = (&reporter.ledger.has_suspect, spec.options.is_suspect);
         let admitted = if prefill.exceeds(spec.options.backlog_limit, now) {
@@ -77,6 +78,9 @@ impl Job {
             .cost
             .map_or(whole, |cost| cost.get().min(whole));
         let place = prefill.arrive(cost, now);
+        if let Some(rank) = spec.options.rank {
+            ranks.count(rank, 1);
+        }
         record_change(reporter, spec.dispatcher.as_deref(), 1);
         Ok(Self {
             reporter: Rc::clone(reporter),
@@ -98,6 +102,10 @@ impl Job {
             .take_if(|_| !(200..300).contains(&header.status));
     }
 
+    fn prefill(&self) -> &Prefill {
+        self.reporter.ledger.ranks.prefill(self.spec.options.rank)
+    }
+
     fn clear_suspect(&self) {
         if self.spec.options.is_suspect {
             self.reporter.ledger.has_suspect.store(false, Relaxed);
@@ -112,10 +120,13 @@ impl Job {
         let dispatcher = self.spec.dispatcher.as_deref();
         let unread = self.place.take().inspect(|place| {
             self.clear_suspect();
-            (self.reporter.ledger.prefill).withdraw(*place, ticks(Instant::now()));
+            self.prefill().withdraw(*place, ticks(Instant::now()));
         });
+        // A dispatcher does not count its requests rank by rank.
+        let rank = self.spec.options.rank;
+        rank.inspect(|rank| self.reporter.ledger.ranks.count(*rank, -1));
         record_change(&self.reporter, dispatcher, -1);
-        if let (Some(dispatcher), Some(_)) = (dispatcher, unread) {
+        if let Some(dispatcher) = dispatcher.filter(|_| unread.is_some() || rank.is_some()) {
             dispatcher.tell(&self.reporter);
         }
     }
@@ -138,7 +149,6 @@ impl ReplySink for Job {
             // It stops counting the request at this piece.
             (self.spec.dispatcher.as_ref()).inspect(|dispatcher| dispatcher.tell(&self.reporter));
         }
-        let ledger = &self.reporter.ledger;
         let is_alive = &self.engine.service.signs.has_given_content;
         // Between two health checks one sign of life is enough, and a reader finds the next event
         // wherever it goes on.
@@ -157,10 +167,10 @@ impl ReplySink for Job {
             dispatcher,
         } = &self.spec;
         if options.streams && has_advanced {
-            ledger.prefill.first_token(place, ticks(Instant::now()));
+            self.prefill().first_token(place, ticks(Instant::now()));
             record_change(&self.reporter, dispatcher.as_deref(), 0);
         } else if piece.end {
-            ledger.prefill.replied(place, ticks(Instant::now()));
+            self.prefill().replied(place, ticks(Instant::now()));
         } else {
             return;
         }

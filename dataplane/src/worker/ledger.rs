@@ -4,10 +4,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering:
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use foldhash::HashMap;
-use otela_common::PeerId;
+use otela_common::{PeerId, stable_hash};
 
+use super::journal::Journal;
 use super::names::Names;
-use super::prefill::Prefill;
+use super::ranks::Ranks;
+use crate::message::marks::PrefixKey;
 use crate::state::Owners;
 
 /// The work of all this node's engines, for all threads.
@@ -15,7 +17,12 @@ use crate::state::Owners;
 pub(crate) struct Ledger {
     pub(super) running: AtomicU32,
     pub(super) capacity: AtomicU32,
-    pub(super) prefill: Prefill,
+    pub(super) ranks: Ranks,
+    /// When the engines last told their ranks; zero if never.
+    pub(super) surveyed_at: AtomicU64,
+    pub(super) journal: Journal,
+    /// Without the key that dispatchers have too, the journal stays empty.
+    pub(super) prefix_key: Option<PrefixKey>,
     /// A request that may have crashed another engine is running, and has had no token yet.
     pub(super) has_suspect: AtomicBool,
     /// Counts everything that a dispatcher might want to hear of.
@@ -29,8 +36,9 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) fn new(threads: usize) -> Self {
+    pub(crate) fn new(threads: usize, prefix_key: Option<PrefixKey>) -> Self {
         Self {
+            prefix_key,
             is_due: (0..threads).map(|_| AtomicBool::new(false)).collect(),
             ..Self::default()
         }
@@ -43,6 +51,10 @@ pub(super) struct Share {
     pub(super) changes: AtomicU64,
     /// How many changes by others it has been told of.
     pub(super) told: AtomicU64,
+    /// A hash of its ID.
+    pub(super) origin: u64,
+    /// Its links on which it follows this node's caches.
+    pub(super) follows: AtomicU32,
     pub(super) count: Arc<AtomicUsize>,
 }
 
@@ -54,12 +66,19 @@ impl Drop for Share {
 
 #[derive(Default)]
 pub(super) struct Shares {
-    /// Locked when a link opens, never for a request.
+    /// Locked when a link opens and once a second, never for a request.
     by_dispatcher: Mutex<HashMap<PeerId, Weak<Share>>>,
     pub(super) count: Arc<AtomicUsize>,
 }
 
 impl Shares {
+    /// Whether any dispatcher follows this node's caches.
+    pub(super) fn is_followed(&self) -> bool {
+        let shares = self.by_dispatcher.lock();
+        let shares = shares.unwrap_or_else(PoisonError::into_inner);
+        (shares.values().filter_map(Weak::upgrade)).any(|share| share.follows.load(SeqCst) > 0)
+    }
+
     pub(super) fn of(&self, dispatcher: PeerId) -> Arc<Share> {
         let mut shares = self
             .by_dispatcher
@@ -74,6 +93,8 @@ impl Shares {
             running: AtomicU32::new(0),
             changes: AtomicU64::new(0),
             told: AtomicU64::new(0),
+            origin: stable_hash(&dispatcher.to_bytes()),
+            follows: AtomicU32::new(0),
             count: Arc::clone(&self.count),
         });
         shares.insert(dispatcher, Arc::downgrade(&share));

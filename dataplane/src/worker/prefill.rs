@@ -11,6 +11,8 @@ use otela_common::{ASSUMED_PREFILL_SPEED, Report, SECOND};
 
 /// The speed is that of about so many of the latest prompts.
 const MEMORY: u64 = 32;
+/// What a prompt is taken to cost, until some have been timed.
+const ASSUMED_COST: u64 = 4 << 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct Prefill {
@@ -21,6 +23,8 @@ pub(crate) struct Prefill {
     /// Decaying sums, whose ratio is the speed.
     bytes_read: AtomicU64,
     time_spent: AtomicU64,
+    /// The prompts in those sums, in [`MEMORY`]ths.
+    weight: AtomicU64,
     last_spent: AtomicU64,
 }
 
@@ -62,7 +66,11 @@ impl Prefill {
         };
         let spent = now.saturating_sub(since);
         self.last_spent.store(spent, Relaxed);
-        for (sum, sample) in [(&self.bytes_read, bytes), (&self.time_spent, spent)] {
+        for (sum, sample) in [
+            (&self.bytes_read, bytes),
+            (&self.time_spent, spent),
+            (&self.weight, MEMORY),
+        ] {
             let old = sum.load(Relaxed);
             sum.store(old - old / MEMORY + sample, Relaxed);
         }
@@ -89,6 +97,13 @@ impl Prefill {
         let _ = self
             .arrived
             .compare_exchange(place.position, before, Relaxed, Relaxed);
+    }
+
+    /// How much longer than the backlog it takes to read so many prompts of the usual kind.
+    pub(crate) fn beyond_backlog(&self, prompts: u32, now: u64) -> u64 {
+        let usual = (self.bytes_read.load(Relaxed) * MEMORY).checked_div(self.weight.load(Relaxed));
+        let bytes = usual.unwrap_or(ASSUMED_COST).saturating_mul(prompts.into());
+        self.time_for(bytes).saturating_sub(self.backlog(now))
     }
 
     pub(crate) fn report(&self, others: u32, capacity: u32, now: u64) -> Report {

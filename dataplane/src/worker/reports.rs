@@ -1,7 +1,8 @@
 //! Keeps dispatchers up to date with this worker's load.
 //!
 //! A dispatcher counts its own requests, so it is told only of changes that others cause. With one
-//! dispatcher, then, no report ever needs a write of its own.
+//! dispatcher, then, no report of our own counts ever needs a write of its own. One that follows
+//! this node's caches is also told of its ranks, and of the prompts that others have sent.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::{self, Rc};
@@ -11,11 +12,13 @@ use std::time::{Duration, Instant};
 
 use otela_common::{PeerId, Snapshot, ticks};
 
+use super::journal::Reader;
 use super::ledger::{Ledger, Share};
+use crate::message::marks::SeenPrompt;
 use crate::rt;
 use crate::state::State;
 use crate::transport::LoadSink;
-use crate::transport::link::Session;
+use crate::transport::link::{Session, Wish};
 
 /// Changes within this time are announced together.
 const ANNOUNCEMENT_GAP: Duration = Duration::from_millis(2);
@@ -24,6 +27,12 @@ const ANNOUNCEMENT_GAP: Duration = Duration::from_millis(2);
 pub(crate) struct Subscriber {
     share: Arc<Share>,
     link: Option<Rc<Session>>,
+    pub(super) dispatcher: PeerId,
+    /// Its place in the journal, while it follows.
+    reader: RefCell<Option<Reader>>,
+    /// Its latest wish, until that is answered.
+    pub(super) wish: Cell<Option<Option<Wish>>>,
+    pub(super) is_being_answered: Cell<bool>,
 }
 
 /// Tells the dispatchers that one thread can reach of this worker's load.
@@ -57,7 +66,14 @@ impl Subscriber {
         link: Option<Rc<Session>>,
     ) -> Rc<Self> {
         let share = reporter.ledger.shares.of(dispatcher);
-        let subscriber = Rc::new(Self { share, link });
+        let subscriber = Rc::new(Self {
+            share,
+            link,
+            dispatcher,
+            reader: RefCell::new(None),
+            wish: Cell::new(None),
+            is_being_answered: Cell::new(false),
+        });
         {
             let mut all = reporter.all.borrow_mut();
             all.retain(|subscriber| subscriber.strong_count() > 0);
@@ -78,17 +94,85 @@ impl Subscriber {
         self.share.told.store(self.news(reporter), SeqCst);
         let others = (ledger.running.load(SeqCst)).saturating_sub(self.share.running.load(SeqCst));
         let now = ticks(Instant::now());
-        let report = ledger.prefill.report(others, capacity(snapshot), now);
+        let report = ledger.ranks.report(others, capacity(snapshot), now);
         match (&self.link, snapshot.peers.get(&reporter.state.own_id)) {
             (Some(link), _) => link.report(report),
             (None, Some(own)) => reporter.load_sink.hear(&own.load, report, now),
             (None, None) => {}
         }
+        if ledger.ranks.is_surveyed() && self.share.follows.load(SeqCst) > 0 {
+            self.tell_ranks(reporter, now);
+        }
+    }
+
+    fn tell_ranks(&self, reporter: &Reporter, now: u64) {
+        let (reports, snapshot) = (
+            reporter.ledger.ranks.reports(now),
+            reporter.state.snapshot(),
+        );
+        match (&self.link, snapshot.peers.get(&reporter.state.own_id)) {
+            (Some(link), _) => link.report_ranks(&reports),
+            (None, Some(own)) => own.load.hear_ranks(reports.into_iter(), now),
+            (None, None) => {}
+        }
+    }
+
+    fn tell_prompt(&self, reporter: &Reporter, prompt: SeenPrompt<'_>) {
+        let snapshot = reporter.state.snapshot();
+        match (&self.link, snapshot.peers.get(&reporter.state.own_id)) {
+            (Some(link), _) => link.report_prompt(prompt),
+            (None, Some(own)) => reporter.load_sink.hear_prompt(own, prompt),
+            (None, None) => {}
+        }
+    }
+
+    /// Returns how far it has now been told, if it follows.
+    fn tell_prompts(&self, reporter: &Reporter) -> Option<u64> {
+        let mut reader = self.reader.borrow_mut();
+        let reader = reader.as_mut()?;
+        if self.link.as_ref().is_none_or(|link| !link.is_backed_up()) {
+            for entry in reporter.ledger.journal.read(reader) {
+                self.tell_prompt(reporter, entry.seen());
+            }
+        }
+        Some(reader.next)
+    }
+
+    /// Tells it all that it wishes to know, and from now on what is new.
+    pub(super) fn answer(&self, reporter: &Reporter, wish: Option<Wish>) {
+        self.set_reader(wish.map(|it| reporter.ledger.journal.reader(self.origin(), it)));
+        if wish.is_some() {
+            self.tell_ranks(reporter, ticks(Instant::now()));
+        }
+        if let Some(next) = self.tell_prompts(reporter) {
+            let end = SeenPrompt::default();
+            self.tell_prompt(reporter, SeenPrompt { next, ..end });
+        }
+    }
+
+    fn set_reader(&self, reader: Option<Reader>) {
+        self.share
+            .follows
+            .fetch_add(reader.is_some().into(), SeqCst);
+        let before = self.reader.replace(reader);
+        self.share
+            .follows
+            .fetch_sub(before.is_some().into(), SeqCst);
+    }
+
+    pub(super) fn origin(&self) -> u64 {
+        self.share.origin
     }
 
     fn news(&self, reporter: &Reporter) -> u64 {
         let changes = reporter.ledger.changes.load(SeqCst);
         changes.wrapping_sub(self.share.changes.load(SeqCst))
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.set_reader(None);
     }
 }
 
@@ -154,6 +238,7 @@ async fn announce(reporter: Rc<Reporter>) {
             if is_open && subscriber.share.told.load(SeqCst) != subscriber.news(&reporter) {
                 subscriber.tell(&reporter);
             }
+            subscriber.tell_prompts(&reporter);
         }
         rt::sleep(ANNOUNCEMENT_GAP).await;
         is_due.store(false, SeqCst);

@@ -10,6 +10,7 @@ pub(super) const USUAL: Dialect = Dialect {
     health_path: "/health",
     sleep: None,
     details_path: None,
+    figure_paths: &[],
     checks_origin: false,
     unversioned: &[],
     cache: CacheControl::None,

@@ -10,6 +10,8 @@ use super::{CacheControl, Dialect, Model, Phrases};
 pub(super) static DIALECT: Dialect = Dialect {
     name: "llama.cpp",
     details_path: Some("/props"),
+    // Only with `--metrics`.
+    figure_paths: &["/metrics"],
     unversioned: &["/detokenize", "/tokenize"],
     cache: CacheControl::Switch,
     wrote: |entry| entry["owned_by"] == "llamacpp",

@@ -1,5 +1,6 @@
 //! The engines. To add one, write its file and name it in [`ENGINES`].
 
+mod figures;
 mod generic;
 mod list;
 mod llama_cpp;
@@ -10,6 +11,7 @@ mod tests;
 mod tgi;
 mod vllm;
 
+pub use figures::Figures;
 pub use list::{Model, ModelList};
 pub use llama_cpp::has_unused_slots;
 pub(crate) use ollama::DEFAULT_TAG;
@@ -38,6 +40,8 @@ pub struct Dialect {
     pub sleep: Option<Sleep>,
     /// A page of JSON with what `/v1/models` leaves out.
     pub details_path: Option<&'static str>,
+    /// The pages that may have its [`Figures`], the best first.
+    pub figure_paths: &'static [&'static str],
     /// It refuses requests from web pages that are not on its own machine.
     pub checks_origin: bool,
     /// The routes that it has only without `/v1`, and other engines have with it.

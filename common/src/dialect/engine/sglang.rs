@@ -14,6 +14,8 @@ pub(super) static DIALECT: Dialect = Dialect {
         is_asleep: |status, _| matches!(status, 200 | 503).then_some(status == 503),
     }),
     cache: CacheControl::SaltOrKey,
+    // The second needs `--enable-metrics`, and is up to 30 s old when a rank is idle.
+    figure_paths: &["/v1/loads?include=core", "/metrics"],
     wrote: |entry| entry["owned_by"] == "sglang",
     read,
     errors: Phrases {

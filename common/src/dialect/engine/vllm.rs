@@ -14,6 +14,7 @@ pub(super) static DIALECT: Dialect = Dialect {
         is_silent: true,
         is_asleep: |_, body| serde_json::from_slice::<Value>(body).ok()?["is_sleeping"].as_bool(),
     }),
+    figure_paths: &["/metrics"],
     unversioned: &["/classify", "/detokenize", "/tokenize"],
     cache: CacheControl::Salt,
     wrote: |entry| entry["owned_by"] == "vllm",

@@ -466,6 +466,12 @@ impl Machine {
         }
     }
 
+    /// Whether it can be told [`Selection::NotYet`] without coming near to failing for it.
+    pub(crate) fn can_wait(&self) -> bool {
+        let waited = u64::from(self.worker_checks) * WORKER_CHECK_INTERVAL;
+        !self.is_admitted && waited < WORKER_PATIENCE * 3 / 4
+    }
+
     fn await_worker(&mut self, reason: NoWorker, now: u64) {
         if u64::from(self.worker_checks) * WORKER_CHECK_INTERVAL >= WORKER_PATIENCE {
             return self.give_up(self.history.cause(reason), now);

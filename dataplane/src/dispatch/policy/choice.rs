@@ -4,7 +4,8 @@ use std::sync::atomic::AtomicUsize;
 
 use otela_common::{Candidate, stable_hash};
 
-use crate::dispatch::prefix::{Marks, PrefixIndex, Prompt};
+use crate::dispatch::prefix::{PrefixIndex, Prompt};
+use crate::message::marks::Scope;
 use crate::message::scan::{self, Traits};
 
 /// Larger pools are sampled, so that a pick costs the same at any size. The best of 64 is nearly
@@ -34,13 +35,18 @@ pub(crate) struct Subject {
 }
 
 impl Subject {
-    /// Brings it up to date for another pick. Prompts of different `scope` share no prefix.
+    /// Whether the policy has found anything that ties it to a cache.
+    pub(crate) fn is_known(&self) -> bool {
+        self.prompt.is_some() || self.session.is_some()
+    }
+
+    /// Brings it up to date for another pick.
     pub(crate) fn read(
         &mut self,
         reads: Reads,
         traits: &Traits<'_>,
         session_header: Option<&[u8]>,
-        scope: impl FnOnce() -> u64,
+        scope: Scope<'_>,
         prefixes: &PrefixIndex,
     ) {
         if reads != Reads::Nothing {
@@ -48,7 +54,7 @@ impl Subject {
             self.session = named.or_else(|| user_in(traits.metadata?));
         }
         if reads == Reads::Prompt && !traits.prompt.is_empty() {
-            let new = || Box::new(Prompt::new(Marks::of(scope(), traits)));
+            let new = || Box::new(prefixes.prompt(scope, traits));
             prefixes.look_up(self.prompt.get_or_insert_with(new));
         }
     }

@@ -3,6 +3,7 @@
 //! It sees only the candidates that are left after matching, filters and earlier attempts. It runs
 //! on every core at once, so it must not lock or wait; state lives in the atomic counters.
 
+mod bound;
 mod cache_aware;
 mod choice;
 mod least_recent;
@@ -18,7 +19,7 @@ mod tests;
 mod wasm;
 mod weighted;
 
-use otela_common::Routing;
+use otela_common::{Candidate, Routing};
 
 pub(crate) use choice::{Choice, Policy, Reads, Subject};
 pub use wasm::load_plugin;
@@ -57,5 +58,20 @@ pub(crate) fn for_routing(routing: &Routing) -> Policy {
     Policy {
         pick: Box::new(pick),
         reads,
+    }
+}
+
+/// Which rank of the picked `candidate` is to have the request, if it has several and the policy
+/// has read enough to care.
+pub(crate) fn pick_rank(
+    subject: &Subject,
+    candidate: &Candidate,
+    now: u64,
+    random: &mut fastrand::Rng,
+) -> Option<u8> {
+    match (&subject.prompt, subject.session) {
+        _ if candidate.peer.load.ranks().len() < 2 => None,
+        (Some(prompt), _) => cache_aware::pick_rank(prompt, candidate, now, random),
+        (None, session) => session::pick_rank(session?, candidate),
     }
 }

@@ -1,10 +1,11 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use otela_common::{Candidate, Report, SECOND};
+use otela_common::{Candidate, RankReport, Report, SECOND};
 
 use super::*;
-use crate::dispatch::prefix::{Marks, PrefixIndex, Prompt};
+use crate::dispatch::prefix::PrefixIndex;
+use crate::message::marks::Scope;
 use crate::testing::{snapshot, worker};
 
 const NOW: u64 = 100 * SECOND;
@@ -264,7 +265,13 @@ fn otela_policy_v1_keeps_its_names_types_and_units() {
         let plugin = plugin.unwrap();
         let Policy { pick, reads } = wasm::policy(&plugin);
         let mut picker = Picker::new(pick);
-        (picker.subject).read(reads, &traits, None, || 0, &PrefixIndex::default());
+        (picker.subject).read(
+            reads,
+            &traits,
+            None,
+            Scope::default(),
+            &PrefixIndex::default(),
+        );
         picker.pick(&candidates);
         assert_eq!(plugin.faults.load(Relaxed), 0, "{name}");
     }
@@ -301,7 +308,59 @@ fn cache_aware_avoids_a_far_or_lossy_path_but_not_for_microseconds() {
     }
     let (_, traits) = crate::message::scan::find(&[], b"", br#"{"prompt":"Hello"}"#, "");
     let mut picker = Picker::new(cache_aware::pick);
-    picker.subject.prompt = Some(Box::new(Prompt::new(Marks::of(0, &traits))));
+    picker.subject.prompt = Some(Box::new(
+        PrefixIndex::default().prompt(Scope::default(), &traits),
+    ));
     let picks = picker.picks(&candidates, 100);
     assert_eq!(shares(&picks).map(|n| n > 0), [true, true, false, false]);
+}
+
+/// A prompt of 20,000 bytes, which takes a second to read, and that the first candidate has had.
+fn cached_on_first(candidates: &[Candidate]) -> Picker {
+    let (index, body) = (
+        PrefixIndex::default(),
+        format!(r#"{{"prompt":"{}"}}"#, "p".repeat(20_000)),
+    );
+    let (_, traits) = crate::message::scan::find(&[], b"", body.as_bytes(), "");
+    let mut prompt = index.prompt(Scope::default(), &traits);
+    index.record(&prompt, (&candidates[0], 0), 0);
+    index.look_up(&mut prompt);
+    let mut picker = Picker::new(cache_aware::pick);
+    picker.subject.prompt = Some(Box::new(prompt));
+    picker
+}
+
+#[test]
+fn cache_aware_brings_a_popular_prefix_to_a_new_worker_and_leaves_any_other_where_it_is() {
+    let candidates = candidates(2);
+    let mut picker = cached_on_first(&candidates);
+    report(&candidates[0], 3, 0);
+    assert_eq!(picker.pick(&candidates), 0);
+    report(&candidates[0], 10, 0);
+    assert_eq!(picker.pick(&candidates), 1);
+    // Other prompts have come since, so it was only one conversation's.
+    let volume = &candidates[0].peer.load.rank(0).cache_volume;
+    volume.fetch_add(100_000, Relaxed);
+    assert_eq!(picker.pick(&candidates), 0);
+}
+
+#[test]
+fn a_rank_keeps_its_prompts_up_to_the_bound() {
+    let candidates = candidates(1);
+    let load = &candidates[0].peer.load;
+    let set_running = |running: [u32; 2]| {
+        let report = |running| RankReport {
+            running,
+            ..RankReport::default()
+        };
+        load.hear_ranks(running.into_iter().map(report), NOW);
+    };
+    set_running([0, 0]);
+    let mut picker = cached_on_first(&candidates);
+    load.rank(0).cache_volume.fetch_add(100_000, Relaxed);
+    for (running, rank) in [([5, 0], 0), ([6, 0], 1), ([20, 10], 0), ([23, 10], 1)] {
+        set_running(running);
+        let picked = pick_rank(&picker.subject, &candidates[0], NOW, &mut picker.random);
+        assert_eq!(picked, Some(rank), "{running:?}");
+    }
 }

@@ -50,11 +50,9 @@ const SIGNALS: [(&str, Signal); 10] = [
     }),
     ("loss", |c, _| c.peer.load.loss().into()),
     (UNCACHED_BYTES, |c, choice| {
-        choice
-            .subject
-            .prompt
-            .as_ref()
-            .map_or(0.0, |p| p.uncached_on(c).into())
+        let prompt = choice.subject.prompt.as_ref();
+        let uncached = (c.peer.load.ranks()).filter_map(|rank| Some(prompt?.uncached_on(c, rank)));
+        uncached.reduce(f32::min).unwrap_or(0.0).into()
     }),
 ];
 

@@ -24,25 +24,30 @@ impl Head {
         }
     }
 
-    fn prompt(&self, model: u64, tools: &str, turns: &[&str]) -> Prompt {
+    fn prompt(&self, team: u64, tools: &str, turns: &[&str]) -> Prompt {
         let messages: Vec<_> = turns
             .iter()
             .map(|text| json!({ "content": text }))
             .collect();
         let body = json!({ "messages": messages, "tools": tools }).to_string();
         let (_, traits) = scan::find(&[], b"", body.as_bytes(), "");
-        let mut prompt = Prompt::new(Marks::of(model, &traits));
+        let scope = Scope {
+            team,
+            ..Scope::default()
+        };
+        let mut prompt = self.index.prompt(scope, &traits);
         self.index.look_up(&mut prompt);
         prompt
     }
 
     fn send(&self, turns: &[&str], worker: usize) -> Forecast {
         self.index
-            .record(&self.prompt(0, "", turns), &self.workers[worker], 1)
+            .record(&self.prompt(0, "", turns), (&self.workers[worker], 0), 1)
     }
 
     fn cached(&self, prompt: &Prompt) -> [u32; 3] {
-        [0, 1, 2].map(|index| prompt.marks.total - prompt.uncached_on(&self.workers[index]) as u32)
+        [0, 1, 2]
+            .map(|index| prompt.marks.total - prompt.uncached_on(&self.workers[index], 0) as u32)
     }
 }
 
@@ -58,7 +63,7 @@ fn the_next_turn_matches_all_of_the_last_however_short_or_long() {
 }
 
 #[test]
-fn a_shared_start_counts_for_about_its_length_and_only_under_the_same_model_and_tools() {
+fn a_shared_start_counts_for_about_its_length_and_only_under_the_same_scope_and_tools() {
     let (head, system) = (Head::new(), "s".repeat(40_000));
     head.send(&[&format!("{system} one")], 0);
     head.send(&[&format!("{} two", &system[..10_000])], 2);
@@ -111,6 +116,25 @@ fn a_system_prompt_is_known_to_be_on_every_worker_that_has_had_it() {
     }
     let next = head.prompt(0, "", &[&system, "another question"]);
     for worker in &head.workers {
-        assert!(next.uncached_on(worker) < 300.0);
+        assert!(next.uncached_on(worker, 0) < 300.0);
     }
+}
+
+#[test]
+fn another_heads_prompt_counts_as_ours_does_until_it_is_retracted() {
+    let (head, question) = (Head::new(), "q".repeat(5000));
+    let prompt = || head.prompt(0, "", &[&question]);
+    let hashes = Vec::from_iter(prompt().marks.hashes_beyond(0).map(u64::to_be_bytes));
+    let worker = &head.workers[2];
+    for (is_retracted, cached) in [(false, prompt().marks.total - 1), (true, 0)] {
+        let seen = SeenPrompt {
+            cost: 5000,
+            is_retracted,
+            hashes: &hashes,
+            ..SeenPrompt::default()
+        };
+        head.index.hear((worker.key, &worker.peer.load), seen);
+        assert_eq!(head.cached(&prompt()), [0, 0, cached]);
+    }
+    assert_eq!(worker.peer.load.rank(0).cache_volume.load(Relaxed), 5000);
 }

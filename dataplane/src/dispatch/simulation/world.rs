@@ -354,6 +354,7 @@ static TEMPLATE: LazyLock<Arc<Snapshot>> =
 
 fn worker(key: u64, random: &mut fastrand::Rng) -> Worker {
     let peer = Peer {
+        key: 0,
         id: TEMPLATE.services["llm"].everyone.connected[0].peer.id,
         name: String::new(),
         is_self: false,

@@ -17,7 +17,7 @@ use crate::state::Work;
 use crate::transport::link::{
     self, DIAL_TIMEOUT, DialBackTurn, LinkEvent, MAX_ADDRESSES, RefusalReason, Role, Session, Wire,
 };
-use crate::worker::Subscriber;
+use crate::worker::{self, Subscriber};
 
 const ADMISSION_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// Well within the silence after which a dispatcher gives up, so that it hears the refusal.
@@ -145,10 +145,12 @@ fn spawn_link(ingress: Rc<Ingress>, wire: Wire, work: Work, permit: Option<Permi
         }
         session.invite();
         let dispatcher = Subscriber::join(&ingress.reporter, peer, Some(Rc::clone(&session)));
-        let sink = |event| {
-            if let LinkEvent::Request(opened) = event {
+        let sink = |event: LinkEvent<'_>| match event {
+            LinkEvent::Request(opened) => {
                 requests::spawn(&ingress, &session, (peer, &dispatcher), opened);
             }
+            LinkEvent::Follow(wish) => worker::follow(&ingress.server.worker, &dispatcher, wish),
+            _ => {}
         };
         let state = Rc::clone(&ingress.state);
         link::run(state, Rc::clone(&session), wire, IDLE_PROBE_INTERVAL, sink).await;

@@ -1,6 +1,7 @@
 //! What a JSON request says that bears on scheduling, in the words of the OpenAI and Anthropic
 //! APIs.
 
+use otela_common::{stable_hash, stir};
 use smallvec::SmallVec;
 
 /// The previous request of a conversation ended a few messages before this one's end.
@@ -23,6 +24,9 @@ const ROUTER_FIELDS: [&str; 12] = [
     "routed_dp_rank",
 ];
 
+/// vLLM takes no longer salt.
+const MAX_PARTITION_BYTES: usize = 1 << 10;
+
 /// Where the last elements of an array end, counted from its bracket.
 pub(super) type Ends = SmallVec<[usize; TURN_ENDS_KEPT]>;
 
@@ -42,6 +46,8 @@ pub(crate) struct Traits<'a> {
     pub(crate) preamble: [&'a [u8]; 2],
     pub(crate) prompt: &'a [u8],
     pub(crate) turn_ends: Ends,
+    /// A hash of its salts and adapters. Prompts that differ in it share no prefix.
+    pub(crate) cache_partition: u64,
     pub(crate) previous_response: Option<&'a [u8]>,
     /// It has a `background` that may be true. Engines also take such words as "yes" for that.
     pub(crate) is_background: bool,
@@ -66,7 +72,7 @@ impl<'a> Traits<'a> {
             b"stream" => self.streams = value.starts_with(b"true"),
             b"tools" => self.preamble[0] = value,
             b"system" | b"instructions" => self.preamble[1] = value,
-            b"messages" | b"prompt" | b"input" => {
+            b"messages" | b"input" => {
                 (self.prompt, self.turn_ends) = (value, Ends::from_slice(ends))
             }
             b"previous_response_id" => self.previous_response = text,
@@ -78,11 +84,26 @@ impl<'a> Traits<'a> {
             b"metadata" => self.metadata = Some(value),
             b"model" => {}
             _ if value.starts_with(b"null") => {}
+            // The last three are SGLang's and TGI's. The Responses API has objects under the
+            // first two, which are no prompts.
+            b"prompt" | b"text" | b"input_ids" | b"inputs" => {
+                if matches!(value, [b'"' | b'[', ..]) {
+                    (self.prompt, self.turn_ends) = (value, Ends::from_slice(ends));
+                }
+            }
+            b"cache_salt" | b"extra_key" | b"lora" | b"lora_path" => self.partition(key, value),
             _ => {
                 let field = ROUTER_FIELDS.iter().find(|name| name.as_bytes() == key);
                 self.router_field = self.router_field.or(field.copied());
             }
         }
+    }
+
+    /// Notes a field by which engines keep a prompt apart from equal ones.
+    #[cold]
+    fn partition(&mut self, key: &[u8], value: &[u8]) {
+        let value = stable_hash(&value[..value.len().min(MAX_PARTITION_BYTES)]);
+        self.cache_partition ^= stir(stable_hash(key) ^ value);
     }
 
     /// The preamble as engines cache it. They skip the first block of Claude Code's system prompt,

@@ -8,21 +8,26 @@ use std::time::{Duration, Instant};
 
 use otela_common::{Carrier, Report};
 
-use super::frame::{Decoder, Frame, RefusalReason, Violation};
+use super::frame::{Decoder, Frame, RankBytes, RefusalReason, Violation, Wish};
 use super::liveness::{Liveness, TICK, Verdict};
 use super::session::{Opened, Role, Session};
 use super::tls::Wire;
 use crate::message::Fault;
+use crate::message::marks::SeenPrompt;
 use crate::rt::{self, Buf, Deadline};
 use crate::state::State;
 
 /// What a link brings that its session does not deal with.
 #[allow(clippy::large_enum_variant, reason = "it is passed, and never kept")]
-pub(crate) enum LinkEvent {
+pub(crate) enum LinkEvent<'a> {
     /// At a worker: a request, of which the sink must make a stream.
     Request(Opened),
-    /// At a dispatcher: the worker's load.
+    /// At a worker: whether and how the dispatcher follows its caches.
+    Follow(Option<Wish>),
+    /// At a dispatcher: the worker's load, that of its ranks, and a prompt that it was given.
     Load(Report),
+    Ranks(&'a [RankBytes]),
+    Prompt(SeenPrompt<'a>),
 }
 
 /// Returns when the link has closed, having failed the streams that were left. After `idle_time`
@@ -32,7 +37,7 @@ pub(crate) async fn run(
     session: Rc<Session>,
     wire: Wire,
     idle_time: Duration,
-    sink: impl FnMut(LinkEvent),
+    sink: impl FnMut(LinkEvent<'_>),
 ) {
     let opened_at = Instant::now();
     let is_worker = session.role == Role::Worker;
@@ -88,7 +93,7 @@ struct Driver<S> {
     write_error: Option<io::Error>,
 }
 
-impl<S: FnMut(LinkEvent)> Driver<S> {
+impl<S: FnMut(LinkEvent<'_>)> Driver<S> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
             while let Poll::Ready(count) = self.wire.socket.poll_fill(cx) {
@@ -146,6 +151,15 @@ impl<S: FnMut(LinkEvent)> Driver<S> {
                         (Some(opened), ..) => (self.sink)(LinkEvent::Request(opened)),
                         (_, Role::Dispatcher, Frame::Load(report)) => {
                             (self.sink)(LinkEvent::Load(report))
+                        }
+                        (_, Role::Dispatcher, Frame::Ranks(ranks)) => {
+                            (self.sink)(LinkEvent::Ranks(ranks))
+                        }
+                        (_, Role::Dispatcher, Frame::Prompt(prompt)) => {
+                            (self.sink)(LinkEvent::Prompt(prompt))
+                        }
+                        (_, Role::Worker, Frame::Follow(wish)) => {
+                            (self.sink)(LinkEvent::Follow(wish))
                         }
                         (_, Role::Dispatcher, Frame::Refusal(reason)) if took_streams => {
                             tracing::warn!("{peer} refused a link: {reason}");

@@ -4,11 +4,13 @@
 //! big-endian `u32`. Unknown kinds and flags are ignored, so that later versions can add some.
 
 use std::num::NonZeroU32;
+use std::sync::atomic::Ordering::Relaxed;
 
-use otela_common::Report;
+use otela_common::{PeerLoad, RankReport, Report};
 
 use super::patch::Patch;
 use crate::message::Fault;
+use crate::message::marks::SeenPrompt;
 use crate::rt::Buf;
 use crate::state::Limits;
 
@@ -29,6 +31,9 @@ const REFUSAL: u8 = 10;
 const INVITATION: u8 = 11;
 const PATCH: u8 = 12;
 const HAND_BACK: u8 = 13;
+const FOLLOW: u8 = 20;
+const PROMPT: u8 = 21;
+const RANKS: u8 = 22;
 
 /// Flags of a data frame, and of an open frame.
 const END: u8 = 1;
@@ -38,6 +43,9 @@ const SUSPECT: u8 = 4;
 const KNOWS_DENIALS: u8 = 8;
 const EAGER: u8 = 16;
 const TAKES_PATCHES: u8 = 32;
+const HAS_RANK: u8 = 64;
+/// The flag of a prompt frame.
+const RETRACTED: u8 = 1;
 
 /// How the other end broke the protocol. The link is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -76,6 +84,54 @@ pub(crate) struct SendOptions {
     pub(crate) cost: Option<NonZeroU32>,
     /// With a longer backlog than this, in microseconds, the dispatcher would rather choose again.
     pub(crate) backlog_limit: Option<NonZeroU32>,
+    /// Which of the ranks that the worker has reported is to have it.
+    pub(crate) rank: Option<u8>,
+}
+
+/// What a dispatcher that follows a worker's caches asks for, besides the load of its ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Wish {
+    /// The position in the worker's journal from which on it is to be told of prompts.
+    pub(crate) next: u64,
+    /// The most hashes that it is to be told at once; zero for no prompts at all.
+    pub(crate) most_hashes: u32,
+}
+
+impl Wish {
+    /// They take 512 KiB.
+    pub(crate) const MOST_HASHES: u32 = 1 << 16;
+
+    pub(crate) fn of(worker: &PeerLoad, most_hashes: u32) -> Self {
+        let next = worker.following.next.load(Relaxed);
+        Self { next, most_hashes }
+    }
+}
+
+/// A [`RankReport`] as it travels.
+pub(crate) type RankBytes = [u8; 24];
+
+pub(super) fn rank_bytes(report: &RankReport) -> RankBytes {
+    let numbers = [
+        report.running,
+        report.backlog_micros,
+        report.prefill_speed,
+        report.last_prefill_micros,
+        report.queued_micros,
+        report.memory_permille,
+    ];
+    std::array::from_fn(|at| numbers[at / 4].to_be_bytes()[at % 4])
+}
+
+pub(super) fn rank_report(bytes: &RankBytes) -> RankReport {
+    let number = |at: usize| u32::from_be_bytes(bytes.as_chunks().0[at]);
+    RankReport {
+        running: number(0),
+        backlog_micros: number(1),
+        prefill_speed: number(2),
+        last_prefill_micros: number(3),
+        queued_micros: number(4),
+        memory_permille: number(5),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +166,10 @@ pub(super) enum Frame<'a> {
     Invitation,
     /// Data that does not end its stream. What it stands for counts against the credit.
     Patch(Patch<'a>),
+    /// A dispatcher follows the worker's caches from now on, or does so no longer.
+    Follow(Option<Wish>),
+    Prompt(SeenPrompt<'a>),
+    Ranks(&'a [RankBytes]),
 }
 
 impl<'a> Frame<'a> {
@@ -133,7 +193,10 @@ impl<'a> Frame<'a> {
                 let mut fixed = [0; 10];
                 fixed[..8].copy_from_slice(numbers.map(u32::to_be_bytes).as_flattened());
                 fixed[8..].copy_from_slice(&(group.len() as u16).to_be_bytes());
-                put_frame(out, (OPEN, flags, stream), [&fixed, group, header]);
+                match options.rank {
+                    None => put_frame(out, (OPEN, flags, stream), [&fixed, group, header]),
+                    Some(rank) => put_ranked(out, (flags, stream), [&fixed, group, header], rank),
+                }
             }
             Self::Load(report) => {
                 let numbers = [
@@ -161,6 +224,22 @@ impl<'a> Frame<'a> {
                 let kept = [start, end].map(u16::to_be_bytes);
                 put_frame(out, (PATCH, 0, stream), [kept.as_flattened(), middle, &[]]);
             }
+            Self::Follow(None) => put_frame(out, (FOLLOW, 0, stream), only(&[])),
+            Self::Follow(Some(Wish { next, most_hashes })) => {
+                let (next, most) = (next.to_be_bytes(), most_hashes.to_be_bytes());
+                put_frame(out, (FOLLOW, 0, stream), [&next, &most, &[]]);
+            }
+            Self::Prompt(prompt) => {
+                let (next, [a, b, c, d]) = (prompt.next.to_be_bytes(), prompt.cost.to_be_bytes());
+                let flags = u8::from(prompt.is_retracted) * RETRACTED;
+                let hashes = prompt.hashes.as_flattened();
+                put_frame(
+                    out,
+                    (PROMPT, flags, stream),
+                    [&next, &[a, b, c, d, prompt.rank], hashes],
+                );
+            }
+            Self::Ranks(ranks) => put_frame(out, (RANKS, 0, stream), only(ranks.as_flattened())),
             Self::Invitation => put_frame(out, (INVITATION, 0, stream), only(&[])),
             Self::HandBack => put_frame(out, (HAND_BACK, 0, stream), only(&[])),
             Self::Ping => put_frame(out, (PING, 0, stream), only(&[])),
@@ -178,7 +257,12 @@ impl<'a> Frame<'a> {
                 let (length, rest) = rest.split_first_chunk().ok_or(short)?;
                 let length = u16::from_be_bytes(*length).into();
                 let (group, header) = rest.split_at_checked(length).ok_or(short)?;
+                let (rank, header) = match (frame.flags & HAS_RANK, header) {
+                    (HAS_RANK, [header @ .., rank]) => (Some(*rank), header),
+                    _ => (None, header),
+                };
                 let options = SendOptions {
+                    rank,
                     at_most_once: frame.flags & AT_MOST_ONCE != 0,
                     is_suspect: frame.flags & SUSPECT != 0,
                     knows_denials: frame.flags & KNOWS_DENIALS != 0,
@@ -219,6 +303,27 @@ impl<'a> Frame<'a> {
                 let [start, end] = [*start, *end].map(u16::from_be_bytes);
                 Self::Patch(Patch { start, end, middle })
             }
+            FOLLOW if payload.is_empty() => Self::Follow(None),
+            FOLLOW => {
+                let (next, rest) = payload.split_first_chunk().ok_or(short)?;
+                Self::Follow(Some(Wish {
+                    next: u64::from_be_bytes(*next),
+                    most_hashes: u32::from_be_bytes(*rest.first_chunk().ok_or(short)?),
+                }))
+            }
+            PROMPT => {
+                let (next, rest) = payload.split_first_chunk().ok_or(short)?;
+                let (cost, rest) = rest.split_first_chunk().ok_or(short)?;
+                let (rank, hashes) = rest.split_first().ok_or(short)?;
+                Self::Prompt(SeenPrompt {
+                    next: u64::from_be_bytes(*next),
+                    cost: u32::from_be_bytes(*cost),
+                    rank: *rank,
+                    is_retracted: frame.flags & RETRACTED != 0,
+                    hashes: hashes.as_chunks().0,
+                })
+            }
+            RANKS => Self::Ranks(payload.as_chunks().0),
             INVITATION => Self::Invitation,
             HAND_BACK => Self::HandBack,
             PING => Self::Ping,
@@ -227,6 +332,13 @@ impl<'a> Frame<'a> {
             _ => return Ok(None),
         }))
     }
+}
+
+/// The rank follows the header, where a worker that does not know the flag reads nothing.
+#[cold]
+fn put_ranked(out: &mut Buf, (flags, stream): (u8, u32), parts: [&[u8]; 3], rank: u8) {
+    let payload = [parts[0], parts[1], &[parts[2], &[rank]].concat()];
+    put_frame(out, (OPEN, flags | HAS_RANK, stream), payload);
 }
 
 #[inline(always)]

@@ -7,6 +7,7 @@
 mod dial;
 mod dial_back;
 mod driver;
+mod following;
 mod frame;
 #[cfg(test)]
 pub(crate) mod fuzz;
@@ -28,7 +29,7 @@ pub use dial::LinkTransport;
 pub(crate) use dial::{DIAL_TIMEOUT, Dialer, MAX_ADDRESSES};
 pub(crate) use dial_back::{DialBackTurn, is_dial_back, pass_to_asker, take_dialled_back};
 pub(crate) use driver::{LinkEvent, refuse, run};
-pub(crate) use frame::{RefusalReason, SendOptions};
+pub(crate) use frame::{RefusalReason, SendOptions, Wish};
 pub(crate) use pool::Links;
 pub(crate) use session::{Omen, Opened, Role, Session};
 pub(crate) use stream::Stream;

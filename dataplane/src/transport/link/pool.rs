@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use otela_common::{Peer, PeerId};
+use otela_common::{Candidate, Peer, PeerId};
 
 use super::dial::{self, DISTANT, Dial, Dialer, LinkTransport};
 use super::driver::{self, LinkEvent};
+use super::following::Followed;
 use super::frame::SendOptions;
 use super::session::{Role, Session};
 use super::stream::Stream;
@@ -24,6 +25,8 @@ use crate::transport::load_sink::LoadSink;
 /// A link over the mesh tries this often to become a direct one, while it is used.
 const UPGRADE_INTERVAL: Duration = Duration::from_secs(60);
 const REDIAL_INTERVAL: Duration = Duration::from_millis(100);
+/// So many links are opened at a time for following alone.
+const MAX_FOLLOW_DIALS: usize = 128;
 
 /// The links that one thread has opened, one to each worker.
 pub(crate) struct Links {
@@ -32,6 +35,7 @@ pub(crate) struct Links {
     idle_timeout: Duration,
     load_sink: LoadSink,
     outbound: RefCell<HashMap<PeerId, Outbound>>,
+    followed: RefCell<HashMap<PeerId, Followed>>,
 }
 
 #[derive(Default)]
@@ -124,16 +128,15 @@ fn install(links: &Rc<Links>, wire: Wire, is_direct: bool, dialled_at: Instant) 
     tracing::debug!("Opened a {way} link to {}", wire.peer);
     let session = Session::new(Role::Dispatcher);
     session.is_distant.set(wire.round_trip >= DISTANT);
+    (links.followed.borrow().get(&wire.peer)).inspect(|followed| followed.ask(&session));
     link.session = Some(Rc::clone(&session));
     link.dialled_at = Some(dialled_at);
     link.opened_at = Some(Instant::now());
     link.upgrade_at = (!is_direct).then(|| Instant::now() + UPGRADE_INTERVAL);
     let (state, load_sink) = (Rc::clone(&links.dialer.state), links.load_sink.clone());
     let (worker, mut subscription) = (wire.peer, Subscription::new(is_direct));
-    let sink = move |event| {
-        if let LinkEvent::Load(report) = event {
-            subscription.hear(&state.snapshot(), &load_sink, worker, report);
-        }
+    let sink = move |event: LinkEvent<'_>| {
+        subscription.hear(&state.snapshot(), &load_sink, worker, event);
     };
     let state = Rc::clone(&links.dialer.state);
     rt::spawn(driver::run(state, session, wire, links.idle_timeout, sink));
@@ -152,6 +155,7 @@ impl Links {
             idle_timeout,
             load_sink,
             outbound: RefCell::default(),
+            followed: RefCell::default(),
         })
     }
 
@@ -176,6 +180,40 @@ impl Links {
         drop(header);
         let reply = stream.ask(body).await?;
         Ok((reply, stream))
+    }
+
+    /// Follows the caches of these workers and no others, and opens the links that this needs.
+    pub(crate) fn follow(
+        self: &Rc<Self>,
+        workers: &HashMap<PeerId, &Candidate>,
+        most_hashes: u32,
+        now: u64,
+    ) {
+        let link_to = |id: &PeerId| self.outbound.borrow().get(id)?.usable().cloned();
+        let mut followed = self.followed.borrow_mut();
+        followed.retain(|id, it| {
+            let is_same = |worker: &&Candidate| Arc::ptr_eq(&worker.peer.load, &it.load);
+            let stays = workers.get(id).is_some_and(is_same);
+            if !stays {
+                it.end(link_to(id).as_deref());
+            }
+            stays
+        });
+        if workers.is_empty() {
+            return;
+        }
+        let mut dials = (self.outbound.borrow().values())
+            .filter_map(Outbound::dialling)
+            .count();
+        for (id, Candidate { peer, .. }) in workers {
+            let link = link_to(id);
+            let begin = || Followed::begin(&peer.load, most_hashes, link.as_deref());
+            let it = followed.entry(*id).or_insert_with(begin);
+            it.update(most_hashes, link.as_deref());
+            if dials < MAX_FOLLOW_DIALS && it.review(link.as_deref(), now) {
+                dials += usize::from(link_or_dial(self, peer).is_err());
+            }
+        }
     }
 
     /// Retires each peer's link, if it runs over the mesh and was dialled before that time.

@@ -3,11 +3,12 @@
 
 use std::num::NonZeroU32;
 
-use otela_common::{Report, Ticket};
+use otela_common::{RankReport, Report, Ticket};
 
 use super::dial_back::{greeting, is_dial_back, ticket_in};
-use super::frame::{Decoder, Frame, RefusalReason, SendOptions};
+use super::frame::{Decoder, Frame, RefusalReason, SendOptions, Wish, rank_bytes, rank_report};
 use super::patch::Patch;
+use crate::message::marks::SeenPrompt;
 use crate::message::{Denial, Fault, Retry};
 use crate::rt::Buf;
 
@@ -47,6 +48,7 @@ fn an_open_frame_has_its_options_its_group_and_its_header() {
             takes_patches: flags & 32 != 0,
             cost: NonZeroU32::new(7),
             backlog_limit: NonZeroU32::new(0x0809),
+            rank: None,
         };
         let rest = b"\0\0\x01\x02\0\0\0\x0e\0\0\0\x07\0\0\x08\x09\0\x03allH";
         is_pinned(
@@ -57,6 +59,44 @@ fn an_open_frame_has_its_options_its_group_and_its_header() {
     }
     let bytes = b"\x01\0\0\0\0\x01\0\0\0\x0b\0\0\0\0\0\0\0\0\0\0H";
     is_pinned(bytes, 1, open(SendOptions::default(), b""));
+    let ranked = SendOptions {
+        rank: Some(3),
+        ..SendOptions::default()
+    };
+    let bytes = b"\x01\x40\0\0\0\x01\0\0\0\x0c\0\0\0\0\0\0\0\0\0\0H\x03";
+    is_pinned(bytes, 1, open(ranked, b""));
+}
+
+#[test]
+fn the_frames_about_caches_keep_their_bytes() {
+    is_pinned(b"\x14\0\0\0\0\0\0\0\0\0", 0, Frame::Follow(None));
+    let wish = Wish {
+        next: 258,
+        most_hashes: 3,
+    };
+    let bytes = b"\x14\0\0\0\0\0\0\0\0\x0c\0\0\0\0\0\0\x01\x02\0\0\0\x03";
+    is_pinned(bytes, 0, Frame::Follow(Some(wish)));
+    let prompt = SeenPrompt {
+        next: 258,
+        cost: 3,
+        rank: 4,
+        is_retracted: true,
+        hashes: &[*b"abcdefgh"],
+    };
+    let bytes = b"\x15\x01\0\0\0\0\0\0\0\x15\0\0\0\0\0\0\x01\x02\0\0\0\x03\x04abcdefgh";
+    is_pinned(bytes, 0, Frame::Prompt(prompt));
+    let report = RankReport {
+        running: 1,
+        backlog_micros: 2,
+        prefill_speed: 3,
+        last_prefill_micros: 4,
+        queued_micros: 5,
+        memory_permille: 6,
+    };
+    let rank = b"\0\0\0\x01\0\0\0\x02\0\0\0\x03\0\0\0\x04\0\0\0\x05\0\0\0\x06";
+    assert_eq!((rank_bytes(&report), rank_report(rank)), (*rank, report));
+    let bytes = [&b"\x16\0\0\0\0\0\0\0\0\x18"[..], rank].concat();
+    is_pinned(&bytes, 0, Frame::Ranks(&[*rank]));
 }
 
 #[test]

@@ -7,12 +7,14 @@ use std::rc::Rc;
 use std::task::{Context, Waker};
 
 use foldhash::HashMap;
-use otela_common::Report;
+use otela_common::{RankReport, Report};
+use smallvec::SmallVec;
 
-use super::frame::{Frame, SendOptions, Violation};
+use super::frame::{Frame, SendOptions, Violation, Wish, rank_bytes};
 use super::vet;
 use crate::message::Fault;
 use crate::message::http::{Framing, ReplyHeader, RequestHeader};
+use crate::message::marks::SeenPrompt;
 use crate::message::scan::Text;
 use crate::rt::Buf;
 
@@ -340,6 +342,24 @@ impl Session {
 
     pub(crate) fn report(&self, report: Report) {
         self.state.borrow_mut().outbox.put(0, Frame::Load(report));
+    }
+
+    pub(crate) fn report_ranks(&self, reports: &[RankReport]) {
+        let ranks = SmallVec::<[_; 8]>::from_iter(reports.iter().map(rank_bytes));
+        self.state.borrow_mut().outbox.put(0, Frame::Ranks(&ranks));
+    }
+
+    pub(crate) fn report_prompt(&self, prompt: SeenPrompt<'_>) {
+        self.state.borrow_mut().outbox.put(0, Frame::Prompt(prompt));
+    }
+
+    /// Whether news that can wait should, because so much is queued.
+    pub(crate) fn is_backed_up(&self) -> bool {
+        self.state.borrow().outbox.frames.len() >= SMALL_QUEUE_BYTES / 2
+    }
+
+    pub(super) fn follow(&self, wish: Option<Wish>) {
+        self.state.borrow_mut().outbox.put(0, Frame::Follow(wish));
     }
 
     pub(crate) fn retire(&self) {
