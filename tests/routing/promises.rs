@@ -146,6 +146,7 @@ fn a_head_writes_and_reads_the_heads_of_otela_link_1() {
          Content-Length: 2\r\n\
          X-Otela-Identity-Group: model=rogue\r\n\
          X-Otela-Tenant: {TENANT}\r\n\
+         X-Otela-Cache-Scope: 15023759095818317025 only\r\n\
          X-Otela-Timing: 1\r\n\
          X-Otela-Request-Id: {id}\r\n\
          X-Otela-Client-Wallet: {WALLET}\r\n\

@@ -76,9 +76,9 @@ struct Service {
     weight: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     engine: Option<String>,
-    /// No team reads what another has left in its cache of prompts.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    keeps_teams_apart: bool,
+    /// Whether no team reads what another has left in its engine's cache of prompts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keeps_teams_apart: Option<bool>,
     /// What it can continue of a cut answer, by identity group.
     #[serde(skip_serializing_if = "Option::is_none")]
     continues: Option<BTreeMap<String, Vec<String>>>,
@@ -218,7 +218,7 @@ fn service(service: &ServiceRecord) -> Service {
         identity_group: service.groups.clone(),
         weight: service.weight,
         engine: service.engine.clone(),
-        keeps_teams_apart: service.keeps_teams_apart,
+        keeps_teams_apart: service.engine.as_ref().map(|_| service.keeps_teams_apart),
         continues: Some(BTreeMap::from_iter(continues)).filter(|it| !it.is_empty()),
     }
 }
