@@ -45,6 +45,7 @@ fn a_budget_is_reserved_while_a_stream_runs_never_cuts_it_and_then_refuses_in_th
         "this key's team may use 100 tokens each month",
     );
     assert_eq!(spent.header("x-ratelimit-remaining-tokens"), Some("0"));
+    assert_eq!(spent.header("x-should-retry"), Some("false"));
     let wait = spent.header("retry-after").unwrap();
     assert_eq!(
         spent.header("x-ratelimit-reset-tokens"),
@@ -80,12 +81,8 @@ fn a_teams_keys_share_its_limits_and_its_refusal_costs_a_key_nothing() {
     let fields = [
         "x-ratelimit-limit-requests",
         "x-ratelimit-remaining-requests",
-        "x-should-retry",
     ];
-    assert_eq!(
-        fields.map(|name| spent.header(name)),
-        ["1", "0", "false"].map(Some)
-    );
+    assert_eq!(fields.map(|name| spent.header(name)), ["1", "0"].map(Some));
     head.send(&chat(&first, 1)).expect(200);
 }
 

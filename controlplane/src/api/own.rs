@@ -55,6 +55,8 @@ const IGNORED: &[&str] = &[
     "trust_level",
     "version",
 ];
+/// What a node finds out about a service itself. It is ignored in a record that is sent back.
+const DISCOVERED: [&str; 4] = ["status", "hardware", "keeps_teams_apart", "continues"];
 
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(default)]
@@ -202,7 +204,7 @@ fn add_service(
     let offered = local.engines[index].offer().unwrap_or_default();
     let service = &mut local.engines[index].config;
     let mut others = entry.others.keys();
-    if let Some(key) = others.find(|key| *key != "status" && *key != "hardware") {
+    if let Some(key) = others.find(|key| !DISCOVERED.contains(&key.as_str())) {
         let hint = "use name, host, port, identity_group, weight, capacity, \
             max_concurrency, health_path, engine and api_key";
         let name = format!("service.{key}");

@@ -138,7 +138,7 @@ impl Refusal {
                     .with_field(&format!("x-ratelimit-reset-{unit}"), reset);
             }
         }
-        match wait > LONGEST_SDK_WAIT {
+        match matches!(excess, Excess::Tokens(_)) && wait > LONGEST_SDK_WAIT {
             true => refusal.not_to_be_retried(),
             false => refusal,
         }
