@@ -19,6 +19,8 @@ pub enum Access {
     Admin,
     /// An API key, unless the node allows anonymous callers.
     Client,
+    /// An API key and nothing else, which the route checks itself.
+    Key,
 }
 
 /// What is wrong, and what to do about it.

@@ -115,8 +115,12 @@ fn retries_stop_when_nearly_everything_fails() {
         .set("dataplane.threads", 1)
         .with_workers::<4>();
     script_all(&workers, Call::reset);
+    // The budget refills with time, so on a busy machine one client would never spend it.
     wait_until("the budget is spent", || {
-        (0..20).for_each(|_| drop(head.chat("m").refusal(502)));
+        let clients = Vec::from_iter((0..100).map(|_| head.begin(&Request::chat("m"))));
+        for mut client in clients {
+            client.response().refusal(502);
+        }
         head.events("retry_denied") > 0
     });
 }

@@ -100,8 +100,8 @@ pub fn open_paths() -> Vec<(String, Access)> {
     let open = ours.filter_map(|it| match it.access {
         Access::Health | Access::Open => Some((it.path, it.access)),
         // Its handler looks for the key.
-        Access::Client => Some((it.path, Access::Open)),
-        Access::Operator | Access::Admin => None,
+        Access::Key => Some((it.path, Access::Open)),
+        Access::Operator | Access::Admin | Access::Client => None,
     });
     open.collect()
 }

@@ -137,6 +137,7 @@ fn describe(operation: Operation) -> path::Operation {
         Access::Health | Access::Open => ("operators", vec![]),
         Access::Operator => ("operators", vec![admin, nothing]),
         Access::Admin => ("operators", vec![admin]),
+        Access::Key => ("clients", vec![by("apiKey"), by("apiKeyHeader")]),
         Access::Client => (
             "clients",
             vec![by("apiKey"), by("apiKeyHeader"), admin, nothing],
@@ -162,7 +163,7 @@ fn with_shared_refusals(mut operation: Operation) -> Operation {
         Access::Operator | Access::Admin => operation
             .refusal(401, "The admin token is missing or wrong")
             .refusal(403, "Not allowed from there"),
-        Access::Client => operation
+        Access::Client | Access::Key => operation
             .refusal(401, "The API key is missing or wrong")
             .refusal(403, "The caller is not served here")
             .refusal(503, "The token cannot be checked just now"),

@@ -75,7 +75,7 @@ pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::of_store(Get, "/v1/usage", report)
             .summary("What the caller's key has used, and what is left of its limits")
-            .access(Access::Client)
+            .access(Access::Key)
             .parameters::<Asked>()
             .reply::<OwnUsage>(200, "Asking costs nothing of them"),
     ]
