@@ -153,7 +153,14 @@ async fn live(
 ) -> Result<()> {
     let mut signals = StopSignals::catch()?;
     let id = secrets.keypair.public().to_peer_id();
-    secrets.clients.open_store(id).await?;
+    // Another head's migration may take minutes.
+    tokio::select! {
+        opened = secrets.clients.open_store(id) => opened?,
+        signal = signals.next() => {
+            info!("Stopped by {signal} while opening the store");
+            return Ok(());
+        }
+    }
     // The ports come first: an engine takes minutes to load, and is not started for nothing.
     let _ingest = match (purpose, loaded.settings.component) {
         (Purpose::Serve, Component::All) => Some(

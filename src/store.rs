@@ -2,15 +2,32 @@
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use otela_controlplane::store::Location;
-use rustix::fs::{Access, access};
+use rustix::fs::{Access, access, statfs};
 use tracing::warn;
 
 use crate::files::expand_tilde;
 use crate::home::Home;
 use crate::settings::{Loaded, Settings};
+
+/// What `statfs` says of NFS, Lustre, GPFS, BeeGFS, Ceph, CIFS and SMB2.
+const NETWORK_FILE_SYSTEMS: [u32; 7] = [
+    0x6969,
+    0x0BD0_0BD0,
+    0x4750_4653,
+    0x1983_0326,
+    0x00C3_6400,
+    0xFF53_4D42,
+    0xFE53_4D42,
+];
+
+/// Nodes on several machines may share such a folder, and SQLite's log cannot be shared so.
+fn is_on_a_network(folder: &Path) -> bool {
+    statfs(folder).is_ok_and(|it| NETWORK_FILE_SYSTEMS.contains(&(it.f_type as u32)))
+}
 
 pub(crate) fn location(settings: &Settings, home: &Home) -> Location {
     let named = settings.store_dir.as_ref().map(expand_tilde);
@@ -38,15 +55,27 @@ pub(crate) fn location_for_node(loaded: &Loaded, home: &Home) -> Result<Option<L
     let existing = folder
         .as_ref()
         .and_then(|it| it.ancestors().find(|it| it.exists()));
-    if existing.is_some_and(|it| it.is_dir() && access(it, Access::WRITE_OK).is_ok()) {
+    let is_remote = settings.store_dir.is_none() && existing.is_some_and(is_on_a_network);
+    if !is_remote && existing.is_some_and(|it| it.is_dir() && access(it, Access::WRITE_OK).is_ok())
+    {
         return Ok(Some(location));
     }
     let name = folder
         .as_ref()
         .map_or("the config folder".into(), |it| it.to_string_lossy());
-    let remedy = "name a folder that it can write as store.dir";
+    let (name, remedy) = match is_remote {
+        true => (
+            format!("{name} safely, since that is on a network file system"),
+            "name a folder on a local disk as store.dir, or this one if no other machine's node uses it",
+        ),
+        false => (
+            name.into_owned(),
+            "name a folder that it can write as store.dir",
+        ),
+    };
     // Without the store that is there, keys that it has revoked would work again.
-    let is_meant = settings.store_dir.is_some() || (location.url.is_none() && location.exists());
+    let is_meant = settings.store_dir.is_some()
+        || (location.url.is_none() && (location.exists() || location.has_copy()));
     ensure!(!is_meant, "the store needs to write in {name}; {remedy}");
     if location.url.is_none() {
         warn!(

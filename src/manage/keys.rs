@@ -179,7 +179,7 @@ impl Places {
             store::location(&settings, home),
         );
         let mut client = None;
-        if location.exists() || !args.action.fits_a_file() {
+        if location.exists() || location.has_copy() || !args.action.fits_a_file() {
             // A folder with neither is not a head's, and gets no store for a look at a key.
             let is_new = matches!(args.action, Action::Create { .. }) || file.exists();
             let missing = if is_new {
@@ -190,9 +190,12 @@ impl Places {
             client = Some(Client::open(home, &args.target, missing).await?);
         }
         if let (Some(Client::Store(store)), None) = (&client, &location.url) {
-            store
-                .import(KeyFile::for_store(KeyFile::read(&file)?, &file)?)
-                .await?;
+            // Else an older version could be taken in after a newer one.
+            let _turn = key_file::hold(&file);
+            let read = KeyFile::read(&file)?;
+            if !read.as_ref().is_some_and(|it| it.is_blank) {
+                store.import(KeyFile::for_store(read, &file)?).await?;
+            }
         }
         Ok(Self {
             file: Some(file),
@@ -234,19 +237,24 @@ impl Places {
                 clear,
             } => {
                 let fields = Some(limits::fields(&terms, name.as_deref(), &clear)?);
-                print::json(
-                    &self
-                        .client()?
-                        .call(Method::PATCH, &path_of(&key), fields)
-                        .await?,
-                )
+                let reply = (self.client()?.call(Method::PATCH, &path_of(&key), fields)).await?;
+                self.warn_if_in_file(&reply, "keep its old terms");
+                print::json(&reply)
             }
             Action::Rotate { key, overlap } => {
                 let (path, body) = (path_of(&key) + "/rotate", Some(json!({"overlap": overlap})));
-                show_once(&self.client()?.call(Method::POST, &path, body).await?)
+                let reply = self.client()?.call(Method::POST, &path, body).await?;
+                self.warn_if_in_file(&reply, "still take the old secret, and not the new one");
+                show_once(&reply)
             }
             Action::Revoke { key } => {
+                let was_live = self.client.is_some() || self.file_has_live(&key).is_some();
                 let name = self.revoke(&key).await?;
+                if !was_live {
+                    eprintln!(
+                        "The file of keys had revoked it already, and no store was asked. For a key in a head's store, give that head's --config."
+                    );
+                }
                 print::bytes(
                     format!("Revoked {}\n", otela_common::terminal::harmless(&name)).as_bytes(),
                 )
@@ -256,6 +264,22 @@ impl Places {
 
     fn client(&self) -> Result<&Client> {
         self.client.as_ref().context("that needs a store")
+    }
+
+    /// The file, if it has such a key that is not revoked.
+    fn file_has_live(&self, which: &str) -> Option<&PathBuf> {
+        let file = self.file.as_ref()?;
+        let keys = KeyFile::read(file).ok()??.keys;
+        (keys.iter().any(|it| it.is_live() && it.is_named(which))).then_some(file)
+    }
+
+    fn warn_if_in_file(&self, key: &Value, consequence: &str) {
+        if let Some(file) = self.file_has_live(&text(&key["id"])) {
+            eprintln!(
+                "Only the store has changed. Nodes that read only {} {consequence}.",
+                file.display()
+            );
+        }
     }
 
     /// The store's answer about one key, or `None` if it does not know it.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::num::NonZeroU32;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -11,6 +12,7 @@ use data_encoding::HEXLOWER;
 use otela_common::tenants::{KEY_PREFIX, KeyTerms, Limits, RateLimit, Secret};
 use otela_controlplane::store::{self, FileKey, FileKeys, Time};
 use rustix::fs::{FlockOperation, flock};
+use rustix::process::geteuid;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -32,6 +34,9 @@ const RATES: std::ops::RangeInclusive<f64> = 0.001..=1e9;
 pub(crate) struct KeyFile {
     version: u32,
     pub(crate) keys: Vec<Entry>,
+    /// It has no text at all, as for a while when it is copied over or written to a full disk.
+    #[serde(skip)]
+    pub(crate) is_blank: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -61,6 +66,10 @@ impl Entry {
         self.name == which
             || self.id == which
             || self.sha256.eq_ignore_ascii_case(&digest(which.trim()))
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        self.revoked.is_none()
     }
 
     /// The file never demanded that its times be valid.
@@ -143,7 +152,10 @@ impl KeyFile {
         }
         let text = otela_common::decode_text(bytes)?;
         if text.trim().is_empty() {
-            return Ok(Self::default());
+            return Ok(Self {
+                is_blank: true,
+                ..Self::default()
+            });
         }
         // The parser's messages quote values, and someone may have pasted a key here.
         ensure!(
@@ -230,13 +242,8 @@ impl KeyFile {
     /// since the node may run as another user. It returns once running nodes have the change.
     pub(crate) fn change<T>(path: &Path, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        let mut lock = path.clone().into_os_string();
-        lock.push(".lock");
-        let lock = PathBuf::from(lock);
-        files::create_private(&lock, b"")?;
-        let held = File::options().write(true).open(&lock);
-        let held = held.with_context(|| format!("cannot open {}", lock.display()))?;
-        flock(&held, FlockOperation::LockExclusive)?;
+        files::create_private(&lock_of(&path), b"")?;
+        let _turn = take_turn(&path)?;
 
         let mut file = Self::read(&path)?.unwrap_or_default();
         let outcome = change(&mut file)?;
@@ -255,6 +262,31 @@ impl KeyFile {
         }
         Ok(outcome)
     }
+}
+
+fn lock_of(path: &Path) -> PathBuf {
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    path.with_added_extension("lock")
+}
+
+fn take_turn(path: &Path) -> Result<File> {
+    let lock = lock_of(path);
+    let held = File::options().write(true).open(&lock);
+    let held = held.with_context(|| format!("cannot open {}", lock.display()))?;
+    flock(&held, FlockOperation::LockExclusive)?;
+    Ok(held)
+}
+
+/// Keeps other commands from changing the file, if this user could. A lock that another user made
+/// would shut out the file's owner, so only the owner makes one.
+pub(crate) fn hold(path: &Path) -> Option<File> {
+    if path
+        .metadata()
+        .is_ok_and(|it| it.uid() == geteuid().as_raw())
+    {
+        files::create_private(&lock_of(path), b"").ok()?;
+    }
+    take_turn(path).ok()
 }
 
 /// The file that the settings name, or the usual one.
@@ -287,6 +319,7 @@ impl Default for KeyFile {
         Self {
             version: VERSION,
             keys: Vec::new(),
+            is_blank: false,
         }
     }
 }

@@ -96,7 +96,7 @@ impl KeyWatch {
         let (name, mut file) = (watch.path.display(), None);
         match is_named || watch.path.symlink_metadata().is_ok() {
             true if store.is_some() => file = Some(watch.read()?),
-            true => watch.reload()?,
+            true => watch.reload(watch.read()?)?,
             false => {
                 files::refuse_misnamed(&watch.path)?;
                 if watch.is_marked && !store.is_some_and(Location::exists) {
@@ -120,8 +120,7 @@ impl KeyWatch {
     }
 
     /// With a store, it must run on one of tokio's blocking threads.
-    fn reload(&self) -> Result<()> {
-        let file = self.read()?;
+    fn reload(&self, file: KeyFile) -> Result<()> {
         match &self.store {
             Some(store) => {
                 let keys = KeyFile::for_store(Some(file), &self.path)?;
@@ -138,9 +137,9 @@ impl KeyWatch {
     fn reload_changed(&self) -> Result<()> {
         // Whoever made the file meant to close the node, even if it cannot be read.
         self.tenants.enforce();
-        let name = self.path.display();
-        ensure!(!matches!(self.seen, Some((_, 0, ..))), "{name} is empty");
-        self.reload()
+        let file = self.read()?;
+        ensure!(!file.is_blank, "{} is empty", self.path.display());
+        self.reload(file)
     }
 
     /// Takes up a change of the file, if there is one.

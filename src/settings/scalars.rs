@@ -141,11 +141,16 @@ impl Scalar for StoreUrl {
                 && !url.path().contains('@')
         };
         let remedy = "write postgres://USER:PASSWORD@HOST/NAME, with any @, /, ? or # in the password as %40, %2F, %3F or %23";
-        text.parse()
-            .ok()
-            .filter(is_valid)
-            .map(Self)
-            .ok_or(remedy.into())
+        let url = text.parse().ok().filter(is_valid).ok_or(remedy)?;
+        // The driver passes over any other, so a misspelt `sslmode` would leave the server unchecked.
+        let known = "sslmode, sslrootcert, sslcert, sslkey, host, hostaddr, port, dbname, user, password, application_name, options";
+        let is_known = |name: &str| known.split(", ").any(|it| it == name);
+        match url.query_pairs().all(|(name, _)| is_known(&name)) {
+            true => Ok(Self(url)),
+            false => Err(format!(
+                "one of its parameters is unknown; write any of {known}"
+            )),
+        }
     }
 }
 

@@ -50,7 +50,11 @@ fn they_work_on_the_store_itself_before_a_head_starts_and_while_it_runs(database
         folder,
         "models set chat --target m=9 --target n --fallback o --team red",
     );
-    run(folder, "keys update plain --clear rate --concurrency 3");
+    let updated = run(folder, "keys update plain --clear rate --concurrency 3");
+    assert_eq!(
+        updated.contains("Only the store has changed"),
+        matches!(database, Database::Sqlite)
+    );
     assert_has(
         &run(folder, "teams list"),
         "red   2000000 tokens each day; priority -1\n",

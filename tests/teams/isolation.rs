@@ -44,6 +44,11 @@ fn each_scope_has_its_own_salt_which_a_client_can_only_narrow() {
     let stolen = salt(&keys[3], CHAT, red.into());
     assert!(stolen.starts_with(&alone) && stolen != alone);
 
+    for _ in 0..2 {
+        let rotated = head.admin("POST /v1/admin/keys/k3/rotate", json!({"overlap": 0}));
+        assert_eq!(salt(&Key::of(&rotated), CHAT, Value::Null), alone);
+    }
+
     let body = r#"{"model":"other"}"#;
     head.send(&Request::post(CHAT, body).bearer(&keys[0].secret))
         .expect(200);

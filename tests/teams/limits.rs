@@ -89,7 +89,7 @@ fn a_teams_keys_share_its_limits_and_its_refusal_costs_a_key_nothing() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn what_a_key_has_open_or_has_sent_on_one_head_counts_on_the_other() {
-    let site = Site::start();
+    let mut site = Site::start();
     let [first, second] = &site.heads;
     let few = first.new_key(json!({"name": "few", "concurrency": 1}));
     let slow = first.new_key(json!({"name": "slow", "rate": 0.001, "burst": 1}));
@@ -117,6 +117,21 @@ fn what_a_key_has_open_or_has_sent_on_one_head_counts_on_the_other() {
     wait_until("the other head refuses", || status() == 429);
     stream.finish();
     wait_until("the other head lets it in", || status() == 200);
+
+    // What a head had open ends with it, even if it is back before it was missed.
+    let lost = first.new_key(json!({"name": "lost", "concurrency": 1}));
+    site.wait_for_key(&lost);
+    let _stream = Stream::begin(first.begin(&chat(&lost, 1)), site.worker.engine.next_call());
+    wait_until("the other head counts it", || {
+        own(&lost)["open_requests"] == 1
+    });
+    site.restart(0);
+    wait_until("the other head has seen it end", || {
+        site.heads[1]
+            .send(&Request::get("/v1/models").bearer(&lost.secret))
+            .status
+            == 200
+    });
 }
 
 #[test]

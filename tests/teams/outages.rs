@@ -56,6 +56,7 @@ fn a_head_that_has_never_read_its_store_is_closed_and_not_ready_and_shows_no_pas
         ("teams list", url.clone()),
         ("start", url.replace("@", "/x@")),
         ("start", url.replace("postgres", "mysql")),
+        ("start", format!("{url}?ssl_mode=verify-full")),
     ] {
         texts.push(
             Process::spawn(line, otela_in(home.path(), line).env("OF_STORE_URL", url)).failure(),
@@ -103,6 +104,40 @@ fn a_restart_in_an_outage_does_not_renew_a_budget() {
     let head = server.serving(Setup::head()).start_in(head.dir);
     let _worker = head.add_worker("m");
     assert!(head.send(&chat).status == 429 || this_month() != month);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_head_whose_store_has_no_records_is_ready_after_a_restart_in_an_outage() {
+    let mut server = Postgres::start();
+    let mut head = server.serving(Setup::head()).start();
+    let copy = format!("sqlite://{}/store-copy.db", head.dir.path().display());
+    wait_until("it has a copy", || {
+        crate::support::sql(&copy, "SELECT COUNT(*) FROM runs WHERE run = 'filled'") == [1]
+    });
+    head.process.kill();
+    server.stop();
+    let head = server.serving(Setup::head()).start_in(head.dir);
+    let _worker = head.add_worker("m");
+    head.wait_until_ready();
+    head.chat("m").expect(200);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn usage_that_the_copy_cannot_take_goes_straight_to_the_database() {
+    let server = Postgres::start();
+    let (head, [worker]) = server.serving(Setup::head()).with_workers();
+    worker.engine.script(answer);
+    let key = head.new_key(json!({"name": "app"}));
+    let copy = format!("sqlite://{}/store-copy.db", head.dir.path().display());
+    let full = "CREATE TRIGGER no_room BEFORE INSERT ON usage BEGIN SELECT RAISE(ABORT, 'the disk is full'); END";
+    for (count, change) in (1..).zip(["SELECT 1", full, "SELECT 1", "DROP TRIGGER no_room"]) {
+        crate::support::sql(&copy, &format!("BEGIN IMMEDIATE; {change}; COMMIT"));
+        assert_eq!(status(&head, Request::chat("m"), &key.secret), 200);
+        assert_answers(&head.wait_for_usage("app", count), count);
+    }
+    assert_eq!(head.process.log().matches("the disk is full").count(), 1);
 }
 
 fn this_month() -> Window {

@@ -63,6 +63,20 @@ fn what_is_stored_holds_on_every_head_and_after_a_restart(database: &mut Databas
     );
     agree_on(&usual);
     second.chat("m").expect(200);
+
+    // A head may not have heard yet that a drain was taken back.
+    let route = |action: &str| format!("POST /v1/admin/peers/{id}/{action}?scope=all");
+    second.admin(&route("drain"), Value::Null);
+    first.admin(&route("undrain"), Value::Null);
+    for _ in 0..2 {
+        second.admin(&route("drain"), Value::Null);
+    }
+    let audit = first.read("/v1/admin/audit").json();
+    assert_eq!(
+        [0, 1].map(|at| &audit["entries"][at]["action"]),
+        ["peer.drain", "peer.undrain"]
+    );
+
     first.admin(PATCH, json!({"drained": [id, &second.id]}));
     first.admin(PATCH, json!({"drained": [id]}));
     let head = database.restart(first);

@@ -109,6 +109,114 @@ fn with_sqlite_a_key_follows_its_entry_until_it_is_rotated() {
         head.read("/v1/admin/keys/limited").json()["concurrency"] == 9
     });
     assert!(!head.takes(FREE));
+    edit_keys(&head, |keys| {
+        (keys[0]["concurrency"], keys[2]["id"]) = (json!(7), json!("another"));
+    });
+    wait_until("the file is read again", || {
+        head.read("/v1/admin/keys/limited").json()["concurrency"] == 7
+    });
+    assert!(!head.takes(FREE));
+}
+
+#[test]
+fn a_command_that_finds_the_file_empty_or_gone_ends_no_key_and_the_file_is_followed_again() {
+    let head = Setup::head().start_in(home_with(&["api-keys.json"]));
+    let [file, away] = ["api-keys.json", "away"].map(|name| head.dir.path().join(name));
+    let list = || Process::run(&mut otela_in(head.dir.path(), "keys list"));
+    let before = list();
+    fs::copy(&file, &away).unwrap();
+    fs::write(&file, "").unwrap();
+    assert_eq!(list(), before);
+    fs::remove_file(&file).unwrap();
+    assert_eq!(list(), before);
+    assert!(head.takes(FREE));
+    fs::rename(away, file).unwrap();
+    edit_keys(&head, |keys| drop(keys.remove(1)));
+    wait_until("its entry is gone", || !head.takes(FREE));
+}
+
+#[test]
+fn a_backup_that_has_only_usage_is_restored_once() {
+    let (head, home) = (Setup::head().start(), TempDir::new().unwrap());
+    let file = home.path().join("backup.db");
+    Process::run(otela_in(head.dir.path(), "store backup").arg(&file));
+    let restore = || Process::spawn("restore", otela_in(home.path(), "store restore").arg(&file));
+    assert!(restore().wait().success());
+    assert_has(&restore().failure(), "not empty");
+}
+
+#[test]
+fn a_head_that_waits_for_its_store_can_be_stopped() {
+    let home = TempDir::new().unwrap();
+    let lock = home.path().join("store.db.lock");
+    let turn = fs::File::create(&lock).unwrap();
+    turn.lock().unwrap();
+    let mut head = Setup::head().spawn(home.path());
+    wait_until("it waits", || {
+        let open = fs::read_dir(format!("/proc/{}/fd", head.pid())).unwrap();
+        // Until it runs its own program, it has this test's files.
+        !head.log().is_empty()
+            && open
+                .flatten()
+                .any(|it| fs::read_link(it.path()).is_ok_and(|it| it.ends_with("store.db.lock")))
+    });
+    head.terminate();
+    assert!(head.wait().success());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_head_that_comes_second_does_not_drop_its_revocations() {
+    let mut head = Setup::head().start_in(home_with(&["api-keys.json"]));
+    head.admin("DELETE /v1/admin/keys/free", Value::Null);
+    head.process.kill();
+    let server = Postgres::start();
+    let setup = server.serving(Setup::head());
+    let _first = setup.start_in(home_with(&["api-keys.json"]));
+    assert_has(
+        &setup.spawn(head.dir.path()).failure(),
+        "each have records of their own",
+    );
+    fs::remove_file(head.dir.path().join("cfg.yaml")).unwrap();
+    assert!(!Setup::head().start_in(head.dir).takes(FREE));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_database_that_was_made_anew_revives_no_key_and_can_be_restored_under_a_running_head() {
+    let server = Postgres::start();
+    let setup = server.serving(Setup::head());
+    let mut head = setup.start_in(home_with(&["api-keys.json"]));
+    let key = head.new_key(json!({"name": "app"}));
+    head.admin("DELETE /v1/admin/keys/free", Value::Null);
+    let backup = head.dir.path().join("backup.db");
+    Process::run(otela_in(head.dir.path(), "store backup").arg(&backup));
+    let mut running = setup.start();
+
+    head.process.kill();
+    server.sql("ALTER SCHEMA public RENAME TO former; CREATE SCHEMA public");
+    let head = setup.start_in(head.dir);
+    let words = "is not the store that this head has used";
+    running.process.wait_for_log(words);
+    for head in [&head, &running] {
+        assert_has(
+            &head
+                .try_admin("POST /v1/admin/teams", json!({"name": "red"}))
+                .refusal(503),
+            words,
+        );
+        assert!(head.takes(&key.secret) && !head.takes(FREE));
+    }
+    let mut command = otela_in(head.dir.path(), "teams create --name red");
+    assert_has(
+        &Process::spawn("teams", &mut command).failure(),
+        "store-copy.db",
+    );
+
+    Process::run(otela_in(head.dir.path(), "store restore").arg(&backup));
+    head.admin("DELETE /v1/admin/keys/app", Value::Null);
+    wait_until("both follow it again", || !running.takes(&key.secret));
+    assert!(!head.takes(FREE));
 }
 
 fn one_change_among_many_keys_reads_one_record(database: &mut Database) {
@@ -239,6 +347,16 @@ fn a_head_that_is_given_a_url_brings_its_store_along_and_does_not_go_back_by_acc
         &Setup::head().spawn(head.dir.path()).failure(),
         "has used a shared store",
     );
+    // Nor does a command act on the file alone.
+    let file = head.dir.path().join("api-keys.json");
+    create_key_in(head.dir.path(), &format!("app --file {}", file.display()));
+    for line in ["keys revoke app", "keys list"] {
+        let mut command = otela_in(head.dir.path(), line);
+        assert_has(
+            &Process::spawn(line, &mut command).failure(),
+            "set store.url",
+        );
+    }
 }
 
 #[test]

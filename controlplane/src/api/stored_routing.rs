@@ -50,10 +50,10 @@ pub(super) async fn set_drained(
     is_drained: bool,
 ) -> Result<(), Refusal> {
     let name = format!("drained.{peer}");
-    let is_stored =
-        (node.local.borrow().stored.get(&name)).is_some_and(|(_, value)| !value.is_null());
+    if is_drained && store.has_routing(&name).await? {
+        return Ok(());
+    }
     let (action, value) = match is_drained {
-        true if is_stored => return Ok(()),
         true => ("peer.drain", json!(true)),
         false => ("peer.undrain", Value::Null),
     };

@@ -26,9 +26,9 @@ pub(crate) fn own_series(node: &Node, gathered: &Gathered) -> prometheus::Result
     if let Some(head) = node.store_head() {
         page.gauge(
             "otela_store_up",
-            "Whether the last look at the store succeeded.",
+            "Whether the last look at the store, and the last write of usage, succeeded.",
         )
-        .set(&[], u8::from(head.is_up()));
+        .set(&[], u8::from(head.is_well()));
     }
     if node.config.metrics.aggregate {
         gathered.add_own_series(&mut page, &status);

@@ -1,14 +1,16 @@
 //! Finds the store's database, prepares it when it is first reached, and lends its connections.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use reqwest::Url;
 use tokio::sync::OnceCell;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::db::{Conn, Db};
 use super::error::{Result, StoreError};
-use super::{records, schema, transfer};
+use super::records::{self, Position};
+use super::{schema, transfer};
 
 const OWN_FILE: &str = "store.db";
 const COPY_FILE: &str = "store-copy.db";
@@ -28,17 +30,31 @@ impl Location {
         self.url.is_some() || self.existing(OWN_FILE).is_some()
     }
 
+    /// Whether the head of the folder has been given a URL, which these settings may lack.
+    pub fn has_copy(&self) -> bool {
+        self.existing(COPY_FILE).is_some()
+    }
+
     fn existing(&self, name: &str) -> Option<PathBuf> {
         Some(self.folder.as_ref()?.join(name)).filter(|file| file.exists())
     }
 
     pub(super) async fn open_copy(&self) -> Result<Option<Db>> {
-        match self.folder.as_ref().filter(|_| self.url.is_some()) {
-            Some(folder) => schema::open_file(&folder.join(COPY_FILE), 2)
-                .await
-                .map(Some),
-            None => Ok(None),
+        let Some(file) = self.copy_file() else {
+            return Ok(None);
+        };
+        match schema::open_file(&file, 2).await {
+            Err(StoreError::Unavailable(cause)) => Err(StoreError::Conflict(
+                format!("cannot open the last copy of the store: {cause}"),
+                "if it is damaged, move it away, which loses only the usage that it had yet to send".to_owned(),
+            )),
+            outcome => outcome.map(Some),
         }
+    }
+
+    fn copy_file(&self) -> Option<PathBuf> {
+        let folder = self.url.as_ref().and(self.folder.as_ref())?;
+        Some(folder.join(COPY_FILE))
     }
 }
 
@@ -50,6 +66,9 @@ pub(super) struct Database {
     prepared: OnceCell<()>,
     /// The SQLite file that was the store before there was a URL.
     former: Option<PathBuf>,
+    copy: Option<PathBuf>,
+    /// That of the shared store in which this process, or the copy, has seen records.
+    secret: OnceLock<String>,
     is_for_head: bool,
 }
 
@@ -66,15 +85,26 @@ impl Database {
             }
             (None, None) => return Err(StoreError::unavailable("it has no folder; set store.dir")),
         };
+        let (copy, secret) = (location.copy_file(), OnceLock::new());
+        if let Some(file) = copy.as_ref().filter(|it| it.exists()) {
+            match transfer::position_of(file).await {
+                Ok(last) if last.revision > 0 => drop(secret.set(last.secret)),
+                // A command may be run by a user who cannot read it.
+                Err(cause) if is_for_head => return Err(cause),
+                _ => {}
+            }
+        }
         Ok(Self {
             writes: Db::new(&url, 1)?,
             reads: Db::new(&url, 3)?,
-            background: Db::new(&url, 3)?,
+            background: Db::new(&url, 3)?.impatient(),
             prepared: OnceCell::new_with(location.url.is_none().then_some(())),
             former: location
                 .url
                 .as_ref()
                 .and_then(|_| location.existing(OWN_FILE)),
+            copy,
+            secret,
             is_for_head,
         })
     }
@@ -95,7 +125,38 @@ impl Database {
         self.lend(&self.background).await
     }
 
+    /// A writer also if the database is not the store that it was.
+    pub(super) async fn restorer(&self) -> Result<Conn<'_>> {
+        self.connect(&self.writes).await
+    }
+
     async fn lend<'a>(&self, db: &'a Db) -> Result<Conn<'a>> {
+        let mut conn = self.connect(db).await?;
+        if self.is_shared() {
+            self.recognize(records::position(&mut conn).await?)?;
+        }
+        Ok(conn)
+    }
+
+    /// An empty or a wrong database counts as an outage. Following it would wipe the copy, and the
+    /// file of keys would bring back there what the store has revoked. A restore keeps the secret.
+    fn recognize(&self, found: Position) -> Result<()> {
+        let known = match found.revision {
+            0 => self.secret.get(),
+            _ => Some(self.secret.get_or_init(|| found.secret.clone())),
+        };
+        if known.is_none_or(|it| *it == found.secret) {
+            return Ok(());
+        }
+        let remove = (self.copy.as_ref()).map(|it| format!(", remove {},", it.display()));
+        Err(StoreError::Unavailable(format!(
+            "the database in store.url is not the store that this head has used; correct store.url or run \
+             `otela store restore`, or to use it as it is, stop the head{} and start it again",
+            remove.unwrap_or_default()
+        )))
+    }
+
+    async fn connect<'a>(&self, db: &'a Db) -> Result<Conn<'a>> {
         // Each caller finds out for itself that the server is down, and waits for no other's attempt.
         let conn = db.connect().await?;
         self.prepared.get_or_try_init(|| self.prepare(db)).await?;
@@ -105,38 +166,42 @@ impl Database {
     async fn prepare(&self, like: &Db) -> Result<()> {
         let db = like.another(1);
         schema::migrate(&db).await?;
-        match &self.former {
+        match self.former.as_ref().filter(|file| file.exists()) {
             Some(file) => self.move_in(file, &db).await,
             None => Ok(()),
         }
     }
 
-    /// The first head that finds a database empty brings its own store along.
+    /// The first head that finds a database empty brings its own store along. No file stays in use
+    /// beside the database, and none is passed over whose revocations the database lacks.
     async fn move_in(&self, file: &Path, db: &Db) -> Result<()> {
         let (name, mut conn) = (file.display(), db.connect().await?);
-        let has_records = transfer::revision_of(file).await? > 0;
-        if records::position(&mut conn).await?.revision > 0 {
-            if has_records && self.is_for_head {
-                warn!(
-                    "{name} is not used, since the database in store.url has records of its own; move it away"
-                );
-            }
-            return Ok(());
+        let own = transfer::position_of(file).await?;
+        let shared = records::position(&mut conn).await?;
+        let is_in = own == shared || records::has_passed(&mut conn, &own).await?;
+        let is_needed = own.revision > 0 && !is_in;
+        if is_needed && shared.revision > 0 {
+            return Err(StoreError::Conflict(
+                format!("{name} and the database in store.url each have records of their own"),
+                "to keep the file's, start this head first on a new database; to drop them, with its revocations, move the file away".to_owned(),
+            ));
         }
         if !self.is_for_head {
             let error = format!("{name} has not moved to the database in store.url yet");
             let hint = "start this folder's head with store.url first".to_owned();
-            return if has_records {
-                Err(StoreError::Conflict(error, hint))
-            } else {
-                Ok(())
+            return match is_needed {
+                true => Err(StoreError::Conflict(error, hint)),
+                false => Ok(()),
             };
         }
-        transfer::restore(file, conn).await?;
+        if !is_in && shared.revision == 0 {
+            transfer::restore(file, conn).await?;
+            info!("Moved {name} to the database in store.url");
+        }
         let moved = file.with_added_extension("moved");
         std::fs::rename(file, &moved).map_err(StoreError::unavailable)?;
         info!(
-            "Moved {name} to the database in store.url, and kept it as {}",
+            "{name} is no longer used, and is kept as {}",
             moved.display()
         );
         Ok(())
@@ -155,7 +220,7 @@ fn refuse_to_forget(location: &Location) -> Result<()> {
         Some(copy) => Err(StoreError::Conflict(
             "the head of this folder has used a shared store".to_owned(),
             format!(
-                "set store.url, or to start an empty store remove {}",
+                "give that head's --config or set store.url, or to start an empty store remove {}",
                 copy.display()
             ),
         )),

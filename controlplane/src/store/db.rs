@@ -27,6 +27,10 @@ const ROWS_AT_ONCE: usize = 200;
 const SQLITE_SESSION: &str = "PRAGMA busy_timeout = 20000; PRAGMA temp_store = MEMORY";
 /// A head that is paused or cut off must not hold the others' locks.
 const POSTGRES_SESSION: &str = "SET idle_in_transaction_session_timeout = '10s'";
+/// The server goes on with a statement that its client has given up, and each would keep a connection.
+const USUAL_LIMITS: &str = "SET statement_timeout = '30s'";
+const IMPATIENT_LIMITS: &str = "SET statement_timeout = '30s'; SET lock_timeout = '2s'";
+const NO_LIMITS: &str = "SET statement_timeout = 0";
 
 /// The value of a parameter.
 #[derive(Clone)]
@@ -61,6 +65,8 @@ impl From<i64> for Arg {
 
 pub(super) struct Db {
     options: AnyConnectOptions,
+    /// What PostgreSQL is told of them.
+    time_limits: &'static str,
     idle: Mutex<Vec<AnyConnection>>,
     places: Semaphore,
 }
@@ -79,15 +85,25 @@ impl Db {
         sqlx::any::install_default_drivers();
         Ok(Self {
             options: AnyConnectOptions::from_url(url)?.disable_statement_logging(),
+            time_limits: USUAL_LIMITS,
             idle: Mutex::default(),
             places: Semaphore::new(connections),
         })
     }
 
-    /// The same database, with connections of its own.
+    /// For work that is soon tried again, and so should not wait for a lock.
+    pub(super) fn impatient(self) -> Self {
+        Self {
+            time_limits: IMPATIENT_LIMITS,
+            ..self
+        }
+    }
+
+    /// The same database, with connections of its own, on which a migration may take its time.
     pub(super) fn another(&self, connections: usize) -> Self {
         Self {
             options: self.options.clone(),
+            time_limits: NO_LIMITS,
             idle: Mutex::default(),
             places: Semaphore::new(connections),
         }
@@ -134,11 +150,14 @@ impl Db {
 
     async fn open(&self) -> Result<AnyConnection> {
         let (patience, session) = match self.is_sqlite() {
-            true => (PATIENCE, SQLITE_SESSION),
-            false => (CONNECT_PATIENCE, POSTGRES_SESSION),
+            true => (PATIENCE, SQLITE_SESSION.to_owned()),
+            false => (
+                CONNECT_PATIENCE,
+                format!("{POSTGRES_SESSION}; {}", self.time_limits),
+            ),
         };
         let mut raw = within(patience, self.options.connect()).await?;
-        within(patience, raw.execute(session)).await?;
+        within(patience, raw.execute(session.as_str())).await?;
         Ok(raw)
     }
 
@@ -220,13 +239,17 @@ impl Conn<'_> {
         format!("({})", Vec::from_iter((0..rows).map(row)).join("),("))
     }
 
-    /// Copies a table of any size to another database.
+    /// Copies a table of any size to another database. Call it in a transaction.
     pub(super) async fn pour(
         &mut self,
         table: &str,
         to: &mut Conn<'_>,
         conflict: &str,
     ) -> Result<()> {
+        if !self.is_sqlite() {
+            self.execute("SET LOCAL statement_timeout = 0", args![])
+                .await?;
+        }
         let (mut raw, sql) = (self.take()?, format!("SELECT * FROM {table}"));
         let (mut rows, mut chunk) = (raw.fetch(bound(&sql, args![])), Vec::new());
         while let Some(row) = within(PATIENCE, rows.try_next()).await? {

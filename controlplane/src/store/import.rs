@@ -1,16 +1,20 @@
 //! Takes the keys of `api-keys.json` into the store, at start-up and whenever that file changes.
 //!
 //! A key that is new is added, and one that the file has revoked is revoked. Nothing in a file undoes
-//! a revocation. A SQLite store has only one file, so there a key also follows its entry: an edit
-//! changes it, and it is refused while the file lacks it. Heads that share a database may each have
-//! another copy of the file, so none of those can be followed.
+//! a revocation or a rotation, under whatever ID. A SQLite store has only one file, so there a key
+//! also follows its entry: an edit changes it, and it is refused while the file lacks it. Heads that
+//! share a database may each have another copy of the file, so none of those can be followed.
 
-use std::collections::HashMap;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, HashSet};
 
 use data_encoding::HEXLOWER;
 use serde::Serialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
+use tracing::warn;
 
 use super::db::{Conn, args};
 use super::error::Result;
@@ -25,7 +29,7 @@ pub struct FileKeys {
     /// Where it is.
     pub path: String,
     /// Differs for another content. Empty if there is no file: then the store keeps the keys that it
-    /// has, and they follow no file any more.
+    /// has, and they follow no file until one lists them again.
     pub digest: String,
     /// With different IDs.
     pub keys: Vec<FileKey>,
@@ -73,20 +77,11 @@ pub(super) async fn import(mut conn: Conn<'_>, file: &FileKeys) -> Result<()> {
         let key: Stored = record.read()?;
         stored.insert(record.id, key);
     }
+    let (last_digest, _) = last(&mut change.conn).await?.unwrap_or_default();
     let (mut changed, mut added) = (Vec::new(), 0);
-    for entry in &file.keys {
-        let before = stored.remove(&entry.id);
-        let after = listed(before.clone(), entry, follows)?;
-        added += usize::from(before.is_none());
-        if before.as_ref() != Some(&after) {
-            changed.push(after.record(&entry.id)?);
-        }
-    }
-    for (id, before) in stored {
-        let after = unlisted(before.clone(), follows && !file.digest.is_empty());
-        if after != before {
-            changed.push(after.record(&id)?);
-        }
+    for (id, key) in merge(&stored, file, follows.then_some(&last_digest))? {
+        added += usize::from(!stored.contains_key(id));
+        changed.push(key.record(id)?);
     }
     // In the order of the table's key, they are written several times faster.
     changed.sort_unstable_by(|a, b| a.id.cmp(&b.id));
@@ -117,10 +112,77 @@ async fn is_taken_in(conn: &mut Conn<'_>, file: &FileKeys) -> Result<bool> {
     })
 }
 
+/// The keys that the file adds or changes, by ID. `followed` is the digest of the file as it was
+/// before, in a store that follows it.
+fn merge<'a>(
+    stored: &'a HashMap<String, Stored>,
+    file: &'a FileKeys,
+    followed: Option<&String>,
+) -> Result<HashMap<&'a String, Stored>> {
+    let follows = followed.is_some();
+    // The keys that have a digest whatever the file says, and the lost files that had one.
+    let (mut holders, mut lost) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+    for (id, key) in stored {
+        match &key.file {
+            Some(InFile::Lost { file, .. }) if follows => {
+                lost.extend(key.digests().chain([id]).map(|it| (it, file)))
+            }
+            Some(_) if follows => {}
+            _ => key
+                .digests()
+                .for_each(|it| holders.entry(it).or_default().push(id)),
+        }
+    }
+    let (mut merged, mut returned) = (HashMap::new(), HashSet::new());
+    for entry in &file.keys {
+        returned.extend(
+            [&entry.id, &entry.sha256]
+                .into_iter()
+                .filter_map(|it| lost.get(it).copied()),
+        );
+        let holders = holders.get(&entry.sha256).into_iter().flatten().copied();
+        let others = Vec::from_iter(holders.filter(|id| **id != entry.id));
+        if let (Some(other), None) = (others.first(), entry.revoked_at) {
+            warn!(
+                "The entry {:?} of {} is left out, since the stored key {other:?} has or had its sha256",
+                entry.id, file.path
+            );
+            continue;
+        }
+        for id in others.into_iter().chain([&entry.id]) {
+            let before = merged.remove(id).or_else(|| stored.get(id).cloned());
+            merged.insert(id, listed(before, entry, follows)?);
+        }
+    }
+    for (id, key) in stored {
+        merged
+            .entry(id)
+            .or_insert_with(|| match (&key.file, followed) {
+                (Some(InFile::Listed(entry)), Some(before)) if file.digest.is_empty() => Stored {
+                    file: Some(InFile::Lost {
+                        entry: entry.clone(),
+                        file: before.clone(),
+                    }),
+                    ..key.clone()
+                },
+                (Some(InFile::Listed(_)), Some(_)) => taken_out(key),
+                (Some(InFile::Listed(_)), None) => Stored {
+                    file: None,
+                    ..key.clone()
+                },
+                (Some(InFile::Lost { file, .. }), _) if returned.contains(file) => taken_out(key),
+                _ => key.clone(),
+            });
+    }
+    merged.retain(|id, key| stored.get(*id) != Some(key));
+    Ok(merged)
+}
+
 /// A key that the file has.
 fn listed(stored: Option<Stored>, entry: &FileKey, follows: bool) -> Result<Stored> {
     let digest = HEXLOWER.encode(&Sha256::digest(serde_json::to_vec(entry)?)[..8]);
-    let seen = (follows && entry.revoked_at.is_none()).then_some(InFile::Listed(digest));
+    let is_unedited = |seen: &InFile| matches!(seen, InFile::Listed(entry) | InFile::Lost { entry, .. } if *entry == digest);
+    let seen = (follows && entry.revoked_at.is_none()).then(|| InFile::Listed(digest.clone()));
     let from_file = Stored {
         terms: entry.terms.clone(),
         created_at: entry.created_at,
@@ -129,6 +191,7 @@ fn listed(stored: Option<Stored>, entry: &FileKey, follows: bool) -> Result<Stor
             sha256: entry.sha256.clone(),
             ends_at: None,
         }],
+        original: None,
         file: seen,
     };
     Ok(match stored {
@@ -138,7 +201,11 @@ fn listed(stored: Option<Stored>, entry: &FileKey, follows: bool) -> Result<Stor
             file: None,
             ..key
         },
-        Some(key) if !follows || key.file.is_none() || key.file == from_file.file => key,
+        Some(key) if !follows || key.file.is_none() => key,
+        Some(key) if key.file.as_ref().is_some_and(is_unedited) => Stored {
+            file: from_file.file,
+            ..key
+        },
         Some(Stored { terms, .. }) => Stored {
             terms: KeyTerms {
                 team: terms.team,
@@ -152,15 +219,11 @@ fn listed(stored: Option<Stored>, entry: &FileKey, follows: bool) -> Result<Stor
     })
 }
 
-/// A key that it does not have.
-fn unlisted(key: Stored, is_followed: bool) -> Stored {
-    match key.file {
-        Some(InFile::Listed(_)) if is_followed => Stored {
-            revoked_at: Some(Time::now()),
-            file: Some(InFile::Removed),
-            ..key
-        },
-        Some(InFile::Listed(_)) => Stored { file: None, ..key },
-        _ => key,
+/// A key whose entry has left the file that it follows.
+fn taken_out(key: &Stored) -> Stored {
+    Stored {
+        revoked_at: Some(Time::now()),
+        file: Some(InFile::Removed),
+        ..key.clone()
     }
 }

@@ -28,7 +28,10 @@ pub(super) struct Stored {
     pub(super) revoked_at: Option<Time>,
     /// The newest is last.
     pub(super) secrets: Vec<Secret>,
-    /// Set while the key follows its entry in the file of keys.
+    /// The digest that it had before its first rotation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) original: Option<String>,
+    /// Set while the key follows its entry in the file of keys, or may again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) file: Option<InFile>,
 }
@@ -47,6 +50,8 @@ pub(super) enum InFile {
     Listed(String),
     /// The key counts as revoked until its entry is back.
     Removed,
+    /// The whole file was gone. These are the digests that the entry and the file last had.
+    Lost { entry: String, file: String },
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -77,6 +82,11 @@ impl Stored {
         })
     }
 
+    /// Every digest by which it is or was known, the original one first.
+    pub(super) fn digests(&self) -> impl Iterator<Item = &String> {
+        (self.original.iter()).chain(self.secrets.iter().map(|it| &it.sha256))
+    }
+
     /// Returns the new secret, of which only the digest is kept.
     fn add_secret(&mut self) -> Result<String> {
         let secret = random::api_key()?;
@@ -97,6 +107,7 @@ impl Store {
             created_at: Time::now(),
             revoked_at: None,
             secrets: Vec::new(),
+            original: None,
             file: None,
         };
         let (secret, mut change) = (key.add_secret()?, self.change().await?);
@@ -175,7 +186,8 @@ impl Store {
     ) -> Result<Key> {
         let mut change = self.change().await?;
         let (before, mut key) = find_unrevoked(&mut change, which).await?;
-        let now = Time::now();
+        let (now, original) = (Time::now(), key.digests().next().cloned());
+        key.original = original;
         let end = Time(now.0 + overlap.as_secs_f64().ceil() as i64);
         for secret in &mut key.secrets {
             secret.ends_at = Some(secret.ends_at.map_or(end, |earlier| earlier.min(end)));

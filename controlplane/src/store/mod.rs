@@ -86,8 +86,8 @@ impl Store {
         tenants: Tenants,
         file: FileKeys,
     ) -> Result<Self> {
-        let database = Arc::new(Database::open(location, true).await?);
         let copy = location.open_copy().await?;
+        let database = Arc::new(Database::open(location, true).await?);
         let head = Head::start(Arc::clone(&database), copy, (id, tenants), file).await?;
         Ok(Self {
             database,
@@ -115,7 +115,7 @@ impl Store {
 
     /// Fills it from such a file, if it is empty.
     pub async fn restore(&self, file: &Path) -> Result<()> {
-        transfer::restore(file, self.database.writer().await?).await
+        transfer::restore(file, self.database.restorer().await?).await
     }
 
     /// A command calls it last, so that SQLite leaves one whole file.

@@ -157,19 +157,24 @@ pub(super) async fn position(conn: &mut Conn<'_>) -> Result<Position> {
     })
 }
 
+/// Whether a change of this store has led to that position.
+pub(super) async fn has_passed(conn: &mut Conn<'_>, at: &Position) -> Result<bool> {
+    let sql = "SELECT revision FROM audit WHERE revision = $1 AND stamp = $2";
+    let passed: Option<(i64,)> = conn.row(sql, args![at.revision, &at.stamp]).await?;
+    Ok(passed.is_some())
+}
+
 /// `None` if nothing has changed, which costs one query of one row.
 pub(super) async fn changes(conn: &mut Conn<'_>, from: &Position) -> Result<Option<Changes>> {
     let to = position(conn).await?;
     if to == *from {
         return Ok(None);
     }
-    let sql = "SELECT revision FROM audit WHERE revision = $1 AND stamp = $2";
-    let passed: Option<(i64,)> = conn.row(sql, args![from.revision, &from.stamp]).await?;
-    let records = match passed {
-        Some(_) => select(conn, "revision > $1", args![from.revision]).await?,
-        None => live(conn).await?,
+    let is_whole = !has_passed(conn, from).await?;
+    let records = match is_whole {
+        true => live(conn).await?,
+        false => select(conn, "revision > $1", args![from.revision]).await?,
     };
-    let is_whole = passed.is_none();
     Ok(Some(Changes {
         to,
         is_whole,

@@ -18,6 +18,13 @@ const MAX_SETTINGS: usize = 16_384;
 pub(crate) type StoredRouting = BTreeMap<String, (i64, Value)>;
 
 impl Store {
+    /// Whether the database has that setting now. What a head has read may be out of date.
+    pub(crate) async fn has_routing(&self, name: &str) -> Result<bool> {
+        let (mut conn, condition) = (self.reader().await?, "kind = $1 AND id = $2 AND live = 1");
+        let found = records::select(&mut conn, condition, args![ROUTING, name]).await?;
+        Ok(!found.is_empty())
+    }
+
     /// Null for a map takes back each of its entries that `settings` does not give.
     pub(crate) async fn set_routing(
         &self,

@@ -1,7 +1,8 @@
 //! The versions of the schema, and the way from each to the next.
 
 use std::fs::{File, OpenOptions};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::ErrorKind;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 use std::time::Duration;
 
@@ -66,10 +67,25 @@ pub(super) async fn migrate(db: &Db) -> Result<()> {
         .await
 }
 
-/// Makes a file that only its owner can read, unless it exists. SQLite takes an empty one as new.
+/// Makes a new file that only its owner can read. SQLite takes an empty one as a new database.
 pub(super) fn create(file: &Path) -> std::io::Result<File> {
     let mut options = OpenOptions::new();
-    options.append(true).create(true).mode(0o600).open(file)
+    options.append(true).create_new(true).mode(0o600).open(file)
+}
+
+/// Does so unless it exists. One that root makes goes to the folder's owner, whose head will open it.
+fn provide(file: &Path) -> std::io::Result<()> {
+    let made = match create(file) {
+        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => return Ok(()),
+        made => made?,
+    };
+    if let Some(Ok(folder)) = std::path::absolute(file)?.parent().map(Path::metadata)
+        && made.metadata()?.uid() == 0
+    {
+        // A container's root may lack the right, and then keeps the file.
+        let _ = fchown(&made, Some(folder.uid()), Some(folder.gid()));
+    }
+    Ok(())
 }
 
 /// Opens a SQLite file, which may be new, and migrates it.
@@ -79,14 +95,14 @@ pub(super) async fn open_file(file: &Path, connections: usize) -> Result<Db> {
     };
     // sqlx takes no lock for SQLite, and a command may start together with its head. The lock is
     // on another file, since closing this one would release SQLite's own locks.
-    let turn = create(&file.with_added_extension("lock")).map_err(|cause| named(&cause))?;
+    let lock = file.with_added_extension("lock");
+    let turn = provide(&lock).and_then(|()| File::options().append(true).open(&lock));
+    let turn = turn.map_err(|cause| named(&cause))?;
     let turn = tokio::task::spawn_blocking(move || turn.lock().map(|()| turn)).await;
     let _turn = turn
         .map_err(|cause| named(&cause))?
         .map_err(|cause| named(&cause))?;
-    if !file.exists() {
-        create(file).map_err(|cause| named(&cause))?;
-    }
+    provide(file).map_err(|cause| named(&cause))?;
     let db = Db::new(&Db::url_of(file)?, connections)?;
     let prepared = async {
         migrate(&db).await?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::db::{Conn, Db, args};
 use super::error::{Result, StoreError};
-use super::records::{self, Change};
+use super::records::{self, Change, Position};
 use super::{schema, usage};
 
 /// Each with what is done about a row that the other side has.
@@ -43,14 +43,14 @@ pub(super) async fn back_up(mut from: Conn<'_>, file: &Path) -> Result<()> {
 
 /// Fills a store that has never been changed. The file is only read.
 pub(super) async fn restore(file: &Path, to: Conn<'_>) -> Result<()> {
-    revision_of(file).await?;
+    position_of(file).await?;
     let db = Db::new(&Db::url_of(file)?, 1)?;
     let outcome = pour(&mut db.connect().await?, to).await;
     db.close().await;
     outcome
 }
 
-pub(super) async fn revision_of(file: &Path) -> Result<i64> {
+pub(super) async fn position_of(file: &Path) -> Result<Position> {
     let db = Db::new(&Db::url_of(file)?, 1)?;
     let position = async { records::position(&mut db.connect().await?).await }.await;
     db.close().await;
@@ -59,21 +59,23 @@ pub(super) async fn revision_of(file: &Path) -> Result<i64> {
             let error = format!("{} cannot be read as a store", file.display());
             Err(StoreError::Conflict(error, cause))
         }
-        position => position.map(|it| it.revision),
+        position => position,
     }
 }
 
 async fn pour(from: &mut Conn<'_>, to: Conn<'_>) -> Result<()> {
     let mut to = Change::begin(to).await?;
-    if to.revision() > 1 {
+    from.begin_snapshot().await?;
+    let position = records::position(from).await?;
+    // Usage raises no revision, so only its secret shows that such a store is in already.
+    if to.revision() > 1 || records::position(&mut to.conn).await?.secret == position.secret {
         let hint = "restore into a new database, or move store.db away, before a head starts on it";
         return Err(StoreError::Conflict(
             "the store is not empty".to_owned(),
             hint.to_owned(),
         ));
     }
-    from.begin_snapshot().await?;
-    records::move_to(&mut to.conn, &records::position(from).await?).await?;
+    records::move_to(&mut to.conn, &position).await?;
     for (table, conflict) in TABLES {
         from.pour(table, &mut to.conn, conflict).await?;
     }

@@ -1,7 +1,7 @@
 //! `GET /v1/usage`: what a client's own key has used, and what is left of its limits.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::extract::State;
@@ -20,9 +20,39 @@ use crate::api::operation::Operation;
 use crate::api::refusal::Refusal;
 use crate::api::request::Parameters;
 use crate::store::{Counts, Dimension, Store, Time, UsageRow};
+use crate::sync::lock;
 
-/// Clients must leave room for the admin's calls.
-static PLACES: Semaphore = Semaphore::const_new(32);
+const MAX_CALLS: usize = 32;
+const MAX_CALLS_OF_A_KEY: usize = 4;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The ID of the key of each call that is open.
+static CALLS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+/// Clients leave one of the store's three readers to the admin.
+static READERS: Semaphore = Semaphore::const_new(2);
+
+/// A call's place among [`CALLS`], so that one key cannot shut out the others.
+struct Place<'a>(&'a str);
+
+impl<'a> Place<'a> {
+    fn take(key: &'a str) -> Option<Self> {
+        let mut calls = lock(&CALLS);
+        let its = calls.iter().filter(|it| *it == key).count();
+        (calls.len() < MAX_CALLS && its < MAX_CALLS_OF_A_KEY).then(|| {
+            calls.push(key.to_owned());
+            Self(key)
+        })
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let mut calls = lock(&CALLS);
+        if let Some(at) = calls.iter().position(|it| it == self.0) {
+            calls.swap_remove(at);
+        }
+    }
+}
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -92,24 +122,25 @@ async fn report(
     question
         .group_by
         .extend(group_by.is_none().then_some(Dimension::Model));
-    let _place = PLACES.try_acquire().map_err(|_| {
+    let _place = Place::take(&key.terms.id).ok_or_else(|| {
         Refusal::new(
             StatusCode::TOO_MANY_REQUESTS,
-            "too many clients ask for their usage",
+            "too many calls for usage are open",
             "try again in a second",
         )
     })?;
+    let read = async {
+        let _reader = READERS.acquire().await;
+        store.usage_of(&key.terms.id, &question).await.ok()
+    };
     // The cause is the operator's business.
-    let rows = store
-        .usage_of(&key.terms.id, &question)
-        .await
-        .map_err(|_| {
-            Refusal::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "usage cannot be read just now",
-                "try again later",
-            )
-        })?;
+    let rows = (tokio::time::timeout(PATIENCE, read).await.ok().flatten()).ok_or_else(|| {
+        Refusal::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "usage cannot be read just now",
+            "try again later",
+        )
+    })?;
     let mut total = Counts::default();
     rows.iter().for_each(|row| total.add(row.counts));
     let mut limits = key
@@ -153,5 +184,19 @@ fn remaining(account: &Account, quota: Quota) -> Remaining {
         resets_at: left
             .tokens
             .map(|(_, wait)| Time(now + wait.as_secs() as i64)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_has_its_share_of_calls_leaves_room_for_another() {
+        let mut open = Vec::from_iter(std::iter::from_fn(|| Place::take("eager")));
+        assert_eq!(open.len(), 4);
+        assert!(Place::take("other").is_some());
+        open.pop();
+        assert!(Place::take("eager").is_some());
     }
 }

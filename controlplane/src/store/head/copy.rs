@@ -7,10 +7,17 @@ use crate::store::db::{Db, args};
 use crate::store::error::Result;
 use crate::store::records::{self, Changes, Position};
 
-/// All that it holds, or `None` if it has never held a change.
+/// A row of its `runs`, which says that it has been filled. A store may be in use at revision zero.
+const FILLED: &str = "filled";
+
+/// All that it holds, or `None` if it has never been filled.
 pub(super) async fn read(copy: &Db) -> Result<Option<Changes>> {
-    let changes = records::changes(&mut copy.connect().await?, &Position::default()).await?;
-    Ok(changes.filter(|it| it.to.revision > 0))
+    let mut conn = copy.connect().await?;
+    let mark = "SELECT run FROM runs WHERE run = $1";
+    match conn.row::<(String,)>(mark, args![FILLED]).await? {
+        Some(_) => records::changes(&mut conn, &Position::default()).await,
+        None => Ok(None),
+    }
 }
 
 /// Returns the position that it has afterwards.
@@ -26,6 +33,8 @@ pub(super) async fn renew(copy: &Db, database: &Database) -> Result<Position> {
     }
     if changes.is_whole {
         conn.execute("DELETE FROM records", args![]).await?;
+        let mark = vec![args![FILLED, "", 0, 0, 0]];
+        conn.insert("runs", mark, "ON CONFLICT DO NOTHING").await?;
     }
     records::replace(&mut conn, &changes.records).await?;
     records::move_to(&mut conn, &changes.to).await?;

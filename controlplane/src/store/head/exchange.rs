@@ -96,8 +96,12 @@ impl Exchange {
         }
         if is_fresh {
             tallies::prune(conn).await?;
-            self.runs.clear();
-            self.others.clear();
+            // Of the runs that have ended, what is left is read again.
+            self.runs.retain(|_, run| run.is_live);
+            self.others.retain(|_, by_run| {
+                by_run.retain(|run, _| self.runs.contains_key(run));
+                !by_run.is_empty()
+            });
         }
         self.tell(conn, tenants, true).await?;
         self.listen(conn).await?;
@@ -165,10 +169,10 @@ impl Exchange {
     }
 
     async fn listen(&mut self, conn: &mut Conn<'_>) -> Result<()> {
-        let runs = tallies::other_runs(conn, &self.run).await?;
+        let runs: HashMap<_, _> =
+            (tallies::other_runs(conn, &self.run).await?.into_iter()).collect();
         for (name, run) in &runs {
-            let before = self.runs.get(name).copied();
-            let round = before.map_or(0, |it| it.round);
+            let round = self.runs.get(name).map_or(0, |it| it.round);
             if run.round != round {
                 // After a backup was restored, a run's rounds may have gone back.
                 let after = if run.round > round { round } else { 0 };
@@ -178,7 +182,10 @@ impl Exchange {
                     of_account.insert(name.clone(), tally);
                 }
             }
-            if before.is_some_and(|it| it.is_live != run.is_live) {
+        }
+        for (name, before) in &self.runs {
+            // A run may be pruned before this head has seen it end.
+            if before.is_live != runs.get(name).is_some_and(|it| it.is_live) {
                 let its = self
                     .others
                     .iter()
@@ -186,8 +193,8 @@ impl Exchange {
                 self.changed.extend(its.map(|(account, _)| account.clone()));
             }
         }
-        self.heads = 1 + runs.iter().filter(|(_, run)| run.is_live).count() as u32;
-        self.runs = runs.into_iter().collect();
+        self.heads = 1 + runs.values().filter(|run| run.is_live).count() as u32;
+        self.runs = runs;
         Ok(())
     }
 

@@ -125,13 +125,10 @@ fn key(id: String, stored: Stored) -> Result<tenants::KeyTerms> {
     });
     let damaged = || StoreError::Unavailable(format!("the digest of key {id} is damaged"));
     let secrets = secrets.collect::<Option<Vec<_>>>().ok_or_else(damaged)?;
+    // It outlasts a rotation, and is the same on heads that have the key each in a store of its own.
+    let cache_salt = stored.digests().next().cloned().unwrap_or_default();
     Ok(tenants::KeyTerms {
-        // It is the same on heads that have the key from a file, each in a store of its own.
-        cache_salt: stored
-            .secrets
-            .last()
-            .map(|it| it.sha256.clone())
-            .unwrap_or_default(),
+        cache_salt,
         id,
         secrets,
         limits: stored.terms.limits(),

@@ -6,11 +6,14 @@ mod exchange;
 mod feed;
 mod meter;
 mod spent;
+#[cfg(test)]
+mod tests;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use data_encoding::HEXLOWER;
 use otela_common::PeerId;
 use otela_common::tenants::Tenants;
 use tokio::sync::{Mutex, watch};
@@ -26,9 +29,10 @@ use super::database::Database;
 use super::db::Db;
 use super::error::{Result, StoreError};
 use super::import::{self, FileKeys};
+use super::random;
 use super::records::{self, Changes, KEY, Position};
 use super::routing::StoredRouting;
-use super::{random, usage};
+use super::usage::{self, Batch};
 use crate::sync::lock;
 
 const FOLLOW: Duration = Duration::from_millis(400);
@@ -55,10 +59,13 @@ pub(crate) struct Head {
     meter: Mutex<Meter>,
     /// How many batches this run has written to the copy.
     kept: AtomicU64,
+    /// The number of the last batch that the copy could not take.
+    passed_by: AtomicI64,
     sender: Mutex<Sender>,
     has_loaded: AtomicBool,
     has_keys: AtomicBool,
     is_up: AtomicBool,
+    has_unwritten_usage: AtomicBool,
 }
 
 #[derive(Default)]
@@ -115,10 +122,12 @@ impl Head {
             run,
             meter: Mutex::default(),
             kept: AtomicU64::new(0),
+            passed_by: AtomicI64::new(-1),
             sender: Mutex::default(),
             has_loaded: AtomicBool::new(false),
             has_keys: AtomicBool::new(false),
             is_up: AtomicBool::new(false),
+            has_unwritten_usage: AtomicBool::new(false),
         };
         let loaded = async {
             head.take_in_file().await?;
@@ -171,8 +180,13 @@ impl Head {
     }
 
     /// Whether the last look at the store succeeded.
-    pub(crate) fn is_up(&self) -> bool {
+    pub(super) fn is_up(&self) -> bool {
         self.is_up.load(Relaxed)
+    }
+
+    /// Whether the last write of usage did too.
+    pub(crate) fn is_well(&self) -> bool {
+        self.is_up() && !self.has_unwritten_usage.load(Relaxed)
     }
 
     /// Never returns.
@@ -245,9 +259,14 @@ impl Head {
 
     /// What a file revokes does not wait for the store.
     fn revoke_here(&self, file: &FileKeys) {
-        let revoked = file.keys.iter().filter(|it| it.revoked_at.is_some());
-        self.tenants
-            .remove_keys(&Vec::from_iter(revoked.map(|it| it.id.clone())));
+        let mut ids = Vec::new();
+        for entry in file.keys.iter().filter(|it| it.revoked_at.is_some()) {
+            let digest = HEXLOWER.decode(entry.sha256.as_bytes()).ok();
+            let holder = digest.and_then(|it| self.tenants.find(&it.try_into().ok()?));
+            ids.extend(holder.map(|(key, _)| key.terms.id.clone()));
+            ids.push(entry.id.clone());
+        }
+        self.tenants.remove_keys(&ids);
     }
 
     async fn follow(&self) -> Result<()> {
@@ -328,14 +347,38 @@ impl Head {
             error!("The usage of {dropped} requests is lost, since none has been written for long");
         }
         while let Some(batch) = meter.batch(&self.run) {
-            match &self.copy {
-                Some(copy) => batch.keep(&mut copy.connect().await?).await?,
-                None => batch.write(&mut self.database.background().await?).await?,
-            }
+            let written = self.write_batch(batch).await;
+            self.has_unwritten_usage.store(written.is_err(), Relaxed);
+            written?;
             meter.written();
             self.kept.fetch_add(1, Relaxed);
         }
         Ok(())
+    }
+
+    /// A batch that the copy cannot take, as on a full disk, goes straight to the store. It may be
+    /// there even if that fails, so it is not offered to the copy again.
+    async fn write_batch(&self, batch: &Batch) -> Result<()> {
+        let Some(copy) = &self.copy else {
+            return batch.write(&mut self.database.background().await?).await;
+        };
+        if self.passed_by.load(Relaxed) != batch.number {
+            let Err(cause) = batch.keep(&mut copy.connect().await?).await else {
+                return Ok(());
+            };
+            if batch.is_in(&mut copy.connect().await?).await? {
+                return Ok(());
+            }
+            if self.passed_by.swap(batch.number, Relaxed) + 1 != batch.number {
+                warn!("This head cannot keep usage on disk, so it sends it at once: {cause}");
+            }
+        }
+        // The batches from the copy have numbers of their own.
+        let direct = Batch {
+            run: format!("{}-direct", batch.run),
+            ..batch.clone()
+        };
+        direct.write(&mut self.database.background().await?).await
     }
 
     /// Moves the copy's usage to the store, with what earlier runs have left there.

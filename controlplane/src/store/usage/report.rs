@@ -12,6 +12,8 @@ use crate::store::records::{self, KEY, TEAM};
 use crate::store::time::{Grain, Time};
 
 const MAX_ROWS: usize = 500_000;
+/// SQLite sorts the hourly rows that it groups in this process's memory, and cannot be stopped.
+const MAX_SORTED: usize = 2_000_000;
 
 /// What rows can be told apart by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -163,11 +165,20 @@ impl Question {
         let conditions = (1..)
             .zip(&filters)
             .map(|(at, (kind, _))| format!(" AND {kind}_id = ${at}"));
-        let Some(sql) = self.sql(&String::from_iter(conditions)) else {
+        let Some(parts) = self.parts(&String::from_iter(conditions)) else {
             return Ok(Vec::new());
         };
         let args = Vec::from_iter(filters.iter().map(|(_, id)| Arg::from(id)));
-        let mut rows: Vec<UsageRow> = conn.rows(&sql, args).await?;
+        if conn.is_sqlite() && self.group_by.len() > 1 && self.group_by.contains(&Dimension::Hour) {
+            let beyond = format!("SELECT start FROM ({parts}) parts LIMIT 1 OFFSET {MAX_SORTED}");
+            if conn.row::<(i64,)>(&beyond, args.clone()).await?.is_some() {
+                let remedy = format!(
+                    "that range has over {MAX_SORTED} hourly sums; group by day, or ask for a shorter time"
+                );
+                return Err(StoreError::Invalid("group_by", remedy));
+            }
+        }
+        let mut rows: Vec<UsageRow> = conn.rows(&self.sql(&parts), args).await?;
         if rows.len() > MAX_ROWS {
             let remedy =
                 format!("that is over {MAX_ROWS} rows; group by less, or ask for a shorter time");
@@ -185,8 +196,8 @@ impl Question {
         Ok(rows)
     }
 
-    /// `None` if the range is empty.
-    fn sql(&self, filters: &str) -> Option<String> {
+    /// SQL for the rows that are to be summed. `None` if the range is empty.
+    fn parts(&self, filters: &str) -> Option<String> {
         let has = |dimension| self.group_by.contains(&dimension);
         let coarsest = match (has(Dimension::Hour), has(Dimension::Day)) {
             (true, _) => Grain::Hour,
@@ -206,8 +217,10 @@ impl Question {
                     grain.name()
                 )
             });
-        let parts = Some(Vec::from_iter(parts).join(" UNION ALL ")).filter(|it| !it.is_empty())?;
+        Some(Vec::from_iter(parts).join(" UNION ALL ")).filter(|it| !it.is_empty())
+    }
 
+    fn sql(&self, parts: &str) -> String {
         let mut columns = Vec::from_iter(
             Counts::NAMES.map(|it| format!("CAST(COALESCE(SUM({it}), 0) AS BIGINT) AS {it}")),
         );
@@ -236,7 +249,7 @@ impl Question {
             columns.join(", "),
             MAX_ROWS + 1
         );
-        Some(format!("SELECT sums.*{names} FROM ({sums}) sums{joins}"))
+        format!("SELECT sums.*{names} FROM ({sums}) sums{joins}")
     }
 }
 

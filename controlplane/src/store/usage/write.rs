@@ -84,6 +84,13 @@ impl Batch {
         self.add_once(copy, rows).await
     }
 
+    /// Whether that database or copy has it.
+    pub(in crate::store) async fn is_in(&self, conn: &mut Conn<'_>) -> Result<bool> {
+        let sql = "SELECT number FROM batches WHERE run = $1 AND number >= $2";
+        let found: Option<(i64,)> = conn.row(sql, args![&self.run, self.number]).await?;
+        Ok(found.is_some())
+    }
+
     /// Whether [`seal`] has made it just now, under this number, of all that there was.
     pub(in crate::store) fn took_all(&self, run: &str, number: i64) -> bool {
         self.run == run && self.number == number && self.hours.len() < MAX_SEALED
