@@ -49,15 +49,17 @@ pub enum Obstacle {
     Legs,
     /// The retry budget is spent.
     RetryBudget,
+    /// It seems to crash engines.
+    Crashes,
     /// An engine has refused it.
     Refused,
-    /// The new leg began another answer, or began in the wrong field.
+    /// The new leg began another answer, in the wrong field, or with other white space.
     WrongOpening,
 }
 
 impl Obstacle {
     /// In the metrics and the access log, in the order of the variants.
-    pub const NAMES: [&str; 16] = [
+    pub const NAMES: [&str; 17] = [
         "tool_call",
         "grammar",
         "choices",
@@ -72,6 +74,7 @@ impl Obstacle {
         "no_worker",
         "legs",
         "retry_budget",
+        "crashes",
         "refused",
         "wrong_opening",
     ];

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::slurm::{World, sim};
 use crate::resume::pool::resuming;
-use crate::support::{Process, Request, wait_until};
+use crate::support::{Process, Request, wait_for, wait_until};
 
-/// The first two jobs would take minutes for it.
+/// The slow jobs would take minutes for it.
 const TOKENS: usize = 4000;
 
 fn text_of(stream: &str) -> String {
@@ -26,13 +26,18 @@ fn an_answer_outlives_one_job_that_is_cancelled_and_one_that_reaches_its_limit()
     let start = |id: u64, preset: &str, rate: u32| {
         let cmd = format!("{} --decode-rate {rate}", sim("m"));
         Process::run(&mut world.start_job(&cmd, &format!("--preset {preset}")));
-        wait_until("the job can continue answers", || {
+        wait_for("the job can continue answers", || {
             let is_ready = |it: &Value| {
                 it["labels"]["fleet_job"] == id.to_string().as_str()
                     && it["service"][0]["continues"].is_object()
             };
-            world.workers().iter().any(is_ready)
-        });
+            let record = world.workers().into_iter().find(is_ready)?;
+            Some(record["id"].as_str()?.to_owned())
+        })
+    };
+    let tell = |worker: &str, action: &str| {
+        let request = Request::new("POST", &format!("/v1/admin/peers/{worker}/{action}"));
+        world.head.send_as_admin(&request).expect(200);
     };
     let moves = || world.head.metric("otela_routing_resumed_total", &[]);
     let body = json!({"model": "m", "stream": true, "max_tokens": TOKENS,
@@ -43,11 +48,13 @@ fn an_answer_outlives_one_job_that_is_cancelled_and_one_that_reaches_its_limit()
     let mut client = world.head.begin(&request);
     client.head().expect(200);
     let reader = std::thread::spawn(move || client.response().text());
-    // A minute is the shortest limit that SLURM has.
-    start(2, "brief", 20);
+    let last = start(2, "small", 0);
+    tell(&last, "drain");
+    // A minute is the shortest limit that SLURM has, and nothing else must start within it.
+    start(3, "brief", 20);
     world.shell("scancel 1");
     wait_until("the answer has moved", || moves() == 1.0);
-    start(3, "small", 0);
+    tell(&last, "undrain");
     let resumed = reader.join().unwrap();
 
     let handed_back = [("cause", "handed_back")];

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::pool::*;
 use crate::mesh::hidden;
-use crate::support::{Keys, Request, Setup, wait_until};
+use crate::support::{Call, Engine, Keys, Request, Setup, wait_until};
 
 fn plain() -> Request {
     chat(json!({}))
@@ -189,6 +189,58 @@ fn a_stalled_stream_waits_until_there_is_a_worker_to_move_to() {
 }
 
 #[test]
+fn a_silent_leg_that_goes_on_calls_its_move_off() {
+    let mut pool = Pool::of(resuming(), 1);
+    let (mut client, mut first) = pool.open(&plain());
+    pool.add(Template::Continues, |setup| setup);
+    let stall_after = |time| pool.head.patch_routing(json!({"stall_timeout": time}));
+    stall_after("2s").expect(200);
+    let (_, mut second) = pool.next_call();
+    stall_after("1h").expect(200);
+    first.tell(1, &mut client);
+    second.expect_close();
+    first.finish();
+    expect_whole(&client.response());
+    assert_eq!(pool.head.metric("otela_routing_resumed_total", &[]), 0.0);
+}
+
+#[test]
+fn a_stream_that_has_lost_its_only_worker_waits_for_one_that_can_continue() {
+    let mut pool = Pool::of(resuming().set("routing.queue_timeout", "5m"), 1);
+    let (client, _first) = pool.open(&plain());
+    pool.add(Template::Closes, |setup| setup);
+    pool.workers[0].node.process.kill();
+    wait_until("the worker is gone", || {
+        !pool.head.lists(&pool.workers[0].node)
+    });
+    pool.add(Template::Continues, |setup| setup);
+    assert_eq!(pool.expect_resumed(client), 2);
+}
+
+#[test]
+fn in_a_full_queue_a_further_leg_goes_first_and_has_its_tokens_counted() {
+    let head = resuming().set("routing.queue_timeout", "5m");
+    // Another thread may take the slot in the moment between the count and the leg.
+    let head = head.set("dataplane.threads", 1);
+    let mut pool = Pool::of(head.set("routing.queue_limit", 1), 0);
+    let one_slot = |setup: Setup| setup.set("service.max_concurrency", 1);
+    pool.add(Template::Continues, one_slot);
+    let (_other, running) = pool.open(&plain());
+    pool.add(Template::Continues, one_slot);
+    let (mut client, mut first) = pool.open(&plain());
+    first.tell(2, &mut client);
+    let _new = pool.head.begin(&plain());
+    pool.head.wait_for_queued(1);
+    pool.workers[1].node.process.kill();
+    pool.head.wait_for_queued(2);
+    running.finish();
+    let second = pool.next_leg();
+    assert_eq!(second.start, 4);
+    second.finish();
+    expect_whole(&client.response());
+}
+
+#[test]
 fn a_stream_leaves_an_engine_that_has_closed_its_port_and_ends_nothing() {
     let mut pool = Pool::of(resuming().set("routing.stall_timeout", "1h"), 0);
     pool.add(Template::Continues, |it| {
@@ -241,10 +293,33 @@ fn a_client_that_leaves_during_a_move_frees_the_next_worker() {
 fn engines_are_tried_only_once_a_head_resumes_and_their_worker_allows_it() {
     let (head, [willing]) = Setup::head().with_workers();
     let unwilling = head.add_worker_with("m", |it| it.set("service.resume", false));
-    assert_eq!(willing.engine.call_count(), 0);
+    // Trials would begin when a worker learns of the head, so before that could send it a request.
+    let request = Request::chat("m").header("X-Otela-Allowed-Peers", &willing.id);
+    head.send(&request).expect(200);
+    assert_eq!(willing.engine.call_count(), 1);
     head.patch_routing(json!({"resume": true})).expect(200);
     wait_until("the trials are over", || {
         (willing.process.log()).contains("Model \"m\" cannot continue a cut answer")
     });
+    // One that joins later has learnt of the setting later, and still has had all its trials.
+    let mut late = head.add_worker_with("m", |it| it);
+    late.node
+        .process
+        .wait_for_log("cannot continue a cut answer");
     assert_eq!(unwilling.engine.call_count(), 0);
+}
+
+#[test]
+fn a_model_whose_trials_fail_is_tried_again_and_holds_up_no_other() {
+    let (head, engine) = (resuming().start(), Engine::new("a"));
+    engine.set_models(Some(&["a", "b"]));
+    engine.script(|call| match call.json()["model"] == "a" {
+        true => call.reply(500, "{}"),
+        false => call.ok(),
+    });
+    let mut worker = Setup::worker(engine.port).serve(&head);
+    worker.process.wait_for_log("Model \"b\" cannot continue");
+    assert!(!worker.process.log().contains("Model \"a\""));
+    engine.script(Call::ok);
+    worker.process.wait_for_log("Model \"a\" cannot continue");
 }

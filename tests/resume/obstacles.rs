@@ -102,6 +102,49 @@ fn a_leg_that_opens_wrongly_or_is_refused_shows_nothing_to_the_client() {
 }
 
 #[test]
+fn a_leg_without_the_clients_white_space_is_sent_again_while_legs_are_left() {
+    let pool = Pool::of(resuming(), 2);
+    let after_a_space = || {
+        let (mut client, leg) = pool.open(&chat(json!({})));
+        leg.send(json!({"content": " "}), None);
+        client.wait_for_text(r#"" ""#);
+        client
+    };
+    let diverge = || {
+        let mut leg = pool.next_leg();
+        leg.send(json!({"content": "wrong"}), None);
+        leg.call.expect_close();
+    };
+    let client = after_a_space();
+    diverge();
+    pool.expect_resumed(client);
+
+    let client = after_a_space();
+    (0..3).for_each(|_| diverge());
+    expect_cut(&pool, client, "wrong_opening");
+}
+
+#[test]
+fn a_clients_prefill_moves_only_if_the_first_engine_has_continued_it() {
+    let mut pool = Pool::of(resuming(), 0);
+    pool.add(Template::Closes, |setup| setup);
+    let messages = json!([{"role": "user", "content": "?"}, {"role": "assistant", "content": "{"}]);
+    let request = chat(json!({"messages": messages, "continue_final_message": true}));
+    let (client, leg) = pool.open(&request);
+    pool.add(Template::Continues, |setup| setup);
+    drop(leg);
+    expect_cut(&pool, client, "request");
+}
+
+#[test]
+fn a_template_that_closes_fails_the_trials_even_if_its_new_answers_count_on() {
+    let mut pool = Pool::of(resuming(), 0);
+    pool.add(Template::CountsOn, |setup| setup);
+    let log = pool.workers[0].node.process.log();
+    assert_has(&log, "cannot continue a cut answer");
+}
+
+#[test]
 fn a_request_that_crashes_engines_has_three_further_legs_at_most() {
     let pool = Pool::of(resuming(), 5);
     let (mut client, leg) = pool.open(&chat(json!({"max_tokens": 9})));
@@ -113,5 +156,5 @@ fn a_request_that_crashes_engines_has_three_further_legs_at_most() {
     let (client, leg) = pool.open(&chat(json!({})));
     drop(leg);
     drop(pool.next_leg());
-    expect_cut(&pool, client, "no_worker");
+    expect_cut(&pool, client, "crashes");
 }

@@ -111,6 +111,8 @@ pub(crate) enum Template {
     Continues,
     DropsReasoning,
     Closes,
+    /// It closes, but the new answer begins with a space and the next word.
+    CountsOn,
 }
 
 /// A call, with its worker's index.
@@ -160,6 +162,9 @@ impl Pool {
                     let mut leg = Leg::begin(index, call);
                     if template == Template::Closes {
                         (leg.start, leg.next) = (0, 0);
+                    } else if template == Template::CountsOn {
+                        leg.start = leg.start.next_multiple_of(2);
+                        leg.next = leg.start;
                     }
                     leg.finish();
                 }
@@ -169,7 +174,7 @@ impl Pool {
         let mut node = start(Setup::worker(engine.port));
         node.process.wait_for_log(" continue a cut answer");
         self.head.wait_for_worker(&node);
-        if template != Template::Closes {
+        if matches!(template, Template::Continues | Template::DropsReasoning) {
             wait_until_it_continues(&self.head, &node);
         }
         self.workers.push(Worker { node, engine });

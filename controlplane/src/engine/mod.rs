@@ -48,6 +48,14 @@ pub(crate) struct Listing {
     pub(crate) is_cut: bool,
 }
 
+impl Serving {
+    /// The revision of a model, if it is listed.
+    pub(crate) fn revision(&self, name: &str) -> Option<u64> {
+        let mut models = self.listing.models.iter();
+        Some(models.find(|it| it.name == name)?.revision)
+    }
+}
+
 /// As a `Host` header writes it.
 pub(crate) fn authority(config: &ServiceConfig) -> String {
     match Host::parse(&config.host) {
@@ -102,7 +110,10 @@ impl Engine {
         let models = self.serving.iter().flat_map(|it| &*it.listing.models);
         let abilities = models.map(|model| match &model.base {
             Some(base) => self.continues.get(base).copied().or(of_every_base),
-            None => self.continues.get(&model.name).copied(),
+            None => (self
+                .continues
+                .get(model.alias_of.as_ref().unwrap_or(&model.name)))
+            .copied(),
         });
         abilities.map(Option::unwrap_or_default).collect()
     }

@@ -4,29 +4,32 @@
 //! A trial asks for a few tokens at temperature 0, cuts them at a space, and asks again as a head
 //! would. It passes if the engine says the rest, with that space.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use otela_common::dialect::Api;
 use otela_common::dialect::resume::{
     Abilities, Reading, Resumable, Said, TOKENIZE_PATH, count_tokens,
 };
+use otela_common::dialect::{Api, Model};
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep_until};
 use tracing::{debug, info};
 
 use super::probe::{Probe, Trouble};
 use crate::local::Local;
 use crate::node::{Node, Status};
 
-/// A trial may make the engine load the model. Adapters take their base's result.
+/// Adapters take their base's result, and aliases their model's.
 const MAX_MODELS: usize = 32;
 const TOKENS: u64 = 8;
 const QUESTION: &str = "Count from 1 to 50, with commas.";
 /// Starts of an answer, for models that would first reason, or would not.
 const TEXT: &str = "1, 2, 3,";
 const REASONING: &str = "The user wants me to count. I go 1, 2, 3,";
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const SPACE: &[char] = &[' '];
+const PUNCTUATION: &[char] = &[',', '.', '-', '\n'];
+/// The pause after each is four times as long, from a second to 17 minutes.
+const MAX_POSTPONEMENTS: u32 = 6;
 
 /// The engine is busy or out of reach, so the trial is to be made again.
 struct Later(String);
@@ -34,50 +37,70 @@ struct Later(String);
 /// Tries each model of the engine at `index` once it is up, and a head resumes streams.
 pub(super) async fn watch(node: Node, index: usize) {
     let (mut local, mut status) = (node.local.subscribe(), node.status.clone());
-    let mut pause = FIRST_PAUSE;
+    // How often a model's trials have been put off, and until when.
+    let mut postponed = BTreeMap::<String, (u32, Instant)>::new();
     loop {
         let is_wanted = is_wanted(&local.borrow_and_update(), &status.borrow_and_update());
         let engine = local.borrow().engines[index].clone();
-        let untried = engine.serving.as_ref().and_then(|serving| {
-            let bases = serving.listing.models.iter().filter(|it| it.base.is_none());
-            let mut names = bases.take(MAX_MODELS).map(|model| model.name.as_str());
-            Some((
-                serving,
-                names.find(|it| !engine.continues.contains_key(*it))?,
-            ))
-        });
-        let Some((serving, model)) = untried.filter(|_| is_wanted && engine.config.resumes) else {
+        let serving = (engine.serving.as_ref()).filter(|_| is_wanted && engine.config.resumes);
+        let mut untried = serving.map_or_else(Vec::new, |it| to_try(&it.listing.models));
+        untried.retain(|it| !engine.continues.contains_key(*it));
+        postponed.retain(|name, _| untried.contains(&name.as_str()));
+        let due = |model: &str| postponed.get(model).map(|(_, at)| *at);
+        let next = untried.into_iter().min_by_key(|it| due(it));
+        let wait = next.and_then(due).filter(|at| *at > Instant::now());
+        let (Some(serving), Some(model), None) = (serving, next, wait) else {
             let changed = tokio::select! {
                 changed = local.changed() => changed,
                 changed = status.changed(), if !is_wanted => changed,
+                () = sleep_until(wait.unwrap_or_else(Instant::now)), if wait.is_some() => Ok(()),
             };
             match changed {
                 Ok(()) => continue,
                 Err(_) => return,
             }
         };
+        let count = postponed.get(model).map_or(0, |(count, _)| *count);
         let mut trials = Trials {
             probe: Probe::new(&engine.config, serving.addrs.clone()),
             model,
             unversioned: serving.listing.dialect.map_or(&[], |it| it.unversioned),
+            is_last: count == MAX_POSTPONEMENTS,
+            has_answered: false,
+        };
+        // What comes back may have another template.
+        let is_replaced = |local: &Local| {
+            let now = local.engines[index].serving.as_ref();
+            now.and_then(|it| it.revision(model)) != serving.revision(model)
         };
         let found = tokio::select! {
             found = trials.run() => found,
-            // What comes back may have another template.
-            _ = local.wait_for(|it| it.engines[index].serving.is_none()) => continue,
+            _ = local.wait_for(is_replaced) => continue,
         };
         match found {
             Ok(abilities) => {
-                pause = FIRST_PAUSE;
-                publish(&node, index, model, abilities);
+                say(model, abilities);
+                node.local.send_modify(|local| {
+                    if !is_replaced(local) {
+                        (local.engines[index].continues).insert(model.to_owned(), abilities);
+                    }
+                });
             }
             Err(Later(cause)) => {
                 debug!("Cannot try yet what model {model:?} continues: {cause}");
-                sleep(pause).await;
-                pause = (pause * 2).min(LONGEST_PAUSE);
+                let due = Instant::now() + Duration::from_secs(4_u64.pow(count));
+                postponed.insert(model.to_owned(), (count + 1, due));
             }
         }
     }
+}
+
+/// A trial must not make the engine unload a model that is in use.
+fn to_try(models: &[Model]) -> Vec<&str> {
+    let own = || (models.iter()).filter(|it| it.base.is_none() && it.alias_of.is_none());
+    let is_alone = own().nth(1).is_none();
+    let ready = own().filter(|it| is_alone || !it.is_unloaded);
+    ready.take(MAX_MODELS).map(|it| it.name.as_str()).collect()
 }
 
 /// Whether any node that this one knows resumes streams.
@@ -85,26 +108,21 @@ pub(super) fn is_wanted(local: &Local, status: &Status) -> bool {
     local.routing.resume || status.rows.iter().any(|row| row.node.record.resumes)
 }
 
-fn publish(node: &Node, index: usize, model: &str, abilities: Abilities) {
+fn say(model: &str, abilities: Abilities) {
     match Vec::from_iter(abilities.names()).join(", ") {
         names if names.is_empty() => info!("Model {model:?} cannot continue a cut answer"),
         names => info!("Model {model:?} can continue a cut answer: {names}"),
     }
-    node.local.send_modify(|local| {
-        let engine = &mut local.engines[index];
-        if let Some(serving) = &engine.serving {
-            let is_listed =
-                |name: &String| serving.listing.models.iter().any(|it| it.name == *name);
-            engine.continues.insert(model.to_owned(), abilities);
-            engine.continues.retain(|name, _| is_listed(name));
-        }
-    });
 }
 
 struct Trials<'a> {
     probe: Probe<'a>,
     model: &'a str,
     unversioned: &'static [&'static str],
+    /// They are not put off again, so a route that is still busy counts as refusing.
+    is_last: bool,
+    /// The engine has answered one with 200.
+    has_answered: bool,
 }
 
 /// What an engine has streamed.
@@ -146,7 +164,7 @@ impl Trials<'_> {
     }
 
     /// Whether it goes on in the field that `start` ends in.
-    async fn continues(&mut self, api: Api, mut start: Said) -> Result<bool, Later> {
+    async fn continues(&mut self, api: Api, start: Said) -> Result<bool, Later> {
         let is_reasoning = start.text.is_empty() && !start.reasoning.is_empty();
         let words = |answer: Answer| match is_reasoning {
             true => answer.said.reasoning,
@@ -154,14 +172,25 @@ impl Trials<'_> {
             false => String::new(),
         };
         let whole = words(self.ask(api, &start).await?);
-        let Some((before, rest)) = cut_at_space(&whole) else {
-            return Ok(false);
-        };
-        match is_reasoning {
-            true => start.reasoning += before,
-            false => start.text += before,
+        // Some models begin each new answer with a space, and count on in it.
+        let is_doubtful = whole.starts_with(' ') && api != Api::Completions;
+        for marks in [SPACE, PUNCTUATION]
+            .into_iter()
+            .take(1 + usize::from(is_doubtful))
+        {
+            let Some((before, rest)) = cut_at(marks, &whole) else {
+                return Ok(false);
+            };
+            let mut start = start.clone();
+            match is_reasoning {
+                true => start.reasoning += before,
+                false => start.text += before,
+            }
+            if !words(self.ask(api, &start).await?).starts_with(rest) {
+                return Ok(false);
+            }
         }
-        Ok(words(self.ask(api, &start).await?).starts_with(rest))
+        Ok(true)
     }
 
     /// The answer is empty if the engine refuses.
@@ -222,24 +251,34 @@ impl Trials<'_> {
         if let Err(Trouble::Broken(_)) = reply {
             reply = self.probe.post(path, body).await;
         }
-        let reply = match reply {
-            // vLLM refuses a request for a response by cutting its stream.
-            Err(Trouble::Broken(_)) => return Ok(Vec::new()),
-            reply => reply.map_err(|trouble| Later(trouble.to_string()))?,
+        // vLLM refuses a request for a response by cutting its stream, and llama.cpp refuses much
+        // with a 500. From an engine that has answered nothing, either may mean a failure to load.
+        let (cause, is_refusal) = match reply {
+            Ok(reply) => match reply.status().as_u16() {
+                200 => {
+                    self.has_answered = true;
+                    return Ok(reply.into_body().into());
+                }
+                status @ (408 | 429 | 502..=504 | 529) => (format!("status {status}"), false),
+                status => (
+                    format!("status {status}"),
+                    status != 500 || self.has_answered,
+                ),
+            },
+            Err(Trouble::Broken(cause)) => (cause.to_string(), self.has_answered),
+            Err(trouble) => (trouble.to_string(), false),
         };
-        match reply.status().as_u16() {
-            200 => Ok(reply.into_body().into()),
-            status @ (408 | 429 | 502..=504 | 529) => Err(Later(format!("status {status}"))),
-            _ => Ok(Vec::new()),
+        match is_refusal || self.is_last {
+            true => Ok(Vec::new()),
+            false => Err(Later(cause)),
         }
     }
 }
 
-/// Cuts before a space near the middle. A new answer, or the same again, never starts as the rest
-/// does.
-fn cut_at_space(whole: &str) -> Option<(&str, &str)> {
+/// Cuts before one of `marks` near the middle. The same answer again never starts as the rest does.
+fn cut_at<'a>(marks: &[char], whole: &'a str) -> Option<(&'a str, &'a str)> {
     let whole = whole.trim_end();
-    let cuts = whole.match_indices(' ').map(|(at, _)| whole.split_at(at));
+    let cuts = whole.match_indices(marks).map(|(at, _)| whole.split_at(at));
     let is_telling = |(before, rest): &(&str, &str)| {
         before.ends_with(|last: char| !last.is_whitespace()) && !whole.starts_with(rest)
     };
@@ -252,9 +291,30 @@ mod tests {
 
     #[test]
     fn a_cut_leaves_a_rest_that_only_a_continuation_starts_with() {
-        assert_eq!(cut_at_space("1, 2, 3, 4 "), Some(("1, 2,", " 3, 4")));
+        assert_eq!(cut_at(SPACE, "1, 2, 3, 4 "), Some(("1, 2,", " 3, 4")));
         for useless in ["", "1,2,3", "  a ", " la la la"] {
-            assert_eq!(cut_at_space(useless), None, "{useless}");
+            assert_eq!(cut_at(SPACE, useless), None, "{useless}");
         }
+        assert_eq!(
+            cut_at(PUNCTUATION, " 4, 5, 6, 7"),
+            Some((" 4, 5", ", 6, 7"))
+        );
+    }
+
+    #[test]
+    fn one_name_of_each_model_is_tried_unless_that_would_unload_another() {
+        let model = |name: &str, alias_of: Option<&str>, is_unloaded| Model {
+            name: name.into(),
+            alias_of: alias_of.map(str::to_owned),
+            is_unloaded,
+            ..Model::default()
+        };
+        let models = [
+            model("a", Some("a:latest"), true),
+            model("a:latest", None, true),
+            model("b", None, false),
+        ];
+        assert_eq!(to_try(&models[..2]), ["a:latest"]);
+        assert_eq!(to_try(&models), ["b"]);
     }
 }

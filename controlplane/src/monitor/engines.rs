@@ -168,10 +168,11 @@ impl Monitor {
             let engine = &mut local.engines[self.index];
             was_serving = engine.serving.is_some();
             let changed = (engine.serving.as_ref(), engine.is_lost) != (serving, is_lost);
+            let both = engine.serving.as_ref().zip(serving);
+            (engine.continues).retain(|name, _| {
+                both.is_some_and(|(old, new)| old.revision(name) == new.revision(name))
+            });
             (engine.serving, engine.is_lost) = (serving.cloned(), is_lost);
-            if serving.is_none() {
-                engine.continues.clear();
-            }
             changed
         });
 

@@ -260,6 +260,7 @@ impl Driver<'_> {
                     return Some(Ok((reply, in_flight)));
                 }
                 Action::Fail(fault) => {
+                    target.further.inspect(|it| it.failure.set(Some(fault)));
                     if let (Some(metrics), Fault::QueueFull | Fault::QueueTimeout) =
                         (&self.metrics, fault)
                         && target.may_queue
@@ -333,6 +334,7 @@ impl Drop for Driver<'_> {
         if !self.machine.has_ended() {
             self.machine.handle_client_left(ticks(Instant::now()));
         }
+        (self.target.further).inspect(|it| it.retries.set(self.machine.retries()));
         if let (Some(metrics), Some(time)) = (&mut self.metrics, self.machine.queue_time()) {
             *metrics.queued.get_or_insert_default() += Duration::from_nanos(time);
             metrics.was_waiting = self.place.is_some();

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use otela_common::dialect::Api;
+use otela_common::dialect::resume::Abilities;
 use otela_common::{Candidate, Peer, Snapshot, Tier, Usage, span, ticks};
 
 use super::blame::Client;
@@ -38,6 +39,8 @@ pub(crate) struct InFlight {
     pub(super) tier: Tier,
     /// Its worker was chosen for the model that the request names.
     pub(super) is_chosen_by_model: bool,
+    /// What its worker can continue of that model.
+    pub(super) continues: Abilities,
     pub(crate) watch: ReplyWatch,
     pub(super) awaits_token: bool,
     /// Its wait for that token counts as its worker's silence.
@@ -86,6 +89,7 @@ impl InFlight {
     ) -> Box<Self> {
         let mut in_flight = Self::unwatched(dispatcher, &candidate.peer, now);
         (in_flight.key, in_flight.streams, in_flight.awaits_token) = (candidate.key, streams, true);
+        in_flight.continues = candidate.continues;
         in_flight.is_listening = streams && !may_be_silent;
         if in_flight.is_listening {
             candidate.peer.load.health.begin_waiting(now);
@@ -106,6 +110,7 @@ impl InFlight {
             streams: false,
             tier: Tier::Exact,
             is_chosen_by_model: false,
+            continues: Abilities::NONE,
             watch: ReplyWatch::default(),
             awaits_token: false,
             is_listening: false,

@@ -21,7 +21,7 @@ pub(crate) struct Target<'a> {
     pub(super) dispatcher: &'a Rc<Dispatcher>,
     pub(super) call: &'a EngineCall<'a>,
     pub(super) scan: Scan<'a>,
-    /// False if it has another model to go to.
+    /// False if it has another model to go to, or a worker to stay with.
     pub(super) may_queue: bool,
     /// Set if it goes on with an answer that another worker began.
     pub(super) further: Option<&'a Further>,
@@ -73,6 +73,7 @@ impl<'a> Target<'a> {
         further: &'a Further,
     ) -> Self {
         Self {
+            may_queue: !further.is_urgent,
             further: Some(further),
             ..Self::new(dispatcher, call)
         }
@@ -98,6 +99,7 @@ impl<'a> Target<'a> {
         } = *self.call;
         let mut standing = Standing::of(principal.id(request.entry.as_ref()));
         (standing.arrived, standing.overdue) = (now, now + span(patience) / 10);
+        standing.is_ahead = self.further.is_some();
         if let Some(key) = principal.key() {
             let cost = PromptSize::of(self.call).whole_cost(self.call);
             standing.cost = key.account.expected(cost);

@@ -22,6 +22,12 @@ pub struct Model {
     pub base: Option<String>,
     /// What the engine must be sent in place of `name`.
     pub sent_as: Option<String>,
+    /// The model's own name, if this is another.
+    pub alias_of: Option<String>,
+    /// A request would make the engine load it, perhaps in place of another.
+    pub is_unloaded: bool,
+    /// Changes when the model is replaced under its name; zero if the engine does not tell.
+    pub revision: u64,
 }
 
 impl ModelList {
@@ -60,6 +66,15 @@ impl Model {
             name: name.to_owned(),
             context: context.unwrap_or(0),
             ..Self::default()
+        }
+    }
+
+    /// The same model under the name `other`.
+    pub(super) fn named(&self, other: &str) -> Self {
+        Self {
+            name: other.to_owned(),
+            alias_of: (other != self.name).then(|| self.name.clone()),
+            ..self.clone()
         }
     }
 

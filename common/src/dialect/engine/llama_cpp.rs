@@ -48,7 +48,11 @@ fn read(entry: &Value, props: &Value) -> Vec<Model> {
     };
     let aliases = entry["aliases"].as_array().into_iter().flatten();
     let names = aliases.filter_map(Value::as_str).chain([id(entry)]);
-    names.map(|name| Model::new(name, context)).collect()
+    let model = Model {
+        is_unloaded: status == Some("unloaded"),
+        ..Model::new(id(entry), context)
+    };
+    names.map(|name| model.named(name)).collect()
 }
 
 /// Whether the body of `/slots` shows that no request has run since the server started.

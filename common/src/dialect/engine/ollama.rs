@@ -47,5 +47,10 @@ fn read(entry: &Value, running: &Value) -> Vec<Model> {
     let loaded = loaded.find(|model| model["name"] == name);
     let context = loaded.map_or(&Value::Null, |model| &model["context_length"]);
     let names = name.strip_suffix(DEFAULT_TAG).into_iter().chain([name]);
-    names.map(|name| Model::new(name, context)).collect()
+    let model = Model {
+        is_unloaded: loaded.is_none(),
+        revision: entry["created"].as_u64().unwrap_or(0),
+        ..Model::new(name, context)
+    };
+    names.map(|name| model.named(name)).collect()
 }

@@ -124,6 +124,8 @@ impl<'a> Resumable<'a> {
             choice.is_null() || matches!(mode, Some("auto" | "none"))
         };
         let is_one = |key| self.get(key).is_null() || self.get(key) == 1;
+        // vLLM also takes `100.0` and `"100"`, which would not be lowered.
+        let is_odd_number = |key: &&str| is_set(key) && !self.get(key).is_i64();
         Some(match () {
             () if !is_free(&self.get("response_format"))
                 || !is_free(&self.get("text")["format"])
@@ -141,6 +143,7 @@ impl<'a> Resumable<'a> {
             () if self.api == Api::Responses && ["store", "request_id"].iter().any(is_set) => {
                 Obstacle::Stored
             }
+            () if LIMITS.iter().chain(&["min_tokens"]).any(is_odd_number) => Obstacle::Request,
             () => return None,
         })
     }
@@ -154,6 +157,12 @@ impl<'a> Resumable<'a> {
         let mut limits = LIMITS.iter().filter_map(|key| self.get(key).as_u64());
         // Engines prefer the newer name.
         (self.get("max_completion_tokens").as_u64()).or_else(|| limits.next())
+    }
+
+    /// Whether its last message is the assistant's.
+    pub fn has_prefill(&self) -> bool {
+        let messages = self.list("messages").unwrap_or_default();
+        (messages.last()).is_some_and(|last| is_assistants(last) == Ok(true))
     }
 
     /// The strings that end the answer.

@@ -51,6 +51,8 @@ fn fields_that_a_new_request_would_get_wrong_rule_it_out() {
             json!({"format": {"type": "json_schema"}}),
             Grammar,
         ),
+        ("max_tokens", json!(100), json!(100.0), Request),
+        ("min_tokens", json!(null), json!("9"), Request),
         ("include_reasoning", json!(true), json!(false), Reasoning),
         ("previous_response_id", json!(null), json!("a"), Stored),
         ("add_generation_prompt", json!(true), json!(false), Request),

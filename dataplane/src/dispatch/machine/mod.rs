@@ -9,6 +9,7 @@
 //! attempt is released. While several attempts run, one that fails is not replaced: the others are
 //! its retry.
 
+mod absence;
 mod action;
 mod budgets;
 mod doubts;
@@ -25,6 +26,7 @@ pub(crate) use action::{Action, Conditions, Evidence, Purpose};
 pub(crate) use budgets::Budgets;
 use doubts::Doubts;
 pub(crate) use further::Further;
+use further::Leeway;
 use hedge::Copies;
 pub(crate) use hedge::hedge_quantile;
 use history::History;
@@ -35,13 +37,8 @@ use running::{Finding, PAUSE, Running};
 use smallvec::SmallVec;
 use wait::QueueTime;
 
-use crate::message::{Blame, Fault, NoWorker, Retry};
+use crate::message::{Blame, Fault, Retry};
 
-/// How long a request waits for a worker that is expected, and how often it looks.
-const WORKER_PATIENCE: u64 = 2 * SECOND;
-const WORKER_CHECK_INTERVAL: u64 = SECOND / 100;
-/// After this many looks, a worker that is still listed may have been reached another way.
-const CHECKS_BETWEEN_TRIES: u16 = 20;
 /// After a crash, a request waits this long at most for a worker that runs no other suspect.
 const ISOLATION_PATIENCE: u64 = 5 * SECOND;
 /// The request that ran for the shortest time before a crash is its likeliest cause. So the others
@@ -65,6 +62,8 @@ pub(crate) struct Machine {
     /// Why it can wait no longer. It still takes a worker that has room now.
     out_of_time: Option<Fault>,
     repetition: Repetition,
+    /// Set if it goes on with an answer that another worker began.
+    further: Option<Box<Leeway>>,
     is_contested: bool,
     is_admitted: bool,
     streams: bool,
@@ -160,8 +159,9 @@ impl Machine {
 
     /// The first event.
     pub(crate) fn handle_start(&mut self, cx: &Context<'_>) {
-        if !self.is_admitted {
-            cx.budgets.count_request(cx.routing.hedge_budget);
+        match self.further {
+            None => cx.budgets.count_request(cx.routing.hedge_budget),
+            Some(_) => self.start_further(cx),
         }
         if let Repetition::AtOnce { race } = self.repetition {
             self.copies = Copies::allowed(cx.routing, race);
@@ -192,16 +192,7 @@ impl Machine {
             (Purpose::Next, Selection::Full(_)) => self.enqueue(cx.now),
             (Purpose::Next, Selection::Shed(_)) => self.fail(Fault::Shed, cx.now),
             (Purpose::Next, Selection::NotYet(reason)) => self.await_worker(reason, cx.now),
-            (Purpose::Next, Selection::Nobody(reason)) => {
-                let is_away = self.history.found_only_absence() || self.history.has_lost_its_way();
-                match reason == NoWorker::Tried && is_away {
-                    true => self.await_worker(reason, cx.now),
-                    false if self.history.is_only_worker => {
-                        self.give_up_untested(self.history.cause(reason), cx.now);
-                    }
-                    false => self.give_up(self.history.cause(reason), cx.now),
-                }
-            }
+            (Purpose::Next, Selection::Nobody(reason)) => self.find_nobody(reason, cx.now),
             (Purpose::Race | Purpose::Hedge, Selection::Worker(pick))
                 if pick.is_healthy(cx.now)
                     && self.copies.take(pick.candidate.peer.load.backlog(cx.now)) =>
@@ -464,28 +455,6 @@ impl Machine {
             self.queue.leave(now);
             self.actions.push(Action::Dequeue { wakes_next });
         }
-    }
-
-    /// Whether it can be told [`Selection::NotYet`] without coming near to failing for it.
-    pub(crate) fn can_wait(&self) -> bool {
-        let waited = u64::from(self.worker_checks) * WORKER_CHECK_INTERVAL;
-        !self.is_admitted && waited < WORKER_PATIENCE * 3 / 4
-    }
-
-    fn await_worker(&mut self, reason: NoWorker, now: u64) {
-        if u64::from(self.worker_checks) * WORKER_CHECK_INTERVAL >= WORKER_PATIENCE {
-            return self.give_up(self.history.cause(reason), now);
-        }
-        // Those that it has tried have left the table, and one that returns deserves another try.
-        // One may also have returned between two looks.
-        let is_due = (self.worker_checks + 1).is_multiple_of(CHECKS_BETWEEN_TRIES);
-        let may_be_back = is_due && self.history.has_lost_its_way();
-        if reason <= NoWorker::NoMatch || may_be_back {
-            self.history.tried.clear();
-        }
-        self.dequeue(true, now);
-        self.worker_checks += 1;
-        self.phase = Phase::Sleeping(now + WORKER_CHECK_INTERVAL);
     }
 
     /// Whether other engines would serve it stays open. A drop is likelier to be its own doing.

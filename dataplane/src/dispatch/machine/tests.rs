@@ -1,9 +1,12 @@
 use std::time::Duration;
 
+use otela_common::dialect::resume::Abilities;
 use otela_common::{Pool, Snapshot};
 
+use super::absence::WORKER_PATIENCE;
 use super::*;
 
+use crate::message::NoWorker;
 use crate::testing::{snapshot, worker};
 
 /// One request, and a pool whose workers are picked in order.
@@ -20,8 +23,12 @@ struct Rig {
 
 impl Rig {
     fn start(workers: u8, is_full: bool) -> Self {
+        Self::of(Machine::new(Repetition::InTurn), workers, is_full)
+    }
+
+    fn of(machine: Machine, workers: u8, is_full: bool) -> Self {
         let mut rig = Self {
-            machine: Machine::new(Repetition::InTurn),
+            machine,
             mesh: snapshot((1..=workers).map(|number| worker(number, &["all"]))),
             budgets: Budgets::default(),
             is_full,
@@ -187,4 +194,42 @@ fn a_head_that_was_stopped_reads_what_has_arrived_before_it_blames_a_worker() {
     let due = rig.machine.poll_timeout(&rig.mesh.routing);
     assert_eq!((rig.ending, due), (None, Some(rig.now + PAUSE)));
     rig.reply();
+}
+
+fn further() -> Further {
+    Further {
+        needs: Abilities::REASONING,
+        ..Further::default()
+    }
+}
+
+#[test]
+fn a_further_leg_is_a_suspect_after_a_crash_and_has_only_the_retries_that_are_left() {
+    let further = Further {
+        has_crashed: true,
+        retries: (Routing::default().max_retries - 1).into(),
+        ..further()
+    };
+    let mut rig = Rig::of(Machine::further(&further), 5, false);
+    assert!(rig.sent[0].1.is_suspect && rig.sent[0].1.at_most_once);
+    rig.fail(Fault::LinkLost);
+    rig.fail(Fault::LinkLost);
+    assert!(rig.sent.len() == 2 && rig.ending.is_some());
+}
+
+#[test]
+fn a_further_leg_waits_for_a_lost_worker_only_if_that_could_continue_it() {
+    for (lost, seconds) in [(Abilities::REASONING, 30), (Abilities::TOKENIZE, 0)] {
+        let mut rig = Rig::of(Machine::further(&Further { lost, ..further() }), 1, false);
+        rig.machine = Machine::further(&Further {
+            lost,
+            left: vec![rig.sent[0].0],
+            ..further()
+        });
+        rig.tell(Machine::handle_start);
+        while rig.ending.is_none() {
+            rig.run_timer();
+        }
+        assert_eq!((rig.sent.len(), rig.now / SECOND - 1), (1, seconds));
+    }
 }

@@ -49,7 +49,8 @@ struct Group<T> {
 }
 
 impl<T> Group<T> {
-    /// The front of the party that has had no turn for longest. The highest priority has a lead.
+    /// A stream's further leg, or the front of the party that has had no turn for longest. The
+    /// highest priority has a lead.
     fn first(&self) -> Option<&T> {
         let fronts = || self.lines.values().filter_map(Line::front);
         let highest = fronts().map(|(standing, _)| standing.priority).max()?;
@@ -57,7 +58,7 @@ impl<T> Group<T> {
             let is_lower = standing.priority < highest;
             let turn = self.turns.get(&standing.party).unwrap_or(&0);
             let delay = u64::from(LONGEST_STREAK) * u64::from(is_lower);
-            (turn + delay, is_lower, standing.arrived)
+            (!standing.is_ahead, turn + delay, is_lower, standing.arrived)
         };
         Some(fronts().min_by_key(|(standing, _)| rank(standing))?.1)
     }
@@ -106,8 +107,12 @@ impl<T> Lines<T> {
             turn: 0,
         });
         let waiting = of_group.lines.entry(line).or_default();
-        let seat = waiting.join(self.arrivals, standing, arrival.is_returning, request);
+        let is_returning = arrival.is_returning || standing.is_ahead;
+        let seat = waiting.join(self.arrivals, standing, is_returning, request);
         let place = Place { group, line, seat };
+        if standing.is_ahead {
+            return place;
+        }
         let places = self.by_client.entry(standing.client).or_default();
         places.insert(self.arrivals, place);
         *self.by_party.entry(standing.party).or_default() += 1;
@@ -117,7 +122,8 @@ impl<T> Lines<T> {
     pub(crate) fn leave(&mut self, place: Place) -> Option<T> {
         let group = self.groups.get_mut(&place.group)?;
         let line = group.lines.get_mut(&place.line)?;
-        let (Standing { client, party, .. }, request) = line.leave(place.seat)?;
+        let (standing, request) = line.leave(place.seat)?;
+        let Standing { client, party, .. } = standing;
         if line.is_empty() {
             group.lines.remove(&place.line);
         }
@@ -129,6 +135,9 @@ impl<T> Lines<T> {
             (group.turns).retain(|party, _| self.by_party.contains_key(party));
         }
         self.length -= 1;
+        if standing.is_ahead {
+            return Some(request);
+        }
         let places = self.by_client.entry(client).or_default();
         places.remove(&place.seat.rank.1);
         if places.is_empty() {
@@ -290,6 +299,16 @@ mod tests {
             ['a', 'b', 'b', 'c', 'd'].map(room_for),
             [None, Some('a'), None, Some('a'), None]
         );
+    }
+
+    #[test]
+    fn a_further_leg_never_gives_way_in_a_full_queue() {
+        let mut queue = Queue::of("aaa", |name| Standing {
+            is_ahead: true,
+            ..plain(name)
+        });
+        assert_eq!(queue.lines.make_room_for(plain('b')), None);
+        assert_eq!(queue.serve(9), "aaa");
     }
 
     #[test]

@@ -111,6 +111,7 @@ pub(crate) struct Waiting {
     waiter: Arc<Waiter>,
     place: Place,
     has_waker: bool,
+    is_ahead: bool,
     /// Whether its going is a sign that the next in line might be served too.
     pub(crate) wakes_next: bool,
 }
@@ -124,7 +125,7 @@ impl Waiting {
     ) -> Result<Self, Fault> {
         let queue = &waiters.queue;
         let mut lines = queue.lines();
-        if lines.len() >= limit as usize {
+        if lines.len() >= limit as usize && !arrival.standing.is_ahead {
             let evicted = lines
                 .make_room_for(arrival.standing)
                 .ok_or(Fault::QueueFull)?;
@@ -154,6 +155,7 @@ impl Waiting {
             waiter,
             place,
             has_waker: false,
+            is_ahead: arrival.standing.is_ahead,
             wakes_next: true,
         })
     }
@@ -162,7 +164,10 @@ impl Waiting {
     pub(crate) fn poll_turn(&mut self, cx: &Context<'_>) -> Poll<Result<(), Fault>> {
         if !std::mem::replace(&mut self.has_waker, true) {
             let waker = (Arc::clone(&self.waiter), cx.waker().clone());
-            self.waiters.all.borrow_mut().push(waker);
+            let mut all = self.waiters.all.borrow_mut();
+            // A recheck wakes them in this order.
+            let at = if self.is_ahead { 0 } else { all.len() };
+            all.insert(at, waker);
         }
         match self.waiter.has_turn.swap(false, SeqCst) {
             _ if self.waiter.is_evicted.load(SeqCst) => Poll::Ready(Err(Fault::QueueFull)),

@@ -29,6 +29,8 @@ pub(crate) struct Standing {
     pub(crate) arrived: u64,
     /// From then on it no longer gives way to every request of a higher priority.
     pub(crate) overdue: u64,
+    /// It goes on with a stream, so it goes before new requests, and needs no room of theirs.
+    pub(crate) is_ahead: bool,
 }
 
 impl Standing {
@@ -41,6 +43,7 @@ impl Standing {
             cost: 1000,
             arrived: 0,
             overdue: u64::MAX,
+            is_ahead: false,
         }
     }
 }

@@ -48,7 +48,7 @@ pub(super) struct Legs {
     principal: RefCell<Principal>,
     path: Box<str>,
     further: RefCell<Further>,
-    /// Those that were begun, also if the client had nothing of them.
+    /// Those that were begun, also if the client had nothing of them, and their retries.
     count: Cell<u32>,
 }
 
@@ -96,14 +96,22 @@ impl Legs {
         done.unwrap_or(Err(Obstacle::Memory))
     }
 
-    /// The stream is to leave `worker` for this reason, and not to return unless only the way to
-    /// it has broken.
-    pub(super) fn leave(&self, worker: u64, fault: Fault) {
+    /// The stream is to leave `worker`, which `continues` so much, for this reason. It is not to
+    /// return unless only the way there has broken.
+    pub(super) fn leave(&self, worker: u64, continues: Abilities, fault: Fault) {
         let mut further = self.further.borrow_mut();
-        further.has_crashed = fault == Fault::Broken;
-        if !matches!(fault, Fault::LinkLost | Fault::Paused) && !further.left.contains(&worker) {
+        (further.has_crashed, further.lost) = (fault == Fault::Broken, Abilities::NONE);
+        further.has_stalled = fault == Fault::Stalled;
+        if matches!(fault, Fault::LinkLost | Fault::Paused) {
+            further.lost = continues;
+        } else if !further.left.contains(&worker) {
             further.left.push(worker);
         }
+    }
+
+    /// The stream has not left `worker` after all.
+    pub(super) fn stay(&self, worker: u64) {
+        self.further.borrow_mut().left.retain(|key| *key != worker);
     }
 
     /// Whether a healthy worker could go on from `cut` at once.
@@ -125,30 +133,38 @@ impl Legs {
         self.kept.with(look) == Some(Some(true))
     }
 
-    /// Finds a leg that goes on rightly from `cut`. The last one has ended in `fault`.
+    /// Finds a leg that goes on rightly from `cut`. The last one has ended in `fault`, or is to be
+    /// left for that if the search `is_urgent`.
     pub(super) async fn next(
         self: Rc<Self>,
         mut cut: Box<Cut>,
-        mut fault: Fault,
+        fault: Fault,
+        is_urgent: bool,
     ) -> Result<(Leg, Box<Cut>), Obstacle> {
+        self.further.borrow_mut().is_urgent = is_urgent;
+        self.allow(fault)?;
         loop {
-            self.allow(fault)?;
             let mut leg = self.send_counted(&mut cut).await?;
             let patience = self.dispatcher.state.snapshot().routing.stall_timeout;
             let opening = rt::unless(rt::sleep(patience), leg.open(&cut)).await;
-            fault = match opening.unwrap_or(Err(Fault::Stalled)) {
+            let fault = match opening.unwrap_or(Err(Fault::Stalled)) {
                 Ok(Opening::Right) => return Ok((leg, cut)),
                 Ok(Opening::Wrong | Opening::Undecided) => return Err(Obstacle::WrongOpening),
+                Ok(Opening::Diverged) => {
+                    (self.allow(Fault::Cancelled)).map_err(|_| Obstacle::WrongOpening)?;
+                    continue;
+                }
+                // This happens once at most, and the leg that ends the answer stands for this one.
                 Ok(Opening::Stopped(stop)) => {
                     cut.stopped_by = Some(stop);
-                    fault = Fault::Cancelled;
                     continue;
                 }
                 Ok(Opening::Failed(failure)) => fault_of(failure),
                 Err(fault) => fault,
             };
             leg.in_flight.was_cut(fault);
-            self.leave(leg.in_flight.key, fault);
+            self.leave(leg.in_flight.key, leg.in_flight.continues, fault);
+            self.allow(fault)?;
         }
     }
 
@@ -170,13 +186,24 @@ impl Legs {
     /// An event may hold several tokens, so an engine counts them. That costs no time, unless the
     /// leg that was sent meanwhile turns out to allow too many more.
     async fn send_counted(&self, cut: &mut Cut) -> Result<Leg, Obstacle> {
-        let needs = cut.needs();
+        let mut further = self.asking_for(cut.needs());
         let (body, tokenizing) =
             self.with_request(|request, _| Ok((cut.further(request)?, cut.tokenizing(request))))?;
-        {
-            let counting = async { self.count_tokens(tokenizing?).await };
+        if tokenizing.is_some() && !further.is_urgent && !self.has_free_worker(cut) {
+            // The leg would take the one slot that comes free, so the count does the waiting.
+            drop(body);
+            let patience = self.dispatcher.state.snapshot().routing.queue_timeout;
+            let since = Instant::now();
+            let count = rt::unless(rt::sleep(patience), self.count_tokens(tokenizing, false)).await;
+            if let Some(count) = count.flatten() {
+                cut.correct(count);
+            }
+            further.is_urgent = since.elapsed() >= patience;
+        } else {
+            let counting = self.count_tokens(tokenizing, true);
             let mut counting = pin!(rt::unless(rt::sleep(COUNTING_PATIENCE), counting));
-            let (mut sending, mut sent) = (pin!(self.send_leg(body, needs)), Poll::Pending);
+            let (mut sending, mut sent) =
+                (pin!(self.send_leg(body, further.clone())), Poll::Pending);
             let count = poll_fn(|cx| {
                 let count = counting.as_mut().poll(cx);
                 if sent.is_pending() {
@@ -192,42 +219,58 @@ impl Legs {
             }
         }
         let body = self.with_request(|request, _| cut.further(request))?;
-        self.send_leg(body, needs).await
+        self.send_leg(body, further).await
     }
 
-    async fn send_leg(&self, body: Vec<u8>, needs: Abilities) -> Result<Leg, Obstacle> {
-        let leg = self.send(&self.path, body, self.asking_for(needs)).await?;
+    async fn send_leg(&self, body: Vec<u8>, further: Further) -> Result<Leg, Obstacle> {
+        let before = further.retries.get();
+        let sent = self.send(&self.path, body, &further).await;
+        let retries = further.retries.get() - before;
+        // A leg that no worker had room for is none.
+        let is_unsent = matches!(
+            further.failure.get(),
+            Some(Fault::QueueFull | Fault::QueueTimeout | Fault::NoWorker(_))
+        );
+        (self.count).update(|count| (count + retries).saturating_sub(is_unsent.into()));
+        let leg = sent?;
         match leg.in_flight.watch.status() == 200 && leg.reply.header.is_plain_stream() {
             true => Ok(leg),
             false => Err(Obstacle::Refused),
         }
     }
 
-    async fn count_tokens(&self, body: Vec<u8>) -> Option<u64> {
+    async fn count_tokens(&self, body: Option<Vec<u8>>, is_urgent: bool) -> Option<u64> {
         let further = Further {
-            is_urgent: true,
+            is_urgent,
+            has_crashed: false,
             ..self.asking_for(Abilities::TOKENIZE)
         };
-        let mut leg = self.send(TOKENIZE_PATH, body, further).await.ok()?;
+        let mut leg = self.send(TOKENIZE_PATH, body?, &further).await.ok()?;
         while !leg.reply.has_ended() && leg.bytes().len() < MAX_READ_BYTES {
             leg.read_more().await.ok()?;
         }
         count_tokens(leg.bytes())
     }
 
-    async fn send(&self, path: &str, body: Vec<u8>, further: Further) -> Result<Leg, Obstacle> {
+    async fn send(&self, path: &str, body: Vec<u8>, further: &Further) -> Result<Leg, Obstacle> {
         let (request, principal) = (self.request_with(body)?, self.principal.borrow().clone());
         let call = call(&request, &principal, path);
-        let target = Target::further(&self.dispatcher, &call, &further);
+        let target = Target::further(&self.dispatcher, &call, further);
         let mut metrics = Some(self.metrics.for_further_legs());
         let mut deadline = Deadline::after(self.dispatcher.state.limits.first_byte_timeout);
         let begun = dispatch(&target, &mut metrics, &mut deadline).await;
-        let (reply, in_flight) = begun.map_err(|_| Obstacle::NoWorker)?;
+        let (reply, in_flight) = begun.map_err(|_| match further.failure.get() {
+            Some(Fault::CrashesEngines) => Obstacle::Crashes,
+            _ => Obstacle::NoWorker,
+        })?;
         Ok(Leg { reply, in_flight })
     }
 
     fn asking_for(&self, needs: Abilities) -> Further {
         let further = self.further.borrow().clone();
+        let most = self.dispatcher.state.snapshot().routing.max_retries;
+        let beyond = most.saturating_sub(MAX_FURTHER_LEGS);
+        further.retries.set(beyond.saturating_add(self.count.get()));
         Further { needs, ..further }
     }
 

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use otela_common::Peer;
-use otela_common::dialect::resume::{Interruption, Obstacle};
+use otela_common::dialect::resume::{Abilities, Interruption, Obstacle};
 
 use super::legs::{Leg, Legs, fault_of};
 use crate::dispatch::in_flight::{InFlight, Moves, has_lost_engine};
@@ -30,6 +30,8 @@ pub(super) struct Stream {
     source: Source,
     /// The leg's worker, and its key.
     worker: (Arc<Peer>, u64),
+    /// What the first leg's worker can continue, and what this one's can.
+    continues: [Abilities; 2],
     moves: Rc<Moves>,
     state: State,
     /// It is not to move any more.
@@ -64,6 +66,7 @@ impl Stream {
             splice: Splice::new(legs.api),
             source,
             worker: (Arc::clone(&in_flight.peer), in_flight.key),
+            continues: [in_flight.continues; 2],
             moves: Rc::clone(in_flight.moves.insert(Rc::default())),
             state: State::Flowing,
             has_given_up: false,
@@ -162,6 +165,9 @@ impl Stream {
     fn begin_move(&mut self, cause: Interruption, broke_with: Option<Fault>) -> Option<Piece> {
         let splice = &mut self.splice;
         let cut = match (self.legs).with_request(|request, said| splice.sequel(request, said)) {
+            Ok(Sequel::Leg(cut)) if cut.may_be_apart(self.continues[0]) => {
+                return self.stay(Obstacle::Request, broke_with);
+            }
             Ok(Sequel::Leg(cut)) => cut,
             Ok(Sequel::End(data)) => return Some(Piece { data, end: true }),
             Err(obstacle) => return self.stay(obstacle, broke_with),
@@ -171,15 +177,16 @@ impl Stream {
             Interruption::Stalled => Fault::Stalled,
             _ => (broke_with.or(self.splice.failure().map(fault_of))).unwrap_or(Fault::Broken),
         };
-        self.legs.leave(self.worker.1, fault);
+        self.legs.leave(self.worker.1, self.continues[1], fault);
         if has_broken(cause) {
             self.moves.leave(fault);
         } else if !self.legs.has_free_worker(&cut) {
+            self.legs.stay(self.worker.1);
             return None;
         }
         self.moves.is_under_way.set(true);
         self.state = State::Moving(Box::new(Move {
-            search: Box::pin(Rc::clone(&self.legs).next(cut, fault)),
+            search: Box::pin(Rc::clone(&self.legs).next(cut, fault, !has_broken(cause))),
             cause,
             fault: broke_with,
             since: Instant::now(),
@@ -194,6 +201,10 @@ impl Stream {
             Ok(found) => found,
             // The old leg may yet go on, and another worker may yet come.
             Err(Obstacle::NoWorker | Obstacle::RetryBudget) if !has_broken(way.cause) => {
+                self.legs.stay(self.worker.1);
+                if way.fault.is_some() || self.splice.failure().is_some() {
+                    self.state = State::Broken(way.fault);
+                }
                 return None;
             }
             Err(obstacle) => return self.stay(obstacle, way.fault),
@@ -209,6 +220,7 @@ impl Stream {
         }
         (self.source, self.is_handed_back) = (source, false);
         self.worker = (Arc::clone(&leg.in_flight.peer), leg.in_flight.key);
+        self.continues[1] = leg.in_flight.continues;
         self.moves.arrive(leg.in_flight);
         self.splice.join(*cut);
         self.silence.1 = Duration::ZERO;
@@ -238,13 +250,30 @@ impl Stream {
                 }
                 State::Moving(mut way) => match way.search.as_mut().poll(cx) {
                     Poll::Ready(found) => self.end_move(&way, found),
-                    Poll::Pending => {
-                        self.state = State::Moving(way);
-                        return Poll::Pending;
-                    }
+                    Poll::Pending => ready!(self.poll_old_leg(way, cx)),
                 },
             },
         ))
+    }
+
+    /// A leg that has only been silent may go on while the next is sought, which calls the move off.
+    fn poll_old_leg(&mut self, mut way: Box<Move>, cx: &mut Context<'_>) -> Poll<Option<Piece>> {
+        let is_open = way.fault.is_none() && self.splice.failure().is_none();
+        let (progress, mut taken) = (self.splice.progress(), Poll::Pending);
+        if way.cause == Interruption::Stalled && is_open {
+            match self.source.poll_recv(cx) {
+                Poll::Ready(Ok(piece)) => taken = Poll::Ready(self.take(piece)),
+                Poll::Ready(Err(fault)) => way.fault = Some(as_break(fault)),
+                Poll::Pending => {}
+            }
+        }
+        if self.splice.progress() == progress && !self.has_given_up && !self.splice.has_ended() {
+            self.state = State::Moving(way);
+        } else {
+            self.moves.is_under_way.set(false);
+            self.legs.stay(self.worker.1);
+        }
+        taken
     }
 }
 
@@ -255,11 +284,7 @@ impl Pipe for Stream {
                 State::Flowing => match self.source.poll_recv(cx) {
                     Poll::Ready(Ok(piece)) => self.take(piece),
                     Poll::Ready(Err(fault)) => {
-                        // From a worker, any other reason would say that no engine has had it.
-                        self.state = State::Broken(Some(match fault {
-                            Fault::LinkLost | Fault::Paused | Fault::Stalled => fault,
-                            _ => Fault::Broken,
-                        }));
+                        self.state = State::Broken(Some(as_break(fault)));
                         None
                     }
                     Poll::Pending => {
@@ -287,6 +312,14 @@ impl Pipe for Stream {
 
     fn progress(&self) -> u64 {
         self.source.progress()
+    }
+}
+
+/// From a worker, any other reason would say that no engine has had the request.
+fn as_break(fault: Fault) -> Fault {
+    match fault {
+        Fault::LinkLost | Fault::Paused | Fault::Stalled => fault,
+        _ => Fault::Broken,
     }
 }
 

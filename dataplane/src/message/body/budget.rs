@@ -35,7 +35,7 @@ impl Budget {
     }
 
     pub(super) fn is_nearly_empty(&self) -> bool {
-        self.used() <= self.limit / 16
+        self.used().saturating_sub(self.kept()) <= self.limit / 16
     }
 
     /// How far a body of `size` bytes may fill the budget. One of the `largest` size always fits
@@ -60,13 +60,18 @@ impl Charge {
     /// Raises the charge to `total` for memory that only adds speed, and so must leave most of the
     /// room to requests.
     pub(crate) fn raise_if_spare(&mut self, total: usize, budget: &Arc<Budget>) -> bool {
-        self.raise_within(total, budget, budget.limit / 4)
+        self.raise_beside_kept(total, budget, budget.limit / 4)
     }
 
     /// The same for memory that will probably not be used. It leaves the budget nearly empty, since
     /// bodies are then handled faster.
     pub(crate) fn raise_on_a_guess(&mut self, total: usize, budget: &Arc<Budget>) -> bool {
-        self.raise_within(total, budget, budget.limit / 32)
+        self.raise_beside_kept(total, budget, budget.limit / 32)
+    }
+
+    /// What streams keep for resuming gives way to requests, so it does not count against `room`.
+    fn raise_beside_kept(&mut self, total: usize, budget: &Arc<Budget>, room: usize) -> bool {
+        self.raise_within(total, budget, (room + budget.kept()).min(budget.limit))
     }
 
     /// Raises the charge to `total`, unless that would fill the budget beyond `ceiling`.

@@ -42,7 +42,12 @@ impl Contents {
     #[cold]
     fn raise(&mut self, total: usize) -> bool {
         let (budget, more) = (&self.budget, total - self.charge.bytes());
-        let is_granted = self.charge.raise_within(total, budget, budget.limit / 2);
+        // An answer that is being kept may also grow into half of what large uploads must leave.
+        let ceiling = match self.charge.bytes() {
+            0 => budget.limit / 2,
+            _ => budget.limit - budget.limit / 16,
+        };
+        let is_granted = self.charge.raise_within(total, budget, ceiling);
         (budget.shares.kept).fetch_add(if is_granted { more } else { 0 }, Relaxed);
         is_granted
     }

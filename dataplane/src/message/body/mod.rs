@@ -246,6 +246,19 @@ mod tests {
     }
 
     #[test]
+    fn what_is_kept_takes_no_spare_room_and_grows_beside_a_large_upload() {
+        let (budget, request) = (Budget::new(16 << 20, || {}), Budget::new(16 << 20, || {}));
+        let request = hold(5 << 20, 5 << 20, &request).unwrap();
+        let keep = || Kept::new(&request.edited(), 0, &budget);
+        let kept = keep();
+        assert!(budget.is_nearly_empty() && Charge::default().raise_if_spare(4 << 20, &budget));
+        assert!(keep().with(|_, _| ()).is_none());
+        let _upload = hold(9 << 20, 9 << 20, &budget).unwrap();
+        assert!(kept.record(|_| ((), 64 << 10)).1);
+        assert!(!kept.record(|_| ((), 2 << 20)).1);
+    }
+
+    #[test]
     fn bodies_share_the_budget_and_give_it_back() {
         let budget = Budget::new(10_000, || {});
         let hold = |size| hold(size, 8_000, &budget);

@@ -17,6 +17,8 @@ pub(crate) struct Cut {
     /// The white space that was left out of the reasoning and the text. The engine says it again.
     pub(super) blanks: [String; 2],
     pub(super) blank_tokens: u64,
+    /// The answer goes on from a message of its client's own.
+    pub(super) has_prefill: bool,
     /// The tokens that `said` has taken, at least.
     used: u64,
     /// Those that it has as a prompt, if an engine has counted them.
@@ -69,6 +71,7 @@ impl Cut {
             said: Said { reasoning, text },
             blanks,
             blank_tokens,
+            has_prefill: request.has_prefill(),
             counted: None,
             reasoning_tokens: sent.events[REASONING],
             stops,
@@ -79,6 +82,12 @@ impl Cut {
 
     pub(crate) fn needs(&self) -> Abilities {
         self.said.needs(self.api)
+    }
+
+    /// Whether an engine with these abilities may have closed its client's message, and begun
+    /// another. The next engine would read the two as one.
+    pub(crate) fn may_be_apart(&self, first: Abilities) -> bool {
+        self.has_prefill && self.said != Said::default() && !first.covers(self.needs())
     }
 
     /// The request for an engine's count of what has been said, if that makes a difference.
@@ -110,6 +119,10 @@ impl Cut {
         self.counted.unwrap_or(self.used)
     }
 
+    pub(super) fn is_counted(&self) -> bool {
+        self.counted.is_some() || self.said == Said::default()
+    }
+
     pub(super) fn ending(&self) -> Option<Ending> {
         let is_spent = self.limit.is_some_and(|limit| self.used >= limit);
         (self.stopped_by.clone().map(Ending::Stop)).or(is_spent.then_some(Ending::Length))
@@ -117,7 +130,7 @@ impl Cut {
 }
 
 /// `text` without what it repeats of `blank`, which is left with what may still come. Other white
-/// space is dropped too, since the client has had its space.
+/// space, which a leg may have only at the start of an answer, is dropped too.
 pub(super) fn skip_blank<'a>(blank: &mut String, text: &'a str) -> &'a str {
     let same = blank.chars().zip(text.chars()).take_while(|(a, b)| a == b);
     let same = same.map(|(letter, _)| letter.len_utf8()).sum();

@@ -5,7 +5,7 @@ use otela_common::dialect::{Api, Failure};
 
 use super::cut::{Cut, skip_blank};
 use super::event::Event;
-use super::sent::TEXT;
+use super::sent::{REASONING, TEXT};
 
 /// A leg that repeats this much of the answer's start has begun it again. A shorter start can
 /// recur by chance.
@@ -17,6 +17,8 @@ pub(crate) enum Opening {
     Undecided,
     Right,
     Wrong,
+    /// It goes on without the white space that the client has. Another sample may have that.
+    Diverged,
     Failed(Failure),
     /// It completes this stop string, whose start its engine has not seen as output.
     Stopped(String),
@@ -44,7 +46,7 @@ impl Opening {
                 Kind::Finish | Kind::Last => true,
                 Kind::Body | Kind::Ping | Kind::Closer => false,
             };
-            match Self::of_words(cut, &reasoning, &text) {
+            match Self::of_words(cut, &reasoning, &text, is_over) {
                 Self::Undecided if is_over => return Self::Right,
                 Self::Undecided => {}
                 decided => return decided,
@@ -52,26 +54,39 @@ impl Opening {
         }
     }
 
-    fn of_words(cut: &Cut, reasoning: &str, text: &str) -> Self {
+    fn of_words(cut: &Cut, reasoning: &str, text: &str, is_over: bool) -> Self {
         if !reasoning.is_empty() && !cut.said.text.is_empty() {
             return Self::Wrong;
         }
-        let (old, new) = match reasoning {
+        let (old, blank, new) = match reasoning {
             "" if text.is_empty() => return Self::Undecided,
-            "" => (&cut.said.text, text),
-            _ => (&cut.said.reasoning, reasoning),
+            "" => (&cut.said.text, &cut.blanks[TEXT], text),
+            _ => (&cut.said.reasoning, &cut.blanks[REASONING], reasoning),
         };
+        // Otherwise the client gets none of its words.
+        let adds_words = cut.ending().is_none();
+        let has_ended_in_words = is_over && adds_words && !new.trim().is_empty();
         // Without a template, nothing can close the answer.
         let starts = [old.as_str(), old.trim_start()].map(str::as_bytes);
         for start in starts.iter().filter(|_| cut.api != Api::Completions) {
             let start = &start[..start.len().min(*RESTART_BYTES.end())];
             match RESTART_BYTES.contains(&start.len()) {
                 true if new.as_bytes().starts_with(start) => return Self::Wrong,
-                true if start.starts_with(new.as_bytes()) => return Self::Undecided,
-                _ => {}
+                true if !start.starts_with(new.as_bytes()) => {}
+                true if has_ended_in_words => return Self::Wrong,
+                true => return Self::Undecided,
+                false => {}
             }
         }
-        match cut.ending().is_none() && !text.is_empty() {
+        // White space before an answer's first word means nothing, and some engines strip it.
+        if adds_words && (cut.has_prefill || !old.is_empty()) && !new.starts_with(blank.as_str()) {
+            if !blank.starts_with(new) {
+                return Self::Diverged;
+            } else if reasoning.is_empty() || text.is_empty() {
+                return Self::Undecided;
+            }
+        }
+        match adds_words && !text.is_empty() {
             true => Self::of_stops(cut, text),
             false => Self::Right,
         }

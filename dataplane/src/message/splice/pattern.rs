@@ -21,7 +21,8 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
-    /// `text` is what the event `raw` adds to its answer.
+    /// `text` is what the event `raw` adds to its answer. An event that has it twice has no pattern,
+    /// since digits in the second would pass for a number.
     pub(super) fn of(raw: &[u8], text: &str) -> Option<Self> {
         let at_key = |after_key: usize| {
             let value = raw[after_key..].trim_ascii_start().strip_prefix(b":")?;
@@ -35,8 +36,9 @@ impl Pattern {
             })
         };
         let keys = KEYS.iter().filter(|_| raw.len() <= MAX_EVENT_BYTES);
-        keys.flat_map(|key| find_iter(raw, key).map(|at| at + key.len()))
-            .find_map(at_key)
+        let places = keys.flat_map(|key| find_iter(raw, key).map(|at| at + key.len()));
+        let mut patterns = places.filter_map(at_key);
+        patterns.next().filter(|_| patterns.next().is_none())
     }
 
     /// If `input` starts with such an event: its text with the escapes, and what follows the event.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::cut::{Cut, Ending, skip_blank};
 use super::event::Event;
-use super::sent::{INPUT_COUNTS, REASONING, Sent, TEXT, prompt_tokens};
+use super::sent::{INPUT_COUNTS, REASONING, REASONING_KEYS, Sent, TEXT, prompt_tokens};
 
 /// What has become of the block or item that the client has open.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +32,8 @@ pub(super) struct Seam {
     /// That item's whole text, which the events that close it repeat.
     text: String,
     prefill_tokens: u64,
+    /// They are no estimate.
+    is_counted: bool,
     blank_tokens: u64,
     reasoning_tokens: u64,
 }
@@ -48,6 +50,7 @@ impl Seam {
             },
             item: Value::Null,
             prefill_tokens: cut.prefill_tokens(),
+            is_counted: cut.is_counted(),
             blank_tokens: cut.blank_tokens,
             reasoning_tokens: cut.reasoning_tokens,
             text: match cut.api {
@@ -114,10 +117,18 @@ impl Seam {
         ] {
             replace_text(chunk, pointer, &words[field]);
         }
-        if let (true, Some(Value::Object(delta))) =
-            (has_role, chunk.pointer_mut("/choices/0/delta"))
-        {
-            delta.remove("role");
+        if let Some(Value::Object(delta)) = chunk.pointer_mut("/choices/0/delta") {
+            if has_role {
+                delta.remove("role");
+            }
+            if !words[REASONING].is_empty() && sent.reasoning_keys.contains(&true) {
+                for (key, is_used) in REASONING_KEYS.into_iter().zip(sent.reasoning_keys) {
+                    match is_used {
+                        true => delta.insert(key.into(), words[REASONING].as_str().into()),
+                        false => delta.remove(key),
+                    };
+                }
+            }
         }
         let pointer = "/choices/0/finish_reason";
         match (&self.ending, chunk.pointer(pointer).and_then(Value::as_str)) {
@@ -130,7 +141,8 @@ impl Seam {
 
     fn rewrite_message(&mut self, event: &mut Value, text: &str, sent: &Sent) {
         let prompt = prompt_tokens(event);
-        if sent.prompt_tokens > 0 && prompt >= sent.prompt_tokens {
+        // Two prompts can differ in more than the answer: a worker may add a line for the key's team.
+        if !self.is_counted && sent.prompt_tokens > 0 && prompt >= sent.prompt_tokens {
             self.prefill_tokens = prompt - sent.prompt_tokens;
         }
         if event["index"].as_u64().unwrap_or(0) == 0 && self.block != Block::Closed {
@@ -153,7 +165,10 @@ impl Seam {
     }
 
     fn rewrite_response(&mut self, event: &mut Value, text: &str, sent: &Sent) {
-        let is_ours = self.block == Block::Joined && event["item_id"] == self.item;
+        // Some engines give an item other IDs at its end, so its place counts too.
+        let is_first = event["output_index"] == 0 && !self.item.is_null();
+        let id = event.get("item_id").unwrap_or(&event["item"]["id"]);
+        let is_ours = self.block == Block::Joined && (is_first || *id == self.item);
         if is_ours && event["content_index"].as_u64().unwrap_or(0) == 0 {
             self.text += text;
             if event["type"] == "response.output_text.delta" {
@@ -166,16 +181,17 @@ impl Seam {
             event["item_id"] = sent.item.clone();
         }
         self.shift(event, "/output_index");
-        self.rewrite_item(event.get_mut("item"), sent);
+        self.rewrite_item(event.get_mut("item").filter(|_| is_ours), sent);
         let Some(response @ Value::Object(_)) = event.get_mut("response") else {
             return;
         };
         keep_identity(response, sent);
         self.move_tokens(response.get_mut("usage"), "input", "output");
         if let Some(Value::Array(items)) = response.get_mut("output") {
-            (items.iter_mut()).for_each(|item| self.rewrite_item(Some(item), sent));
             if self.block == Block::Closed {
                 items.insert(0, self.whole_item(sent));
+            } else if !self.text.is_empty() {
+                self.rewrite_item(items.iter_mut().find(|it| it["type"] == "message"), sent);
             }
         }
         if let (Some(Ending::Stop(_)), true) = (&self.ending, response["status"] == "incomplete") {
@@ -186,8 +202,7 @@ impl Seam {
     }
 
     fn rewrite_item(&self, item: Option<&mut Value>, sent: &Sent) {
-        let is_ours = |item: &&mut Value| item["type"] == "message" && item["id"] == self.item;
-        if let Some(item) = item.filter(is_ours).filter(|_| self.block == Block::Joined) {
+        if let Some(item) = item.filter(|item| item["type"] == "message") {
             replace_text(item, "/content/0/text", &self.text);
             if !sent.item.is_null() {
                 item["id"] = sent.item.clone();

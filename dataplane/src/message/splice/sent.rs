@@ -23,6 +23,9 @@ pub(super) const INPUT_COUNTS: [&str; 3] = [
     "cache_creation_input_tokens",
 ];
 
+/// Engines differ in which of these a chat's reasoning has, and a client reads only one.
+pub(super) const REASONING_KEYS: [&str; 2] = ["reasoning", "reasoning_content"];
+
 /// An answer's reasoning and its text, each as the inside of a JSON string.
 pub(crate) type Transcript = [Vec<u8>; 2];
 pub(super) const REASONING: usize = 0;
@@ -47,6 +50,8 @@ pub(super) struct Sent {
     pub(super) identity: Map<String, Value>,
     /// The ID of the response's item that holds the text.
     pub(super) item: Value,
+    /// Which of `REASONING_KEYS` its first reasoning came under.
+    pub(super) reasoning_keys: [bool; 2],
     pub(super) next_sequence_number: Option<u64>,
     /// The prompt's tokens, as `message_start` told them.
     pub(super) prompt_tokens: u64,
@@ -86,6 +91,10 @@ impl Sent {
             Kind::Finish => self.stage = Stage::Finished,
             Kind::Last => self.stage = Stage::Done,
             _ => {}
+        }
+        if !reading.reasoning.is_empty() && self.events[REASONING] == 0 {
+            let delta = &json["choices"][0]["delta"];
+            self.reasoning_keys = REASONING_KEYS.map(|key| delta[key] == reading.reasoning);
         }
         for (field, text) in [(REASONING, reading.reasoning), (TEXT, reading.text)] {
             if !text.is_empty() {

@@ -16,6 +16,8 @@ pub(super) struct Engine {
     /// A tool call follows the text.
     pub(super) calls_tool: bool,
     pub(super) line_end: &'static str,
+    /// Further legs have another name for reasoning, and their last event other IDs for its items.
+    pub(super) is_mixed: bool,
 }
 
 /// One leg, before it is put into an API's words.
@@ -79,11 +81,19 @@ impl Engine {
             is_limited,
             calls_tool: self.calls_tool && end - start + 1 < limit,
         };
-        let events = match self.api {
+        let is_other = self.is_mixed && start > 0;
+        let mut events = match self.api {
             Api::Messages => leg.message(),
             Api::Responses => leg.response(),
-            api => leg.chunks(api),
+            api => leg.chunks(
+                api,
+                ["reasoning", "reasoning_content"][usize::from(is_other)],
+            ),
         };
+        let last = events.last_mut().filter(|_| is_other);
+        if let Some(id) = last.and_then(|it| it.pointer_mut("/response/output/0/id")) {
+            *id = "another".into();
+        }
         let write = |event: &Value| match (event["type"].as_str(), event.as_str()) {
             (Some(name), _) => format!("event: {name}\ndata: {event}\n\n"),
             (_, Some(word)) => format!("data: {word}\n\n"),
@@ -119,7 +129,7 @@ impl Leg {
         }
     }
 
-    fn chunks(&self, api: Api) -> Vec<Value> {
+    fn chunks(&self, api: Api, reasoning: &str) -> Vec<Value> {
         let chunk = |delta: Value, reason: Option<&str>| {
             let choice = match api {
                 Api::Chat => json!({"delta": delta, "finish_reason": reason}),
@@ -131,7 +141,7 @@ impl Leg {
         };
         let mut events = vec![chunk(json!({"role": "assistant", "content": ""}), None)];
         events.extend(self.deltas.iter().map(|delta| match delta {
-            (true, text) => chunk(json!({"reasoning": text}), None),
+            (true, text) => chunk(json!({reasoning: text}), None),
             (false, text) => chunk(json!({"content": text}), None),
         }));
         let call = json!({"tool_calls": [{"index": 0}]});

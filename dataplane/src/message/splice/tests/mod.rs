@@ -149,6 +149,10 @@ fn draw(api: Api, random: &mut Rng) -> (Engine, Value) {
     let mut tokens = Vec::from_iter((0..5).map(|_| WORDS[random.usize(..WORDS.len())]));
     // An engine can only be told reasoning that has ended if text follows it.
     (tokens[1], tokens[2]) = ("ß", " 🦀");
+    // A leg that ends while it repeats the answer's start is not joined.
+    if [tokens[0], "ß"].contains(&tokens[4]) {
+        tokens[4] = "!";
+    }
     let engine = Engine {
         api,
         tokens,
@@ -156,6 +160,7 @@ fn draw(api: Api, random: &mut Rng) -> (Engine, Value) {
         merges: random.bool(),
         calls_tool: api != Api::Completions && random.u8(..3) == 0,
         line_end: ["\n", "\n", "\r\n"][random.usize(..3)],
+        is_mixed: random.bool(),
     };
     let request = engine.request([4, 5, 99, 99][random.usize(..4)]);
     (engine, request)
@@ -246,6 +251,8 @@ fn a_leg_that_begins_anew_or_in_the_wrong_field_is_not_joined() {
     let again = ["Once upon a", " time, there was"];
     assert_eq!(opening("content", &again), Opening::Wrong);
     assert_eq!(opening("reasoning", &[" was"]), Opening::Wrong);
+    let ended = chunks("content", &["Once upon"]) + "data: [DONE]\n\n";
+    assert_eq!(Opening::of(&cut, ended.as_bytes()), Opening::Wrong);
 }
 
 #[test]
@@ -273,18 +280,66 @@ fn a_stop_string_across_the_seam_ends_the_answer() {
 }
 
 #[test]
-fn white_space_at_the_seam_comes_once_even_if_the_next_engine_chooses_another() {
+fn a_leg_is_joined_only_if_it_repeats_the_white_space_at_the_seam() {
     for (old, new, expected) in [
-        ("a\n", ["\n", "\nb"], "a\n\nb"),
-        ("a \n", [" ", "\n b"], "a \n b"),
-        ("a\n\n", [" b", " c"], "a\n\nb c"),
+        ("a\n", ["\n", "\nb"], Ok("a\n\nb")),
+        ("a \n", [" ", "\n b"], Ok("a \n b")),
+        ("\n", ["b", " c"], Ok("\nb c")),
+        ("a\n    ", ["\n", "  "], Err(Opening::Undecided)),
+        ("a\n    ", ["\n", "b()"], Err(Opening::Diverged)),
+        ("is ", ["n't", " it"], Err(Opening::Diverged)),
     ] {
-        let (mut head, cut) = chat_after(&[old]);
-        assert_eq!(head.further(&cut)["messages"][1]["content"], "a");
-        head.splice.join(cut);
-        head.feed(chunks("content", &new), false);
-        assert_eq!(read(head.text())[0]["text"], expected);
+        let ((mut head, cut), new) = (chat_after(&[old]), chunks("content", &new));
+        let joined = match Opening::of(&cut, new.as_bytes()) {
+            Opening::Right => {
+                head.splice.join(cut);
+                head.feed(new, false);
+                Ok(read(head.text())[0]["text"].take())
+            }
+            other => Err(other),
+        };
+        assert_eq!(joined, expected.map(Value::from), "{old:?}");
     }
+}
+
+#[test]
+fn reasoning_keeps_the_names_that_the_first_leg_gave_it() {
+    let under = |keys: &[&str], text: &str| {
+        let delta = Value::from_iter(keys.iter().map(|key| (*key, text)));
+        format!("data: {}\n\n", json!({"choices": [{"delta": delta}]}))
+    };
+    let names = [
+        &["reasoning"][..],
+        &["reasoning_content"],
+        &["reasoning", "reasoning_content"],
+    ];
+    for (first, second) in names.iter().flat_map(|a| names.map(|b| (a, b))) {
+        let mut head = Head::new(Api::Chat, &json!({"messages": [{"role": "user"}]}));
+        head.feed(under(first, "In"), false);
+        let cut = head.cut().unwrap().unwrap();
+        head.splice.join(cut);
+        for digit in ["2", "0", "2", "5"] {
+            head.feed(under(second, digit), false);
+        }
+        let expected = ["In", "2", "0", "2", "5"].map(|it| under(first, it));
+        assert_eq!(head.text(), expected.concat());
+    }
+}
+
+#[test]
+fn a_messages_usage_has_the_counted_tokens_even_if_the_prompts_differ_otherwise() {
+    let (mut engine, _) = draw(Api::Messages, &mut Rng::with_seed(0));
+    (engine.tokens, engine.merges) = (vec!["a", " b", " c"], false);
+    let request = engine.request(3);
+    let mut head = Head::new(Api::Messages, &request);
+    head.feed(engine.events(&request, 0)[..4].concat(), false);
+    let mut cut = head.cut().unwrap().unwrap();
+    cut.correct(2);
+    let second = engine.events(&head.further(&cut), 1).concat();
+    head.splice.join(cut);
+    assert!(second.contains(r#""input_tokens":9"#));
+    head.feed(second.replace(r#"tokens":9"#, r#"tokens":20"#), true);
+    assert!(head.text().contains(r#""output_tokens":3"#));
 }
 
 #[test]
@@ -339,13 +394,14 @@ fn events_of_any_shape_cause_no_panic() {
         };
         cut.stopped_by = random.bool().then(String::new);
         head.splice.join(cut);
+        head.client.clear();
         for event in &events {
             let data = event.split_once("data: ").unwrap().1;
             let mut json = serde_json::from_str(data).unwrap_or_default();
             spoil(&mut json, &junk, &mut random);
             head.feed(format!("data: {json}\n\n"), false);
         }
-        rewritten += usize::from(head.text().ends_with('\n'));
+        rewritten += usize::from(head.text().contains("data: {"));
     }
     assert!(rewritten > 300, "{rewritten}");
 }
