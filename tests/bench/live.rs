@@ -1,11 +1,15 @@
 //! `bench run --policy`, which changes the policy of live heads and must always change it back.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 
 use super::{Bench, at};
-use crate::support::{ADMIN_TOKEN, Node, Process, Setup, create_key, next_call, script_all};
+use crate::scheduling::undisturbed::{nodes, undisturbed};
+use crate::support::{
+    ADMIN_TOKEN, Engine, Node, Process, Setup, create_key, next_call, script_all, wait_until,
+};
 
 fn policy(head: &Node) -> Value {
     head.read("/v1/admin/routing").json()["lb-policy"].take()
@@ -34,8 +38,12 @@ fn each_policy_gets_the_same_load_with_cold_caches_and_every_head_gets_its_own_b
          --prompts prompts --require failed<=0 --json run.json --html run.html",
         head.addr, other.addr
     );
-    let report = bench.run(&command(&head, &flags)).expect(0);
-    (report.says("session round-robin succeeded 6 6")).says("failed<=0 under round-robin 0 held");
+    let (earlier, report) = undisturbed(&[&head], &nodes(&workers), |_| {
+        let earlier = workers.each_ref().map(|it| it.engine.call_count());
+        (earlier, bench.run(&command(&head, &flags)))
+    });
+    (report.expect(0).says("session round-robin succeeded 6 6"))
+        .says("failed<=0 under round-robin 0 held");
     assert_eq!([policy(&head), policy(&other)], ["p2c", "peak-ewma"]);
     assert!(
         other
@@ -48,7 +56,11 @@ fn each_policy_gets_the_same_load_with_cold_caches_and_every_head_gets_its_own_b
     let spread = |step: usize| run["steps"][step]["workers"].as_array().unwrap().len();
     assert_eq!([spread(0), spread(1)], [1, 2]);
     let mut openings = BTreeMap::new();
-    for call in workers.iter().flat_map(|it| it.engine.calls()) {
+    let calls = workers.iter().map(|it| it.engine.calls());
+    for call in calls
+        .zip(earlier)
+        .flat_map(|(all, earlier)| all.into_iter().skip(earlier))
+    {
         *openings
             .entry(call.json()["messages"][0].to_string())
             .or_insert(0) += 1;
@@ -92,6 +104,64 @@ fn the_policy_is_restored_after_a_signal_or_a_failure() {
         bench.run(&command(&head, flags)).expect(1).says(cause);
         assert_eq!(policy(&head), "p2c");
     }
+}
+
+#[test]
+fn a_policy_that_the_operator_sets_meanwhile_stays() {
+    let bench = Bench::new();
+    let (head, workers) = Setup::head().with_holding_workers::<1>();
+    let start = |policy| {
+        let mut command =
+            bench.command(&command(&head, "--policy round-robin,session --requests 1"));
+        let process = Process::spawn("bench", &mut command);
+        let (_, call) = next_call(&workers);
+        head.patch_routing(json!({"lb-policy": policy})).expect(200);
+        (process, call)
+    };
+    let (mut process, call) = start("p2c");
+    call.stream_one_token();
+    next_call(&workers).1.stream_one_token();
+    assert!(process.wait().success());
+    assert!(process.log().contains("changed during the step"));
+    assert_eq!(policy(&head), "p2c");
+
+    let (mut process, _open) = start("peak-ewma");
+    process.signal(libc::SIGINT);
+    assert_eq!(process.wait().code(), Some(130));
+    assert_eq!(policy(&head), "peak-ewma");
+}
+
+#[test]
+fn an_address_that_may_lead_to_several_heads_is_refused() {
+    let bench = Bench::new();
+    let head = Setup::head().start();
+    let other = Setup::head().joining(&head).start();
+    // A starved head drops out of the table for a while, and the run then starts.
+    wait_until("the run is refused", || {
+        head.record(&other)["connected"] == true && {
+            let report = bench.run(&command(&head, "--policy p2c --requests 1"));
+            report
+                .expect(1)
+                .text
+                .contains("this mesh has several heads")
+        }
+    });
+
+    let (balancer, turn) = (Engine::new("m"), AtomicUsize::new(0));
+    balancer.script(move |call| {
+        let id = ["one", "other"][turn.fetch_add(1, Ordering::Relaxed) % 2];
+        call.reply(
+            200,
+            &json!({"lb-policy": "random", "id": id, "role": ["head"]}).to_string(),
+        );
+    });
+    let flags = format!(
+        "--policy p2c --admin-url http://127.0.0.1:{}",
+        balancer.port
+    );
+    let report = bench.run(&command(&head, &flags));
+    report.expect(1).says("several heads answer here");
+    assert!(balancer.calls().iter().all(|it| it.body.is_empty()));
 }
 
 #[test]

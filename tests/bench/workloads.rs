@@ -106,6 +106,45 @@ fn a_bad_record_stops_the_run_before_it_starts_or_in_a_pipe_when_it_is_reached()
     piped.expect(1).says("succeeded 1").says("pipe: line 3:");
     let twice = bench.run(&format!("{flags} pipe --sweep"));
     twice.expect(1).says("can be read only once");
+    let live = bench.run(&format!("{flags} pipe --policy p2c"));
+    live.expect(1).says("keep --policy from being restored");
+}
+
+#[test]
+fn a_load_that_is_not_the_one_asked_for_gets_a_warning() {
+    let (bench, engine) = (Bench::new(), Engine::new("m"));
+    engine.script(|call| {
+        call.begin_stream();
+        call.event(
+            r#"{"choices":[{"delta":{"reasoning_content":"Hm"},"finish_reason":"length"}]}"#,
+        );
+        call.event("[DONE]");
+        call.end_stream();
+    });
+    bench.write(
+        "ids",
+        r#"{"url": "/v1/completions", "body": {"prompt": [1, 2]}}"#,
+    );
+    let row = |at| json!({"timestamp": at, "input_length": 5, "output_length": 1});
+    bench.write("trace", &json!([0, 12, 25].map(row)).to_string());
+    for (flags, warning) in [
+        (
+            "--turns 3 --requests 3",
+            "2 replies had no text to send back",
+        ),
+        ("--prompts ids --warmup-requests 1", "token IDs get no mark"),
+        (
+            "--trace trace",
+            "3 requests in 0.025 s; if they are seconds, give --time-unit s",
+        ),
+        (
+            "--trace trace --requests 2 --warmup-requests 9",
+            "a warm-up had only 2 requests",
+        ),
+    ] {
+        let run = bench.results(&format!("{} {flags}", at(engine.port)));
+        assert!(run.to_string().contains(warning), "{run}");
+    }
 }
 
 #[test]

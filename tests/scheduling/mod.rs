@@ -10,7 +10,7 @@ mod plans;
 mod queue;
 mod ranks;
 mod responses;
-mod undisturbed;
+pub(crate) mod undisturbed;
 
 use crate::support::{Call, Node, Request, Worker};
 use serde_json::{Value, json};

@@ -15,7 +15,7 @@ const PATH_LIMITS: [(&str, f64); 3] = [
 
 /// The result of the first trial throughout which all `heads` had all `workers` at hand. Each trial
 /// is given another multiple of 1,000, so that it can use prompts that no cache has.
-pub(super) fn undisturbed<T>(
+pub(crate) fn undisturbed<T>(
     heads: &[&Node],
     workers: &[&Node],
     mut trial: impl FnMut(u64) -> T,
@@ -35,7 +35,7 @@ pub(super) fn undisturbed<T>(
     panic!("workers dropped out during each of five trials");
 }
 
-pub(super) fn nodes(workers: &[Worker]) -> Vec<&Node> {
+pub(crate) fn nodes(workers: &[Worker]) -> Vec<&Node> {
     Vec::from_iter(workers.iter().map(|worker| &worker.node))
 }
 

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::api::Api;
 use super::args::RunArgs;
+use super::mark::put_mark;
 use super::outcome::Asked;
 use super::translate::insert_prompt;
 use crate::error::{Error, Result};
@@ -12,8 +13,6 @@ use crate::error::{Error, Result};
 pub(super) const LIMITS: [&str; 3] = ["max_completion_tokens", "max_tokens", "max_output_tokens"];
 /// For a request that has no limit and cannot do without.
 const NEEDED_LIMIT: u32 = 256;
-/// The fields that can hold a prompt, in the order in which engines read them.
-const PROMPTS: [&str; 5] = ["system", "instructions", "messages", "prompt", "input"];
 
 pub(super) struct Prepared {
     pub(super) body: String,
@@ -60,10 +59,7 @@ impl Template {
             insert_prompt(api, messages, &mut fields);
         }
         fields.extend(self.extra.clone());
-        if let Some(mark) = mark {
-            let mut prompts = PROMPTS.into_iter();
-            prompts.any(|name| fields.get_mut(name).is_some_and(|it| put_first(mark, it)));
-        }
+        let lacks_mark = mark.is_some_and(|mark| !put_mark(mark, api, &mut fields));
         if api != Api::Embeddings {
             self.add_flags(api, &mut fields);
         }
@@ -90,6 +86,7 @@ impl Template {
                 output_tokens: (limit.unwrap_or(0).saturating_mul(choices)).saturating_mul(prompts),
                 prompt_words: None,
                 stream: body["stream"] == true,
+                lacks_mark,
             },
             session: None,
             body: body.to_string(),
@@ -106,20 +103,6 @@ impl Template {
         if self.ignores_eos {
             fields.entry("ignore_eos").or_insert(true.into());
         }
-    }
-}
-
-/// Puts `mark` before the first text in `prompt`. False if there is none.
-fn put_first(mark: &str, prompt: &mut Value) -> bool {
-    match prompt {
-        Value::String(text) => {
-            text.insert_str(0, &format!("[{mark}] "));
-            true
-        }
-        Value::Array(items) => items.iter_mut().any(|item| put_first(mark, item)),
-        Value::Object(fields) => (["content", "text"].iter())
-            .any(|name| fields.get_mut(*name).is_some_and(|it| put_first(mark, it))),
-        _ => false,
     }
 }
 

@@ -35,6 +35,8 @@ pub(super) struct Driven {
     pub(super) extent: Extent,
     /// It stopped because every request for a model was refused.
     pub(super) is_hopeless: bool,
+    /// Some prompt could not be marked as this pass's own.
+    pub(super) lacks_mark: bool,
     /// It stopped because of a file, after the open requests had ended.
     pub(super) failure: Option<Error>,
 }
@@ -55,6 +57,7 @@ struct Notes {
     held_back: bool,
     repeated: u64,
     dropped_turns: usize,
+    empty_replies: u64,
 }
 
 impl Generator<'_> {
@@ -114,11 +117,14 @@ impl Generator<'_> {
                     if let Some(Sent { label, due, mut outcome }) = sent {
                         tally.add(&outcome, start.elapsed());
                         driven.extent.add(label.origin.extent);
+                        driven.lacks_mark |= outcome.asked.lacks_mark;
                         notes.repeated += u64::from(label.origin.is_repeat);
                         if let Some(Err(error)) = records.as_mut().map(|it| it.add(&label, due - start, &outcome)) {
                             (driven.failure, next) = (Some(error), None);
                         }
                         let answer = outcome.failure.is_none().then_some(std::mem::take(&mut outcome.answer));
+                        let is_sent_back = talk.conversation.turns.front().is_some_and(|it| it.continues);
+                        notes.empty_replies += u64::from(is_sent_back && answer.as_ref().is_some_and(String::is_empty));
                         notes.dropped_turns += talk.conversation.handle_reply(answer);
                         goes_on = driven.failure.is_none() && !talk.conversation.turns.is_empty();
                     }
@@ -172,6 +178,12 @@ impl Notes {
         if let count @ 1.. = self.dropped_turns {
             warnings.push(format!(
                 "{count} turns were not sent, as the turn before them failed"
+            ));
+        }
+        if let count @ 1.. = self.empty_replies {
+            warnings.push(format!(
+                "{count} replies had no text to send back, so their conversations grew less; \
+                 reasoning and tool calls are not sent back"
             ));
         }
         warnings

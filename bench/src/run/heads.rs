@@ -1,22 +1,28 @@
 //! Sets the policy of live heads through their operator's API, and puts back the one that they had.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use otela_common::Accounts;
 use otela_controlplane::fetch;
 use reqwest::{Method, Url};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::address::http_url;
 use super::args::RunArgs;
 use super::endpoint::tls_config;
 use crate::error::{Context, Error, Result};
+use crate::system;
 use crate::table::printable;
 
 const ROUTE: &str = "/v1/admin/routing";
 const PATIENCE: Duration = Duration::from_secs(15);
-const MAX_REPLY_BYTES: usize = 4 << 20;
+/// Leaves room for the table of a large mesh.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+/// How often an address is asked who it is, each time on a new connection, to find a load balancer.
+const IDENTITY_CHECKS: u32 = 8;
 const RESTORE_ATTEMPTS: u32 = 4;
 const RESTORE_PAUSE: Duration = Duration::from_millis(500);
 
@@ -28,14 +34,21 @@ struct Routing {
     is_weighted: bool,
 }
 
+/// A node's record.
+#[derive(Deserialize)]
+struct Member {
+    id: String,
+    role: Vec<String>,
+}
+
 struct Head {
     url: Url,
     tls: Option<rustls::ClientConfig>,
     token: String,
-    /// The policy that it had before the run.
+    /// The policy that it would have without the run.
     own: String,
-    /// Set before a change is sent, since one that gets no answer may still be made.
-    is_touched: bool,
+    /// The policies that it may have from this run. A change that got no answer may still be made.
+    given: Vec<String>,
 }
 
 /// None unless policies are compared.
@@ -77,13 +90,14 @@ impl Heads {
                     .transpose()?,
                 token: token.trim().to_owned(),
                 own: String::new(),
-                is_touched: false,
+                given: Vec::new(),
             };
             let routing = head.get().await.context("cannot read the policy")?;
             if routing.is_weighted {
                 let cause = "scalability.weighted_routing is on, and replaces every policy";
                 return Err(cause).context(head.url);
             }
+            head.ensure_one(args.admin_urls.is_empty()).await?;
             head.own = routing.policy;
             heads.push(head);
         }
@@ -103,25 +117,32 @@ impl Heads {
 
     pub(super) async fn set(&mut self, policy: &str) -> Result<()> {
         for head in &mut self.0 {
-            let was_touched = std::mem::replace(&mut head.is_touched, true);
             let mut is_refused = false;
             let set = head.call(Some(Some(policy)), &mut is_refused).await;
-            head.is_touched = was_touched || !is_refused;
+            if set.is_ok() {
+                head.given.clear();
+            }
+            head.given.extend((!is_refused).then(|| policy.to_owned()));
             set.context(format_args!("cannot set the policy {policy}"))?;
         }
         Ok(())
     }
 
-    /// A warning for each head that no longer has `policy`, as after a restart.
-    pub(super) async fn check(&self, policy: &str) -> Vec<String> {
+    /// A warning for each head that no longer has `policy`, as after a restart. What it has then is its own.
+    pub(super) async fn check(&mut self, policy: &str) -> Vec<String> {
         let mut warnings = Vec::new();
-        for head in &self.0 {
+        for head in &mut self.0 {
             warnings.extend(match head.get().await {
                 Ok(now) if now.policy == policy && !now.is_weighted => None,
-                Ok(_) => Some(format!(
-                    "the policy at {} changed during the step",
-                    head.url
-                )),
+                Ok(now) => {
+                    if now.policy != policy {
+                        (head.own, head.given) = (now.policy, Vec::new());
+                    }
+                    Some(format!(
+                        "the policy at {} changed during the step",
+                        head.url
+                    ))
+                }
                 Err(error) => Some(format!("the policy could not be confirmed: {error}")),
             });
         }
@@ -131,7 +152,20 @@ impl Heads {
     /// Tries every head, whatever became of the others.
     pub(super) async fn restore(self) -> Result<()> {
         let mut failures = Vec::new();
-        for head in self.0.iter().filter(|head| head.is_touched) {
+        for head in self.0.iter().filter(|head| !head.given.is_empty()) {
+            if let Ok(Routing { policy, .. }) = head.get().await
+                && policy != head.own
+                && !head.given.contains(&policy)
+            {
+                let (origin, policy) = (
+                    head.url.origin().ascii_serialization(),
+                    printable(policy.as_bytes()),
+                );
+                system::print(&format!(
+                    "{origin} got the policy {policy} during the run, and keeps it.\n"
+                ));
+                continue;
+            }
             let mut restored = head.restore().await;
             for _ in 1..RESTORE_ATTEMPTS {
                 if restored.is_err() {
@@ -149,6 +183,40 @@ impl Heads {
 }
 
 impl Head {
+    /// Behind a load balancer, one head would get a policy and another the restore. Some balancers
+    /// keep a client on one head for a while, so an address that `is_implied` must have the mesh's only one.
+    async fn ensure_one(&self, is_implied: bool) -> Result<()> {
+        let first: Member = self.read("self").await?;
+        let mut are_several = false;
+        for _ in 1..IDENTITY_CHECKS {
+            are_several |= self.read::<Member>("self").await?.id != first.id;
+        }
+        let cause = if are_several {
+            "several heads answer here"
+        } else if is_implied && self.has_peer_head(&first.id).await? {
+            "this mesh has several heads"
+        } else {
+            return Ok(());
+        };
+        Err(format!(
+            "{cause}; give the own address of each head behind --url as --admin-url"
+        ))
+        .context(self.url.origin().ascii_serialization())
+    }
+
+    async fn has_peer_head(&self, own_id: &str) -> Result<bool> {
+        let table: BTreeMap<String, Member> = self.read("dnt/table").await?;
+        Ok(table
+            .values()
+            .any(|it| it.id != own_id && it.role == ["head"]))
+    }
+
+    /// `route` is what follows `/v1/`.
+    async fn read<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
+        let url = self.url.join(&format!("../{route}")).context(&self.url)?;
+        self.send(&url, None, &mut false).await
+    }
+
     /// Takes the change back if that is enough, so that the head follows its own settings again.
     async fn restore(&self) -> Result<()> {
         if self.call(Some(None), &mut false).await?.policy != self.own {
@@ -161,34 +229,40 @@ impl Head {
         self.call(None, &mut false).await
     }
 
-    /// `is_refused` is set if the head says that it changed nothing.
     async fn call(&self, change: Option<Option<&str>>, is_refused: &mut bool) -> Result<Routing> {
+        self.send(&self.url, change, is_refused).await
+    }
+
+    /// `is_refused` is set if the head says that it changed nothing.
+    async fn send<T: DeserializeOwned>(
+        &self,
+        url: &Url,
+        change: Option<Option<&str>>,
+        is_refused: &mut bool,
+    ) -> Result<T> {
         let client = match &self.tls {
             Some(tls) => fetch::plain(Accounts::Any).tls_backend_preconfigured(tls.clone()),
             // Without a certificate, only the port's owner tells who would get the token.
             None => fetch::plain(Accounts::Usual),
         };
-        let url = self.url.clone();
         let sent = fetch::send(
             client.timeout(PATIENCE),
             Some(&self.token),
             |it| match change {
-                None => it.get(url),
+                None => it.get(url.clone()),
                 Some(policy) => it
-                    .request(Method::PATCH, url)
+                    .request(Method::PATCH, url.clone())
                     .json(&json!({"lb-policy": policy})),
             },
         );
-        let mut reply = sent.await.context(&self.url)?;
+        let mut reply = sent.await.context(url)?;
         let body = fetch::read(&mut reply, MAX_REPLY_BYTES).await;
-        let (body, status) = (body.context(&self.url)?, reply.status());
+        let (body, status) = (body.context(url)?, reply.status());
         if !status.is_success() {
             *is_refused = status.is_client_error();
-            return Err(format!("{status}: {}", printable(&body))).context(&self.url);
+            return Err(format!("{status}: {}", printable(&body))).context(url);
         }
-        let routing = serde_json::from_slice(&body).ok();
-        routing
-            .context("that is no otela head's reply")
-            .context(&self.url)
+        let parsed = serde_json::from_slice(&body).ok();
+        parsed.context("that is no otela head's reply").context(url)
     }
 }

@@ -13,6 +13,7 @@ mod exchange;
 mod heads;
 mod image;
 mod input;
+mod mark;
 mod occupancy;
 mod outcome;
 mod prompts;

@@ -16,6 +16,8 @@ pub(super) struct Asked {
     /// If the prompt was random words and nothing else.
     pub(super) prompt_words: Option<u64>,
     pub(super) stream: bool,
+    /// It should have had its pass's mark, and has no text to put that in.
+    pub(super) lacks_mark: bool,
 }
 
 #[derive(Debug, Default)]
@@ -63,16 +65,28 @@ impl Outcome {
         self.usage.output.unwrap_or(self.token_times.len() as u32)
     }
 
+    /// OpenAI's models count their reasoning as output, but finish it before they send anything.
+    fn sent_tokens(&self) -> u32 {
+        let unsent = self.usage.reasoning.filter(|_| !self.showed_reasoning);
+        self.output_tokens().saturating_sub(unsent.unwrap_or(0))
+    }
+
+    /// The time per token, or for a reply that came in one piece the most that it can have been.
+    pub(super) fn most_per_token(&self) -> Duration {
+        self.per_token().unwrap_or(match self.sent_tokens() {
+            // One token can be the end of the text, which has no event.
+            ..=2 => Duration::ZERO,
+            tokens => self.total / (tokens - 1),
+        })
+    }
+
     /// The mean time of the tokens that came after the first event.
     pub(super) fn per_token(&self) -> Option<Duration> {
         let [first, .., last] = self.token_times[..] else {
             return None;
         };
-        // OpenAI's models count their reasoning as output, but finish it before they send anything.
-        let unsent = self.usage.reasoning.filter(|_| !self.showed_reasoning);
-        let sent = self.output_tokens().saturating_sub(unsent.unwrap_or(0));
         // No API says how many tokens an event holds, so the first gets its share of the text.
-        let (sent, events) = (f64::from(sent), self.token_times.len() as f64);
+        let (sent, events) = (f64::from(self.sent_tokens()), self.token_times.len() as f64);
         let in_first = sent * self.first_size as f64 / self.size.max(1) as f64;
         let later = sent - in_first.min(sent - (events - 1.0)).max(1.0);
         (later > 0.0).then(|| (last - first).div_f64(later))

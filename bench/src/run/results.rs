@@ -106,7 +106,7 @@ impl Target {
         within(
             self.first_token_ms,
             outcome.first_token().unwrap_or(otherwise),
-        ) && within(self.per_token_ms, outcome.per_token().unwrap_or_default())
+        ) && within(self.per_token_ms, outcome.most_per_token())
             && within(self.total_ms, outcome.total)
     }
 }
@@ -273,6 +273,23 @@ mod tests {
                 error.contains(format) && error.contains(complaint),
                 "{error}"
             );
+        }
+    }
+
+    #[test]
+    fn a_reply_in_one_piece_meets_the_per_token_target_only_if_its_whole_time_does() {
+        let target = Target {
+            per_token_ms: Some(15.0),
+            ..Target::default()
+        };
+        for (tokens, ms, is_met) in [(60, 1200, false), (60, 600, true), (1, 1200, true)] {
+            let mut outcome = Outcome {
+                token_times: vec![Duration::from_millis(ms)],
+                total: Duration::from_millis(ms),
+                ..Outcome::default()
+            };
+            outcome.usage.output = Some(tokens);
+            assert_eq!(target.is_met_by(&outcome), is_met, "{tokens} in {ms} ms");
         }
     }
 

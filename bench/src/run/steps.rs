@@ -64,7 +64,12 @@ impl Steps<'_> {
             return Ok(true);
         };
         let pass = self.next_pass(self.args.pace(), bound, true);
-        let driven = self.generator.drive(pass, Purpose::WarmUp).await;
+        if let Some(most) = pass.bound.requests.filter(|it| Some(*it) < bound.requests) {
+            self.warn(format!(
+                "a warm-up had only {most} requests, as it takes the part of the trace that is measured"
+            ));
+        }
+        let driven = self.drive(pass, Purpose::WarmUp).await;
         if let Some(error) = driven.step.errors.first() {
             let (failed, ended) = (driven.step.all.failed, driven.step.ended());
             let (cause, example) = (&error.cause, &error.example);
@@ -88,15 +93,27 @@ impl Steps<'_> {
             extent,
             is_hopeless,
             failure,
-        } = self
-            .generator
-            .drive(pass, Purpose::Measure { policy })
-            .await;
+            ..
+        } = self.drive(pass, Purpose::Measure { policy }).await;
         self.run.steps.push(step);
         self.extent = std::cmp::max_by_key(self.extent, extent, |it| it.requests);
         let hopeless = is_hopeless
             .then(|| Error::new("stopped early, as every request for a model was refused"));
         (failure.or(hopeless)).map_or(Ok(!self.generator.interrupt.happened), Err)
+    }
+
+    async fn drive(&mut self, pass: Pass, purpose: Purpose<'_>) -> Driven {
+        let driven = self.generator.drive(pass, purpose).await;
+        if driven.lacks_mark {
+            self.warn("prompts of token IDs get no mark, so a cache may have held them from an earlier step".to_owned());
+        }
+        driven
+    }
+
+    fn warn(&mut self, warning: String) {
+        if !self.run.warnings.contains(&warning) {
+            self.run.warnings.push(warning);
+        }
     }
 
     /// Each pass that `shares_caches` with others gets text of its own.

@@ -63,6 +63,11 @@ impl GroupTally {
         self.total.add([outcome.total]);
     }
 
+    /// Other failures, such as a rate limit's, say nothing either way.
+    fn is_hopeless(&self) -> bool {
+        self.counts.succeeded == 0 && self.misdirected >= ENOUGH_REFUSALS
+    }
+
     fn finish(self) -> Group {
         let cached_share = self
             .cached_tokens
@@ -173,7 +178,7 @@ impl Tally {
         (self.all.counts.succeeded, self.all.counts.failed)
     }
 
-    /// Whether enough replies for one model have come, and all say that the key, the URL or the model is wrong.
+    /// Whether a model has had no success, and enough replies that say that the key, the URL or the model is wrong.
     pub(super) fn is_hopeless(&self) -> bool {
         self.is_hopeless
     }
@@ -186,9 +191,7 @@ impl Tally {
         if let Some(name) = &outcome.worker {
             self.workers.add(name, outcome);
         }
-        let model = self.models.add(&outcome.asked.model, outcome);
-        let ended = model.counts.succeeded + model.counts.failed;
-        self.is_hopeless |= model.misdirected == ended && ended >= ENOUGH_REFUSALS;
+        self.is_hopeless |= self.models.add(&outcome.asked.model, outcome).is_hopeless();
         if let Some(failure) = &outcome.failure {
             let first = || ErrorCount {
                 cause: failure.cause.to_string(),
@@ -250,8 +253,9 @@ impl Tally {
                     .to_owned(),
             );
         }
-        let is_refused =
-            |it: &GroupTally| it.counts.succeeded == 0 && it.misdirected == it.counts.failed;
+        let is_refused = |it: &GroupTally| {
+            it.is_hopeless() || it.counts.succeeded == 0 && it.misdirected == it.counts.failed
+        };
         let refused = self.models.0.iter().filter(|(_, tally)| is_refused(tally));
         if let Some((model, _)) = refused.max_by_key(|(_, tally)| tally.misdirected) {
             warnings.push(format!(
@@ -358,6 +362,25 @@ mod tests {
             1000.0
         );
         assert_eq!(step.warnings, [""; 0]);
+    }
+
+    #[test]
+    fn ten_refusals_end_a_run_whatever_else_failed_unless_one_request_succeeded() {
+        let failure = |status| Outcome {
+            failure: Some(Failure::new(Cause::Status(status), "")),
+            is_misdirected: status == 404,
+            ..Outcome::default()
+        };
+        for (first, stops) in [(failure(429), true), (success("a", 1), false)] {
+            let mut tally = Tally::default();
+            tally.add(&first, Duration::ZERO);
+            for _ in 0..10 {
+                assert!(!tally.is_hopeless());
+                tally.add(&failure(404), Duration::ZERO);
+            }
+            assert_eq!(tally.is_hopeless(), stops);
+            assert_eq!(tally.warnings().concat().contains("was refused"), stops);
+        }
     }
 
     #[test]

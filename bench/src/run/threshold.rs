@@ -52,7 +52,7 @@ impl Threshold {
         })
     }
 
-    /// A figure that was not measured misses its limit.
+    /// A figure that was not measured misses its limit. A sweep that served no rate well has none.
     pub(super) fn judge(&self, run: &Run, step: &Step) -> Verdict {
         let (measured, unit) = match self.figure {
             Figure::Time { which, statistic } => {
@@ -62,6 +62,7 @@ impl Threshold {
             Figure::Number(read) => (read(run, step), ""),
             Figure::Percent(read) => (read(step), "%"),
         };
+        let measured = measured.filter(|_| !run.is_sweep() || step.served_well == Some(true));
         Verdict {
             threshold: self.spelling.clone(),
             policy: step.policy.clone(),
@@ -125,6 +126,23 @@ mod tests {
         }
         run.steps[0].per_token_ms = None;
         assert!(!holds(&run, "per-token.p50<1h"));
+    }
+
+    #[test]
+    fn a_sweep_that_served_no_rate_well_misses_every_threshold() {
+        for (served_well, measured) in [(true, Some(0.0)), (false, None)] {
+            let loaded = Step {
+                served_well: Some(served_well),
+                ..Step::default()
+            };
+            let run = Run {
+                steps: vec![Step::default(), loaded],
+                ..Run::default()
+            };
+            let threshold = Threshold::parse("failed<=1%").unwrap();
+            let verdict = threshold.judge(&run, run.results()[0]);
+            assert_eq!((verdict.held, verdict.measured), (served_well, measured));
+        }
     }
 
     #[test]

@@ -4,12 +4,14 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
+use super::MAX_TURNS;
 use super::messages::{self, Question};
 use crate::error::{Context, Error, Result};
 use crate::run::api::Api;
 use crate::run::body::LIMITS;
 use crate::run::conversation::{Conversation, Input, Turn, message, with_images};
 use crate::run::image;
+use crate::run::input::MAX_RECORD_BYTES;
 use crate::run::shape::MAX_TOKENS;
 
 type Object = Map<String, Value>;
@@ -149,6 +151,15 @@ fn plain(record: &mut Object, rules: &Rules) -> Result<Conversation> {
         let keeps_answer = fields.contains_key("continue_final_message");
         vec![Question::whole(messages, keeps_answer)]
     };
+    // Each turn has its own copy of the fields.
+    let field_bytes = serde_json::to_vec(&fields).map_or(0, |it| it.len());
+    let most = (MAX_RECORD_BYTES / field_bytes.max(1)).clamp(1, MAX_TURNS as usize);
+    if questions.len() > most {
+        let count = questions.len();
+        return Err(Error::new(format!(
+            "it has {count} turns, and may have {most}"
+        )));
+    }
     let turns = questions.into_iter().enumerate().map(|(index, it)| Turn {
         input: Input::Messages(it.messages),
         // A bare prompt follows the record before it, if both are of one session.

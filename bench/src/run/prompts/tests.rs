@@ -188,6 +188,16 @@ fn a_bad_record_is_refused_with_its_line() {
 }
 
 #[test]
+fn a_conversation_that_would_fill_the_memory_is_refused() {
+    for (turns, tool_bytes, most) in [(1001, 0, 1000), (100, 1 << 20, 63)] {
+        let record = json!({"turns": vec!["A"; turns], "tools": "x".repeat(tool_bytes)});
+        let error = bodies(&record.to_string(), Api::Chat, false).unwrap_err();
+        let complaint = format!("line 1: it has {turns} turns, and may have {most}");
+        assert!(error.to_string().ends_with(&complaint), "{error}");
+    }
+}
+
+#[test]
 fn damaged_records_never_panic() {
     let original = r#"{"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"é"}},7]},"x"],"system":[1],"image":"a.gif","n":2}"#;
     let mut random = fastrand::Rng::with_seed(1);

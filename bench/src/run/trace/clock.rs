@@ -158,6 +158,23 @@ impl Clock {
                 .then(|| format!("as milliseconds, the timestamps mean {rate} requests a second"))
         }
     }
+
+    /// Also covers a trace that is brisk or brief in milliseconds, as a sparse one in seconds would be.
+    pub(super) fn warning(&self) -> Option<String> {
+        let Self::Numbers(numbers) = self else {
+            return None;
+        };
+        let (span, count) = (numbers.most - numbers.least, numbers.count);
+        let may_be_seconds =
+            numbers.is_unit_assumed && span > 0.0 && span < (100.0 * count).max(60e3);
+        (may_be_seconds || self.doubt().is_some()).then(|| {
+            let seconds = span / 1e3;
+            format!(
+                "the timestamps are read as milliseconds, which puts {count} requests in {seconds:.3} s; \
+                 if they are seconds, give --time-unit s"
+            )
+        })
+    }
 }
 
 fn may_be_grouped(number: &str) -> Option<bool> {

@@ -44,6 +44,8 @@ pub(super) struct Trace {
     pub(super) rows: Vec<Row>,
     /// Why its timestamps may not be the milliseconds that they were taken for.
     pub(super) doubt: Option<String>,
+    /// For a weaker doubt too.
+    pub(super) warning: Option<String>,
 }
 
 pub(super) struct Row {
@@ -71,8 +73,8 @@ pub(crate) fn load(path: &Path, block_tokens: u32) -> Result<Vec<Shape>> {
         ..Wanted::default()
     };
     let trace = read(path, wanted)?;
-    if let Some(doubt) = trace.doubt {
-        eprintln!("Warning: {doubt}; they are read as milliseconds");
+    if let Some(warning) = trace.warning {
+        eprintln!("Warning: {warning}");
     }
     Ok(trace.rows.into_iter().map(|row| row.shape).collect())
 }
@@ -133,6 +135,7 @@ fn parse(text: Text, wanted: Wanted) -> Result<Trace> {
     Ok(Trace {
         rows: reader.kept.finish().map(timed).collect(),
         doubt: reader.clock.doubt(),
+        warning: reader.clock.warning(),
     })
 }
 

@@ -207,6 +207,22 @@ fn timestamps_that_look_like_seconds_are_in_doubt_until_their_unit_is_given() {
 }
 
 #[test]
+fn a_sparse_trace_that_may_be_in_seconds_gets_a_warning() {
+    for (pause, count, is_warned) in [
+        (12, 4, true),
+        (600, 50, true),
+        (50, 2000, true),
+        (300, 2000, false),
+    ] {
+        let times = Vec::from_iter((0..count).map(|it: u32| (it * pause).to_string()));
+        let trace = whole(&mooncake(&Vec::from_iter(times.iter().map(String::as_str)))).unwrap();
+        let warning = trace.warning.unwrap_or_default();
+        assert_eq!(warning.contains("--time-unit s"), is_warned, "{pause}");
+        assert_eq!(trace.doubt, None);
+    }
+}
+
+#[test]
 fn burstgpt_counts_in_seconds_and_its_services_are_no_models() {
     let trace = whole(
         "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens,Total tokens,Log Type\n\

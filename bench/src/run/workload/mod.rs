@@ -61,7 +61,11 @@ impl Workload {
         args.check_for(api)?;
         let mut warnings = Vec::new();
         let source = match (&args.trace, &args.prompts) {
-            (Some(path), _) => Source::Trace(Replay::new(path, args, api)?),
+            (Some(path), _) => {
+                let replay = Replay::new(path, args, api)?;
+                warnings.extend(replay.warning.clone());
+                Source::Trace(replay)
+            }
             (_, Some(path)) => {
                 let prompts = Prompts {
                     path: path.clone(),
@@ -226,6 +230,11 @@ fn read(prompts: &Prompts, is_repeat: bool) -> impl Iterator<Item = Result<Conve
 /// Finds a bad record before anything is sent, if it is near the start. Returns a warning.
 fn check(prompts: &Prompts, args: &RunArgs) -> Result<Option<String>> {
     if prompts.is_pipe() {
+        if !args.policies.is_empty() {
+            return Err(Error::new(
+                "--prompts names a pipe, whose silence would keep --policy from being restored; save it to a file",
+            ));
+        }
         let has_passes = args.has_steps() || args.warm_up().is_some();
         let remedy = "--prompts names a pipe, which can be read only once; save it to a file";
         return (!has_passes).then_some(None).ok_or(Error::new(remedy));

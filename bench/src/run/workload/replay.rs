@@ -18,6 +18,8 @@ pub(super) struct Replay {
     rows: Vec<Row>,
     block_tokens: u32,
     api: Api,
+    /// About the unit of its timestamps.
+    pub(super) warning: Option<String>,
 }
 
 impl Replay {
@@ -44,6 +46,9 @@ impl Replay {
                 "{path}: {doubt}; say what they are with --time-unit s or --time-unit ms"
             )));
         }
+        let warning = trace.warning.filter(|_| matches!(pace, Pace::Recorded(_)));
+        // Also at once, since the pool would get the requests a thousand times too fast.
+        warning.iter().for_each(|it| eprintln!("Warning: {it}"));
         let lacks_model = |row: &&Row| row.details.as_ref().is_none_or(|it| it.model.is_none());
         if args.models.is_empty()
             && let Some(Row { line, .. }) = trace.rows.iter().find(lacks_model)
@@ -56,6 +61,7 @@ impl Replay {
             rows: trace.rows,
             block_tokens: args.block_tokens,
             api,
+            warning,
         })
     }
 
