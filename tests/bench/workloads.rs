@@ -173,6 +173,10 @@ fn of_a_huge_file_only_what_is_sent_is_read_and_described() {
         let run = bench.results(&format!("{} --{flag} huge --requests 10", at(sim.port)));
         assert_eq!(run["steps"][0]["succeeded"], 10);
         assert_eq!(run["workload"], description);
+        if flag == "trace" {
+            let report = bench.run("policies --trace huge --requests 10");
+            report.expect(0).says("Replaying 10 requests");
+        }
     }
 }
 
@@ -204,6 +208,14 @@ fn a_traces_text_session_and_model_are_used_and_seconds_must_be_named() {
     );
     let run = bench.results(&format!("{flags} --time-unit ms --override-model"));
     assert_eq!(run["model"], "m");
+
+    let modelled = |flags| {
+        bench
+            .run(&format!("policies --trace trace {flags}"))
+            .expect(0)
+    };
+    modelled("").says("give --time-unit s");
+    assert!(!modelled("--time-unit s").text.contains("--time-unit"));
 }
 
 #[test]

@@ -22,7 +22,7 @@ use work::Job;
 
 use crate::error::{Error, Result};
 use crate::output::Output;
-use crate::run::load_trace;
+use crate::run::{TimeUnit, load_trace};
 use crate::system::print;
 
 const CACHE_AWARE: &str = "cache-aware";
@@ -44,6 +44,9 @@ pub(crate) struct PoliciesArgs {
     /// A trace in the Mooncake or Azure format
     #[arg(long, value_name = "FILE", required_unless_present = "agents")]
     trace: Option<PathBuf>,
+    /// The unit of the trace's timestamps [default: ms, or s for BurstGPT]
+    #[arg(long, value_name = "UNIT", requires = "trace")]
+    time_unit: Option<TimeUnit>,
     /// In place of a trace, so many agents that wait for their replies and whose contexts grow
     #[arg(long, conflicts_with = "trace", value_parser = clap::value_parser!(u16).range(1..=10_000))]
     agents: Option<u16>,
@@ -130,9 +133,8 @@ impl PoliciesArgs {
     fn jobs(&self) -> Result<Vec<Job>> {
         let mut jobs = match &self.trace {
             Some(path) => {
-                let shapes = load_trace(path, self.block_tokens)?.into_iter();
-                let count = self.requests.map_or(usize::MAX, |count| count as usize);
-                shapes.take(count).map(Job::from).collect()
+                let shapes = load_trace(path, self.block_tokens, self.time_unit, self.requests)?;
+                shapes.into_iter().map(Job::from).collect()
             }
             None => {
                 let agents = self.agents.unwrap_or(1);

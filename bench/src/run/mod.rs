@@ -41,7 +41,7 @@ use std::time::SystemTime;
 pub(crate) use args::RunArgs;
 pub(crate) use report::{CompareArgs, compare};
 pub(crate) use shape::Shape;
-pub(crate) use trace::load as load_trace;
+pub(crate) use trace::{TimeUnit, load as load_trace};
 
 use crate::error::{Error, Result};
 use crate::output::Output;

@@ -11,7 +11,7 @@ mod tests;
 use std::path::Path;
 use std::time::Duration;
 
-pub(super) use clock::TimeUnit;
+pub(crate) use clock::TimeUnit;
 
 use super::input::{Objects, Text, letters};
 use super::shape::Shape;
@@ -66,11 +66,18 @@ pub(super) struct Details {
     pub(super) lacks_limit: bool,
 }
 
-/// The sizes of all requests, in order of time.
-pub(crate) fn load(path: &Path, block_tokens: u32) -> Result<Vec<Shape>> {
+/// The sizes of the first `requests`, or of all, in order of time.
+pub(crate) fn load(
+    path: &Path,
+    block_tokens: u32,
+    unit: Option<TimeUnit>,
+    requests: Option<u64>,
+) -> Result<Vec<Shape>> {
     let wanted = Wanted {
         block_tokens,
-        ..Wanted::default()
+        unit,
+        requests,
+        span: None,
     };
     let trace = read(path, wanted)?;
     if let Some(warning) = trace.warning {
