@@ -59,6 +59,16 @@ pub struct Following {
     pub asked_at: AtomicU64,
     /// It has answered, and has a link over which to tell what is new.
     pub is_current: AtomicBool,
+    /// When the hashes that it has told, over all its links, would all have been due.
+    pub hashes_due_at: AtomicU64,
+}
+
+impl Following {
+    /// Since when it has owed an answer, which is from `now` if it owed none.
+    pub fn owes_since(&self, now: u64) -> u64 {
+        let earlier = self.asked_at.compare_exchange(0, now, Relaxed, Relaxed);
+        earlier.err().unwrap_or(now)
+    }
 }
 
 #[derive(Debug, Default)]

@@ -124,7 +124,15 @@ fn the_first_requests_of_a_new_head_find_what_a_lone_head_has_sent() {
 
 #[test]
 fn a_lone_head_is_told_of_no_prompt() {
-    let (head, _workers) = cache_aware().with_workers::<2>();
+    let (head, workers) = cache_aware().with_workers::<2>();
+    let (other, mut seeds) = (head.add_head(cache_aware(), &workers), 1000..);
+    wait_until("it follows its workers", || {
+        head.send(&greeting()).expect(200);
+        let body = chat(seeds.next().unwrap(), 0).to_string();
+        other.send(&Request::post(CHAT, body)).expect(200);
+        heard(&head) > 0
+    });
+    drop(other);
     // Only a worker's first answer, which may be late, holds what the head has sent itself.
     wait_until("many prompts have brought no news", || {
         let before = heard(&head);

@@ -89,11 +89,35 @@ fn a_conversation_keeps_its_rank_through_any_head_within_a_bound() {
         (held.iter()).for_each(|(_, call)| *counts.entry(rank_of(call)).or_default() += 1);
         counts
     });
-    assert_eq!(counts.values().max(), Some(&10), "{counts:?}");
+    // The bound is 10, and a report that crosses a request can be one behind.
+    assert!(matches!(counts.values().max(), Some(9..=11)), "{counts:?}");
 
     engine.script(|call| call.ok());
     (first.patch_routing(json!({"lb-policy": "random"}))).expect(200);
     wait_until("the engine picks", || rank(&first, &greeting).is_none());
+}
+
+#[test]
+fn ranks_outlast_a_failing_page_and_sglangs_own_route_has_them_in_its_body() {
+    const PAGE: &str = "/v1/loads?include=core";
+    let head = cache_aware().set("link.transport", "direct").start();
+    let worker = add_worker(&head, "sglang", &[(0, 0.0); 4]);
+    let generate = Request::post("/v1/service/llm/generate", r#"{"model":"m","text":"Hi"}"#);
+    let has_rank = || {
+        head.send(&generate).expect(200);
+        let call = worker.engine.last_call();
+        rank_of(&call)
+            .inspect(|it| assert_eq!(*it, call.json()["routed_dp_rank"].to_string()))
+            .is_some()
+    };
+    wait_until("it picks ranks", has_rank);
+    let before = worker.engine.probes(PAGE).len();
+    worker.engine.set_page(PAGE, 503, "");
+    wait_until("the page has failed twice", || {
+        worker.engine.probes(PAGE).len() > before + 2
+    });
+    wait_until("it still picks ranks", has_rank);
+    assert!(worker.engine.probes("/metrics").is_empty());
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod hostile_worker;
 mod https;
 mod keys;
 mod observing;
+mod prompts;
 mod rate_limit;
 mod siege;
 mod tls;

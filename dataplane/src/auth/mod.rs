@@ -28,4 +28,4 @@ pub(crate) use inference::only_infers;
 pub(crate) use keys::BackgroundLease;
 pub(crate) use principal::{CacheScope, ClientId, Credential, Permission, Principal};
 pub(crate) use rate::RateTable;
-pub(crate) use wallets::{admit_to_engine, admits_dispatcher, client_wallet};
+pub(crate) use wallets::{TRUSTED, admit_to_engine, admits_dispatcher, client_wallet};

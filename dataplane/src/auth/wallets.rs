@@ -14,7 +14,7 @@ use crate::rt;
 use crate::state::{TABLE_CHECK_INTERVAL, TABLE_PATIENCE};
 
 /// The level at which a dispatcher's word about its client is believed.
-const TRUSTED: u8 = 2;
+pub(crate) const TRUSTED: u8 = 2;
 
 /// Applies this node's access policy to a request for one of its engines.
 pub(crate) async fn admit_to_engine(

@@ -273,6 +273,7 @@ impl<'a> Chooser<'a> {
             options.cost = forecast.and_then(|forecast| NonZeroU32::new(forecast.cost));
             options.backlog_limit =
                 (forecast.filter(|_| conditions.may_hand_back)).and_then(Forecast::backlog_limit);
+            options.is_confined = self.constraints.is_confined();
             in_flight.forecast = forecast;
         }
         (in_flight, options)

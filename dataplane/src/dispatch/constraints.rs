@@ -6,6 +6,7 @@ use otela_common::dialect::resume::Abilities;
 use otela_common::{Peer, Tier};
 
 use super::machine::Learnt;
+use crate::auth::TRUSTED;
 use crate::message::Refusal;
 use crate::message::http::{Known, RequestHeader};
 use crate::state::Owner;
@@ -44,6 +45,11 @@ impl<'a> Constraints<'a> {
                 .ok_or_else(Refusal::invalid_trust)?,
             ..Self::default()
         })
+    }
+
+    /// Whether it rules out some members whatever they offer. Anyone can reach trust level 1.
+    pub(super) fn is_confined(&self) -> bool {
+        self.trust >= u32::from(TRUSTED) || self.allowed_peers.is_some()
     }
 }
 

@@ -44,7 +44,7 @@ pub(crate) struct Follower {
     pub(super) threads: u64,
     /// A pool is followed for this long after its last request.
     pub(super) duration: u64,
-    /// Counts the times that any thread has had a request wait, and how many this one has seen.
+    /// When any thread last had a request wait, roughly, and the last such time that this one saw.
     pub(super) waits: Arc<AtomicU64>,
     pub(super) waits_seen: Cell<u64>,
     /// The most hashes that it has asked its own node for, while it follows that.

@@ -16,6 +16,8 @@ use crate::worker::{self, Subscriber};
 /// How long a pool's first requests wait for its workers' answers. It is time to open a link
 /// through a relay.
 const PATIENCE: u64 = 3 * SECOND / 2;
+/// However many requests wait, the threads are woken once in this time.
+const WAKE_GAP: u64 = SECOND / 100;
 
 fn follows(follower: &Follower, pool: &Pool, now: u64) -> bool {
     let wanted_at = pool.load.wanted_at.load(Relaxed);
@@ -32,15 +34,17 @@ pub(super) fn is_catching_up(dispatcher: &Dispatcher, pool: &Pool, now: u64) -> 
         load.wanted_at.store(now, Relaxed);
     }
     // A worker that has not answered before, as one of an older release, is not waited for again.
+    // The time of each runs from now, so all are looked at.
     let is_awaited = |worker: &Candidate| {
         let following = &worker.peer.load.following;
-        let asked_at = following.asked_at.load(Relaxed);
-        !following.is_current.load(Relaxed) && (asked_at == 0 || now < asked_at + PATIENCE)
+        !following.is_current.load(Relaxed) && now < following.owes_since(now) + PATIENCE
     };
     let must_wait = now < load.wanted_since.load(Relaxed) + PATIENCE
-        && (pool.connected.iter().chain(&pool.connecting)).any(is_awaited);
-    if must_wait {
-        follower.waits.fetch_add(1, Relaxed);
+        && (pool.connected.iter().chain(&pool.connecting))
+            .filter(|it| is_awaited(it))
+            .count()
+            > 0;
+    if must_wait && follower.waits.fetch_max(now / WAKE_GAP, Relaxed) < now / WAKE_GAP {
         dispatcher.state.control.wake_cores();
     }
     must_wait

@@ -219,7 +219,13 @@ impl VirtualWorker {
         self.count(arrived, 1);
         if let Some(prompt) = &request.prompt {
             let (origin, rank) = (head as u64, rank.unwrap_or(0));
-            (self.journal).add(&prompt.marks, Delivery { origin, cost, rank }, false);
+            let delivery = Delivery {
+                origin,
+                cost,
+                rank,
+                is_confined: false,
+            };
+            self.journal.add(&prompt.marks, delivery, false);
         }
         Some(arrived)
     }

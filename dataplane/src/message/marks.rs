@@ -1,10 +1,14 @@
 //! Keyed hashes of a prompt's prefixes. Nodes that have the same key compute the same ones.
+//!
+//! A fast hash runs over the text, and its states never leave this file: whoever had two of them
+//! could test guesses of the step between. A mark is the SipHash of a state under the team's secret.
 
 use std::fmt;
 use std::hash::{BuildHasher, Hasher};
 
 use foldhash::SharedSeed;
 use foldhash::quality::{FoldHasher, RandomState};
+use siphasher::sip::SipHasher24;
 
 use super::scan::Traits;
 
@@ -30,6 +34,10 @@ impl PrefixKey {
         hasher.write_u64(hash);
         hasher.finish()
     }
+
+    fn seal(&self, team: u64, state: u64) -> u64 {
+        SipHasher24::new_with_keys(self.0, team).hash(&state.to_le_bytes())
+    }
 }
 
 /// A key that no other node has.
@@ -52,7 +60,7 @@ pub(crate) struct Scope<'a> {
     pub(crate) service: &'a str,
     /// The model or the adapter that the request is dispatched under.
     pub(crate) model: &'a str,
-    /// Of the clients that an engine lets share a cache.
+    /// The secret of the clients that an engine lets share a cache.
     pub(crate) team: u64,
 }
 
@@ -102,6 +110,9 @@ impl Marks {
             marks.push(hash, 0, false);
         }
         marks.add_part(key, hash, traits.prompt, &traits.turn_ends);
+        for mark in &mut marks.marks {
+            mark.hash = key.seal(scope.team, mark.hash);
+        }
         marks
     }
 
@@ -188,7 +199,26 @@ mod tests {
         let messages = json!([{"content": "q".repeat(20_000)}]);
         let body = json!({"tools": "t", "system": "s", "messages": messages, "cache_salt": "a"});
         let last = marks(1, scope, &body).pop().unwrap();
-        assert_eq!((last.bytes, last.hash), (20_021, 0x49ad_c161_b280_c46e));
+        assert_eq!((last.bytes, last.hash), (20_021, 0x9915_dbad_4778_717c));
+    }
+
+    #[test]
+    fn a_mark_follows_from_the_text_only_with_the_teams_secret_and_never_from_the_mark_before() {
+        let (key, text) = (PrefixKey::new([1; 16]), "p".repeat(600));
+        let scope = Scope {
+            team: 7,
+            ..Scope::default()
+        };
+        let told = marks(1, scope, &json!({"prompt": text}));
+        let quoted = format!("\"{text}");
+        let (first, second) = quoted.as_bytes()[..512].split_at(256);
+        let start = key.extend(key.extend(7, b""), b"");
+        let state = key.extend(key.extend(start, first), second);
+        assert_eq!(told[1].hash, key.seal(7, state));
+        let continued = key.extend(told[0].hash, second);
+        for guess in [state, key.seal(0, state), continued, key.seal(7, continued)] {
+            assert_ne!(told[1].hash, guess);
+        }
     }
 
     #[test]
@@ -245,5 +275,10 @@ mod tests {
         let responses =
             |text| json!({"input": text, "prompt": {"id": "a"}, "text": {"format": {}}});
         assert_eq!(shared(responses(&text), responses(&longer)), 768);
+        for field in ["text", "inputs", "input_ids"] {
+            let body = format!(r#"{{"messages":["m"],"{field}":"x"}}"#);
+            let (_, traits) = scan::find(&[], b"", body.as_bytes(), "");
+            assert_eq!(traits.prompt, br#"["m"]"#, "{field}");
+        }
     }
 }

@@ -56,10 +56,14 @@ impl Worker {
         Progress::ask(self.get(engine, &Progress::path(id))).await
     }
 
-    /// The text of one of an engine's pages, if it comes whole and in time.
+    /// The text of one of an engine's pages, if it comes whole and in time, and is no passing
+    /// error. llama.cpp's 501 says that it lacks the page.
     pub(super) async fn page(&self, engine: &Engine, path: &str) -> Option<String> {
         let reading = async {
-            let (_, mut source) = self.get(engine, path).await.ok()?;
+            let (reply, mut source) = self.get(engine, path).await.ok()?;
+            if matches!(reply.status, 429 | 500 | 502..) {
+                return None;
+            }
             let (mut text, mut has_ended) = (Vec::new(), false);
             while !has_ended && text.len() < MAX_PAGE_BYTES {
                 let piece = poll_fn(|cx| source.poll_recv(cx)).await.ok()?;

@@ -16,9 +16,9 @@ use super::job::{Job, JobSpec, Source};
 use super::rename::rename;
 use super::stored::Making;
 use crate::auth::{self, EngineCall};
-use crate::message::body::Edited;
+use crate::message::body::{Edited, Edits};
 use crate::message::http::ReplyHeader;
-use crate::message::scan::Value;
+use crate::message::scan::{self, Object, Value};
 use crate::message::{Fault, LLM, Refusal};
 use crate::rt::Buf;
 use crate::state::Owner;
@@ -61,9 +61,11 @@ pub(crate) async fn call_engine(
         // Only the first engine is the rank's.
         let (rank, number) = (spec.options.rank, number.take().flatten());
         let note = |spec: &JobSpec, is_retracted| {
-            if let Some(cost) = spec.options.cost {
-                let delivery = (spec.dispatcher.as_deref(), cost, rank);
-                note_prompt(worker, (call, group), delivery, is_retracted);
+            if let Some(cost) = spec.options.cost
+                && let Some(rank) =
+                    rank.or_else(|| worker.reporter.ledger.ranks.only_one_of(engine.key))
+            {
+                note_prompt(worker, (call, group), (spec, cost, rank), is_retracted);
             }
         };
         if let Some((name, tenant)) = name
@@ -87,6 +89,9 @@ pub(crate) async fn call_engine(
         }
         if let Some((scope, api)) = principal.cache.and_then(|it| Some((it, call.api()?))) {
             keep_apart(&mut edits, bytes, api, scope, &engine);
+        }
+        if let Some(number) = number.filter(|_| call.rest.path() == "/generate") {
+            name_rank(&mut edits, bytes, number);
         }
         let length = edits.length(bytes);
         let mut header = request.header_for_engine(&engine.service, call.rest, wallet, length);
@@ -158,6 +163,14 @@ fn with_rank(header: &[u8], number: u32) -> Buf {
     let mut out = Buf::copy_of(header.strip_suffix(b"\r\n").unwrap_or(header));
     out.put(format!("X-Data-Parallel-Rank: {number}\r\n\r\n").as_bytes());
     out
+}
+
+/// SGLang's own route ignores the header.
+#[cold]
+fn name_rank(edits: &mut Edits, body: &[u8], number: u32) {
+    if let Some(Object { values: [old], end }) = scan::object(["routed_dp_rank"], body) {
+        edits.set("routed_dp_rank", old, end, &number.to_string());
+    }
 }
 
 /// The path of `url`, if it names the engine by the `Host` that it was sent, which no client knows.

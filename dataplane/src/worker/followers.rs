@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::context::Worker;
+use super::job::JobSpec;
 use super::journal::Delivery;
 use super::reports::{Subscriber, record_change};
 use super::survey::survey_unless_fresh;
@@ -42,15 +43,16 @@ pub(crate) fn follow(worker: &Rc<Worker>, subscriber: &Rc<Subscriber>, wish: Opt
 }
 
 /// Notes a prompt whose dispatcher keeps track of caches, or that its engine has refused it.
+/// `rank` is where it went.
 #[cold]
 pub(super) fn note_prompt(
     worker: &Worker,
     (call, group): (&EngineCall<'_>, &[u8]),
-    (dispatcher, cost, rank): (Option<&Subscriber>, NonZeroU32, Option<u8>),
+    (spec, cost, rank): (&JobSpec, NonZeroU32, u8),
     is_retracted: bool,
 ) {
     let ledger = &worker.reporter.ledger;
-    let (Some(key), Some(dispatcher)) = (&ledger.prefix_key, dispatcher) else {
+    let (Some(key), Some(dispatcher)) = (&ledger.prefix_key, spec.dispatcher.as_deref()) else {
         return;
     };
     let (values, traits) = call.scan(&["model".to_owned()]);
@@ -61,7 +63,8 @@ pub(super) fn note_prompt(
     let delivery = Delivery {
         origin: dispatcher.origin(),
         cost: cost.get().min(marks.total),
-        rank: rank.unwrap_or(0),
+        rank,
+        is_confined: spec.options.is_confined,
     };
     ledger.journal.add(&marks, delivery, is_retracted);
     record_change(&worker.reporter, Some(dispatcher), 0);

@@ -26,6 +26,7 @@ pub(crate) struct Entry {
     cost: u32,
     rank: u8,
     is_retracted: bool,
+    is_confined: bool,
     hashes: Box<[[u8; 8]]>,
 }
 
@@ -36,11 +37,15 @@ pub(crate) struct Delivery {
     pub(crate) origin: u64,
     pub(crate) cost: u32,
     pub(crate) rank: u8,
+    /// Its client has kept it from some workers, which may know its team's secret.
+    pub(crate) is_confined: bool,
 }
 
 /// One dispatcher's place in a journal.
 pub(crate) struct Reader {
     pub(crate) next: u64,
+    /// It may hear of other dispatchers' confined prompts.
+    pub(crate) is_trusted: bool,
     most_hashes: usize,
     dispatcher: u64,
     /// It has just started, so it no longer knows what it sent itself.
@@ -74,6 +79,7 @@ impl Journal {
             cost: delivery.cost,
             rank: delivery.rank,
             is_retracted,
+            is_confined: delivery.is_confined,
             hashes,
         })));
     }
@@ -83,6 +89,7 @@ impl Journal {
         Reader {
             next: if is_new { self.first } else { wish.next },
             most_hashes: wish.most_hashes.min(Wish::MOST_HASHES) as usize,
+            is_trusted: false,
             dispatcher,
             is_new,
         }
@@ -101,6 +108,7 @@ impl Journal {
                 None => (end, news) = (position, Vec::new()),
                 Some(entry) if entry.position > position || entry.hashes.len() > room => break,
                 Some(entry) if entry.origin == reader.dispatcher && !reader.is_new => {}
+                Some(entry) if !reader.may_hear(&entry) => {}
                 Some(entry) => {
                     room -= entry.hashes.len();
                     news.push(entry);
@@ -110,6 +118,12 @@ impl Journal {
         (reader.next, reader.is_new) = (end, false);
         news.reverse();
         news
+    }
+}
+
+impl Reader {
+    fn may_hear(&self, entry: &Entry) -> bool {
+        !entry.is_confined || self.is_trusted || entry.origin == self.dispatcher
     }
 }
 
@@ -142,6 +156,7 @@ mod tests {
                 origin,
                 cost,
                 rank: 0,
+                is_confined: false,
             },
             false,
         );

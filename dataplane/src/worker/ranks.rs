@@ -66,6 +66,21 @@ impl Ranks {
         Some((rank.engine.load(Relaxed), number))
     }
 
+    /// The ranks that the engine with this key had at the last survey.
+    pub(crate) fn of_engine(&self, key: u64) -> impl Iterator<Item = u8> {
+        let all = self.in_use().iter().zip(0..);
+        all.filter_map(move |(rank, at)| (rank.engine.load(Relaxed) == key).then_some(at))
+    }
+
+    /// Where a request for no rank in particular goes in this engine; `None` if the engine picks.
+    pub(crate) fn only_one_of(&self, key: u64) -> Option<u8> {
+        if self.in_use().len() < 2 {
+            return Some(0);
+        }
+        let mut ranks = self.of_engine(key);
+        ranks.next().filter(|_| ranks.next().is_none())
+    }
+
     #[inline]
     pub(crate) fn prefill(&self, rank: Option<u8>) -> &Prefill {
         (rank.and_then(|rank| self.get(rank))).map_or(&self.whole, |rank| &rank.prefill)
@@ -142,5 +157,25 @@ impl Ranks {
             }
         };
         all.iter().map(report).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_for_no_rank_has_a_known_one_unless_its_engine_has_several() {
+        let ranks = Ranks::default();
+        assert_eq!(ranks.only_one_of(7), Some(0));
+        let findings = [7, 7, 8].map(|engine| Finding {
+            engine,
+            ..Finding::default()
+        });
+        ranks.set(&findings, 0, 1);
+        assert_eq!(
+            [7, 8, 9].map(|key| ranks.only_one_of(key)),
+            [None, Some(2), None]
+        );
     }
 }

@@ -14,6 +14,7 @@ use otela_common::{PeerId, Snapshot, ticks};
 
 use super::journal::Reader;
 use super::ledger::{Ledger, Share};
+use crate::auth::TRUSTED;
 use crate::message::marks::SeenPrompt;
 use crate::rt;
 use crate::state::State;
@@ -131,6 +132,12 @@ impl Subscriber {
         let mut reader = self.reader.borrow_mut();
         let reader = reader.as_mut()?;
         if self.link.as_ref().is_none_or(|link| !link.is_backed_up()) {
+            let snapshot = reporter.state.snapshot();
+            let trust = snapshot
+                .peers
+                .get(&self.dispatcher)
+                .map_or(0, |it| it.trust);
+            reader.is_trusted = self.link.is_none() || trust >= TRUSTED;
             for entry in reporter.ledger.journal.read(reader) {
                 self.tell_prompt(reporter, entry.seen());
             }

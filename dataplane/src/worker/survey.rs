@@ -15,6 +15,8 @@ use crate::rt;
 
 /// A page that an engine lacks, as llama.cpp does without `--metrics`, is tried again after this.
 const ABSENCE: Duration = Duration::from_secs(30);
+/// An engine that takes longer does not hold up the figures of the others.
+const PATIENCE: Duration = Duration::from_secs(3);
 /// Older findings are not good enough for a new follower.
 const FRESH_FOR: u64 = 3 * SECOND;
 
@@ -37,13 +39,16 @@ pub(super) async fn survey_unless_fresh(worker: &Worker) {
     }
 }
 
-/// If an engine does not answer, the last findings stand, so that its ranks keep their numbers.
-async fn survey(worker: &Worker) -> Option<()> {
+/// If an engine does not answer, its ranks keep their numbers and lose their figures.
+async fn survey(worker: &Worker) {
+    let ledger = &worker.reporter.ledger;
     let mut engines = worker.state.snapshot().local.clone();
     engines.retain(|engine| engine.service.name == LLM);
     let (mut findings, mut running) = (Vec::new(), 0);
     for engine in &engines {
-        let ranks = figures(worker, engine).await?;
+        let answer = rt::unless(rt::sleep(PATIENCE), figures(worker, engine)).await;
+        let blank = || vec![Figures::default(); ledger.ranks.of_engine(engine.key).count()];
+        let ranks = answer.flatten().unwrap_or_else(blank);
         if !ranks.is_empty() {
             running += engine.running.load(Relaxed);
         }
@@ -61,12 +66,11 @@ async fn survey(worker: &Worker) -> Option<()> {
     if !is_alike || findings.len() > MAX_RANKS {
         findings = vec![merged(&findings)];
     }
-    let (ledger, now) = (&worker.reporter.ledger, ticks(Instant::now()));
+    let now = ticks(Instant::now());
     ledger.surveyed_at.store(now, Relaxed);
     if ledger.ranks.set(&findings, running, now) {
         record_change(&worker.reporter, None, 0);
     }
-    Some(())
 }
 
 /// Empty if the engine has none, and `None` if it does not answer.

@@ -120,6 +120,9 @@ impl PrefixIndex {
 
     /// Takes in a prompt that the worker with this key was given by another dispatcher.
     pub(crate) fn hear(&self, (key, load): (u64, &PeerLoad), prompt: SeenPrompt<'_>) {
+        if !load.ranks().contains(&prompt.rank) {
+            return;
+        }
         let hashes = prompt.hashes.iter().copied().map(u64::from_be_bytes);
         let holder = Holder::new(key, prompt.rank);
         match prompt.is_retracted {

@@ -138,3 +138,21 @@ fn another_heads_prompt_counts_as_ours_does_until_it_is_retracted() {
     }
     assert_eq!(worker.peer.load.rank(0).cache_volume.load(Relaxed), 5000);
 }
+
+#[test]
+fn a_worker_is_not_heard_on_a_rank_that_it_does_not_have() {
+    let (head, question) = (Head::new(), "q".repeat(5000));
+    let prompt = || head.prompt(0, "", &[&question]);
+    let hashes = Vec::from_iter(prompt().marks.hashes_beyond(0).map(u64::to_be_bytes));
+    let (first, worker) = (head.send(&[&question], 0), &head.workers[2]);
+    for rank in 1..8 {
+        let seen = SeenPrompt {
+            rank,
+            hashes: &hashes,
+            ..SeenPrompt::default()
+        };
+        head.index.hear((worker.key, &worker.peer.load), seen);
+    }
+    assert_eq!(head.cached(&prompt()), [first.total - 1, 0, 0]);
+    assert!(prompt().holders(&head.workers).all(|holder| holder == 0));
+}

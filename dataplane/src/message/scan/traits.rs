@@ -84,6 +84,7 @@ impl<'a> Traits<'a> {
             b"metadata" => self.metadata = Some(value),
             b"model" => {}
             _ if value.starts_with(b"null") => {}
+            b"text" | b"input_ids" | b"inputs" if !self.prompt.is_empty() => {}
             // The last three are SGLang's and TGI's. The Responses API has objects under the
             // first two, which are no prompts.
             b"prompt" | b"text" | b"input_ids" | b"inputs" => {

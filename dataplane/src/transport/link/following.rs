@@ -48,7 +48,7 @@ impl Followed {
     pub(super) fn review(&mut self, link: Option<&Session>, now: u64) -> bool {
         let following = &self.load.following;
         if !following.is_current.load(Relaxed) {
-            let _ = (following.asked_at).compare_exchange(0, now, Relaxed, Relaxed);
+            following.owes_since(now);
         } else if link.is_some() {
             self.pause = SECOND;
         }

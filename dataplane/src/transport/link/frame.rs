@@ -44,6 +44,7 @@ const KNOWS_DENIALS: u8 = 8;
 const EAGER: u8 = 16;
 const TAKES_PATCHES: u8 = 32;
 const HAS_RANK: u8 = 64;
+const CONFINED: u8 = 128;
 /// The flag of a prompt frame.
 const RETRACTED: u8 = 1;
 
@@ -80,6 +81,8 @@ pub(crate) struct SendOptions {
     pub(crate) is_eager: bool,
     /// The pieces of its reply may come as patches.
     pub(crate) takes_patches: bool,
+    /// Its client has kept it from some workers, so only trusted dispatchers may hear of its prompt.
+    pub(crate) is_confined: bool,
     /// The bytes of its prompt that the engine has not cached, if the dispatcher has a guess.
     pub(crate) cost: Option<NonZeroU32>,
     /// With a longer backlog than this, in microseconds, the dispatcher would rather choose again.
@@ -187,7 +190,8 @@ impl<'a> Frame<'a> {
                     + u8::from(options.is_suspect) * SUSPECT
                     + u8::from(options.knows_denials) * KNOWS_DENIALS
                     + u8::from(options.is_eager) * EAGER
-                    + u8::from(options.takes_patches) * TAKES_PATCHES;
+                    + u8::from(options.takes_patches) * TAKES_PATCHES
+                    + u8::from(options.is_confined) * CONFINED;
                 let numbers =
                     [options.cost, options.backlog_limit].map(|n| n.map_or(0, NonZeroU32::get));
                 let mut fixed = [0; 10];
@@ -268,6 +272,7 @@ impl<'a> Frame<'a> {
                     knows_denials: frame.flags & KNOWS_DENIALS != 0,
                     is_eager: frame.flags & EAGER != 0,
                     takes_patches: frame.flags & TAKES_PATCHES != 0,
+                    is_confined: frame.flags & CONFINED != 0,
                     streams: frame.flags & STREAMS != 0,
                     cost: NonZeroU32::new(u32::from_be_bytes(*cost)),
                     backlog_limit: NonZeroU32::new(u32::from_be_bytes(*backlog_limit)),

@@ -135,8 +135,11 @@ fn install(links: &Rc<Links>, wire: Wire, is_direct: bool, dialled_at: Instant) 
     link.upgrade_at = (!is_direct).then(|| Instant::now() + UPGRADE_INTERVAL);
     let (state, load_sink) = (Rc::clone(&links.dialer.state), links.load_sink.clone());
     let (worker, mut subscription) = (wire.peer, Subscription::new(is_direct));
+    let heard = Rc::clone(&session);
     let sink = move |event: LinkEvent<'_>| {
-        subscription.hear(&state.snapshot(), &load_sink, worker, event);
+        if heard.is_following.get() || !matches!(event, LinkEvent::Prompt(_)) {
+            subscription.hear(&state.snapshot(), &load_sink, worker, event);
+        }
     };
     let state = Rc::clone(&links.dialer.state);
     rt::spawn(driver::run(state, session, wire, links.idle_timeout, sink));

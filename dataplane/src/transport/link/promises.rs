@@ -49,6 +49,7 @@ fn an_open_frame_has_its_options_its_group_and_its_header() {
             cost: NonZeroU32::new(7),
             backlog_limit: NonZeroU32::new(0x0809),
             rank: None,
+            is_confined: false,
         };
         let rest = b"\0\0\x01\x02\0\0\0\x0e\0\0\0\x07\0\0\x08\x09\0\x03allH";
         is_pinned(
@@ -65,6 +66,12 @@ fn an_open_frame_has_its_options_its_group_and_its_header() {
     };
     let bytes = b"\x01\x40\0\0\0\x01\0\0\0\x0c\0\0\0\0\0\0\0\0\0\0H\x03";
     is_pinned(bytes, 1, open(ranked, b""));
+    let confined = SendOptions {
+        is_confined: true,
+        ..SendOptions::default()
+    };
+    let bytes = b"\x01\x80\0\0\0\x01\0\0\0\x0b\0\0\0\0\0\0\0\0\0\0H";
+    is_pinned(bytes, 1, open(confined, b""));
 }
 
 #[test]

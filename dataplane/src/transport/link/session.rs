@@ -61,6 +61,8 @@ pub(crate) struct Session {
     pub(super) role: Role,
     /// At a dispatcher: a round trip takes so long that memory is spent to save one.
     pub(super) is_distant: Cell<bool>,
+    /// At a dispatcher: it follows the worker's caches over this link.
+    pub(super) is_following: Cell<bool>,
     pub(crate) omen: Cell<Option<Omen>>,
     pub(super) state: RefCell<State>,
     /// The memory of the requests that wait for their bodies.
@@ -186,6 +188,7 @@ impl Session {
         Rc::new(Self {
             role,
             is_distant: Cell::new(false),
+            is_following: Cell::new(false),
             state: RefCell::default(),
             omen: Cell::new(None),
             waiting_bytes: Cell::new(0),
@@ -359,6 +362,7 @@ impl Session {
     }
 
     pub(super) fn follow(&self, wish: Option<Wish>) {
+        self.is_following.set(wish.is_some());
         self.state.borrow_mut().outbox.put(0, Frame::Follow(wish));
     }
 

@@ -1,6 +1,7 @@
 //! A dispatcher's hold on the load of the worker at the other end of a link.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use otela_common::{PeerId, PeerLoad, SECOND, Snapshot, ticks};
@@ -18,8 +19,6 @@ const HASHES_AHEAD: u64 = 2 * Wish::MOST_HASHES as u64 * SECOND / HASHES_PER_SEC
 pub(super) struct Subscription {
     load: Option<Arc<PeerLoad>>,
     is_direct: bool,
-    /// When the hashes that it has told would all have been due.
-    hashes_due_at: u64,
 }
 
 impl Subscription {
@@ -27,7 +26,6 @@ impl Subscription {
         Self {
             load: None,
             is_direct,
-            hashes_due_at: 0,
         }
     }
 
@@ -51,17 +49,14 @@ impl Subscription {
             load.link_opened(self.is_direct);
             *self = Self {
                 load: Some(Arc::clone(load)),
-                ..*self
+                is_direct: self.is_direct,
             };
         }
         match event {
             LinkEvent::Load(report) => sink.hear(load, report, now),
             LinkEvent::Ranks(ranks) => load.hear_ranks(ranks.iter().map(rank_report), now),
             LinkEvent::Prompt(prompt) => {
-                let time = prompt.hashes.len() as u64 * SECOND / HASHES_PER_SECOND;
-                let due_at = self.hashes_due_at.max(now) + time;
-                if due_at <= now + HASHES_AHEAD {
-                    self.hashes_due_at = due_at;
+                if takes_hashes(load, prompt.hashes.len(), now) {
                     sink.hear_prompt(peer, prompt);
                 }
             }
@@ -70,10 +65,35 @@ impl Subscription {
     }
 }
 
+/// Whether `worker` may tell so many more hashes, which are then counted.
+fn takes_hashes(worker: &PeerLoad, count: usize, now: u64) -> bool {
+    let time = count as u64 * SECOND / HASHES_PER_SECOND;
+    let later = |due_at: u64| Some(due_at.max(now) + time).filter(|it| *it <= now + HASHES_AHEAD);
+    (worker.following.hashes_due_at)
+        .fetch_update(Relaxed, Relaxed, later)
+        .is_ok()
+}
+
 impl Drop for Subscription {
     fn drop(&mut self) {
         self.load
             .as_ref()
             .inspect(|load| load.link_closed(self.is_direct));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_is_heard_on_two_answers_at_once_and_then_on_16384_hashes_a_second() {
+        let worker = PeerLoad::default();
+        let heard = |now| {
+            1024 * (0..1000)
+                .filter(|_| takes_hashes(&worker, 1024, now))
+                .count()
+        };
+        assert_eq!([SECOND, 2 * SECOND].map(heard), [131_072, 16_384]);
     }
 }
