@@ -277,7 +277,8 @@ impl DataSide {
     /// Notes a request for a model that nobody serves, unless the list is in use just now.
     pub fn note_unserved(&self, service: &str, model: &str) {
         if let Ok(mut list) = self.shared.unserved.try_lock() {
-            list.note(service, model, Instant::now());
+            let declared = &self.shared.snapshot.load().expected.declared;
+            list.note(service, model, declared, Instant::now());
         }
     }
 

@@ -1,6 +1,6 @@
 //! What clients ask for: of each identity group, and of models that nobody serves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
@@ -84,14 +84,21 @@ pub struct Unserved {
 pub(crate) struct UnservedList(BTreeMap<(String, String), (u64, Instant)>);
 
 impl UnservedList {
-    pub(crate) fn note(&mut self, service: &str, model: &str, now: Instant) {
+    /// The `declared` models of the LLM service take none of the places that clients compete for.
+    pub(crate) fn note(
+        &mut self,
+        service: &str,
+        model: &str,
+        declared: &BTreeSet<String>,
+        now: Instant,
+    ) {
         let name = (service.to_owned(), model.to_owned());
-        if self.0.len() >= MAX_UNSERVED && !self.0.contains_key(&name) {
+        if !self.0.contains_key(&name) {
+            let others = (self.0.iter())
+                .filter(|((service, model), _)| service != "llm" || !declared.contains(model));
             // Names that were seen once go first, so that noise cannot push out a real wish.
-            let weakest = self
-                .0
-                .iter()
-                .min_by_key(|(_, (count, last))| (*count > 1, *last));
+            let weakest = (others.clone()).min_by_key(|(_, (count, last))| (*count > 1, *last));
+            let weakest = weakest.filter(|_| others.count() >= MAX_UNSERVED);
             if let Some(weakest) = weakest.map(|(name, _)| name.clone()) {
                 self.0.remove(&weakest);
             }
@@ -128,10 +135,16 @@ mod tests {
     #[test]
     fn a_flood_of_names_stays_bounded_and_keeps_the_one_that_recurs() {
         let (mut list, start) = (UnservedList::default(), Instant::now());
-        list.note("llm", "wanted", start);
-        list.note("llm", "wanted", start);
+        let none = &BTreeSet::new();
+        list.note("llm", "wanted", none, start);
+        list.note("llm", "wanted", none, start);
         for number in 0..1000 {
-            list.note("llm", &number.to_string(), start + Duration::from_secs(1));
+            list.note(
+                "llm",
+                &number.to_string(),
+                none,
+                start + Duration::from_secs(1),
+            );
         }
         let listed = list.list(|_, _| false, start);
         assert_eq!(

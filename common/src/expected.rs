@@ -1,5 +1,7 @@
 //! The workers that the table gives reason to wait for.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashSet;
 
 use crate::withdrawn::key;
@@ -9,14 +11,23 @@ use crate::withdrawn::key;
 pub struct Expected {
     /// This node has just started, so workers that it knows nothing of may be about to dial it.
     pub is_joining: bool,
+    /// The models that a fleet starts when they are asked for, whether or not they run now.
+    pub declared: BTreeSet<String>,
     groups: HashSet<u64>,
 }
 
 impl Expected {
     /// `groups` are those of the workers that are drained or out of reach, each with its service.
-    pub fn new<'a>(is_joining: bool, groups: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
-        let groups = groups.map(|(service, group)| key(service, group)).collect();
-        Self { is_joining, groups }
+    pub fn new<'a>(
+        is_joining: bool,
+        groups: impl Iterator<Item = (&'a str, &'a str)>,
+        declared: BTreeSet<String>,
+    ) -> Self {
+        Self {
+            is_joining,
+            declared,
+            groups: groups.map(|(service, group)| key(service, group)).collect(),
+        }
     }
 
     /// Whether a worker that is drained or out of reach is in this group.

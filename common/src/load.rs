@@ -73,7 +73,8 @@ impl Following {
 
 #[derive(Debug, Default)]
 struct Counters {
-    in_flight: AtomicU32,
+    /// Open requests in the low half and ended ones in the high half, so one addition counts both.
+    requests: AtomicU64,
     background: AtomicU32,
     others: AtomicU32,
     capacity: AtomicU32,
@@ -90,7 +91,7 @@ struct Counters {
 impl PeerLoad {
     /// Counts a request. The caller must [`end`](Self::end) it, from a guard's drop.
     pub fn begin(&self, now: u64) {
-        self.counters.in_flight.fetch_add(1, Relaxed);
+        self.counters.requests.fetch_add(1, Relaxed);
         // It always advances, so that requests within one tick of the clock still take turns.
         let later = now.max(self.last_picked() + 1);
         self.counters.last_picked.store(later, Relaxed);
@@ -98,12 +99,17 @@ impl PeerLoad {
 
     /// Releases a request's count.
     pub fn end(&self) {
-        self.counters.in_flight.fetch_sub(1, Relaxed);
+        self.counters.requests.fetch_add((1 << 32) - 1, Relaxed);
+    }
+
+    /// Requests of this node that have ended there. The count wraps round.
+    pub fn ended(&self) -> u32 {
+        (self.counters.requests.load(Relaxed) >> 32) as u32
     }
 
     /// Requests that this node has open on it.
     pub fn in_flight(&self) -> u32 {
-        self.counters.in_flight.load(Relaxed)
+        self.counters.requests.load(Relaxed) as u32
     }
 
     /// Counts one more, or one fewer, of the background responses that this node has begun there.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use libp2p::PeerId;
 use otela_common::Routing;
@@ -30,6 +31,8 @@ pub(crate) struct Local {
     pub(crate) stored: Arc<StoredRouting>,
     /// When its job ends, in Unix seconds.
     pub(crate) ends_at: Option<u64>,
+    /// Each fleet's models, and when they lapse.
+    pub(crate) declared: BTreeMap<String, (BTreeSet<String>, Instant)>,
     pub(crate) leaving: bool,
 }
 
@@ -51,6 +54,7 @@ impl Local {
             weights: BTreeMap::new(),
             stored: Arc::default(),
             ends_at: None,
+            declared: BTreeMap::new(),
             leaving: false,
         }
     }
@@ -62,6 +66,7 @@ impl Local {
     /// Fills in the parts of a record that are decided here.
     pub(crate) fn describe(&self, record: Record) -> Record {
         let offers = self.engines.iter().filter_map(Engine::offer);
+        let declared = (self.declared.values()).filter(|(_, until)| Instant::now() < *until);
         Record {
             services: offers
                 .filter(|_| !self.drained.contains(&self.id))
@@ -69,6 +74,7 @@ impl Local {
             has_lost_engine: self.engines.iter().any(|engine| engine.is_lost),
             resumes: self.routing.resume,
             ends_at: self.ends_at,
+            declared: declared.flat_map(|(models, _)| models.clone()).collect(),
             profile: self.profile.clone(),
             ..record
         }

@@ -190,6 +190,11 @@ fn real_replies_fit_the_document() {
             200,
         ),
         ("PATCH /v1/admin/routing", json!({"nothing": 1}), 400),
+        (
+            "POST /v1/admin/declare",
+            json!({"fleet": "f", "models": ["cold"], "seconds": 60}),
+            200,
+        ),
         ("POST /v1/probe/run", probe("latency", &worker.id), 200),
         ("POST /v1/probe/run", probe("throughput", &worker.id), 200),
         ("POST /v1/probe/run", probe("latency", &stranger), 200),

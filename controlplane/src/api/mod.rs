@@ -9,6 +9,7 @@
 mod authority;
 mod bootstraps;
 mod dashboard;
+mod declare;
 mod drain;
 mod explain;
 mod forwarding;
@@ -50,13 +51,14 @@ use otela_common::api::Access;
 use tower::Layer;
 
 pub(crate) use self::authority::authorise;
+pub use self::declare::Declaration;
 pub use self::drain::Drained;
 use self::operation::Operation;
 pub use self::overview::{Identity, Member, Model, Overview, State, Traffic};
 pub use self::probes::{Limit, ProbeRequest, PunchRequest};
 pub use self::ready::Readiness;
 pub(crate) use self::refusal::Refusal;
-pub use self::scheduling::{Demand, Served};
+pub use self::scheduling::{Demand, JobLoad, Served};
 pub use self::stored::{ACTOR_HEADER, call_store};
 pub(crate) use self::stored_routing::follow_routing;
 pub use self::table::{Record, Table};
@@ -69,6 +71,7 @@ use crate::node::Node;
 const OPERATIONS: &[fn() -> Vec<Operation>] = &[
     bootstraps::operations,
     dashboard::operations,
+    declare::operations,
     drain::operations,
     explain::operations,
     forwarding::operations,

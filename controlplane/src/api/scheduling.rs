@@ -17,6 +17,18 @@ use crate::node::Node;
 pub struct Demand {
     pub models: Vec<Served>,
     pub unserved: Vec<Unserved>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<JobLoad>,
+}
+
+/// This node's requests to the worker of one job of `otela-fleet`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct JobLoad {
+    pub cluster: String,
+    pub job: u64,
+    pub running: u32,
+    pub ended: u32,
 }
 
 /// `requests` and `refused` only grow, until the node restarts or the model comes or goes.
@@ -64,7 +76,22 @@ async fn demand(State(node): State<Node>) -> Json<Demand> {
         refused: group.refused,
     });
     let (models, unserved) = (models.collect(), demand.unserved);
-    Json(Demand { models, unserved })
+    let (status, snapshot) = (node.status(), node.side.snapshot());
+    let jobs = status.rows.iter().filter_map(|row| {
+        let labels = &row.node.record.profile.labels;
+        let load = &snapshot.peers.get(&row.node.id)?.load;
+        Some(JobLoad {
+            cluster: labels.get("fleet_cluster")?.clone(),
+            job: labels.get("fleet_job")?.parse().ok()?,
+            running: load.in_flight(),
+            ended: load.ended(),
+        })
+    });
+    Json(Demand {
+        models,
+        unserved,
+        jobs: jobs.collect(),
+    })
 }
 
 async fn flow(State(node): State<Node>) -> Json<Flow> {

@@ -1,4 +1,4 @@
-//! The fuzzer's check of what `nvidia-smi` and `rocm-smi` print.
+//! The fuzzer's check of what `nvidia-smi`, `rocm-smi` and `amd-smi` print.
 
 use super::{gpus, smi};
 
@@ -9,7 +9,11 @@ pub(crate) fn gpus(input: &[u8]) -> bool {
     let variable = |_: &str| Some(visible.to_owned()).filter(|it| !it.is_empty());
     let listed = [smi::nvidia(output, variable), smi::amd(output, variable)];
     assert!(listed.iter().all(|it| it.len() <= output.lines().count()));
-    let found = listed.map(gpus::usable).concat();
+    let others = [
+        smi::slices(output, visible),
+        smi::amd_smi(output, output, variable),
+    ];
+    let found = Vec::from_iter(listed.into_iter().chain(others).flat_map(gpus::usable));
     assert!(found.iter().all(|gpu| smi::is_name(&gpu.name)));
     !found.is_empty()
 }

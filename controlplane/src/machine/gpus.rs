@@ -12,7 +12,7 @@ use super::smi::{self, Device};
 
 /// Without persistence mode, `nvidia-smi` takes seconds for each GPU.
 const PATIENCE: Duration = Duration::from_secs(60);
-const MAX_OUTPUT_BYTES: u64 = 64 << 10;
+const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 const MAX_DEVICES: usize = 64;
 /// In the names of AMD's modules of two dies, by the driver's version.
 const TWO_DIES: [&str; 2] = ["MCM", "MI250"];
@@ -30,8 +30,16 @@ pub(super) struct Gpu {
 pub(super) async fn measure() -> Vec<Device> {
     let variable = |name: &str| std::env::var(name).ok();
     let mut devices = smi::nvidia(&run("nvidia-smi", smi::NVIDIA_QUERY).await, variable);
+    if let Some(visible) = variable("CUDA_VISIBLE_DEVICES").filter(|it| it.contains("MIG-")) {
+        devices.extend(smi::slices(&run("nvidia-smi", "-L").await, &visible));
+    }
     if devices.is_empty() {
         devices = smi::amd(&run("rocm-smi", smi::AMD_QUERY).await, variable);
+    }
+    if devices.is_empty() {
+        let names = run("amd-smi", smi::AMD_SMI_NAMES).await;
+        let figures = run("amd-smi", smi::AMD_SMI_FIGURES).await;
+        devices = smi::amd_smi(&names, &figures, variable);
     }
     devices.truncate(MAX_DEVICES);
     devices

@@ -1,6 +1,7 @@
-//! Reads what `nvidia-smi` and `rocm-smi` print, and which of those devices a job may use. Pure.
+//! Reads what `nvidia-smi`, `rocm-smi` and `amd-smi` print, and which of those devices a job may use. Pure.
 
 use serde::Serialize;
+use serde_json::Value;
 use utoipa::ToSchema;
 
 /// The name comes last, because it may hold a comma.
@@ -8,6 +9,8 @@ pub(super) const NVIDIA_QUERY: &str = "--format=csv,noheader,nounits \
     --query-gpu=index,uuid,temperature.gpu,utilization.gpu,memory.used,memory.total,name";
 pub(super) const AMD_QUERY: &str =
     "--showproductname --showtemp --showuse --showmeminfo vram --csv";
+pub(super) const AMD_SMI_NAMES: &str = "static --asic --json";
+pub(super) const AMD_SMI_FIGURES: &str = "metric --usage --temperature --mem-usage --json";
 
 /// A GPU, or one die of an AMD module. In °C, percent and MiB; `None` where the driver does not tell.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
@@ -64,18 +67,86 @@ pub(super) fn amd(output: &str, variable: impl Fn(&str) -> Option<String>) -> Ve
             memory_total: mebibytes("VRAM Total Memory (B)"),
         })
     });
+    narrow_amd(rows.collect(), variable)
+}
+
+/// The same from `amd-smi`, which takes the place of `rocm-smi`.
+pub(super) fn amd_smi(
+    names: &str,
+    figures: &str,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Vec<Device> {
+    let figures = amd_smi_rows(figures);
+    let device = |row: &Value| {
+        let measured = figures.iter().find(|it| it["gpu"] == row["gpu"]);
+        let figure = |path: &str| {
+            let figure = measured?.pointer(path)?;
+            whole(&figure.get("value").unwrap_or(figure).to_string())
+        };
+        let name = row["asic"]["market_name"].as_str().filter(|it| is_name(it));
+        Some(Device {
+            index: row["gpu"].as_u64()?,
+            uuid: None,
+            name: name.unwrap_or("AMD GPU").to_owned(),
+            temperature: figure("/temperature/edge").or_else(|| figure("/temperature/hotspot")),
+            utilization_percent: figure("/usage/gfx_activity"),
+            memory_usage: figure("/mem_usage/used_vram"),
+            memory_total: figure("/mem_usage/total_vram"),
+        })
+    };
+    let devices = amd_smi_rows(names).iter().filter_map(device).collect();
+    narrow_amd(devices, variable)
+}
+
+/// Warnings may come first. ROCm 6 prints a list, and ROCm 7 an object with that list.
+fn amd_smi_rows(output: &str) -> Vec<Value> {
+    let lines = output.lines().skip_while(|it| !it.starts_with(['[', '{']));
+    let json: Value = serde_json::from_str(&String::from_iter(lines)).unwrap_or_default();
+    let rows = json.get("gpu_data").unwrap_or(&json).as_array();
+    rows.cloned().unwrap_or_default()
+}
+
+/// The MIG slices that `visible` names, from `nvidia-smi -L`. Only a slice's profile, such as
+/// `3g.40gb`, tells its memory.
+pub(super) fn slices(listing: &str, visible: &str) -> Vec<Device> {
+    let (mut gpu, mut slices) = ((0, ""), Vec::new());
+    for (what, uuid) in listing.lines().filter_map(|it| it.split_once(" (UUID: ")) {
+        let uuid = uuid.trim_end().trim_end_matches(')');
+        let is_named = |name: &str| name.starts_with("MIG-") && uuid.starts_with(name);
+        if let Some((index, name)) = what.strip_prefix("GPU ").and_then(|it| it.split_once(": ")) {
+            gpu = (whole(index).unwrap_or(0), name);
+        } else if let Some(profile) = what.split_whitespace().nth(1)
+            && visible.split(',').map(str::trim).any(is_named)
+        {
+            let gigabytes = profile.split('.').find_map(|it| it.split_once("gb"));
+            slices.push(Device {
+                index: gpu.0,
+                uuid: Some(uuid.to_owned()),
+                name: format!("{} MIG {profile}", gpu.1),
+                temperature: None,
+                utilization_percent: None,
+                memory_usage: None,
+                memory_total: gigabytes.and_then(|(size, _)| whole(size)?.checked_mul(1024)),
+            });
+        }
+    }
+    slices
+}
+
+fn narrow_amd(devices: Vec<Device>, variable: impl Fn(&str) -> Option<String>) -> Vec<Device> {
     let rocr = variable("ROCR_VISIBLE_DEVICES");
     // HIP reads CUDA's variable too, but SLURM sets that beside ROCR's to name the same devices.
     let cuda = variable("CUDA_VISIBLE_DEVICES").filter(|_| rocr.is_none());
     let hip = variable("HIP_VISIBLE_DEVICES").or(cuda);
-    let devices = narrow(rows.collect(), rocr, |_, device| device.index);
+    let devices = narrow(devices, rocr, |_, device| device.index);
     narrow(devices, hip, |position, _| position)
 }
 
 /// The programs list every GPU that they can open, also those of other jobs on the machine.
 ///
 /// `visible` is read as CUDA does: indices or the beginnings of UUIDs, up to the first that names
-/// no device. A UUID of a kind that was not listed, such as a MIG slice's, leaves them all.
+/// no device. A UUID of a kind that was not listed, such as a MIG slice's, names no whole GPU
+/// of NVIDIA's, and leaves all of AMD's.
 fn narrow(
     devices: Vec<Device>,
     visible: Option<String>,
@@ -88,7 +159,7 @@ fn narrow(
     let mut chosen = Vec::new();
     for name in visible.split(',').map(str::trim) {
         let is_uuid = name.starts_with("GPU-");
-        if name.starts_with("MIG-") || is_uuid && !has_uuids {
+        if is_uuid && !has_uuids {
             return devices;
         }
         let is_named = |(position, device): &(u64, &Device)| match &device.uuid {
@@ -158,7 +229,7 @@ mod tests {
             ("CUDA=3,2", &[3, 2]),
             ("CUDA=0,2,-1,3", &[0, 2]),
             ("CUDA=GPU-cc33,GPU-a", &[3, 0]),
-            ("CUDA=MIG-dd44", &[0, 2, 3]),
+            ("CUDA=MIG-dd44", &[]),
             ("CUDA=0,0", &[0]),
             ("CUDA=", &[]),
             ("CUDA=NoDevFiles", &[]),
@@ -186,6 +257,36 @@ mod tests {
         ]);
         assert_eq!(json!([old, new].map(|it| amd(it, |_| None))), expected);
         assert_eq!(amd("Driver not initialized\n", |_| None), []);
+    }
+
+    #[test]
+    fn only_the_jobs_own_mig_slice_is_listed() {
+        let listing = "GPU 0: NVIDIA A100 80GB PCIe (UUID: GPU-aa11)\n\
+            GPU 1: NVIDIA H200 (UUID: GPU-bb22)\n  \
+            MIG 2g.35gb     Device  0: (UUID: MIG-cc33)\n  \
+            MIG 1g.18gb+me  Device  1: (UUID: MIG-dd44)\n";
+        let expected = json!([{"index": 1, "name": "NVIDIA H200 MIG 1g.18gb+me", "temperature": null,
+            "utilization_percent": null, "memory_usage": null, "memory_total": 18432}]);
+        assert_eq!(json!(slices(listing, "MIG-dd44")), expected);
+        assert_eq!(slices(listing, ""), []);
+    }
+
+    #[test]
+    fn amd_smi_is_read_in_the_forms_of_rocm_6_and_7() {
+        let names = json!([0, 1].map(|gpu| json!({"gpu": gpu, "asic": {"market_name": "MI300X"}})));
+        let figures = json!([{"gpu": 1, "usage": {"gfx_activity": {"value": 41, "unit": "%"}},
+            "temperature": {"edge": "N/A", "hotspot": {"value": 55, "unit": "C"}},
+            "mem_usage": {"total_vram": {"value": 196288, "unit": "MB"}, "used_vram": 283}}]);
+        let expected = json!([{"index": 1, "name": "MI300X", "temperature": 55,
+            "utilization_percent": 41, "memory_usage": 283, "memory_total": 196288}]);
+        let forms: [fn(&Value) -> String; 2] = [Value::to_string, |rows| {
+            format!("WARNING: no render group\n{:#}", json!({"gpu_data": rows}))
+        }];
+        for form in forms {
+            let devices = amd_smi(&form(&names), &form(&figures), environment("ROCR=1"));
+            assert_eq!(json!(devices), expected);
+        }
+        assert_eq!(amd_smi("", "", |_| None), []);
     }
 
     #[test]

@@ -160,12 +160,15 @@ impl Publisher {
         });
         let away = unavailable.clone().flat_map(|it| &it.node.record.services);
         let away = away.flat_map(|it| it.groups.iter().map(|group| (&*it.name, &**group)));
+        let nodes = found.peers.values().map(|peer| &peer.node).chain([own]);
+        let heads = nodes.filter(|node| node.record.role == Role::Head && !node.left);
+        let declared = heads.flat_map(|it| it.record.declared.iter().cloned());
         View {
             peers,
             unavailable: unavailable.map(|peer| peer.node.id).collect(),
             local: local.engines.iter().filter_map(|it| it.serving()).collect(),
             routing: local.routing.clone(),
-            expected: Expected::new(!self.readiness.is_ready(), away),
+            expected: Expected::new(!self.readiness.is_ready(), away, declared.collect()),
             draining: local.leaving,
             catching_up: !complete,
             closed: self.config.security.is_closed(),

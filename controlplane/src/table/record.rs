@@ -1,5 +1,6 @@
 //! What a node says about itself.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use libp2p::identity::PublicKey;
@@ -56,6 +57,9 @@ pub(crate) struct Record {
     pub(crate) link_capacity: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) link_name: Option<String>,
+    /// The models that fleets have told this head of. It counts only in a head's record.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) declared: BTreeSet<String>,
     pub(crate) profile: Profile,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) build_attestation: Option<BuildAttestation>,

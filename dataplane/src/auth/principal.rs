@@ -146,16 +146,19 @@ impl Principal {
         self.is_kept_from_any(models) && models.hides(model, self.key().and_then(Key::team_id))
     }
 
-    /// The models and aliases that it may ask for and that a worker serves, each with its longest
-    /// context. An alias has the shortest of its targets'.
+    /// The models and aliases that it may ask for and that a worker serves or a fleet has
+    /// `declared`, each with its longest context. An alias has the shortest of its targets'.
     pub(crate) fn usable_models<'a>(
         &self,
-        service: &'a Service,
+        service: Option<&'a Service>,
+        declared: impl Iterator<Item = &'a str>,
         rules: Option<&'a Models>,
     ) -> BTreeMap<&'a str, u32> {
         let exists = |model: &str| !rules.is_some_and(|rules| self.is_kept_from(rules, model));
-        let served = hints::models(service).filter(|(model, _)| exists(model));
-        let served = BTreeMap::from_iter(served.map(|(id, pool)| (id, pool.longest_context)));
+        let pools = service.into_iter().flat_map(hints::models);
+        let mut served = BTreeMap::from_iter(declared.map(|id| (id, 0)));
+        served.extend(pools.map(|(id, pool)| (id, pool.longest_context)));
+        served.retain(|model, _| exists(model));
         let mut usable = served.clone();
         for (alias, terms) in rules.into_iter().flat_map(Models::aliases) {
             let targets = terms.targets.iter().filter(|target| target.weight > 0);

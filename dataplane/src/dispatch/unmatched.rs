@@ -11,7 +11,7 @@ use super::choose::Chooser;
 use super::target::Target;
 use crate::auth::EngineCall;
 use crate::message::scan::Value;
-use crate::message::{Refusal, hints};
+use crate::message::{LLM, Refusal, hints};
 
 /// A model that has lost its last worker is expected back for this long, in which a large one can
 /// be loaded again.
@@ -25,6 +25,10 @@ pub(super) fn refusal(target: &Target<'_>, chooser: &Chooser<'_>, snapshot: &Sna
     let model = &model[0];
     if let Some(model) = model.as_str() {
         (target.dispatcher.state.control).note_unserved(call.service, model);
+        let is_declared = call.service == LLM && snapshot.expected.declared.contains(model);
+        if is_declared && constraints.allowed_peers.is_none() {
+            return Refusal::starting(model);
+        }
     }
     let service = snapshot.services.get(call.service);
     let withdrawn_at = chooser.withdrawn_at(target, snapshot);
@@ -81,7 +85,9 @@ fn unknown(target: &Target<'_>, model: &Value, service: &Service) -> Refusal {
         return Refusal::unknown_group(hints::groups(service));
     };
     let (call, rules) = (target.call, target.dispatcher.auth.keys.models());
-    let usable = call.principal.usable_models(service, rules.as_deref());
+    let usable = call
+        .principal
+        .usable_models(Some(service), std::iter::empty(), rules.as_deref());
     let mut hint = hints::list("models", usable.into_keys().collect());
     if call.principal.confined_to().is_none() {
         hint += hints::fallback(service);

@@ -26,14 +26,14 @@ pub(super) async fn answer(
     let started = SystemTime::now().checked_sub(server.started.elapsed());
     let created = started.unwrap_or(UNIX_EPOCH);
     let (rules, principal) = (server.auth.keys.models(), &incoming.principal);
-    let usable =
-        (snapshot.services.get(LLM)).map(|it| principal.usable_models(it, rules.as_deref()));
+    let declared = snapshot.expected.declared.iter().map(String::as_str);
+    let usable = principal.usable_models(snapshot.services.get(LLM), declared, rules.as_deref());
     let listed = |(id, context)| ListedModel {
         id,
         created,
         context,
     };
-    let models = Vec::from_iter(usable.into_iter().flatten().map(listed));
+    let models = Vec::from_iter(usable.into_iter().map(listed));
     let body = match id.map(|id| percent_decode_str(id).decode_utf8_lossy()) {
         None => list(sdk, &models, query)?,
         Some(id) => match models

@@ -52,6 +52,12 @@ impl Refusal {
         )
     }
 
+    pub(crate) fn starting(model: &str) -> Self {
+        let error = format!("model \"{model}\" is starting");
+        let hint = "it has no worker now, and its fleet starts one when it is asked for";
+        Self::new(503, "model_starting", error, hint).retry_after(15)
+    }
+
     pub(crate) fn none_allowed() -> Self {
         let error = "no billing-affordable provider for the requested service.";
         let hint = "no peer in X-Otela-Allowed-Peers serves this request";
