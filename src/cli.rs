@@ -80,6 +80,8 @@ enum Command {
     },
     /// Print the release, the commit and the time of the build
     Version,
+    /// Offer a SOCKS proxy as an HTTP one, for the jobs of otela-fleet
+    HttpProxy(crate::http_proxy::Args),
     SimEngine(otela_bench::SimEngineArgs),
     Bench(otela_bench::BenchArgs),
 }
@@ -132,6 +134,7 @@ fn run(Cli { home, command }: Cli) -> Result<ExitCode> {
         Some(Command::Attest(command)) => attest::run(command)?,
         Some(Command::Completions { shell }) => completions(shell)?,
         Some(Command::Version) => version()?,
+        Some(Command::HttpProxy(args)) => crate::http_proxy::run(args)?,
         Some(Command::SimEngine(args)) => otela_bench::sim_engine(args)?,
         Some(Command::Bench(args)) => return Ok(otela_bench::bench(args)?),
     }

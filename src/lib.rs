@@ -7,6 +7,7 @@ mod demo;
 mod files;
 mod home;
 mod http;
+mod http_proxy;
 mod identity;
 mod init;
 mod job_end;

@@ -70,7 +70,11 @@ ReturnToService=2
 KillWait=5
 GresTypes=gpu
 NodeName=n[1-2] CPUs=96 RealMemory=512000 Gres=gpu:rtx_3090:8
-PartitionName=gpu Nodes=ALL Default=YES MaxTime=24:00:00
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+PartitionName=gpu Nodes=ALL Default=YES MaxTime=24:00:00 PriorityTier=2
+PartitionName=short Nodes=ALL MaxTime=02:00:00 PriorityTier=2
+PartitionName=spare Nodes=ALL MaxTime=24:00:00 PriorityTier=1 GraceTime=60
 EOF
     for i in {0..7}; do
         mknod "/run/gpu$i" c 1 3

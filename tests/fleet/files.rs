@@ -132,7 +132,7 @@ fn the_manuals_files_are_valid() {
         assert!(said.lines().all(is_expected), "{said}");
         checked += 1;
     }
-    assert_eq!(checked, 4);
+    assert_eq!(checked, 5);
 }
 
 #[test]

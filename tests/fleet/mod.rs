@@ -3,6 +3,8 @@
 
 mod accounts;
 mod apply;
+mod budgets;
+mod declared;
 mod desk;
 mod files;
 mod heads;
@@ -11,6 +13,8 @@ mod jobs;
 mod login;
 mod mesh;
 mod names;
+mod plan;
+mod preemption;
 mod relays;
 mod resume;
 mod runtimes;
@@ -18,3 +22,4 @@ mod scale;
 mod slurm;
 mod stored;
 mod watch;
+mod why;

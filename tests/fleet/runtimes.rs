@@ -119,7 +119,19 @@ fn a_node_with_no_way_out_pulls_its_image_through_the_tunnel() {
     serve.args(["httpd", "-f", "-p", &format!("{OUTSIDE}:8080"), "-h"]);
     let _registry = Process::spawn("registry", serve.arg(folder));
     world.use_apptainer(&format!("image: http://{OUTSIDE}:8080/engine.sif"));
-    let start = || world.start_job(&sim("m"), "--preset small --replicas 2 --wait");
+    // This client cannot speak SOCKS. It asks plainly, and then through CONNECT.
+    let fetch = format!(
+        "import http.client as c, os, urllib.request as r\n\
+         url = 'http://{OUTSIDE}:8080/engine.sif'\n\
+         scheme, proxy = os.environ['HTTPS_PROXY'].split('://')\n\
+         tunnel = c.HTTPConnection(proxy)\n\
+         tunnel.set_tunnel('{OUTSIDE}', 8080)\n\
+         tunnel.request('GET', '/engine.sif')\n\
+         print(scheme, tunnel.getresponse().read() == r.urlopen(url).read())"
+    );
+    desk::write(&world.path("scratch/fetch.py"), &fetch);
+    let cmd = format!("/usr/bin/python3 /scratch/fetch.py; {}", sim("m"));
+    let start = || world.start_job(&cmd, "--preset small --replicas 2 --wait");
     assert_has(&fail(&mut start()), "could not pull");
     world.wait_for_queue(&[]);
 
@@ -137,6 +149,9 @@ fn a_node_with_no_way_out_pulls_its_image_through_the_tunnel() {
     world.head.chat("m").expect(200);
     let logs = world.read("home/logs/opentela_3.err") + &world.read("home/logs/opentela_4.err");
     assert_eq!(logs.matches("otela-fleet: pulling").count(), 1, "{logs}");
+    assert_has(&world.read("home/logs/opentela_3.out"), "http True\n");
+    assert!(world.path("home/.apptainer-cache/cache").exists());
+    assert_eq!(world.shell("find .apptainer -type f -size +100k"), "");
 }
 
 /// enroot itself is absent: `srun` records `--environment`, and runs the command with nothing of

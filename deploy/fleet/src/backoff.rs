@@ -24,7 +24,12 @@ impl Backoff {
     }
 
     pub(crate) fn is_pausing(&self, now: Instant) -> bool {
-        self.last.is_some_and(|(at, pause)| now < at + pause)
+        Some(now) < self.ends()
+    }
+
+    /// The end of the latest pause.
+    pub(crate) fn ends(&self) -> Option<Instant> {
+        self.last.map(|(at, pause)| at + pause)
     }
 }
 

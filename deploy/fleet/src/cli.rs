@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::commands::{doctor, files, logs, start, status, stop};
+use crate::commands::{doctor, files, logs, plan, start, status, stop};
 use crate::config::Directory;
 use crate::config::{NODE_SETTING_CHECK, NodeSettingCheck};
 use crate::error::{Error, Result};
@@ -16,6 +16,7 @@ use crate::{apply, heads, output};
 const EXAMPLES: &str = "\
 Examples, in a folder with clusters/alpha.yaml and fleet.yaml:
   otela-fleet doctor alpha                  Check that the cluster is ready
+  otela-fleet plan fleet.yaml               See which GPUs should run which model
   otela-fleet apply fleet.yaml --dry-run    See what would change
   otela-fleet apply fleet.yaml --watch      Make it so, and keep it so";
 
@@ -41,12 +42,14 @@ enum Command {
     },
     /// Submit serving jobs
     Start(start::Args),
-    /// Show each cluster's relay and jobs
+    /// Show each cluster's relay, jobs and entries, and why any does not serve
     Status(status::Args),
     /// Print a job's logs
     Logs(logs::Args),
     /// Drain and stop one job, or all of a cluster's
     Stop(stop::Args),
+    /// Show the replicas that would serve the demand best within the budgets; changes nothing
+    Plan(plan::Args),
     /// Make the clusters run what a fleet file lists
     Apply(apply::Args),
     /// Check a cluster, fleet or heads file without connecting anywhere
@@ -60,6 +63,9 @@ enum Command {
     Doctor {
         /// The cluster file's name, without .yaml
         cluster: String,
+        /// The fleet file whose entries to check too [default: ./fleet.yaml, if it exists]
+        #[arg(long, value_name = "FILE")]
+        fleet: Option<PathBuf>,
     },
     /// Keep heads alive
     #[command(subcommand)]
@@ -109,7 +115,8 @@ fn run(directory: &Directory, command: Command, peer_id_of: PeerIdOfSeed) -> Res
         Command::Apply(args) => apply::run(directory, &args),
         Command::Validate { file } => files::validate(directory, file.as_deref()),
         Command::Render(args) => files::render(directory, &args),
-        Command::Doctor { cluster } => doctor::run(&directory.load(&cluster)?),
+        Command::Doctor { cluster, fleet } => doctor::run(directory, &cluster, fleet.as_deref()),
+        Command::Plan(args) => plan::run(directory, &args),
         Command::Heads(HeadsCommand::Watch { file }) => heads::watch(&file, peer_id_of),
         Command::Completions { shell } => {
             completions(shell);

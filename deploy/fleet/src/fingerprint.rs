@@ -14,7 +14,7 @@ use crate::digest;
 use crate::shell::{Part, RemoteText};
 
 pub(crate) fn of_job(cluster: &Cluster, preset: &Preset, backend: &str, cmd: &str) -> String {
-    hash(json!([
+    let input = json!([
         {"backend": backend, "cmd": cmd, "preset": resources(preset)},
         way_in(cluster),
         text(&cluster.remote_binary),
@@ -23,7 +23,8 @@ pub(crate) fn of_job(cluster: &Cluster, preset: &Preset, backend: &str, cmd: &st
         container(&cluster.container),
         cluster.proxy_for(preset).map(proxy),
         cluster.require_signed_binary,
-    ]))
+    ]);
+    hash(and_if_set(input, cluster.authority.as_deref()))
 }
 
 /// The binary is left out: cluster files that share a relay may name different ones.
@@ -37,11 +38,15 @@ pub(crate) fn of_relay(cluster: &Cluster, relay: &ManagedRelay) -> String {
         "home": relay.home.as_ref().map(text),
         "settings": relay.settings,
     });
-    hash(json!([
-        relay,
-        cluster.bootstraps,
-        cluster.require_signed_binary
-    ]))
+    let input = json!([relay, cluster.bootstraps, cluster.require_signed_binary]);
+    hash(and_if_set(input, cluster.authority.as_deref()))
+}
+
+fn and_if_set(input: Value, setting: Option<&str>) -> Value {
+    match setting {
+        Some(setting) => json!([input, setting]),
+        None => input,
+    }
 }
 
 fn hash(mut input: Value) -> String {
@@ -102,9 +107,14 @@ fn container(container: &Container) -> Value {
             "sif_path": text(sif_path),
             "flags": texts(flags),
         }}),
-        Runtime::Enroot { image, edf_path } => {
-            json!({"Enroot": {"image": text(image), "edf_path": text(edf_path)}})
-        }
+        Runtime::Enroot {
+            image,
+            edf_path,
+            nccl_variant,
+        } => and_if_set(
+            json!({"Enroot": {"image": text(image), "edf_path": text(edf_path)}}),
+            nccl_variant.as_deref(),
+        ),
         Runtime::None => json!("None"),
     };
     let variable = |(name, value): &(String, RemoteText)| json!([name, text(value)]);

@@ -1,5 +1,6 @@
 //! A fleet file, together with the cluster files that it names.
 
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,7 +10,8 @@ use crate::config::{Cluster, Directory, Replicas, name_from_path};
 use crate::error::{Error, Result};
 use crate::head::{HEAD_URL, HeadList};
 use crate::job::Deployment;
-use crate::yaml::kinds::{COMMAND, DURATION, NAME, TEXT};
+use crate::plan::{Goal, Key, Want};
+use crate::yaml::kinds::{AMOUNT, CAPACITY, COMMAND, DURATION, GPU_COUNT, NAME, TEXT};
 use crate::yaml::{Document, Field};
 
 #[derive(Debug)]
@@ -19,6 +21,8 @@ pub(crate) struct Fleet {
     pub(crate) heads: Option<HeadList>,
     /// In the order in which the entries first name them.
     pub(crate) clusters: Vec<Cluster>,
+    /// The GPUs that its jobs may hold or wait for, by cluster. Other clusters have no limit.
+    pub(crate) budgets: BTreeMap<String, u32>,
     pub(crate) entries: Vec<Entry>,
     pub(crate) warnings: Vec<String>,
 }
@@ -30,7 +34,32 @@ pub(crate) struct Entry {
     pub(crate) replicas: Replicas,
     /// How long before a job's time limit its successor is submitted.
     pub(crate) renew_before: Option<Duration>,
-    place: String,
+    pub(crate) model: Option<String>,
+    /// The requests a second that one replica serves, if the file says.
+    pub(crate) capacity: Option<f64>,
+    /// Of one replica, as is the next.
+    pub(crate) gpus: u32,
+    pub(crate) cost: f64,
+    /// The file and line.
+    pub(crate) place: String,
+}
+
+impl Entry {
+    pub(crate) fn key(&self) -> Key {
+        (self.cluster.clone(), self.deployment.job_name())
+    }
+
+    /// Such as `vllm (one_gpu) on alpha`.
+    pub(crate) fn title(&self) -> String {
+        let Deployment {
+            backend, preset, ..
+        } = &self.deployment;
+        format!("{backend} ({}) on {}", preset.name, self.cluster)
+    }
+
+    fn least_gpus(&self) -> u64 {
+        u64::from(self.gpus) * self.replicas.least() as u64
+    }
 }
 
 const ENTRY_KEYS: &[&str] = &[
@@ -39,6 +68,8 @@ const ENTRY_KEYS: &[&str] = &[
     "cmd",
     "preset",
     "model",
+    "capacity",
+    "cost",
     "replicas",
     "renew_before",
 ];
@@ -50,7 +81,8 @@ impl Fleet {
 
     pub(crate) fn read(document: &Document, directory: &Directory) -> Result<Self> {
         let root = document.root();
-        let root = root.with_keys(&["name", "head", "admin_token_file", "deployments"])?;
+        let keys = ["name", "head", "admin_token_file", "budgets", "deployments"];
+        let root = root.with_keys(&keys)?;
         let deployments = root.get("deployments");
         // An empty or half-saved file must not read as "remove everything".
         if !deployments.has_value() {
@@ -62,11 +94,23 @@ impl Fleet {
             name: name_of_fleet(document)?,
             heads: heads(document)?,
             clusters: Vec::new(),
+            budgets: BTreeMap::new(),
             entries: Vec::new(),
             warnings: Vec::new(),
         };
+        let mut places = HashMap::new();
         for item in deployments.items()? {
-            fleet.add(&item.with_keys(ENTRY_KEYS)?, directory)?;
+            let item = item.with_keys(ENTRY_KEYS)?;
+            let entry = fleet.entry(&item, directory)?;
+            if let Some(place) = places.insert(entry.key(), item.place) {
+                let remedy = format!("repeats the entry at {place}; raise that one's `replicas`");
+                return Err(item.error(remedy));
+            }
+            fleet.entries.push(entry);
+        }
+        for (cluster, budget) in root.get("budgets").entries()? {
+            let gpus = fleet.budget(cluster, budget, directory)?;
+            fleet.budgets.insert(cluster.to_owned(), gpus);
         }
         fleet.warnings.extend(document.take_warnings());
         Ok(fleet)
@@ -81,7 +125,70 @@ impl Fleet {
         (self.entries.iter()).any(|entry| entry.replicas.scaling().is_some())
     }
 
-    fn add(&mut self, item: &Field, directory: &Directory) -> Result<()> {
+    /// Each entry's least replicas on a cluster, which need not be one that the fleet names.
+    pub(crate) fn goal(&self, cluster: &Cluster) -> Goal {
+        let want = |entry: &Entry| Want {
+            job_name: entry.deployment.job_name(),
+            content: entry.deployment.content(cluster),
+            preset: entry.deployment.preset.name.clone(),
+            gpus: entry.gpus,
+            replicas: entry.replicas.least(),
+            scaling: entry.replicas.scaling().cloned(),
+            renew_before: entry.renew_before,
+            ..Want::default()
+        };
+        Goal {
+            fleet: self.name.clone(),
+            cluster: cluster.name.clone(),
+            binary: None,
+            budget: self.budgets.get(&cluster.name).copied(),
+            wants: self.entries_on(&cluster.name).map(want).collect(),
+        }
+    }
+
+    /// In the order of that cluster's goal.
+    pub(crate) fn entries_on(&self, cluster: &str) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(move |it| it.cluster == cluster)
+    }
+
+    /// Why an entry can never have a job within its cluster's budget.
+    pub(crate) fn misfit(&self, entry: &Entry) -> Option<String> {
+        let (gpus, budget) = (entry.gpus, *self.budgets.get(&entry.cluster)?);
+        (gpus > budget && entry.replicas.most() > 0)
+            .then(|| format!("one replica takes {gpus} GPUs, and the budget is {budget}"))
+    }
+
+    fn budget(&self, cluster: &str, budget: Field, directory: &Directory) -> Result<u32> {
+        if self.cluster(cluster).is_none() {
+            let known = directory.names()?;
+            if !known.iter().any(|name| name == cluster) {
+                let remedy = format!("is no cluster; use one of {}", known.join(", "));
+                return Err(budget.error(remedy));
+            }
+        }
+        if !budget.is_map() {
+            return Err(budget.error("must say what is limited, as in `{gpus: 16}`"));
+        }
+        let field = budget.with_keys(&["gpus"])?.get("gpus");
+        let gpus = field.required(&GPU_COUNT)?;
+        let least: u64 = self.entries_on(cluster).map(Entry::least_gpus).sum();
+        if least > gpus.into() {
+            let describe = |entry: &Entry| {
+                let (count, each) = (entry.replicas.least(), entry.gpus);
+                let name = entry.model.as_ref().unwrap_or(&entry.deployment.backend);
+                format!("{count} × {each} for {name} at {}", entry.place)
+            };
+            let takers = self.entries_on(cluster).filter(|it| it.least_gpus() > 0);
+            return Err(field.error(format!(
+                "is {gpus}, but the minimums of its entries need {least} GPUs: {}; raise it, or \
+                 lower a `min` or `replicas`",
+                Vec::from_iter(takers.map(describe)).join(", ")
+            )));
+        }
+        Ok(gpus)
+    }
+
+    fn entry(&mut self, item: &Field, directory: &Directory) -> Result<Entry> {
         let cluster = self.cluster_named_by(&item.get("cluster"), directory)?;
         let preset = item.get("preset");
         let preset = (cluster.preset(&preset.required(&TEXT)?))
@@ -95,6 +202,16 @@ impl Fleet {
             return Err(item.get("renew_before").error(remedy));
         }
         let replicas = Replicas::read(item)?;
+        let model = item.get("model").optional(&TEXT)?;
+        if let Some(key) = ["capacity", "cost"]
+            .iter()
+            .find(|key| item.get(key).has_value())
+            && model.is_none()
+        {
+            let remedy = "needs the entry's `model`; write that as clients send it";
+            return Err(item.get(key).error(remedy));
+        }
+        let gpus = preset.gpu_count();
         let entry = Entry {
             cluster: cluster.name.clone(),
             deployment: Deployment {
@@ -105,21 +222,16 @@ impl Fleet {
             },
             replicas,
             renew_before,
+            model,
+            capacity: item.get("capacity").optional(&CAPACITY)?,
+            gpus,
+            cost: item.get("cost").optional(&AMOUNT)?.unwrap_or(gpus.into()),
             place: item.place.to_owned(),
         };
         if let Some(doubt) = entry.deployment.doubt(cluster) {
             item.get("cmd").warn(doubt);
         }
-        let job_name = entry.deployment.job_name();
-        let same = |other: &&Entry| {
-            other.cluster == entry.cluster && other.deployment.job_name() == job_name
-        };
-        if let Some(Entry { place, .. }) = self.entries.iter().find(same) {
-            let remedy = format!("repeats the entry at {place}; raise that one's `replicas`");
-            return Err(item.error(remedy));
-        }
-        self.entries.push(entry);
-        Ok(())
+        Ok(entry)
     }
 
     fn cluster_named_by(&mut self, field: &Field, directory: &Directory) -> Result<&Cluster> {
@@ -207,6 +319,23 @@ mod tests {
                 "1 or more",
             ),
             (with("}", ", renew_before: 11h}"), "over three quarters"),
+            (with("}", ", capacity: 3}"), "needs the entry's `model`"),
+            (with("}", ", model: m, capacity: 0}"), "a number above 0"),
+            (with("}", ", model: m, capacity: '2,5'}"), "such as 2.5"),
+            (with("}", ", model: m, cost: .nan}"), "without a unit"),
+            (
+                with("}", "}\nbudgets: {beta: {gpus: 1}}"),
+                "use one of alpha",
+            ),
+            (with("}", "}\nbudgets: {alpha: 8}"), "as in `{gpus: 16}`"),
+            (
+                with("}", "}\nbudgets: {alpha: {gpu: 8}}"),
+                "did you mean `gpus`?",
+            ),
+            (
+                with("}", ", model: m, replicas: 3}\nbudgets: {alpha: {gpus: 2}}"),
+                "need 3 GPUs: 3 × 1 for m at fleet.yaml:2",
+            ),
             (with("small", "tiny"), "use one of small, large"),
             (with("alpha", "beta"), "use one of alpha"),
         ] {

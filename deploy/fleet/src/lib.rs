@@ -1,8 +1,8 @@
 //! Runs and reconciles otela workers on SLURM clusters, and keeps heads alive.
 //!
-//! `config` and `fleet` read the operator's files, `scale` and `plan` decide, `job` and `scripts` make what
-//! runs on a cluster, and `site` carries it there. The jobs' comments in SLURM are the record of
-//! what runs.
+//! `config` and `fleet` read the operator's files, `scale`, or `follow` and `placement` under
+//! budgets, decide each entry's replicas, and `plan` its jobs. `job` and `scripts` make what runs on
+//! a cluster, and `site` carries it there. The jobs' comments in SLURM are the record of what runs.
 
 #![forbid(unsafe_code)]
 
@@ -15,11 +15,14 @@ mod digest;
 mod error;
 mod fingerprint;
 mod fleet;
+mod follow;
 mod head;
 mod heads;
 mod job;
+mod notes;
 mod output;
 mod parallel;
+mod placement;
 mod plan;
 #[cfg(test)]
 mod promises;

@@ -101,6 +101,11 @@ fn a_fleet_file_with_every_key_is_read_whole() {
         [&entry.cluster, &entry.deployment.job_name()],
         ["alpha", "opentela-vllm-2555df34"]
     );
+    assert_eq!(
+        (entry.capacity, entry.cost, entry.gpus),
+        (Some(2.5), 12.0, 8)
+    );
+    assert_eq!(fleet.budgets["alpha"], 64);
     assert_eq!(entry.renew_before, Some(Duration::from_mins(45)));
     let scaling = Scaling {
         model: "m".into(),
@@ -110,6 +115,20 @@ fn a_fleet_file_with_every_key_is_read_whole() {
         cool_down: Duration::from_mins(20),
     };
     assert_eq!(entry.replicas, Replicas::Scaled(scaling));
+}
+
+#[test]
+fn a_jobs_gpus_are_those_that_slurm_would_give() {
+    for (extra, gpus) in [
+        ("--exclusive", 8),
+        ("--gres=gpu:a100:3,tmp:9", 6),
+        ("--gpus-per-node 2", 4),
+        ("-N3", 12),
+        ("--gpus=10", 10),
+    ] {
+        let cluster = cluster("--exclusive", extra).unwrap();
+        assert_eq!(cluster.presets[0].gpu_count(), gpus, "{extra}");
+    }
 }
 
 #[test]

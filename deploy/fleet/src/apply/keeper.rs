@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use super::target::{Outcome, Target};
 use super::watch::{Desired, Watch, heads};
@@ -11,11 +11,14 @@ use crate::backoff::Backoff;
 use crate::error::Result;
 use crate::fleet::Fleet;
 use crate::head::Table;
+use crate::notes::{ClusterNotes, Note, Notes};
 use crate::output::{Trouble, event};
 use crate::parallel::lock;
-use crate::plan::{Failures, Pace, Plan};
+use crate::plan::{Failures, Pace, Plan, Prospects, Want};
 use crate::site::{Binary, Effort, Site};
 use crate::slurm::{Job, Phase};
+
+const UNREADABLE_AFTER: u64 = 3;
 
 /// Looks after one cluster for as long as the fleet names it or has jobs on it.
 pub(super) struct Keeper<'a> {
@@ -25,12 +28,20 @@ pub(super) struct Keeper<'a> {
     is_remembered: bool,
     binary: Option<Binary>,
     failures: Failures,
+    prospects: Prospects,
+    /// As last saved.
+    notes: ClusterNotes,
+    /// Why the cluster could not be made ready for jobs, the last time that was tried.
+    unprepared: Option<String>,
     /// Spaces out logins and relay starts that fail.
     setbacks: Backoff,
     phases: BTreeMap<u64, Phase>,
     foreign: BTreeSet<u64>,
     binary_trouble: Trouble,
     head_trouble: Trouble,
+    relay_trouble: Trouble,
+    budget_trouble: Trouble,
+    notes_trouble: Trouble,
 }
 
 impl<'a> Keeper<'a> {
@@ -42,18 +53,35 @@ impl<'a> Keeper<'a> {
             is_remembered: false,
             binary: None,
             failures: Failures::default(),
+            prospects: Prospects::default(),
+            notes: ClusterNotes::new(),
+            unprepared: None,
             setbacks: Backoff::default(),
             phases: BTreeMap::new(),
             foreign: BTreeSet::new(),
             binary_trouble: Trouble::default(),
             head_trouble: Trouble::default(),
+            relay_trouble: Trouble::default(),
+            budget_trouble: Trouble::default(),
+            notes_trouble: Trouble::default(),
         }
     }
 
     pub(super) fn run(mut self) {
         let (mut site, mut trouble) = (None, Trouble::default());
+        let mut failed_rounds = 0;
         loop {
-            match self.round(&mut site) {
+            let outcome = self.round(&mut site);
+            failed_rounds = if outcome.is_ok() {
+                0
+            } else {
+                failed_rounds + 1
+            };
+            // A controller that is slow to answer once should move no replica.
+            if failed_rounds >= UNREADABLE_AFTER {
+                (lock(&self.watch.desired).follower).handle_unreadable(&self.name);
+            }
+            match outcome {
                 Ok(false) => return,
                 Err(error) if self.effort == Effort::Unattended => {
                     return event(&self.name, format!("not looking for jobs here: {error}"));
@@ -121,7 +149,40 @@ impl<'a> Keeper<'a> {
                 Ok(())
             })?;
         }
+        self.take_notes(&target, &jobs);
         Ok(true)
+    }
+
+    fn take_notes(&mut self, target: &Target, jobs: &[Job]) {
+        let (now, goal) = (Instant::now(), &target.goal);
+        let note = |want: &Want| {
+            let key = (self.name.clone(), want.job_name.clone());
+            let (capacity, passed_over) = lock(&self.watch.desired).follower.findings(&key);
+            let streak = self.failures.of(want);
+            let pause_ends = streak
+                .and_then(|it| it.backoff.ends())
+                .max(self.setbacks.ends());
+            let pause = pause_ends.and_then(|end| end.checked_duration_since(now));
+            let unix =
+                |pause: Duration| (UNIX_EPOCH.elapsed().unwrap_or_default() + pause).as_secs();
+            let note = Note {
+                wanted: want.replicas,
+                jobs: goal.found(want, jobs),
+                capacity,
+                passed_over: passed_over.or(want.obstacle.clone()),
+                failed_job: streak.and_then(|it| it.job),
+                refusal: (self.unprepared.clone()).or(streak.and_then(|it| it.refusal.clone())),
+                next_try: pause.map(unix),
+            };
+            (key.1, note)
+        };
+        let notes: ClusterNotes = goal.wants.iter().map(note).collect();
+        if notes != self.notes {
+            let failure = Notes::save(&goal.fleet, &self.name, notes.clone()).err();
+            let trouble = failure.map(|error| format!("`status` will be out of date: {error}"));
+            self.notes_trouble.report(&self.name, trouble);
+            self.notes = notes;
+        }
     }
 
     /// The cluster has its own copy, so renewals go on while the local one is being rebuilt.
@@ -148,10 +209,13 @@ impl<'a> Keeper<'a> {
         Some(table.unwrap_or_default())
     }
 
-    fn scale(&self, fleet: &Arc<Fleet>, target: &mut Target, jobs: &[Job]) {
+    fn scale(&mut self, fleet: &Arc<Fleet>, target: &mut Target, jobs: &[Job]) {
+        let (now, goal) = (Instant::now(), &mut target.goal);
+        self.prospects.handle_queue(now, goal, jobs, &self.failures);
         let mut desired = lock(&self.watch.desired);
         if Arc::ptr_eq(&desired.fleet, fleet) {
-            (desired.scaler).handle_queue(Instant::now(), &mut target.goal, jobs);
+            desired.scaler.handle_queue(now, goal, jobs);
+            desired.follower.handle_queue(now, goal, jobs);
         }
     }
 
@@ -165,6 +229,11 @@ impl<'a> Keeper<'a> {
                 &self.name,
                 format!("job {id} ended unasked; replacing it in {pause}{tail}"),
             );
+        }
+        let is_loading = |job: &Job| target.goal.owns(job) && job.phase() == Phase::Loading;
+        if jobs.iter().any(is_loading) {
+            let trouble = site.relay_trouble(&target.cluster).ok().flatten();
+            (self.relay_trouble).report(&self.name, trouble.map(|it| format!("the relay: {it}")));
         }
         let before = std::mem::take(&mut self.phases);
         for job in jobs.iter().filter(|job| target.goal.owns(job)) {
@@ -198,6 +267,9 @@ impl<'a> Keeper<'a> {
             awaits_successor: &|job| rollout.awaits_successor(&key(&job.name)),
         };
         let plan = goal.plan(jobs, pace);
+        let waiting =
+            (!plan.withheld.is_empty()).then(|| "jobs wait for room in the budget".into());
+        self.budget_trouble.report(&self.name, waiting);
         let listed = std::mem::replace(
             &mut self.foreign,
             plan.foreign.iter().map(|job| job.id).collect(),
@@ -214,14 +286,20 @@ impl<'a> Keeper<'a> {
     fn record(&mut self, target: &Target, outcome: &Outcome) {
         event(&self.name, target.describe(outcome));
         let (now, wants) = (Instant::now(), &target.goal.wants);
+        if matches!(outcome, Outcome::Prepared(_) | Outcome::Submitted(..)) {
+            self.unprepared = None;
+        }
         match outcome {
-            Outcome::Prepared(Err(_)) => {
+            Outcome::Prepared(Err(error)) => {
+                self.unprepared = Some(error.to_string());
                 self.setbacks.handle_failure(now);
             }
             Outcome::Submitted(index, Ok(id)) => {
                 self.failures.handle_submitted(*id, &wants[*index])
             }
-            Outcome::Submitted(index, Err(_)) => self.failures.handle_refused(now, &wants[*index]),
+            Outcome::Submitted(index, Err(error)) => {
+                (self.failures).handle_refused(now, &wants[*index], error.to_string())
+            }
             Outcome::Stopped(id, _, Ok(())) => self.failures.handle_stopped(*id),
             Outcome::Prepared(Ok(())) | Outcome::Stopped(_, _, Err(_)) => {}
         }

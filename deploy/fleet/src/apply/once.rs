@@ -1,5 +1,7 @@
 //! A single `apply`: look at every cluster, print the plan, carry it out.
 
+use std::time::{Duration, Instant};
+
 use super::Args;
 use super::claim::Claim;
 use super::footprint::Footprint;
@@ -7,11 +9,15 @@ use super::target::{Outcome, Target};
 use crate::config::Directory;
 use crate::error::{Error, Result, conclude};
 use crate::fleet::Fleet;
-use crate::output::{progress, say, warn};
+use crate::output::{Trouble, progress, say, warn};
 use crate::parallel;
-use crate::plan::{Pace, Plan};
+use crate::plan::{Goal, Pace, Plan};
 use crate::site::{Effort, Site};
 use crate::slurm::Job;
+
+const ROOM_PAUSE: Duration = Duration::from_secs(2);
+/// What a job may take to leave the queue after it has drained.
+const LEAVING: Duration = Duration::from_mins(2);
 
 /// A cluster that could be read.
 struct Survey {
@@ -101,24 +107,30 @@ pub(super) fn run(directory: &Directory, args: &Args, fleet: &Fleet) -> Result<(
     conclude(all_read && all_done)
 }
 
-/// Demand is not asked, so an entry with a range keeps the count that it has, within that range.
-fn plan(target: &Target, jobs: &[Job]) -> Plan {
+/// Demand is not asked, so an entry with a range keeps the count that it has, within that range
+/// and what the entries before it leave of the budget.
+fn goal(target: &Target, jobs: &[Job]) -> Goal {
     let mut goal = target.goal.clone();
+    let least: usize = (goal.wants.iter().map(|it| it.gpus as usize * it.replicas)).sum();
+    let mut room = goal
+        .budget
+        .map_or(usize::MAX, |gpus| (gpus as usize).saturating_sub(least));
     for want in &mut goal.wants {
         if let Some(range) = &want.scaling {
-            want.replicas = target.goal.found(want, jobs).clamp(range.min, range.max);
+            let more = target.goal.found(want, jobs).clamp(range.min, range.max) - range.min;
+            let more = more.min(room.checked_div(want.gpus as usize).unwrap_or(more));
+            want.replicas += more;
+            room -= more * want.gpus as usize;
         }
     }
-    goal.plan(jobs, Pace::AtOnce)
+    goal
 }
 
 fn show_plan(surveys: &[Survey], all_read: bool) {
     let mut actions = Vec::new();
     for Survey { target, plan, .. } in surveys {
         let cluster = &target.cluster.name;
-        for deployment in plan
-            .submit
-            .iter()
+        for deployment in (plan.submit.iter().chain(&plan.withheld))
             .map(|index| &target.entries[*index].deployment)
         {
             let (backend, preset) = (&deployment.backend, &deployment.preset.name);
@@ -177,7 +189,7 @@ impl Survey {
                 .iter()
                 .filter(|job| job.is_live() && target.goal.owns(job)))
             .count(),
-            plan: plan(&target, &jobs),
+            plan: goal(&target, &jobs).plan(&jobs, Pace::AtOnce),
             start_relay: target.needs_relay_started(&mut site)?,
             target,
             site,
@@ -185,7 +197,7 @@ impl Survey {
     }
 
     fn has_work(&self) -> bool {
-        self.start_relay || !self.plan.is_empty()
+        self.start_relay || !self.plan.is_empty() || !self.plan.withheld.is_empty()
     }
 
     fn show(&self) {
@@ -207,12 +219,37 @@ impl Survey {
         }
     }
 
-    /// Plans again under the lock, since another `apply` may have acted after the survey.
+    /// Plans again under the lock, since another `apply` may have acted after the survey. Jobs that
+    /// the budget has no room for are submitted as the old ones leave.
     fn reconcile(&mut self) -> Result<Vec<Outcome>> {
-        let target = &self.target;
-        self.site.exclusively(|site, jobs| {
-            let start_relay = target.needs_relay_started(site)?;
-            target.carry_out(site, start_relay, jobs, |jobs| plan(target, &jobs))
-        })
+        let (target, mut outcomes, mut settled) = (&self.target, Vec::new(), None);
+        let deadline = Instant::now() + target.cluster.worker.drain_timeout + LEAVING;
+        let mut trouble = Trouble::default();
+        loop {
+            let mut withheld = 0;
+            outcomes.extend(self.site.exclusively(|site, jobs| {
+                let start_relay = target.needs_relay_started(site)?;
+                target.carry_out(site, start_relay, jobs, |jobs| {
+                    let goal = settled.get_or_insert_with(|| goal(target, &jobs));
+                    let plan = goal.plan(&jobs, Pace::AtOnce);
+                    withheld = plan.withheld.len();
+                    plan
+                })
+            })?);
+            if withheld == 0 || !outcomes.iter().all(Outcome::is_ok) {
+                return Ok(outcomes);
+            }
+            let waiting = format!("{withheld} job(s) wait for room in the budget");
+            if Instant::now() > deadline {
+                outcomes.push(Outcome::Prepared(Err(Error::Failed(
+                    waiting + "; apply again",
+                ))));
+                return Ok(outcomes);
+            }
+            if let Some(news) = trouble.news(Some(waiting)) {
+                progress(&target.cluster.name, news);
+            }
+            std::thread::sleep(ROOM_PAUSE);
+        }
     }
 }

@@ -4,7 +4,7 @@ use crate::config::{Cluster, Directory};
 use crate::error::{Error, Result};
 use crate::fleet::{Entry, Fleet};
 use crate::output::warn;
-use crate::plan::{Goal, Plan, Reason, Want};
+use crate::plan::{Goal, Plan, Reason};
 use crate::site::{Binary, Site};
 use crate::slurm::Job;
 
@@ -30,21 +30,8 @@ impl Target {
             Some(cluster) => cluster.clone(),
             None => directory.read(name)?.0,
         };
-        let entries = fleet.entries.iter().filter(|entry| entry.cluster == name);
-        let entries: Vec<_> = entries.cloned().collect();
-        let want = |entry: &Entry| Want {
-            job_name: entry.deployment.job_name(),
-            content: entry.deployment.content(&cluster),
-            replicas: entry.replicas.least(),
-            scaling: entry.replicas.scaling().cloned(),
-            renew_before: entry.renew_before,
-        };
-        let goal = Goal {
-            fleet: fleet.name.clone(),
-            cluster: name.to_owned(),
-            binary: None,
-            wants: entries.iter().map(want).collect(),
-        };
+        let entries = fleet.entries_on(name).cloned().collect();
+        let goal = fleet.goal(&cluster);
         Ok(Self {
             cluster,
             entries,

@@ -5,7 +5,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use otela_controlplane::api::Declaration;
 
 use super::Args;
 use super::claim::Claim;
@@ -15,12 +17,18 @@ use super::target::Target;
 use crate::config::Directory;
 use crate::error::{Error, Result};
 use crate::fleet::{Entry, Fleet};
+use crate::follow::Follower;
 use crate::head::HeadList;
+use crate::notes::Notes;
 use crate::output::{Trouble, event, warn};
 use crate::parallel::lock;
+use crate::placement::{Case, patience, place};
 use crate::plan::Rollout;
 use crate::scale::Scaler;
 use crate::site::Effort;
+
+/// The heads list the fleet's models for so long after it last said so, or four intervals if longer.
+const DECLARED_FOR: Duration = Duration::from_mins(5);
 
 /// What all threads share.
 pub(super) struct Watch<'a> {
@@ -34,7 +42,9 @@ pub(super) struct Watch<'a> {
 pub(super) struct Desired {
     pub(super) fleet: Arc<Fleet>,
     pub(super) rollout: Rollout,
+    /// The first has the entries if the file has no budgets, and the second if it has.
     pub(super) scaler: Scaler,
+    pub(super) follower: Follower,
 }
 
 pub(super) fn run(directory: &Directory, args: &Args, fleet: Fleet) -> Result<()> {
@@ -43,6 +53,7 @@ pub(super) fn run(directory: &Directory, args: &Args, fleet: Fleet) -> Result<()
     each_target(&fleet, directory, |target| target.check_mesh_secret())?;
     let footprint = Footprint::of(&fleet);
     let mut to_visit = footprint.clusters(&fleet, directory, args.all_clusters)?;
+    let notes = Notes::load(&fleet.name)?;
     Claim::check(&fleet, &args.file)?.take()?;
     event(
         "fleet",
@@ -52,13 +63,15 @@ pub(super) fn run(directory: &Directory, args: &Args, fleet: Fleet) -> Result<()
         args,
         directory,
         footprint,
-        desired: Mutex::new(Desired::new(fleet)),
+        desired: Mutex::new(Desired::new(fleet, &notes)),
     };
     thread::scope(|scope| {
         let mut threads = BTreeMap::<String, thread::ScopedJoinHandle<()>>::new();
         let (mut last_read, mut trouble) = (String::new(), Trouble::default());
-        let mut demand_trouble = Trouble::default();
+        let (mut demand_trouble, mut listing_trouble) = (Trouble::default(), Trouble::default());
+        let (mut claim, mut has_declared) = (None, false);
         loop {
+            claim = claim.or_else(|| Notes::claim(&watch.fleet().name).ok().flatten());
             threads.retain(|_, thread| !thread.is_finished());
             let named = watch
                 .fleet()
@@ -73,6 +86,13 @@ pub(super) fn run(directory: &Directory, args: &Args, fleet: Fleet) -> Result<()
                     .entry(name)
                     .or_insert_with(|| scope.spawn(|| keeper.run()));
             }
+            let failure = watch.declare(&mut has_declared).err();
+            listing_trouble.report(
+                "fleet",
+                failure.map(|error| {
+                    format!("the heads do not list models without a replica: {error}")
+                }),
+            );
             thread::sleep(args.interval);
             let failure = watch.reload(&mut last_read).err();
             trouble.report(
@@ -116,24 +136,28 @@ fn check_heads(args: &Args, fleet: &Fleet) -> Result<()> {
 }
 
 impl Desired {
-    fn new(fleet: Fleet) -> Self {
+    fn new(fleet: Fleet, notes: &Notes) -> Self {
         let mut desired = Self {
             fleet: Arc::new(fleet),
             rollout: Rollout::default(),
             scaler: Scaler::default(),
+            follower: Follower::default(),
         };
-        desired.take_up_file();
+        desired.take_up_file(notes);
         desired
     }
 
-    fn take_up_file(&mut self) {
-        let key = |entry: &Entry| (entry.cluster.clone(), entry.deployment.job_name());
+    fn take_up_file(&mut self, notes: &Notes) {
         let entries = || self.fleet.entries.iter();
         let wanted = entries().filter(|entry| entry.replicas.most() > 0);
-        self.rollout.handle_file(wanted.map(key).collect());
-        let scaled = |entry: &Entry| Some((key(entry), entry.replicas.scaling()?.clone()));
-        let scaled: Vec<_> = entries().filter_map(scaled).collect();
+        self.rollout.handle_file(wanted.map(Entry::key).collect());
+        let scaled = |entry: &Entry| Some((entry.key(), entry.replicas.scaling()?.clone()));
+        let scaled: Vec<_> = entries()
+            .filter_map(scaled)
+            .filter(|_| self.fleet.budgets.is_empty())
+            .collect();
         self.scaler.handle_file(&scaled);
+        (self.follower).handle_file(&self.fleet, &|key| notes.of(key)?.capacity);
     }
 }
 
@@ -147,11 +171,30 @@ impl Watch<'_> {
         let fleet = self.fleet();
         let heads = heads(self.args, &fleet).filter(|_| fleet.scales())?;
         let (answers, silence) = heads.demand();
-        let scaler = &mut lock(&self.desired).scaler;
-        for line in scaler.handle_demand(Instant::now(), answers, silence.is_none()) {
-            event("fleet", line);
-        }
+        let (desired, is_complete) = (&mut *lock(&self.desired), silence.is_none());
+        let place = |case: &Case| place(case, &patience()).replicas;
+        let lines = match fleet.budgets.is_empty() {
+            true => (desired.scaler).handle_demand(Instant::now(), answers, is_complete),
+            false => (desired.follower).handle_demand(Instant::now(), answers, is_complete, &place),
+        };
+        lines.iter().for_each(|line| event("fleet", line));
         silence
+    }
+
+    /// Tells the heads of the models that it would start, or once that there are none any more.
+    fn declare(&self, has_declared: &mut bool) -> Result<()> {
+        let fleet = self.fleet();
+        let entries = fleet.entries.iter().filter(|it| it.replicas.most() > 0);
+        let lasting = DECLARED_FOR.max(self.args.interval * 4);
+        let declaration = Declaration {
+            fleet: fleet.name.clone(),
+            models: entries.filter_map(|it| it.model.clone()).collect(),
+            seconds: lasting.as_secs() as u32,
+        };
+        let has_models = !declaration.models.is_empty();
+        let is_due = std::mem::replace(has_declared, has_models) || has_models;
+        let heads = heads(self.args, &fleet).filter(|_| is_due);
+        heads.map_or(Ok(()), |heads| heads.declare(&declaration))
     }
 
     /// Takes up an edit once it has read the same twice: a half-saved file can be valid.
@@ -171,7 +214,7 @@ impl Watch<'_> {
             fleet.warnings.iter().for_each(warn);
             let mut desired = lock(&self.desired);
             desired.fleet = Arc::new(fleet);
-            desired.take_up_file();
+            desired.take_up_file(&Notes::default());
         }
         Ok(())
     }

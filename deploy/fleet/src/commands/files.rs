@@ -87,11 +87,22 @@ pub(crate) fn validate(directory: &Directory, file: Option<&Path>) -> Result<()>
 }
 
 fn validate_file(directory: &Directory, document: &Document) -> Result<&'static str> {
+    document.refuse_empty()?;
     let has = |key| document.root().get(key).is_written();
+    let sections = [
+        "ssh",
+        "arch",
+        "binary",
+        "relay",
+        "worker",
+        "container",
+        "presets",
+    ];
+    let is_cluster = !has("deployments") && sections.into_iter().any(has);
     let (kind, clusters, warnings) = if has("heads") {
         Heads::read(document)?;
         ("heads", Vec::new(), document.take_warnings())
-    } else if ["ssh", "presets", "container"].into_iter().any(has) {
+    } else if is_cluster {
         (
             "cluster",
             vec![Cluster::open(document)?],

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::config::Directory;
 use crate::error::{Error, Result};
 use crate::output::{self, say};
-use crate::site::Site;
+use crate::site::{Effort, Site};
 
 const LOG_PAUSE: Duration = Duration::from_secs(1);
 /// Asking the controller costs the cluster more than reading a file.
@@ -32,7 +32,17 @@ struct Printer {
 }
 
 pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
-    let mut site = Site::connect_anywhere(&directory.load(&args.cluster)?)?;
+    let cluster = directory.load(&args.cluster)?;
+    let mut site = Site::connect_anywhere(&cluster)?;
+    // A job's own logs show nothing wrong when it is the relay that cannot join.
+    let trouble = match cluster.relay.is_none() || site.is_open_to(&cluster) {
+        true => site.relay_trouble(&cluster),
+        false => Site::connect(&cluster, Effort::Unattended)
+            .and_then(|mut site| site.relay_trouble(&cluster)),
+    };
+    if let Ok(Some(trouble)) = trouble {
+        output::warn(format!("the relay: {trouble}"));
+    }
     let (mut printer, mut next_look) = (Printer::default(), Instant::now());
     let mut goes_on = args.follow;
     loop {

@@ -1,8 +1,10 @@
-//! The commands that need no fleet file, and the arguments that they share.
+//! The commands other than `apply` and `heads`, and the arguments that they share.
 
 pub(crate) mod doctor;
+mod entries;
 pub(crate) mod files;
 pub(crate) mod logs;
+pub(crate) mod plan;
 pub(crate) mod start;
 pub(crate) mod status;
 pub(crate) mod stop;
@@ -52,7 +54,7 @@ struct HeadArgs {
     /// A head to ask which jobs serve (repeatable)
     #[arg(long, value_name = "URL", value_parser = |text: &str| HEAD_URL.argument(text))]
     head: Vec<HeadUrl>,
-    /// The fleet file whose `head` to ask [default: ./fleet.yaml, if it exists]
+    /// The fleet file whose `head` to ask, and whose entries `status` shows [default: ./fleet.yaml, if it exists]
     #[arg(long, value_name = "FILE", conflicts_with = "head")]
     fleet: Option<PathBuf>,
     /// The heads' admin token [default: the file's `admin_token_file`, else your own admin-token]
@@ -62,12 +64,7 @@ struct HeadArgs {
 
 impl HeadArgs {
     fn list(&self) -> Result<Option<HeadList>> {
-        let mut usual = ["fleet.yaml", "fleet.yml"].map(Path::new).into_iter();
-        let filed = match self
-            .fleet
-            .as_deref()
-            .or_else(|| usual.find(|path| path.exists()))
-        {
+        let filed = match fleet_file(self.fleet.as_deref()) {
             Some(file) if self.head.is_empty() => heads_of_fleet(file)?,
             _ => None,
         };
@@ -77,4 +74,10 @@ impl HeadArgs {
             filed,
         ))
     }
+}
+
+/// The one that was named, or else the usual one if it exists.
+fn fleet_file(named: Option<&Path>) -> Option<&Path> {
+    let mut usual = ["fleet.yaml", "fleet.yml"].map(Path::new).into_iter();
+    named.or_else(|| usual.find(|path| path.exists()))
 }

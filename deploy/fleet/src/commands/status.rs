@@ -1,12 +1,14 @@
-//! `status`: each cluster's relay and jobs.
+//! `status`: each cluster's relay and jobs, and the fleet file's entries there.
 
 use serde_json::{Value, json};
 
-use super::HeadArgs;
+use super::entries::{Row, Watched};
+use super::{HeadArgs, fleet_file};
 use crate::config::Directory;
 use crate::error::{Result, conclude};
+use crate::fleet::Fleet;
 use crate::head::Table;
-use crate::output::{complain, say};
+use crate::output::{complain, say, warn};
 use crate::parallel;
 use crate::site::{Effort, RelayState, Site};
 use crate::slurm::Job;
@@ -27,8 +29,10 @@ pub(crate) struct Args {
 struct Status {
     title: String,
     relay: RelayState,
+    relay_trouble: Option<String>,
     second_relay: Option<RelayState>,
     jobs: Vec<Job>,
+    entries: Vec<Row>,
 }
 
 pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
@@ -43,7 +47,14 @@ pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
         ));
     }
     let known = table.as_ref().ok().and_then(Option::as_ref);
-    let statuses = parallel::map(&names, |name| read(directory, name, known));
+    // The jobs are worth seeing while the file is being mended.
+    let watched = fleet_file(args.head.fleet.as_deref()).and_then(|file| {
+        let watched = Fleet::open(file, directory).and_then(Watched::new);
+        (watched.map_err(|error| warn(format!("showing no entries: {error}")))).ok()
+    });
+    let statuses = parallel::map(&names, |name| {
+        read(directory, name, known, watched.as_ref())
+    });
     let clusters = names.iter().zip(&statuses);
     if args.json {
         let clusters: Value = clusters
@@ -60,7 +71,12 @@ pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
     conclude(table.is_ok() && statuses.iter().all(Result::is_ok))
 }
 
-fn read(directory: &Directory, name: &str, table: Option<&Table>) -> Result<Status> {
+fn read(
+    directory: &Directory,
+    name: &str,
+    table: Option<&Table>,
+    watched: Option<&Watched>,
+) -> Result<Status> {
     let (cluster, _) = directory.read(name)?;
     let mut site = match cluster.relay {
         Some(_) => Site::connect(&cluster, Effort::Full)?,
@@ -74,6 +90,8 @@ fn read(directory: &Directory, name: &str, table: Option<&Table>) -> Result<Stat
     Ok(Status {
         second_relay: second.map(|it| site.second_relay_state(&it)).transpose()?,
         relay: site.relay_state(&cluster)?,
+        relay_trouble: site.relay_trouble(&cluster)?,
+        entries: watched.map_or(Ok(Vec::new()), |it| it.rows(&mut site, &cluster, &jobs))?,
         title: cluster.title,
         jobs,
     })
@@ -83,14 +101,19 @@ fn show(name: &str, status: &Result<Status>, with_phase: bool) {
     say!("=== {name} ===");
     let Status {
         relay,
+        relay_trouble,
         second_relay,
         jobs,
+        entries,
         ..
     } = match status {
         Ok(status) => status,
         Err(error) => return say!("  ERROR: {error}"),
     };
-    say!("  Relay: {relay}");
+    match relay_trouble {
+        Some(trouble) => say!("  Relay: {relay}, but {trouble}"),
+        None => say!("  Relay: {relay}"),
+    }
     if let Some(state) = second_relay {
         say!("  Second relay: {state}");
     }
@@ -116,6 +139,10 @@ fn show(name: &str, status: &Result<Status>, with_phase: bool) {
             false => say!("{row}"),
         }
     }
+    if !entries.is_empty() {
+        say!("  Entries ({}):", entries.len());
+        entries.iter().for_each(|row| say!("{row}"));
+    }
 }
 
 fn to_json(name: &str, status: &Result<Status>) -> Value {
@@ -138,6 +165,8 @@ fn to_json(name: &str, status: &Result<Status>) -> Value {
             "cluster": name,
             "name": status.title,
             "relay": status.relay.to_string(),
+            "relay_trouble": status.relay_trouble,
+            "entries": status.entries,
             "second_relay": status.second_relay.as_ref().map(ToString::to_string),
             "jobs": status.jobs.iter().map(job).collect::<Value>(),
         }),

@@ -37,6 +37,8 @@ pub(crate) struct Cluster {
     pub(crate) container: Container,
     pub(crate) proxy: Option<Proxy>,
     pub(crate) require_signed_binary: bool,
+    /// The certificates, as PEM, by which its nodes know a head's HTTPS.
+    pub(crate) authority: Option<String>,
     pub(crate) presets: Vec<Preset>,
     mesh_secret: MeshSecret,
 }
@@ -128,6 +130,7 @@ impl Cluster {
                 let path = document.path().display();
                 Error::Usage(format!("{path}: rename this file: before .yaml, {remedy}"))
             })?;
+        document.refuse_empty()?;
         let root = document.root().with_keys(KEYS)?;
         let title = root.get("name").required(&TEXT)?;
         let ssh = root.get("ssh").with_keys(&["host", "host_any"])?;
@@ -157,6 +160,7 @@ impl Cluster {
             container,
             require_signed_binary: security.require_signed_binary,
             presets: Preset::read_all(&root.get("presets"))?,
+            authority: security.authority,
             mesh_secret: security.mesh_secret,
         })
     }

@@ -26,9 +26,14 @@ pub(crate) enum Runtime {
     Enroot {
         image: RemoteText,
         edf_path: RemoteText,
+        /// Of CSCS's hook for NCCL, if it is not the usual one.
+        nccl_variant: Option<String>,
     },
     None,
 }
+
+/// It loads whichever CUDA the image has.
+pub(crate) const NCCL_VARIANT: &str = "cuda-dl";
 
 const RUNTIME: Kind<&str> = Kind {
     expected: "apptainer, enroot or none",
@@ -156,6 +161,7 @@ impl Container {
             "apptainer_flags",
             "edf_template",
             "edf_remote_path",
+            "nccl_variant",
             "hf_cache",
             "mounts",
             "env",
@@ -213,6 +219,8 @@ impl Runtime {
                 Self::Enroot {
                     image: image.required(&ENROOT_IMAGE)?,
                     edf_path: container.get("edf_remote_path").required(&REMOTE_PATH)?,
+                    nccl_variant: (container.get("nccl_variant").optional(&kinds::NAME)?)
+                        .filter(|variant| variant != NCCL_VARIANT),
                 }
             }
             _ => Self::None,

@@ -12,7 +12,7 @@ mod security;
 pub(crate) mod tests;
 
 pub(crate) use cluster::{Arch, Cluster, Proxy, Worker};
-pub(crate) use container::{Container, Runtime};
+pub(crate) use container::{Container, NCCL_VARIANT, Runtime};
 pub(crate) use directory::Directory;
 pub(crate) use node_settings::NODE_SETTING_CHECK;
 pub use node_settings::NodeSettingCheck;

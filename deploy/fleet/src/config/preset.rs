@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::Result;
-use crate::slurm::parse_time;
+use crate::slurm::{gpus_in, parse_time};
 use crate::yaml::Field;
 use crate::yaml::kinds::{self, COUNT, Kind};
 
@@ -141,6 +141,38 @@ impl Preset {
                 .any(|pair| pair[0] == "--gres" && pair[1].split(',').any(is_gpu))
         };
         (self.gpus != "0" && !self.extra_sbatch.iter().any(has_gpu_gres)).then_some(&self.gpus)
+    }
+
+    /// The value that `extra_sbatch` gives an option last, by its long or its short name.
+    pub(crate) fn overridden(&self, long: &str, short: &str) -> Option<&str> {
+        let words = self.extra_sbatch.iter().flat_map(|line| {
+            (without_comment(line).split([' ', '=', '"', '\''])).filter(|word| !word.is_empty())
+        });
+        let nexts = words.clone().skip(1).chain([""]);
+        let values = words.zip(nexts).filter_map(|(word, next)| match word {
+            _ if word == long || word == short => Some(next),
+            _ => word.strip_prefix(short).filter(|_| !short.is_empty()),
+        });
+        values.last()
+    }
+
+    pub(crate) fn node_count(&self) -> u32 {
+        let least = |nodes: &str| nodes.split('-').next()?.parse().ok();
+        (self.overridden("--nodes", "-N").and_then(least)).unwrap_or(self.nodes)
+    }
+
+    /// What one job takes, on all its nodes.
+    pub(crate) fn gpu_count(&self) -> u32 {
+        let count = |list: &str| gpus_in(&format!("gpu:{}", list.replace(',', ",gpu:")));
+        let each = match self
+            .overridden("--gpus-per-node", "")
+            .or(self.gpus_per_node())
+        {
+            Some(list) => count(list),
+            None => self.overridden("--gres", "").map_or(0, gpus_in),
+        };
+        let in_all = self.overridden("--gpus", "-G").map_or(0, count);
+        each.saturating_mul(self.node_count()).max(in_all)
     }
 
     pub(crate) fn time_limit(&self) -> Option<Duration> {

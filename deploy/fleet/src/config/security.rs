@@ -8,8 +8,8 @@ use super::cluster::beside_if_absent;
 use super::node_settings::Settings;
 use crate::error::Result;
 use crate::secrets::read_mesh_secrets;
-use crate::yaml::Field;
 use crate::yaml::kinds::{Kind, SWITCH, TEXT};
+use crate::yaml::{Field, read_text};
 
 const HEX: Kind<String> = Kind {
     expected: "64 hex digits, as `otela attest` prints them",
@@ -25,6 +25,7 @@ pub(super) struct Security {
     /// They reach the nodes in private files, and a change of them restarts the nodes.
     pub(super) settings: Settings,
     pub(super) mesh_secret: MeshSecret,
+    pub(super) authority: Option<String>,
 }
 
 /// Whether a cluster's nodes have what it takes to join. The secret itself is in their settings.
@@ -39,7 +40,14 @@ impl Security {
     pub(super) fn read(root: &Field, cluster_file: &Path) -> Result<Self> {
         let (required, keys) = ("require_signed_binary", "trusted_build_keys");
         let section = root.get("security");
-        let section = section.with_keys(&["mesh_secret_file", required, keys, "revoked_builds"])?;
+        let known = [
+            "mesh_secret_file",
+            "ca_file",
+            required,
+            keys,
+            "revoked_builds",
+        ];
+        let section = section.with_keys(&known)?;
         let require_signed_binary = section.get(required).optional(&SWITCH)? == Some(true);
         let mut settings = Settings::new();
         for key in [keys, "revoked_builds"] {
@@ -74,6 +82,21 @@ impl Security {
             require_signed_binary,
             settings,
             mesh_secret,
+            authority: authority(&section.get("ca_file"), cluster_file)?,
         })
+    }
+}
+
+fn authority(field: &Field, cluster_file: &Path) -> Result<Option<String>> {
+    let Some(path) = field.optional(&TEXT)? else {
+        return Ok(None);
+    };
+    match read_text(&beside_if_absent(expand_tilde(&path), cluster_file)) {
+        Ok(text) if text.contains("PRIVATE KEY-----") => {
+            Err(field.error("holds a private key; give the authority's certificate alone"))
+        }
+        Ok(text) if text.contains("-----BEGIN CERTIFICATE-----") => Ok(Some(text)),
+        Ok(_) => Err(field.error("holds no certificate; give the authority's, as PEM")),
+        Err(error) => Err(field.error(format!("gives no certificate: {error}"))),
     }
 }

@@ -6,15 +6,16 @@ pub(crate) use token::Token;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use http::Uri;
-use otela_controlplane::api::{self, Readiness, Record};
+use otela_controlplane::api::{self, Declaration, Readiness, Record};
 use otela_controlplane::fetch;
 use reqwest::redirect::Policy;
-use reqwest::{ClientBuilder, Method, StatusCode};
+use reqwest::{Client, ClientBuilder, Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,7 @@ use crate::slurm::{Job, Phase};
 use crate::yaml::kinds::Kind;
 
 const READY: &str = "/v1/ready";
+const DECLARE: &str = "/v1/admin/declare";
 const TIMEOUT: Duration = Duration::from_secs(10);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_TABLE_BYTES: usize = 64 << 20;
@@ -99,10 +101,27 @@ impl HeadList {
         self.ask("/v1/demand")
     }
 
+    /// Has the heads list these models. One that answers is enough, since it tells the others.
+    pub(crate) fn declare(&self, declaration: &Declaration) -> Result<()> {
+        let body = serde_json::json!(declaration).to_string();
+        let declare = |url: &HeadUrl| {
+            let reply = url.call_as_admin(Method::POST, DECLARE, Some(&body), &self.token)?;
+            let refusal = serde_json::from_slice::<serde_json::Value>(&reply.body).ok();
+            match refusal.as_ref().and_then(|it| it["error"].as_str()) {
+                Some(error) => Err(url.failed(error)),
+                None => url.expect_success(&reply),
+            }
+        };
+        let outcomes = parallel::map(&self.urls, declare).into_iter();
+        outcomes
+            .reduce(|first, next| next.or(first))
+            .unwrap_or(Ok(()))
+    }
+
     fn ask<T: DeserializeOwned + Send>(&self, path: &str) -> (BTreeMap<String, T>, Option<Error>) {
         let (mut answers, mut errors) = (BTreeMap::new(), Vec::new());
         let ask = |url: &HeadUrl| {
-            let reply = url.call_as_admin(Method::GET, path, &self.token);
+            let reply = url.call_as_admin(Method::GET, path, None, &self.token);
             (
                 url.to_string(),
                 reply.and_then(|it| url.read_json(path, it)),
@@ -140,13 +159,19 @@ impl HeadUrl {
     }
 
     fn readiness(&self) -> Result<Reply> {
-        let client = fetch::for_operator().timeout(CHECK_TIMEOUT);
-        self.call(client, Method::GET, READY, None)
+        let client = self.route(fetch::for_operator(), &self.local_addresses());
+        self.call(
+            client.timeout(CHECK_TIMEOUT),
+            Method::GET,
+            READY,
+            None,
+            None,
+        )
     }
 
     /// Has the head leave the mesh.
     pub(crate) fn drain(&self, token: &Token) -> Result<()> {
-        self.expect_success(&self.call_as_admin(Method::DELETE, "/v1/dnt/_node", token)?)
+        self.expect_success(&self.call_as_admin(Method::DELETE, "/v1/dnt/_node", None, token)?)
     }
 
     pub(crate) fn host_and_port(&self) -> Option<(String, u16)> {
@@ -162,11 +187,27 @@ impl HeadUrl {
         self == other || self.addresses().iter().any(|it| theirs.contains(it))
     }
 
+    /// None if the lookup hangs, as it may where only a proxy knows the name.
     fn addresses(&self) -> Vec<SocketAddr> {
-        let addresses = self
-            .host_and_port()
-            .and_then(|at| at.to_socket_addrs().ok());
+        let ((sender, found), at) = (mpsc::channel(), self.host_and_port());
+        std::thread::spawn(move || sender.send(at.and_then(|at| at.to_socket_addrs().ok())));
+        let addresses = found.recv_timeout(CHECK_TIMEOUT).ok().flatten();
         addresses.into_iter().flatten().collect()
+    }
+
+    /// Those that are this machine's. A head is local if it has any.
+    fn local_addresses(&self) -> Vec<SocketAddr> {
+        let mut addresses = self.addresses();
+        addresses.retain(|it| fetch::is_this_machine(it.ip()));
+        addresses
+    }
+
+    /// A local head is called at those addresses, since a proxy would carry the call off the machine.
+    fn route(&self, client: ClientBuilder, local: &[SocketAddr]) -> ClientBuilder {
+        match self.host_and_port().filter(|_| !local.is_empty()) {
+            Some((host, _)) => client.no_proxy().resolve_to_addrs(&host, local),
+            None => client,
+        }
     }
 
     /// Only a request that reads, and has no token, follows a redirect.
@@ -175,19 +216,19 @@ impl HeadUrl {
         mut client: ClientBuilder,
         method: Method,
         path: &str,
+        body: Option<&str>,
         token: Option<&str>,
     ) -> Result<Reply> {
         if token.is_none() && method == Method::GET {
             client = client.redirect(Policy::default());
         }
-        let is_loopback = |host: &str| host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-        if (self.host_and_port()).is_some_and(|(host, _)| host == "localhost" || is_loopback(&host))
-        {
-            client = client.no_proxy();
-        }
         let exchange = async {
             let url = format!("{self}{path}");
-            let mut reply = fetch::send(client, token, |it| it.request(method, url)).await?;
+            let request = |client: &Client| match body {
+                Some(body) => client.request(method, url).body(body.to_owned()),
+                None => client.request(method, url),
+            };
+            let mut reply = fetch::send(client, token, request).await?;
             let body = fetch::read(&mut reply, MAX_TABLE_BYTES).await?.into();
             let status = reply.status();
             Ok(Reply { status, body })

@@ -20,25 +20,29 @@ pub(crate) struct Token {
 impl HeadUrl {
     /// A token that the operator named goes with the request. Their own goes only to a head that
     /// demands one, and not across a network in clear.
-    pub(super) fn call_as_admin(&self, method: Method, path: &str, token: &Token) -> Result<Reply> {
-        let is_plain = self.0.starts_with("http:");
-        let mut local = if is_plain {
-            self.addresses()
-        } else {
-            Vec::new()
-        };
-        local.retain(|it| fetch::is_this_machine(it.ip()));
-        let (is_local, (host, _)) = (!local.is_empty(), self.host_and_port().unwrap_or_default());
-        // Any account may have taken a port of this machine, and a proxy would carry the token off it.
-        let client = || match is_local {
-            true => fetch::plain(Accounts::Usual).resolve_to_addrs(&host, &local),
-            false => fetch::for_operator(),
+    pub(super) fn call_as_admin(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&str>,
+        token: &Token,
+    ) -> Result<Reply> {
+        let (is_plain, local) = (self.0.starts_with("http:"), self.local_addresses());
+        let is_local = !local.is_empty();
+        let call = |token: Option<&str>| {
+            // Any account may have taken a port of this machine.
+            let client = match is_plain && is_local {
+                true => fetch::plain(Accounts::Usual),
+                false => fetch::for_operator(),
+            };
+            let client = self.route(client, &local).timeout(TIMEOUT);
+            self.call(client, method.clone(), path, body, token)
         };
         let refused = |cause: String| Error::Usage(format!("{self}: {cause}"));
         let (text, place) = match &token.file {
             Some(file) => (read_line(file, ADMIN_TOKEN)?, file.display().to_string()),
             None => {
-                let reply = self.call(client().timeout(TIMEOUT), method.clone(), path, None)?;
+                let reply = call(None)?;
                 if reply.status != 401 {
                     return Ok(reply);
                 }
@@ -60,7 +64,7 @@ impl HeadUrl {
                 (text, token.own.place(ADMIN_TOKEN))
             }
         };
-        let reply = self.call(client().timeout(TIMEOUT), method, path, Some(&text))?;
+        let reply = call(Some(&text))?;
         if reply.status == 401 {
             return Err(refused(format!(
                 "it refuses the admin token; {place} must hold the head's own, from admin-token in \

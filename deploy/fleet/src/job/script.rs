@@ -71,6 +71,8 @@ fn directives(deployment: &Deployment, tag: &Tag) -> Vec<String> {
         ("time", Some(preset.time.clone())),
         ("gpus-per-node", preset.gpus_per_node().map(str::to_owned)),
         ("nodes", Some(preset.nodes.to_string())),
+        // A requeued job keeps its number, and so its logs.
+        ("open-mode", Some("append".into())),
         ("cpus-per-task", preset.cpus_per_task.map(|n| n.to_string())),
     ];
     // SLURM does not expand `~`. These paths are relative to the home, where we submit from.
@@ -88,7 +90,7 @@ fn directives(deployment: &Deployment, tag: &Tag) -> Vec<String> {
         "# Quoted text is meant literally, and some functions are only called indirectly.".into(),
     );
     lines.push("# shellcheck disable=SC1003,SC1111,SC1112,SC2016,SC2088,SC2317".into());
-    lines.push("set -euo pipefail".into());
+    lines.push("set +C -euo pipefail".into());
     lines
 }
 
@@ -139,7 +141,7 @@ pub(crate) fn load_modules(cluster: &Cluster) -> Vec<String> {
     lines.extend(cluster.modules.iter().map(quote).map(|module| {
         format!("module load {module} || fail 'otela-fleet: cannot load module' {module}")
     }));
-    lines.push("set -eu".into());
+    lines.push("set +C -eu".into());
     lines
 }
 

@@ -58,7 +58,7 @@ fn directives_hold_no_tilde_no_null_and_the_time_as_typed() {
         .filter_map(|line| line.strip_prefix("#SBATCH "))
         .collect();
     let expected = "--partition=gpu --time=12:00:00 --gpus-per-node=rtx_3090:1 --nodes=1 \
-        --exclusive --job-name=opentela-vllm-36ed0609 \
+        --open-mode=append --exclusive --job-name=opentela-vllm-36ed0609 \
         --comment=otela-fleet/1,fleet=prod,cluster=alpha,content=f3ec724ee942,binary=b \
         --output=logs/opentela_%j.out --error=logs/opentela_%j.err";
     assert_eq!(directives.join(" "), expected);
@@ -139,7 +139,6 @@ fn enroots_environment_file_follows_the_reference() {
     };
     let expected = r#"
         image = "example/engine:1"
-        workdir = "${HOME}"
         entrypoint = false
         mounts = ["${SCRATCH}:/scratch", "${SCRATCH}/models:${SCRATCH}/models", "/tmp:/run/otela-tmp"]
         [env]
@@ -149,7 +148,7 @@ fn enroots_environment_file_follows_the_reference() {
         COUNT = "4"
         [annotations.com.hooks.aws_ofi_nccl]
         enabled = "true"
-        variant = "cuda12"
+        variant = "cuda-dl"
     "#;
     assert_eq!(edf("example/engine:1"), expected.parse().unwrap());
     for (written, reference) in [
@@ -163,4 +162,16 @@ fn enroots_environment_file_follows_the_reference() {
     ] {
         assert_eq!(edf(written)["image"].as_str(), Some(reference));
     }
+}
+
+#[test]
+fn enroot_works_in_a_home_that_is_mounted_and_takes_another_nccl_variant() {
+    let runtime = "enroot\n  edf_template: clariden_sglang.toml.j2\n  edf_remote_path: ~/e.toml\n  \
+                   nccl_variant: cuda12\n";
+    let cluster = cluster_with(&[("apptainer\n", runtime), ("$SCRATCH:/scratch", "$HOME")]);
+    let edf = render_edf(&cluster, &crate::shell::RemoteText::default());
+    let edf = edf.parse::<toml::Table>().unwrap();
+    assert_eq!(edf["workdir"].as_str(), Some("${HOME}"));
+    let hook = &edf["annotations"]["com"]["hooks"]["aws_ofi_nccl"];
+    assert_eq!(hook["variant"].as_str(), Some("cuda12"));
 }

@@ -1,11 +1,14 @@
 //! Decides what to submit and what to stop on one cluster. Nothing here does I/O or reads a clock.
 
+mod budget;
 mod failures;
+mod prospects;
 mod rollout;
 #[cfg(test)]
 pub(crate) mod tests;
 
 pub(crate) use failures::Failures;
+pub(crate) use prospects::Prospects;
 pub(crate) use rollout::{Key, Rollout};
 
 use std::cmp::Reverse;
@@ -24,17 +27,28 @@ pub(crate) struct Goal {
     pub(crate) cluster: String,
     /// `None` if the binary is not at hand; then a job with any binary will do.
     pub(crate) binary: Option<String>,
+    /// The GPUs that the fleet's jobs may hold or wait for.
+    pub(crate) budget: Option<u32>,
     pub(crate) wants: Vec<Want>,
 }
 
-#[derive(Clone, Debug)]
+/// What it wants of one entry.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Want {
     pub(crate) job_name: String,
     pub(crate) content: String,
+    pub(crate) preset: String,
+    pub(crate) gpus: u32,
     pub(crate) replicas: usize,
+    /// Further jobs that stay, without successors, until another entry's have come to serve.
+    pub(crate) stand_ins: usize,
     /// The range within which `replicas` follows demand.
     pub(crate) scaling: Option<Scaling>,
     pub(crate) renew_before: Option<Duration>,
+    /// How long a new job is likely to be queued.
+    pub(crate) wait: Duration,
+    /// Why a new job would not come to serve.
+    pub(crate) obstacle: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -54,6 +68,8 @@ pub(crate) enum Pace<'a> {
 pub(crate) struct Plan {
     /// An index into the goal's wants for each job to submit.
     pub(crate) submit: Vec<usize>,
+    /// The same for each job that has to wait for room in the budget.
+    pub(crate) withheld: Vec<usize>,
     pub(crate) stop: Vec<(Job, Reason)>,
     /// Live jobs that are not this fleet's to touch.
     pub(crate) foreign: Vec<Job>,
@@ -68,6 +84,7 @@ pub(crate) enum Reason {
     Expiring,
     Stuck,
     Stranded,
+    NoRoom,
 }
 
 impl Plan {
@@ -138,6 +155,7 @@ impl Goal {
         for (index, jobs) in by_want.into_iter().enumerate() {
             self.plan_replicas(index, jobs, pace, &mut plan);
         }
+        self.keep_to_budget(jobs, &mut plan);
         plan.stop.sort_by_key(|(job, _)| Reverse(job.id));
         plan
     }
@@ -157,10 +175,12 @@ impl Goal {
         // The newest go first. While rolling, one that serves is worth more than an older one that does not.
         fresh.sort_by_key(|job| (renewing && job.phase() != Phase::Serving, job.id));
         let excess = fresh.split_off(want.replicas.min(fresh.len()));
-        (plan.stop).extend(excess.into_iter().map(|job| (job, Reason::Excess)));
+        let serving = excess.iter().filter(|job| job.phase() == Phase::Serving);
+        let kept = serving.count().min(want.stand_ins);
+        (plan.stop).extend((excess.into_iter().skip(kept)).map(|job| (job, Reason::Excess)));
 
         let mut stand_ins = if renewing {
-            self.shortfall(want, &fresh)
+            self.shortfall(want, &fresh) + want.stand_ins - kept
         } else {
             0
         };
@@ -189,10 +209,11 @@ impl Want {
         self.replicas > 0 || self.scaling.as_ref().is_some_and(|it| it.max > 0)
     }
 
-    fn is_expiring(&self, job: &Job) -> bool {
-        let (Some(remaining), Some(limit)) = (job.remaining, slurm::parse_time(&job.limit)) else {
+    pub(crate) fn is_expiring(&self, job: &Job) -> bool {
+        let Some(remaining) = job.remaining else {
             return false;
         };
+        let limit = slurm::parse_time(&job.limit).unwrap_or(Duration::from_hours(365 * 24));
         // The cap keeps a successor from being due for one of its own as soon as it starts, even
         // if SLURM granted less time than the preset asked for.
         let lead = self.renew_before.unwrap_or(DEFAULT_RENEWAL.min(limit / 2));
@@ -208,6 +229,7 @@ impl fmt::Display for Reason {
             Self::Removed => "the fleet file no longer asks for it",
             Self::FromOpenTela => "OpenTela submitted it, so it cannot join this mesh",
             Self::Expiring => "its time limit is near, and its successor serves",
+            Self::NoRoom => "the budget has no room for its successor beside it",
             Self::Stuck => "it failed, and SLURM holds it",
             Self::Stranded => "it cannot join, since the relay's peer ID has changed",
         })

@@ -13,12 +13,13 @@ pub(crate) fn goal(replicas: usize) -> Goal {
         fleet: "prod".into(),
         cluster: "alpha".into(),
         binary: Some("b".into()),
+        budget: None,
         wants: vec![Want {
             job_name: "opentela-a".into(),
             content: "c".into(),
             replicas,
-            scaling: None,
-            renew_before: None,
+            gpus: 4,
+            ..Want::default()
         }],
     }
 }
@@ -32,6 +33,9 @@ pub(crate) fn job(id: u64) -> Job {
         elapsed: "1:00:00".into(),
         limit: "4:00:00".into(),
         remaining: Some(Duration::from_hours(3)),
+        waited: None,
+        starts_in: None,
+        gpus: None,
         nodes: "n1".into(),
         reason: String::new(),
         origin: Origin::Tagged(Tag {
@@ -262,4 +266,43 @@ fn a_job_that_slurm_holds_after_a_failed_launch_is_replaced_after_a_pause() {
         [(1, Duration::from_secs(5))]
     );
     assert_eq!(failures.handle_queue(now, &goal, &stuck), []);
+}
+
+#[test]
+fn on_a_full_budget_outdated_jobs_go_one_at_a_time_before_their_successors_come() {
+    let goal = Goal {
+        budget: Some(8),
+        ..goal(2)
+    };
+    let old = |id| tagged(id, |tag| tag.content = "old".into());
+    let draining = with(1, |job| job.reported = Some(Phase::Draining));
+    for (jobs, submitted, stopped) in [
+        (vec![old(1), old(2)], 0, vec![(1, Reason::NoRoom)]),
+        (vec![draining, old(2)], 0, vec![]),
+        (vec![old(2)], 1, vec![]),
+        (vec![old(2), loading(3)], 0, vec![]),
+        (vec![old(2), job(3)], 0, vec![(2, Reason::NoRoom)]),
+    ] {
+        let plan = goal.plan(&jobs, ROLLING);
+        let stops = Vec::from_iter(plan.stop.iter().map(|(job, reason)| (job.id, *reason)));
+        assert_eq!((plan.submit.len(), stops), (submitted, stopped));
+    }
+}
+
+#[test]
+fn three_failures_in_a_row_are_an_obstacle_until_a_job_serves() {
+    let (goal, mut failures, now) = (goal(1), Failures::default(), Instant::now());
+    let mut obstacle_after = |jobs: &[Job]| {
+        failures.handle_queue(now, &goal, jobs);
+        failures.obstacle(now, &goal.wants[0])
+    };
+    assert_eq!(
+        [1, 2, 3].map(|id| obstacle_after(&[loading(id)])),
+        [None, None, None]
+    );
+    assert_eq!(
+        obstacle_after(&[loading(4)]).unwrap(),
+        "its jobs keep failing"
+    );
+    assert_eq!(obstacle_after(&[job(4)]), None);
 }

@@ -13,19 +13,22 @@ pub(crate) type Answers = BTreeMap<String, Demand>;
 
 /// One model at all the heads that answered.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Reading {
-    pub(super) workers: usize,
-    pub(super) running: usize,
-    pub(super) queued: usize,
+pub(crate) struct Reading {
+    pub(crate) workers: usize,
+    pub(crate) running: usize,
+    pub(crate) queued: usize,
     /// Since the reading before, as is the next.
-    pub(super) was_used: bool,
-    pub(super) has_refused: bool,
+    pub(crate) was_used: bool,
+    pub(crate) has_refused: bool,
+    /// Requests since then, served or not, and those of them that found no free worker or none.
+    pub(crate) arrived: u64,
+    pub(crate) refused: u64,
     /// How long ago it was last asked for while nobody served it.
-    pub(super) missed: Option<Duration>,
+    pub(crate) missed: Option<Duration>,
 }
 
 impl Reading {
-    pub(super) fn of(model: &str, answers: &Answers, earlier: &Answers) -> Self {
+    pub(crate) fn of(model: &str, answers: &Answers, earlier: &Answers) -> Self {
         let mut sum = Self::default();
         for (head, demand) in answers {
             let served = served_in(demand, model);
@@ -38,6 +41,14 @@ impl Reading {
                 sum.was_used |= has_counted(served.requests, before.requests);
                 sum.has_refused |= has_counted(served.refused, before.refused);
             }
+            if let Some(before) = earlier.get(head) {
+                // A counter that has fallen has started again.
+                let added = |now: u64, before| now.checked_sub(before).unwrap_or(now);
+                let in_vain = added(unserved_in(demand, model), unserved_in(before, model));
+                let before = served_in(before, model);
+                sum.arrived += added(served.requests, before.requests) + in_vain;
+                sum.refused += added(served.refused, before.refused) + in_vain;
+            }
             let missed = (demand.unserved.iter())
                 .filter(|wish| wish.service == SERVICE && wish.model == model)
                 .map(|wish| Duration::from_secs(wish.idle_seconds.into()));
@@ -46,9 +57,15 @@ impl Reading {
         sum
     }
 
-    pub(super) fn open(&self) -> usize {
+    pub(crate) fn open(&self) -> usize {
         self.running + self.queued
     }
+}
+
+fn unserved_in(demand: &Demand, model: &str) -> u64 {
+    let mut wishes = demand.unserved.iter();
+    let wish = wishes.find(|wish| wish.service == SERVICE && wish.model == model);
+    wish.map_or(0, |wish| wish.refused)
 }
 
 fn served_in(demand: &Demand, model: &str) -> Served {

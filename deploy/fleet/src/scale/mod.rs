@@ -1,4 +1,5 @@
-//! Decides how many replicas the entries with a range get. Nothing here does I/O or reads a clock.
+//! Decides how many replicas the entries with a range get in a fleet without budgets, where each
+//! model scales alone. Nothing here does I/O or reads a clock.
 //!
 //! Demand gives a total, never a step up, so jobs that are queued or loading count towards it.
 
@@ -7,7 +8,8 @@ mod pool;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use demand::Answers;
+pub(crate) use demand::{Answers, Reading};
+pub(crate) use pool::LONGEST_START;
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -15,7 +17,6 @@ use std::time::Instant;
 use crate::config::Scaling;
 use crate::plan::{Goal, Key};
 use crate::slurm::{Job, Phase, model_tag};
-use demand::Reading;
 use pool::{Own, Pool};
 
 #[derive(Default)]
@@ -47,13 +48,15 @@ impl Scaler {
         let found: Vec<_> = (goal.wants.iter())
             .map(|want| goal.found(want, jobs))
             .collect();
+        let own: Vec<_> = jobs.iter().filter(|job| goal.owns(job)).cloned().collect();
         for (want, found) in goal.wants.iter_mut().zip(found) {
             let key = (goal.cluster.clone(), want.job_name.clone());
             let pool = (want.scaling.as_ref()).and_then(|it| self.pools.get_mut(&it.model));
-            let replicas = pool.and_then(|pool| pool.handle_found(now, &key, found));
+            let running = (own.iter()).filter(|job| job.name == want.job_name && job.is_running());
+            let limit = want.obstacle.as_ref().map(|_| running.count());
+            let replicas = pool.and_then(|pool| pool.handle_found(now, &key, found, limit));
             want.replicas = replicas.unwrap_or(want.replicas);
         }
-        let own = jobs.iter().filter(|job| goal.owns(job)).cloned().collect();
         self.jobs.insert(goal.cluster.clone(), own);
     }
 

@@ -8,7 +8,7 @@ use crate::config::Scaling;
 use crate::plan::Key;
 
 /// How long one request keeps a first replica wanted that has not come to serve.
-const LONGEST_START: Duration = Duration::from_hours(4);
+pub(crate) const LONGEST_START: Duration = Duration::from_hours(4);
 /// A limit that is learnt too low would never be seen exceeded, so it lapses.
 const LIMIT_LIFETIME: Duration = Duration::from_hours(1);
 
@@ -30,6 +30,8 @@ struct Member {
     replicas: usize,
     /// Whether its cluster's queue has been read.
     is_seen: bool,
+    /// Its running jobs, if it can get no further one.
+    limit: Option<usize>,
 }
 
 /// The pool's jobs.
@@ -42,7 +44,15 @@ pub(super) struct Own {
 
 impl Pool {
     pub(super) fn total(&self) -> usize {
-        self.members.iter().map(|member| member.replicas).sum()
+        let usable = |it: &Member| it.replicas.min(self.most_of(it));
+        self.members.iter().map(usable).sum()
+    }
+
+    /// An entry gives way only where another can take its place.
+    fn most_of(&self, member: &Member) -> usize {
+        let has_other = (self.members.iter()).any(|it| it.limit.is_none() && it.scaling.max > 0);
+        let limit = member.limit.filter(|_| has_other);
+        limit.unwrap_or(usize::MAX).min(member.scaling.max)
     }
 
     pub(super) fn has(&self, key: &Key) -> bool {
@@ -58,6 +68,7 @@ impl Pool {
                 scaling: scaling.clone(),
                 replicas: (known.map_or(0, |known| known.replicas)).clamp(scaling.min, scaling.max),
                 is_seen: known.is_some_and(|known| known.is_seen),
+                limit: known.and_then(|known| known.limit),
             });
         }
         self.resize(self.peak().max(self.total()));
@@ -65,8 +76,15 @@ impl Pool {
 
     /// Returns that entry's replicas. `found` counts only the first time: later, it also holds the
     /// successors of jobs that are being renewed.
-    pub(super) fn handle_found(&mut self, now: Instant, key: &Key, found: usize) -> Option<usize> {
+    pub(super) fn handle_found(
+        &mut self,
+        now: Instant,
+        key: &Key,
+        found: usize,
+        limit: Option<usize>,
+    ) -> Option<usize> {
         let member = self.members.iter_mut().find(|member| member.key == *key)?;
+        member.limit = limit;
         if std::mem::replace(&mut member.is_seen, true) {
             return Some(member.replicas);
         }
@@ -146,10 +164,13 @@ impl Pool {
     }
 
     fn resize(&mut self, total: usize) {
+        let total = total.max(self.members.iter().map(|it| it.scaling.min).sum());
         let mut missing = total.saturating_sub(self.total());
         let mut excess = self.total().saturating_sub(total);
-        for member in &mut self.members {
-            let added = missing.min(member.scaling.max - member.replicas);
+        let most = Vec::from_iter(self.members.iter().map(|it| self.most_of(it)));
+        for (member, most) in self.members.iter_mut().zip(most) {
+            member.replicas = member.replicas.min(most).max(member.scaling.min);
+            let added = missing.min(most.saturating_sub(member.replicas));
             (member.replicas, missing) = (member.replicas + added, missing - added);
         }
         for member in self.members.iter_mut().rev() {

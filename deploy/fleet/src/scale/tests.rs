@@ -205,3 +205,18 @@ fn a_changed_command_takes_over_the_count_and_a_lower_max_holds_at_once() {
     bench.save_file();
     assert_eq!(bench.look(&jobs), 2);
 }
+
+#[test]
+fn an_entry_that_cannot_start_gives_way_to_the_next_and_a_lone_one_keeps_trying() {
+    for (ranges, shares) in [
+        (&[(0, 4), (0, 4)][..], &[0, 2][..]),
+        (&[(1, 4), (0, 4)], &[1, 2]),
+        (&[(0, 4)], &[2]),
+    ] {
+        let mut bench = Bench::new(ranges, &[]);
+        bench.after(3, &[head(0, 20, 0)], &[]);
+        bench.goals[0].wants[0].obstacle = Some("PartitionTimeLimit".into());
+        bench.after(1, &[head(0, 20, 0)], &[]);
+        assert_eq!(bench.shares(), shares);
+    }
+}

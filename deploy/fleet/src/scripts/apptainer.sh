@@ -48,9 +48,12 @@ prepare_runtime() {
     [[ ! -e $file ]] || return 0
     if [[ -n $tunnel ]]; then
         # Built with Go before 1.23, Apptainer rejects socks5h. Its socks5 resolves names remotely too.
-        proxied=(env {HTTP,HTTPS}_PROXY="${ALL_PROXY/socks5h/socks5}"
+        proxied=(env {HTTP,HTTPS}_PROXY="socks5://127.0.0.1:${socks_port-}"
             proxychains4 -f "$PROXYCHAINS_CONF_FILE")
     fi
+    # An image's layers would overrun a small quota at home.
+    : "${APPTAINER_CACHEDIR:=${SINGULARITY_CACHEDIR:-$(dirname "$sif")/.apptainer-cache}}"
+    export APPTAINER_CACHEDIR
     note "pulling $image to $file"
     "${proxied[@]+"${proxied[@]}"}" apptainer pull --force "$partial" "$image" ||
         fail "otela-fleet: could not pull $image"

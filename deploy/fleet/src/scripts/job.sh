@@ -61,14 +61,17 @@ run_engine() {
         # shellcheck source=/dev/null
         [[ ! -e $file ]] || source "$file"
     done
-    # Only the first node gets requests, and only it has the job's folder.
+    # Only the first node gets requests, and only it has the job's folder. When a grace time
+    # begins, SLURM sends TERM to each process of a step, so an engine in one has that blocked.
     exec_engine /bin/sh -c 'export NODE_RANK="${SLURM_NODEID:-0}"
         if [ "$NODE_RANK" != 0 ]; then
             SGLANG_KEY_FLAGS=
             SERVICE_SOCKET=${SERVICE_SOCKET:+$(mktemp -d)/engine.sock}
         fi
-        command -v bash >/dev/null && exec bash -c "$1"
-        exec sh -c "$1"' sh "$cmd"
+        shield="env --block-signal=TERM"
+        [ "$2" = true ] && $shield true 2>/dev/null || shield=
+        command -v bash >/dev/null && exec $shield bash -c "$1"
+        exec $shield sh -c "$1"' sh "$cmd" "$is_in_step"
 }
 
 exec_on_each_node() {
@@ -88,6 +91,7 @@ run_node() {
     [[ $require_signed_binary == false ]] || export OF_SECURITY_REQUIRE_SIGNED_BINARY=true
     [[ $makes_key == false ]] || export OF_SERVICE_API_KEY=$SERVICE_API_KEY
     export OF_BOOTSTRAP_SOURCES=$bootstraps
+    [[ ! -s $bundle/ca.pem ]] || export SSL_CERT_FILE=$bundle/ca.pem
     exec_node "$binary" "$job_dir/node" --seed 0 --port "$node_port" --tcpport 0 --udpport 0 \
         --service.name llm "${engine_flags[@]}" --set "service.user=$UID" \
         --service.health_path "$health_path" --set "shutdown.drain_timeout=${drain_seconds}s"
@@ -138,6 +142,7 @@ supervise() {
         fi
         check "the otela node" "$node"
         check "the proxy tunnel" "$tunnel"
+        check "the HTTP proxy" "$http_proxy_pid"
         if ((SECONDS < next_check)); then
             :
         elif [[ $(ask_node /v1/self) == *'"service":[{'* ]]; then
@@ -166,12 +171,15 @@ finish() {
     trap '' TERM INT
     set +e
     ((status == 0)) || name_port_taker
+    # For `status`, which finds no trace of an ended job in the queue.
+    [[ $status == 0 || $role != batch ]] || write_private "$failure" "$SLURM_JOB_ID"
     if [[ -n $node ]]; then
         kill -TERM "$node" 2>/dev/null
         ((status != 0)) || report draining
         end_process "$node" $((drain_seconds + 10))
     fi
     [[ -z $engine ]] || end_process "-$engine" 15
+    [[ -z $http_proxy_pid ]] || end_process "-$http_proxy_pid" 2
     [[ -z $tunnel ]] || end_process "-$tunnel" 2
     [[ -z $own_folder ]] || rm -rf "$own_folder"
     [[ $role != batch ]] || rm -rf "$job_dir"
@@ -207,6 +215,8 @@ run_batch() {
 
 # One node's share of a job that has several.
 run_rank() {
+    # The worker still drains when SLURM sends this. The step is killed once it has.
+    trap '' TERM
     NODE_RANK=$SLURM_NODEID
     ((NODE_RANK == 0)) || claim_port SERVICE_PORT "$SERVICE_PORT"
     configure
@@ -219,7 +229,10 @@ run_rank() {
 state=$HOME/opentela/fleet
 bundle=$state/clusters/$cluster/content-$content
 job_dir=$state/clusters/$cluster/job-$SLURM_JOB_ID
-role=${1:-batch} engine='' node='' tunnel='' node_port='' own_folder=''
+failure=$state/clusters/$cluster/failed-$content
+role=${1:-batch} engine='' node='' tunnel='' http_proxy_pid='' node_port='' own_folder=''
+is_in_step=false
+[[ $role == batch && $runtime != enroot ]] || is_in_step=true
 trap finish EXIT
 trap 'exit 0' TERM INT
 case $role in

@@ -94,6 +94,7 @@ sweep() {
     for path in "$state/clusters/$1"/{job,content}-*; do
         [[ " ${*:2} " == *" ${path##*/} "* ]] || rm -rf "$path"
     done
+    find "$state/clusters/$1" -maxdepth 1 -name 'failed-*' -mtime +7 -delete 2>/dev/null || true
 }
 
 # sbatch_script FILE FLAG...: SBATCH_ variables would override the script's own directives. Those
@@ -177,6 +178,11 @@ log_tail() {
     done
 }
 
+# last_failure CLUSTER CONTENT: the latest job of that content whose script failed.
+last_failure() {
+    cat "$state/clusters/$1/failed-$2" 2>/dev/null || true
+}
+
 # Several clusters may share a home, and several cluster files a relay.
 relay_folder() {
     printf %s "$state/relay-$HOSTNAME-$1"
@@ -204,6 +210,35 @@ relay_answers() {
         ask 127.0.0.1 "$2" /v1/health >/dev/null
     else
         [[ $(listeners "$2") == "$UID" ]] && ask "$1" "$2" /v1/health >/dev/null
+    fi
+}
+
+# relay_trouble PORT: why the running relay has not joined the mesh, if it has not.
+relay_trouble() {
+    holds_port "$1" && ! ask 127.0.0.1 "$1" /v1/ready >/dev/null || return 0
+    tail -c 100000 "$HOME/opentela/relay.log" |
+        grep -Eao 'Cannot (read bootstraps|join through) .*' | tail -n 1 || true
+}
+
+# Whether logind ends all that a login has started, when that login ends.
+logout_kills() {
+    local manager=(org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager) said
+    said=$(timeout 10 busctl get-property "${manager[@]}" KillUserProcesses KillExcludeUsers 2>/dev/null) &&
+        [[ $said == 'b true'* && $said != *"\"$(id -un)\""* ]]
+}
+
+lingers() {
+    [[ $(timeout 10 loginctl show-user "$UID" --property=Linger 2>/dev/null) == Linger=yes ]]
+}
+
+relay_outlives_login() {
+    if ! logout_kills; then
+        echo "the relay outlives it"
+    elif lingers; then
+        echo "the relay runs outside it, under your own systemd"
+    else
+        fail "logind has KillUserProcesses, so the relay would end with each login;" \
+            "run 'loginctl enable-linger' on $HOSTNAME, or ask its administrators to"
     fi
 }
 
@@ -239,7 +274,7 @@ drain_relay() {
 # ID, and adds it to the record.
 start_relay() {
     local folder=$1 log=$HOME/opentela/relay.log deadline=$((SECONDS + 60)) pid id holders
-    local udp_port=$9
+    local udp_port=$9 scope=()
     umask 077
     mkdir -p "$5"
     [[ -O $5 ]] || fail "$5 belongs to another user; choose another relay.home_override"
@@ -258,7 +293,12 @@ start_relay() {
         "stop it, or change the relay's ports"
     touch "$log" && chmod 600 "$log"
     export -f exec_node random_secret
-    HOME=$5 setsid nohup bash -c 'exec_node "$@"' bash "$4" "$folder" --role relay \
+    [[ ! -s $folder/ca.pem ]] || export SSL_CERT_FILE=$folder/ca.pem
+    if logout_kills && lingers; then
+        scope=(systemd-run --user --scope --quiet)
+    fi
+    HOME=$5 setsid nohup "${scope[@]+"${scope[@]}"}" \
+        bash -c 'exec_node "$@"' bash "$4" "$folder" --role relay \
         --public-addr "$2" --port "$3" --tcpport "$8" --udpport "$udp_port" "${@:10}" \
         </dev/null >>"$log" 2>&1 9>&- &
     pid=$!
@@ -285,6 +325,24 @@ has_container_engine() {
     echo "srun has --environment"
 }
 
+# trusts URL [AUTHORITY]: whether the certificate at URL is good for this machine's authorities,
+# or for the one given.
+trusts() {
+    local said status=0 options=(--silent --show-error --noproxy '*' --max-time 10 --output /dev/null)
+    command -v curl >/dev/null || { echo "not checked, since there is no curl" && return; }
+    said=$(curl "${options[@]}" "$1" 2>&1) || status=$?
+    if ((status != 0)) && [[ -n ${2-} ]]; then
+        authority=$(mktemp)
+        trap 'rm -f "$authority"' EXIT
+        printf %s "$2" >"$authority"
+        status=0
+        said=$(curl "${options[@]}" --cacert "$authority" "$1" 2>&1) || status=$?
+    fi
+    ((status != 60)) || fail "${said%%$'\n'*}; name your authority's certificate as security.ca_file"
+    ((status == 0)) || fail "${said%%$'\n'*}"
+    echo trusted
+}
+
 # reaches HOST PORT
 reaches() {
     # shellcheck disable=SC2016
@@ -292,5 +350,7 @@ reaches() {
         fail "no TCP connection from $HOSTNAME"
 }
 
-set +eu
+# The profile may have left any of these options on, and must not hand ours to other scripts.
+set +Cefu
+export -n SHELLOPTS
 restore_path

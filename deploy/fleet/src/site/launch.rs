@@ -29,7 +29,10 @@ impl Site {
         };
         self.run("hide_logs")?;
         self.sync_binary(cluster, binary)?;
-        if let Runtime::Enroot { image, edf_path } = &cluster.container.runtime {
+        if let Runtime::Enroot {
+            image, edf_path, ..
+        } = &cluster.container.runtime
+        {
             let text = quote(render_edf(cluster, image));
             self.run(&format!("write_edf {} {text}", edf_path.word()))?;
         }
@@ -85,6 +88,12 @@ impl Launcher<'_> {
         let script = render_script(cluster, deployment, &tag, &self.bootstraps);
         let mut files = render_secrets(cluster);
         files.push(("node.yaml".into(), render_node_settings(cluster)));
+        files.extend(
+            cluster
+                .authority
+                .clone()
+                .map(|text| ("ca.pem".into(), text)),
+        );
         files.push(("job.sh".into(), script));
         let folder = format!(
             "\"$state\"/clusters/{}/content-{}",

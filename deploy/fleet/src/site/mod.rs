@@ -64,8 +64,9 @@ impl Site {
 
     /// The user's `opentela-*` jobs, oldest first.
     pub(crate) fn queue(&mut self) -> Result<Vec<Job>> {
-        let format = quote(QUEUE_FORMAT);
-        let script = format!("squeue --all --noheader -u \"$(id -un)\" -o {format}");
+        let script = format!(
+            "SLURM_TIME_FORMAT=%s squeue --all --noheader -u \"$(id -un)\" -o \"{QUEUE_FORMAT}\""
+        );
         match self.run(&script) {
             Err(Error::Failed(cause)) => Err(Error::Failed(format!("squeue failed: {cause}"))),
             output => slurm::parse_queue(&output?),
@@ -141,6 +142,12 @@ impl Site {
         let length = Self::LOG_CHUNK_BYTES;
         let script = format!("read_log opentela_{id}.{extension} {offset} {length}");
         self.session.call(&script)
+    }
+
+    /// The latest job of this content whose script failed, within a week.
+    pub(crate) fn last_failure(&mut self, content: &str) -> Result<Option<u64>> {
+        let id = self.run(&format!("last_failure {} {content}", quote(&self.name)))?;
+        Ok(id.parse().ok())
     }
 
     /// The last lines of a job's logs, indented, to explain why it ended.

@@ -72,6 +72,20 @@ impl Site {
         RelayState::parse(&status)
     }
 
+    /// Why the relay has not joined the mesh, if it runs and has not. Call it on `ssh.host`.
+    pub(crate) fn relay_trouble(&mut self, cluster: &Cluster) -> Result<Option<String>> {
+        let Some(relay) = &cluster.relay else {
+            return Ok(None);
+        };
+        let said = self.run(&format!("relay_trouble {}", relay.port))?;
+        let cause = said.trim_end_matches(". Trying again");
+        let remedy = match cause.contains("UnknownIssuer") {
+            true => "; name your authority's certificate as `security.ca_file`",
+            false => "",
+        };
+        Ok((!cause.is_empty()).then(|| format!("it has not joined the mesh. {cause}{remedy}")))
+    }
+
     /// A job's script holds the peer ID that the relay had when the job was submitted.
     pub(crate) fn mark_stranded(&mut self, cluster: &Cluster, jobs: &mut [Job]) -> Result<()> {
         let Some(relay) = &cluster.relay else {
@@ -126,7 +140,9 @@ impl Site {
                 false => String::new(),
             },
         ];
-        let peer_id = self.run(&format!("start_relay {}", words.join(" ")))?;
+        let authority = quote(cluster.authority.as_deref().unwrap_or_default());
+        let deliver = format!("write_private {}/ca.pem {authority}", folder(relay));
+        let peer_id = self.run(&format!("{deliver}\nstart_relay {}", words.join(" ")))?;
         if peer_id.parse::<otela_common::PeerId>().is_err() {
             return Err(Error::Failed(format!(
                 "the relay gave {peer_id:?} as its peer ID"

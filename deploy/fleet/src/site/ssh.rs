@@ -57,8 +57,10 @@ impl Session {
         let mut command = Command::new("ssh");
         if effort == Effort::Unattended {
             command.args(["-o", "BatchMode=yes", "-o", "ConnectTimeout=10"]);
+            // The ssh for a jump host gets none of these options, but it does get the environment.
+            command.envs([("SSH_ASKPASS_REQUIRE", "force"), ("SSH_ASKPASS", "false")]);
         }
-        let mut process = (command.args(["-T", host, REMOTE_SHELL]))
+        let mut process = (command.args(["-T", "-o", "RemoteCommand=none", host, REMOTE_SHELL]))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

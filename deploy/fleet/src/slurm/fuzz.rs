@@ -16,7 +16,7 @@ const TARGETS: &[Target] = &[Target {
         Submitted batch job ~ on cluster ~SPECIAL_EXIT~SIGNALING~requeued held",
 }];
 
-const OURS: &str = "opentela-a|100|RUNNING|0:10|1-00:00:00|23:59:50|n[1-2]|None|\
+const OURS: &str = "opentela-a|100|RUNNING|0:10|1-00:00:00|23:59:50 1000 980 990 87390 2 gres:gpu:a:4|n[1-2]|None|\
     otela-fleet/1,fleet=f,model=m,cluster=c,content=0,binary=1,phase=serving\n";
 const OTHERS: &str = "training|7|RUNNING|1:00|2:00|1:00|n1|None|two\nlines\n\
     opentela-b|99|PENDING|0:00|30|NOT_SET||Priority|(null)\n\

@@ -17,8 +17,11 @@ use crate::error::{Error, Result};
 use tag::{TAG_PREFIX, tag_value};
 
 pub(crate) const NAME_PREFIX: &str = "opentela-";
-/// The comment is last, since it may hold anything.
-pub(crate) const QUEUE_FORMAT: &str = "%j|%i|%T|%M|%l|%L|%N|%r|%k";
+/// For bash, in double quotes. The comment is last, since it may hold anything. The time left is
+/// followed by the cluster's clock, the job's submission, start and end, its nodes and their GPUs.
+pub(crate) const QUEUE_FORMAT: &str = "%j|%i|%T|%M|%l|%L $(date +%s) %V %S %e %D %b|%N|%r|%k";
+/// SLURM gives a job without a limit an end a year away, until it is preempted.
+const NO_END: Duration = Duration::from_hours(30 * 24);
 
 /// States that a job never returns from. Any other may still serve, so it counts.
 const ENDING_STATES: &[&str] = &[
@@ -38,6 +41,24 @@ const ENDING_STATES: &[&str] = &[
 /// `squeue` shows the last two in place of the first, while the job runs on.
 const RUNNING_STATES: &[&str] = &["RUNNING", "RESIZING", "SIGNALING"];
 
+/// Reasons for which a queued job will not start until somebody changes it or the cluster.
+const BARRING_REASONS: &[&str] = &[
+    "AccountNotAllowed",
+    "BadConstraints",
+    "DependencyNeverSatisfied",
+    "InvalidAccount",
+    "InvalidQOS",
+    "MaxMemPerLimit",
+    "PartitionConfig",
+    "PartitionDown",
+    "PartitionInactive",
+    "PartitionNodeLimit",
+    "PartitionTimeLimit",
+    "QOSNotAllowed",
+];
+/// Parts of the reasons that name a limit on one job, of an account or a QOS.
+const BARRING_LIMITS: &[&str] = &["PerJob", "PerNode", "QOSMin"];
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Job {
     pub(crate) id: u64,
@@ -45,7 +66,14 @@ pub(crate) struct Job {
     pub(crate) state: String,
     pub(crate) elapsed: String,
     pub(crate) limit: String,
+    /// Until its time limit or, if it is preempted, the end of its grace time.
     pub(crate) remaining: Option<Duration>,
+    /// In the queue: so far, or until it started.
+    pub(crate) waited: Option<Duration>,
+    /// What SLURM expects of a queued job.
+    pub(crate) starts_in: Option<Duration>,
+    /// On all its nodes, if it asked for them by the node.
+    pub(crate) gpus: Option<u32>,
     pub(crate) nodes: String,
     pub(crate) reason: String,
     pub(crate) origin: Origin,
@@ -80,7 +108,16 @@ impl Job {
     /// that nobody knows to give. A hold that a person asked for has another reason.
     pub(crate) fn is_stuck(&self) -> bool {
         self.phase() == Phase::Queued
-            && (self.state == "SPECIAL_EXIT" || self.reason.ends_with("requeued held"))
+            && (self.state == "SPECIAL_EXIT"
+                || self.reason == "JobHoldMaxRequeue"
+                || self.reason.ends_with("requeued held"))
+    }
+
+    /// Whether it is queued for a reason that waiting does not mend.
+    pub(crate) fn is_barred(&self) -> bool {
+        self.phase() == Phase::Queued
+            && (BARRING_REASONS.contains(&self.reason.as_str())
+                || BARRING_LIMITS.iter().any(|part| self.reason.contains(part)))
     }
 
     pub(crate) fn phase(&self) -> Phase {
@@ -134,7 +171,7 @@ impl Job {
             state,
             elapsed,
             limit,
-            remaining,
+            figures,
             nodes,
             reason,
             comment,
@@ -146,13 +183,26 @@ impl Job {
         let reported = |phase: &Phase| tag_value(comment, "phase") == Some(phase.to_string());
         // The time left is INVALID for a job that a site lets run past its limit.
         let left_of_limit = || Some(parse_time(limit)?.saturating_sub(parse_time(elapsed)?));
+        let mut figures = figures.split_whitespace();
+        let remaining = figures.next().and_then(parse_time).or_else(left_of_limit);
+        let [now, submitted, start, end, node_count] =
+            [(); 5].map(|()| figures.next()?.parse::<u32>().ok());
+        let between = |from: Option<u32>, to: Option<u32>| {
+            Some(Duration::from_secs(to?.saturating_sub(from?).into()))
+        };
+        let has_started = !nodes.is_empty();
+        let until_end = between(now, end).filter(|left| has_started && *left < NO_END);
+        let gpus = figures.next().map(gpus_in).filter(|gpus| *gpus > 0);
         Some(Self {
             id: id.parse().ok()?,
             name: name.into(),
             state: state.into(),
             elapsed: elapsed.into(),
             limit: limit.into(),
-            remaining: parse_time(remaining).or_else(left_of_limit),
+            remaining: remaining.into_iter().chain(until_end).min(),
+            waited: between(submitted, if has_started { start } else { now }),
+            starts_in: between(now, start).filter(|_| !has_started),
+            gpus: gpus.zip(node_count).map(|(gpus, n)| gpus.saturating_mul(n)),
             nodes: nodes.into(),
             reason: reason.into(),
             origin: Origin::of(comment),
@@ -177,6 +227,18 @@ pub(crate) fn parse_queue(output: &str) -> Result<Vec<Job>> {
     }
     jobs.sort_by_key(|job| job.id);
     Ok(jobs)
+}
+
+/// The GPUs in a list of resources, such as `gpu:a100:4,tmp:1` or `gres/gpu:2`.
+pub(crate) fn gpus_in(resources: &str) -> u32 {
+    let count = |resource: &str| {
+        let mut parts = resource
+            .split([':', '/', '='])
+            .skip_while(|it| *it == "gres");
+        let is_gpu = parts.next() == Some("gpu");
+        is_gpu.then(|| parts.last().and_then(|it| it.parse().ok()).unwrap_or(1))
+    };
+    (resources.split(',').filter_map(count)).fold(0, u32::saturating_add)
 }
 
 /// The job that `sbatch --parsable` names, as `ID` or `ID;CLUSTER`. A site's wrapper may print

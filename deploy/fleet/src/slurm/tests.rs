@@ -70,6 +70,7 @@ fn only_a_hold_that_follows_a_failure_makes_a_job_stuck() {
             true,
         ),
         ("SPECIAL_EXIT", "JobHeldUser", true),
+        ("PENDING", "JobHoldMaxRequeue", true),
         ("REQUEUE_HOLD", "job requeued in held state", false),
         ("PENDING", "JobHeldAdmin", false),
         ("EXPEDITING", "None", false),
@@ -79,6 +80,34 @@ fn only_a_hold_that_follows_a_failure_makes_a_job_stuck() {
             (job.phase(), job.is_stuck()),
             (Phase::Queued, is_stuck),
             "{reason}"
+        );
+    }
+}
+
+#[test]
+fn a_preempted_job_has_only_its_grace_time_left_and_a_queued_one_has_its_wait() {
+    let seconds = |time: Option<Duration>| time.map(|time| time.as_secs());
+    for limit in ["4:00:00|3:59:00", "UNLIMITED|UNLIMITED"] {
+        let times = "1000 900 940 1040 2 gres:gpu:a100:4";
+        let job = job(&format!("RUNNING|1:00|{limit} {times}|n[1-2]|None|"));
+        let read = [job.remaining, job.waited, job.starts_in].map(seconds);
+        assert_eq!((read, job.gpus), ([Some(40), Some(40), None], Some(8)));
+    }
+    let queued = job("PENDING|0:00|1:00|1:00 1000 900 1300 1360 1 gres/gpu||Resources|");
+    let read = [queued.remaining, queued.waited, queued.starts_in].map(seconds);
+    assert_eq!((read, queued.gpus), ([60, 100, 300].map(Some), Some(1)));
+    for (reason, is_barred) in [
+        ("PartitionTimeLimit", true),
+        ("QOSMaxWallDurationPerJobLimit", true),
+        ("QOSMaxGRESPerUser", false),
+        ("Priority", false),
+    ] {
+        let job = job(&format!(
+            "PENDING|0:00|1:00|1:00 9 8 N/A N/A 1 N/A||{reason}|"
+        ));
+        assert_eq!(
+            (job.is_barred(), job.starts_in, job.gpus),
+            (is_barred, None, None)
         );
     }
 }

@@ -73,6 +73,24 @@ pub(crate) const REPLICAS: Kind<usize> = Kind {
     parse: |text| whole(text, 0, 10_000),
 };
 
+pub(crate) const GPU_COUNT: Kind<u32> = Kind {
+    expected: "a whole number of GPUs, from 0 to 1000000",
+    parse: |text| whole(text, 0, 1_000_000),
+};
+
+pub(crate) const CAPACITY: Kind<f64> = Kind {
+    expected: "the requests a second that one replica serves, as a number above 0 such as 2.5",
+    parse: |text| (AMOUNT.parse)(text).filter(|capacity| *capacity >= 1e-6),
+};
+
+pub(crate) const AMOUNT: Kind<f64> = Kind {
+    expected: "a number from 0 to 1000000000 without a unit, such as 4 or 2.5",
+    parse: |text| {
+        let number = text.trim().replace('_', "").parse().ok();
+        number.filter(|number| (0.0..=1e9).contains(number))
+    },
+};
+
 pub(crate) const DURATION: Kind<Duration> = Kind {
     expected: "a time with its unit, such as 30s, 10m or 1h30m, of at most a year",
     parse: |text| scalars::period(text.trim()).ok(),

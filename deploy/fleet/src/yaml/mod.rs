@@ -49,6 +49,15 @@ impl Document {
         }
     }
 
+    pub(crate) fn refuse_empty(&self) -> Result<()> {
+        match self.root().entries()?.is_empty() {
+            true => Err(self
+                .root()
+                .error("is empty, or has only comments; write its keys")),
+            false => Ok(()),
+        }
+    }
+
     pub(crate) fn take_warnings(&self) -> Vec<String> {
         self.warnings.take()
     }

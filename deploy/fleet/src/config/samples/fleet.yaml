@@ -2,12 +2,16 @@
 name: production
 head: [http://203.0.113.10:8092]
 admin_token_file: /etc/otela/token
+budgets:
+  alpha: {gpus: 64}
 deployments:
   - cluster: alpha
     backend: vllm
     cmd: serve
     preset: pair
     model: m
+    capacity: 2.5
+    cost: 12
     replicas:
       min: 1
       max: 8

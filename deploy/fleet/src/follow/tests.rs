@@ -1,0 +1,166 @@
+use super::Follower;
+use super::day::{Wait, World, fleet};
+
+/// Each entry is a cluster, a model, and its capacity and cost. Replicas take one GPU.
+fn world(budgets: &str, entries: &[(&str, &str, f64, f64)]) -> World {
+    let entry = |&(cluster, model, capacity, cost)| {
+        let keys = format!("capacity: {capacity}, cost: {cost}, replicas: {{max: 9}}");
+        (cluster, 1, model, keys)
+    };
+    let entries = Vec::from_iter(entries.iter().map(entry));
+    World::new(fleet(&format!("budgets: {{{budgets}}}"), &entries), 0)
+}
+
+fn two_models(gpus: u32) -> World {
+    let entries = [("east", "a", 10.0, 1.0), ("east", "b", 10.0, 1.0)];
+    world(&format!("east: {{gpus: {gpus}}}"), &entries)
+}
+
+fn two_ways() -> World {
+    let entries = [("east", "a", 10.0, 1.0), ("west", "a", 10.0, 2.0)];
+    world("east: {gpus: 4}, west: {gpus: 2}", &entries)
+}
+
+fn rates(a: f64, b: f64) -> impl Fn(&str, u64) -> f64 {
+    move |model, _| if model == "a" { a } else { b }
+}
+
+#[track_caller]
+fn assert_logged(world: &World, text: &str) {
+    assert!(
+        world.log.iter().any(|line| line.contains(text)),
+        "{:#?}",
+        world.log
+    );
+}
+
+#[test]
+fn replicas_follow_the_demand_from_one_model_to_the_other_and_the_last_goes_for_a_reason() {
+    let mut world = two_models(4);
+    world.run(20, rates(40.0, 2.0));
+    assert_eq!(world.serving(), [3, 1]);
+    world.run(30, rates(2.0, 40.0));
+    assert_eq!(world.serving(), [1, 3]);
+    world.run(9, rates(0.0, 40.0));
+    assert_eq!(world.serving(), [1, 3]);
+    world.run(10, rates(0.0, 40.0));
+    assert_eq!(world.serving(), [0, 4]);
+    assert_logged(
+        &world,
+        "draining the last replica of a: nobody has asked for it",
+    );
+}
+
+#[test]
+fn noise_moves_nothing_whether_gpus_are_plentiful_or_scarce() {
+    for gpus in [12, 5] {
+        let mut world = two_models(gpus);
+        // Both are where a little more or less would mean another replica.
+        let demand = |model: &str, time: u64| {
+            let is_up = (time / 90).is_multiple_of(2) == (model == "a");
+            25.0 * if is_up { 1.1 } else { 0.9 }
+        };
+        world.run(30, demand);
+        let before = (world.serving(), world.submitted);
+        world.run(150, demand);
+        assert_eq!(
+            (world.serving(), world.submitted),
+            before,
+            "{:#?}",
+            world.log
+        );
+    }
+}
+
+#[test]
+fn a_request_for_another_model_does_not_take_the_last_replica_of_one_in_use() {
+    let mut world = two_models(1);
+    world.run(10, rates(30.0, 0.0));
+    world.run(60, rates(30.0, 0.1));
+    assert_eq!((world.serving(), world.submitted), (vec![1, 0], 1));
+}
+
+#[test]
+fn a_last_replica_is_renewed_without_a_gap_on_a_full_budget() {
+    let mut world = two_models(4);
+    world.run(10, rates(2.0, 90.0));
+    for _ in 0..9 * 60 {
+        world.run(1, rates(2.0, 90.0));
+        let serving = world.serving();
+        assert!(
+            serving[0] >= 1 && serving[1] >= 1,
+            "{serving:?} at {}",
+            world.now
+        );
+    }
+}
+
+#[test]
+fn a_way_that_cannot_start_or_waits_far_longer_gives_way() {
+    let cases: [(Wait, _); 2] = [
+        (
+            |it, _| (it == "west").then_some(60),
+            "SLURM cannot start it (PartitionTimeLimit)",
+        ),
+        (
+            |it, _| Some(if it == "west" { 60 } else { 36_000 }),
+            "it waits far longer",
+        ),
+    ];
+    for (wait, cause) in cases {
+        let mut world = two_ways();
+        world.wait = wait;
+        world.run(15, rates(12.0, 0.0));
+        assert_eq!(world.serving(), [0, 2]);
+        assert_logged(
+            &world,
+            &format!("passing over b (g1) on east for a: {cause}"),
+        );
+
+        // The cheaper way is tried again, and the dearer one serves until that does.
+        world.wait = |_, _| Some(60);
+        world.unserved = 0;
+        world.run(90, rates(12.0, 0.0));
+        assert_eq!((world.serving(), world.unserved), (vec![2, 0], 0));
+    }
+}
+
+#[test]
+fn a_slow_way_keeps_its_place_in_the_queue_for_what_no_other_can_serve() {
+    let mut world = two_ways();
+    world.wait = |it, _| Some(if it == "west" { 60 } else { 2400 });
+    world.run(70, rates(30.0, 0.0));
+    assert!(world.serving()[0] >= 2 && world.serving().iter().sum::<usize>() >= 4);
+}
+
+#[test]
+fn what_a_replica_serves_is_learnt_for_each_way() {
+    let range = || "replicas: {max: 9, requests_each: 99}".to_owned();
+    let entries = [("east", 1, "a", range()), ("west", 1, "a", range())];
+    let mut world = World::new(
+        fleet("budgets: {east: {gpus: 2}, west: {gpus: 2}}", &entries),
+        0,
+    );
+    world.capacities = vec![3.0, 8.0];
+    world.run(90, rates(30.0, 0.0));
+    assert_eq!(world.serving(), [2, 2]);
+    for (entry, real) in world.fleet.entries.iter().zip(&world.capacities) {
+        let learnt = world.follower.findings(&entry.key()).0.unwrap();
+        assert!((learnt / real - 1.0).abs() < 0.16, "{learnt} for {real}");
+    }
+}
+
+#[test]
+fn neither_a_restart_nor_a_silent_head_costs_a_replica() {
+    let mut world = two_models(4);
+    world.run(20, rates(20.0, 0.0));
+    world.follower = Follower::default();
+    world.follower.handle_file(&world.fleet, &|_| None);
+    world.run(9, rates(0.0, 0.0));
+    world.is_head_silent = true;
+    world.run(60, rates(0.0, 0.0));
+    assert_eq!((world.serving(), world.submitted), (vec![3, 0], 3));
+    world.is_head_silent = false;
+    world.run(12, rates(0.0, 0.0));
+    assert_eq!(world.serving(), [0, 0]);
+}
