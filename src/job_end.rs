@@ -16,13 +16,14 @@ const NO_END: Duration = Duration::from_hours(30 * 24);
 
 /// Returns when the node should leave, which is never if it has no engine or no known end.
 pub(crate) async fn approach(node: &Node, loaded: &Loaded) {
-    let mut end = match loaded.expires_at {
+    let known = match loaded.expires_at {
         _ if loaded.services.is_empty() => None,
-        Some(end) => Some(end),
+        Some(end) => Some(Some(end)),
         None => ask_slurm()
             .await
-            .unwrap_or_else(|| unix_time(&std::env::var("SLURM_JOB_END_TIME").ok()?)),
+            .or_else(|| unix_time(&std::env::var("SLURM_JOB_END_TIME").ok()?).map(Some)),
     };
+    let (mut end, mut is_known) = (known.flatten(), known.is_some());
     let is_in_job = !loaded.services.is_empty() && std::env::var_os("SLURM_JOB_ID").is_some();
     let pause = match is_in_job && loaded.expires_at.is_none() {
         true => Some(pause_between_looks().await),
@@ -41,8 +42,8 @@ pub(crate) async fn approach(node: &Node, loaded: &Loaded) {
         let Some(moved) = next_end(end, leave_at, pause).await else {
             return;
         };
-        has_come_closer = moved.is_some_and(|moved| end.is_none_or(|end| moved < end));
-        end = moved;
+        has_come_closer = is_known && moved.is_some_and(|moved| end.is_none_or(|end| moved < end));
+        (end, is_known) = (moved, true);
     }
 }
 

@@ -10,7 +10,7 @@ const WATCH: &str = "apply fleet.yaml --watch --interval 500ms";
 
 /// Has `sbatch` note how many jobs the queue holds before each submission.
 fn count_at_submissions(world: &World) {
-    let count = "squeue --noheader | wc -l >>~/counts";
+    let count = "[[ $* == *--test-only* ]] || squeue --noheader | wc -l >>~/counts";
     world.shim("sbatch", &format!("{count}; exec /usr/bin/sbatch \"$@\""));
 }
 
@@ -83,7 +83,8 @@ fn two_models_share_a_budget_and_the_replicas_follow_the_demand_with_no_failed_r
 fn a_plain_apply_replaces_jobs_within_the_budget() {
     let world = World::start();
     count_at_submissions(&world);
-    for (model, serving) in [("old", 1), ("new", 2)] {
+    // `sbatch --test-only` uses up an ID.
+    for (model, serving) in [("old", 1), ("new", 3)] {
         world.want(&[(&sim(model), "small", 1)]);
         (world.desk).edit(
             "fleet.yaml",
@@ -94,6 +95,11 @@ fn a_plain_apply_replaces_jobs_within_the_budget() {
         world.wait_for_serving(&[serving]);
     }
     assert_eq!(most_jobs(&world), Some(1));
+
+    (world.desk).edit(CLUSTER_FILE, "partition: gpu", "partition: misspelt");
+    let report = world.desk.fail("apply fleet.yaml");
+    assert_has(&report, "cancel job 3 on alpha: FAILED - kept, since");
+    world.wait_for_serving(&[3]);
 }
 
 #[test]

@@ -157,3 +157,21 @@ fn a_submission_that_is_refused_is_the_entrys_last_failure() {
     let failure = "last failure: the submission\n        Invalid account\n      next try: ";
     wait_until("status shows it", || desk.run("status").contains(failure));
 }
+
+#[test]
+fn a_cluster_that_cannot_be_prepared_gives_way_and_one_that_cannot_be_read_has_its_rows() {
+    let desk = Desk::with_local_cluster();
+    desk.write(
+        "fleet.yaml",
+        "deployments: [{cluster: alpha, backend: b, cmd: c, preset: small}]",
+    );
+    desk.edit(CLUSTER_FILE, "~/opentela/otela", "~/file/otela");
+    desk.write("home/file", "where the binary's folder should be");
+    let watch = desk.spawn("apply fleet.yaml --watch --interval 100ms");
+    let cause = "held back: its cluster cannot be prepared for jobs";
+    wait_until("status shows it", || desk.run("status").contains(cause));
+    drop(watch);
+    desk.script("bin/squeue", "exit 1");
+    let row = "b (small): 1 wanted; its cluster cannot be read";
+    assert_has(&desk.fail("status"), row);
+}

@@ -77,7 +77,8 @@ async fn demand(State(node): State<Node>) -> Json<Demand> {
     });
     let (models, unserved) = (models.collect(), demand.unserved);
     let (status, snapshot) = (node.status(), node.side.snapshot());
-    let jobs = status.rows.iter().filter_map(|row| {
+    let connected = status.rows.iter().filter(|row| row.path().is_some());
+    let jobs = connected.filter_map(|row| {
         let labels = &row.node.record.profile.labels;
         let load = &snapshot.peers.get(&row.node.id)?.load;
         Some(JobLoad {

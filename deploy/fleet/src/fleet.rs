@@ -171,6 +171,16 @@ impl Fleet {
         }
         let field = budget.with_keys(&["gpus"])?.get("gpus");
         let gpus = field.required(&GPU_COUNT)?;
+        for entry in self.entries_on(cluster) {
+            let preset = &entry.deployment.preset;
+            if let Some(option) = preset.open_gpu_option() {
+                return Err(field.error(format!(
+                    "cannot be kept, since {option} in preset {} leaves a job's GPUs open; give \
+                     that its `gpus` and one number of `nodes`",
+                    preset.name
+                )));
+            }
+        }
         let least: u64 = self.entries_on(cluster).map(Entry::least_gpus).sum();
         if least > gpus.into() {
             let describe = |entry: &Entry| {
@@ -277,10 +287,32 @@ mod tests {
     use crate::config::tests::CLUSTER;
 
     fn fleet(text: &str) -> Result<Fleet> {
+        fleet_on(CLUSTER, text)
+    }
+
+    fn fleet_on(cluster: &str, text: &str) -> Result<Fleet> {
         let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("alpha.yml"), CLUSTER).unwrap();
+        std::fs::write(folder.path().join("alpha.yml"), cluster).unwrap();
         let document = Document::parse(Path::new("fleet.yaml"), text)?;
         Fleet::read(&document, &Directory::choose(Some(folder.path().into())))
+    }
+
+    #[test]
+    fn under_a_budget_a_job_is_counted_whole_or_refused() {
+        let with = |gpus: u32, option: &str| {
+            let preset = format!("  odd: {{<<: *small, gpus: {gpus}, extra_sbatch: [{option}]}}\n");
+            let entry = "{cluster: alpha, backend: b, cmd: c, preset: odd}";
+            let text = format!("budgets: {{alpha: {{gpus: 8}}}}\ndeployments: [{entry}]");
+            fleet_on(&(CLUSTER.to_owned() + &preset), &text)
+        };
+        let fleet = with(0, "--gpus=8").unwrap();
+        let tag = (fleet.entries[0].deployment).tag(None, &fleet.clusters[0], "b");
+        assert_eq!(tag.gpus, Some(8));
+        for (gpus, option, value) in [(0, "--gpus-per-task", "1"), (2, "--nodes", "2-4")] {
+            let error = with(gpus, &format!("{option}={value}")).unwrap_err();
+            let cause = format!("{option} in preset odd leaves a job's GPUs open");
+            assert!(error.to_string().contains(&cause), "{error}");
+        }
     }
 
     #[test]

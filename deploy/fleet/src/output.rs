@@ -48,6 +48,10 @@ impl Trouble {
         }
     }
 
+    pub(crate) fn current(&self) -> Option<&str> {
+        self.0.as_deref()
+    }
+
     /// The trouble, unless it is the last round's.
     pub(crate) fn news(&mut self, trouble: Option<String>) -> Option<&str> {
         let is_new = trouble != self.0;

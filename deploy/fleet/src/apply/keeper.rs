@@ -19,6 +19,8 @@ use crate::site::{Binary, Effort, Site};
 use crate::slurm::{Job, Phase};
 
 const UNREADABLE_AFTER: u64 = 3;
+/// After this, a cluster that could not be prepared gets another try.
+const UNPREPARED_FOR: Duration = Duration::from_mins(30);
 
 /// Looks after one cluster for as long as the fleet names it or has jobs on it.
 pub(super) struct Keeper<'a> {
@@ -77,8 +79,9 @@ impl<'a> Keeper<'a> {
             } else {
                 failed_rounds + 1
             };
-            // A controller that is slow to answer once should move no replica.
-            if failed_rounds >= UNREADABLE_AFTER {
+            // A controller that is slow to answer once should move no replica. But the plan waits
+            // for a first word on every cluster.
+            if failed_rounds >= UNREADABLE_AFTER || outcome.is_err() && !self.is_remembered {
                 (lock(&self.watch.desired).follower).handle_unreadable(&self.name);
             }
             match outcome {
@@ -211,12 +214,24 @@ impl<'a> Keeper<'a> {
 
     fn scale(&mut self, fleet: &Arc<Fleet>, target: &mut Target, jobs: &[Job]) {
         let (now, goal) = (Instant::now(), &mut target.goal);
+        self.prospects.handle_trouble(self.cluster_trouble(now));
         self.prospects.handle_queue(now, goal, jobs, &self.failures);
         let mut desired = lock(&self.watch.desired);
         if Arc::ptr_eq(&desired.fleet, fleet) {
             desired.scaler.handle_queue(now, goal, jobs);
             desired.follower.handle_queue(now, goal, jobs);
         }
+    }
+
+    /// Why no new job here would come to serve. While the heads are down, no relay is to blame.
+    fn cluster_trouble(&self, now: Instant) -> Option<String> {
+        let is_recent = (self.setbacks.ends()).is_some_and(|end| now < end + UNPREPARED_FOR);
+        let has_head = self.head_trouble.current().is_none();
+        if self.unprepared.is_some() && is_recent {
+            return Some("its cluster cannot be prepared for jobs".into());
+        }
+        (self.relay_trouble.current().is_some() && has_head)
+            .then(|| "its cluster's relay has not joined the mesh".into())
     }
 
     fn observe(&mut self, site: &mut Site, target: &Target, jobs: &[Job]) {
@@ -231,7 +246,7 @@ impl<'a> Keeper<'a> {
             );
         }
         let is_loading = |job: &Job| target.goal.owns(job) && job.phase() == Phase::Loading;
-        if jobs.iter().any(is_loading) {
+        if jobs.iter().any(is_loading) || self.relay_trouble.current().is_some() {
             let trouble = site.relay_trouble(&target.cluster).ok().flatten();
             (self.relay_trouble).report(&self.name, trouble.map(|it| format!("the relay: {it}")));
         }
@@ -265,6 +280,7 @@ impl<'a> Keeper<'a> {
         let pace = Pace::Rolling {
             is_paused: &|want| self.failures.is_paused(now, want) || self.setbacks.is_pausing(now),
             awaits_successor: &|job| rollout.awaits_successor(&key(&job.name)),
+            awaits_elsewhere: &|job| rollout.awaits_elsewhere(&key(&job.name)),
         };
         let plan = goal.plan(jobs, pace);
         let waiting =

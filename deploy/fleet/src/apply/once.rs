@@ -108,19 +108,22 @@ pub(super) fn run(directory: &Directory, args: &Args, fleet: &Fleet) -> Result<(
 }
 
 /// Demand is not asked, so an entry with a range keeps the count that it has, within that range
-/// and what the entries before it leave of the budget.
-fn goal(target: &Target, jobs: &[Job]) -> Goal {
-    let mut goal = target.goal.clone();
+/// and the budget. Each keeps one replica before any keeps more.
+fn goal(filed: &Goal, jobs: &[Job]) -> Goal {
+    let mut goal = filed.clone();
     let least: usize = (goal.wants.iter().map(|it| it.gpus as usize * it.replicas)).sum();
     let mut room = goal
         .budget
         .map_or(usize::MAX, |gpus| (gpus as usize).saturating_sub(least));
-    for want in &mut goal.wants {
-        if let Some(range) = &want.scaling {
-            let more = target.goal.found(want, jobs).clamp(range.min, range.max) - range.min;
-            let more = more.min(room.checked_div(want.gpus as usize).unwrap_or(more));
-            want.replicas += more;
-            room -= more * want.gpus as usize;
+    for most in [1, usize::MAX] {
+        for want in &mut goal.wants {
+            if let Some(range) = &want.scaling {
+                let kept = filed.found(want, jobs).min(range.max).min(most);
+                let more = kept.saturating_sub(want.replicas);
+                let more = more.min(room.checked_div(want.gpus as usize).unwrap_or(more));
+                want.replicas += more;
+                room -= more * want.gpus as usize;
+            }
         }
     }
     goal
@@ -189,7 +192,7 @@ impl Survey {
                 .iter()
                 .filter(|job| job.is_live() && target.goal.owns(job)))
             .count(),
-            plan: goal(&target, &jobs).plan(&jobs, Pace::AtOnce),
+            plan: goal(&target.goal, &jobs).plan(&jobs, Pace::AtOnce),
             start_relay: target.needs_relay_started(&mut site)?,
             target,
             site,
@@ -230,7 +233,7 @@ impl Survey {
             outcomes.extend(self.site.exclusively(|site, jobs| {
                 let start_relay = target.needs_relay_started(site)?;
                 target.carry_out(site, start_relay, jobs, |jobs| {
-                    let goal = settled.get_or_insert_with(|| goal(target, &jobs));
+                    let goal = settled.get_or_insert_with(|| goal(&target.goal, &jobs));
                     let plan = goal.plan(&jobs, Pace::AtOnce);
                     withheld = plan.withheld.len();
                     plan
@@ -251,5 +254,18 @@ impl Survey {
             }
             std::thread::sleep(ROOM_PAUSE);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::plan::tests::{job, of_b, range, two_entries};
+
+    #[test]
+    fn a_lowered_budget_takes_no_last_replica_while_another_entry_has_several() {
+        let mut filed = two_entries(3, [(1, 0), (1, 0)]);
+        (filed.wants[0].scaling, filed.wants[1].scaling) = (range("a"), range("b"));
+        let goal = super::goal(&filed, &[job(1), job(2), job(3), of_b(job(4))]);
+        assert_eq!([0, 1].map(|it| goal.wants[it].replicas), [2, 1]);
     }
 }

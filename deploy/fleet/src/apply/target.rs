@@ -1,5 +1,7 @@
 //! One cluster's part of a fleet, and how a plan for it is carried out.
 
+use std::collections::BTreeSet;
+
 use crate::config::{Cluster, Directory};
 use crate::error::{Error, Result};
 use crate::fleet::{Entry, Fleet};
@@ -82,7 +84,14 @@ impl Target {
         let mut launcher = if start_relay { prepare(site) } else { None };
         site.mark_stranded(&self.cluster, &mut jobs)?;
         let plan = plan(jobs);
-        if launcher.is_none() && !plan.submit.is_empty() {
+        let is_replaced = |job: &Job, reason: Reason| job.is_running() && reason != Reason::Excess;
+        // A job goes before its successor is submitted only if `sbatch` would take that.
+        let mut untried = BTreeSet::new();
+        if (plan.stop.iter()).any(|(job, reason)| is_replaced(job, *reason)) {
+            untried.extend(plan.withheld.iter().copied());
+        }
+        let has_successors = !plan.submit.is_empty() || !untried.is_empty();
+        if launcher.is_none() && has_successors {
             launcher = prepare(site);
         }
         let mut outcomes = Vec::new();
@@ -104,12 +113,18 @@ impl Target {
                         refused = id.is_err().then_some(index);
                         outcomes.push(Outcome::Submitted(index, id));
                     }
+                    untried.remove(&index);
+                }
+                for index in untried {
+                    if let Err(error) = launcher.try_submit(site, &self.entries[index].deployment) {
+                        outcomes.push(Outcome::Submitted(index, Err(error)));
+                    }
                 }
             }
         }
-        let lacks_replacements = !plan.submit.is_empty() && !outcomes.iter().all(Outcome::is_ok);
+        let lacks_replacements = has_successors && !outcomes.iter().all(Outcome::is_ok);
         for (job, reason) in &plan.stop {
-            let stopped = if lacks_replacements && job.is_running() && *reason != Reason::Excess {
+            let stopped = if lacks_replacements && is_replaced(job, *reason) {
                 let cause = "kept, since a job that may replace it was not submitted";
                 Err(Error::Failed(cause.into()))
             } else {

@@ -172,7 +172,9 @@ impl Watch<'_> {
         let heads = heads(self.args, &fleet).filter(|_| fleet.scales())?;
         let (answers, silence) = heads.demand();
         let (desired, is_complete) = (&mut *lock(&self.desired), silence.is_none());
-        let place = |case: &Case| place(case, &patience()).replicas;
+        // One decision may take several plans, and every keeper waits for it.
+        let time_left = patience();
+        let place = |case: &Case| place(case, &time_left).replicas;
         let lines = match fleet.budgets.is_empty() {
             true => (desired.scaler).handle_demand(Instant::now(), answers, is_complete),
             false => (desired.follower).handle_demand(Instant::now(), answers, is_complete, &place),

@@ -37,6 +37,17 @@ pub(super) struct Row {
     next_try_seconds: Option<u64>,
 }
 
+/// An entry of a cluster that cannot be read.
+#[derive(Serialize)]
+pub(super) struct UnreadRow {
+    backend: String,
+    preset: String,
+    model: Option<String>,
+    job_name: String,
+    /// When the cluster was last read.
+    wanted: usize,
+}
+
 #[derive(Serialize)]
 struct Queued {
     id: u64,
@@ -71,6 +82,20 @@ impl Watched {
         let goal = self.fleet.goal(cluster);
         let entries = self.fleet.entries_on(&cluster.name).zip(&goal.wants);
         (entries.map(|(entry, want)| self.row(site, entry, &goal, want, jobs))).collect()
+    }
+
+    pub(super) fn unread_rows(&self, cluster: &str) -> Vec<UnreadRow> {
+        let row = |entry: &Entry| {
+            let wanted = self.notes.of(&entry.key()).map_or(0, |note| note.wanted);
+            UnreadRow {
+                backend: entry.deployment.backend.clone(),
+                preset: entry.deployment.preset.name.clone(),
+                model: entry.model.clone(),
+                job_name: entry.deployment.job_name(),
+                wanted: wanted.clamp(entry.replicas.least(), entry.replicas.most()),
+            }
+        };
+        self.fleet.entries_on(cluster).map(row).collect()
     }
 
     fn row(
@@ -153,17 +178,22 @@ impl Watched {
     }
 }
 
+fn heading(backend: &str, preset: &str, model: Option<&str>) -> String {
+    let model = model.map(|it| format!(" for {it}")).unwrap_or_default();
+    format!("    {backend} ({preset}){model}: ")
+}
+
+impl fmt::Display for UnreadRow {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&heading(&self.backend, &self.preset, self.model.as_deref()))?;
+        write!(out, "{} wanted; its cluster cannot be read", self.wanted)
+    }
+}
+
 impl fmt::Display for Row {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let time = |seconds| humantime::format_duration(Duration::from_secs(seconds));
-        let model = self.model.as_ref().map(|it| format!(" for {it}"));
-        write!(
-            out,
-            "    {} ({}){}: ",
-            self.backend,
-            self.preset,
-            model.unwrap_or_default()
-        )?;
+        out.write_str(&heading(&self.backend, &self.preset, self.model.as_deref()))?;
         let (wanted, serving, loading, queued) =
             (self.wanted, self.serving, self.loading, self.queued.len());
         write!(

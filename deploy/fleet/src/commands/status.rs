@@ -1,8 +1,10 @@
 //! `status`: each cluster's relay and jobs, and the fleet file's entries there.
 
+use std::fmt::Display;
+
 use serde_json::{Value, json};
 
-use super::entries::{Row, Watched};
+use super::entries::{Row, UnreadRow, Watched};
 use super::{HeadArgs, fleet_file};
 use crate::config::Directory;
 use crate::error::{Result, conclude};
@@ -56,9 +58,10 @@ pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
         read(directory, name, known, watched.as_ref())
     });
     let clusters = names.iter().zip(&statuses);
+    let unread = |name: &str| (watched.as_ref()).map_or(Vec::new(), |it| it.unread_rows(name));
     if args.json {
         let clusters: Value = clusters
-            .map(|(name, status)| to_json(name, status))
+            .map(|(name, status)| to_json(name, status, &unread(name)))
             .collect();
         let head_asked = known.is_some();
         say!(
@@ -66,7 +69,7 @@ pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
             json!({"version": JSON_VERSION, "head_asked": head_asked, "clusters": clusters})
         );
     } else {
-        clusters.for_each(|(name, status)| show(name, status, known.is_some()));
+        clusters.for_each(|(name, status)| show(name, status, &unread(name), known.is_some()));
     }
     conclude(table.is_ok() && statuses.iter().all(Result::is_ok))
 }
@@ -97,7 +100,7 @@ fn read(
     })
 }
 
-fn show(name: &str, status: &Result<Status>, with_phase: bool) {
+fn show(name: &str, status: &Result<Status>, unread: &[UnreadRow], with_phase: bool) {
     say!("=== {name} ===");
     let Status {
         relay,
@@ -108,7 +111,10 @@ fn show(name: &str, status: &Result<Status>, with_phase: bool) {
         ..
     } = match status {
         Ok(status) => status,
-        Err(error) => return say!("  ERROR: {error}"),
+        Err(error) => {
+            say!("  ERROR: {error}");
+            return show_entries(unread);
+        }
     };
     match relay_trouble {
         Some(trouble) => say!("  Relay: {relay}, but {trouble}"),
@@ -139,13 +145,17 @@ fn show(name: &str, status: &Result<Status>, with_phase: bool) {
             false => say!("{row}"),
         }
     }
+    show_entries(entries);
+}
+
+fn show_entries(entries: &[impl Display]) {
     if !entries.is_empty() {
         say!("  Entries ({}):", entries.len());
         entries.iter().for_each(|row| say!("{row}"));
     }
 }
 
-fn to_json(name: &str, status: &Result<Status>) -> Value {
+fn to_json(name: &str, status: &Result<Status>, unread: &[UnreadRow]) -> Value {
     let job = |job: &Job| {
         json!({
             "id": job.id,
@@ -170,6 +180,6 @@ fn to_json(name: &str, status: &Result<Status>) -> Value {
             "second_relay": status.second_relay.as_ref().map(ToString::to_string),
             "jobs": status.jobs.iter().map(job).collect::<Value>(),
         }),
-        Err(error) => json!({"cluster": name, "error": error.to_string()}),
+        Err(error) => json!({"cluster": name, "error": error.to_string(), "entries": unread}),
     }
 }

@@ -175,6 +175,16 @@ impl Preset {
         each.saturating_mul(self.node_count()).max(in_all)
     }
 
+    /// The option that leaves it to SLURM how many GPUs a job takes.
+    pub(crate) fn open_gpu_option(&self) -> Option<&'static str> {
+        if self.gpu_count() == 0 {
+            let mut options = ["--gpus-per-task", "--gpus-per-socket"].into_iter();
+            return options.find(|option| self.overridden(option, "").is_some());
+        }
+        let range = self.overridden("--nodes", "-N")?.split_once('-')?;
+        (range.0 != range.1 && self.overridden("--gpus", "-G").is_none()).then_some("--nodes")
+    }
+
     pub(crate) fn time_limit(&self) -> Option<Duration> {
         parse_time(&self.time).filter(|limit| !limit.is_zero())
     }

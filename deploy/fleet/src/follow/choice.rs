@@ -23,13 +23,15 @@ impl Choice {
     pub(super) fn decide(&self, place: Place) -> Vec<usize> {
         let mut case = self.case.clone();
         let mut plan = self.plan(&case, place);
-        for _ in 0..MAX_PINNINGS {
+        for pinning in 1..=MAX_PINNINGS {
             let (capacities, before) = (case.capacities(&plan), case.minimums());
-            for &anchor in &self.anchors {
-                let way = &case.ways[anchor];
-                if way.model.is_some_and(|model| capacities[model] == 0.0)
-                    && way.fitting(&case.room(&case.minimums())) > 0
-                {
+            let mut anchors = self.lacking(&capacities);
+            // The next plan may drop others in their place, so the last pinning takes all.
+            if pinning == MAX_PINNINGS && !anchors.is_empty() {
+                anchors.extend(self.lacking(&case.capacities(&before)));
+            }
+            for anchor in anchors {
+                if case.ways[anchor].fitting(&case.room(&case.minimums())) > 0 {
                     let way = &mut case.ways[anchor];
                     (way.min, way.max) = (1, way.max.max(1));
                 }
@@ -48,6 +50,13 @@ impl Choice {
             true => current,
             false => plan,
         }
+    }
+
+    /// The anchors of the models that have none of these capacities.
+    fn lacking(&self, capacities: &[f64]) -> Vec<usize> {
+        let model = |anchor: usize| self.case.ways[anchor].model;
+        let lacks = |anchor: &usize| model(*anchor).is_some_and(|it| capacities[it] == 0.0);
+        self.anchors.iter().copied().filter(lacks).collect()
     }
 
     fn plan(&self, case: &Case, place: Place) -> Vec<usize> {

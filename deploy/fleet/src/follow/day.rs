@@ -12,6 +12,7 @@ use super::Follower;
 use crate::config::Directory;
 use crate::config::tests::CLUSTER;
 use crate::fleet::{Entry, Fleet};
+use crate::head::Table;
 use crate::placement::{Case, place};
 use crate::plan::{Failures, Goal, Pace, Prospects};
 use crate::scale::{Answers, Scaler};
@@ -35,6 +36,12 @@ pub(super) struct World {
     pub(super) quotas: BTreeMap<String, u32>,
     pub(super) wait: Wait,
     pub(super) is_head_silent: bool,
+    /// A cluster whose queue cannot be read.
+    pub(super) unreadable: &'static str,
+    /// A cluster whose relay cannot join the mesh.
+    pub(super) cut_off: &'static str,
+    /// Workers of model `a` that are not the fleet's. Each serves 10 requests a second.
+    pub(super) outsiders: usize,
     pub(super) now: u64,
     pub(super) log: Vec<String>,
     pub(super) submitted: u64,
@@ -99,6 +106,9 @@ impl World {
             quotas: BTreeMap::new(),
             wait: |_, _| Some(60),
             is_head_silent: false,
+            unreadable: "",
+            cut_off: "",
+            outsiders: 0,
             now: 0,
             log: Vec::new(),
             submitted: 0,
@@ -137,6 +147,20 @@ impl World {
                     "{cluster} at {time}"
                 );
             }
+        }
+    }
+
+    /// Ends every job, as a loss of power does.
+    pub(super) fn end_jobs(&mut self) {
+        self.jobs.clear();
+    }
+
+    /// Takes up an edit that leaves each entry in its place.
+    pub(super) fn edit(&mut self, change: impl FnOnce(&mut Fleet)) {
+        change(&mut self.fleet);
+        self.follower.handle_file(&self.fleet, &|_| None);
+        for (cluster, (goal, ..)) in self.fleet.clusters.iter().zip(&mut self.keepers) {
+            *goal = self.fleet.goal(cluster);
         }
     }
 
@@ -188,12 +212,14 @@ impl World {
             };
             let workers = Vec::from_iter(self.jobs.iter_mut().filter(serves));
             let capacity: f64 = workers.iter().map(|it| self.capacities[it.entry]).sum();
+            let outsiders = if model == "a" { self.outsiders } else { 0 };
+            let capacity = capacity + 10.0 * outsiders as f64;
             let served = arrived.min((capacity * STEP as f64) as u64);
             (self.arrived, self.unserved) =
                 (self.arrived + arrived, self.unserved + arrived - served);
             let [requests, refused, missed, missed_at] =
                 self.counters.entry(model.clone()).or_default();
-            if workers.is_empty() {
+            if workers.len() + outsiders == 0 {
                 *missed += arrived;
                 *missed_at = if arrived > 0 { self.now } else { *missed_at };
                 unserved.extend((*missed > 0).then(|| {
@@ -205,7 +231,7 @@ impl World {
             (*requests, *refused, *missed) = (*requests + arrived, *refused + arrived - served, 0);
             let open = |count: f64| (count / STEP as f64 * LATENCY).round() as u64;
             models.push(
-                json!({"service": "llm", "model": model, "workers": workers.len(),
+                json!({"service": "llm", "model": model, "workers": workers.len() + outsiders,
                 "requests": requests, "refused": refused, "running": open(served as f64),
                 "queued": open((arrived - served) as f64)}),
             );
@@ -223,18 +249,29 @@ impl World {
     /// One round of a cluster's keeper.
     fn keep(&mut self, now: Instant, index: usize) {
         let (entries, cluster) = (&self.fleet.entries, &self.fleet.clusters[index]);
+        if cluster.name == self.unreadable {
+            return self.follower.handle_unreadable(&cluster.name);
+        }
         let there = (self.jobs.iter()).filter(|it| entries[it.entry].cluster == cluster.name);
         let lines = there.map(|job| job.line(self.now, entries[job.entry].gpus));
-        let jobs: Vec<Job> = parse_queue(&String::from_iter(lines)).unwrap();
+        let mut jobs: Vec<Job> = parse_queue(&String::from_iter(lines)).unwrap();
+        if self.is_head_silent {
+            Table::default().correct(&mut jobs);
+        }
         let (goal, prospects, failures) = &mut self.keepers[index];
         let mut goal = goal.clone();
+        prospects.handle_trouble((cluster.name == self.cut_off).then(|| "no relay".into()));
         prospects.handle_queue(now, &mut goal, &jobs, failures);
         self.scaler.handle_queue(now, &mut goal, &jobs);
         self.follower.handle_queue(now, &mut goal, &jobs);
         failures.handle_queue(now, &goal, &jobs);
+        let is_short = goal.wants.iter().any(|it| goal.shortfall(it, &jobs) > 0);
         let pace = Pace::Rolling {
             is_paused: &|want| failures.is_paused(now, want),
-            awaits_successor: &|_| false,
+            awaits_successor: &|job| {
+                is_short && goal.wants.iter().all(|want| want.job_name != job.name)
+            },
+            awaits_elsewhere: &|_| false,
         };
         let plan = goal.plan(&jobs, pace);
         let indices =

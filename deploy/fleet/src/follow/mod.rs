@@ -10,11 +10,12 @@ mod day;
 mod handover;
 mod member;
 mod meter;
+mod others;
 #[cfg(test)]
 mod tests;
 mod trend;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use crate::fleet::Fleet;
@@ -24,6 +25,7 @@ use crate::scale::{Answers, Reading};
 use crate::slurm::{Job, model_tag};
 use choice::{Choice, Place};
 use member::{Jobs, Member};
+use others::Others;
 use trend::{Setting, Trend};
 
 /// Keeps a replica that costs nothing from staying for ever.
@@ -37,6 +39,7 @@ pub(crate) struct Follower {
     models: Vec<Model>,
     /// The fleet's jobs, for each cluster that has been looked at.
     jobs: BTreeMap<String, Vec<Job>>,
+    unreadable: BTreeSet<String>,
     /// The heads' last answers, and when they came.
     answers: Option<(Instant, Answers)>,
     decided: Option<Choice>,
@@ -47,6 +50,7 @@ struct Model {
     name: String,
     members: Vec<usize>,
     trend: Trend,
+    others: Others,
     /// Since when its last replica has kept GPUs from another job, with none of its own queued.
     holding_up_since: Option<Instant>,
 }
@@ -94,7 +98,7 @@ impl Follower {
         for (index, member) in members.enumerate() {
             let (want, range) = (&goal.wants[index], &member.entry.replicas);
             let (least, most) = (range.least(), range.most());
-            if member.jobs.replace(Jobs::of(want, &own)).is_none() {
+            if member.handle_jobs(Jobs::of(goal, want, &own)) {
                 member.planned = goal.found(want, jobs).clamp(least, most);
                 member.held_until = member
                     .cool_down()
@@ -103,17 +107,17 @@ impl Follower {
             }
             let want = &mut goal.wants[index];
             (want.replicas, want.stand_ins) = (member.planned.max(least), member.stand_ins);
+            want.may_borrow = member.may_borrow;
         }
+        self.unreadable.remove(&goal.cluster);
         self.jobs.insert(goal.cluster.clone(), own);
     }
 
-    /// Its jobs are taken to go on, and it can get no others.
+    /// It can get no further jobs, and those that it has go on for as long as a head has them.
     pub(crate) fn handle_unreadable(&mut self, cluster: &str) {
-        self.jobs.entry(cluster.to_owned()).or_default();
+        self.unreadable.insert(cluster.to_owned());
         let members = self.members.iter_mut().filter(|it| it.key.0 == cluster);
-        for jobs in members.filter_map(|member| member.jobs.as_mut()) {
-            jobs.obstacle = Some("its cluster cannot be read".into());
-        }
+        members.for_each(Member::handle_unreadable);
     }
 
     /// What has been learnt of an entry's capacity, and why it is passed over.
@@ -132,10 +136,13 @@ impl Follower {
         is_complete: bool,
         place: Place,
     ) -> Vec<String> {
-        let mut news = Vec::new();
-        if !is_complete {
+        let (mut news, has_answer) = (Vec::new(), !answers.is_empty());
+        for member in &mut self.members {
+            if has_answer {
+                member.handle_heads(&answers);
+            }
             // A silent head may have any number of requests.
-            for member in &mut self.members {
+            if !is_complete {
                 member.held_until = member.cool_down().map(|time| now + time);
             }
         }
@@ -144,18 +151,26 @@ impl Follower {
             self.measure(now, now - *at, &answers, earlier);
         }
         self.answers = Some((now, answers));
-        let is_seen = |member: &Member| self.jobs.contains_key(&member.key.0);
+        let is_seen = |it: &Member| it.jobs.is_some() || self.unreadable.contains(&it.key.0);
         if earlier.is_none() || !self.members.iter().all(is_seen) {
             return news;
         }
+        if has_answer {
+            self.count_others(now);
+        }
         self.judge(&mut news);
         let mut choice = self.choice(now);
+        self.lend(&mut choice);
         if self.decided.as_ref() != Some(&choice) {
             let plan = choice.decide(place);
             self.adopt(&choice.case, &plan, &mut news);
             (choice.case.ways.iter_mut().zip(plan)).for_each(|(way, count)| way.current = count);
         }
-        self.hand_over(now, &choice.case, &mut news);
+        let mut case = choice.case.clone();
+        if !is_complete {
+            case.demand.fill(f64::INFINITY);
+        }
+        self.hand_over(now, &case, &mut news);
         self.decided = Some(choice);
         news
     }
@@ -249,12 +264,12 @@ impl Follower {
     fn choice(&self, now: Instant) -> Choice {
         let mut case = self.known_case();
         let mut late_max = Vec::from_iter(case.ways.iter().map(|way| way.max));
-        let (mut anchors, mut renewing) = (Vec::new(), Vec::new());
+        let mut anchors = Vec::new();
         for (number, model) in self.models.iter().enumerate() {
             let members = || model.members.iter().map(|it| (*it, &self.members[*it]));
             let capacity = members().map(|(it, _)| case.ways[it].capacity).sum::<f64>()
                 / members().len() as f64;
-            let others = model.trend.workers().saturating_sub(self.workers_of(model)) as f64;
+            let others = model.others.count() as f64;
             case.demand[number] = match capacity > 0.0 {
                 true => model.trend.rate() - others * capacity,
                 false => model.trend.replicas() - others,
@@ -271,14 +286,15 @@ impl Follower {
                     continue;
                 }
                 way.max = way.max.min(member.lasting());
-                if member.wait().is_ok() {
-                    way.max = way.max.max(way.min);
-                    continue;
+                let mut coming = way.max;
+                if member.wait().is_err() {
+                    // One job keeps trying if no other entry can.
+                    late_max[index] = late_max[index].min(way.max + usize::from(!can_start));
+                    coming = late_max[index];
                 }
-                // One job keeps trying if no other entry can.
-                late_max[index] = late_max[index].min(way.max + usize::from(!can_start));
-                // Jobs of a `min` that cannot start take their GPUs, and another entry stands in.
-                let dead = way.min.saturating_sub(late_max[index]);
+                // Jobs of a `min` that come late or never take their GPUs, and another entry
+                // stands in.
+                let dead = way.min.saturating_sub(coming);
                 way.min -= dead;
                 way.max = way.max.max(way.min);
                 if let Some(budget) = way.budget {
@@ -290,33 +306,43 @@ impl Follower {
             }
             let running = members().filter(|(it, member)| member.planned > 0 && late_max[*it] > 0);
             let anchor = running.max_by_key(|(_, member)| member.serving().len());
-            if let Some((index, member)) = anchor.filter(|_| case.demand[number] > 0.0) {
-                anchors.push(index);
-                let serving: usize = members().map(|(_, it)| it.serving().len()).sum();
-                let is_last = serving == 1 && member.planned == 1 && member.serving().len() == 1;
-                if is_last && member.lasting() <= member.starting() {
-                    renewing.push(index);
-                }
-            }
+            let anchor = anchor.filter(|_| case.demand[number] > 0.0);
+            anchors.extend(anchor.map(|(index, _)| index));
         }
         self.hold(now, &mut case);
-        // A last replica near its end borrows GPUs for its successor, if nobody loses their last.
-        let mut least = case.minimums();
-        anchors.iter().for_each(|it| least[*it] = least[*it].max(1));
-        for way in renewing
-            .into_iter()
-            .map(|it| &case.ways[it])
-            .cloned()
-            .collect::<Vec<_>>()
-        {
-            if let Some(budget) = way.budget.filter(|_| way.fitting(&case.room(&least)) > 0) {
-                case.budgets[budget] -= way.gpus;
-            }
-        }
         Choice {
             case,
             late_max,
             anchors,
+        }
+    }
+
+    /// A last replica that is near its end or outdated borrows GPUs for its successor, if nobody
+    /// loses their last.
+    fn lend(&mut self, Choice { case, anchors, .. }: &mut Choice) {
+        let mut least = case.minimums();
+        anchors.iter().for_each(|it| least[*it] = least[*it].max(1));
+        let spare = case.room(&least);
+        self.members.iter_mut().for_each(|it| it.may_borrow = false);
+        for model in &self.models {
+            let Some(&index) = model.members.iter().find(|it| anchors.contains(it)) else {
+                continue;
+            };
+            let mut others = model.members.iter().filter(|it| **it != index);
+            let is_alone = others.all(|it| self.members[*it].serving().is_empty());
+            let (way, member) = (case.ways[index].clone(), &mut self.members[index]);
+            member.may_borrow = is_alone && way.fitting(&spare) > 0;
+            let is_renewing = member.jobs.as_ref().is_some_and(|jobs| {
+                member.serving().len() + jobs.left_behind == 1 && jobs.current <= member.starting()
+            });
+            if let Some(budget) = way.budget
+                && is_alone
+                && is_renewing
+                && member.planned == 1
+                && way.fitting(&case.room(&least)) > 0
+            {
+                case.budgets[budget] -= way.gpus;
+            }
         }
     }
 
@@ -335,6 +361,18 @@ impl Follower {
                     room[budget] -= way.gpus * more as u64;
                 }
             }
+        }
+    }
+
+    fn count_others(&mut self, now: Instant) {
+        let own = Vec::from_iter(self.models.iter().map(|model| self.workers_of(model)));
+        for (model, own) in self.models.iter_mut().zip(own) {
+            let members = || model.members.iter().map(|it| &self.members[*it]);
+            let staying: usize = members().map(Member::ready).sum();
+            let running = members().filter(|it| it.planned > 0);
+            let delay = running.filter_map(Member::cool_down).max();
+            let [least, most] = [own, staying].map(|it| model.trend.workers().saturating_sub(it));
+            (model.others).handle_bounds(now, least, most, delay.unwrap_or_default());
         }
     }
 
@@ -394,6 +432,7 @@ impl Follower {
     fn hand_over(&mut self, now: Instant, case: &Case, news: &mut Vec<String>) {
         let plan = Vec::from_iter(self.members.iter().map(|it| it.planned));
         let serving = Vec::from_iter(self.members.iter().map(|it| it.serving().len()));
+        let ready = Vec::from_iter(self.members.iter().map(Member::ready));
         let since = Vec::from_iter(self.models.iter_mut().map(|it| it.holding_up_since.take()));
         // Two models that swap places would wait for each other for ever.
         let may_hold_up = |number: usize| {
@@ -413,7 +452,7 @@ impl Follower {
             }
             may
         };
-        let kept = handover::stand_ins(case, &plan, &serving, may_hold_up);
+        let kept = handover::stand_ins(case, &plan, &ready, &serving, may_hold_up);
         (self.members.iter_mut().zip(kept)).for_each(|(member, kept)| member.stand_ins = kept);
     }
 }

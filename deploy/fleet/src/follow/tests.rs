@@ -1,5 +1,6 @@
 use super::Follower;
 use super::day::{Wait, World, fleet};
+use crate::fleet::Fleet;
 
 /// Each entry is a cluster, a model, and its capacity and cost. Replicas take one GPU.
 fn world(budgets: &str, entries: &[(&str, &str, f64, f64)]) -> World {
@@ -163,4 +164,126 @@ fn neither_a_restart_nor_a_silent_head_costs_a_replica() {
     world.is_head_silent = false;
     world.run(12, rates(0.0, 0.0));
     assert_eq!(world.serving(), [0, 0]);
+}
+
+#[test]
+fn nor_does_a_request_for_a_cheaper_model_take_a_last_replica_among_many_models() {
+    let keys = || "capacity: 10, replicas: {max: 9}".to_owned();
+    let entries = [("a", 2), ("b", 2), ("c", 2), ("d", 2), ("e", 2), ("new", 1)];
+    let entries = entries.map(|(model, gpus)| ("east", gpus, model, keys()));
+    let mut world = World::new(fleet("budgets: {east: {gpus: 10}}", &entries), 0);
+    world.run(10, |model, _| if model == "new" { 0.0 } else { 2.0 });
+    world.run(15, |_, _| 2.0);
+    assert_eq!(
+        (world.serving(), world.submitted),
+        (vec![1, 1, 1, 1, 1, 0], 5)
+    );
+}
+
+#[test]
+fn a_silent_head_does_not_cost_the_replica_that_stands_in_during_a_move() {
+    let mut world = two_ways();
+    world.run(10, rates(5.0, 0.0));
+    world.wait = |_, _| Some(4 * 3600);
+    world.edit(|fleet| fleet.entries[0].cost = 3.0);
+    world.run(2, rates(5.0, 0.0));
+    assert_eq!((world.serving(), world.submitted), (vec![1, 0], 2));
+    world.is_head_silent = true;
+    world.run(1, rates(5.0, 0.0));
+    world.is_head_silent = false;
+    world.run(1, rates(5.0, 0.0));
+    assert_eq!((world.serving(), world.submitted), (vec![1, 0], 2));
+}
+
+#[test]
+fn nor_those_of_an_entry_that_can_get_no_new_ones() {
+    let mut world = two_ways();
+    world.run(10, rates(12.0, 0.0));
+    (world.cut_off, world.is_head_silent) = ("east", true);
+    world.run(20, rates(12.0, 0.0));
+    assert_eq!((world.serving(), world.submitted), (vec![2, 0], 2));
+}
+
+#[test]
+fn a_worker_outside_the_fleet_replaces_one_replica_once_it_has_stayed() {
+    for (rate, own) in [(5.0, 1), (13.0, 2)] {
+        let mut world = two_models(4);
+        world.run(15, rates(rate, 0.0));
+        let submitted = world.submitted;
+        world.outsiders = 1;
+        world.run(9, rates(rate, 0.0));
+        assert_eq!(world.serving(), [own, 0]);
+        world.run(60, rates(rate, 0.0));
+        assert_eq!(
+            (world.serving(), world.submitted),
+            (vec![own - 1, 0], submitted)
+        );
+        if own == 1 {
+            assert_logged(&world, "last replica of a: workers outside this fleet");
+        }
+        world.outsiders = 0;
+        world.run(6, rates(rate, 0.0));
+        assert_eq!(world.serving(), [own, 0]);
+    }
+}
+
+#[test]
+fn a_cluster_that_cannot_be_read_is_replaced_once_the_heads_lose_its_jobs() {
+    let mut world = two_ways();
+    world.run(10, rates(12.0, 0.0));
+    world.unreadable = "east";
+    world.run(20, rates(12.0, 0.0));
+    assert_eq!((world.serving(), world.submitted), (vec![2, 0], 2));
+    world.end_jobs();
+    world.run(6, rates(12.0, 0.0));
+    assert_eq!(world.serving(), [0, 2]);
+    (world.unreadable, world.unserved) = ("", 0);
+    world.run(10, rates(12.0, 0.0));
+    assert_eq!((world.serving(), world.unserved), (vec![2, 0], 0));
+}
+
+#[test]
+fn a_cluster_whose_relay_cannot_join_gives_way() {
+    let mut world = two_ways();
+    world.cut_off = "east";
+    world.run(15, rates(12.0, 0.0));
+    assert_eq!(world.serving(), [0, 2]);
+    assert_logged(&world, "passing over b (g1) on east for a: no relay");
+}
+
+#[test]
+fn another_way_stands_in_for_a_minimum_that_waits_far_longer() {
+    let keys = |min| format!("capacity: 10, replicas: {{min: {min}, max: 4}}");
+    let entries = [("east", 1, "a", keys(1)), ("west", 1, "a", keys(0))];
+    let mut world = World::new(fleet("budgets: {east: {gpus: 4}}", &entries), 0);
+    world.wait = |it, _| Some(if it == "west" { 60 } else { 3600 });
+    world.run(20, rates(5.0, 0.0));
+    assert_eq!(world.serving(), [0, 1]);
+    world.unserved = 0;
+    world.run(90, rates(5.0, 0.0));
+    assert_eq!((world.serving(), world.unserved), (vec![1, 0], 0));
+}
+
+#[test]
+fn a_last_replica_is_replaced_without_a_gap_when_its_command_or_its_preset_changes() {
+    let changes: [fn(&mut Fleet); 2] = [
+        |fleet| fleet.entries[0].deployment.cmd += " --new",
+        |fleet| fleet.entries[0].deployment.preset.cpus_per_task = Some(7),
+    ];
+    for change in changes {
+        let mut world = two_models(4);
+        world.run(20, rates(2.0, 90.0));
+        let submitted = world.submitted;
+        world.edit(change);
+        for _ in 0..20 {
+            world.run(1, rates(2.0, 90.0));
+            assert!(world.serving()[0] >= 1, "{:#?}", world.log);
+        }
+        // Its successor, and the replica that lent a GPU.
+        assert_eq!(
+            (world.serving(), world.submitted),
+            (vec![1, 3], submitted + 2)
+        );
+        assert!(!world.log.iter().any(|line| line.contains("passing over")));
+    }
 }

@@ -284,7 +284,7 @@ impl Table {
             if self.0.iter().any(|record| serves_as(record, job)) {
                 job.reported = Some(Phase::Serving);
             } else if job.reported == Some(Phase::Serving) {
-                job.reported = Some(Phase::Loading);
+                (job.reported, job.is_unconfirmed) = (Some(Phase::Loading), true);
             }
         }
     }

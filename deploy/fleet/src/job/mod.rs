@@ -76,6 +76,7 @@ impl Deployment {
             content: self.content(cluster),
             binary: binary.to_owned(),
             model: self.model.as_deref().map(model_tag),
+            gpus: (self.preset.overridden("--gpus", "-G")).map(|_| self.preset.gpu_count()),
         }
     }
 }

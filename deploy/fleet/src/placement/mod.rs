@@ -24,7 +24,7 @@ use microlp::{Problem, Solution, SolveOptions};
 /// The exact programs grow with the square of the models.
 const MAX_EXACT_MODELS: usize = 8;
 const MAX_EXACT_WAYS: usize = 48;
-/// The longest that one plan is worked on.
+/// The longest that one decision is worked on.
 const PATIENCE: Duration = Duration::from_millis(1500);
 
 pub(crate) type TimeLeft<'a> = &'a dyn Fn() -> Duration;
@@ -63,7 +63,7 @@ pub(crate) fn place(case: &Case, time_left: TimeLeft) -> Placement {
     }
 }
 
-/// The clock for one call of `place`, from now.
+/// The clock for one decision, from now.
 pub(crate) fn patience() -> impl Fn() -> Duration {
     let start = Instant::now();
     move || PATIENCE.saturating_sub(start.elapsed())

@@ -45,6 +45,10 @@ pub(crate) struct Want {
     /// The range within which `replicas` follows demand.
     pub(crate) scaling: Option<Scaling>,
     pub(crate) renew_before: Option<Duration>,
+    /// Takes the place of the default of that, where the queue is long.
+    pub(crate) early_renewal: Option<Duration>,
+    /// Whether another model can lend GPUs for the successor of its last replica.
+    pub(crate) may_borrow: bool,
     /// How long a new job is likely to be queued.
     pub(crate) wait: Duration,
     /// Why a new job would not come to serve.
@@ -61,6 +65,8 @@ pub(crate) enum Pace<'a> {
         is_paused: &'a dyn Fn(&Want) -> bool,
         /// Whether something that may replace a job no longer in the goal has yet to serve.
         awaits_successor: &'a dyn Fn(&Job) -> bool,
+        /// The same, for what is on another cluster.
+        awaits_elsewhere: &'a dyn Fn(&Job) -> bool,
     },
 }
 
@@ -85,6 +91,7 @@ pub(crate) enum Reason {
     Stuck,
     Stranded,
     NoRoom,
+    NoRoomForLast,
 }
 
 impl Plan {
@@ -109,7 +116,7 @@ impl Goal {
             && !(renewing && want.is_expiring(job))
     }
 
-    fn is_current(&self, want: &Want, job: &Job) -> bool {
+    pub(crate) fn is_current(&self, want: &Want, job: &Job) -> bool {
         let is_same = |tag: &slurm::Tag| {
             tag.content == want.content && self.binary.as_ref().is_none_or(|id| *id == tag.binary)
         };
@@ -118,15 +125,16 @@ impl Goal {
 
     /// How many live jobs `want` has, or takes over from a removed entry for its model.
     pub(crate) fn found(&self, want: &Want, jobs: &[Job]) -> usize {
-        let model = want.scaling.as_ref().map(|it| model_tag(&it.model));
-        let is_left_behind = |job: &&Job| {
-            model.is_some()
-                && job.tag().is_some_and(|tag| tag.model == model)
-                && self.wants.iter().all(|want| want.job_name != job.name)
-        };
         let own = || jobs.iter().filter(|job| job.is_live() && self.owns(job));
         let named = own().filter(|job| job.name == want.job_name).count();
-        named.max(own().filter(is_left_behind).count())
+        named.max(own().filter(|job| self.is_left_for(want, job)).count())
+    }
+
+    /// Whether `job` is of a removed entry for the model of `want`.
+    pub(crate) fn is_left_for(&self, want: &Want, job: &Job) -> bool {
+        want.scaling.is_some()
+            && want.has_model_of(job)
+            && self.wants.iter().all(|want| want.job_name != job.name)
     }
 
     /// How many more of `want`'s replicas must serve before it needs no older job.
@@ -155,7 +163,7 @@ impl Goal {
         for (index, jobs) in by_want.into_iter().enumerate() {
             self.plan_replicas(index, jobs, pace, &mut plan);
         }
-        self.keep_to_budget(jobs, &mut plan);
+        self.keep_to_budget(jobs, pace, &mut plan);
         plan.stop.sort_by_key(|(job, _)| Reverse(job.id));
         plan
     }
@@ -173,9 +181,10 @@ impl Goal {
             plan.submit.extend(std::iter::repeat_n(index, missing));
         }
         // The newest go first. While rolling, one that serves is worth more than an older one that does not.
-        fresh.sort_by_key(|job| (renewing && job.phase() != Phase::Serving, job.id));
+        let doubt = |job: &Job| (!job.may_serve(), job.phase() != Phase::Serving);
+        fresh.sort_by_key(|job| (renewing.then(|| doubt(job)), job.id));
         let excess = fresh.split_off(want.replicas.min(fresh.len()));
-        let serving = excess.iter().filter(|job| job.phase() == Phase::Serving);
+        let serving = excess.iter().filter(|job| job.may_serve());
         let kept = serving.count().min(want.stand_ins);
         (plan.stop).extend((excess.into_iter().skip(kept)).map(|job| (job, Reason::Excess)));
 
@@ -184,7 +193,7 @@ impl Goal {
         } else {
             0
         };
-        old.sort_by_key(|job| Reverse((job.phase() == Phase::Serving, job.remaining)));
+        old.sort_by_key(|job| (doubt(job), Reverse(job.remaining)));
         for job in old {
             let reason = match job.origin {
                 _ if job.is_stranded => Reason::Stranded,
@@ -209,16 +218,28 @@ impl Want {
         self.replicas > 0 || self.scaling.as_ref().is_some_and(|it| it.max > 0)
     }
 
-    pub(crate) fn is_expiring(&self, job: &Job) -> bool {
-        let Some(remaining) = job.remaining else {
-            return false;
-        };
-        let limit = slurm::parse_time(&job.limit).unwrap_or(Duration::from_hours(365 * 24));
-        // The cap keeps a successor from being due for one of its own as soon as it starts, even
-        // if SLURM granted less time than the preset asked for.
-        let lead = self.renew_before.unwrap_or(DEFAULT_RENEWAL.min(limit / 2));
-        job.is_running() && remaining <= lead.min(limit * 3 / 4)
+    /// Only entries that scale name their model in a job's comment, so all others are alike here.
+    fn has_model_of(&self, job: &Job) -> bool {
+        let model = self.scaling.as_ref().map(|it| model_tag(&it.model));
+        job.tag().is_some_and(|tag| tag.model == model)
     }
+
+    /// Whether its successor is due.
+    pub(crate) fn is_expiring(&self, job: &Job) -> bool {
+        ends_within(job, self.renew_before.or(self.early_renewal))
+    }
+}
+
+/// `None` is the default lead.
+fn ends_within(job: &Job, lead: Option<Duration>) -> bool {
+    let Some(remaining) = job.remaining else {
+        return false;
+    };
+    let limit = slurm::parse_time(&job.limit).unwrap_or(Duration::from_hours(365 * 24));
+    // The cap keeps a successor from being due for one of its own as soon as it starts, even
+    // if SLURM granted less time than the preset asked for.
+    let lead = lead.unwrap_or(DEFAULT_RENEWAL.min(limit / 2));
+    job.is_running() && remaining <= lead.min(limit * 3 / 4)
 }
 
 impl fmt::Display for Reason {
@@ -230,6 +251,9 @@ impl fmt::Display for Reason {
             Self::FromOpenTela => "OpenTela submitted it, so it cannot join this mesh",
             Self::Expiring => "its time limit is near, and its successor serves",
             Self::NoRoom => "the budget has no room for its successor beside it",
+            Self::NoRoomForLast => {
+                "it is its entry's last replica, but the budget has no room for a successor beside it"
+            }
             Self::Stuck => "it failed, and SLURM holds it",
             Self::Stranded => "it cannot join, since the relay's peer ID has changed",
         })

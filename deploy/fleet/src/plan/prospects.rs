@@ -9,6 +9,8 @@ use crate::slurm::{Job, Phase, parse_time};
 
 /// After this, an entry gets another try.
 const MEMORY: Duration = Duration::from_hours(1);
+/// A cluster's trouble is an obstacle once it has lasted so many rounds.
+const TROUBLED_ROUNDS: u32 = 8;
 
 /// One cluster's memory between rounds.
 #[derive(Default)]
@@ -17,9 +19,17 @@ pub(crate) struct Prospects {
     barred: BTreeMap<String, (String, Instant)>,
     /// The longest wait of a job that had not started and when it was seen, by preset.
     overdue: BTreeMap<String, (Duration, Instant)>,
+    /// What keeps every new job of the cluster from serving, and for how many rounds it has.
+    trouble: Option<(String, u32)>,
 }
 
 impl Prospects {
+    /// Call it once a round.
+    pub(crate) fn handle_trouble(&mut self, cause: Option<String>) {
+        let rounds = self.trouble.take().map_or(0, |(_, rounds)| rounds);
+        self.trouble = cause.map(|cause| (cause, rounds.saturating_add(1)));
+    }
+
     /// Sets each want's `wait` and `obstacle` and, under a budget, a renewal that allows for the wait.
     pub(crate) fn handle_queue(
         &mut self,
@@ -65,10 +75,11 @@ impl Prospects {
             want.wait = overdue.map_or(usual, |(wait, _)| usual.max(*wait));
             let barred = self.barred.get(&want.content);
             let barred = barred.map(|(reason, _)| format!("SLURM cannot start it ({reason})"));
-            want.obstacle = barred.or_else(|| failures.obstacle(now, want));
-            if goal.budget.is_some() && want.wait * 2 > DEFAULT_RENEWAL {
-                want.renew_before.get_or_insert(want.wait * 2);
-            }
+            let trouble = self.trouble.clone().filter(|it| it.1 >= TROUBLED_ROUNDS);
+            want.obstacle = (barred.or_else(|| failures.obstacle(now, want)))
+                .or(trouble.map(|(cause, _)| cause));
+            want.early_renewal =
+                Some(want.wait * 2).filter(|lead| goal.budget.is_some() && *lead > DEFAULT_RENEWAL);
         }
     }
 }

@@ -45,7 +45,17 @@ impl Rollout {
     }
 
     pub(crate) fn awaits_successor(&self, key: &Key) -> bool {
+        self.awaited(key).next().is_some()
+    }
+
+    pub(crate) fn awaits_elsewhere(&self, key: &Key) -> bool {
+        self.awaited(key).any(|(cluster, _)| *cluster != key.0)
+    }
+
+    fn awaited(&self, key: &Key) -> impl Iterator<Item = &Key> {
         let removed_by = self.removed.get(key).copied().unwrap_or(0);
-        (self.entries.values()).any(|entry| entry.edit >= removed_by && !entry.is_serving)
+        let entries = self.entries.iter();
+        let awaited = entries.filter(move |(_, it)| it.edit >= removed_by && !it.is_serving);
+        awaited.map(|(key, _)| key)
     }
 }

@@ -6,6 +6,7 @@ use crate::slurm::Tag;
 const ROLLING: Pace = Pace::Rolling {
     is_paused: &|_| false,
     awaits_successor: &|_| false,
+    awaits_elsewhere: &|_| false,
 };
 
 pub(crate) fn goal(replicas: usize) -> Goal {
@@ -44,8 +45,10 @@ pub(crate) fn job(id: u64) -> Job {
             content: "c".into(),
             binary: "b".into(),
             model: None,
+            gpus: None,
         }),
         reported: Some(Phase::Serving),
+        is_unconfirmed: false,
         is_stranded: false,
     }
 }
@@ -66,10 +69,46 @@ pub(crate) fn loading(id: u64) -> Job {
     with(id, |job| job.reported = Some(Phase::Loading))
 }
 
+/// Entries `a` and `b`, each with its replicas' GPUs and their number.
+pub(crate) fn two_entries(budget: u32, sizes: [(u32, usize); 2]) -> Goal {
+    let mut goal = goal(0);
+    let want = |(name, (gpus, replicas)): (&str, (u32, usize))| Want {
+        job_name: format!("opentela-{name}"),
+        gpus,
+        replicas,
+        ..goal.wants[0].clone()
+    };
+    goal.wants = ["a", "b"].into_iter().zip(sizes).map(want).collect();
+    goal.budget = Some(budget);
+    goal
+}
+
+pub(crate) fn of_b(job: Job) -> Job {
+    let name = "opentela-b".into();
+    Job { name, ..job }
+}
+
+pub(crate) fn range(model: &str) -> Option<Scaling> {
+    Some(Scaling {
+        model: model.into(),
+        min: 0,
+        max: 9,
+        requests_each: 1,
+        cool_down: Duration::ZERO,
+    })
+}
+
+fn stops(plan: Plan) -> Vec<(u64, Reason)> {
+    Vec::from_iter(plan.stop.iter().map(|(job, reason)| (job.id, *reason)))
+}
+
+fn ending(id: u64, minutes: u64) -> Job {
+    with(id, |job| job.remaining = Some(Duration::from_mins(minutes)))
+}
+
 fn actions(replicas: usize, jobs: &[Job], pace: Pace) -> (usize, Vec<(u64, Reason)>) {
     let plan = goal(replicas).plan(jobs, pace);
-    let stops = plan.stop.iter().map(|(job, reason)| (job.id, *reason));
-    (plan.submit.len(), stops.collect())
+    (plan.submit.len(), stops(plan))
 }
 
 #[test]
@@ -89,16 +128,11 @@ fn submits_what_is_missing_and_stops_the_newest_excess() {
 #[test]
 fn scaling_to_zero_does_not_wait_for_other_entries_to_serve() {
     let mut goal = goal(0);
-    goal.wants[0].scaling = Some(Scaling {
-        model: "m".into(),
-        min: 0,
-        max: 1,
-        requests_each: 1,
-        cool_down: Duration::ZERO,
-    });
+    goal.wants[0].scaling = range("m");
     let pace = Pace::Rolling {
         is_paused: &|_| false,
         awaits_successor: &|_| true,
+        awaits_elsewhere: &|_| false,
     };
     assert_eq!(goal.plan(&[job(1)], pace).stop, [(job(1), Reason::Excess)]);
 }
@@ -233,6 +267,7 @@ fn failures_pause_their_replacements_for_longer_each_time() {
     let paused = Pace::Rolling {
         is_paused: &|want| failures.is_paused(now + seconds(7), want),
         awaits_successor: &|_| false,
+        awaits_elsewhere: &|_| false,
     };
     assert_eq!(actions(2, &[], paused), (0, vec![]));
 }
@@ -247,8 +282,11 @@ fn a_removed_entry_waits_only_for_what_came_in_its_place() {
     rollout.handle_file(vec![key("typo"), key("stuck")]);
     rollout.handle_file(vec![key("new"), key("stuck")]);
     assert!(rollout.awaits_successor(&key("old")));
+    assert!(!rollout.awaits_elsewhere(&key("old")));
     rollout.handle_progress(&key("new"), true);
     assert!(!rollout.awaits_successor(&key("old")));
+    rollout.handle_file(vec![("beta".into(), "new".into())]);
+    assert!(rollout.awaits_elsewhere(&key("new")));
 }
 
 #[test]
@@ -284,8 +322,7 @@ fn on_a_full_budget_outdated_jobs_go_one_at_a_time_before_their_successors_come(
         (vec![old(2), job(3)], 0, vec![(2, Reason::NoRoom)]),
     ] {
         let plan = goal.plan(&jobs, ROLLING);
-        let stops = Vec::from_iter(plan.stop.iter().map(|(job, reason)| (job.id, *reason)));
-        assert_eq!((plan.submit.len(), stops), (submitted, stopped));
+        assert_eq!((plan.submit.len(), stops(plan)), (submitted, stopped));
     }
 }
 
@@ -305,4 +342,67 @@ fn three_failures_in_a_row_are_an_obstacle_until_a_job_serves() {
         "its jobs keep failing"
     );
     assert_eq!(obstacle_after(&[job(4)]), None);
+}
+
+#[test]
+fn a_successor_that_does_not_fit_holds_up_nobody_but_a_missing_replica_does() {
+    let goal = two_entries(6, [(4, 1), (1, 1)]);
+    let plan = goal.plan(&[ending(1, 20), of_b(ending(2, 20))], ROLLING);
+    assert_eq!((plan.submit, plan.withheld), (vec![1], vec![0]));
+    let goal = two_entries(4, [(4, 1), (1, 1)]);
+    let plan = goal.plan(&[of_b(ending(2, 20))], ROLLING);
+    assert_eq!((plan.submit, plan.withheld), (vec![], vec![0, 1]));
+}
+
+#[test]
+fn a_long_queue_drains_no_job_early() {
+    let mut goal = two_entries(8, [(4, 2), (1, 0)]);
+    goal.wants[0].early_renewal = Some(Duration::from_hours(3));
+    let stops = |left| stops(goal.plan(&[ending(1, left), ending(2, 170)], ROLLING));
+    assert_eq!([160, 25].map(stops), [vec![], vec![(1, Reason::NoRoom)]]);
+}
+
+#[test]
+fn an_outdated_last_replica_goes_only_when_nothing_else_makes_room() {
+    let old = |id| tagged(id, |tag| tag.binary = "old".into());
+    let mut goal = two_entries(4, [(1, 1), (1, 3)]);
+    let jobs = [old(1), of_b(old(2)), of_b(old(3)), of_b(old(4))];
+    assert_eq!(stops(goal.plan(&jobs, ROLLING)), [(2, Reason::NoRoom)]);
+    let jobs = [old(1), of_b(old(3)), of_b(old(4)), loading(5)];
+    assert_eq!(goal.plan(&jobs[..3], ROLLING).submit, [0]);
+    assert_eq!(stops(goal.plan(&jobs, ROLLING)), []);
+
+    let jobs = [old(1), of_b(job(2)), of_b(job(3)), of_b(job(4))];
+    assert_eq!(
+        stops(goal.plan(&jobs, ROLLING)),
+        [(1, Reason::NoRoomForLast)]
+    );
+    goal.wants[0].may_borrow = true;
+    assert_eq!(stops(goal.plan(&jobs, ROLLING)), []);
+}
+
+#[test]
+fn the_last_replica_of_a_model_that_has_moved_does_not_go_to_another_model() {
+    let removed = |id| Job {
+        name: "opentela-removed".into(),
+        ..tagged(id, |tag| {
+            (tag.model, tag.gpus) = (Some(model_tag("moved")), Some(2))
+        })
+    };
+    let pace = Pace::Rolling {
+        is_paused: &|_| false,
+        awaits_successor: &|_| true,
+        awaits_elsewhere: &|_| true,
+    };
+    let mut goal = two_entries(4, [(4, 1), (1, 0)]);
+    goal.wants[0].scaling = range("other");
+    let jobs = [removed(1), removed(2)];
+    assert_eq!(goal.gpus_taken(&jobs), 4);
+    assert_eq!(stops(goal.plan(&jobs, pace)), [(1, Reason::NoRoom)]);
+    assert_eq!(stops(goal.plan(&jobs[1..], pace)), []);
+    goal.wants[0].scaling = range("moved");
+    assert_eq!(
+        stops(goal.plan(&jobs[1..], pace)),
+        [(2, Reason::NoRoomForLast)]
+    );
 }

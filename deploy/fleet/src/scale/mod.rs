@@ -52,8 +52,8 @@ impl Scaler {
         for (want, found) in goal.wants.iter_mut().zip(found) {
             let key = (goal.cluster.clone(), want.job_name.clone());
             let pool = (want.scaling.as_ref()).and_then(|it| self.pools.get_mut(&it.model));
-            let running = (own.iter()).filter(|job| job.name == want.job_name && job.is_running());
-            let limit = want.obstacle.as_ref().map(|_| running.count());
+            let serving = (own.iter()).filter(|job| job.name == want.job_name && job.may_serve());
+            let limit = want.obstacle.as_ref().map(|_| serving.count());
             let replicas = pool.and_then(|pool| pool.handle_found(now, &key, found, limit));
             want.replicas = replicas.unwrap_or(want.replicas);
         }

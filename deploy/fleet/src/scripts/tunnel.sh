@@ -10,7 +10,7 @@ open_tunnel() {
     in_background http_proxy_pid "$binary" http-proxy "$http_port" "$socks_port"
     in_background tunnel ssh -N -D "127.0.0.1:$socks_port" -i "$tunnel_key" -o BatchMode=yes \
         -o ExitOnForwardFailure=yes -o ServerAliveInterval=30 -o ControlPath=none \
-        -o RemoteCommand=none "$tunnel_target"
+        -o 'IgnoreUnknown=*' -o RemoteCommand=none "$tunnel_target"
     until holds_port "$socks_port" && holds_port "$http_port"; do
         check "the HTTP proxy" "$http_proxy_pid"
         check "the proxy tunnel to $tunnel_target" "$tunnel"

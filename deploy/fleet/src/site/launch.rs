@@ -76,6 +76,13 @@ impl Site {
 }
 
 impl Launcher<'_> {
+    /// Asks `sbatch` whether it would take a replica, and submits none.
+    pub(crate) fn try_submit(&self, site: &mut Site, deployment: &Deployment) -> Result<()> {
+        let tag = deployment.tag(None, self.cluster, self.binary.id());
+        let script = render_script(self.cluster, deployment, &tag, &self.bootstraps);
+        site.run(&format!("try_submit {}", quote(script))).map(drop)
+    }
+
     /// Submits one replica and returns its job ID. `fleet` is `None` for `start`.
     pub(crate) fn submit(
         &self,

@@ -60,7 +60,10 @@ impl Session {
             // The ssh for a jump host gets none of these options, but it does get the environment.
             command.envs([("SSH_ASKPASS_REQUIRE", "force"), ("SSH_ASKPASS", "false")]);
         }
-        let mut process = (command.args(["-T", "-o", "RemoteCommand=none", host, REMOTE_SHELL]))
+        // OpenSSH before 7.6 lacks `RemoteCommand`. Our `IgnoreUnknown` replaces the user's own,
+        // so it has to cover whatever that names.
+        command.args(["-o", "IgnoreUnknown=*", "-o", "RemoteCommand=none"]);
+        let mut process = (command.args(["-T", host, REMOTE_SHELL]))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

@@ -79,6 +79,8 @@ pub(crate) struct Job {
     pub(crate) origin: Origin,
     /// What the job's script last reported, or what a head knows better.
     pub(crate) reported: Option<Phase>,
+    /// Whether its script says that it serves, and no head confirms that.
+    pub(crate) is_unconfirmed: bool,
     /// Whether it dials the relay by a peer ID that the relay no longer has, and so cannot join.
     pub(crate) is_stranded: bool,
 }
@@ -126,6 +128,12 @@ impl Job {
             reported if self.is_running() => reported.unwrap_or(Phase::Loading),
             _ => Phase::Queued,
         }
+    }
+
+    /// Whether it serves by a head's word or its own. That is enough to keep it, but not to give
+    /// up another job for it.
+    pub(crate) fn may_serve(&self) -> bool {
+        self.phase() == Phase::Serving || self.is_unconfirmed && self.is_running()
     }
 
     /// Whether it serves or still will.
@@ -207,6 +215,7 @@ impl Job {
             reason: reason.into(),
             origin: Origin::of(comment),
             reported: phases.into_iter().find(reported),
+            is_unconfirmed: false,
             is_stranded: false,
         })
     }

@@ -27,6 +27,8 @@ pub(crate) struct Tag {
     pub(crate) binary: String,
     /// Ties the job of an entry that scales to that entry's successor, which has another name.
     pub(crate) model: Option<String>,
+    /// Its GPUs, if it asks for them in all: `squeue` shows only those asked for by the node.
+    pub(crate) gpus: Option<u32>,
 }
 
 /// Stands for a model in a job's comment, where its name might not be safe.
@@ -59,6 +61,7 @@ impl Tag {
             content: tag_value(pairs, "content")?,
             binary: tag_value(pairs, "binary")?,
             model: tag_value(pairs, "model"),
+            gpus: tag_value(pairs, "gpus").and_then(|it| it.parse().ok()),
         })
     }
 }
@@ -71,6 +74,9 @@ impl fmt::Display for Tag {
         }
         if let Some(model) = &self.model {
             write!(formatter, ",model={model}")?;
+        }
+        if let Some(gpus) = self.gpus {
+            write!(formatter, ",gpus={gpus}")?;
         }
         write!(
             formatter,

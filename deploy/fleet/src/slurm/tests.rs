@@ -136,6 +136,11 @@ fn comments_of_version_1_are_read_whole() {
         content: "f3ec724ee942".into(),
         binary: "9f86d081884c".into(),
         model: None,
+        gpus: None,
+    };
+    let with_gpus = Tag {
+        gpus: Some(8),
+        ..of_start.clone()
     };
     let of_fleet = Tag {
         fleet: Some("prod".into()),
@@ -151,6 +156,10 @@ fn comments_of_version_1_are_read_whole() {
             "otela-fleet/1,fleet=prod,model=62c66a7a,cluster=alpha,content=f3ec724ee942,\
              binary=9f86d081884c",
             of_fleet,
+        ),
+        (
+            "otela-fleet/1,gpus=8,cluster=alpha,content=f3ec724ee942,binary=9f86d081884c",
+            with_gpus,
         ),
     ] {
         assert_eq!(tag.to_string(), comment);
