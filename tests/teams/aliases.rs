@@ -102,6 +102,36 @@ fn a_fallback_takes_what_no_target_has_a_worker_or_room_for_and_then_the_target_
 }
 
 #[test]
+fn a_model_without_a_worker_is_in_demand_only_for_requests_that_would_have_gone_to_it() {
+    let head = Setup::head().start();
+    let rules = json!({"targets": [{"model": "cold"}], "fallbacks": ["m", "spare"]});
+    head.admin("PUT /v1/admin/models/chat", rules);
+    let chat = Request::chat_at(CHAT, "chat");
+    let asked = |model: &str| {
+        let demand = head.read("/v1/demand").json();
+        let mut unserved = demand["unserved"].as_array().unwrap().iter();
+        let found = unserved.find(|it| it["model"] == model);
+        found.map_or(0, |it| it["refused"].as_u64().unwrap())
+    };
+    head.send(&chat).expect(503);
+    assert_eq!(["cold", "m", "spare"].map(asked), [1, 1, 1]);
+
+    let worker = head.add_limited_worker(1);
+    let first = Stream::begin(head.begin(&chat), worker.engine.next_call());
+    assert_eq!(["cold", "spare"].map(asked), [2, 1]);
+
+    let second = head.begin(&chat);
+    head.wait_for_queued(1);
+    let third = head.begin(&chat);
+    head.wait_for_queued(2);
+    assert_eq!(["cold", "spare"].map(asked), [4, 2]);
+    first.finish();
+    for client in [second, third] {
+        Stream::begin(client, worker.engine.next_call()).finish();
+    }
+}
+
+#[test]
 fn a_session_keeps_to_one_target_and_an_engines_refusal_of_the_request_does_not_move_it() {
     let head = Setup::head().start();
     let workers = ["old", "new"].map(|model| head.add_worker(model));

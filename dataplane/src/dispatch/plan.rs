@@ -1,9 +1,10 @@
 //! Which model a request goes to next, when its own is an alias or is private.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use otela_common::tenants::{ModelTerms, Models};
-use otela_common::{Candidate, Snapshot, stable_hash, ticks};
+use otela_common::{Candidate, Pool, Snapshot, stable_hash, ticks};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::driver::Outcome;
@@ -51,17 +52,26 @@ pub(crate) async fn dispatch_by_rules(
         None => None,
     };
     let has_worker =
-        |snapshot: &Snapshot, model| workers(snapshot, call, model, owner).next().is_some();
+        |snapshot: &Snapshot, model: &str| workers(snapshot, call, model, owner).next().is_some();
     state.wait_for_table(|it| has_worker(it, first)).await;
     {
         let (snapshot, now) = (state.snapshot(), ticks(Instant::now()));
-        for model in plan.extract_if(.., |model| !has_worker(&snapshot, model)) {
-            if owner.is_none() {
+        let is_ejected = |it: &Candidate| it.peer.load.health.is_ejected(now);
+        // A model without a worker is asked for only if the request would have got as far as it.
+        // If none has one, the refusal counts the first.
+        let is_passed = |model: &&&str| {
+            workers(&snapshot, call, model, owner).all(is_ejected)
+                || pool(&snapshot, call, model).is_some_and(|it| it.load.queued.load(Relaxed) > 0)
+        };
+        let is_any_served = plan.iter().any(|model| has_worker(&snapshot, model));
+        let passed = plan.iter().take_while(is_passed);
+        for model in passed.skip(usize::from(!is_any_served)) {
+            if owner.is_none() && !has_worker(&snapshot, model) {
                 state.control.note_unserved(call.service, model);
             }
         }
+        plan.retain(|model| has_worker(&snapshot, model));
         // A model whose workers are all ejected is asked last.
-        let is_ejected = |it: &Candidate| it.peer.load.health.is_ejected(now);
         plan.sort_by_cached_key(|model| workers(&snapshot, call, model, owner).all(is_ejected));
     }
     // Each gets a try that does not queue. If none has room, the request waits for the first.
@@ -114,6 +124,10 @@ fn random_for(target: &Target<'_>) -> fastrand::Rng {
     }
 }
 
+fn pool<'s>(snapshot: &'s Snapshot, call: &EngineCall<'_>, model: &str) -> Option<&'s Pool> {
+    hints::pool_of(snapshot.services.get(call.service)?, model)
+}
+
 /// The workers that have `model`. With an `owner`, no other counts.
 fn workers<'s>(
     snapshot: &'s Snapshot,
@@ -121,8 +135,7 @@ fn workers<'s>(
     model: &str,
     owner: Option<Owner>,
 ) -> impl Iterator<Item = &'s Candidate> + use<'s> {
-    let service = snapshot.services.get(call.service);
-    let pool = service.and_then(|service| hints::pool_of(service, model));
+    let pool = pool(snapshot, call, model);
     let all = pool.into_iter().flat_map(|pool| &pool.connected);
     all.filter(move |worker| owner.is_none_or(|owner| owner == Owner::with_key(worker.key)))
 }
