@@ -98,9 +98,14 @@ fn is_foreign(
 
 async fn verify(auth: &Auth, header: &RequestHeader) -> Result<Credential, Refusal> {
     let mut refusal = Refusal::bad_token();
+    let secret = auth.config.admin_token_sha256.unwrap_or_default();
     // A key of ours that was revoked is no business of another service.
     for token in tokens(header).filter(|token| !token.starts_with(KEY_PREFIX.as_bytes())) {
-        match auth.verified.check(&auth.state.control, token).await {
+        match auth
+            .verified
+            .check(&auth.state.control, token, &secret)
+            .await
+        {
             Err(other) if other != Refusal::bad_token() => refusal = other,
             Err(_) => {}
             Ok(key) => return Lease::take(&auth.keys, key).map(Credential::Key),

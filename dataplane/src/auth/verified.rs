@@ -24,18 +24,20 @@ const PATIENCE: Duration = Duration::from_secs(8);
 pub(crate) struct Verified(RefCell<HashMap<Digest, (Arc<Key>, Instant)>>);
 
 impl Verified {
-    /// Waits only for a token that this thread has not seen accepted lately.
+    /// Waits only for a token that this thread has not seen accepted lately. `secret` keeps its
+    /// cache scope from being guessed from its ID.
     pub(crate) async fn check(
         &self,
         control: &DataSide,
         token: &[u8],
+        secret: &Digest,
     ) -> Result<Arc<Key>, Refusal> {
         let digest: Digest = Sha256::digest(token).into();
         let known = self.0.borrow().get(&digest).cloned();
         let key = match known.filter(|(_, until)| *until > Instant::now()) {
             Some((key, _)) => key,
             None => {
-                let (key, until) = ask(control, token).await?;
+                let (key, until) = ask(control, token, secret).await?;
                 let mut known = self.0.borrow_mut();
                 if known.len() >= MAX_REMEMBERED {
                     known.clear();
@@ -48,7 +50,11 @@ impl Verified {
     }
 }
 
-async fn ask(control: &DataSide, token: &[u8]) -> Result<(Arc<Key>, Instant), Refusal> {
+async fn ask(
+    control: &DataSide,
+    token: &[u8],
+    secret: &Digest,
+) -> Result<(Arc<Key>, Instant), Refusal> {
     let token = str::from_utf8(token)
         .ok()
         .filter(|it| it.len() <= MAX_TOKEN_BYTES);
@@ -68,7 +74,7 @@ async fn ask(control: &DataSide, token: &[u8]) -> Result<(Arc<Key>, Instant), Re
         Verdict::Accepted { id, wallet, until } => {
             let terms = KeyTerms {
                 name: id.clone(),
-                cache_salt: format!("token {id}"),
+                cache_salt: format!("{secret:?} {id}"),
                 id,
                 wallet,
                 ..KeyTerms::default()
