@@ -3,9 +3,8 @@
 use std::cell::Cell;
 
 use otela_common::dialect::resume::Abilities;
-use otela_common::span;
 
-use super::{Context, ISOLATION_PATIENCE, Machine, Repetition};
+use super::history::History;
 use crate::message::Fault;
 
 /// What such a request brings with it, and what its driver reports back.
@@ -37,40 +36,21 @@ pub(super) struct Leeway {
     pub(super) awaits_return_until: Option<u64>,
 }
 
-impl Machine {
-    /// Its stream was admitted long ago, so it is not shed, and goes before those that wait.
-    #[cold]
-    pub(crate) fn further(further: &Further) -> Self {
-        let mut machine = Self::new(Repetition::InTurn);
-        let (history, may_return) = (&mut machine.history, further.lost.covers(further.needs));
-        history.tried.extend_from_slice(&further.left);
-        (history.crashes, history.met_dead_engine) =
-            (further.has_crashed.into(), further.has_crashed);
-        (history.has_stalled, history.retries) = (further.has_stalled, further.retries.get());
-        machine.is_admitted = true;
-        machine.further = Some(Box::new(Leeway {
-            left: further.left.clone(),
-            awaits_return_until: (may_return && !further.is_urgent).then_some(0),
-        }));
-        if further.is_urgent {
-            (machine.out_of_time, machine.worker_checks) = (Some(Fault::QueueTimeout), u16::MAX);
-        }
-        machine
+impl Further {
+    /// What its earlier legs have shown.
+    pub(super) fn history(&self) -> History {
+        let mut history = History::default();
+        history.tried.extend_from_slice(&self.left);
+        (history.crashes, history.met_dead_engine) = (self.has_crashed.into(), self.has_crashed);
+        (history.has_stalled, history.retries) = (self.has_stalled, self.retries.get());
+        history
     }
 
-    /// Those that it has used, with those that it began with.
-    pub(crate) fn retries(&self) -> u32 {
-        self.history.retries
-    }
-
-    #[cold]
-    pub(super) fn start_further(&mut self, cx: &Context<'_>) {
-        if self.history.crashes > 0 {
-            self.isolated_until = cx.now + ISOLATION_PATIENCE;
-        }
-        if let Some(until) = (self.further.as_mut()).and_then(|it| it.awaits_return_until.as_mut())
-        {
-            *until = cx.now + span(cx.routing.queue_timeout);
-        }
+    pub(super) fn leeway(&self) -> Box<Leeway> {
+        let may_return = self.lost.covers(self.needs) && !self.is_urgent;
+        Box::new(Leeway {
+            left: self.left.clone(),
+            awaits_return_until: may_return.then_some(0),
+        })
     }
 }
