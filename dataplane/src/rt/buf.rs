@@ -9,14 +9,6 @@ const CLASSES: [usize; 6] = [512, 2 << 10, 8 << 10, 32 << 10, 128 << 10, 512 << 
 const MAX_BYTES_PER_CLASS: usize = 16 << 20;
 const MAX_BUFFERS_PER_CLASS: usize = 1024;
 
-/// The smallest class that holds `bytes`, if there is one. Each is four times the one before.
-#[inline]
-fn class_for(bytes: usize) -> Option<usize> {
-    let bits = (bytes.saturating_sub(1) | (CLASSES[0] - 1)).ilog2();
-    let class = (bits + 2 - CLASSES[0].ilog2()) as usize / 2;
-    (class < CLASSES.len()).then_some(class)
-}
-
 struct FreeList {
     buffers: Vec<Vec<u8>>,
     /// The fewest that it has held since the last trim: so many were not needed.
@@ -53,7 +45,7 @@ pub(crate) struct Buf(Vec<u8>);
 
 impl Buf {
     pub(crate) fn with_capacity(wanted: usize) -> Self {
-        let Some(class) = class_for(wanted) else {
+        let Some(class) = CLASSES.iter().position(|size| wanted <= *size) else {
             return Self(Vec::with_capacity(wanted));
         };
         let pooled = POOL.with_borrow_mut(|lists| {
@@ -122,7 +114,7 @@ impl Buf {
 /// Keeps a buffer for its next user if it has a class's size, and that class has room.
 fn recycle(mut buffer: Vec<u8>) {
     let capacity = buffer.capacity();
-    let Some(class) = class_for(capacity).filter(|class| CLASSES[*class] == capacity) else {
+    let Some(class) = CLASSES.iter().position(|size| capacity == *size) else {
         return;
     };
     buffer.clear();
@@ -240,16 +232,6 @@ impl Deref for Unread {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_size_gets_the_smallest_class_that_holds_it() {
-        for bytes in CLASSES
-            .into_iter()
-            .flat_map(|it| [0, it / 2, it - 1, it, it + 1, 2 * it])
-        {
-            assert_eq!(class_for(bytes), CLASSES.iter().position(|it| bytes <= *it));
-        }
-    }
 
     #[test]
     fn a_buffer_is_reused_and_freed_once_it_has_lain_idle() {
