@@ -6,15 +6,31 @@ use std::time::Duration;
 use h2::Reason;
 
 use super::raw::*;
-use crate::support::{Http2, Request, Setup, Stream, stay_on_http1, wait_until};
+use crate::support::{Http2, Node, Request, Setup, Stream, Worker, stay_on_http1, wait_until};
 
 const MIB: usize = 1 << 20;
+
+/// A head with this cap and a worker that holds its calls, once the set-up takes no place any more.
+fn capped(connections: u32) -> (Node, Worker) {
+    let setup = Setup::head().set("security.max_connections", connections);
+    let (head, [worker]) = setup.set("dataplane.threads", 1).with_holding_workers();
+    let port = format!(":{:04X}", head.addr.port());
+    wait_until("the head has closed the set-up's connections", || {
+        let sockets = std::fs::read_to_string("/proc/self/net/tcp").unwrap();
+        // A socket that no process has open has no inode, and 0A is the listener's state.
+        let rows = sockets
+            .lines()
+            .map(|it| Vec::from_iter(it.split_whitespace()));
+        rows.filter(|row| row[1].ends_with(&port))
+            .all(|row| row[3] == "0A" || row[9] == "0")
+    });
+    (head, worker)
+}
 
 #[test]
 fn streams_count_against_the_cap_on_connections() {
     stay_on_http1();
-    let (head, [worker]) =
-        (Setup::head().set("security.max_connections", 6)).with_holding_workers();
+    let (head, worker) = capped(6);
     let (connection, table) = (Http2::open(head.addr), Request::get("/v1/dnt/table"));
     // The second round would fail if streams kept their places.
     for _ in 0..2 {
@@ -34,8 +50,7 @@ fn streams_count_against_the_cap_on_connections() {
 
 #[test]
 fn a_stream_beyond_the_cap_cannot_stay_by_not_reading() {
-    let (head, [worker]) =
-        (Setup::head().set("security.max_connections", 4)).with_holding_workers();
+    let (head, worker) = capped(4);
     let mut client = Raw::with_window(&head, 0);
     client.send(Vec::from_iter(stream_ids(5).flat_map(request)));
     assert_eq!(client.next(&[RST_STREAM]).stream, 9);
