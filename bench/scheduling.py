@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures scheduling with real heads and workers on loopback. See docs/bench.md."""
+"""Measures scheduling with real heads and workers on loopback. See docs/measuring.md."""
 
 import argparse
 import json
