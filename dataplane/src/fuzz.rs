@@ -1,6 +1,6 @@
 //! The fuzz targets of the data plane.
 
-use crate::message::{http, scan};
+use crate::message::{http, scan, splice, watch};
 use crate::transport::link;
 
 #[path = "../../fuzz/harness.rs"]
@@ -13,6 +13,8 @@ const TARGETS: &[Target] = &[
     http::fuzz::CHUNKED,
     scan::fuzz::JSON,
     scan::fuzz::MULTIPART,
+    watch::fuzz::REPLY,
+    splice::tests::fuzz::RESUME,
     link::fuzz::LINK,
 ];
 

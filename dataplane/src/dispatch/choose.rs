@@ -171,12 +171,10 @@ impl<'a> Chooser<'a> {
 
     #[inline(never)]
     fn read_subject(&mut self, target: &Target<'a>, reads: Reads) {
-        let named = |field| (target.call.request.header.field(field)).filter(|id| !id.is_empty());
-        let session = named(Known::SessionId).or_else(|| named(Known::AgentSession));
         let model = (reads == Reads::Prompt).then(|| target.model());
         let model = model.as_ref().and_then(|model| model.as_str());
         let (scope, prefixes) = (target.call.cache_scope(model), &target.dispatcher.prefixes);
-        (self.subject).read(reads, self.scan.traits(), session, scope, prefixes);
+        (self.subject).read(reads, self.scan.traits(), target.session(), scope, prefixes);
     }
 
     fn expects_worker(

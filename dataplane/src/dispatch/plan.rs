@@ -116,9 +116,7 @@ fn order<'a>(rules: &'a ModelTerms, name: &'a str, mut random: fastrand::Rng) ->
 
 /// A session stays with one model, on every head.
 fn random_for(target: &Target<'_>) -> fastrand::Rng {
-    let named = |field| (target.call.request.header.field(field)).filter(|id| !id.is_empty());
-    let session = named(Known::SessionId).or_else(|| named(Known::AgentSession));
-    match session {
+    match target.session() {
         Some(session) => fastrand::Rng::with_seed(stable_hash(session)),
         None => target.dispatcher.state.random.borrow_mut().fork(),
     }

@@ -92,6 +92,12 @@ impl<'a> Target<'a> {
         }
     }
 
+    /// The session that its header names.
+    pub(super) fn session(&self) -> Option<&'a [u8]> {
+        let named = |field| (self.call.request.header.field(field)).filter(|id| !id.is_empty());
+        named(Known::SessionId).or_else(|| named(Known::AgentSession))
+    }
+
     /// Its weight in the queue, where it waits from `now` for at most `patience`.
     pub(super) fn standing(&self, now: u64, patience: Duration) -> Standing {
         let EngineCall {

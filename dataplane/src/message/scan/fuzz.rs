@@ -1,19 +1,16 @@
 //! Fuzz targets: the scan of JSON, against `serde_json`, and of forms.
 
 use memchr::memmem;
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
 use super::*;
-use crate::message::watch::ReplyWatch;
-
-use crate::fuzz::{Target, owned, pieces};
+use crate::fuzz::{Target, owned};
+use crate::message::body::Edited;
+use crate::message::marks::{Marks, PrefixKey, Scope};
 
 pub(crate) const JSON: Target = Target {
     name: "json",
-    check: |input| {
-        let is_whole_stream = watches(input);
-        json(input).is_some() || is_whole_stream
-    },
+    check: |input| json(input).is_some(),
     seeds: || {
         owned(&[
             r#"{"model":"a/b","stream":true,"messages":[{"role":"user","content":"\"}]\\"},{"a":[{}]}]}"#,
@@ -21,13 +18,11 @@ pub(crate) const JSON: Target = Target {
             r#"{"input":[[1],[2],[3],[4],[5]],"tools":[],"system":"s","user":"u","previous_response_id":"r"}"#,
             r#"{"user":"u", "stream" : true ,"input":[{"stream":false,"a":[{}]},{"user":"x"}]}"#,
             r#"{"instructions":"i","previous_response_id":null,"prompt_cache_key":"","user":"u"}"#,
-            r#"{"delta":{"content":"a"},"usage":{"prompt_tokens": 120,"output_tokens":3,"cached_tokens":64}}"#,
-            ": hi\r\nevent: a\ndata: {\"text\":\"a\"}\n\ndata: {\"output_tokens\":3}\r\rdata: [DONE]\n\n",
+            r#"{"system":[{"text":"x-anthropic-billing-header"},{}],"messages":[],"cache_salt":"a"}"#,
         ])
     },
     words: "\"model\":~\"tier\":~\"stream\":~\"prompt\":~\"input\":~\"messages\":~\"instructions\":~\
-        \"prompt_cache_key\":~\"user\":~true~false~null~\"\"~[]~{}~,~\\\\~\\\"~\\u0022~\\ud800~\u{feff}~\
-        \"completion_tokens\":~\"cache_read_input_tokens\":~4294967296~data: ~event:~}\n\n~&model=~%2F",
+        \"prompt_cache_key\":~\"user\":~true~false~null~\"\"~[]~{}~,~\\\\~\\\"~\\u0022~\\ud800~\u{feff}~&model=~%2F",
 };
 
 pub(crate) const MULTIPART: Target = Target {
@@ -59,9 +54,10 @@ fn json(input: &[u8]) -> Option<()> {
     scanned(b"", b"", &String::from_utf8_lossy(input));
     let (values, traits) = scanned(b"", input, "");
     assert!((traits.turn_ends.iter()).all(|end| *end <= traits.prompt.len()));
+    let marks = Marks::of(&PrefixKey::new([1; 16]), Scope::default(), &traits);
+    assert!(marks.longest_first().all(|mark| mark.bytes <= marks.total));
 
-    let parse = |text: &[u8]| serde_json::from_slice::<Json>(text).ok();
-    let Json::Object(object) = parse(input.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(input))? else {
+    let Json::Object(object) = parse(input)? else {
         assert!(values.iter().all(|value| *value == Value::Absent));
         return None;
     };
@@ -80,7 +76,24 @@ fn json(input: &[u8]) -> Option<()> {
         Some(value) => keys.iter().any(|key| object.get(*key) == Some(&value)),
         None => written.is_empty() && keys.iter().all(|key| !object.contains_key(*key)),
     };
-    assert!(is_one_of(traits.prompt, &["messages", "prompt", "input"]));
+    // Under these keys only a text or a list is a prompt, so a later duplicate may be none.
+    let others = ["prompt", "text", "input_ids", "inputs"];
+    if !others.iter().any(|key| object.contains_key(*key)) {
+        assert!(is_one_of(traits.prompt, &["messages", "input"]));
+    }
+    let is_prompt =
+        |key: &&str| (object.get(*key)).is_some_and(|it| it.is_string() || it.is_array());
+    let prompts = Vec::from_iter(
+        others
+            .into_iter()
+            .filter(is_prompt)
+            .chain(["messages", "input"]),
+    );
+    let without_duplicates = serde_json::to_vec(&object).unwrap();
+    assert!(is_one_of(
+        scanned(b"", &without_duplicates, "").1.prompt,
+        &prompts
+    ));
     assert!(is_one_of(traits.preamble[0], &["tools"]));
     assert!(is_one_of(traits.preamble[1], &["system", "instructions"]));
     if let Some(Json::Array(turns)) = parse(traits.prompt) {
@@ -103,32 +116,25 @@ fn json(input: &[u8]) -> Option<()> {
         traits.previous_response.map(unquoted),
         text("previous_response_id")
     );
+    edits(input, object);
     Some(())
 }
 
-/// What a reply shows does not depend on how it arrives. Returns whether it is a whole stream.
-fn watches(input: &[u8]) -> bool {
-    let [mut whole, mut split] = [(); 2].map(|()| {
-        let mut watch = ReplyWatch::new(Some(otela_common::dialect::Api::Chat));
-        watch.begin(&crate::message::http::ReplyHeader::new(200, None, 0), false);
-        watch
-    });
-    whole.feed(input, true);
-    pieces(input)
-        .iter()
-        .for_each(|piece| _ = split.feed(piece, false));
-    split.feed(b"", true);
-    // By design, a count is not looked for across a long gap.
-    let is_filler = |byte: &u8| byte.is_ascii_whitespace() || byte.is_ascii_digit();
-    let has_gap = input.windows(12).any(|run| run.iter().all(is_filler));
-    assert!(has_gap || split.usage() == whole.usage());
-    // Nor is an event judged the same before its blank line has come, if it has several lines.
-    let has_plain_events = memmem::find_iter(input, b"data").all(|at| {
-        let mut lines = input[at..].split_inclusive(|byte| matches!(byte, b'\n' | b'\r'));
-        lines.next().is_some_and(|it| it.ends_with(b"\n")) && lines.next() == Some(b"\n")
-    });
-    assert!(!has_plain_events || split.failure() == whole.failure());
-    whole.is_done() && whole.failure().is_none()
+/// An edit changes its own member and no other.
+fn edits(input: &[u8], mut expected: Map<String, Json>) {
+    let Some(Object { values, end }) = object(KEYS, input) else {
+        return assert!(expected.is_empty());
+    };
+    let mut edited = Edited::from(input);
+    for (key, place) in KEYS.into_iter().zip(values) {
+        edited.edits.set(key, place, end, "[1]");
+        expected.insert(key.to_owned(), [1].into());
+    }
+    assert_eq!(parse(&edited.to_vec()), Some(expected.into()));
+}
+
+fn parse(text: &[u8]) -> Option<Json> {
+    serde_json::from_slice(text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(text)).ok()
 }
 
 /// The first line is the content type, and the rest is the body.

@@ -12,7 +12,7 @@ mod pattern;
 mod seam;
 mod sent;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::mem;
 

@@ -2,6 +2,8 @@
 //! and its token counts. The verdict does not depend on where the pieces end.
 
 mod body;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod inflate;
 #[cfg(test)]
 mod tests;

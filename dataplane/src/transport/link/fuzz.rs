@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use otela_common::Report;
 
-use super::frame::{Decoder, Frame, RefusalReason, SendOptions};
+use super::frame::{Decoder, Frame, RefusalReason, SendOptions, Wish};
 use super::patch::Patch;
 use super::session::{INITIAL_WINDOW, MAX_WINDOW, Role, Session};
 use super::stream::Stream;
@@ -14,6 +14,7 @@ use super::tests::decode;
 use crate::fuzz::{Target, pieces};
 use crate::message::http::ReplyHeader;
 use crate::message::http::fuzz::read_back;
+use crate::message::marks::SeenPrompt;
 use crate::message::{Fault, Piece, Pipe};
 use crate::rt::Buf;
 
@@ -51,6 +52,14 @@ fn seeds() -> Vec<Vec<u8>> {
             middle: b"cde",
         })
     };
+    let wish = Wish {
+        next: 1,
+        most_hashes: 9,
+    };
+    let prompt = SeenPrompt {
+        hashes: &[[7; 8]; 2],
+        ..SeenPrompt::default()
+    };
     let redirect = "HTTP/1.1 307 X\r\nLocation: /a:b\r\nSet-Cookie: a=b; Path=/; Secure\r\n\
         Content-Type: application/json;a=b\r\nX-Accel-Redirect: /\r\n\r\n";
     let seeds: [&[_]; 4] = [
@@ -59,6 +68,7 @@ fn seeds() -> Vec<Vec<u8>> {
             (1, data(false)),
             (1, Frame::Credit(7)),
             (0, Frame::Ping),
+            (0, Frame::Follow(Some(wish))),
         ],
         &[
             (2, open(b"", UPGRADE)),
@@ -72,6 +82,8 @@ fn seeds() -> Vec<Vec<u8>> {
             (1, patch(1, 1)),
             (1, data(true)),
             (0, Frame::Load(Report::default())),
+            (0, Frame::Prompt(prompt)),
+            (0, Frame::Ranks(&[[1; 24]; 2])),
             (0, Frame::GoAway),
         ],
         &[

@@ -1,6 +1,7 @@
 //! Cuts streams at every byte. What the client gets must read as the uncut stream does.
 
 mod engine;
+pub(crate) mod fuzz;
 
 use engine::Engine;
 use fastrand::Rng;
