@@ -38,6 +38,8 @@ enum Command {
     /// Serve the mesh's models on this machine, talking to the workers without a head
     Connect(connect::Args),
     /// Run a head and two workers on this machine, and stream an answer through them
+    ///
+    /// The workers have simulated engines, unless --backend names a real one. The demo reads no settings and writes no file.
     Demo(demo::Args),
     /// Make cfg.yaml, a node key, a wallet, mesh-secret and admin-token, where they are missing
     Init {
@@ -66,7 +68,7 @@ enum Command {
     /// Back up the store of keys, teams and usage, or restore it
     #[command(subcommand)]
     Store(backup::Command),
-    /// Manage the operator's key, which gives nodes a trust level
+    /// Manage wallets, the operators' keys that give nodes a trust level
     #[command(subcommand)]
     Wallet(wallet::Command),
     /// Sign an otela executable, or check its signature

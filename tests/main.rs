@@ -14,6 +14,7 @@ mod engines;
 mod fleet;
 mod install;
 mod layers;
+mod manual;
 mod mesh;
 mod observe;
 mod promises;

@@ -16,7 +16,7 @@ pub(crate) enum Command {
         /// A file that does not exist yet
         file: PathBuf,
     },
-    /// Fill an empty store from such a file
+    /// Fill an empty store from a backup
     Restore {
         /// A backup, or the store.db of a head that has stopped
         file: PathBuf,

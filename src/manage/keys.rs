@@ -54,27 +54,27 @@ enum Action {
         #[arg(long)]
         team: Option<String>,
     },
-    /// Print one key's terms as JSON
+    /// Print a key's team and limits as JSON
     Show {
-        /// Its name or its ID, or the key itself
+        /// The key's name or ID, or the key itself
         key: String,
     },
     /// Change a key's name, team or limits
     Update {
-        /// Its name or its ID, or the key itself
+        /// The key's name or ID, or the key itself
         key: String,
         /// A new name
         #[arg(long, value_parser = trimmed)]
         name: Option<String>,
         #[command(flatten)]
         terms: Terms,
-        /// Take away what this flag has set, such as rate; repeatable
+        /// Remove the value of this flag, such as rate; repeatable
         #[arg(long, value_name = "FLAG", value_delimiter = ',')]
         clear: Vec<String>,
     },
     /// Give a key a new secret and print it; its ID, limits and usage stay
     Rotate {
-        /// Its name or its ID, or the key itself
+        /// The key's name or ID, or the key itself
         key: String,
         /// How long the old secret goes on working, such as 24h or 0s
         #[arg(long, value_name = "TIME")]
@@ -82,23 +82,23 @@ enum Action {
     },
     /// Refuse a key from now on, and end its open requests
     Revoke {
-        /// Its name or its ID, or the key itself
+        /// The key's name or ID, or the key itself
         key: String,
     },
 }
 
 #[derive(clap::Args, Serialize)]
 struct Terms {
-    /// The team that it belongs to, whose limits hold too
+    /// The key's team, whose limits also apply to the key
     #[arg(long)]
     team: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
     limits: Limits,
-    /// When it stops working: a date in UTC, a time with its zone, or a time from now such as 90d
+    /// When the key stops working: a date in UTC, a time with its zone, or a time from now such as 90d
     #[arg(long, value_name = "TIME", value_parser = end)]
     expires_at: Option<Time>,
-    /// The wallet that workers' access control sees for it
+    /// The wallet that workers' access control sees for this key
     #[arg(long, value_name = "PUBLIC_KEY")]
     wallet: Option<String>,
 }

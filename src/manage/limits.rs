@@ -12,22 +12,22 @@ use super::print::text;
 
 #[derive(clap::Args, Serialize)]
 pub(super) struct Limits {
-    /// A model that it may use; repeatable [default: all]
+    /// A model that the key or team may use; repeatable [default: all]
     #[arg(long = "model", alias = "models", value_name = "MODEL", value_delimiter = ',', value_parser = trimmed)]
     pub(super) models: Option<Vec<String>>,
-    /// The requests a second that it may send
+    /// How many requests a second the key or team may send
     #[arg(long)]
     pub(super) rate: Option<f64>,
-    /// How many of those may come at once [default: a second's worth]
+    /// How many requests may arrive at once under --rate [default: a second's worth]
     #[arg(long)]
     pub(super) burst: Option<NonZeroU32>,
-    /// The requests that it may have open
+    /// How many requests may be open or queued at once
     #[arg(long)]
     pub(super) concurrency: Option<NonZeroU32>,
-    /// The tokens that it may use in each minute, hour, day or month, such as 2000000/day
+    /// How many tokens may be used in each minute, hour, day or month, such as 2000000/day
     #[arg(long, value_name = "TOKENS/PERIOD", value_parser = budget)]
     pub(super) token_budget: Option<TokenBudget>,
-    /// Under overload, a higher one goes first [default: 0]
+    /// Requests with a higher priority leave the queue first [default: 0]
     #[arg(long, allow_negative_numbers = true)]
     pub(super) priority: Option<i32>,
 }

@@ -20,17 +20,17 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Say what a name stands for and who may use it, in place of all that was said before
+    /// Set a name's targets, fallbacks and teams, replacing all that it had
     Set {
-        /// What clients give as the model
+        /// The name that clients send as the model
         name: String,
-        /// A model that gets its requests, or its share of them; repeatable [default: the name itself]
+        /// A model that gets the name's requests, or a weighted share of them; repeatable [default: the name itself]
         #[arg(long = "target", value_name = "MODEL[=WEIGHT]", value_parser = weighted)]
         targets: Vec<Weighted>,
-        /// Where to go when no target has a worker or room; repeatable, in order
+        /// A model to use when no target has a worker or room; repeatable, in order
         #[arg(long = "fallback", value_name = "MODEL")]
         fallbacks: Vec<String>,
-        /// Make it private to this team; repeatable [default: everyone]
+        /// Make the name private to this team; repeatable [default: everyone]
         #[arg(long = "team", value_name = "TEAM")]
         teams: Vec<String>,
     },
@@ -40,12 +40,12 @@ enum Action {
         #[arg(long)]
         json: bool,
     },
-    /// Print what is said of one name, as JSON
+    /// Print a name's targets, fallbacks and teams as JSON
     Show {
         /// An alias or a private model
         name: String,
     },
-    /// Make it a plain name again, for everyone
+    /// Remove an alias, or make a private model public
     Delete {
         /// An alias or a private model
         name: String,

@@ -36,25 +36,25 @@ enum Action {
     },
     /// Print one team as JSON
     Show {
-        /// Its name or its ID
+        /// The team's name or ID
         team: String,
     },
     /// Change a team's name or limits
     Update {
-        /// Its name or its ID
+        /// The team's name or ID
         team: String,
         /// A new name
         #[arg(long, value_parser = trimmed)]
         name: Option<String>,
         #[command(flatten)]
         terms: Terms,
-        /// Take away what this flag has set, such as rate; repeatable
+        /// Remove the value of this flag, such as rate; repeatable
         #[arg(long, value_name = "FLAG", value_delimiter = ',')]
         clear: Vec<String>,
     },
     /// Delete a team that has no keys left
     Delete {
-        /// Its name or its ID
+        /// The team's name or ID
         team: String,
     },
 }
@@ -64,7 +64,7 @@ struct Terms {
     #[command(flatten)]
     #[serde(flatten)]
     limits: Limits,
-    /// Teams with the same one share the engines' prefix caches [default: a cache of its own]
+    /// Teams with the same cache group share the engines' prefix caches [default: a cache of its own]
     #[arg(long, value_name = "NAME")]
     cache_group: Option<String>,
 }

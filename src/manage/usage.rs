@@ -28,7 +28,7 @@ pub(crate) struct Args {
     /// The start of the range: a date in UTC, or a time with its zone
     #[arg(long, value_name = "TIME")]
     from: Option<String>,
-    /// Its end, which is not counted
+    /// The end of the range, which is not included
     #[arg(long, value_name = "TIME")]
     to: Option<String>,
     /// Only the key with this name or ID

@@ -27,7 +27,7 @@ pub(crate) enum Command {
     },
     /// Put a signature into an otela executable
     Sign {
-        /// A file that keygen has made
+        /// The file with the signing key, which keygen has made
         #[arg(long)]
         key: PathBuf,
         /// The executable, which is changed in place; strip it first
@@ -35,7 +35,7 @@ pub(crate) enum Command {
     },
     /// Check that an executable is unchanged since this key signed it
     Verify {
-        /// What keygen printed
+        /// The public key that keygen printed
         #[arg(long, value_name = "HEX")]
         public_key: Hex32,
         /// The executable to check

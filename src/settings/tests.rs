@@ -294,34 +294,12 @@ fn the_template_sets_nothing_and_each_of_its_lines_can_be_switched_on() {
 }
 
 #[test]
-fn the_manual_describes_exactly_the_keys_that_exist() {
+fn the_manual_lists_exactly_the_keys_that_have_no_effect() {
     let manual = include_str!("../../docs/settings.md");
-    let line = |row: &table::Row| {
-        let flag = if row.flag { "yes" } else { "" };
-        let default = format!("`{}`", row.default).replace("``", "");
-        format!("| `{}` | {flag} | {default} | {} |", row.key, row.help)
-    };
-    let mut expected: Vec<_> = keys::rows().map(line).collect();
-    let in_table = |line: &&str| line.starts_with("| `") && line.matches('|').count() == 5;
-    let mut written: Vec<_> = manual.lines().filter(in_table).collect();
-    expected.sort();
-    written.sort_unstable();
-    let missing = expected
-        .iter()
-        .filter(|line| !written.contains(&line.as_str()));
-    assert!(
-        written == expected,
-        "missing: {:#?}",
-        missing.collect::<Vec<_>>()
-    );
-
-    for key in keys::UNUSED.iter().chain([&keys::HOSTED_CONTROL_PLANE]) {
-        let key = key
-            .strip_suffix('.')
-            .map_or(key.to_string(), |k| format!("{k}.*"));
-        assert!(
-            manual.contains(&format!("`{key}`")),
-            "{key} is not in the manual"
-        );
-    }
+    let list = manual
+        .split("\n\n")
+        .find(|it| it.starts_with("`account.*`"));
+    let listed = list.unwrap().split('`').skip(1).step_by(2);
+    let listed = Vec::from_iter(listed.map(|key| key.trim_end_matches('*')));
+    assert_eq!(listed, keys::UNUSED);
 }

@@ -6,7 +6,7 @@
 mod aggregation;
 mod metrics;
 mod monitoring;
-mod openapi;
+pub(crate) mod openapi;
 mod probes;
 mod promises;
 mod schema;

@@ -1,4 +1,4 @@
-//! The OpenAPI document against the manual, and against the node that serves it.
+//! The OpenAPI document against the node that serves it.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -27,65 +27,6 @@ pub(crate) fn operations(document: &Value) -> Vec<(String, &str, &Value)> {
         methods.map(move |(method, operation)| (method.to_uppercase(), path.as_str(), operation))
     });
     operations.collect()
-}
-
-/// The rows of the manual's first table, as method, path and kind.
-fn manual() -> Vec<(&'static str, String, &'static str)> {
-    let rows = include_str!("../../docs/api.md").lines();
-    let rows = rows.filter(|row| row.starts_with("| `") && row.contains(" /"));
-    let (mut routes, mut method, mut path) = (Vec::new(), "", String::new());
-    for row in rows.take_while(|row| row.split('|').count() == 5) {
-        let cells = Vec::from_iter(row.split('|').map(str::trim));
-        for (route, kind) in cells[1].split(", ").zip(cells[2].split(", ").cycle()) {
-            // What a route shares with the one before it is left out.
-            let mut route = route.trim_matches('`');
-            (method, route) = route.split_once(' ').unwrap_or((method, route));
-            path = match route.starts_with('/') {
-                true => route.to_owned(),
-                false => format!("{}/{route}", path.rsplit_once('/').unwrap().0),
-            };
-            routes.push((method, path.clone(), kind));
-        }
-    }
-    routes
-}
-
-#[test]
-fn the_manual_lists_every_route_for_operators_and_each_asks_for_the_token_as_it_says() {
-    let anonymous = Setup::head().start();
-    let guarded = Setup::head().set("security.allow_anonymous", false).start();
-    for (method, path, kind) in manual() {
-        let target = path.replace("{id}", &guarded.id).replace("{alias}", "m");
-        let request = Request::new(method, &target);
-        let is_for_admin = ["write", "admin"].contains(&kind);
-        // A stream never ends, so only its head is read.
-        let is_refused = [&anonymous, &guarded].map(|it| it.begin(&request).head().status == 401);
-        assert_eq!(
-            is_refused,
-            [is_for_admin, kind != "open"],
-            "{method} {path}"
-        );
-        if is_for_admin {
-            let request = Request::new(method, &format!("/v1/p2p/{}{target}", anonymous.id));
-            let refusal = anonymous.send_as_admin(&request).refusal(403);
-            assert_eq!(refusal, "not allowed over the mesh", "{method} {path}");
-        }
-    }
-    let document = document(&guarded);
-    let described = operations(&document)
-        .into_iter()
-        .filter(|(_, path, operation)| {
-            let is_implied = ["/ui", "/ui/{file}", "/v1/p2p/{peer}/{path}"].contains(path);
-            operation["tags"][0] == "operators" && !is_implied
-        });
-    assert_eq!(
-        BTreeSet::from_iter(described.map(|(method, path, _)| format!("{method} {path}"))),
-        BTreeSet::from_iter(
-            manual()
-                .iter()
-                .map(|(method, path, _)| format!("{method} {path}"))
-        ),
-    );
 }
 
 /// Calls a head, and checks each request that succeeds and each reply against its document.

@@ -40,7 +40,7 @@ pub(super) fn operations() -> Vec<Operation> {
             .refusal(409, "Too many drains are stored")
             .refusal(503, NO_STORE),
         Operation::post("/v1/admin/peers/{id}/undrain", undrain)
-            .summary("Give it requests again")
+            .summary("Give a drained worker requests again")
             .admin()
             .parameters::<Scoped>()
             .reply::<Drained>(200, "Done")

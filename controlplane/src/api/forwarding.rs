@@ -153,7 +153,7 @@ pub(super) fn operations() -> Vec<Operation> {
             .reply::<SdkModels>(200, "Sorted by ID; only Anthropic's list has pages")
             .refusal(400, "The limit of a page is not valid"),
         for_sdks("/v1/models/{*id}")
-            .summary("One of those models")
+            .summary("One model that has a connected worker")
             .reply::<SdkModel>(200, "It has a connected worker")
             .refusal(404, "It has none"),
         dispatched(&Get, "/v1/realtime")
@@ -162,7 +162,7 @@ pub(super) fn operations() -> Vec<Operation> {
             .reply_as(101, &[], "The connection is now a WebSocket"),
     ];
     for path in INFERENCE {
-        let operation = dispatched(&Post, path).summary("Ask a worker that has the model");
+        let operation = dispatched(&Post, path).summary("Forward to a worker that has the model");
         operations.push(operation.body::<InferenceRequest>());
     }
     for path in FAMILIES {

@@ -28,10 +28,10 @@ pub(super) fn operations() -> Vec<Operation> {
     };
     vec![
         Operation::get("/openapi.yaml", as_yaml)
-            .summary("This document")
+            .summary("The OpenAPI document as YAML")
             .reply_as(200, &[YAML], "OpenAPI 3.1"),
         Operation::get("/openapi.json", async || Json(&*DOCUMENT))
-            .summary("This document as JSON")
+            .summary("The OpenAPI document as JSON")
             .reply_as(200, &[JSON], "OpenAPI 3.1"),
     ]
 }

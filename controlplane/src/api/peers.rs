@@ -76,7 +76,7 @@ pub(super) fn operations() -> Vec<Operation> {
             .summary("The path to every known node")
             .reply::<KnownPeers>(200, "The peers, and this node"),
         Operation::get("/v1/dnt/stats", stats)
-            .summary("Both lists of peers, and their lengths")
+            .summary("The direct connections and the known nodes, with their numbers")
             .reply::<PeerStats>(200, "The lists"),
     ]
 }

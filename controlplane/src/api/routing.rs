@@ -97,7 +97,9 @@ pub(super) fn operations() -> Vec<Operation> {
             .summary("The routing parameters in force")
             .reply::<Routing>(200, "All of them"),
         Operation::patch("/v1/admin/routing", patch)
-            .summary("Change them in one swap; null restores the value at start-up")
+            .summary(
+                "Change routing parameters; null restores the value that the node started with",
+            )
             .admin()
             .parameters::<Scoped>()
             .body::<RoutingPatch>()

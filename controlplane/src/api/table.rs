@@ -107,7 +107,7 @@ pub(super) type Entries = BTreeMap<PeerId, Entry>;
 pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::get("/v1/dnt/table", table)
-            .summary("The live nodes")
+            .summary("The node table, with each live node's record")
             .reply::<Table>(200, "By a slash and the peer ID"),
     ]
 }

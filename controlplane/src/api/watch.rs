@@ -49,7 +49,7 @@ pub(super) fn operations() -> Vec<Operation> {
     let events = "snapshot with the table, add and update with a record, and remove with its id";
     vec![
         Operation::get("/v1/dnt/watch", watch)
-            .summary("The table, and then its changes")
+            .summary("The node table and then its changes, as server-sent events")
             .reply_as(200, &["text/event-stream"], events)
             .refusal(503, "Too many watchers"),
     ]

@@ -19,6 +19,8 @@ mod follow;
 mod head;
 mod heads;
 mod job;
+#[cfg(test)]
+mod manual;
 mod notes;
 mod output;
 mod parallel;

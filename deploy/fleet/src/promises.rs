@@ -10,10 +10,10 @@ use crate::fleet::Fleet;
 use crate::heads::Heads;
 use crate::yaml::{Document, read_text};
 
-const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/config/samples");
-const SECOND_RELAY: &str = "second: {ssh_host: b, host_ip: 192.0.2.11}";
+pub(crate) const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/config/samples");
+pub(crate) const SECOND_RELAY: &str = "second: {ssh_host: b, host_ip: 192.0.2.11}";
 
-fn directory() -> Directory {
+pub(crate) fn directory() -> Directory {
     Directory::choose(Some(SAMPLES.into()))
 }
 

@@ -70,17 +70,17 @@ pub(super) fn operations() -> Vec<Operation> {
             .reply::<Key>(200, "Its terms")
             .refusal(404, UNKNOWN),
         Operation::of_store(Patch, ONE, update)
-            .summary("Change its name, team or limits; null clears one")
+            .summary("Change a key's name, team or limits; null clears a field")
             .body::<KeyTerms>()
             .reply::<Key>(200, "Its terms, now")
             .refusal(404, UNKNOWN)
             .refusal(409, "It is revoked, or the name is taken"),
         Operation::of_store(Delete, ONE, revoke)
-            .summary("Revoke it for good, which also ends its open requests")
+            .summary("Revoke a key for good, which also ends its open requests")
             .reply::<Key>(200, "Its last terms")
             .refusal(404, UNKNOWN),
         Operation::of_store(Post, "/v1/admin/keys/{id}/rotate", rotate)
-            .summary("Give it a new secret; its ID, limits and usage stay")
+            .summary("Give a key a new secret; its ID, limits and usage stay")
             .body::<Rotation>()
             .reply::<Key>(200, "With the new key, which is never shown again")
             .refusal(404, UNKNOWN)

@@ -33,15 +33,15 @@ pub(super) fn operations() -> Vec<Operation> {
             .parameters::<Paging>()
             .reply::<ModelRules>(200, "One page"),
         Operation::of_store(Put, ONE, put)
-            .summary("Say what a model's name stands for, and who may use it")
+            .summary("Set the targets, fallbacks and teams of an alias or a private model")
             .body::<ModelTerms>()
             .reply::<ModelRule>(200, "In place of all that was said before"),
         Operation::of_store(Get, ONE, show)
-            .summary("What is said of one name")
+            .summary("The targets, fallbacks and teams of an alias or a private model")
             .reply::<ModelRule>(200, "Its rules")
             .refusal(404, UNKNOWN),
         Operation::of_store(Delete, ONE, delete)
-            .summary("Make it a plain name again, for everyone")
+            .summary("Remove an alias, or make a private model public")
             .reply::<ModelRule>(200, "Its last rules")
             .refusal(404, UNKNOWN),
     ]

@@ -42,13 +42,13 @@ pub(super) fn operations() -> Vec<Operation> {
             .reply::<Team>(200, "Its terms")
             .refusal(404, UNKNOWN),
         Operation::of_store(Patch, ONE, update)
-            .summary("Change its name or limits; null clears one")
+            .summary("Change a team's name or limits; null clears a field")
             .body::<TeamTerms>()
             .reply::<Team>(200, "Its terms, now")
             .refusal(404, UNKNOWN)
             .refusal(409, "The name is taken"),
         Operation::of_store(Delete, ONE, delete)
-            .summary("Delete it; its usage stays")
+            .summary("Delete a team; its usage stays")
             .reply::<Team>(200, "Its last terms")
             .refusal(404, UNKNOWN)
             .refusal(409, "It has keys that are not revoked"),
