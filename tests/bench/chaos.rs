@@ -7,14 +7,22 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::Bench;
-use crate::support::wait_until;
+use crate::support::{Postgres, wait_until};
 
 #[test]
-#[ignore = "runs for over a minute"]
-fn a_minute_of_faults_is_survived_on_both_drivers_and_with_resuming() {
+#[ignore = "runs for over a minute, and needs postgresql"]
+fn a_minute_of_faults_is_survived_on_both_drivers_and_with_every_feature() {
     let _no_large_scenario = super::MACHINE.read();
+    let database = Postgres::start();
+    let everything = format!("--resume --http2 --store {}", database.url());
     std::thread::scope(|scope| {
-        for flags in ["--seed 1 --driver auto", "--seed 2 --driver epoll --resume"] {
+        for (flags, also) in [
+            ("--seed 1 --driver auto".to_owned(), "At rest"),
+            (
+                format!("--seed 2 --driver epoll {everything}"),
+                "right to the token",
+            ),
+        ] {
             scope.spawn(move || {
                 let flags = format!("chaos {flags} --duration 1m --rate 15");
                 Bench::new()
@@ -23,6 +31,7 @@ fn a_minute_of_faults_is_survived_on_both_drivers_and_with_resuming() {
                     .says("failed with no healthy worker")
                     .says("failed while the head was down")
                     .says("left by the client")
+                    .says(also)
                     .says("Passed.");
             });
         }

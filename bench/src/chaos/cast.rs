@@ -4,8 +4,25 @@ use std::fmt;
 
 pub(super) const HEADS: usize = 2;
 pub(super) const WORKERS: usize = 6;
-/// The `max_concurrency` of the workers that have one.
-pub(super) const SLOTS: usize = 2;
+
+/// What grows with the rate, so that queues are as long at any.
+#[derive(Clone, Copy)]
+pub(super) struct Size {
+    /// Enough that some are left while a frozen process holds the others.
+    pub(super) clients: usize,
+    /// The `max_concurrency` of the workers that have one.
+    pub(super) slots: usize,
+}
+
+impl Size {
+    pub(super) fn at(rate: u16) -> Self {
+        let scale = usize::from(rate / 30).clamp(1, 8);
+        Self {
+            clients: 48 * scale,
+            slots: 2 * scale,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Part {

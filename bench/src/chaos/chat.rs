@@ -1,4 +1,4 @@
-//! The streams of a run with `--resume`: chats that any engine can go on with. Pure.
+//! Chats that any engine can go on with, and that report their tokens. Pure.
 //!
 //! Events are written as a head rewrites them, with sorted keys and no space. So a resumed stream
 //! must be, byte for byte, what its first engine alone would have sent.
@@ -10,8 +10,6 @@ use serde_json::{Value, json};
 
 use super::content::{Order, digest, filler};
 
-const PROMPT_TOKENS: u16 = 100;
-
 #[derive(Deserialize)]
 struct Chat {
     /// A worker's trials have none.
@@ -19,6 +17,9 @@ struct Chat {
     order: Order,
     messages: Vec<Message>,
     max_tokens: u16,
+    stream: bool,
+    #[serde(default)]
+    stream_options: Value,
 }
 
 #[derive(Deserialize)]
@@ -26,42 +27,61 @@ struct Message {
     content: String,
 }
 
-pub(super) fn body(order: Order, model: impl fmt::Display, prompt_bytes: usize) -> String {
+pub(super) fn body(
+    order: Order,
+    model: impl fmt::Display,
+    prompt_bytes: usize,
+    asks_for_usage: bool,
+) -> String {
     let messages = [json!({"role": "user", "content": filler(order.id, 0, prompt_bytes)})];
-    let body = json!({"order": order, "messages": messages, "max_tokens": order.pieces,
-        "stream": true, "stream_options": {"include_usage": true}, "model": model.to_string()});
+    let mut body = json!({"order": order, "messages": messages, "max_tokens": order.pieces,
+        "stream": order.stream, "model": model.to_string()});
+    if order.stream && asks_for_usage {
+        body["stream_options"] = json!({"include_usage": true});
+    }
     body.to_string()
+}
+
+/// More than a head would estimate for the body.
+pub(super) fn prompt_tokens(id: u64, prompt_bytes: usize) -> u64 {
+    100 + id % 97 + prompt_bytes as u64 / 4
 }
 
 /// The order in `body` and the pieces of its reply, unless it has a wrong start of an answer.
 pub(super) fn reply(body: &[u8], origin: &str) -> Option<(Order, Vec<String>)> {
     let chat: Chat = serde_json::from_slice(body).ok()?;
-    let (order, prompt) = (
-        chat.order,
-        digest(chat.messages.first()?.content.as_bytes()),
-    );
+    let order = Order {
+        stream: chat.stream,
+        ..chat.order
+    };
+    let prompt = &chat.messages.first()?.content;
+    let digest = digest(prompt.as_bytes());
     let token = |n: u16| match n % 4 {
         3 => "\n".to_owned(),
         _ => {
             let filler = filler(order.id, n, order.piece_bytes.into());
-            format!(" {n}é{}\"{prompt:x}🦀{filler}", order.id)
+            format!(" {n}é{}\"{digest:x}🦀{filler}", order.id)
         }
     };
     let (mut said, mut start) = (chat.messages.get(1).map_or("", |it| &it.content), 0_u16);
     while !said.is_empty() {
         (said, start) = (said.strip_prefix(&token(start))?, start.checked_add(1)?);
     }
-    let end = start.checked_add(chat.max_tokens)?;
+    let tokens = (start..start.checked_add(chat.max_tokens)?).map(token);
+    let usage = json!({"completion_tokens": chat.max_tokens,
+        "prompt_tokens": prompt_tokens(order.id, prompt.len()) + u64::from(start)});
+    if !order.stream {
+        let message = json!({"content": String::from_iter(tokens), "role": "assistant"});
+        let choice = json!({"finish_reason": "length", "message": message});
+        let whole = json!({"choices": [choice], "id": origin, "usage": usage});
+        return Some((order, vec![whole.to_string()]));
+    }
     let chunk = |delta, reason: Option<&str>| json!({"choices": [{"delta": delta, "finish_reason": reason}], "id": origin});
-    let usage = json!({"completion_tokens": end - start,
-        "prompt_tokens": PROMPT_TOKENS.checked_add(start)?});
-    let tokens = (start..end).map(|n| chunk(json!({"content": token(n)}), None));
-    let ending = [
-        chunk(json!({}), Some("length")),
-        json!({"choices": [], "id": origin, "usage": usage}),
-    ];
+    let is_asked = chat.stream_options["include_usage"] == true;
     let pieces = tokens
-        .chain(ending)
+        .map(|token| chunk(json!({"content": token}), None))
+        .chain([chunk(json!({}), Some("length"))])
+        .chain(is_asked.then(|| json!({"choices": [], "id": origin, "usage": usage})))
         .map(|it: Value| format!("data: {it}\n\n"));
     let pieces = pieces.chain(["data: [DONE]\n\n".to_owned()]);
     Some((order, pieces.collect()))
@@ -75,9 +95,10 @@ mod tests {
     fn an_engine_goes_on_only_from_its_own_words() {
         let order = Order {
             pieces: 3,
+            stream: true,
             ..Order::default()
         };
-        let mut body: Value = serde_json::from_str(&body(order, "m", 9)).unwrap();
+        let mut body: Value = serde_json::from_str(&body(order, "m", 9, true)).unwrap();
         let pieces = |body: &Value| Some(reply(body.to_string().as_bytes(), "a")?.1);
         let whole = pieces(&body).unwrap();
         let first: Value = serde_json::from_str(&whole[0]["data: ".len()..]).unwrap();

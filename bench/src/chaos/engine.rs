@@ -21,7 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::cast::{Model, SLOTS};
+use super::cast::Model;
 use super::chat;
 use super::content::{ORIGIN_HEADER, Order, digest, reply};
 use crate::error::{Context, Result};
@@ -29,7 +29,7 @@ use crate::system::{block_on, listen};
 
 pub(super) const COMPLETE_PATH: &str = "/v1/completions";
 pub(super) const CHAT_PATH: &str = "/v1/chat/completions";
-/// Answers once `SLOTS` requests are there together, which shows that the worker has lost no slot.
+/// Answers once `--slots` requests are there together, which shows that the worker has lost no slot.
 pub(super) const MEET_PATH: &str = "/v1/score";
 /// Never answers.
 pub(super) const HOLD_PATH: &str = "/v1/rerank";
@@ -42,6 +42,8 @@ pub(crate) struct ChaosEngineArgs {
     port: u16,
     #[arg(long)]
     worker: usize,
+    #[arg(long)]
+    slots: usize,
     /// Spoil some replies, in each way that the run must notice
     #[arg(long)]
     spoil: bool,
@@ -109,7 +111,7 @@ type Shared = State<Arc<Engine>>;
 
 async fn meet(State(engine): Shared, _body: Bytes) {
     let (met, _open) = (engine.met.notified(), Open::new(&engine));
-    if engine.open.load(Relaxed) >= SLOTS {
+    if engine.open.load(Relaxed) >= engine.args.slots {
         engine.met.notify_waiters();
     }
     met.await;
@@ -128,18 +130,7 @@ fn new_origin(engine: &Engine) -> String {
 async fn converse(State(engine): Shared, body: Bytes) -> Response {
     let (open, origin) = (Open::new(&engine), new_origin(&engine));
     match chat::reply(&body, &origin) {
-        Some((order, pieces)) => {
-            send(
-                Order {
-                    stream: true,
-                    ..order
-                },
-                pieces,
-                &origin,
-                open,
-            )
-            .await
-        }
+        Some((order, pieces)) => send(order, pieces, &origin, open).await,
         None => StatusCode::BAD_REQUEST.into_response(),
     }
 }
@@ -183,7 +174,7 @@ async fn send(order: Order, pieces: Vec<String>, origin: &str, open: Open) -> Re
         ("text/event-stream", Body::from_stream(paced))
     } else {
         sleep(pause).await;
-        ("text/plain", Body::from(pieces.concat()))
+        ("application/json", Body::from(pieces.concat()))
     };
     let headers = [
         (header::CONTENT_TYPE.as_str(), kind),

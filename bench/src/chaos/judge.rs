@@ -80,6 +80,7 @@ pub(super) enum Offence {
     Hang,
     Crash,
     NotAtRest,
+    WrongUsage,
 }
 
 impl fmt::Display for Outcome {
@@ -106,6 +107,7 @@ impl fmt::Display for Offence {
             Self::Hang => "hang",
             Self::Crash => "crash",
             Self::NotAtRest => "not at rest",
+            Self::WrongUsage => "wrong usage",
         })
     }
 }

@@ -1,6 +1,6 @@
 //! What a run has done and seen so far, and the report made of it.
 
-use std::cell::RefCell;
+use std::cell::{Ref, RefCell};
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::{Duration, Instant, SystemTime};
@@ -62,6 +62,14 @@ impl Ledger {
         if let Some(outage) = outages.iter_mut().rfind(|it| it.part == part) {
             outage.until = Some(self.now());
         }
+    }
+
+    pub(super) fn is_struck(&self, part: Part) -> bool {
+        (self.outages().iter()).any(|it| it.part == part && it.until.is_none())
+    }
+
+    pub(super) fn outages(&self) -> Ref<'_, [Outage]> {
+        Ref::map(self.entries.borrow(), |it| it.outages.as_slice())
     }
 
     pub(super) fn note_stall(&self, stall: Duration) {

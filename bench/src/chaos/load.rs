@@ -6,28 +6,23 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper::{Request, Response, StatusCode, header};
-use hyper_util::rt::TokioIo;
-use tokio::net::TcpSocket;
-use tokio::task::JoinSet;
+use hyper::{Request, StatusCode, header};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::cast::{HEADS, Model, WORKERS};
+use super::ChaosArgs;
+use super::books::{Charge, Usage};
+use super::cast::{HEADS, Model, Part, Size, WORKERS};
 use super::chat;
-use super::content::{self, ORIGIN_HEADER, Order};
+use super::connection::Connection;
+use super::content::{self, ORIGIN_HEADER, Order, Reading};
 use super::engine::{CHAT_PATH, COMPLETE_PATH};
 use super::judge::{Close, Ending, Exchange};
 use super::ledger::Ledger;
+use super::tenants::{Key, Tenants};
 use crate::table::printable;
 
-/// Enough that some are left while a frozen process holds the others.
-pub(super) const CLIENTS: usize = 48;
 /// Several times a stream's first credit.
 const LARGE_BYTES: usize = 512 << 10;
-/// So that a client which stops reading soon holds the head back.
-const RECEIVE_BUFFER: u32 = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Manner {
@@ -43,6 +38,7 @@ struct Plan {
     order: Order,
     model: Model,
     prompt_bytes: usize,
+    asks_for_usage: bool,
     manner: Manner,
 }
 
@@ -70,6 +66,7 @@ impl Plan {
             },
             model: Model::of(random.usize(..WORKERS))[random.usize(..3)],
             prompt_bytes: random.usize(..longest_prompt),
+            asks_for_usage: random.bool(),
             manner: match random.u8(..20) {
                 0 | 1 => Manner::Leaving(millis(random.u64(..300))),
                 chance if chance == 2 || is_large && chance < 10 => {
@@ -79,105 +76,154 @@ impl Plan {
             },
         }
     }
+
+    fn is_leaving(&self) -> bool {
+        matches!(self.manner, Manner::Leaving(_))
+    }
+
+    /// What a whole answer costs, and any other at most.
+    fn usage(&self, is_whole: bool) -> Usage {
+        let pieces = u64::from(self.order.pieces);
+        Usage {
+            requests: 1,
+            estimated_requests: (!is_whole).into(),
+            prompt_tokens: chat::prompt_tokens(self.order.id, self.prompt_bytes),
+            completion_tokens: match is_whole || self.order.stream {
+                true => pieces,
+                false => pieces * (u64::from(self.order.piece_bytes) + 250) / 4,
+            },
+        }
+    }
 }
 
-struct Connection {
-    sender: SendRequest<String>,
-    /// Dropping it closes the socket.
-    _driver: JoinSet<hyper::Result<()>>,
+/// What a reply's header said.
+#[derive(Default)]
+struct Heard {
+    request_id: Option<String>,
+    is_refusal: bool,
 }
 
 pub(super) struct Caller<'a> {
     pub(super) number: usize,
-    pub(super) heads: [SocketAddr; HEADS],
-    /// Its streams are chats that the heads resume.
-    pub(super) resumes: bool,
-    pub(super) patience: Duration,
+    pub(super) heads: [(SocketAddr, Connection<'a>); HEADS],
+    pub(super) args: &'a ChaosArgs,
+    pub(super) tenants: Option<&'a Tenants>,
     pub(super) ledger: &'a Ledger,
 }
 
-impl Caller<'_> {
-    /// Sends its share of `rate` until `length` has passed.
-    pub(super) async fn run(self, mut random: Rng, rate: u16, length: Duration) {
-        let mean_gap = Duration::from_secs(CLIENTS as u64) / u32::from(rate);
-        let (mut connection, end) = (None, Instant::now() + length);
+impl<'a> Caller<'a> {
+    /// Sends its share of the rate until the run's time has passed.
+    pub(super) async fn run(mut self, mut random: Rng) {
+        let (own_head, clients) = (self.number % HEADS, Size::at(self.args.rate).clients);
+        let mean_gap = Duration::from_secs(clients as u64) / u32::from(self.args.rate);
+        let (mut head, end) = (own_head, Instant::now() + self.args.duration);
         let mut next = Instant::now() + mean_gap.mul_f64(random.f64());
-        for id in (self.number as u64..).step_by(CLIENTS) {
+        for id in (self.number as u64..).step_by(clients) {
             if next >= end {
                 return;
             }
             sleep_until(next).await;
             next = Instant::now() + mean_gap.mul_f64(2.0 * random.f64());
+            if !self.ledger.is_struck(Part::Head(own_head)) {
+                head = own_head;
+            }
             let (plan, sent) = (Plan::draw(id, &mut random), self.ledger.now());
-            let mut request_id = None;
-            let ending = self.exchange(&plan, &mut connection, &mut request_id).await;
-            if !matches!(
+            let mut heard = Heard::default();
+            let ending = self.exchange(&plan, head, &mut heard).await;
+            let was_read_whole = matches!(
                 ending,
                 Ending::Replied {
                     close: Close::Clean,
                     ..
                 }
-            ) || random.u8(..8) == 0
-            {
-                connection = None;
-            }
-            let (head, model, ended) = (self.number % HEADS, plan.model, self.ledger.now());
-            self.ledger.enter(
-                &Exchange {
-                    head,
-                    model,
-                    is_resumable: self.resumes && plan.order.stream,
-                    sent,
-                    ended,
-                    ending,
-                },
-                || {
-                    let kind = if plan.order.stream {
-                        "streamed"
-                    } else {
-                        "plain"
-                    };
-                    let known_as = request_id.map(|id| format!(", {id} in the access log"));
-                    format!(
-                        "request {id} ({kind}, for {model}{})",
-                        known_as.unwrap_or_default()
-                    )
-                },
             );
+            (self.heads[head].1).end_request(was_read_whole, &mut random);
+            let exchange = Exchange {
+                head,
+                model: plan.model,
+                is_resumable: self.args.resume && plan.order.stream,
+                sent,
+                ended: self.ledger.now(),
+                ending,
+            };
+            self.record(&plan, &exchange, heard);
+            // It keeps away from a head that has failed it, until that is back.
+            if matches!(exchange.ending, Ending::Failed(_)) {
+                head = 0;
+            }
             next = next.max(Instant::now());
         }
     }
 
-    async fn exchange(
-        &self,
-        plan: &Plan,
-        connection: &mut Option<Connection>,
-        request_id: &mut Option<String>,
-    ) -> Ending {
-        let (path, body) = match self.resumes && plan.order.stream {
+    fn key(&self, plan: &Plan) -> Option<&'a Key> {
+        Some(self.tenants?.key(self.number, plan.is_leaving()))
+    }
+
+    fn record(&self, plan: &Plan, exchange: &Exchange, heard: Heard) {
+        if let Some((tenants, key)) = self.tenants.zip(self.key(plan))
+            && !heard.is_refusal
+        {
+            let is_whole = matches!(
+                exchange.ending,
+                Ending::Replied {
+                    reading: Reading::Whole,
+                    ..
+                }
+            );
+            let charge = Charge {
+                account: (key.name.clone(), plan.model.to_string()),
+                head: exchange.head,
+                sent: exchange.sent,
+                ended: exchange.ended,
+                usage: plan.usage(is_whole),
+            };
+            (tenants.books.borrow_mut()).enter(charge, &self.ledger.outages());
+        }
+        self.ledger.enter(exchange, || {
+            let Order { id, stream, .. } = plan.order;
+            let kind = if stream { "streamed" } else { "plain" };
+            let protocol = match self.heads[exchange.head].1 {
+                Connection::Http1(_) => "",
+                Connection::Http2(_) => " over HTTP/2",
+            };
+            let known_as = (heard.request_id).map(|id| format!(", {id} in the access log"));
+            let (model, known_as) = (plan.model, known_as.unwrap_or_default());
+            format!("request {id} ({kind}{protocol}, for {model}{known_as})")
+        });
+    }
+
+    async fn exchange(&mut self, plan: &Plan, head: usize, heard: &mut Heard) -> Ending {
+        let (order, key, patience) = (plan.order, self.key(plan), self.args.patience);
+        let (path, body) = match key.is_some() || (self.args.resume && order.stream) {
             true => (
                 CHAT_PATH,
-                chat::body(plan.order, plan.model, plan.prompt_bytes),
+                chat::body(order, plan.model, plan.prompt_bytes, plan.asks_for_usage),
             ),
-            false => (
-                COMPLETE_PATH,
-                plan.order.body(plan.model, plan.prompt_bytes),
-            ),
+            false => (COMPLETE_PATH, order.body(plan.model, plan.prompt_bytes)),
         };
+        let (addr, connection) = &mut self.heads[head];
+        let mut request = Request::post(path)
+            .header(header::HOST, addr.to_string())
+            .header(header::CONTENT_TYPE, "application/json");
+        if let Some(key) = key {
+            request = request.header(header::AUTHORIZATION, format!("Bearer {}", key.text));
+        }
+        let sending = async { connection.send(*addr, request.body(body.clone())?).await };
         let start = Instant::now();
         let wait = || match plan.manner {
             Manner::Leaving(after) => after.saturating_sub(start.elapsed()),
-            _ => self.patience,
+            _ => patience,
         };
-        let is_leaving = matches!(plan.manner, Manner::Leaving(_));
-        let mut reply = match timeout(wait(), self.send(connection, path, body.clone())).await {
+        let is_leaving = plan.is_leaving();
+        let mut reply = match timeout(wait(), sending).await {
             Ok(Ok(reply)) => reply,
             Ok(Err(error)) => return Ending::Failed(causes(&*error)),
             Err(_) if is_leaving => return Ending::Left,
             Err(_) => return Ending::Hung,
         };
         let text_of = |name| Some(reply.headers().get(name)?.to_str().ok()?.to_owned());
-        *request_id = text_of("x-otela-request-id");
+        heard.request_id = text_of("x-otela-request-id");
+        heard.is_refusal = reply.status() != StatusCode::OK;
         let origin = text_of(ORIGIN_HEADER).unwrap_or_default();
         let right = match path {
             CHAT_PATH => chat::reply(body.as_bytes(), &origin).unwrap_or_default().1,
@@ -199,7 +245,7 @@ impl Caller<'_> {
             }
             received.extend_from_slice(&frame.into_data().unwrap_or_default());
         };
-        if reply.status() != StatusCode::OK {
+        if heard.is_refusal {
             return Ending::Failed(format!("{} {}", reply.status(), printable(&received)));
         }
         match origin
@@ -214,37 +260,6 @@ impl Caller<'_> {
             },
             None => Ending::Unsigned,
         }
-    }
-
-    async fn send(
-        &self,
-        kept: &mut Option<Connection>,
-        path: &str,
-        body: String,
-    ) -> Result<Response<Incoming>, Box<dyn Error>> {
-        let addr = self.heads[self.number % HEADS];
-        if let Some(connection) = kept
-            && connection.sender.ready().await.is_err()
-        {
-            *kept = None;
-        }
-        let connection = match kept {
-            Some(connection) => connection,
-            None => {
-                let socket = TcpSocket::new_v4()?;
-                socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
-                socket.set_nodelay(true)?;
-                let (sender, driver) = handshake(TokioIo::new(socket.connect(addr).await?)).await?;
-                kept.insert(Connection {
-                    sender,
-                    _driver: JoinSet::from_iter([driver]),
-                })
-            }
-        };
-        let request = Request::post(path)
-            .header(header::HOST, addr.to_string())
-            .header(header::CONTENT_TYPE, "application/json");
-        Ok(connection.sender.send_request(request.body(body)?).await?)
     }
 }
 

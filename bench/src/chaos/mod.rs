@@ -2,9 +2,12 @@
 //!
 //! `schedule` decides the faults and `stage` carries them out. `load` sends requests whose replies
 //! `content` can check, `judge` says which endings the faults excuse, and `rest` looks for leaks.
+//! With a store, `tenants` makes keys, and holds their usage against the clients' `books`.
 
+mod books;
 mod cast;
 mod chat;
+mod connection;
 mod content;
 mod engine;
 mod hosts;
@@ -14,6 +17,7 @@ mod load;
 mod rest;
 mod schedule;
 mod stage;
+mod tenants;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -28,18 +32,22 @@ use tokio::time::sleep;
 use crate::error::{Context, Error, Result};
 use crate::net::{Distance, Packets};
 use crate::system;
-use cast::{Model, Part};
+use cast::{HEADS, Model, Part};
+use connection::{Connection, Shared};
 pub(crate) use engine::{ChaosEngineArgs, chaos_engine};
 use hosts::Hosts;
 use judge::Offence;
 use ledger::Ledger;
-use load::{CLIENTS, Caller};
+use load::Caller;
 use schedule::{LANES, lane, schedule};
 use stage::Stage;
+use tenants::Tenants;
 
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
 const START_TIME: Duration = Duration::from_secs(60);
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+/// Of so many clients, those that speak HTTP/2 share one connection to each head.
+const NEIGHBOURS: usize = 24;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
@@ -64,6 +72,12 @@ pub(crate) struct ChaosArgs {
     /// Turn routing.resume on, and allow no cut stream that a healthy worker could continue
     #[arg(long)]
     resume: bool,
+    /// A PostgreSQL database for the heads that nothing else uses; clients then have keys, whose usage is checked
+    #[arg(long, value_name = "URL", conflicts_with = "plant")]
+    store: Option<String>,
+    /// Half of the clients speak HTTP/2, several on a connection
+    #[arg(long)]
+    http2: bool,
     /// A setting for every node; repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -132,7 +146,7 @@ pub(crate) fn chaos(args: &ChaosArgs) -> Result<ExitCode> {
 /// No client can see a seam, so only the heads' logs tell how many there were.
 fn resumed(dir: &Path) -> String {
     let log = |n| std::fs::read_to_string(stage::access_log(dir, Part::Head(n)));
-    let logs = String::from_iter((0..cast::HEADS).flat_map(log));
+    let logs = String::from_iter((0..HEADS).flat_map(log));
     let count = logs.matches(r#""resumed":"#).count();
     format!("The heads logged {count} resumed streams.\n")
 }
@@ -146,6 +160,10 @@ async fn run(
 ) -> Result<()> {
     eprintln!("Starting the mesh, with its logs in {}", dir.display());
     let stage = Stage::start(args, hosts, dir).await?;
+    let tenants = match args.store {
+        Some(_) => Some(Tenants::create(&stage).await?),
+        None => None,
+    };
     rest::until_serving(&stage, START_TIME).await?;
     let before = rest::baseline(&stage).await?;
     eprintln!("Load and faults begin");
@@ -155,7 +173,8 @@ async fn run(
     let ledger = &*ledger.insert(Ledger::new());
 
     let trial = async {
-        tokio::try_join!(strike_all(args, &stage, ledger), load(args, &stage, ledger))?;
+        let load = load(args, &stage, tenants.as_ref(), ledger);
+        tokio::try_join!(strike_all(args, &stage, ledger), load)?;
         eprintln!("Waiting for the mesh to come to rest");
         let since = ledger.now();
         if let Err(error) = rest::until_serving(&stage, args.patience).await {
@@ -169,6 +188,9 @@ async fn run(
         *at_rest = rest::summary(&before, &after);
         for excess in rest::excess(&before, &after) {
             ledger.accuse(Offence::NotAtRest, since, &excess);
+        }
+        if let Some(tenants) = &tenants {
+            *at_rest += &tenants.audit(&stage, ledger, args.patience).await?;
         }
         Ok(())
     };
@@ -201,18 +223,27 @@ async fn strike_all(args: &ChaosArgs, stage: &Stage<'_>, ledger: &Ledger) -> Res
     try_join_all(lanes).await.map(drop)
 }
 
-async fn load(args: &ChaosArgs, stage: &Stage<'_>, ledger: &Ledger) -> Result<()> {
-    let mut random = fastrand::Rng::with_seed(args.seed);
-    let heads = std::array::from_fn(|n| stage.addr(Part::Head(n)));
-    let callers = (0..CLIENTS).map(|number| {
+async fn load(
+    args: &ChaosArgs,
+    stage: &Stage<'_>,
+    tenants: Option<&Tenants>,
+    ledger: &Ledger,
+) -> Result<()> {
+    let (mut random, clients) = (fastrand::Rng::with_seed(args.seed), stage.size().clients);
+    let shared = vec![<[Shared; HEADS]>::default(); clients.div_ceil(NEIGHBOURS)];
+    let callers = (0..clients).map(|number| {
+        let connection = |head: usize| match args.http2 && (number / HEADS).is_multiple_of(2) {
+            true => Connection::Http2(&shared[number / NEIGHBOURS][head]),
+            false => Connection::Http1(None),
+        };
         let caller = Caller {
             number,
-            heads,
-            resumes: args.resume,
-            patience: args.patience,
+            heads: std::array::from_fn(|n| (stage.addr(Part::Head(n)), connection(n))),
+            args,
+            tenants,
             ledger,
         };
-        caller.run(random.fork(), args.rate, args.duration)
+        caller.run(random.fork())
     });
     join_all(callers).await;
     Ok(())

@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::cast::{HEADS, Model, Part, SLOTS, WORKERS, is_relayed};
+use super::cast::{HEADS, Model, Part, WORKERS, is_relayed};
 use super::engine::{MEET_PATH, OPEN_PATH};
 use super::stage::Stage;
 use crate::error::{Context, Error, Result};
@@ -16,6 +16,8 @@ use crate::table::{Table, figure, row};
 
 /// A dial that is under way, or a socket that QUIC opens for its first.
 const SPARE_FILES: usize = 4;
+/// A head opens its connections to a database as it needs them.
+const DATABASE_CONNECTIONS: usize = 7;
 /// The allocator keeps some of what was freed, and histories and caches fill.
 const SPARE_MIB: f64 = 16.0;
 const GAUGES: [&str; 3] = [
@@ -32,6 +34,8 @@ pub(super) struct Holding {
     in_flight: f64,
     /// Without the two of each mesh connection over TCP, as a peer may return over QUIC instead.
     files: usize,
+    /// How many more it may come to need.
+    pooled: usize,
     mib: f64,
 }
 
@@ -66,6 +70,10 @@ async fn holding(stage: &Stage<'_>, part: Part) -> Result<Holding> {
             &stage.get(part, "/metrics").await?,
         )),
         files: files.saturating_sub(2 * over_tcp),
+        pooled: match part {
+            Part::Head(_) if stage.has_store() => DATABASE_CONNECTIONS,
+            _ => 0,
+        },
         mib: kib / 1024.0,
     })
 }
@@ -92,13 +100,14 @@ async fn paths(stage: &Stage<'_>, node: Part) -> Result<BTreeMap<String, String>
 
 /// An error unless each worker takes as many requests at once as it has slots, through every head.
 async fn check_serving(stage: &Stage<'_>) -> Result<()> {
+    let slots = stage.size().slots;
     let meetings = (0..WORKERS).map(async |n| {
         let (worker, body) = (Part::Worker(n), json!({"model": Model::Own(n).to_string()}));
-        let heads = (0..HEADS).cycle().take(SLOTS).map(Part::Head);
+        let heads = (0..HEADS).cycle().take(slots).map(Part::Head);
         let calls = heads
             .clone()
             .map(|head| Client(stage.addr(head)).post(MEET_PATH, body.to_string()));
-        let doing = format!("{worker} does not take {SLOTS} requests at once");
+        let doing = format!("{worker} does not take {slots} requests at once");
         timeout(MEETING_TIME, try_join_all(calls))
             .await
             .context(&doing)?
@@ -169,7 +178,7 @@ pub(super) fn excess(before: &Holdings, after: &Holdings) -> Vec<String> {
         if after.in_flight != 0.0 {
             held.push("counts requests in flight".to_owned());
         }
-        if after.files > before.files + SPARE_FILES {
+        if after.files > before.files + before.pooled + SPARE_FILES {
             held.push(format!(
                 "holds {} more file descriptors",
                 after.files - before.files
@@ -225,6 +234,7 @@ mod tests {
                 Holding {
                     in_flight,
                     files,
+                    pooled: 0,
                     mib,
                 },
             )])

@@ -13,7 +13,7 @@ use nix::sys::signal::Signal;
 use tokio::net::TcpSocket;
 use tokio::time::{sleep, timeout};
 
-use super::cast::{HEADS, Part, SLOTS, is_limited, is_relayed};
+use super::cast::{HEADS, Part, Size, is_limited, is_relayed};
 use super::hosts::Hosts;
 use super::judge::Offence;
 use super::ledger::Ledger;
@@ -93,6 +93,14 @@ impl<'a> Stage<'a> {
         Ok(stage)
     }
 
+    pub(super) fn size(&self) -> Size {
+        Size::at(self.args.rate)
+    }
+
+    pub(super) fn has_store(&self) -> bool {
+        self.args.store.is_some()
+    }
+
     pub(super) fn addr(&self, part: Part) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.ports[&part][0].number).into()
     }
@@ -142,6 +150,7 @@ impl<'a> Stage<'a> {
                 "chaos-engine",
                 &format!("--port={http}"),
                 &format!("--worker={worker}"),
+                &format!("--slots={}", self.size().slots),
             ]);
             command.args(
                 self.args
@@ -154,6 +163,9 @@ impl<'a> Stage<'a> {
             let bind = self.hosts.map_or(MESH_HOST, |_| Ipv4Addr::UNSPECIFIED);
             let settings = [self.settings(part), self.args.set.clone()].concat();
             command = node_command(otela, &home, bind, [http, mesh, 0], &settings);
+            if let (Part::Head(_), Some(url)) = (part, &self.args.store) {
+                command.env("OF_STORE_URL", url);
+            }
         }
         command.arg0("otela");
         self.on_host_of(part, || Process::spawn(command, self.log(part)))
@@ -189,16 +201,16 @@ impl<'a> Stage<'a> {
                 let access_log = access_log(self.dir, node);
                 settings.extend([
                     "role=head".to_owned(),
-                    WITHOUT_KEYS.to_owned(),
                     "dataplane.threads=2".to_owned(),
                     format!("routing.resume={}", self.args.resume),
                     format!("link.transport={}", if n == 0 { "auto" } else { "mesh" }),
                     format!("observability.access_log={}", access_log.display()),
                 ]);
+                settings.extend((!self.has_store()).then(|| WITHOUT_KEYS.to_owned()));
             }
             Part::Relay => settings.push("role=relay".to_owned()),
             Part::Worker(n) | Part::Engine(n) => {
-                let slots = if is_limited(n) { SLOTS } else { 0 };
+                let slots = if is_limited(n) { self.size().slots } else { 0 };
                 settings.extend(serving(self.addr(Part::Engine(n))));
                 settings.push(format!("service.max_concurrency={slots}"));
                 if is_relayed(n) {
