@@ -9,10 +9,6 @@ use super::pool::*;
 use crate::mesh::hidden;
 use crate::support::{Call, Engine, Keys, Request, Setup, wait_until};
 
-fn plain() -> Request {
-    chat(json!({}))
-}
-
 #[test]
 fn a_killed_workers_stream_goes_on_and_counts_as_one_request() {
     let folder = TempDir::new().unwrap();
@@ -72,39 +68,6 @@ fn a_limited_keys_stream_leaves_a_dead_relay_through_a_second_head() {
 }
 
 #[test]
-fn an_aliass_answer_stays_with_its_model_and_its_key_is_charged_once() {
-    let pool = Pool::of(resuming(), 2);
-    let point_at = |model| {
-        let targets = json!({"targets": [{"model": model}]});
-        pool.head.admin("PUT /v1/admin/models/chat", targets)
-    };
-    point_at("m");
-    let key = pool
-        .head
-        .new_key(json!({"name": "app", "models": ["chat"]}));
-    let request = chat(json!({"model": "chat", "stream_options": null}));
-    let (mut client, first) = pool.open(&request.bearer(&key.secret));
-    point_at("another");
-    drop(first);
-    let second = pool.next_leg();
-    assert_eq!(second.call.json()["model"], "m");
-    second.finish();
-    let text = client.response().text();
-    assert!(
-        text.ends_with("[DONE]\n\n") && !text.contains("usage"),
-        "{text}"
-    );
-    let row = pool.head.wait_for_usage("app", 1);
-    let counts = [
-        "requests",
-        "estimated_requests",
-        "prompt_tokens",
-        "completion_tokens",
-    ];
-    assert_eq!(counts.map(|it| row[it].clone()), [1, 0, 10, 6]);
-}
-
-#[test]
 fn a_stream_moves_when_its_engine_gives_it_up_in_any_way() {
     let pool = Pool::of(resuming().set("routing.stream_keep_alive", "50ms"), 2);
     let endings: [fn(Leg); 5] = [
@@ -123,21 +86,6 @@ fn a_stream_moves_when_its_engine_gives_it_up_in_any_way() {
     }
     pool.expect_counted("resumed", ("cause", "engine_failed"), 5);
     pool.expect_counted("requests", ("status", "200"), 5);
-}
-
-#[test]
-fn the_limit_holds_when_an_event_has_had_several_tokens() {
-    let pool = Pool::of(resuming(), 2);
-    let (mut client, mut first) = pool.open(&plain());
-    first.tell(2, &mut client);
-    drop(first);
-    // A leg that allows three more may have been sent before the count came.
-    let mut legs = vec![pool.next_leg()];
-    if legs[0].call.json()["max_tokens"] == 3 {
-        legs.push(pool.next_leg());
-    }
-    legs.pop().unwrap().finish();
-    expect_whole(&client.response());
 }
 
 #[test]
@@ -220,7 +168,7 @@ fn a_stream_that_has_lost_its_only_worker_waits_for_one_that_can_continue() {
 #[test]
 fn in_a_full_queue_a_further_leg_goes_first_and_has_its_tokens_counted() {
     let head = resuming().set("routing.queue_timeout", "5m");
-    // Another thread may take the slot in the moment between the count and the leg.
+    // Each thread has a queue of its own.
     let head = head.set("dataplane.threads", 1);
     let mut pool = Pool::of(head.set("routing.queue_limit", 1), 0);
     let one_slot = |setup: Setup| setup.set("service.max_concurrency", 1);

@@ -105,9 +105,10 @@ fn a_leg_that_opens_wrongly_or_is_refused_shows_nothing_to_the_client() {
 fn a_leg_without_the_clients_white_space_is_sent_again_while_legs_are_left() {
     let pool = Pool::of(resuming(), 2);
     let after_a_space = || {
-        let (mut client, leg) = pool.open(&chat(json!({})));
-        leg.send(json!({"content": " "}), None);
-        client.wait_for_text(r#"" ""#);
+        // A client gets white space without the next word in its first event.
+        let (mut client, leg) = (pool.head.begin(&plain()), pool.next_leg());
+        leg.send(json!({"content": words(0..2) + " "}), None);
+        client.head().expect(200);
         client
     };
     let diverge = || {
@@ -152,9 +153,9 @@ fn a_request_that_crashes_engines_has_three_further_legs_at_most() {
     (0..3).for_each(|_| pool.next_leg().tell(1, &mut client));
     expect_cut(&pool, client, "legs");
 
-    // One that crashes the next engine before its first token is taken for the cause.
+    // One that crashes two more engines before its first token is taken for the cause.
     let (client, leg) = pool.open(&chat(json!({})));
     drop(leg);
-    drop(pool.next_leg());
+    (0..2).for_each(|_| drop(pool.next_leg()));
     expect_cut(&pool, client, "crashes");
 }

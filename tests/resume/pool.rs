@@ -32,6 +32,10 @@ pub(crate) fn chat(fields: Value) -> Request {
     Request::post("/v1/chat/completions", body.to_string())
 }
 
+pub(crate) fn plain() -> Request {
+    chat(json!({}))
+}
+
 /// A request that an engine has begun to answer.
 pub(crate) struct Leg {
     pub(crate) worker: usize,
@@ -150,7 +154,7 @@ impl Pool {
         engine.script(move |call| {
             let has_reasoning = call.json()["messages"][1]["reasoning"].is_string();
             match call.second_word() {
-                "/v1/tokenize" => {
+                "/v1/tokenize" | "/tokenize" => {
                     let tokens = vec![0; count(&call.json()["prompt"]).max(1)];
                     call.reply(200, &json!({"tokens": tokens}).to_string());
                 }

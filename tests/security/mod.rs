@@ -14,7 +14,7 @@ mod rate_limit;
 mod siege;
 mod tls;
 mod tokens;
-mod trust;
+pub(crate) mod trust;
 mod trust_holds;
 
 use std::path::Path;

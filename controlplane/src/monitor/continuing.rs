@@ -7,9 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use otela_common::dialect::resume::{
-    Abilities, Reading, Resumable, Said, TOKENIZE_PATH, count_tokens,
-};
+use otela_common::dialect::resume::{Abilities, Reading, Resumable, Said, TOKENIZE_PATH, Tally};
 use otela_common::dialect::{Api, Model};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
@@ -157,7 +155,7 @@ impl Trials<'_> {
                 found = found | Abilities::AFTER_REASONING;
             }
         }
-        if found != Abilities::NONE && self.tokenizes(&said("", TEXT)).await? {
+        if found != Abilities::NONE && self.tokenizes().await? {
             found = found | Abilities::TOKENIZE;
         }
         Ok(found)
@@ -211,12 +209,17 @@ impl Trials<'_> {
         Ok(answer)
     }
 
-    async fn tokenizes(&mut self, said: &Said) -> Result<bool, Later> {
-        let (_, first) = self.request(Api::Chat);
-        let body = Resumable::parse(Api::Chat, &first).map(|it| it.tokenizing(said));
+    async fn tokenizes(&mut self) -> Result<bool, Later> {
+        let tally = Tally {
+            text: TEXT.to_owned(),
+            ..Tally::default()
+        };
         let short = TOKENIZE_PATH.strip_prefix("/v1");
         let path = (short.filter(|it| self.unversioned.contains(it))).unwrap_or(TOKENIZE_PATH);
-        Ok(count_tokens(&self.post(path, body.unwrap_or_default()).await?).is_some())
+        let reply = self
+            .post(path, tally.tokenizing(&self.model.into()))
+            .await?;
+        Ok(tally.count_in(&reply).is_some())
     }
 
     fn request(&self, api: Api) -> (&'static str, Vec<u8>) {

@@ -1,6 +1,6 @@
 //! Counts a dispatched request, however it ends.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -48,11 +48,18 @@ pub(crate) struct RequestMetrics {
 
 /// Where a stream notes what resuming has done for it.
 #[derive(Default)]
-pub(super) struct Resumption(Cell<Resumed>);
+pub(super) struct Resumption {
+    so_far: Cell<Resumed>,
+    left: RefCell<Vec<EarlierLeg>>,
+}
+
+/// A worker that a stream has left, with the tokens that the answer had by then.
+pub(crate) type EarlierLeg = (Arc<Peer>, u64);
 
 impl Resumption {
-    pub(super) fn count_leg(&self, pause: Duration) {
-        self.0.update(|so_far| Resumed {
+    pub(super) fn count_leg(&self, pause: Duration, left: &Arc<Peer>, tokens: u64) {
+        self.left.borrow_mut().push((Arc::clone(left), tokens));
+        self.so_far.update(|so_far| Resumed {
             moves: so_far.moves + 1,
             pause: so_far.pause + pause,
             ..so_far
@@ -61,7 +68,7 @@ impl Resumption {
 
     pub(super) fn note(&self, obstacle: Obstacle) {
         let obstacle = Some(obstacle);
-        self.0.update(|so_far| Resumed { obstacle, ..so_far });
+        self.so_far.update(|so_far| Resumed { obstacle, ..so_far });
     }
 }
 
@@ -162,13 +169,17 @@ impl RequestMetrics {
         self.attempts > 0 && !self.was_waiting
     }
 
+    pub(crate) fn take_earlier_legs(&self) -> Vec<EarlierLeg> {
+        (self.resumption.as_ref()).map_or_else(Vec::new, |it| it.left.take())
+    }
+
     pub(crate) fn dispatched(&self) -> Dispatched<'_> {
         Dispatched {
             group: self.group_name.as_deref(),
             attempts: self.attempts,
             queued: self.queued,
             first_token: self.first_token,
-            resumed: self.resumption.as_ref().map(|it| it.0.get()),
+            resumed: self.resumption.as_ref().map(|it| it.so_far.get()),
         }
     }
 

@@ -40,7 +40,7 @@ pub(crate) use constraints::check_trust;
 pub(crate) use context::{Current, Dispatcher, Follower};
 pub use explain::explain;
 pub(crate) use in_flight::InFlight;
-pub(crate) use metrics::RequestMetrics;
+pub(crate) use metrics::{EarlierLeg, RequestMetrics};
 pub(crate) use peer::forward;
 pub(crate) use plan::dispatch_by_rules;
 pub use replay::{Arrived, News, Routed, VirtualHead, VirtualWorker};

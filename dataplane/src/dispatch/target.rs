@@ -83,6 +83,10 @@ impl<'a> Target<'a> {
         self.scan.traits()
     }
 
+    pub(super) fn has_tally(&self) -> bool {
+        self.further.is_some_and(|it| it.has_tally)
+    }
+
     /// The model that it is routed by.
     pub(super) fn model(&self) -> Value {
         let mut keys = self.scan.keys.iter().flat_map(|keys| keys.iter());

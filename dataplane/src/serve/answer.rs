@@ -379,6 +379,7 @@ fn spec_of<'a>(server: &Server, incoming: &'a Incoming) -> (&'a [u8], JobSpec) {
         JobSpec {
             options,
             dispatcher: None,
+            has_tally: false,
         },
     )
 }

@@ -96,6 +96,7 @@ impl Delivery {
         };
         if let Some(metrics) = metrics {
             meter.payer.group = Some(Arc::clone(&metrics.group));
+            meter.earlier_legs = metrics.take_earlier_legs();
         }
         if let Some(in_flight) = in_flight {
             meter.payer.worker = Some(Arc::clone(&in_flight.peer));

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 
 use super::usage::{Payer, UsageLog};
 use crate::auth::{EngineCall, PromptSize};
+use crate::dispatch::EarlierLeg;
 use crate::message::http::{Framing, ReplyHeader};
 use crate::message::scan::{self, Traits};
 use crate::message::watch::ReplyWatch;
@@ -23,6 +24,8 @@ const RESERVE_STEP: u64 = 64;
 pub(super) struct Meter {
     log: Rc<UsageLog>,
     pub(super) payer: Payer,
+    /// Their workers are credited with the part of the answer that they made.
+    pub(super) earlier_legs: Vec<EarlierLeg>,
     prompt: PromptSize,
     cost: Cost,
     /// Of the key's budget and of its team's; zero where there is none.
@@ -56,6 +59,7 @@ impl Meter {
                 group: None,
                 worker: None,
             },
+            earlier_legs: Vec::new(),
             prompt,
             cost: prompt.cost(),
             reserved: [0; 2],
@@ -162,7 +166,24 @@ impl Meter {
         if prompt == 0 {
             (tokens.estimated_requests, tokens.prompt) = (1, self.prompt.likely_tokens());
         }
-        self.log.add(&self.payer, tokens);
+        let mut last = tokens;
+        for (worker, until) in self.earlier_legs.drain(..) {
+            let completion =
+                (last.completion).saturating_sub(tokens.completion.saturating_sub(until));
+            last.completion -= completion;
+            let payer = Payer {
+                worker: Some(worker),
+                ..self.payer.clone()
+            };
+            self.log.add(
+                &payer,
+                Tokens {
+                    completion,
+                    ..Tokens::default()
+                },
+            );
+        }
+        self.log.add(&self.payer, last);
         (self.payer.key.account).learn(self.cost, tokens.prompt + tokens.completion);
         self.settle(Some((tokens.prompt, tokens.completion)));
     }

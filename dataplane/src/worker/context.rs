@@ -64,13 +64,7 @@ impl Worker {
             if matches!(reply.status, 429 | 500 | 502..) {
                 return None;
             }
-            let (mut text, mut has_ended) = (Vec::new(), false);
-            while !has_ended && text.len() < MAX_PAGE_BYTES {
-                let piece = poll_fn(|cx| source.poll_recv(cx)).await.ok()?;
-                text.extend_from_slice(&piece.data);
-                has_ended = piece.end;
-            }
-            has_ended.then(|| String::from_utf8_lossy(&text).into_owned())
+            Some(String::from_utf8_lossy(&read_whole(&mut source).await?).into_owned())
         };
         rt::unless(rt::sleep(ANSWER_TIMEOUT), reading).await?
     }
@@ -97,4 +91,15 @@ impl Worker {
         let called = engine::call(control, &self.idle_sockets, service, outgoing, false);
         called.await.map(|(header, exchange)| (header, *exchange))
     }
+}
+
+/// The body of an engine's reply to the worker's own question, unless it breaks or is too long.
+pub(super) async fn read_whole(source: &mut impl Pipe) -> Option<Vec<u8>> {
+    let (mut body, mut has_ended) = (Vec::new(), false);
+    while !has_ended && body.len() < MAX_PAGE_BYTES {
+        let piece = poll_fn(|cx| source.poll_recv(cx)).await.ok()?;
+        body.extend_from_slice(&piece.data);
+        has_ended = piece.end;
+    }
+    has_ended.then_some(body)
 }

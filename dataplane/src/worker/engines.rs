@@ -15,12 +15,12 @@ use super::isolation::keep_apart;
 use super::job::{Job, JobSpec, Source};
 use super::rename::rename;
 use super::stored::Making;
+use super::tally::{self, COUNT_FIELD};
 use crate::auth::{self, EngineCall};
 use crate::message::body::{Edited, Edits};
-use crate::message::http::ReplyHeader;
+use crate::message::http::{ReplyHeader, put_field, with_field};
 use crate::message::scan::{self, Object, Value};
 use crate::message::{Fault, LLM, Refusal};
-use crate::rt::Buf;
 use crate::state::Owner;
 use crate::transport::engine::{self, Exchange, Outgoing};
 
@@ -93,10 +93,14 @@ pub(crate) async fn call_engine(
         if let Some(number) = number.filter(|_| call.rest.path() == "/generate") {
             name_rank(&mut edits, bytes, number);
         }
+        let mut count = None;
+        if spec.has_tally {
+            count = Box::pin(tally::apply(worker, request, &engine, &mut edits)).await;
+        }
         let length = edits.length(bytes);
         let mut header = request.header_for_engine(&engine.service, call.rest, wallet, length);
         if let Some(number) = number {
-            header = with_rank(&header, number);
+            header = with_field(&header, "X-Data-Parallel-Rank", number);
         }
         note(&spec, false);
         let outgoing = Outgoing::new(request, &header, &edits);
@@ -122,6 +126,9 @@ pub(crate) async fn call_engine(
                     if !engines.is_empty() && call.is_repeatable() {
                         continue;
                     }
+                }
+                if let Some(count) = count {
+                    put_field(&mut reply.text, COUNT_FIELD, count.to_string().as_bytes());
                 }
                 if reply.is_redirect() {
                     reply.redirect(|to| path_at(&engine.service.authority, to));
@@ -156,13 +163,6 @@ fn prefer_rank(worker: &Worker, engines: &mut Engines, rank: u8) -> Option<(u8, 
         engines[at..].rotate_left(1);
         (rank, number)
     })
-}
-
-#[cold]
-fn with_rank(header: &[u8], number: u32) -> Buf {
-    let mut out = Buf::copy_of(header.strip_suffix(b"\r\n").unwrap_or(header));
-    out.put(format!("X-Data-Parallel-Rank: {number}\r\n\r\n").as_bytes());
-    out
 }
 
 /// SGLang's own route ignores the header.

@@ -29,6 +29,8 @@ pub(crate) struct JobSpec {
     pub(crate) options: SendOptions,
     /// `None` for a client of the HTTP port.
     pub(crate) dispatcher: Option<Rc<Subscriber>>,
+    /// Its dispatcher has ended its body with a [`Tally`](otela_common::dialect::resume::Tally).
+    pub(crate) has_tally: bool,
 }
 
 /// A request that an engine has. Dropping it frees the slot.
@@ -165,6 +167,7 @@ impl ReplySink for Job {
         let JobSpec {
             options,
             dispatcher,
+            ..
         } = &self.spec;
         if options.streams && has_advanced {
             self.prefill().first_token(place, ticks(Instant::now()));

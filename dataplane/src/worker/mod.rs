@@ -17,6 +17,7 @@ mod rename;
 mod reports;
 mod stored;
 mod survey;
+mod tally;
 
 pub(crate) use context::Worker;
 pub(crate) use engines::call_engine;
@@ -29,3 +30,4 @@ pub(crate) use prefill::Place;
 pub(crate) use ranks::{Finding, Ranks};
 pub(crate) use reports::{Reporter, Subscriber, announce_if_due, note_capacity};
 pub(crate) use survey::survey_if_followed;
+pub(crate) use tally::COUNT_FIELD;

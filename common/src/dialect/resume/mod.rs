@@ -6,10 +6,12 @@
 mod abilities;
 mod reading;
 mod request;
+mod tally;
 #[cfg(test)]
 mod tests;
 
 pub use crate::resuming::{Interruption, Obstacle};
 pub use abilities::Abilities;
 pub use reading::{Kind, Openers, Reading};
-pub use request::{Resumable, Said, TOKENIZE_PATH, count_tokens};
+pub use request::{Resumable, Said};
+pub use tally::{LIMITS, TOKENIZE_PATH, Tally};

@@ -3,25 +3,15 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::abilities::Abilities;
 use super::reading::is_empty;
+use super::tally::LIMITS;
 use crate::dialect::Api;
 use crate::resuming::Obstacle;
 
-/// vLLM and llama.cpp have it [without `/v1`](crate::dialect::Dialect::unversioned).
-pub const TOKENIZE_PATH: &str = "/v1/tokenize";
-
-const LIMITS: [&str; 4] = [
-    "max_tokens",
-    "max_completion_tokens",
-    "max_output_tokens",
-    "n_predict",
-];
 /// vLLM and SGLang give a completion without a limit this many tokens. llama.cpp has no such limit.
 const DEFAULT_COMPLETION_TOKENS: u64 = 16;
 
@@ -143,7 +133,7 @@ impl<'a> Resumable<'a> {
             () if self.api == Api::Responses && ["store", "request_id"].iter().any(is_set) => {
                 Obstacle::Stored
             }
-            () if LIMITS.iter().chain(&["min_tokens"]).any(is_odd_number) => Obstacle::Request,
+            () if LIMITS.iter().any(|(key, _)| is_odd_number(key)) => Obstacle::Request,
             () => return None,
         })
     }
@@ -154,7 +144,8 @@ impl<'a> Resumable<'a> {
 
     /// The most tokens that the whole answer may have.
     pub fn limit(&self) -> Option<u64> {
-        let mut limits = LIMITS.iter().filter_map(|key| self.get(key).as_u64());
+        let upper = LIMITS.iter().filter(|(_, lowest)| *lowest > 0);
+        let mut limits = upper.filter_map(|(key, _)| self.get(key).as_u64());
         // Engines prefer the newer name.
         (self.get("max_completion_tokens").as_u64()).or_else(|| limits.next())
     }
@@ -175,6 +166,11 @@ impl<'a> Resumable<'a> {
         stops.map(str::to_owned).collect()
     }
 
+    /// Whether an engine would give it the same answer again.
+    pub fn is_greedy(&self) -> bool {
+        self.get("temperature").as_f64() == Some(0.0)
+    }
+
     /// Whether its stream is to end with token counts.
     pub fn wants_usage(&self) -> bool {
         matches!(self.api, Api::Messages | Api::Responses)
@@ -189,12 +185,10 @@ impl<'a> Resumable<'a> {
         if has_no_limit && self.limit().is_none() && used <= DEFAULT_COMPLETION_TOKENS {
             return Err(Obstacle::Request);
         }
-        for (keys, least) in [(&LIMITS[..], 1), (&["min_tokens"], 0)] {
-            for key in keys {
-                if let Some(tokens) = self.get(key).as_u64() {
-                    let left = if only_one { 0 } else { tokens };
-                    set(&mut fields, key, &left.saturating_sub(used).max(least));
-                }
+        for (key, lowest) in LIMITS {
+            if let Some(tokens) = self.get(key).as_u64() {
+                let left = if only_one { 0 } else { tokens };
+                set(&mut fields, key, &left.saturating_sub(used).max(lowest));
             }
         }
         match self.api {
@@ -212,15 +206,6 @@ impl<'a> Resumable<'a> {
             _ => self.extend_messages(&mut fields, said)?,
         }
         serde_json::to_vec(&fields).map_err(|_| Obstacle::Request)
-    }
-
-    /// A request for [`TOKENIZE_PATH`], in the words of vLLM, SGLang and llama.cpp at once.
-    pub fn tokenizing(&self, said: &Said) -> Vec<u8> {
-        let text = [&*said.reasoning, &said.text].concat();
-        let model = self.get("model");
-        let body =
-            json!({"model": model, "prompt": text, "content": text, "add_special_tokens": false});
-        body.to_string().into_bytes()
     }
 
     fn extend_prompt(&self, fields: &mut Fields<'_>, said: &Said) -> Result<(), Obstacle> {
@@ -300,19 +285,6 @@ impl<'a> Resumable<'a> {
             serde_json::from_str(list.get()).map_err(|_| Obstacle::Request)?;
         Ok(items.into_iter().map(Cow::Borrowed).collect())
     }
-}
-
-/// Reads the reply to [`Resumable::tokenizing`].
-pub fn count_tokens(reply: &[u8]) -> Option<u64> {
-    #[derive(Deserialize)]
-    struct Tokenized {
-        tokens: Vec<IgnoredAny>,
-    }
-    let count = serde_json::from_slice::<Tokenized>(reply)
-        .ok()?
-        .tokens
-        .len();
-    (count > 0).then_some(count as u64)
 }
 
 fn fields_of(object: &[u8]) -> Result<Fields<'_>, Obstacle> {

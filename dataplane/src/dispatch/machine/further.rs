@@ -3,8 +3,10 @@
 use std::cell::Cell;
 
 use otela_common::dialect::resume::Abilities;
+use otela_common::span;
 
 use super::history::History;
+use super::{Context, ISOLATION_PATIENCE, Machine, Repetition};
 use crate::message::Fault;
 
 /// What such a request brings with it, and what its driver reports back.
@@ -16,8 +18,13 @@ pub(crate) struct Further {
     pub(crate) left: Vec<u64>,
     /// What its last worker can do, if only the way there has broken.
     pub(crate) lost: Abilities,
-    /// Its last engine crashed, so one more crash is taken for the request's doing.
+    /// Its last engine crashed.
     pub(crate) has_crashed: bool,
+    /// An engine has read its prompt and has begun the answer, so it is no likelier to be the cause
+    /// of a crash than any other stream, and is not kept apart yet.
+    pub(crate) has_spoken: bool,
+    /// Its body ends with a tally for its worker.
+    pub(crate) has_tally: bool,
     /// Its last worker was silent for too long.
     pub(crate) has_stalled: bool,
     /// It takes a worker that has room now, or none.
@@ -34,23 +41,60 @@ pub(super) struct Leeway {
     pub(super) left: Vec<u64>,
     /// Set if the worker that it has lost could go on with it.
     pub(super) awaits_return_until: Option<u64>,
+    has_crashed: bool,
+}
+
+impl Leeway {
+    /// The crashes that count against it at least, when so many workers are `untried`. One that it
+    /// has come from is forgiven only if two more would still leave a worker.
+    pub(super) fn least_crashes(&self, untried: usize) -> u8 {
+        (self.has_crashed && untried < 2).into()
+    }
 }
 
 impl Further {
     /// What its earlier legs have shown.
-    pub(super) fn history(&self) -> History {
+    fn history(&self) -> History {
         let mut history = History::default();
         history.tried.extend_from_slice(&self.left);
-        (history.crashes, history.met_dead_engine) = (self.has_crashed.into(), self.has_crashed);
+        history.crashes = (self.has_crashed && !self.has_spoken).into();
+        history.met_dead_engine = self.has_crashed;
         (history.has_stalled, history.retries) = (self.has_stalled, self.retries.get());
         history
     }
 
-    pub(super) fn leeway(&self) -> Box<Leeway> {
+    fn leeway(&self) -> Box<Leeway> {
         let may_return = self.lost.covers(self.needs) && !self.is_urgent;
         Box::new(Leeway {
             left: self.left.clone(),
             awaits_return_until: may_return.then_some(0),
+            has_crashed: self.has_crashed,
         })
+    }
+}
+
+impl Machine {
+    /// Its stream was admitted long ago, so it is not shed, and goes before those that wait.
+    #[cold]
+    pub(crate) fn further(further: &Further) -> Self {
+        Self {
+            history: further.history(),
+            further: Some(further.leeway()),
+            is_admitted: true,
+            out_of_time: further.is_urgent.then_some(Fault::QueueTimeout),
+            worker_checks: if further.is_urgent { u16::MAX } else { 0 },
+            ..Self::new(Repetition::InTurn)
+        }
+    }
+
+    #[cold]
+    pub(super) fn start_further(&mut self, cx: &Context<'_>) {
+        if self.history.crashes > 0 {
+            self.isolated_until = cx.now + ISOLATION_PATIENCE;
+        }
+        if let Some(until) = (self.further.as_mut()).and_then(|it| it.awaits_return_until.as_mut())
+        {
+            *until = cx.now + span(cx.routing.queue_timeout);
+        }
     }
 }

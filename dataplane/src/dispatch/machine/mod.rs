@@ -87,30 +87,6 @@ impl Machine {
         }
     }
 
-    /// Its stream was admitted long ago, so it is not shed, and goes before those that wait.
-    #[cold]
-    pub(crate) fn further(further: &Further) -> Self {
-        Self {
-            history: further.history(),
-            further: Some(further.leeway()),
-            is_admitted: true,
-            out_of_time: further.is_urgent.then_some(Fault::QueueTimeout),
-            worker_checks: if further.is_urgent { u16::MAX } else { 0 },
-            ..Self::new(Repetition::InTurn)
-        }
-    }
-
-    #[cold]
-    fn start_further(&mut self, cx: &Context<'_>) {
-        if self.history.crashes > 0 {
-            self.isolated_until = cx.now + ISOLATION_PATIENCE;
-        }
-        if let Some(until) = (self.further.as_mut()).and_then(|it| it.awaits_return_until.as_mut())
-        {
-            *until = cx.now + span(cx.routing.queue_timeout);
-        }
-    }
-
     /// Those that it has used, with those that it began with.
     pub(crate) fn retries(&self) -> u32 {
         self.history.retries
@@ -394,6 +370,10 @@ impl Machine {
         let is_untried = |key| !history.tried.contains(key);
         let is_suspect = cx.now < self.isolated_until
             && pick.pool.connected.iter().any(|it| is_untried(&it.key));
+        if let Some(further) = &self.further {
+            let untried = pick.pool.connected.iter().filter(|it| is_untried(&it.key));
+            history.crashes = history.crashes.max(further.least_crashes(untried.count()));
+        }
         self.actions.push(Action::Send(Conditions {
             at_most_once: self.repetition == Repetition::Never
                 || cx.routing.sends_once()

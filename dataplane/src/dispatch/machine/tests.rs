@@ -233,3 +233,24 @@ fn a_further_leg_waits_for_a_lost_worker_only_if_that_could_continue_it() {
         assert_eq!((rig.sent.len(), rig.now / SECOND - 1), (1, seconds));
     }
 }
+
+#[test]
+fn a_stream_that_has_spoken_moves_at_once_and_never_crashes_the_last_engine_of_three_or_more() {
+    // Beside the worker that it has come from.
+    for (workers, suspects) in [(2, &[false][..]), (3, &[false, true]), (9, &[false, true])] {
+        let further = Further {
+            has_crashed: true,
+            has_spoken: true,
+            ..further()
+        };
+        let mut rig = Rig::of(Machine::further(&further), workers, false);
+        while rig.ending.is_none() {
+            rig.fail(Fault::Broken);
+            if rig.ending.is_none() {
+                rig.run_timer();
+            }
+        }
+        let sent = Vec::from_iter(rig.sent.iter().map(|(_, it)| it.is_suspect));
+        assert_eq!(sent, suspects);
+    }
+}

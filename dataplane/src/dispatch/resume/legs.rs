@@ -2,12 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::pin::pin;
 use std::rc::Rc;
-use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use otela_common::dialect::resume::{Abilities, Obstacle, Resumable, TOKENIZE_PATH, count_tokens};
+use otela_common::dialect::resume::{Abilities, Obstacle, Resumable};
 use otela_common::dialect::{Api, Cause, Failure};
 use otela_common::ticks;
 
@@ -21,15 +19,16 @@ use crate::dispatch::machine::{Further, Machine, Purpose, Selection};
 use crate::dispatch::metrics::{RequestMetrics, Resumption};
 use crate::dispatch::target::Target;
 use crate::message::body::{Body, Kept};
+use crate::message::http::number;
 use crate::message::splice::{Cut, Opening, Transcript};
-use crate::message::{Blame, Fault, LLM, Request, Subpath};
-use crate::rt::{self, Buf, Deadline};
-use crate::worker::Reply;
+use crate::message::{Blame, Fault, LLM, Request, Subpath, hints};
+use crate::rt::{self, Deadline};
+use crate::worker::{COUNT_FIELD, Reply};
 
 const MAX_FURTHER_LEGS: u32 = 3;
-/// After this long, the answer's events are taken for its tokens.
-const COUNTING_PATIENCE: Duration = Duration::from_secs(3);
-/// Of a leg's opening, or of a count. The former is read again with every piece.
+/// So many of a model's workers are kept within reach of its streams.
+const MAX_SPARE_LINKS: usize = 64;
+/// Of a leg's opening, which is read again with every piece.
 const MAX_READ_BYTES: usize = 4 << 20;
 const MAX_OPENING_PIECES: usize = 256;
 /// About what a stream holds for resuming, besides its request and its answer.
@@ -114,9 +113,24 @@ impl Legs {
         self.further.borrow_mut().left.retain(|key| *key != worker);
     }
 
+    /// Opens links to the workers that could go on, since a move would wait some round trips for one.
+    pub(super) fn prepare_links(&self) -> Option<()> {
+        let (snapshot, needs) = (
+            self.dispatcher.state.snapshot(),
+            Abilities::text_in(self.api),
+        );
+        let model = self.metrics.group.name.strip_prefix("model=")?;
+        let workers = &hints::pool_of(snapshot.services.get(LLM)?, model)?.connected;
+        let able = (workers.iter()).filter(|it| it.continues.covers(needs) && !it.peer.is_self);
+        self.dispatcher
+            .links
+            .prepare(able.take(MAX_SPARE_LINKS).map(|it| &it.peer));
+        Some(())
+    }
+
     /// Whether a healthy worker could go on from `cut` at once.
     pub(super) fn has_free_worker(&self, cut: &Cut) -> bool {
-        let further = self.asking_for(cut.needs());
+        let further = self.asking_for(cut);
         let look = |body: &[u8], _: &mut Transcript| {
             let request = self.request_with(body.to_vec()).ok()?;
             let principal = self.principal.borrow();
@@ -144,7 +158,7 @@ impl Legs {
         self.further.borrow_mut().is_urgent = is_urgent;
         self.allow(fault)?;
         loop {
-            let mut leg = self.send_counted(&mut cut).await?;
+            let mut leg = self.send_leg(&mut cut).await?;
             let patience = self.dispatcher.state.snapshot().routing.stall_timeout;
             let opening = rt::unless(rt::sleep(patience), leg.open(&cut)).await;
             let fault = match opening.unwrap_or(Err(Fault::Stalled)) {
@@ -152,6 +166,7 @@ impl Legs {
                 Ok(Opening::Wrong | Opening::Undecided) => return Err(Obstacle::WrongOpening),
                 Ok(Opening::Diverged) => {
                     (self.allow(Fault::Cancelled)).map_err(|_| Obstacle::WrongOpening)?;
+                    cut.keep_last_word();
                     continue;
                 }
                 // This happens once at most, and the leg that ends the answer stands for this one.
@@ -183,48 +198,14 @@ impl Legs {
         Ok(())
     }
 
-    /// An event may hold several tokens, so an engine counts them. That costs no time, unless the
-    /// leg that was sent meanwhile turns out to allow too many more.
-    async fn send_counted(&self, cut: &mut Cut) -> Result<Leg, Obstacle> {
-        let mut further = self.asking_for(cut.needs());
-        let (body, tokenizing) =
-            self.with_request(|request, _| Ok((cut.further(request)?, cut.tokenizing(request))))?;
-        if tokenizing.is_some() && !further.is_urgent && !self.has_free_worker(cut) {
-            // The leg would take the one slot that comes free, so the count does the waiting.
-            drop(body);
-            let patience = self.dispatcher.state.snapshot().routing.queue_timeout;
-            let since = Instant::now();
-            let count = rt::unless(rt::sleep(patience), self.count_tokens(tokenizing, false)).await;
-            if let Some(count) = count.flatten() {
-                cut.correct(count);
-            }
-            further.is_urgent = since.elapsed() >= patience;
-        } else {
-            let counting = self.count_tokens(tokenizing, true);
-            let mut counting = pin!(rt::unless(rt::sleep(COUNTING_PATIENCE), counting));
-            let (mut sending, mut sent) =
-                (pin!(self.send_leg(body, further.clone())), Poll::Pending);
-            let count = poll_fn(|cx| {
-                let count = counting.as_mut().poll(cx);
-                if sent.is_pending() {
-                    sent = sending.as_mut().poll(cx);
-                }
-                count
-            });
-            if !count.await.flatten().is_some_and(|it| cut.correct(it)) {
-                return match sent {
-                    Poll::Ready(sent) => sent,
-                    Poll::Pending => sending.await,
-                };
-            }
-        }
-        let body = self.with_request(|request, _| cut.further(request))?;
-        self.send_leg(body, further).await
-    }
-
-    async fn send_leg(&self, body: Vec<u8>, further: Further) -> Result<Leg, Obstacle> {
+    async fn send_leg(&self, cut: &mut Cut) -> Result<Leg, Obstacle> {
+        let (body, has_tally) = self.with_request(|request, _| cut.further(request))?;
+        let further = Further {
+            has_tally,
+            ..self.asking_for(cut)
+        };
         let before = further.retries.get();
-        let sent = self.send(&self.path, body, &further).await;
+        let sent = self.send(body, &further).await;
         let retries = further.retries.get() - before;
         // A leg that no worker had room for is none.
         let is_unsent = matches!(
@@ -233,28 +214,17 @@ impl Legs {
         );
         (self.count).update(|count| (count + retries).saturating_sub(is_unsent.into()));
         let leg = sent?;
-        match leg.in_flight.watch.status() == 200 && leg.reply.header.is_plain_stream() {
-            true => Ok(leg),
-            false => Err(Obstacle::Refused),
+        let header = &leg.reply.header;
+        if leg.in_flight.watch.status() != 200 || !header.is_plain_stream() {
+            return Err(Obstacle::Refused);
         }
+        cut.correct(header.value_of(COUNT_FIELD).and_then(number));
+        Ok(leg)
     }
 
-    async fn count_tokens(&self, body: Option<Vec<u8>>, is_urgent: bool) -> Option<u64> {
-        let further = Further {
-            is_urgent,
-            has_crashed: false,
-            ..self.asking_for(Abilities::TOKENIZE)
-        };
-        let mut leg = self.send(TOKENIZE_PATH, body?, &further).await.ok()?;
-        while !leg.reply.has_ended() && leg.bytes().len() < MAX_READ_BYTES {
-            leg.read_more().await.ok()?;
-        }
-        count_tokens(leg.bytes())
-    }
-
-    async fn send(&self, path: &str, body: Vec<u8>, further: &Further) -> Result<Leg, Obstacle> {
+    async fn send(&self, body: Vec<u8>, further: &Further) -> Result<Leg, Obstacle> {
         let (request, principal) = (self.request_with(body)?, self.principal.borrow().clone());
-        let call = call(&request, &principal, path);
+        let call = call(&request, &principal, &self.path);
         let target = Target::further(&self.dispatcher, &call, further);
         let mut metrics = Some(self.metrics.for_further_legs());
         let mut deadline = Deadline::after(self.dispatcher.state.limits.first_byte_timeout);
@@ -266,18 +236,21 @@ impl Legs {
         Ok(Leg { reply, in_flight })
     }
 
-    fn asking_for(&self, needs: Abilities) -> Further {
+    fn asking_for(&self, cut: &Cut) -> Further {
         let further = self.further.borrow().clone();
         let most = self.dispatcher.state.snapshot().routing.max_retries;
         let beyond = most.saturating_sub(MAX_FURTHER_LEGS);
         further.retries.set(beyond.saturating_add(self.count.get()));
-        Further { needs, ..further }
+        Further {
+            needs: cut.needs(),
+            has_spoken: cut.has_begun(),
+            ..further
+        }
     }
 
     fn request_with(&self, bytes: Vec<u8>) -> Result<Request, Obstacle> {
-        let (mut body, length) = (Body::default(), bytes.len());
-        body.bytes = Buf::from_vec(bytes);
-        (body.settle(length, &self.dispatcher.state.budget)).map_err(|_| Obstacle::Memory)?;
+        let body =
+            Body::whole(bytes, &self.dispatcher.state.budget).map_err(|_| Obstacle::Memory)?;
         Ok(self.request.with_body(Rc::new(body)))
     }
 }

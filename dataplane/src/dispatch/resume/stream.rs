@@ -62,6 +62,7 @@ struct Move {
 
 impl Stream {
     pub(super) fn new(legs: Rc<Legs>, source: Source, in_flight: &mut InFlight) -> Self {
+        legs.prepare_links();
         Self {
             splice: Splice::new(legs.api),
             source,
@@ -144,6 +145,7 @@ impl Stream {
     fn check(&mut self, omen: Option<Omen>) -> Option<Interruption> {
         let (interval, (progress, silence)) = (check_interval(&self.legs), &mut self.silence);
         self.next_check.set(interval);
+        self.legs.prepare_links();
         match std::mem::replace(progress, self.splice.progress()) == *progress {
             true => *silence += interval,
             false => *silence = Duration::ZERO,
@@ -213,7 +215,7 @@ impl Stream {
             return self.stay(Obstacle::Refused, way.fault);
         };
         let pause = way.since.elapsed();
-        self.legs.record.count_leg(pause);
+        (self.legs.record).count_leg(pause, &self.worker.0, cut.prefill_tokens());
         self.legs.metrics.stats().record_resumed(way.cause, pause);
         if way.cause == Interruption::Stalled {
             self.moves.leave(Fault::Stalled);

@@ -74,6 +74,13 @@ impl Body {
         }
     }
 
+    /// A body that this node has written.
+    pub(crate) fn whole(bytes: Vec<u8>, budget: &Arc<Budget>) -> Result<Self, BodyError> {
+        let (mut body, length) = (Self::default(), bytes.len());
+        body.bytes = Buf::from_vec(bytes);
+        body.settle(length, budget).map(|()| body)
+    }
+
     /// It as it is sent on.
     #[inline]
     pub(crate) fn edited(&self) -> Edited<'_> {

@@ -1,6 +1,7 @@
 //! Header fields: those about a connection, and the ones that we write.
 
 use std::cell::RefCell;
+use std::fmt::Display;
 use std::io::Write;
 use std::ops::Range;
 use std::time::{Duration, UNIX_EPOCH};
@@ -163,7 +164,7 @@ fn put_any_field(out: &mut Buf, name: &[u8], value: &[u8]) {
 }
 
 /// A value that is all digits.
-pub(super) fn number(value: &[u8]) -> Option<u64> {
+pub(crate) fn number(value: &[u8]) -> Option<u64> {
     let mut digits = value.iter().map(|byte| byte.wrapping_sub(b'0'));
     let number = digits.try_fold(0_u64, |sum, digit| {
         (sum.checked_mul(10).filter(|_| digit < 10)?).checked_add(digit.into())
@@ -223,6 +224,14 @@ pub(crate) fn put_lines(out: &mut Buf, text: &[u8], keeps: impl Fn(&[u8]) -> boo
 #[inline]
 pub(crate) fn put_field(out: &mut Buf, name: &str, value: &[u8]) {
     out.put_all(&[name.as_bytes(), b": ", value, b"\r\n"]);
+}
+
+/// A whole header with one more field.
+#[cold]
+pub(crate) fn with_field(header: &[u8], name: &str, value: impl Display) -> Buf {
+    let mut out = Buf::copy_of(header.strip_suffix(b"\r\n").unwrap_or(header));
+    out.put(format!("{name}: {value}\r\n\r\n").as_bytes());
+    out
 }
 
 #[inline]

@@ -16,8 +16,8 @@ mod request;
 mod tests;
 
 pub(crate) use fields::{
-    fallback_subprotocol, key_in_subprotocols, put_date, put_field, put_length, put_lines,
-    standing_fields,
+    fallback_subprotocol, key_in_subprotocols, number, put_date, put_field, put_length, put_lines,
+    standing_fields, with_field,
 };
 pub(crate) use framing::{BodyDecoder, Framing, put_chunk};
 pub(crate) use lines::Field;

@@ -1,12 +1,16 @@
 //! Where an answer stands when its leg ends, and what the next leg is asked for.
 
 use otela_common::dialect::Api;
-use otela_common::dialect::resume::{Abilities, Obstacle, Resumable, Said};
+use otela_common::dialect::resume::{Abilities, Obstacle, Resumable, Said, Tally};
+
+use serde_json::json;
 
 use super::sent::{REASONING, Sent, TEXT, Transcript};
 
 /// Each is compared with the seam at every offset, so all together may have only this much.
 const MAX_STOP_BYTES: usize = 4 << 10;
+/// A longer end without a space is no word, and is not said again.
+const MAX_WORD_BYTES: usize = 128;
 
 /// An answer, as far as its client has it.
 #[derive(Clone)]
@@ -14,13 +18,16 @@ pub(crate) struct Cut {
     pub(super) api: Api,
     /// Templates may trim the end of a message, so it has no white space there.
     pub(crate) said: Said,
-    /// The white space that was left out of the reasoning and the text. The engine says it again.
+    /// What was left out at the end of the reasoning and the text, and the engine must say again:
+    /// white space, or a word that may be unfinished.
     pub(super) blanks: [String; 2],
     pub(super) blank_tokens: u64,
     /// The answer goes on from a message of its client's own.
     pub(super) has_prefill: bool,
     /// The tokens that `said` has taken, at least.
     used: u64,
+    /// Those that it is taken to have if no engine counts them.
+    likely: u64,
     /// Those that it has as a prompt, if an engine has counted them.
     counted: Option<u64>,
     pub(super) reasoning_tokens: u64,
@@ -61,17 +68,34 @@ impl Cut {
         if stops.iter().map(|stop| stop.len() + 1).sum::<usize>() > MAX_STOP_BYTES {
             return Err(Obstacle::Request);
         }
-        let events = sent.events[REASONING] + sent.events[TEXT];
+        let (has_prefill, mut events) = (
+            request.has_prefill(),
+            sent.events[REASONING] + sent.events[TEXT],
+        );
+        // vLLM holds back as many characters as a stop string has, so its events end inside tokens.
+        // Only without sampling can an engine be expected to say a word again.
+        if !stops.is_empty() && request.is_greedy() {
+            let may_be_all = !has_prefill && (reasoning.is_empty() || text.is_empty());
+            let (field, words) = match text.is_empty() {
+                true => (REASONING, &mut reasoning),
+                false => (TEXT, &mut text),
+            };
+            if let Some(start) = last_word(words, may_be_all) {
+                blanks[field].insert_str(0, &words.split_off(start));
+                events = events.saturating_sub(1);
+            }
+        }
         let words = reasoning.split_whitespace().chain(text.split_whitespace());
+        let words = words.count() as u64;
+        let likely = events.saturating_sub(blank_tokens).max(words);
         Ok(Self {
             api,
-            used: events
-                .saturating_sub(blank_tokens)
-                .max(words.count() as u64),
+            used: if stops.is_empty() { likely } else { words },
+            likely,
             said: Said { reasoning, text },
             blanks,
             blank_tokens,
-            has_prefill: request.has_prefill(),
+            has_prefill,
             counted: None,
             reasoning_tokens: sent.events[REASONING],
             stops,
@@ -87,27 +111,51 @@ impl Cut {
     /// Whether an engine with these abilities may have closed its client's message, and begun
     /// another. The next engine would read the two as one.
     pub(crate) fn may_be_apart(&self, first: Abilities) -> bool {
-        self.has_prefill && self.said != Said::default() && !first.covers(self.needs())
+        self.has_prefill && self.has_begun() && !first.covers(self.needs())
     }
 
-    /// The request for an engine's count of what has been said, if that makes a difference.
-    pub(crate) fn tokenizing(&self, request: &Resumable<'_>) -> Option<Vec<u8>> {
-        let matters = self.limit.is_some() || request.wants_usage();
-        (matters && self.said != Said::default()).then(|| request.tokenizing(&self.said))
+    pub(crate) fn has_begun(&self) -> bool {
+        self.said != Said::default()
     }
 
-    /// Takes that count. Returns whether it changes the next leg's request.
-    pub(crate) fn correct(&mut self, tokens: u64) -> bool {
-        // No token is shorter than a byte.
-        let tokens = tokens.min((self.said.reasoning.len() + self.said.text.len()) as u64 + 1);
-        let was_too_low = tokens > self.used;
-        (self.counted, self.used) = (Some(tokens), self.used.max(tokens));
-        was_too_low && self.limit.is_some()
+    /// The next leg goes on after a last word that an engine has not said again.
+    pub(crate) fn keep_last_word(&mut self) {
+        let fields = [&mut self.said.reasoning, &mut self.said.text];
+        for (words, blank) in fields.into_iter().zip(&mut self.blanks) {
+            let end = match self.api {
+                Api::Completions => blank.len(),
+                _ => blank.trim_end().len(),
+            };
+            words.extend(blank.drain(..end));
+        }
     }
 
-    /// The body of the next leg's request.
-    pub(crate) fn further(&self, request: &Resumable<'_>) -> Result<Vec<u8>, Obstacle> {
-        request.further(&self.said, self.used, self.ending().is_some())
+    fn tally(&self) -> Tally {
+        Tally {
+            text: [&*self.said.reasoning, &self.said.text].concat(),
+            least: self.used,
+            likely: self.likely,
+        }
+    }
+
+    /// The body of the next leg's request, and whether that ends with a tally for its worker.
+    pub(crate) fn further(&self, request: &Resumable<'_>) -> Result<(Vec<u8>, bool), Obstacle> {
+        let mut body = request.further(&self.said, self.used, self.ending().is_some())?;
+        let has_tally = self.has_begun() && (self.limit.is_some() || request.wants_usage());
+        if has_tally {
+            body.pop();
+            body.extend(format!(r#","{}":{}}}"#, Tally::MEMBER, json!(self.tally())).bytes());
+        }
+        Ok((body, has_tally))
+    }
+
+    /// Takes that worker's count, and lowers the limit as it has.
+    pub(crate) fn correct(&mut self, count: Option<u64>) {
+        let tally = self.tally();
+        if self.has_begun() {
+            self.counted = count.and_then(|it| tally.believe(it));
+            self.used = tally.used(self.counted);
+        }
     }
 
     pub(super) fn used(&self) -> u64 {
@@ -115,18 +163,28 @@ impl Cut {
     }
 
     /// The tokens of the answer that the next leg counts as its prompt.
-    pub(super) fn prefill_tokens(&self) -> u64 {
+    pub(crate) fn prefill_tokens(&self) -> u64 {
         self.counted.unwrap_or(self.used)
     }
 
     pub(super) fn is_counted(&self) -> bool {
-        self.counted.is_some() || self.said == Said::default()
+        self.counted.is_some() || !self.has_begun()
     }
 
     pub(super) fn ending(&self) -> Option<Ending> {
         let is_spent = self.limit.is_some_and(|limit| self.used >= limit);
         (self.stopped_by.clone().map(Ending::Stop)).or(is_spent.then_some(Ending::Length))
     }
+}
+
+/// Where the last word begins, with the space before it. Tokens begin there too.
+fn last_word(words: &str, may_be_all: bool) -> Option<usize> {
+    let mut spaces = words.rmatch_indices(' ').map(|(at, _)| at);
+    let start = spaces.find(|at| words[..*at].ends_with(|last: char| !last.is_whitespace()));
+    let start = start.or(may_be_all.then_some(0))?;
+    (1..=MAX_WORD_BYTES)
+        .contains(&(words.len() - start))
+        .then_some(start)
 }
 
 /// `text` without what it repeats of `blank`, which is left with what may still come. Other white

@@ -24,7 +24,7 @@ use otela_common::dialect::{Api, Cause, Failure};
 use pattern::Pattern;
 use seam::Seam;
 pub(crate) use sent::Transcript;
-use sent::{REASONING, Sent, Stage, TEXT};
+use sent::{REASONING, Sent, Stage, TEXT, ends_blank};
 
 use super::Piece;
 use crate::rt::Buf;
@@ -32,6 +32,8 @@ use crate::rt::Buf;
 /// The last event of a response has its whole text, and its request's tools.
 const MAX_HELD_BYTES: usize = 4 << 20;
 const MAX_HELD_EVENTS: usize = 4;
+/// White space waits for a word through so many events at most.
+const MAX_LOOKAHEAD: usize = 8;
 
 /// One stream to a client.
 pub(crate) struct Splice {
@@ -48,7 +50,8 @@ struct Leg {
     /// `None` in the first.
     seam: Option<Box<Seam>>,
     usual: Option<Usual>,
-    /// The start of an event. After a failure, that event and all behind it.
+    /// The start of an event, and before it any that [wait for a word](Splice::waits_for_word).
+    /// After a failure, that event and all behind it.
     unread: Vec<u8>,
     /// Events that end the answer. They wait until it is known that the engine has not given up,
     /// and that the token counts will come.
@@ -91,7 +94,10 @@ impl Splice {
     pub(crate) fn feed(&mut self, piece: Piece, transcript: &mut Transcript) -> Buf {
         let (mut rest, leg) = (&piece.data[..], &self.leg);
         if leg.seam.is_none() && leg.unread.is_empty() && leg.held.is_empty() {
-            while let Some((_, after)) = self.take_usual(rest, transcript) {
+            while let Some((field, text, after)) = self.usual_in(rest)
+                && !(ends_blank(text) && self.may_wait(field, transcript))
+            {
+                self.note_usual(field, text, transcript);
                 rest = after;
             }
             if (rest.is_empty() && !piece.end) || self.sent.obstacle.is_some() {
@@ -190,20 +196,60 @@ impl Splice {
         out
     }
 
+    /// If `input` starts with an event of plain text: its field, its text with the escapes, and what
+    /// follows it.
     #[inline]
-    fn take_usual<'a>(
-        &mut self,
-        input: &'a [u8],
-        transcript: &mut Transcript,
-    ) -> Option<(&'a [u8], &'a [u8])> {
+    fn usual_in<'a>(&self, input: &'a [u8]) -> Option<(usize, &'a [u8], &'a [u8])> {
         let usual = self.leg.usual.as_ref().filter(|_| !input.is_empty())?;
         let (text, rest) = usual.pattern.take(input)?;
-        self.sent.add(usual.field, text, transcript);
+        Some((usual.field, text, rest))
+    }
+
+    #[inline]
+    fn note_usual(&mut self, field: usize, text: &[u8], transcript: &mut Transcript) {
+        self.sent.add(field, text, transcript);
         if let Some(number) = &mut self.sent.next_sequence_number {
             *number = number.saturating_add(1);
         }
         self.progress += 1;
-        Some((text, rest))
+    }
+
+    /// Whether the client's text in `field` ends as a further leg needs it to.
+    #[inline]
+    fn may_wait(&self, field: usize, transcript: &Transcript) -> bool {
+        let said = &transcript[field];
+        (self.api != Api::Completions && self.sent.obstacle.is_none())
+            && !(said.is_empty() || ends_blank(said))
+    }
+
+    /// Whether an event that ends in white space must wait, given the bytes `after` it. Templates
+    /// trim the answer so far, and the next engine may choose other white space, or need the rest of
+    /// the token. So a client gets it only together with the next word, or the answer's end.
+    fn waits_for_word(&mut self, field: usize, mut after: &[u8], transcript: &Transcript) -> bool {
+        if !self.may_wait(field, transcript) || after.len() > MAX_HELD_BYTES {
+            return false;
+        }
+        for _ in 0..MAX_LOOKAHEAD {
+            if let Some((_, text, rest)) = self.usual_in(after) {
+                match ends_blank(text) {
+                    true => after = rest,
+                    false => return false,
+                }
+                continue;
+            }
+            match Event::take(&mut after) {
+                Ok(None) => return !self.leg.has_ended,
+                Ok(Some(event)) if is_curable(&event) => {
+                    self.leg.failure = event.failure;
+                    return true;
+                }
+                Ok(Some(event))
+                    if blank_ended(self.api, &event).is_some()
+                        || may_be_undone(self.api, &event, event.read(self.api).kind) => {}
+                _ => return false,
+            }
+        }
+        false
     }
 
     /// Whether bytes pass as they come.
@@ -215,7 +261,11 @@ impl Splice {
         let mut unread = mem::take(&mut self.leg.unread);
         let mut rest = &unread[..];
         while self.leg.failure.is_none() && !self.is_passing() && !self.leg.is_unreadable {
-            if let Some((text, after)) = self.take_usual(rest, transcript) {
+            if let Some((field, text, after)) = self.usual_in(rest) {
+                if ends_blank(text) && self.waits_for_word(field, after, transcript) {
+                    break;
+                }
+                self.note_usual(field, text, transcript);
                 match self.leg.usual.as_ref().and_then(|it| it.rewritten.as_ref()) {
                     Some(pattern) => out.put_all(&[&pattern.before, text, &pattern.after]),
                     None => out.put(&rest[..rest.len() - after.len()]),
@@ -225,7 +275,10 @@ impl Splice {
             }
             let mut after = rest;
             match Event::take(&mut after) {
-                Ok(Some(event)) => self.see(event, transcript, out),
+                Ok(Some(event)) => match blank_ended(self.api, &event) {
+                    Some(field) if self.waits_for_word(field, after, transcript) => break,
+                    _ => self.see(event, transcript, out),
+                },
                 Ok(None) if self.leg.has_ended => {
                     self.see_end(&mut rest, transcript, out);
                     break;
@@ -254,8 +307,7 @@ impl Splice {
 
     fn see(&mut self, event: Event, transcript: &mut Transcript, out: &mut Buf) {
         let may_move = self.sent.obstacle.is_none();
-        let is_curable = |it: &Failure| it.may_be_the_engines() || it.cause == Cause::Overload;
-        if may_move && event.failure.as_ref().is_some_and(is_curable) {
+        if may_move && is_curable(&event) {
             self.leg.failure = event.failure;
             return;
         }
@@ -264,11 +316,8 @@ impl Splice {
             return out.put(&event.raw);
         }
         (self.leg.usual, self.progress) = (None, self.progress + 1);
-        let awaits_usage = matches!(self.api, Api::Chat | Api::Completions)
-            && kind == Kind::Finish
-            && event.json["usage"].is_null();
         let has_room = self.leg.held.len() < MAX_HELD_EVENTS;
-        if may_move && has_room && (kind == Kind::Closer || awaits_usage) {
+        if may_move && has_room && may_be_undone(self.api, &event, kind) {
             return self.leg.held.push(event);
         }
         self.release(transcript, out);
@@ -344,6 +393,23 @@ impl Splice {
         usual.take_if(|_| rewritten.is_none());
         self.leg.usual = usual.map(|usual| Usual { rewritten, ..usual });
     }
+}
+
+/// Whether it is a failure that another engine might not have.
+fn is_curable(event: &Event) -> bool {
+    (event.failure).is_some_and(|it| it.may_be_the_engines() || it.cause == Cause::Overload)
+}
+
+/// Whether an event of this `kind` ends the answer, and a further leg may yet be needed.
+fn may_be_undone(api: Api, event: &Event, kind: Kind) -> bool {
+    let awaits_usage = matches!(api, Api::Chat | Api::Completions) && event.json["usage"].is_null();
+    kind == Kind::Closer || (kind == Kind::Finish && awaits_usage)
+}
+
+/// The field that an event leaves with white space at its end.
+fn blank_ended(api: Api, event: &Event) -> Option<usize> {
+    let (field, text) = plain_text(api, event)?;
+    text.ends_with(char::is_whitespace).then_some(field)
 }
 
 /// The field and the text of an event that only adds to one of them.

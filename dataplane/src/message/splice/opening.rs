@@ -17,7 +17,7 @@ pub(crate) enum Opening {
     Undecided,
     Right,
     Wrong,
-    /// It goes on without the white space that the client has. Another sample may have that.
+    /// It does not say again what the client has at the seam. Another sample may.
     Diverged,
     Failed(Failure),
     /// It completes this stop string, whose start its engine has not seen as output.
@@ -79,7 +79,11 @@ impl Opening {
             }
         }
         // White space before an answer's first word means nothing, and some engines strip it.
-        if adds_words && (cut.has_prefill || !old.is_empty()) && !new.starts_with(blank.as_str()) {
+        let must_repeat = cut.has_prefill || !old.is_empty() || !blank.trim().is_empty();
+        let owed = cut.blanks[REASONING].trim_end();
+        if adds_words && !text.is_empty() && !reasoning.starts_with(owed) {
+            return Self::Diverged;
+        } else if adds_words && must_repeat && !new.starts_with(blank.as_str()) {
             if !blank.starts_with(new) {
                 return Self::Diverged;
             } else if reasoning.is_empty() || text.is_empty() {

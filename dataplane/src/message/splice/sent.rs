@@ -131,6 +131,11 @@ fn short(value: &Value) -> Option<Value> {
 }
 
 #[inline]
+pub(super) fn ends_blank(escaped: &[u8]) -> bool {
+    matches!(escaped, [.., b' '] | [.., b'\\', b'n' | b't' | b'r'])
+}
+
+#[inline]
 fn is_blank(mut escaped: &[u8]) -> bool {
     while let [b' ', rest @ ..] | [b'\\', b'n' | b't' | b'r', rest @ ..] = escaped {
         escaped = rest;

@@ -25,6 +25,8 @@ use crate::transport::load_sink::LoadSink;
 /// A link over the mesh tries this often to become a direct one, while it is used.
 const UPGRADE_INTERVAL: Duration = Duration::from_secs(60);
 const REDIAL_INTERVAL: Duration = Duration::from_millis(100);
+/// A link that no request waits for is dialled this often at most.
+const PREPARE_INTERVAL: Duration = Duration::from_secs(10);
 /// So many links are opened at a time for following alone.
 const MAX_FOLLOW_DIALS: usize = 128;
 
@@ -46,6 +48,7 @@ struct Outbound {
     /// Set while `session` runs over the mesh: when to try for a direct link again.
     upgrade_at: Option<Instant>,
     dial: Option<Rc<Dial>>,
+    prepared_at: Option<Instant>,
 }
 
 impl Outbound {
@@ -55,6 +58,10 @@ impl Outbound {
 
     fn dialling(&self) -> Option<&Rc<Dial>> {
         self.dial.as_ref().filter(|d| !d.settled.has_fired())
+    }
+
+    fn was_just_prepared(&self, now: Instant) -> bool {
+        (self.prepared_at).is_some_and(|at| now < at + PREPARE_INTERVAL)
     }
 }
 
@@ -185,6 +192,20 @@ impl Links {
         Ok((reply, stream))
     }
 
+    /// Opens a link to each of these peers that has none, for requests that may come.
+    pub(crate) fn prepare<'a>(self: &Rc<Self>, peers: impl Iterator<Item = &'a Arc<Peer>>) {
+        let now = Instant::now();
+        for peer in peers {
+            let mut outbound = self.outbound.borrow_mut();
+            let link = outbound.entry(peer.id).or_default();
+            if link.usable().is_none() && !link.was_just_prepared(now) {
+                link.prepared_at = Some(now);
+                drop(outbound);
+                drop(link_or_dial(self, peer));
+            }
+        }
+    }
+
     /// Follows the caches of these workers and no others, and opens the links that this needs.
     pub(crate) fn follow(
         self: &Rc<Self>,
@@ -230,7 +251,10 @@ impl Links {
     }
 
     pub(crate) fn forget_closed(&self) {
-        let is_live = |link: &Outbound| link.usable().is_some() || link.dialling().is_some();
+        let now = Instant::now();
+        let is_live = |link: &Outbound| {
+            link.usable().is_some() || link.dialling().is_some() || link.was_just_prepared(now)
+        };
         self.outbound.borrow_mut().retain(|_, link| is_live(link));
 
         let mut expected = self.dialer.expected.borrow_mut();

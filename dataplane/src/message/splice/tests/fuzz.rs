@@ -65,10 +65,10 @@ fn check(input: &[u8]) -> Option<()> {
     for leg in parts {
         let mut cut = head.cut().ok()??;
         let request = Resumable::parse(api, request).ok()?;
-        cut.correct(leg.len() as u64 % 8);
-        for body in [cut.further(&request).ok(), cut.tokenizing(&request)] {
-            body.inspect(|body| _ = serde_json::from_slice::<IgnoredAny>(body).unwrap());
+        if let Ok((body, _)) = cut.further(&request) {
+            serde_json::from_slice::<IgnoredAny>(&body).unwrap();
         }
+        cut.correct(Some(leg.len() as u64 % 8));
         match Opening::of(&cut, leg) {
             Opening::Right => {}
             Opening::Stopped(stop) => cut.stopped_by = Some(stop),

@@ -2,6 +2,7 @@
 
 mod engine;
 pub(crate) mod fuzz;
+mod seams;
 
 use engine::Engine;
 use fastrand::Rng;
@@ -54,7 +55,7 @@ impl Head {
 
     fn further(&self, cut: &Cut) -> Value {
         let request = Resumable::parse(self.splice.api, &self.request).unwrap();
-        serde_json::from_slice(&cut.further(&request).unwrap()).unwrap()
+        serde_json::from_slice(&cut.further(&request).unwrap().0).unwrap()
     }
 
     fn text(&self) -> &str {
@@ -127,7 +128,8 @@ fn run(
         }
         let Some(mut cut) = head.cut()? else { break };
         if cut.said != Default::default() {
-            cut.correct(engine.count(&[&*cut.said.reasoning, &cut.said.text].concat()) as u64);
+            let said = [&*cut.said.reasoning, &cut.said.text].concat();
+            cut.correct(Some(engine.count(&said) as u64));
         }
         // A client that has not had an ID may get any leg's.
         let id = if engine.api == Api::Responses {
@@ -153,6 +155,10 @@ fn draw(api: Api, random: &mut Rng) -> (Engine, Value) {
     // A leg that ends while it repeats the answer's start is not joined.
     if [tokens[0], "ß"].contains(&tokens[4]) {
         tokens[4] = "!";
+    }
+    // A token that a template would trim in part.
+    if random.bool() {
+        tokens[random.usize(3..5)] = ".\n\n";
     }
     let engine = Engine {
         api,
@@ -185,7 +191,7 @@ fn seeds(usual: u64) -> std::ops::Range<u64> {
 
 #[test]
 fn a_stream_that_is_cut_at_any_byte_reads_as_the_uncut_one() {
-    for (seed, api) in seeds(1).flat_map(|seed| APIS.map(|api| (seed, api))) {
+    for (seed, api) in seeds(4).flat_map(|seed| APIS.map(|api| (seed, api))) {
         let mut random = Rng::with_seed(seed);
         let (engine, request) = draw(api, &mut random);
         let first = engine.events(&request, 0);
@@ -234,75 +240,6 @@ fn chunks(field: &str, texts: &[&str]) -> String {
     )
 }
 
-fn chat_after(texts: &[&str]) -> (Head, Cut) {
-    let request = json!({"messages": [{"role": "user", "content": "?"}], "stop": ["END"]});
-    let mut head = Head::new(Api::Chat, &request);
-    head.feed(chunks("content", texts), false);
-    let cut = head.cut().unwrap().unwrap();
-    (head, cut)
-}
-
-#[test]
-fn a_leg_that_begins_anew_or_in_the_wrong_field_is_not_joined() {
-    let (_, cut) = chat_after(&["Once upon", " a time, there"]);
-    let opening = |field, texts: &[&str]| Opening::of(&cut, chunks(field, texts).as_bytes());
-    assert_eq!(opening("content", &[" was"]), Opening::Right);
-    assert_eq!(opening("content", &["Once upon"]), Opening::Undecided);
-    assert_eq!(opening("content", &["Once", " more"]), Opening::Right);
-    let again = ["Once upon a", " time, there was"];
-    assert_eq!(opening("content", &again), Opening::Wrong);
-    assert_eq!(opening("reasoning", &[" was"]), Opening::Wrong);
-    let ended = chunks("content", &["Once upon"]) + "data: [DONE]\n\n";
-    assert_eq!(Opening::of(&cut, ended.as_bytes()), Opening::Wrong);
-}
-
-#[test]
-fn a_stop_string_across_the_seam_ends_the_answer() {
-    let (mut head, mut cut) = chat_after(&["The", " E"]);
-    let opening = |texts: &[&str]| Opening::of(&cut, chunks("content", texts).as_bytes());
-    assert_eq!(opening(&["N"]), Opening::Undecided);
-    assert_eq!(opening(&["N", "T"]), Opening::Right);
-    assert_eq!(opening(&["N", "D."]), Opening::Stopped("END".into()));
-
-    cut.stopped_by = Some("END".into());
-    assert_eq!(head.further(&cut)["max_tokens"], 1);
-    head.splice.join(cut);
-    let ending = |reason| {
-        format!(
-            "data: {}\n\n",
-            json!({"choices": [{"finish_reason": reason}]})
-        )
-    };
-    head.feed(chunks("content", &["N"]) + &ending("length"), true);
-    assert_eq!(
-        head.text(),
-        chunks("content", &["The", " E"]) + &ending("stop")
-    );
-}
-
-#[test]
-fn a_leg_is_joined_only_if_it_repeats_the_white_space_at_the_seam() {
-    for (old, new, expected) in [
-        ("a\n", ["\n", "\nb"], Ok("a\n\nb")),
-        ("a \n", [" ", "\n b"], Ok("a \n b")),
-        ("\n", ["b", " c"], Ok("\nb c")),
-        ("a\n    ", ["\n", "  "], Err(Opening::Undecided)),
-        ("a\n    ", ["\n", "b()"], Err(Opening::Diverged)),
-        ("is ", ["n't", " it"], Err(Opening::Diverged)),
-    ] {
-        let ((mut head, cut), new) = (chat_after(&[old]), chunks("content", &new));
-        let joined = match Opening::of(&cut, new.as_bytes()) {
-            Opening::Right => {
-                head.splice.join(cut);
-                head.feed(new, false);
-                Ok(read(head.text())[0]["text"].take())
-            }
-            other => Err(other),
-        };
-        assert_eq!(joined, expected.map(Value::from), "{old:?}");
-    }
-}
-
 #[test]
 fn reasoning_keeps_the_names_that_the_first_leg_gave_it() {
     let under = |keys: &[&str], text: &str| {
@@ -335,7 +272,7 @@ fn a_messages_usage_has_the_counted_tokens_even_if_the_prompts_differ_otherwise(
     let mut head = Head::new(Api::Messages, &request);
     head.feed(engine.events(&request, 0)[..4].concat(), false);
     let mut cut = head.cut().unwrap().unwrap();
-    cut.correct(2);
+    cut.correct(Some(2));
     let second = engine.events(&head.further(&cut), 1).concat();
     head.splice.join(cut);
     assert!(second.contains(r#""input_tokens":9"#));
