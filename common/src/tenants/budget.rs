@@ -86,8 +86,8 @@ pub(super) struct Budget {
     base: Windowed,
     /// What the other heads may have used that the last exchange did not show.
     unseen: Windowed,
-    /// What this head could use before the exchange that came before that.
-    earlier_grant: Windowed,
+    /// What all heads could use before the exchange that came before that.
+    earlier_room: Windowed,
     completion: Peak,
     total: Peak,
     /// By how much prompts have exceeded their estimates.
@@ -163,10 +163,14 @@ impl Budget {
 
     /// What this head may add to its base before the next exchange.
     fn grant(&self, allowance: Allowance) -> u64 {
+        self.room(allowance) / allowance.heads
+    }
+
+    fn room(&self, allowance: Allowance) -> u64 {
         let counts = [&self.others_spent, &self.base, &self.unseen];
         let taken: u64 = counts.iter().map(|it| it.get(allowance.window)).sum();
         let taken = taken.saturating_add(self.others_reserved.load(Relaxed));
-        allowance.ceiling().saturating_sub(taken) / allowance.heads
+        allowance.ceiling().saturating_sub(taken)
     }
 
     pub(super) fn reserve_more(&self, tokens: u64) {
@@ -226,11 +230,13 @@ impl Budget {
     ) {
         let window = allowance.window;
         let most = self.base.get(window) + self.grant(allowance);
-        let grant = self.grant(allowance) * u64::from(is_active);
+        let room = self.room(allowance) * u64::from(is_active);
         // Heads do not take their turns in step, so theirs may have been the larger of our last two.
-        let theirs = grant.max(self.earlier_grant.get(window) * u64::from(is_active));
+        // One that has just joined has had a part of that, and not what this one had alone.
+        let theirs =
+            room.max(self.earlier_room.get(window) * u64::from(is_active)) / allowance.heads;
         self.unseen.set(window, theirs * (allowance.heads - 1));
-        self.earlier_grant.set(window, grant);
+        self.earlier_room.set(window, room);
         if let Some((spent, reserved)) = others {
             self.others_spent.set(window, spent);
             self.others_reserved.store(reserved, Relaxed);
@@ -244,5 +250,34 @@ impl Budget {
     /// The others' reservations may end unheard, so they count as spent, which ends with the window.
     pub(super) fn lose_touch(&self, window: Window) {
         (self.others_spent).add(window, self.others_reserved.swap(0, Relaxed));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tenants::Period;
+
+    #[test]
+    fn a_head_that_joins_leaves_the_first_one_a_part() {
+        let among = |heads| Allowance {
+            tokens: 1_000_000,
+            window: Period::Day.window(1_800_000_000),
+            heads,
+        };
+        let cost = Cost {
+            prompt: 100,
+            completion: Some(100),
+            answers: 1,
+        };
+        let budget = Budget::default();
+        for heads in [1, 1, 2, 2, 3, 3] {
+            budget.exchange(among(heads), None, true);
+            assert_eq!(
+                budget.reserve(among(heads), cost, false),
+                Ok(200),
+                "{heads}"
+            );
+        }
     }
 }
