@@ -47,6 +47,16 @@ pub(super) fn prompt_tokens(id: u64, prompt_bytes: usize) -> u64 {
     100 + id % 97 + prompt_bytes as u64 / 4
 }
 
+/// The reply to a request for the tokens of an answer so far.
+pub(super) fn tokenize(body: &[u8]) -> String {
+    let body: Value = serde_json::from_slice(body).unwrap_or_default();
+    let tokens = body["prompt"]
+        .as_str()
+        .unwrap_or_default()
+        .matches(['é', '\n']);
+    json!({"tokens": Vec::from_iter(tokens)}).to_string()
+}
+
 /// The order in `body` and the pieces of its reply, unless it has a wrong start of an answer.
 pub(super) fn reply(body: &[u8], origin: &str) -> Option<(Order, Vec<String>)> {
     let chat: Chat = serde_json::from_slice(body).ok()?;

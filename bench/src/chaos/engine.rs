@@ -16,6 +16,7 @@ use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use futures_util::{StreamExt, stream};
+use otela_common::dialect::resume::TOKENIZE_PATH;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
@@ -91,6 +92,10 @@ pub(crate) fn chaos_engine(args: ChaosEngineArgs) -> Result<ExitCode> {
         )
         .route(COMPLETE_PATH, post(complete))
         .route(CHAT_PATH, post(converse))
+        .route(
+            TOKENIZE_PATH,
+            post(async |body: Bytes| chat::tokenize(&body)),
+        )
         .route(MEET_PATH, post(meet))
         .route(HOLD_PATH, post(hold))
         .layer(DefaultBodyLimit::max(16 << 20))
