@@ -214,12 +214,12 @@ impl Splice {
         self.progress += 1;
     }
 
-    /// Whether the client's text in `field` ends as a further leg needs it to.
+    /// No first token waits, and nothing does once the client's `field` ends in white space.
     #[inline]
     fn may_wait(&self, field: usize, transcript: &Transcript) -> bool {
-        let said = &transcript[field];
         (self.api != Api::Completions && self.sent.obstacle.is_none())
-            && !(said.is_empty() || ends_blank(said))
+            && self.has_begun()
+            && !ends_blank(&transcript[field])
     }
 
     /// Whether an event that ends in white space must wait, given the bytes `after` it. Templates
