@@ -1,7 +1,10 @@
-//! Why a stream has to move, and why it cannot.
+//! Why a stream has to move, and why it cannot. Metrics and logs name these in snake case.
+
+use strum::{IntoStaticStr, VariantNames};
 
 /// Why a stream leaves its worker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum Interruption {
     /// The link to the worker broke.
     WorkerLost,
@@ -13,13 +16,9 @@ pub enum Interruption {
     HandedBack,
 }
 
-impl Interruption {
-    /// In the metrics, in the order of the variants.
-    pub const NAMES: [&str; 4] = ["worker_lost", "engine_failed", "stalled", "handed_back"];
-}
-
 /// Why a stream cannot be resumed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum Obstacle {
     /// A tool call has begun. Engines' parsers keep state that a new request lacks.
     ToolCall,
@@ -55,32 +54,4 @@ pub enum Obstacle {
     Refused,
     /// The new leg began another answer, in the wrong field, or with other white space.
     WrongOpening,
-}
-
-impl Obstacle {
-    /// In the metrics and the access log, in the order of the variants.
-    pub const NAMES: [&str; 17] = [
-        "tool_call",
-        "grammar",
-        "choices",
-        "logprobs",
-        "seed",
-        "reasoning",
-        "stored",
-        "request",
-        "format",
-        "model",
-        "memory",
-        "no_worker",
-        "legs",
-        "retry_budget",
-        "crashes",
-        "refused",
-        "wrong_opening",
-    ];
-
-    /// Its entry in [`Self::NAMES`].
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
-    }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
+use strum::VariantNames;
 
 use crate::Tier;
 use crate::resuming::{Interruption, Obstacle};
@@ -31,7 +32,8 @@ pub enum RetryOutcome {
 }
 
 /// A decision of the scheduler that is no failure.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum Event {
     /// A worker answered "busy".
     Busy,
@@ -46,15 +48,6 @@ pub enum Event {
     /// A worker returned a request, because its backlog had grown since it was chosen.
     HandedBack,
 }
-
-const EVENT_NAMES: [&str; 6] = [
-    "busy",
-    "queued",
-    "hedged",
-    "hedge_won",
-    "retry_denied",
-    "handed_back",
-];
 
 const TOKEN_KINDS: [&str; 3] = ["prompt", "completion", "cached"];
 
@@ -137,9 +130,9 @@ pub struct StatsShard {
     failed_attempts: [Counter; LAST_COUNTED_ATTEMPT],
     succeeded_after_retry: Counter,
     exhausted: Counter,
-    events: [Counter; EVENT_NAMES.len()],
-    resumed: [Counter; Interruption::NAMES.len()],
-    not_resumed: [Counter; Obstacle::NAMES.len()],
+    events: [Counter; Event::VARIANTS.len()],
+    resumed: [Counter; Interruption::VARIANTS.len()],
+    not_resumed: [Counter; Obstacle::VARIANTS.len()],
     resume_pauses: Histogram,
 }
 
@@ -245,14 +238,14 @@ impl ServiceStats {
                 recovered,
             );
             add(&mut totals.retries, "exhausted".into(), &shard.exhausted);
-            for (name, counter) in EVENT_NAMES.into_iter().zip(&shard.events) {
-                add(&mut totals.events, name, counter);
+            for (name, counter) in Event::VARIANTS.iter().zip(&shard.events) {
+                add(&mut totals.events, *name, counter);
             }
-            for (name, counter) in Interruption::NAMES.into_iter().zip(&shard.resumed) {
-                add(&mut totals.resumed, name, counter);
+            for (name, counter) in Interruption::VARIANTS.iter().zip(&shard.resumed) {
+                add(&mut totals.resumed, *name, counter);
             }
-            for (name, counter) in Obstacle::NAMES.into_iter().zip(&shard.not_resumed) {
-                add(&mut totals.not_resumed, name, counter);
+            for (name, counter) in Obstacle::VARIANTS.iter().zip(&shard.not_resumed) {
+                add(&mut totals.not_resumed, *name, counter);
             }
             shard.resume_pauses.add_to(&mut totals.resume_pause);
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use strum::IntoStaticStr;
 use utoipa::ToSchema;
 
 use crate::PeerId;
@@ -23,24 +24,15 @@ pub struct Telemetry {
 }
 
 /// How sockets are measured.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum TelemetrySource {
     /// Programs in the kernel see every acknowledgement and datagram.
     Ebpf,
     /// TCP sockets are polled, and QUIC is not seen.
     #[default]
     TcpInfo,
-}
-
-impl TelemetrySource {
-    /// `ebpf` or `tcp_info`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ebpf => "ebpf",
-            Self::TcpInfo => "tcp_info",
-        }
-    }
 }
 
 /// One peer's links and mesh connections together. The counts only rise.

@@ -137,7 +137,7 @@ fn describe(node: &Node, row: &Row) -> PeerStatus {
     PeerStatus {
         id: row.node.id.to_base58(),
         connectedness: connectedness(row.path()),
-        path: row.path().map(Path::name),
+        path: row.path().map(Path::into),
         address: row.connection.as_ref().map(|(_, addr)| addr.to_string()),
         relay_peer: match row.path() {
             Some(Path::Relay(relay)) => Some(relay.to_base58()),

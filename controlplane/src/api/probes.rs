@@ -278,7 +278,7 @@ async fn run(
         ok: !outcome.samples.is_empty(),
         kind: name,
         target: target.to_base58(),
-        path: outcome.path.map(Path::name),
+        path: outcome.path.map(Path::into),
         config: ProbeConfig {
             count,
             bytes,

@@ -1,5 +1,6 @@
 //! The schemas of texts that have a fixed form.
 
+use strum::VariantNames;
 use utoipa::ToSchema;
 use utoipa::openapi::{ObjectBuilder, Ref, Type};
 
@@ -30,5 +31,5 @@ pub(super) fn phase() -> ObjectBuilder {
 
 /// The way from this node to one that it is connected to, or to itself.
 pub(super) fn path() -> ObjectBuilder {
-    one_of(Path::NAMES.into_iter().chain(["self"]))
+    one_of(Path::VARIANTS.iter().copied().chain(["self"]))
 }

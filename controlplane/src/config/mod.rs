@@ -3,7 +3,6 @@
 mod source;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::sync::Arc;
@@ -15,6 +14,7 @@ use otela_common::api::Explanation;
 use otela_common::dialect::Dialect;
 use otela_common::{Accounts, Keypair, Plugin, Routing, Snapshot};
 use serde::{Deserialize, Serialize};
+use strum::Display;
 use utoipa::ToSchema;
 
 pub use self::source::{BootstrapError, BootstrapSource};
@@ -211,8 +211,9 @@ impl Default for MetricsConfig {
 }
 
 /// A node's part in the mesh. Any of them can dispatch a request.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Role {
     /// Takes clients' requests. Every worker connects to it.
     Head,
@@ -233,20 +234,6 @@ impl Role {
             Self::Worker if !has_service && has_public_addr => Self::Head,
             role => role,
         }
-    }
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Head => "head",
-            Self::Relay => "relay",
-            Self::Worker => "worker",
-        }
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use otela_common::{PeerLoad, SECOND, ticks};
+use strum::VariantNames;
 
 use super::page::Page;
 use crate::Role;
@@ -17,11 +18,11 @@ pub(super) fn add(page: &mut Page, node: &Node, status: &Status) {
         .count(&[], connected.count() as u64);
     let serving = || status.rows.iter().filter(|row| !row.node.left);
     for role in Role::ALL {
-        for path in Path::NAMES.into_iter().chain(["none"]) {
+        for path in Path::VARIANTS.iter().copied().chain(["none"]) {
             let is_meant = |row: &&Row| row.node.record.role == role && path_of(row) == path;
             page.gauge("otela_mesh_peers", "Other nodes, by the path to them.")
                 .count(
-                    &[("role", role.name()), ("path", path)],
+                    &[("role", &role.to_string()), ("path", path)],
                     serving().filter(is_meant).count() as u64,
                 );
         }
@@ -44,13 +45,13 @@ pub(super) fn add(page: &mut Page, node: &Node, status: &Status) {
 }
 
 fn path_of(row: &Row) -> &'static str {
-    row.path().map_or("none", Path::name)
+    row.path().map_or("none", Path::into)
 }
 
 fn add_own(page: &mut Page, node: &Node, status: &Status) {
     let labels = [
         ("peer_id", &*node.id.to_base58()),
-        ("role", node.config.effective_role().name()),
+        ("role", &*node.config.effective_role().to_string()),
         ("version", &node.config.version),
         ("commit", &node.config.commit),
     ];
@@ -88,7 +89,7 @@ fn add_peer(page: &mut Page, row: &Row) {
     };
     let labels = [
         ("peer_id", &*id),
-        ("role", record.role.name()),
+        ("role", &*record.role.to_string()),
         ("path", path_of(row)),
         ("relay", &relay),
         ("name", record.profile.name().unwrap_or_default()),

@@ -11,7 +11,7 @@ pub(super) fn add(page: &mut Page, telemetry: &Telemetry) {
         "otela_telemetry_info",
         "Where the network's figures come from.",
     )
-    .set(&[("source", telemetry.source.name())], 1);
+    .set(&[("source", telemetry.source.into())], 1);
     for (id, peer) in &telemetry.peers {
         add_peer(page, &id.to_base58(), peer);
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use otela_common::dialect::resume::{Interruption, Obstacle};
 use otela_common::{DURATION_BUCKETS, Distribution, ServiceTotals};
+use strum::VariantNames;
 
 use super::page::{Family, Page};
 use crate::node::Node;
@@ -16,8 +17,9 @@ pub(super) fn add(page: &mut Page, node: &Node) {
     for (service, mut totals) in node.side.service_totals() {
         // A series that began at one would hide its first stream from a rate.
         if service == "llm" {
-            (Interruption::NAMES.iter()).for_each(|it| _ = totals.resumed.entry(it).or_default());
-            (Obstacle::NAMES.iter()).for_each(|it| _ = totals.not_resumed.entry(it).or_default());
+            let show = |map: &mut BTreeMap<_, u64>, name| _ = map.entry(name).or_default();
+            (Interruption::VARIANTS.iter()).for_each(|it| show(&mut totals.resumed, *it));
+            (Obstacle::VARIANTS.iter()).for_each(|it| show(&mut totals.not_resumed, *it));
         }
         add_service(page, &service, &totals);
     }

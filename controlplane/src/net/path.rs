@@ -15,8 +15,9 @@ pub(crate) struct Listening {
     pub(crate) advertised: Vec<Multiaddr>,
 }
 
-/// How a connection travels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How a connection travels. The API and the metrics name it in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Path {
     Tcp,
     Quic,
@@ -26,8 +27,6 @@ pub(crate) enum Path {
 }
 
 impl Path {
-    pub(crate) const NAMES: [&str; 4] = ["tcp", "quic", "websocket", "relay"];
-
     pub(crate) fn of(addr: &Multiaddr) -> Self {
         let (mut path, mut last_peer) = (Self::Tcp, None);
         for part in addr {
@@ -40,16 +39,6 @@ impl Path {
             }
         }
         path
-    }
-
-    /// As the API and the metrics write it.
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Tcp => "tcp",
-            Self::Quic => "quic",
-            Self::WebSocket => "websocket",
-            Self::Relay(_) => "relay",
-        }
     }
 
     pub(crate) fn is_direct(self) -> bool {

@@ -8,6 +8,7 @@ use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, SecondsFormat};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
+use strum::{IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
 
 pub(super) const HOUR: i64 = 3600;
@@ -104,7 +105,8 @@ impl<'de> Deserialize<'de> for Time {
 }
 
 /// The lengths of time by which usage is summed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Grain {
     Hour,
     Day,
@@ -112,16 +114,6 @@ pub(super) enum Grain {
 }
 
 impl Grain {
-    pub(super) const ALL: [Self; 3] = [Self::Hour, Self::Day, Self::Month];
-
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Hour => "hour",
-            Self::Day => "day",
-            Self::Month => "month",
-        }
-    }
-
     /// The start of the one that `time` is in.
     pub(super) fn floor(self, time: i64) -> i64 {
         match self {

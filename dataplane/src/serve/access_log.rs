@@ -75,7 +75,7 @@ impl Line {
             "first_token_ms": self.first_token.map(ms),
             "resumed": self.resumed.map(|resumed| resumed.moves),
             "resume_pause_ms": self.resumed.map(|resumed| ms(resumed.pause)),
-            "not_resumed": self.not_resumed.map(Obstacle::name),
+            "not_resumed": self.not_resumed.map(<&str>::from),
             "prompt_tokens": self.usage.map(|usage| usage.prompt),
             "completion_tokens": self.usage.map(|usage| usage.completion),
         });

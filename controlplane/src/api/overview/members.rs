@@ -89,7 +89,7 @@ pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Insta
     let member = |known: &Known, trust: u8, path: Option<Path>| {
         let mut member = Member::of(known, trust);
         let own = (known.id == node.id).then_some("self");
-        member.path = path.map(Path::name).or(own).map(str::to_owned);
+        member.path = path.map(Path::into).or(own).map(str::to_owned);
         if let Some(Path::Relay(relay)) = path {
             member.relay = Some(relay.to_base58());
         }

@@ -5,6 +5,7 @@ use axum::extract::{Query, State};
 use axum::http::{HeaderMap, Uri, header};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 use utoipa::openapi::HttpMethod::Get;
 use utoipa::{IntoParams, ToSchema};
 
@@ -76,7 +77,7 @@ async fn report(
     let question = Question {
         key,
         team,
-        ..question(&uri, &Dimension::ALL, from, to)?
+        ..question(&uri, Dimension::VARIANTS, from, to)?
     };
     let rows = store.usage(&question).await?;
     let accepts_csv = headers

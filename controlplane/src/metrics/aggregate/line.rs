@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 const MAX_NAME_BYTES: usize = 200;
 const MAX_LABELS: usize = 128;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Kind {
     Counter,
     Gauge,
@@ -15,16 +16,6 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Counter => "counter",
-            Self::Gauge => "gauge",
-            Self::Histogram => "histogram",
-            Self::Summary => "summary",
-            Self::Untyped => "untyped",
-        }
-    }
-
     /// The endings with which a parser takes a name to belong to a family of this kind.
     pub(super) fn suffixes(self) -> &'static [&'static str] {
         match self {
@@ -64,8 +55,7 @@ pub(super) fn parse(line: &str) -> Option<Line<'_>> {
 fn comment(line: &str) -> Option<Line<'_>> {
     let (word, rest) = take_name(line.strip_prefix('#')?.trim_start(), b"")?;
     let (name, rest) = take_name(rest.trim_start(), b":")?;
-    let kinds = [Kind::Counter, Kind::Gauge, Kind::Histogram, Kind::Summary];
-    let kind = kinds.into_iter().find(|kind| kind.name() == rest.trim());
+    let kind = rest.trim().parse().ok().filter(|it| *it != Kind::Untyped);
     match word {
         "HELP" => Some(Line::Help(name, rest.trim())),
         "TYPE" => Some(Line::Type(name, kind?)),

@@ -14,7 +14,7 @@ use super::line::Kind;
 pub(super) fn merge<'a>(families: impl Iterator<Item = &'a Family>) -> Vec<Bytes> {
     let mut parts = BTreeMap::<(&str, &str), Vec<&Family>>::new();
     for family in families {
-        let key = (&*family.name, family.kind.name());
+        let key = (&*family.name, <&str>::from(family.kind));
         parts.entry(key).or_default().push(family);
     }
     let names = |it: &'a Family| {
@@ -58,6 +58,6 @@ pub(super) fn merge<'a>(families: impl Iterator<Item = &'a Family>) -> Vec<Bytes
 }
 
 fn heading(name: &str, kind: Kind, help: Option<&str>) -> Bytes {
-    let (help, kind) = (help.unwrap_or("From an engine."), kind.name());
+    let (help, kind) = (help.unwrap_or("From an engine."), <&str>::from(kind));
     format!("# HELP {name} {help}\n# TYPE {name} {kind}\n").into()
 }

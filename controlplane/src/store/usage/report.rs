@@ -16,7 +16,7 @@ const MAX_ROWS: usize = 500_000;
 const MAX_SORTED: usize = 2_000_000;
 
 /// What rows can be told apart by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
 pub(crate) enum Dimension {
     Key,
     Team,
@@ -68,16 +68,6 @@ pub(crate) struct UsageRow {
 }
 
 impl Dimension {
-    pub(crate) const ALL: [Self; 7] = [
-        Self::Key,
-        Self::Team,
-        Self::Model,
-        Self::Worker,
-        Self::Site,
-        Self::Day,
-        Self::Hour,
-    ];
-
     /// The fields that it gives a row. The first is its name.
     pub(crate) fn fields(self) -> &'static [&'static str] {
         match self {
@@ -214,7 +204,7 @@ impl Question {
                 format!(
                     "SELECT * FROM usage WHERE grain = '{}' AND by_worker = {by_worker} \
                  AND start >= {from} AND start < {to}{filters}",
-                    grain.name()
+                    <&str>::from(grain)
                 )
             });
         Some(Vec::from_iter(parts).join(" UNION ALL ")).filter(|it| !it.is_empty())

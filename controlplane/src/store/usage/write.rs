@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use super::Counts;
 use crate::store::db::{Arg, Conn, args};
@@ -51,7 +52,7 @@ impl Batch {
         // Every head locks rows in this order, so none can wait for another in a circle.
         let mut sums = BTreeMap::<_, Counts>::new();
         for (whose, counts) in &self.hours {
-            for grain in Grain::ALL {
+            for &grain in Grain::VARIANTS {
                 let detailed = Whose {
                     start: grain.floor(whose.start),
                     ..whose.clone()
@@ -117,7 +118,7 @@ fn row(grain: Grain, by_worker: bool, whose: &Whose, counts: Counts) -> Vec<Arg>
         site,
     } = whose;
     let mut row = args![
-        grain.name(),
+        <&str>::from(grain),
         i64::from(by_worker),
         *start,
         key_id,

@@ -31,7 +31,7 @@ pub(crate) fn clusters(directory: &Directory) -> Result<()> {
     for name in names {
         match directory.read(&name) {
             Ok((cluster, _)) => {
-                let (arch, runtime) = (cluster.arch, cluster.container.runtime.name());
+                let (arch, runtime) = (cluster.arch, &cluster.container.runtime);
                 say!(
                     "  {name}  ({arch}, {runtime})  presets: {}",
                     cluster.preset_names()

@@ -1,6 +1,5 @@
 //! A cluster file.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -43,7 +42,8 @@ pub(crate) struct Cluster {
     mesh_secret: MeshSecret,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Arch {
     Amd64,
     Arm64,
@@ -254,15 +254,6 @@ impl Arch {
             "arm64" | "aarch64" => Some(Self::Arm64),
             _ => None,
         }
-    }
-}
-
-impl fmt::Display for Arch {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Amd64 => "amd64",
-            Self::Arm64 => "arm64",
-        })
     }
 }
 

@@ -15,7 +15,8 @@ pub(crate) struct Container {
     pub(crate) env_from_host: Vec<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Runtime {
     Apptainer {
         /// What to pull if the image file is missing.
@@ -225,14 +226,6 @@ impl Runtime {
             }
             _ => Self::None,
         })
-    }
-
-    pub(crate) fn name(&self) -> &'static str {
-        match self {
-            Self::Apptainer { .. } => "apptainer",
-            Self::Enroot { .. } => "enroot",
-            Self::None => "none",
-        }
     }
 }
 

@@ -106,7 +106,7 @@ fn values(cluster: &Cluster, cmd: &str, tag: &Tag, bootstraps: &[String]) -> Str
         ("cluster", quote(&cluster.name)),
         ("comment", quote(tag)),
         ("content", quote(&tag.content)),
-        ("runtime", quote(cluster.container.runtime.name())),
+        ("runtime", quote(&cluster.container.runtime)),
         ("bootstraps", quote(bootstraps.join(" "))),
         ("first_service_port", quote(worker.service_port)),
         ("first_node_port", quote(worker.port)),

@@ -1,7 +1,5 @@
 //! The relay on a cluster's login node.
 
-use std::fmt;
-
 use super::Site;
 use crate::config::{Cluster, ManagedRelay};
 use crate::error::{Error, Result};
@@ -13,7 +11,8 @@ use crate::slurm::Job;
 /// Begins the relay's `started` file, before its fingerprint and its peer ID.
 const RECORD_VERSION: &str = "otela-fleet/1";
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum RelayState {
     Skipped,
     /// Its login node is, for this cause. Only a second relay can be.
@@ -174,18 +173,6 @@ pub(super) fn folder(relay: &ManagedRelay) -> String {
 
 fn whereabouts(relay: &ManagedRelay) -> String {
     format!("{} {} {}", folder(relay), quote(&relay.host), relay.port)
-}
-
-impl fmt::Display for RelayState {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Skipped => "skipped",
-            Self::Unreachable(_) => "unreachable",
-            Self::Stopped => "stopped",
-            Self::Degraded => "degraded",
-            Self::Running { .. } => "running",
-        })
-    }
 }
 
 #[cfg(test)]

@@ -8,7 +8,6 @@ mod tests;
 
 pub(crate) use tag::{Origin, Tag, model_tag};
 
-use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -85,8 +84,9 @@ pub(crate) struct Job {
     pub(crate) is_stranded: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Phase {
     Queued,
     Loading,
@@ -281,15 +281,4 @@ pub(crate) fn parse_time(text: &str) -> Option<Duration> {
     };
     let seconds: u64 = parts.iter().zip(units).map(|(n, unit)| n * unit).sum();
     Some(Duration::from_secs(days.unwrap_or(0) * 86_400 + seconds))
-}
-
-impl fmt::Display for Phase {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Queued => "queued",
-            Self::Loading => "loading",
-            Self::Serving => "serving",
-            Self::Draining => "draining",
-        })
-    }
 }
