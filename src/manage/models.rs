@@ -1,7 +1,7 @@
 //! `otela models`: aliases, fallbacks and private models.
 
 use anyhow::Result;
-use otela_common::tenants::Target as Weighted;
+use otela_common::tenants::{ModelTerms, Target as Weighted};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -74,11 +74,14 @@ pub(crate) fn run(home: &Home, Args { target, action }: Args) -> Result<()> {
                 targets,
                 fallbacks,
                 teams,
-            } => (
-                Method::PUT,
-                name,
-                Some(json!({"targets": targets, "fallbacks": fallbacks, "teams": teams})),
-            ),
+            } => {
+                let terms = ModelTerms {
+                    targets,
+                    fallbacks,
+                    teams,
+                };
+                (Method::PUT, name, Some(json!(terms)))
+            }
             Action::List { json } => {
                 let models = client.list("models", "models", &[], usize::MAX).await?;
                 return match json {

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use data_encoding::HEXLOWER;
-use otela_common::tenants::{KEY_PREFIX, KeyTerms, Limits, RateLimit, Secret};
+use otela_common::tenants::{KEY_PREFIX, KeyTerms, Secret};
 use otela_controlplane::store::{self, FileKey, FileKeys, Time};
 use rustix::fs::{FlockOperation, flock};
 use rustix::process::geteuid;
@@ -39,7 +39,7 @@ pub(crate) struct KeyFile {
     pub(crate) is_blank: bool,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Entry {
     pub(crate) id: String,
@@ -72,20 +72,24 @@ impl Entry {
         self.revoked.is_none()
     }
 
+    fn stored_terms(&self) -> store::KeyTerms {
+        store::KeyTerms {
+            name: self.name.clone(),
+            models: Some(self.models.clone()).filter(|models| !models.is_empty()),
+            rate: self.rate,
+            burst: self.burst,
+            concurrency: self.concurrency,
+            wallet: self.wallet.clone(),
+            ..store::KeyTerms::default()
+        }
+    }
+
     /// The file never demanded that its times be valid.
     fn for_store(self) -> FileKey {
         FileKey {
+            terms: self.stored_terms(),
             id: self.id,
             sha256: self.sha256.to_lowercase(),
-            terms: store::KeyTerms {
-                name: self.name,
-                models: Some(self.models).filter(|models| !models.is_empty()),
-                rate: self.rate,
-                burst: self.burst,
-                concurrency: self.concurrency,
-                wallet: self.wallet,
-                ..store::KeyTerms::default()
-            },
             created_at: self.created.parse().unwrap_or_default(),
             revoked_at: self.revoked.map(|time| time.parse().unwrap_or_default()),
         }
@@ -109,10 +113,6 @@ impl Entry {
         }
         let sha256 = self.sha256.parse::<Hex32>().ok();
         let Hex32(sha256) = sha256.context("its sha256 is not 64 hex digits")?;
-        let rate = self.rate.map(|per_second| RateLimit {
-            per_second,
-            burst: self.burst.map_or(per_second.ceil() as u32, NonZeroU32::get),
-        });
         Ok(KeyTerms {
             id: self.id.clone(),
             name: self.name.clone(),
@@ -120,12 +120,7 @@ impl Entry {
                 sha256,
                 until: None,
             }],
-            limits: Limits {
-                models: self.models.clone(),
-                rate,
-                concurrency: self.concurrency.map(NonZeroU32::get),
-                ..Limits::default()
-            },
+            limits: self.stored_terms().limits(),
             wallet: self.wallet.clone(),
             cache_salt: self.sha256.to_lowercase(),
             ..KeyTerms::default()
@@ -344,16 +339,15 @@ mod tests {
                 .unwrap();
             let [key] = &keys[..] else { panic!("{keys:?}") };
             assert_eq!(
-                (&*key.name, key.secrets[0].sha256, key.limits.concurrency),
+                (
+                    &*key.name,
+                    key.secrets[0].sha256,
+                    key.limits.quota.concurrency
+                ),
                 ("a", [0xaa; 32], Some(4))
             );
-            assert_eq!(
-                key.limits.rate,
-                Some(RateLimit {
-                    per_second: 2.5,
-                    burst: 3
-                })
-            );
+            let rate = key.limits.quota.rate.unwrap();
+            assert_eq!((rate.per_second, rate.burst), (2.5, 3));
         }
     }
 

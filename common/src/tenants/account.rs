@@ -7,31 +7,10 @@ use std::time::Duration;
 use crossbeam_queue::SegQueue;
 
 use super::budget::{Allowance, Budget, Cost, Shortage};
-use super::terms::{Limits, RateLimit, TokenBudget};
+use super::terms::{Quota, RateLimit, TokenBudget};
 
 /// How long a client should wait if other requests are in its way.
 const SHORT_WAIT: Duration = Duration::from_millis(500);
-
-/// The limits that are counted.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Quota {
-    /// As [`Limits::rate`].
-    pub rate: Option<RateLimit>,
-    /// As [`Limits::concurrency`].
-    pub concurrency: Option<u32>,
-    /// As [`Limits::token_budget`].
-    pub token_budget: Option<TokenBudget>,
-}
-
-impl Quota {
-    pub(super) fn of(limits: &Limits) -> Self {
-        Self {
-            rate: limits.rate,
-            concurrency: limits.concurrency,
-            token_budget: limits.token_budget,
-        }
-    }
-}
 
 /// The limit that a request would exceed, and how long its client should wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,7 +109,7 @@ impl Account {
     /// Counts a request as open, if there is room for it. [`leave`](Self::leave) or
     /// [`take_back`](Self::take_back) must follow.
     pub fn enter(self: &Arc<Self>, quota: Quota, ticks: impl Fn() -> u64) -> Result<(), Excess> {
-        if quota == Quota::default() {
+        if !quota.is_limited() {
             self.open.fetch_add(1, Relaxed);
             return Ok(());
         }

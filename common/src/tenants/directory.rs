@@ -10,7 +10,6 @@ use arc_swap::ArcSwap;
 use crossbeam_queue::ArrayQueue;
 use foldhash::{HashMap, HashSet};
 
-use super::account::Quota;
 use super::key::{Key, Team};
 use super::models::Models;
 use super::sharing::{Accounts, HeadCount, Tally};
@@ -98,7 +97,7 @@ impl Tenants {
     pub fn put_teams(&self, teams: impl IntoIterator<Item = TeamTerms>) {
         let (mut directory, mut changed) = (self.directory(), HashSet::default());
         for terms in teams {
-            let (id, quota) = (terms.id.clone(), Quota::of(&terms.limits));
+            let (id, quota) = (terms.id.clone(), terms.limits.quota);
             if directory.teams.get(&id).is_none_or(|it| it.terms != terms) {
                 let account = directory.accounts.open(format!("team:{id}"), quota);
                 (directory.teams).insert(id.clone(), Arc::new(Team { terms, account }));
@@ -182,7 +181,7 @@ impl Tenants {
             old.push(key);
         }
         for terms in put {
-            let (id, quota) = (terms.id.clone(), Quota::of(&terms.limits));
+            let (id, quota) = (terms.id.clone(), terms.limits.quota);
             let account = directory.accounts.open(format!("key:{id}"), quota);
             let team = (terms.team.as_ref()).and_then(|id| directory.teams.get(id).cloned());
             let key = Arc::new(Key::new(terms, account, team));

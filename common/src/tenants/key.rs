@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use sha2::{Digest as _, Sha256};
 
-use super::account::{Account, Quota};
-use super::terms::{KeyTerms, TeamTerms};
+use super::account::Account;
+use super::terms::{KeyTerms, Quota, TeamTerms};
 use crate::dialect::differ_by_default_tag;
 
 /// A key that is in force.
@@ -64,7 +64,7 @@ impl Key {
             own.retain(|model| teams.contains(model));
             own
         });
-        let is_limited = limits().any(|it| Quota::of(it) != Quota::default());
+        let is_limited = limits().any(|it| it.quota.is_limited());
         Self {
             tenant,
             party: of_team.map_or(tenant, |team| pseudonym("otela team v1", &team.id)),
@@ -80,8 +80,8 @@ impl Key {
     /// Its own account, and then its team's, each with its limits.
     pub fn accounts(&self) -> impl Iterator<Item = (&Arc<Account>, Quota)> {
         let team = self.team.as_deref();
-        let team = team.map(|team| (&team.account, Quota::of(&team.terms.limits)));
-        std::iter::once((&self.account, Quota::of(&self.terms.limits))).chain(team)
+        let team = team.map(|team| (&team.account, team.terms.limits.quota));
+        std::iter::once((&self.account, self.terms.limits.quota)).chain(team)
     }
 
     /// Its team's ID.

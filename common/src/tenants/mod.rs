@@ -17,7 +17,7 @@ mod terms;
 mod tests;
 mod usage;
 
-pub use account::{Account, Excess, Left, Quota};
+pub use account::{Account, Excess, Left};
 pub use budget::Cost;
 pub use cache_owner::CacheOwner;
 pub use directory::Tenants;
@@ -26,6 +26,7 @@ pub use models::Models;
 pub use period::{Period, Window};
 pub use sharing::{HeadCount, Tally};
 pub use terms::{
-    KEY_PREFIX, KeyTerms, Limits, ModelTerms, RateLimit, Secret, Target, TeamTerms, TokenBudget,
+    KEY_PREFIX, KeyTerms, Limits, ModelTerms, Quota, RateLimit, Secret, Target, TeamTerms,
+    TokenBudget,
 };
 pub use usage::{Tokens, UsageRecord};

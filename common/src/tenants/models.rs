@@ -17,7 +17,7 @@ pub struct Models {
 
 impl Models {
     pub(super) fn new(rules: HashMap<String, ModelTerms>) -> Self {
-        let private = rules.values().filter_map(|terms| terms.teams.clone());
+        let private = rules.values().filter_map(private_to).cloned();
         let see_all = private.map(HashSet::from_iter).reduce(|a, b| &a & &b);
         Self { rules, see_all }
     }
@@ -46,12 +46,16 @@ impl Models {
     /// Whether this one does not. Ollama takes a name with and without its default tag.
     pub fn hides(&self, model: &str, team: Option<&str>) -> bool {
         let hides = |name: &str| {
-            let teams = self.rules.get(name).and_then(|terms| terms.teams.as_ref());
+            let teams = self.rules.get(name).and_then(private_to);
             teams.is_some_and(|teams| !teams.iter().any(|it| Some(it.as_str()) == team))
         };
         let bare = model.strip_suffix(DEFAULT_TAG).unwrap_or(model);
         self.hides_any(team) && (hides(bare) || hides(&[bare, DEFAULT_TAG].concat()))
     }
+}
+
+fn private_to(terms: &ModelTerms) -> Option<&Vec<String>> {
+    (!terms.teams.is_empty()).then_some(&terms.teams)
 }
 
 fn is_alias(terms: &ModelTerms) -> bool {

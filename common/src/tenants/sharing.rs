@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::account::{Account, Heads, Quota};
+use super::account::{Account, Heads};
+use super::terms::Quota;
 
 /// For so many exchanges after its last request, a head counts as serving an account.
 const QUIET_ROUNDS: u32 = 5;

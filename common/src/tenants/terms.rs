@@ -33,17 +33,31 @@ impl TokenBudget {
     pub const MOST: u64 = 1_000_000_000_000;
 }
 
+/// The limits that are counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Quota {
+    /// Of requests.
+    pub rate: Option<RateLimit>,
+    /// Of open requests.
+    pub concurrency: Option<u32>,
+    /// Of tokens.
+    pub token_budget: Option<TokenBudget>,
+}
+
+impl Quota {
+    /// Whether it has any of them.
+    pub fn is_limited(self) -> bool {
+        self != Self::default()
+    }
+}
+
 /// What a key, or a team's keys together, may do on all heads.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
     /// The models that it may ask for; all, if it is empty.
     pub models: Vec<String>,
-    /// Its requests.
-    pub rate: Option<RateLimit>,
-    /// Its open requests.
-    pub concurrency: Option<u32>,
-    /// Its tokens.
-    pub token_budget: Option<TokenBudget>,
+    /// Those of its limits that are counted.
+    pub quota: Quota,
     /// A higher one waits less. A key without one has its team's, or else zero.
     pub priority: Option<i32>,
 }
@@ -92,14 +106,15 @@ pub struct TeamTerms {
 }
 
 /// The rules for one name that clients can give as `model`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct ModelTerms {
-    /// The models that the name stands for. Without any, it stands for itself.
+    /// Each request goes to one of these, by weight. Without any, the name stands for itself.
     pub targets: Vec<Target>,
     /// Where a request goes when no target has a worker or room, in order.
     pub fallbacks: Vec<String>,
-    /// The IDs of the only teams for which it exists, if it is private.
-    pub teams: Option<Vec<String>>,
+    /// If any are listed, the model does not exist for others. IDs, or in the API also names.
+    pub teams: Vec<String>,
 }
 
 /// A model that an alias stands for.

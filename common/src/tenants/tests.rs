@@ -30,7 +30,7 @@ fn a_change_keeps_what_a_key_has_used_and_a_revocation_closes_its_account() {
     tenants.put_keys([terms(1, limits.clone()), terms(2, limits.clone())]);
     let before = key(&tenants, 1).unwrap();
     before.account.enter(Quota::default(), || 1).unwrap();
-    limits.concurrency = Some(1);
+    limits.quota.concurrency = Some(1);
     tenants.replace_keys(vec![terms(1, limits)]);
     let after = key(&tenants, 1).unwrap();
     let (account, quota) = after.accounts().next().unwrap();
@@ -109,11 +109,12 @@ fn head_count(heads: usize, index: usize) -> HeadCount {
 }
 
 impl Service {
-    fn new(seed: u64, heads: usize, limits: &Limits) -> Self {
+    fn new(seed: u64, heads: usize, quota: Quota) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut head = |index| {
-            let tenants = Tenants::default();
-            tenants.put_keys([terms(1, limits.clone())]);
+            let (tenants, mut terms) = (Tenants::default(), terms(1, Limits::default()));
+            terms.limits.quota = quota;
+            tenants.put_keys([terms]);
             tenants.share(head_count(heads, index), &[], 1, NOON);
             Head {
                 key: key(&tenants, 1).unwrap(),
@@ -183,10 +184,10 @@ fn cost(completion: Option<u64>) -> Cost {
     }
 }
 
-fn budget(tokens: u64, per: Period) -> Limits {
-    Limits {
+fn budget(tokens: u64, per: Period) -> Quota {
+    Quota {
         token_budget: Some(TokenBudget { tokens, per }),
-        ..Limits::default()
+        ..Quota::default()
     }
 }
 
@@ -199,7 +200,7 @@ fn heads_together_use_most_of_a_budget_and_overrun_it_by_at_most_15_per_cent() {
             [2000, 20_000, 100_000][seed as usize % 3],
         );
         let (busy, longest) = (random.usize(1..=heads), [1, 50, 1500][random.usize(..3)]);
-        let mut service = Service::new(seed, heads, &budget(tokens, Period::Hour));
+        let mut service = Service::new(seed, heads, budget(tokens, Period::Hour));
         // One head is warm when the others begin.
         let first = random.u64(..3) * 300;
         service.run(0..first, 1, longest);
@@ -211,7 +212,7 @@ fn heads_together_use_most_of_a_budget_and_overrun_it_by_at_most_15_per_cent() {
 
 #[test]
 fn a_budget_starts_again_with_its_window_also_while_the_store_is_down() {
-    let mut service = Service::new(1, 2, &budget(10_000, Period::Minute));
+    let mut service = Service::new(1, 2, budget(10_000, Period::Minute));
     service.run(0..2000, 2, 20);
     service.is_store_down = true;
     let first = service.used;
@@ -224,7 +225,7 @@ fn a_budget_starts_again_with_its_window_also_while_the_store_is_down() {
 #[test]
 fn a_request_that_may_be_larger_than_the_budget_runs_alone() {
     let limits = budget(1000, Period::Day);
-    let service = Service::new(1, 1, &limits);
+    let service = Service::new(1, 1, limits);
     let (account, budget) = (&service.heads[0].key.account, limits.token_budget.unwrap());
     let cost = cost(Some(32_000));
     for _ in 0..3 {
@@ -242,7 +243,7 @@ fn a_request_that_may_be_larger_than_the_budget_runs_alone() {
 #[test]
 fn a_short_answer_does_not_let_in_any_number_of_unknown_length() {
     let limits = budget(10_000, Period::Day);
-    let service = Service::new(1, 1, &limits);
+    let service = Service::new(1, 1, limits);
     let (account, budget) = (&service.heads[0].key.account, limits.token_budget.unwrap());
     let reserve = |_: &u32| account.reserve(budget, cost(None), NOON);
     account.settle(
@@ -258,7 +259,7 @@ fn a_short_answer_does_not_let_in_any_number_of_unknown_length() {
 fn a_client_that_asks_every_head_for_far_more_than_it_uses_gets_its_whole_budget() {
     for seed in 0..120 {
         let heads = 2 + seed as usize % 3;
-        let mut service = Service::new(seed, heads, &budget(1000, Period::Hour));
+        let mut service = Service::new(seed, heads, budget(1000, Period::Hour));
         service.cost = cost(Some(32_000));
         service.run(0..6000, heads, 50);
         assert!(
@@ -271,16 +272,16 @@ fn a_client_that_asks_every_head_for_far_more_than_it_uses_gets_its_whole_budget
 
 #[test]
 fn a_rate_is_the_same_through_one_head_or_several_and_is_divided_without_the_store() {
-    let limits = Limits {
+    let limits = Quota {
         rate: Some(RateLimit {
             per_second: 50.0,
             burst: 20,
         }),
-        ..Limits::default()
+        ..Quota::default()
     };
     for (heads, busy, is_store_down) in [(1, 1, false), (3, 1, false), (3, 3, false), (2, 2, true)]
     {
-        let mut service = Service::new(heads as u64, heads, &limits);
+        let mut service = Service::new(heads as u64, heads, limits);
         service.is_store_down = is_store_down;
         service.run(0..10_000, busy, 1);
         let admitted = service.admitted;
@@ -293,15 +294,15 @@ fn a_rate_is_the_same_through_one_head_or_several_and_is_divided_without_the_sto
 
 #[test]
 fn one_head_may_have_all_open_requests_and_several_share_them() {
-    let limits = Limits {
+    let limits = Quota {
         concurrency: Some(12),
-        ..Limits::default()
+        ..Quota::default()
     };
     for seed in 0..10 {
-        let mut alone = Service::new(seed, 3, &limits);
+        let mut alone = Service::new(seed, 3, limits);
         alone.run(0..1000, 1, 100_000);
         assert_eq!(alone.most_open, 12);
-        let mut together = Service::new(seed, 3, &limits);
+        let mut together = Service::new(seed, 3, limits);
         together.run(0..3000, 3, 100_000);
         assert!(
             (12..=14).contains(&together.most_open),

@@ -50,7 +50,7 @@ use self::records::{Change, Entry, KEY, Record};
 pub(crate) use self::routing::StoredRouting;
 pub(crate) use self::teams::Team;
 pub use self::terms::KeyTerms;
-pub(crate) use self::terms::{ModelTerms, TeamTerms};
+pub(crate) use self::terms::TeamTerms;
 pub use self::time::Time;
 pub(crate) use self::usage::{Counts, Dimension, Question, UsageRow};
 

@@ -1,5 +1,6 @@
 //! Aliases, fallbacks and private models. A record's ID is the model's name, and its teams are IDs.
 
+use otela_common::tenants::ModelTerms;
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
@@ -7,7 +8,7 @@ use utoipa::ToSchema;
 use super::db::Conn;
 use super::error::Result;
 use super::records::{self, Actor, MODEL, Record};
-use super::terms::ModelTerms;
+use super::terms::check_model;
 use super::{Page, Store, teams};
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -26,7 +27,7 @@ impl Store {
         name: &str,
         mut terms: ModelTerms,
     ) -> Result<ModelRule> {
-        terms.check(name)?;
+        check_model(name, &terms)?;
         let (said, mut change) = (json!(terms), self.change().await?);
         for team in &mut terms.teams {
             *team = teams::id_of(&mut change.conn, "teams", team).await?;

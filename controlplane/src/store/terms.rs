@@ -4,7 +4,7 @@
 
 use std::num::NonZeroU32;
 
-use otela_common::tenants::{KEY_PREFIX, Limits, RateLimit, Target, TokenBudget};
+use otela_common::tenants::{KEY_PREFIX, Limits, ModelTerms, Quota, RateLimit, TokenBudget};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -81,39 +81,41 @@ pub(crate) struct TeamTerms {
     pub(crate) cache_group: Option<String>,
 }
 
-/// What a model's name stands for, and who may use it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct ModelTerms {
-    /// Each request goes to one of these, by weight. Without any, the name stands for itself.
-    pub(crate) targets: Vec<Target>,
-    /// Tried in order when no target has a worker or room.
-    pub(crate) fallbacks: Vec<String>,
-    /// Names or IDs. If any are listed, the model does not exist for others.
-    pub(crate) teams: Vec<String>,
-}
-
 impl KeyTerms {
     /// As requests are held to them.
     pub fn limits(&self) -> Limits {
+        let rate = self.rate.map(|per_second| RateLimit {
+            per_second,
+            burst: self.burst.map_or(per_second.ceil() as u32, NonZeroU32::get),
+        });
         Limits {
             models: self.models.clone().unwrap_or_default(),
-            rate: self.rate.map(|rate| rate_limit(rate, self.burst)),
-            concurrency: self.concurrency.map(NonZeroU32::get),
-            token_budget: self.token_budget,
+            quota: Quota {
+                rate,
+                concurrency: self.concurrency.map(NonZeroU32::get),
+                token_budget: self.token_budget,
+            },
             priority: self.priority,
         }
     }
 
     /// The error names the first field that is not valid.
     pub fn check(&self) -> Result<()> {
-        check_name("name", &self.name)?;
-        check_models(
-            "models",
-            self.models.as_deref().unwrap_or_default(),
-            MAX_LISTED,
-        )?;
-        check_limits(self.rate, self.burst, self.token_budget, self.priority)?;
+        check_text("name", &self.name, MAX_NAME_CHARS)?;
+        let models = self.models.as_deref().unwrap_or_default();
+        check_models("models", models, MAX_LISTED)?;
+        let fits = self.rate.is_none_or(|it| RATES.contains(&it));
+        let remedy = "write requests a second, from 0.001 to 1000000000";
+        ensure(fits, "rate", remedy)?;
+        let fits = self.rate.is_some() || self.burst.is_none();
+        ensure(fits, "burst", "it needs a rate")?;
+        let fits =
+            (self.token_budget).is_none_or(|it| (1..=TokenBudget::MOST).contains(&it.tokens));
+        let remedy = format!("allow from 1 to {} tokens", TokenBudget::MOST);
+        ensure(fits, "token_budget", remedy)?;
+        let fits = (self.priority).is_none_or(|it| it.unsigned_abs() <= MAX_PRIORITY);
+        let remedy = format!("write a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}");
+        ensure(fits, "priority", remedy)?;
         let is_account = |text: &str| {
             text.len() <= 44 && bs58::decode(text).into_vec().is_ok_and(|it| it.len() == 32)
         };
@@ -127,69 +129,53 @@ impl KeyTerms {
 }
 
 impl TeamTerms {
-    pub(super) fn limits(&self) -> Limits {
-        Limits {
-            models: self.models.clone().unwrap_or_default(),
-            rate: self.rate.map(|rate| rate_limit(rate, self.burst)),
-            concurrency: self.concurrency.map(NonZeroU32::get),
+    /// Those of a key with the same name and limits, which are checked and applied alike.
+    pub(super) fn as_key(&self) -> KeyTerms {
+        KeyTerms {
+            name: self.name.clone(),
+            models: self.models.clone(),
+            rate: self.rate,
+            burst: self.burst,
+            concurrency: self.concurrency,
             token_budget: self.token_budget,
             priority: self.priority,
+            ..KeyTerms::default()
         }
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        check_name("name", &self.name)?;
-        self.cache_group
-            .iter()
-            .try_for_each(|it| check_name("cache_group", it))?;
-        check_models(
-            "models",
-            self.models.as_deref().unwrap_or_default(),
-            MAX_LISTED,
-        )?;
-        check_limits(self.rate, self.burst, self.token_budget, self.priority)
+        self.as_key().check()?;
+        (self.cache_group.iter()).try_for_each(|it| check_text("cache_group", it, MAX_NAME_CHARS))
     }
 }
 
-impl ModelTerms {
-    pub(super) fn check(&self, name: &str) -> Result<()> {
-        let targets = Vec::from_iter(self.targets.iter().map(|it| it.model.clone()));
-        check_text("alias", name, MAX_MODEL_CHARS)?;
-        check_models("targets", &targets, MAX_TARGETS)?;
-        check_models("fallbacks", &self.fallbacks, MAX_TARGETS)?;
-        ensure(
-            self.teams.len() <= MAX_LISTED,
-            "teams",
-            format!("list at most {MAX_LISTED}"),
-        )?;
-        let is_reached = targets.is_empty() || self.targets.iter().any(|it| it.weight > 0);
-        ensure(
-            is_reached,
-            "targets",
-            "give one of them a weight above zero",
-        )?;
-        let says_nothing = targets.is_empty() && self.fallbacks.is_empty() && self.teams.is_empty();
-        ensure(
-            !says_nothing,
-            "targets",
-            "give targets, fallbacks or teams; DELETE removes them all",
-        )
-    }
-}
-
-fn rate_limit(per_second: f64, burst: Option<NonZeroU32>) -> RateLimit {
-    let burst = burst.map_or(per_second.ceil() as u32, NonZeroU32::get);
-    RateLimit { per_second, burst }
+pub(super) fn check_model(name: &str, terms: &ModelTerms) -> Result<()> {
+    let targets = Vec::from_iter(terms.targets.iter().map(|it| it.model.clone()));
+    check_text("alias", name, MAX_MODEL_CHARS)?;
+    check_models("targets", &targets, MAX_TARGETS)?;
+    check_models("fallbacks", &terms.fallbacks, MAX_TARGETS)?;
+    ensure(
+        terms.teams.len() <= MAX_LISTED,
+        "teams",
+        format!("list at most {MAX_LISTED}"),
+    )?;
+    let is_reached = targets.is_empty() || terms.targets.iter().any(|it| it.weight > 0);
+    ensure(
+        is_reached,
+        "targets",
+        "give one of them a weight above zero",
+    )?;
+    ensure(
+        *terms != ModelTerms::default(),
+        "targets",
+        "give targets, fallbacks or teams; DELETE removes them all",
+    )
 }
 
 fn ensure(holds: bool, field: &'static str, remedy: impl Into<String>) -> Result<()> {
     holds
         .then_some(())
         .ok_or_else(|| StoreError::Invalid(field, remedy.into()))
-}
-
-fn check_name(field: &'static str, name: &str) -> Result<()> {
-    check_text(field, name, MAX_NAME_CHARS)
 }
 
 fn check_text(field: &'static str, text: &str, most: usize) -> Result<()> {
@@ -209,33 +195,6 @@ fn check_models(field: &'static str, models: &[String], most: usize) -> Result<(
     models
         .iter()
         .try_for_each(|it| check_text(field, it, MAX_MODEL_CHARS))
-}
-
-fn check_limits(
-    rate: Option<f64>,
-    burst: Option<NonZeroU32>,
-    budget: Option<TokenBudget>,
-    priority: Option<i32>,
-) -> Result<()> {
-    let remedy = "write requests a second, from 0.001 to 1000000000";
-    ensure(rate.is_none_or(|it| RATES.contains(&it)), "rate", remedy)?;
-    ensure(
-        rate.is_some() || burst.is_none(),
-        "burst",
-        "it needs a rate",
-    )?;
-    let fits = budget.is_none_or(|it| (1..=TokenBudget::MOST).contains(&it.tokens));
-    ensure(
-        fits,
-        "token_budget",
-        format!("allow from 1 to {} tokens", TokenBudget::MOST),
-    )?;
-    let fits = priority.is_none_or(|it| it.unsigned_abs() <= MAX_PRIORITY);
-    ensure(
-        fits,
-        "priority",
-        format!("write a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}"),
-    )
 }
 
 /// `terms` with the fields of `patch`, which has been read as a `T` already.

@@ -199,7 +199,7 @@ mod tests {
         let mut rules = ModelTerms {
             targets: [("old", 9), ("new", 1), ("off", 0)].map(target).to_vec(),
             fallbacks: vec!["small".to_owned(), "old".to_owned()],
-            teams: None,
+            teams: Vec::new(),
         };
         let canaries = (0..10_000_u64).filter(|session| {
             let random = fastrand::Rng::with_seed(stable_hash(&session.to_be_bytes()));

@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
+use otela_common::tenants::ModelTerms;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa::openapi::HttpMethod::{Delete, Get, Put};
@@ -11,7 +12,7 @@ use super::Paging;
 use crate::api::operation::Operation;
 use crate::api::refusal::Refusal;
 use crate::api::request::{Body, Parameters};
-use crate::store::{Actor, ModelRule, ModelTerms, Store};
+use crate::store::{Actor, ModelRule, Store};
 
 /// A model's name may have slashes.
 const ONE: &str = "/v1/admin/models/{*alias}";

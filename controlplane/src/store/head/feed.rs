@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use data_encoding::HEXLOWER;
 use hmac::{Hmac, KeyInit, Mac};
-use otela_common::tenants::{self, Limits, Tenants};
+use otela_common::tenants::{self, ModelTerms, Tenants};
 use serde_json::Value;
 use sha2::Sha256;
 
@@ -12,13 +12,13 @@ use crate::store::error::{Result, StoreError};
 use crate::store::keys::Stored;
 use crate::store::records::{Changes, KEY, MODEL, ROUTING, Record, TEAM};
 use crate::store::routing::StoredRouting;
-use crate::store::terms::{ModelTerms, TeamTerms};
+use crate::store::terms::TeamTerms;
 
 /// What has to be remembered between two changes.
 #[derive(Default)]
 pub(super) struct Feed {
     teams: HashSet<String>,
-    models: BTreeMap<String, tenants::ModelTerms>,
+    models: BTreeMap<String, ModelTerms>,
     pub(super) routing: StoredRouting,
 }
 
@@ -29,7 +29,7 @@ struct Read {
     ended_keys: Vec<String>,
     teams: Vec<tenants::TeamTerms>,
     ended_teams: Vec<String>,
-    models: Vec<(String, Option<tenants::ModelTerms>)>,
+    models: Vec<(String, Option<ModelTerms>)>,
     routing: StoredRouting,
 }
 
@@ -43,7 +43,7 @@ impl Feed {
         let of_keys = read.keys.iter().map(|it| (KEY, &it.id, &it.limits));
         let all = of_keys.chain(read.teams.iter().map(|it| (TEAM, &it.id, &it.limits)));
         let accounts = Vec::from_iter(
-            all.filter(|it| is_counted(it.2))
+            all.filter(|it| it.2.quota.is_limited())
                 .map(|(kind, id, _)| format!("{kind}:{id}")),
         );
 
@@ -95,7 +95,7 @@ impl Read {
             (KEY, false) => self.ended_keys.push(id),
             (TEAM, true) => self.teams.push(team(id, record.read()?, secret)),
             (TEAM, false) => self.ended_teams.push(id),
-            (MODEL, true) => self.models.push((id, Some(model(record.read()?)))),
+            (MODEL, true) => self.models.push((id, Some(record.read()?))),
             (MODEL, false) => self.models.push((id, None)),
             (ROUTING, is_live) => {
                 let value = if is_live { record.read()? } else { Value::Null };
@@ -105,10 +105,6 @@ impl Read {
         }
         Ok(())
     }
-}
-
-fn is_counted(limits: &Limits) -> bool {
-    limits.rate.is_some() || limits.concurrency.is_some() || limits.token_budget.is_some()
 }
 
 fn key(id: String, stored: Stored) -> Result<tenants::KeyTerms> {
@@ -149,15 +145,7 @@ fn team(id: String, terms: TeamTerms, secret: &str) -> tenants::TeamTerms {
     tenants::TeamTerms {
         cache_salt: HEXLOWER.encode(&mac.chain_update(scope).finalize().into_bytes()),
         id,
-        limits: terms.limits(),
+        limits: terms.as_key().limits(),
         name: terms.name,
-    }
-}
-
-fn model(terms: ModelTerms) -> tenants::ModelTerms {
-    tenants::ModelTerms {
-        targets: terms.targets,
-        fallbacks: terms.fallbacks,
-        teams: Some(terms.teams).filter(|teams| !teams.is_empty()),
     }
 }
