@@ -29,4 +29,4 @@ pub use terms::{
     KEY_PREFIX, KeyTerms, Limits, ModelTerms, Quota, RateLimit, Secret, Target, TeamTerms,
     TokenBudget,
 };
-pub use usage::{Tokens, UsageRecord};
+pub use usage::{Counts, UsageRecord};

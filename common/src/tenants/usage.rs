@@ -1,31 +1,63 @@
 //! What finished requests have used, on its way to the store.
 
-use std::ops::AddAssign;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::PeerId;
 
-/// A sum of requests and their tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tokens {
+/// The sums of some requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Counts {
     /// Those that an engine worked on. One that was retried or hedged counts once.
     pub requests: u64,
-    /// Those of them whose tokens were estimated, since the engine did not report them.
+    /// Those of them whose tokens the engine did not report, as when a stream was cancelled.
     pub estimated_requests: u64,
     /// In the prompts.
-    pub prompt: u64,
-    /// Those of the prompts that the engine had cached.
-    pub cached: u64,
+    pub prompt_tokens: u64,
+    /// They are among the prompt's.
+    pub cached_tokens: u64,
     /// Generated.
-    pub completion: u64,
+    pub completion_tokens: u64,
 }
 
-impl AddAssign for Tokens {
-    fn add_assign(&mut self, other: Self) {
-        self.requests += other.requests;
-        self.estimated_requests += other.estimated_requests;
-        self.prompt += other.prompt;
-        self.cached += other.cached;
-        self.completion += other.completion;
+impl Counts {
+    /// Of its fields, as the store and the reports have them.
+    pub const NAMES: [&str; 5] = [
+        "requests",
+        "estimated_requests",
+        "prompt_tokens",
+        "cached_tokens",
+        "completion_tokens",
+    ];
+
+    /// In the order of [`NAMES`](Self::NAMES).
+    pub fn values(self) -> [u64; 5] {
+        [
+            self.requests,
+            self.estimated_requests,
+            self.prompt_tokens,
+            self.cached_tokens,
+            self.completion_tokens,
+        ]
+    }
+
+    /// From values in that order.
+    pub fn of(values: [u64; 5]) -> Self {
+        Self {
+            requests: values[0],
+            estimated_requests: values[1],
+            prompt_tokens: values[2],
+            cached_tokens: values[3],
+            completion_tokens: values[4],
+        }
+    }
+
+    /// No sum overflows.
+    pub fn add(&mut self, other: Self) {
+        let (ours, theirs) = (self.values(), other.values());
+        *self = Self::of(std::array::from_fn(|at| {
+            ours[at].saturating_add(theirs[at])
+        }));
     }
 }
 
@@ -46,5 +78,5 @@ pub struct UsageRecord {
     /// `None` if their client left before one had answered.
     pub worker: Option<PeerId>,
     /// Their sum.
-    pub tokens: Tokens,
+    pub tokens: Counts,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use otela_common::Usage;
 use otela_common::dialect::Api;
-use otela_common::tenants::{Cost, Key, Tokens};
+use otela_common::tenants::{Cost, Counts, Key};
 use serde_json::{Map, Value};
 
 use super::usage::{Payer, UsageLog};
@@ -153,39 +153,40 @@ impl Meter {
             completion,
             cached,
         } = reported.unwrap_or_default();
-        let mut tokens = Tokens {
+        let mut tokens = Counts {
             requests: 1,
             estimated_requests: 0,
-            prompt: prompt.into(),
-            cached: cached.into(),
-            completion: completion.into(),
+            prompt_tokens: prompt.into(),
+            cached_tokens: cached.into(),
+            completion_tokens: completion.into(),
         };
         if reported.is_none() || !is_final {
-            (tokens.estimated_requests, tokens.completion) = (1, tokens.completion.max(generated));
+            (tokens.estimated_requests, tokens.completion_tokens) =
+                (1, tokens.completion_tokens.max(generated));
         }
         if prompt == 0 {
-            (tokens.estimated_requests, tokens.prompt) = (1, self.prompt.likely_tokens());
+            (tokens.estimated_requests, tokens.prompt_tokens) = (1, self.prompt.likely_tokens());
         }
         let mut last = tokens;
         for (worker, until) in self.earlier_legs.drain(..) {
-            let completion =
-                (last.completion).saturating_sub(tokens.completion.saturating_sub(until));
-            last.completion -= completion;
+            let later = tokens.completion_tokens.saturating_sub(until);
+            let completion_tokens = last.completion_tokens.saturating_sub(later);
+            last.completion_tokens -= completion_tokens;
             let payer = Payer {
                 worker: Some(worker),
                 ..self.payer.clone()
             };
             self.log.add(
                 &payer,
-                Tokens {
-                    completion,
-                    ..Tokens::default()
+                Counts {
+                    completion_tokens,
+                    ..Counts::default()
                 },
             );
         }
         self.log.add(&self.payer, last);
-        (self.payer.key.account).learn(self.cost, tokens.prompt + tokens.completion);
-        self.settle(Some((tokens.prompt, tokens.completion)));
+        (self.payer.key.account).learn(self.cost, tokens.prompt_tokens + tokens.completion_tokens);
+        self.settle(Some((tokens.prompt_tokens, tokens.completion_tokens)));
     }
 
     fn settle(&mut self, used: Option<(u64, u64)>) {

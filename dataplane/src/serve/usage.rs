@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
-use otela_common::tenants::{Key, Tenants, Tokens, UsageRecord};
+use otela_common::tenants::{Counts, Key, Tenants, UsageRecord};
 use otela_common::{GroupLoad, Peer};
 
 use crate::rt;
@@ -30,7 +30,7 @@ type PayerId = (usize, usize, usize);
 pub(crate) struct UsageLog {
     state: Rc<State>,
     tenants: Tenants,
-    sums: RefCell<HashMap<PayerId, (Payer, Tokens)>>,
+    sums: RefCell<HashMap<PayerId, (Payer, Counts)>>,
 }
 
 fn address<T>(part: Option<&Arc<T>>) -> usize {
@@ -46,7 +46,7 @@ impl UsageLog {
         })
     }
 
-    pub(super) fn add(self: &Rc<Self>, payer: &Payer, tokens: Tokens) {
+    pub(super) fn add(self: &Rc<Self>, payer: &Payer, tokens: Counts) {
         let mut sums = self.sums.borrow_mut();
         if sums.is_empty() {
             // A drain waits for the handover.
@@ -63,8 +63,8 @@ impl UsageLog {
             address(group.as_ref()),
             address(worker.as_ref()),
         );
-        let sum = sums.entry(place);
-        sum.or_insert_with(|| (payer.clone(), Tokens::default())).1 += tokens;
+        let first = || (payer.clone(), Counts::default());
+        sums.entry(place).or_insert_with(first).1.add(tokens);
     }
 
     fn hand_over(&self) {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use otela_common::PeerId;
-use otela_common::tenants::{Tokens, UsageRecord};
+use otela_common::tenants::UsageRecord;
 
 use crate::store::time::Grain;
 use crate::store::usage::{Batch, Counts, Sums, Whose};
@@ -42,12 +42,9 @@ impl Meter {
             if let Some(worker) = record.worker.filter(|_| self.sums.len() < MAX_SUMS) {
                 (whose.worker, whose.site) = (worker.to_base58(), self.site(worker, site_of));
             }
+            let counts = Counts::of(record.tokens.values().map(|it| it.min(MAX_COUNT)));
             match self.sums.len() < 2 * MAX_SUMS || self.sums.contains_key(&whose) {
-                true => self
-                    .sums
-                    .entry(whose)
-                    .or_default()
-                    .add(counts(record.tokens)),
+                true => self.sums.entry(whose).or_default().add(counts),
                 false => dropped += record.tokens.requests,
             }
         }
@@ -89,18 +86,4 @@ fn cut(text: &str, most: usize) -> String {
         .take(most)
         .map(|it| if it.is_control() { ' ' } else { it })
         .collect()
-}
-
-fn counts(tokens: Tokens) -> Counts {
-    let Tokens {
-        requests,
-        estimated_requests,
-        prompt,
-        cached,
-        completion,
-    } = tokens;
-    Counts::of(
-        [requests, estimated_requests, prompt, cached, completion]
-            .map(|it| it.min(MAX_COUNT) as i64),
-    )
 }

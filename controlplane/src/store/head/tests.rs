@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::sync::mpsc;
 use std::time::Instant;
 
-use otela_common::tenants::{Tokens, UsageRecord};
+use otela_common::tenants::{Counts, UsageRecord};
 use tempfile::TempDir;
 use tokio::task::{spawn_blocking, yield_now};
 
@@ -66,9 +66,9 @@ async fn expect_usage_in(file: &str, url: Option<String>) {
                 team: None,
                 model: "m".to_owned(),
                 worker: None,
-                tokens: Tokens {
+                tokens: Counts {
                     requests: 1,
-                    ..Tokens::default()
+                    ..Counts::default()
                 },
             }]);
             expect_after(OF_A_SECOND, "usage is written", || {

@@ -118,7 +118,7 @@ impl FromRow<'_, AnyRow> for UsageRow {
         let time = |name: &str| row.try_get(name).ok().map(Time);
         let mut counts = [0; 5];
         for (count, name) in counts.iter_mut().zip(Counts::NAMES) {
-            *count = row.try_get(name)?;
+            *count = row.try_get::<i64, _>(name)? as u64;
         }
         Ok(Self {
             key: text("key"),
@@ -257,6 +257,6 @@ pub(in crate::store) async fn spent_since(
     let rows = question.sum(conn, vec![(kind, id.to_owned())]).await?;
     Ok(rows
         .iter()
-        .map(|it| it.counts.prompt_tokens + it.counts.completion_tokens)
+        .map(|it| (it.counts.prompt_tokens + it.counts.completion_tokens) as i64)
         .sum())
 }

@@ -109,25 +109,21 @@ impl Batch {
 }
 
 fn row(grain: Grain, by_worker: bool, whose: &Whose, counts: Counts) -> Vec<Arg> {
-    let Whose {
-        start,
-        key_id,
-        team_id,
-        model,
-        worker,
-        site,
-    } = whose;
     let mut row = args![
         <&str>::from(grain),
         i64::from(by_worker),
-        *start,
-        key_id,
-        team_id,
-        model,
-        worker,
-        site
+        whose.start,
+        &whose.key_id,
+        &whose.team_id,
+        &whose.model,
+        &whose.worker,
+        &whose.site
     ];
-    row.extend(counts.values().map(Arg::from));
+    row.extend(
+        counts
+            .values()
+            .map(|it| Arg::Number(it.try_into().unwrap_or(i64::MAX))),
+    );
     row
 }
 
@@ -167,7 +163,7 @@ pub(in crate::store) async fn seal(
                     worker,
                     site,
                 },
-                Counts::of([a, b, c, d, e]),
+                Counts::of([a, b, c, d, e].map(i64::cast_unsigned)),
             )
         },
     ));
