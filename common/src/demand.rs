@@ -47,13 +47,19 @@ pub struct Demand {
     pub unserved: Vec<Unserved>,
 }
 
-/// The requests for one identity group.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The requests for one identity group. `requests` and `refused` only grow, until the node restarts
+/// or the group comes or goes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+#[schema(as = Served)]
 pub struct GroupDemand {
     /// The service's name.
     pub service: String,
     /// Such as `model=Qwen/Qwen3-8B`.
+    #[serde(rename = "identity_group")]
     pub group: String,
+    /// The one model that the group names, if it does.
+    pub model: Option<String>,
     /// Workers that are connected.
     pub workers: usize,
     /// Requests since the group was first offered.

@@ -163,9 +163,11 @@ impl Indexer {
             .iter()
             .map(|((service, group), (load, workers))| {
                 let queued = load.queued.load(Relaxed);
+                let model = group.strip_prefix("model=").filter(|it| *it != "*");
                 GroupDemand {
                     service: service.clone(),
                     group: group.clone(),
+                    model: model.map(str::to_owned),
                     workers: *workers,
                     requests: load.requests.load(Relaxed),
                     running: load.open.load(Relaxed).saturating_sub(queued),

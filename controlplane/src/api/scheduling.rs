@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::State;
-use otela_common::Unserved;
+use otela_common::{GroupDemand, Unserved};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -15,7 +15,7 @@ use crate::node::Node;
 /// Both lists must be there, so that no other reply passes for an idle node's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Demand {
-    pub models: Vec<Served>,
+    pub models: Vec<GroupDemand>,
     pub unserved: Vec<Unserved>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<JobLoad>,
@@ -29,20 +29,6 @@ pub struct JobLoad {
     pub job: u64,
     pub running: u32,
     pub ended: u32,
-}
-
-/// `requests` and `refused` only grow, until the node restarts or the model comes or goes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
-pub struct Served {
-    pub service: String,
-    pub identity_group: String,
-    pub model: Option<String>,
-    pub workers: usize,
-    pub requests: u64,
-    pub running: u32,
-    pub queued: u32,
-    pub refused: u64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -65,17 +51,6 @@ pub(super) fn operations() -> Vec<Operation> {
 
 async fn demand(State(node): State<Node>) -> Json<Demand> {
     let demand = node.side.demand();
-    let models = demand.groups.into_iter().map(|group| Served {
-        service: group.service,
-        model: (group.group.strip_prefix("model=").filter(|it| *it != "*")).map(str::to_owned),
-        identity_group: group.group,
-        workers: group.workers,
-        requests: group.requests,
-        running: group.running,
-        queued: group.queued,
-        refused: group.refused,
-    });
-    let (models, unserved) = (models.collect(), demand.unserved);
     let (status, snapshot) = (node.status(), node.side.snapshot());
     let connected = status.rows.iter().filter(|row| row.path().is_some());
     let jobs = connected.filter_map(|row| {
@@ -89,8 +64,8 @@ async fn demand(State(node): State<Node>) -> Json<Demand> {
         })
     });
     Json(Demand {
-        models,
-        unserved,
+        models: demand.groups,
+        unserved: demand.unserved,
         jobs: jobs.collect(),
     })
 }

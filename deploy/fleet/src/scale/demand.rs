@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use otela_controlplane::api::{Demand, Served};
+use otela_common::GroupDemand;
+use otela_controlplane::api::Demand;
 
 /// The service that every job offers.
 const SERVICE: &str = "llm";
@@ -36,18 +37,17 @@ impl Reading {
             sum.workers = sum.workers.max(served.workers);
             sum.running += served.running as usize;
             sum.queued += served.queued as usize;
-            if let Some(before) = earlier.get(head).map(|demand| served_in(demand, model)) {
-                let has_counted = |now, before| now != before && now > 0;
-                sum.was_used |= has_counted(served.requests, before.requests);
-                sum.has_refused |= has_counted(served.refused, before.refused);
-            }
             if let Some(before) = earlier.get(head) {
                 // A counter that has fallen has started again.
                 let added = |now: u64, before| now.checked_sub(before).unwrap_or(now);
                 let in_vain = added(unserved_in(demand, model), unserved_in(before, model));
                 let before = served_in(before, model);
-                sum.arrived += added(served.requests, before.requests) + in_vain;
-                sum.refused += added(served.refused, before.refused) + in_vain;
+                let requests = added(served.requests, before.requests);
+                let refused = added(served.refused, before.refused);
+                sum.was_used |= requests > 0;
+                sum.has_refused |= refused > 0;
+                sum.arrived += requests + in_vain;
+                sum.refused += refused + in_vain;
             }
             let missed = (demand.unserved.iter())
                 .filter(|wish| wish.service == SERVICE && wish.model == model)
@@ -68,8 +68,8 @@ fn unserved_in(demand: &Demand, model: &str) -> u64 {
     wish.map_or(0, |wish| wish.refused)
 }
 
-fn served_in(demand: &Demand, model: &str) -> Served {
-    let is_it = |it: &&Served| it.service == SERVICE && it.model.as_deref() == Some(model);
+fn served_in(demand: &Demand, model: &str) -> GroupDemand {
+    let is_it = |it: &&GroupDemand| it.service == SERVICE && it.model.as_deref() == Some(model);
     demand
         .models
         .iter()
