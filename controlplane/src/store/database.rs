@@ -164,7 +164,7 @@ impl Database {
     }
 
     async fn prepare(&self, like: &Db) -> Result<()> {
-        let db = like.another(1);
+        let db = like.for_migration();
         schema::migrate(&db).await?;
         match self.former.as_ref().filter(|file| file.exists()) {
             Some(file) => self.move_in(file, &db).await,

@@ -99,13 +99,13 @@ impl Db {
         }
     }
 
-    /// The same database, with connections of its own, on which a migration may take its time.
-    pub(super) fn another(&self, connections: usize) -> Self {
+    /// The same database, with a connection of its own, on which a migration may take its time.
+    pub(super) fn for_migration(&self) -> Self {
         Self {
             options: self.options.clone(),
             time_limits: NO_LIMITS,
             idle: Mutex::default(),
-            places: Semaphore::new(connections),
+            places: Semaphore::new(1),
         }
     }
 

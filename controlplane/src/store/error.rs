@@ -33,6 +33,10 @@ impl StoreError {
     pub(super) fn unavailable(cause: impl ToString) -> Self {
         Self::Unavailable(cause.to_string())
     }
+
+    pub(super) fn conflict(error: impl ToString, remedy: impl ToString) -> Self {
+        Self::Conflict(error.to_string(), remedy.to_string())
+    }
 }
 
 impl From<sqlx::Error> for StoreError {

@@ -20,7 +20,7 @@ pub const BY_DIGEST: &str = "sha256:";
 const MAX_SECRETS: usize = 8;
 
 /// A key as it is stored. Its `team` is an ID.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Stored {
     pub(super) terms: KeyTerms,
     pub(super) created_at: Time,
@@ -105,10 +105,7 @@ impl Store {
         let mut key = Stored {
             terms,
             created_at: Time::now(),
-            revoked_at: None,
-            secrets: Vec::new(),
-            original: None,
-            file: None,
+            ..Stored::default()
         };
         let (secret, mut change) = (key.add_secret()?, self.change().await?);
         let said = json!(key.terms);
@@ -166,13 +163,7 @@ impl Store {
         if record.name != before.name {
             change.check_name(&record).await?;
         }
-        tallies::seed(
-            &mut change,
-            (KEY, &record.id),
-            earlier,
-            key.terms.token_budget,
-        )
-        .await?;
+        tallies::seed(&mut change, &record, earlier, key.terms.token_budget).await?;
         self.save_key(change, record, actor, "key.update", patch.into())
             .await
     }
@@ -195,10 +186,7 @@ impl Store {
         key.secrets.retain(|it| it.ends_at > Some(now));
         if key.secrets.len() >= MAX_SECRETS {
             let error = format!("this key has {MAX_SECRETS} secrets in use");
-            return Err(StoreError::Conflict(
-                error,
-                "rotate it without an overlap".to_owned(),
-            ));
+            return Err(StoreError::conflict(error, "rotate it without an overlap"));
         }
         // An edit of its entry must not bring the old secret back.
         key.file = None;
@@ -277,9 +265,9 @@ async fn find(conn: &mut Conn<'_>, which: &str) -> Result<Record> {
 async fn find_unrevoked(change: &mut Change<'_>, which: &str) -> Result<(Record, Stored)> {
     let record = find(&mut change.conn, which).await?;
     if !record.is_live {
-        return Err(StoreError::Conflict(
-            "this key is revoked".to_owned(),
-            "make a new one".to_owned(),
+        return Err(StoreError::conflict(
+            "this key is revoked",
+            "make a new one",
         ));
     }
     let key = record.read()?;
@@ -297,22 +285,16 @@ async fn show(conn: &mut Conn<'_>, records: Vec<Record>) -> Result<Vec<Key>> {
     let teams = Vec::from_iter(records.iter().map(|it| it.team_id.clone()));
     let (names, now) = (teams::names(conn, teams).await?, Time::now());
     let shown = records.into_iter().map(|record| {
-        let Stored {
-            mut terms,
-            created_at,
-            revoked_at,
-            secrets,
-            ..
-        } = record.read()?;
-        let team_id = std::mem::replace(&mut terms.team, names.get(&record.team_id).cloned());
-        let overlap_end = secrets.iter().filter_map(|it| it.ends_at).max();
+        let mut key: Stored = record.read()?;
+        let team = names.get(&record.team_id).cloned();
+        let overlap_end = key.secrets.iter().filter_map(|it| it.ends_at).max();
         Ok(Key {
             id: record.id,
             key: None,
-            terms,
-            team_id,
-            created_at,
-            revoked_at,
+            team_id: std::mem::replace(&mut key.terms.team, team),
+            terms: key.terms,
+            created_at: key.created_at,
+            revoked_at: key.revoked_at,
             overlap_ends_at: overlap_end.filter(|end| *end > now),
         })
     });

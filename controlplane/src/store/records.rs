@@ -240,10 +240,7 @@ impl<'a> Change<'a> {
                 .is_empty()
             {
                 let error = format!("a {kind} is named {name:?} already");
-                return Err(StoreError::Conflict(
-                    error,
-                    "choose another name".to_owned(),
-                ));
+                return Err(StoreError::conflict(error, "choose another name"));
             }
         }
         Ok(())
@@ -260,22 +257,15 @@ impl<'a> Change<'a> {
         } = &self.position;
         records.iter_mut().for_each(|it| it.revision = *revision);
         replace(&mut self.conn, &records).await?;
-        let Entry {
-            actor,
-            action,
-            subject,
-            change,
-        } = entry;
-        let (time, change) = (Time::now().0, change.to_string());
         let row = args![
             *revision,
             stamp,
-            time,
-            &actor.name,
-            &actor.address,
-            action,
-            subject,
-            &change
+            Time::now().0,
+            &entry.actor.name,
+            &entry.actor.address,
+            entry.action,
+            entry.subject,
+            &entry.change.to_string()
         ];
         self.conn.insert("audit", vec![row], "").await?;
         self.conn.commit().await?;
@@ -285,10 +275,10 @@ impl<'a> Change<'a> {
 
 /// What the audit says of a change.
 pub(super) struct Entry<'a> {
-    pub(super) actor: &'a Actor,
-    pub(super) action: &'a str,
-    pub(super) subject: &'a str,
-    pub(super) change: Value,
+    actor: &'a Actor,
+    action: &'a str,
+    subject: &'a str,
+    change: Value,
 }
 
 impl Actor {

@@ -45,10 +45,7 @@ impl Store {
         let (cleared, kept): (Vec<_>, Vec<_>) = others.partition(is_cleared);
         if kept.len() + settings.values().filter(|it| !it.is_null()).count() > MAX_SETTINGS {
             let error = format!("at most {MAX_SETTINGS} weights, drains and groups can be stored");
-            return Err(StoreError::Conflict(
-                error,
-                "null removes an entry, or all".to_owned(),
-            ));
+            return Err(StoreError::conflict(error, "null removes an entry, or all"));
         }
         let mut records = Vec::from_iter(cleared.into_iter().map(Record::ended));
         for (name, value) in &settings {

@@ -6,7 +6,7 @@ use otela_common::tenants::{Period, Tally, TokenBudget};
 
 use super::db::{Conn, args};
 use super::error::Result;
-use super::records::Change;
+use super::records::{Change, Record};
 use super::time::{DAY, Grain, Time};
 use super::usage;
 
@@ -135,7 +135,7 @@ pub(super) async fn prune(conn: &mut Conn<'_>) -> Result<()> {
 /// Starts a new budget's window with the usage that is stored for it. Usage has no minutes.
 pub(super) async fn seed(
     change: &mut Change<'_>,
-    (kind, id): (&str, &str),
+    Record { kind, id, .. }: &Record,
     earlier: Option<TokenBudget>,
     budget: Option<TokenBudget>,
 ) -> Result<()> {

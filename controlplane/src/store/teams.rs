@@ -24,14 +24,9 @@ impl Store {
     pub(crate) async fn create_team(&self, actor: &Actor, terms: TeamTerms) -> Result<Team> {
         terms.check()?;
         let (said, id) = (json!(terms), random::id()?);
-        self.save_team(
-            self.change().await?,
-            Team { id, terms },
-            actor,
-            "team.create",
-            said,
-        )
-        .await
+        let record = Record::new(TEAM, &id, &terms.name, &terms)?;
+        self.save_team(self.change().await?, record, actor, "team.create", said)
+            .await
     }
 
     pub(crate) async fn team(&self, which: &str) -> Result<Team> {
@@ -51,18 +46,19 @@ impl Store {
     ) -> Result<Team> {
         self.write_usage().await;
         let mut change = self.change().await?;
-        let mut team = show(&records::find_live(&mut change.conn, TEAM, which).await?)?;
-        let earlier = team.terms.token_budget;
-        team.terms = patched(&team.terms, &patch)?;
-        team.terms.check()?;
+        let Team { id, terms: before } =
+            show(&records::find_live(&mut change.conn, TEAM, which).await?)?;
+        let terms = patched(&before, &patch)?;
+        terms.check()?;
+        let record = Record::new(TEAM, &id, &terms.name, &terms)?;
         tallies::seed(
             &mut change,
-            (TEAM, &team.id),
-            earlier,
-            team.terms.token_budget,
+            &record,
+            before.token_budget,
+            terms.token_budget,
         )
         .await?;
-        self.save_team(change, team, actor, "team.update", patch.into())
+        self.save_team(change, record, actor, "team.update", patch.into())
             .await
     }
 
@@ -76,9 +72,9 @@ impl Store {
             .pop()
         {
             let error = format!("this team has keys, such as {:?}", key.name);
-            return Err(StoreError::Conflict(
+            return Err(StoreError::conflict(
                 error,
-                "revoke them, or move them to another team".to_owned(),
+                "revoke them, or move them to another team",
             ));
         }
         let team = show(&record)?;
@@ -90,20 +86,16 @@ impl Store {
     async fn save_team(
         &self,
         mut change: Change<'_>,
-        team: Team,
+        record: Record,
         actor: &Actor,
         action: &str,
         mut said: Value,
     ) -> Result<Team> {
-        let record = Record::new(TEAM, &team.id, &team.terms.name, &team.terms)?;
         change.check_name(&record).await?;
+        let team = show(&record)?;
         said["id"] = json!(team.id);
-        self.commit(
-            change,
-            vec![record],
-            actor.did(action, &team.terms.name, said),
-        )
-        .await?;
+        let entry = actor.did(action, &team.terms.name, said);
+        self.commit(change, vec![record], entry).await?;
         Ok(team)
     }
 }

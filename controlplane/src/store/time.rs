@@ -4,15 +4,15 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, SecondsFormat};
+use chrono::{DateTime, NaiveDate, NaiveTime, SecondsFormat};
+use otela_common::tenants::{Period, Window};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use strum::{IntoStaticStr, VariantArray};
 use utoipa::ToSchema;
 
-pub(super) const HOUR: i64 = 3600;
-pub(super) const DAY: i64 = 24 * HOUR;
+pub(super) const DAY: i64 = 86_400;
 const REMEDY: &str =
     "write a time with its zone such as 2027-01-31T18:00:00Z, a date, or Unix seconds";
 
@@ -114,25 +114,20 @@ pub(super) enum Grain {
 }
 
 impl Grain {
+    fn window(self, time: i64) -> Window {
+        [Period::Hour, Period::Day, Period::Month][self as usize].window(time as u64)
+    }
+
     /// The start of the one that `time` is in.
     pub(super) fn floor(self, time: i64) -> i64 {
-        match self {
-            Self::Hour => time - time % HOUR,
-            Self::Day => time - time % DAY,
-            Self::Month => Self::Day.floor(time) - i64::from(Time(time).date().day0()) * DAY,
-        }
+        self.window(time).start as i64
     }
 
     /// The first start that is not before `time`.
     pub(super) fn ceil(self, time: i64) -> i64 {
-        let longest = match self {
-            Self::Hour => HOUR,
-            Self::Day => DAY,
-            Self::Month => 31 * DAY,
-        };
-        match self.floor(time) {
-            start if start == time => time,
-            start => self.floor(start + longest),
+        match self.floor(time) == time {
+            true => time,
+            false => self.window(time).end as i64,
         }
     }
 

@@ -20,9 +20,9 @@ const TABLES: [(&str, &str); 6] = [
 /// Writes the store as it is at one moment, while heads go on using it.
 pub(super) async fn back_up(mut from: Conn<'_>, file: &Path) -> Result<()> {
     if file.symlink_metadata().is_ok() {
-        return Err(StoreError::Conflict(
+        return Err(StoreError::conflict(
             format!("{} exists", file.display()),
-            "name a new file".to_owned(),
+            "name a new file",
         ));
     }
     // Under its own name it is whole, or not there.
@@ -57,7 +57,7 @@ pub(super) async fn position_of(file: &Path) -> Result<Position> {
     match position {
         Err(StoreError::Unavailable(cause)) => {
             let error = format!("{} cannot be read as a store", file.display());
-            Err(StoreError::Conflict(error, cause))
+            Err(StoreError::conflict(error, cause))
         }
         position => position,
     }
@@ -70,10 +70,7 @@ async fn pour(from: &mut Conn<'_>, to: Conn<'_>) -> Result<()> {
     // Usage raises no revision, so only its secret shows that such a store is in already.
     if to.revision() > 1 || records::position(&mut to.conn).await?.secret == position.secret {
         let hint = "restore into a new database, or move store.db away, before a head starts on it";
-        return Err(StoreError::Conflict(
-            "the store is not empty".to_owned(),
-            hint.to_owned(),
-        ));
+        return Err(StoreError::conflict("the store is not empty", hint));
     }
     records::move_to(&mut to.conn, &position).await?;
     for (table, conflict) in TABLES {
