@@ -1,6 +1,16 @@
-//! A hash that every node and release computes alike. It spreads; it does not resist forgery.
+//! Hashes that every node and release computes alike.
 
-/// FNV-1a, stirred so that its upper bits are as good as its lower.
+use sha2::{Digest, Sha256};
+
+/// The first 8 bytes of the SHA-256 of both, for names that must not give away what they stand for.
+pub fn short_digest(label: impl AsRef<[u8]>, bytes: impl AsRef<[u8]>) -> u64 {
+    let digest = Sha256::new_with_prefix(label)
+        .chain_update(bytes)
+        .finalize();
+    u64::from_be_bytes(std::array::from_fn(|at| digest[at]))
+}
+
+/// FNV-1a, stirred so that its upper bits are as good as its lower. It does not resist forgery.
 pub fn stable_hash(bytes: &[u8]) -> u64 {
     let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
     stir(bytes.iter().fold(0xcbf2_9ce4_8422_2325, step))

@@ -49,7 +49,7 @@ pub use demand::{Demand, GroupDemand, GroupLoad, Unserved};
 pub use expected::Expected;
 pub use files::{expand_tilde, file_limit, raise_file_limit, read_up_to};
 pub use group::{IdentityGroup, MAX_GROUP_BYTES, Tier, is_service_name};
-pub use hash::{stable_hash, stir};
+pub use hash::{short_digest, stable_hash, stir};
 pub use health::Health;
 pub use libp2p_identity::{Keypair, PeerId};
 pub use load::{ASSUMED_PREFILL_SPEED, Following, PeerLoad, Report};

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use sha2::{Digest as _, Sha256};
-
 use super::account::Account;
 use super::terms::{KeyTerms, Quota, TeamTerms};
 use crate::dialect::differ_by_default_tag;
+use crate::short_digest;
 
 /// A key that is in force.
 #[derive(Debug)]
@@ -38,12 +37,6 @@ pub struct Team {
     pub account: Arc<Account>,
 }
 
-fn pseudonym(purpose: &str, text: &str) -> u64 {
-    let digest = Sha256::new_with_prefix(purpose).chain_update(text);
-    let digest = digest.finalize();
-    u64::from_be_bytes(std::array::from_fn(|at| digest[at]))
-}
-
 impl Key {
     /// A key without limits that is in no directory, for a client that another service vouches for.
     pub fn unlisted(terms: KeyTerms) -> Self {
@@ -52,7 +45,7 @@ impl Key {
 
     pub(super) fn new(terms: KeyTerms, account: Arc<Account>, team: Option<Arc<Team>>) -> Self {
         let of_team = team.as_ref().map(|team| &team.terms);
-        let tenant = pseudonym("otela tenant v1", &terms.id);
+        let tenant = short_digest("otela tenant v1", &terms.id);
         let salt = of_team.map_or(&terms.cache_salt, |team| &team.cache_salt);
         let limits = || {
             [&terms.limits]
@@ -67,8 +60,8 @@ impl Key {
         let is_limited = limits().any(|it| it.quota.is_limited());
         Self {
             tenant,
-            party: of_team.map_or(tenant, |team| pseudonym("otela team v1", &team.id)),
-            cache_scope: pseudonym("otela cache v1", salt) | 1,
+            party: of_team.map_or(tenant, |team| short_digest("otela team v1", &team.id)),
+            cache_scope: short_digest("otela cache v1", salt) | 1,
             models,
             is_limited,
             terms,

@@ -1,7 +1,7 @@
 //! The IDs of the responses, videos and images that engines store.
 
 use memchr::memmem;
-use sha2::{Digest, Sha256};
+use otela_common::short_digest;
 
 use super::members::Members;
 
@@ -29,17 +29,13 @@ pub(crate) struct ResponseKey(pub(crate) u64);
 
 impl ResponseKey {
     pub(crate) fn of(id: &[u8]) -> Self {
-        Self::digest(if is_generated_id(id) { b"" } else { b"name:" }, id)
+        let label = if is_generated_id(id) { "" } else { "name:" };
+        Self(short_digest(label, id))
     }
 
     /// For a video or an image, whose IDs have no common form.
     pub(crate) fn of_media(id: &[u8]) -> Self {
-        Self::digest(b"media:", id)
-    }
-
-    fn digest(label: &[u8], id: &[u8]) -> Self {
-        let digest = Sha256::new_with_prefix(label).chain_update(id).finalize();
-        Self(u64::from_be_bytes(std::array::from_fn(|at| digest[at])))
+        Self(short_digest("media:", id))
     }
 
     /// Where a key's own responses are filed, so that another key does not find them.

@@ -60,8 +60,7 @@ fn mark_system_prompt(edits: &mut Edits, body: &[u8], scope: CacheScope) {
     let Some(Object { values: [old], end }) = scan::object(["system"], body) else {
         return;
     };
-    let digest = Sha256::digest(scope.id.to_be_bytes());
-    let word = u64::from_be_bytes(std::array::from_fn(|at| digest[at])) >> 16;
+    let word = otela_common::short_digest("", scope.id.to_be_bytes()) >> 16;
     let line = format!("[{word:012x}]\\n");
     let inside = old.as_ref().map_or(end, |place| place.start + 1);
     match old.clone().map(|place| &body[place]) {
