@@ -1,6 +1,7 @@
 //! `otela audit`.
 
 use anyhow::Result;
+use serde_json::Value;
 
 use super::client::{self, Missing};
 use super::print::{self, text};
@@ -24,12 +25,7 @@ pub(crate) struct Args {
 pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
     client::run(home, &args.target, Missing::Refuse, async |client| {
         let entries = client.list("audit", "entries", &[], args.limit).await?;
-        if args.json {
-            return print::json(&entries.into());
-        }
-        let rows = entries
-            .iter()
-            .map(|entry| COLUMNS.map(|column| text(&entry[column])).to_vec());
-        print::table(&COLUMNS, COLUMNS.len(), rows)
+        let row = |entry: &Value| COLUMNS.map(|column| text(&entry[column]));
+        print::list(entries, args.json, COLUMNS, row)
     })
 }

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::client::{self, Client, Missing, path};
-use super::limits::{self, Limits, trimmed};
+use super::limits::{self, Changes, Limits, trimmed};
 use super::print::{self, text};
 use crate::admin::Target;
 use crate::home::Home;
@@ -63,14 +63,8 @@ enum Action {
     Update {
         /// The key's name or ID, or the key itself
         key: String,
-        /// A new name
-        #[arg(long, value_parser = trimmed)]
-        name: Option<String>,
         #[command(flatten)]
-        terms: Terms,
-        /// Remove the value of this flag, such as rate; repeatable
-        #[arg(long, value_name = "FLAG", value_delimiter = ',')]
-        clear: Vec<String>,
+        update: Changes<Terms>,
     },
     /// Give a key a new secret and print it; its ID, limits and usage stay
     Rotate {
@@ -223,20 +217,18 @@ impl Places {
                     ),
                 }
             }
-            Action::List { json, team } => print_list(self.list(team.as_deref()).await?, json),
+            Action::List { json, team } => {
+                let keys = self.list(team.as_deref()).await?;
+                print::list(keys, json, ["id", "name", "created", "limits"], row)
+            }
             Action::Show { key } => print::json(
                 &self
                     .client()?
                     .call(Method::GET, &path_of(&key), None)
                     .await?,
             ),
-            Action::Update {
-                key,
-                name,
-                terms,
-                clear,
-            } => {
-                let fields = Some(limits::fields(&terms, name.as_deref(), &clear)?);
+            Action::Update { key, update } => {
+                let fields = Some(update.fields()?);
                 let reply = (self.client()?.call(Method::PATCH, &path_of(&key), fields)).await?;
                 self.warn_if_in_file(&reply, "keep its old terms");
                 print::json(&reply)
@@ -370,17 +362,11 @@ impl Places {
 
 /// A key itself is named by its digest, so that it stands in no URL.
 fn path_of(which: &str) -> String {
-    match which.trim().starts_with(KEY_PREFIX) {
-        true => path(
-            &[
-                "admin",
-                "keys",
-                &(BY_DIGEST.to_owned() + &key_file::digest(which.trim())),
-            ],
-            &[],
-        ),
-        false => path(&["admin", "keys", which], &[]),
-    }
+    let name = match which.trim().starts_with(KEY_PREFIX) {
+        true => BY_DIGEST.to_owned() + &key_file::digest(which.trim()),
+        false => which.to_owned(),
+    };
+    path(&["admin", "keys", &name], &[])
 }
 
 fn show_once(reply: &Value) -> Result<()> {
@@ -392,21 +378,11 @@ fn show_once(reply: &Value) -> Result<()> {
     Ok(())
 }
 
-fn print_list(keys: Vec<Value>, as_json: bool) -> Result<()> {
-    if as_json {
-        return print::json(&keys.into());
-    }
-    let rows = keys.iter().map(|key| {
-        let limits = match &key["revoked"] {
-            Value::Null => limits::in_words(key),
-            time => format!("revoked {}", text(time)),
-        };
-        vec![
-            text(&key["id"]),
-            text(&key["name"]),
-            text(&key["created"]),
-            limits,
-        ]
-    });
-    print::table(&["id", "name", "created", "limits"], 4, rows)
+fn row(key: &Value) -> [String; 4] {
+    let limits = match &key["revoked"] {
+        Value::Null => limits::in_words(key),
+        time => format!("revoked {}", text(time)),
+    };
+    let [id, name, created] = ["id", "name", "created"].map(|field| text(&key[field]));
+    [id, name, created, limits]
 }

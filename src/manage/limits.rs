@@ -32,6 +32,24 @@ pub(super) struct Limits {
     pub(super) priority: Option<i32>,
 }
 
+#[derive(clap::Args)]
+pub(super) struct Changes<T: clap::Args> {
+    /// A new name
+    #[arg(long, value_parser = trimmed)]
+    name: Option<String>,
+    #[command(flatten)]
+    terms: T,
+    /// Remove the value of this flag, such as rate; repeatable
+    #[arg(long, value_name = "FLAG", value_delimiter = ',')]
+    clear: Vec<String>,
+}
+
+impl<T: clap::Args + Serialize> Changes<T> {
+    pub(super) fn fields(&self) -> Result<Value> {
+        fields(&self.terms, self.name.as_deref(), &self.clear)
+    }
+}
+
 pub(super) fn trimmed(text: &str) -> Result<String, std::convert::Infallible> {
     Ok(text.trim().to_owned())
 }

@@ -84,14 +84,7 @@ pub(crate) fn run(home: &Home, Args { target, action }: Args) -> Result<()> {
             }
             Action::List { json } => {
                 let models = client.list("models", "models", &[], usize::MAX).await?;
-                return match json {
-                    true => print::json(&models.into()),
-                    false => print::table(
-                        &["name", "targets", "fallbacks", "teams"],
-                        4,
-                        models.iter().map(row),
-                    ),
-                };
+                return print::list(models, json, ["name", "targets", "fallbacks", "teams"], row);
             }
             Action::Show { name } => (Method::GET, name, None),
             Action::Delete { name } => (Method::DELETE, name, None),
@@ -104,11 +97,11 @@ pub(crate) fn run(home: &Home, Args { target, action }: Args) -> Result<()> {
     })
 }
 
-fn row(rule: &Value) -> Vec<String> {
+fn row(rule: &Value) -> [String; 4] {
     let targets = rule["targets"].as_array().into_iter().flatten();
     let targets =
         Vec::from_iter(targets.map(|it| format!("{}={}", text(&it["model"]), it["weight"])));
-    vec![
+    [
         text(&rule["name"]),
         targets.join(", "),
         text(&rule["fallbacks"]),

@@ -29,6 +29,19 @@ pub(super) fn table(
     bytes((lines.join("\n") + "\n").as_bytes())
 }
 
+/// The entries of a list as JSON, or else as a table of texts.
+pub(super) fn list<const N: usize>(
+    entries: Vec<Value>,
+    as_json: bool,
+    titles: [&str; N],
+    row: impl Fn(&Value) -> [String; N],
+) -> Result<()> {
+    match as_json {
+        true => json(&entries.into()),
+        false => table(&titles, N, entries.iter().map(|it| row(it).into())),
+    }
+}
+
 /// A value in a cell. Null is empty.
 pub(super) fn text(value: &Value) -> String {
     match value {

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use reqwest::Method;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::client::{self, Missing, path};
-use super::limits::{self, Limits, trimmed};
+use super::limits::{self, Changes, Limits, trimmed};
 use super::print::{self, text};
 use crate::admin::Target;
 use crate::home::Home;
@@ -43,14 +44,8 @@ enum Action {
     Update {
         /// The team's name or ID
         team: String,
-        /// A new name
-        #[arg(long, value_parser = trimmed)]
-        name: Option<String>,
         #[command(flatten)]
-        terms: Terms,
-        /// Remove the value of this flag, such as rate; repeatable
-        #[arg(long, value_name = "FLAG", value_delimiter = ',')]
-        clear: Vec<String>,
+        update: Changes<Terms>,
     },
     /// Delete a team that has no keys left
     Delete {
@@ -86,25 +81,11 @@ pub(crate) fn run(home: &Home, Args { target, action }: Args) -> Result<()> {
             Action::List { json } => {
                 let mut teams = client.list("teams", "teams", &[], usize::MAX).await?;
                 teams.sort_by_key(|team| text(&team["name"]));
-                let rows = teams
-                    .iter()
-                    .map(|it| vec![text(&it["id"]), text(&it["name"]), limits::in_words(it)]);
-                return match json {
-                    true => print::json(&teams.clone().into()),
-                    false => print::table(&["id", "name", "limits"], 3, rows),
-                };
+                let row = |it: &Value| [text(&it["id"]), text(&it["name"]), limits::in_words(it)];
+                return print::list(teams, json, ["id", "name", "limits"], row);
             }
             Action::Show { team } => (Method::GET, one(&team), None),
-            Action::Update {
-                team,
-                name,
-                terms,
-                clear,
-            } => (
-                Method::PATCH,
-                one(&team),
-                Some(limits::fields(&terms, name.as_deref(), &clear)?),
-            ),
+            Action::Update { team, update } => (Method::PATCH, one(&team), Some(update.fields()?)),
             Action::Delete { team } => (Method::DELETE, one(&team), None),
         };
         print::json(&client.call(method, &path, body).await?)
