@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use otela_common::expand_tilde;
 
-use crate::config::{Cluster, Directory, Replicas, name_from_path};
+use crate::config::{Cluster, Directory, Replicas, Scaling, name_from_path};
 use crate::error::{Error, Result};
 use crate::head::{HEAD_URL, HeadList};
 use crate::job::Deployment;
@@ -123,6 +123,13 @@ impl Fleet {
     /// Whether any entry has a range of replicas.
     pub(crate) fn scales(&self) -> bool {
         (self.entries.iter()).any(|entry| entry.replicas.scaling().is_some())
+    }
+
+    /// The entries that have a range, unless there are budgets to share.
+    pub(crate) fn scaled_alone(&self) -> Vec<(Key, Scaling)> {
+        let scaled = |entry: &Entry| Some((entry.key(), entry.replicas.scaling()?.clone()));
+        let entries = self.entries.iter().filter(|_| self.budgets.is_empty());
+        entries.filter_map(scaled).collect()
     }
 
     /// Each entry's least replicas on a cluster, which need not be one that the fleet names.

@@ -148,15 +148,9 @@ impl Desired {
     }
 
     fn take_up_file(&mut self, notes: &Notes) {
-        let entries = || self.fleet.entries.iter();
-        let wanted = entries().filter(|entry| entry.replicas.most() > 0);
+        let wanted = (self.fleet.entries.iter()).filter(|entry| entry.replicas.most() > 0);
         self.rollout.handle_file(wanted.map(Entry::key).collect());
-        let scaled = |entry: &Entry| Some((entry.key(), entry.replicas.scaling()?.clone()));
-        let scaled: Vec<_> = entries()
-            .filter_map(scaled)
-            .filter(|_| self.fleet.budgets.is_empty())
-            .collect();
-        self.scaler.handle_file(&scaled);
+        self.scaler.handle_file(&self.fleet.scaled_alone());
         (self.follower).handle_file(&self.fleet, &|key| notes.of(key)?.capacity);
     }
 }

@@ -20,13 +20,20 @@ pub(super) struct Watched {
     has_watcher: bool,
 }
 
+/// What is wanted of an entry. It is all that is known while its cluster cannot be read.
 #[derive(Serialize)]
-pub(super) struct Row {
+pub(super) struct Wanted {
     backend: String,
     preset: String,
     model: Option<String>,
     job_name: String,
     wanted: usize,
+}
+
+#[derive(Serialize)]
+pub(super) struct Row {
+    #[serde(flatten)]
+    entry: Wanted,
     serving: usize,
     loading: usize,
     queued: Vec<Queued>,
@@ -35,17 +42,6 @@ pub(super) struct Row {
     last_failure: Option<Failure>,
     /// `None` if no job is missing, or nothing would submit one.
     next_try_seconds: Option<u64>,
-}
-
-/// An entry of a cluster that cannot be read.
-#[derive(Serialize)]
-pub(super) struct UnreadRow {
-    backend: String,
-    preset: String,
-    model: Option<String>,
-    job_name: String,
-    /// When the cluster was last read.
-    wanted: usize,
 }
 
 #[derive(Serialize)]
@@ -84,16 +80,10 @@ impl Watched {
         (entries.map(|(entry, want)| self.row(site, entry, &goal, want, jobs))).collect()
     }
 
-    pub(super) fn unread_rows(&self, cluster: &str) -> Vec<UnreadRow> {
+    pub(super) fn unread_rows(&self, cluster: &str) -> Vec<Wanted> {
         let row = |entry: &Entry| {
             let wanted = self.notes.of(&entry.key()).map_or(0, |note| note.wanted);
-            UnreadRow {
-                backend: entry.deployment.backend.clone(),
-                preset: entry.deployment.preset.name.clone(),
-                model: entry.model.clone(),
-                job_name: entry.deployment.job_name(),
-                wanted: wanted.clamp(entry.replicas.least(), entry.replicas.most()),
-            }
+            Wanted::of(entry, wanted)
         };
         self.fleet.entries_on(cluster).map(row).collect()
     }
@@ -118,8 +108,8 @@ impl Watched {
             jobs.iter().filter(is_its)
         };
         let found = goal.found(want, jobs);
-        let wanted = if self.has_watcher { note.wanted } else { found };
-        let wanted = wanted.clamp(entry.replicas.least(), entry.replicas.most());
+        let shown = Wanted::of(entry, if self.has_watcher { note.wanted } else { found });
+        let wanted = shown.wanted;
 
         let failed_job = site
             .last_failure(&want.content)?
@@ -162,11 +152,7 @@ impl Watched {
             starts_in_seconds: job.starts_in.map(|time| time.as_secs()),
         };
         Ok(Row {
-            backend: entry.deployment.backend.clone(),
-            preset: want.preset.clone(),
-            model: entry.model.clone(),
-            job_name: want.job_name.clone(),
-            wanted,
+            entry: shown,
             serving: in_phase(Phase::Serving).count(),
             loading: in_phase(Phase::Loading).count(),
             queued: in_phase(Phase::Queued).map(queued).collect(),
@@ -178,27 +164,34 @@ impl Watched {
     }
 }
 
-fn heading(backend: &str, preset: &str, model: Option<&str>) -> String {
-    let model = model.map(|it| format!(" for {it}")).unwrap_or_default();
-    format!("    {backend} ({preset}){model}: ")
+impl Wanted {
+    fn of(entry: &Entry, count: usize) -> Self {
+        Self {
+            backend: entry.deployment.backend.clone(),
+            preset: entry.deployment.preset.name.clone(),
+            model: entry.model.clone(),
+            job_name: entry.deployment.job_name(),
+            wanted: count.clamp(entry.replicas.least(), entry.replicas.most()),
+        }
+    }
 }
 
-impl fmt::Display for UnreadRow {
+impl fmt::Display for Wanted {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&heading(&self.backend, &self.preset, self.model.as_deref()))?;
-        write!(out, "{} wanted; its cluster cannot be read", self.wanted)
+        write!(out, "    {} ({})", self.backend, self.preset)?;
+        (self.model.iter()).try_for_each(|model| write!(out, " for {model}"))?;
+        write!(out, ": {} wanted", self.wanted)
     }
 }
 
 impl fmt::Display for Row {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let time = |seconds| humantime::format_duration(Duration::from_secs(seconds));
-        out.write_str(&heading(&self.backend, &self.preset, self.model.as_deref()))?;
-        let (wanted, serving, loading, queued) =
-            (self.wanted, self.serving, self.loading, self.queued.len());
+        let (entry, serving, loading, queued) =
+            (&self.entry, self.serving, self.loading, self.queued.len());
         write!(
             out,
-            "{wanted} wanted, {serving} serving, {loading} loading, {queued} queued"
+            "{entry}, {serving} serving, {loading} loading, {queued} queued"
         )?;
         for job in &self.queued {
             write!(out, "\n      job {} ", job.id)?;
@@ -227,7 +220,7 @@ impl fmt::Display for Row {
         match self.next_try_seconds {
             Some(0) => write!(out, "\n      next try: at the watcher's next look"),
             Some(seconds) => write!(out, "\n      next try: in {}", time(seconds)),
-            None if serving + loading + queued >= wanted => Ok(()),
+            None if serving + loading + queued >= entry.wanted => Ok(()),
             None if self.hindrance.is_some() => Ok(()),
             None => write!(
                 out,

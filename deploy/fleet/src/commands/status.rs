@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde_json::{Value, json};
 
-use super::entries::{Row, UnreadRow, Watched};
+use super::entries::{Row, Wanted, Watched};
 use super::{HeadArgs, fleet_file};
 use crate::config::Directory;
 use crate::error::{Result, conclude};
@@ -100,7 +100,7 @@ fn read(
     })
 }
 
-fn show(name: &str, status: &Result<Status>, unread: &[UnreadRow], with_phase: bool) {
+fn show(name: &str, status: &Result<Status>, unread: &[Wanted], with_phase: bool) {
     say!("=== {name} ===");
     let Status {
         relay,
@@ -113,7 +113,10 @@ fn show(name: &str, status: &Result<Status>, unread: &[UnreadRow], with_phase: b
         Ok(status) => status,
         Err(error) => {
             say!("  ERROR: {error}");
-            return show_entries(unread);
+            let rows = unread
+                .iter()
+                .map(|it| format!("{it}; its cluster cannot be read"));
+            return show_entries(&Vec::from_iter(rows));
         }
     };
     match relay_trouble {
@@ -155,7 +158,7 @@ fn show_entries(entries: &[impl Display]) {
     }
 }
 
-fn to_json(name: &str, status: &Result<Status>, unread: &[UnreadRow]) -> Value {
+fn to_json(name: &str, status: &Result<Status>, unread: &[Wanted]) -> Value {
     let job = |job: &Job| {
         json!({
             "id": job.id,

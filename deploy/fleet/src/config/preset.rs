@@ -133,27 +133,26 @@ impl Preset {
     /// The value of `--gpus-per-node`. SLURM 26.05 refuses that beside a `--gres` with GPUs.
     pub(crate) fn gpus_per_node(&self) -> Option<&str> {
         let is_gpu = |resource: &str| resource.split(':').next() == Some("gpu");
-        let has_gpu_gres = |line: &String| {
-            let words = without_comment(line)
-                .split([' ', '=', '"', '\''])
-                .filter(|it| !it.is_empty());
-            (Vec::from_iter(words).windows(2))
-                .any(|pair| pair[0] == "--gres" && pair[1].split(',').any(is_gpu))
-        };
-        (self.gpus != "0" && !self.extra_sbatch.iter().any(has_gpu_gres)).then_some(&self.gpus)
+        let has_gpu_gres = self
+            .values("--gres", "")
+            .any(|it| it.split(',').any(is_gpu));
+        (self.gpus != "0" && !has_gpu_gres).then_some(&self.gpus)
     }
 
     /// The value that `extra_sbatch` gives an option last, by its long or its short name.
     pub(crate) fn overridden(&self, long: &str, short: &str) -> Option<&str> {
+        self.values(long, short).last()
+    }
+
+    fn values(&self, long: &str, short: &str) -> impl Iterator<Item = &str> {
         let words = self.extra_sbatch.iter().flat_map(|line| {
             (without_comment(line).split([' ', '=', '"', '\''])).filter(|word| !word.is_empty())
         });
         let nexts = words.clone().skip(1).chain([""]);
-        let values = words.zip(nexts).filter_map(|(word, next)| match word {
+        words.zip(nexts).filter_map(move |(word, next)| match word {
             _ if word == long || word == short => Some(next),
             _ => word.strip_prefix(short).filter(|_| !short.is_empty()),
-        });
-        values.last()
+        })
     }
 
     pub(crate) fn node_count(&self) -> u32 {

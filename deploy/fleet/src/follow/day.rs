@@ -11,7 +11,7 @@ use serde_json::json;
 use super::Follower;
 use crate::config::Directory;
 use crate::config::tests::CLUSTER;
-use crate::fleet::{Entry, Fleet};
+use crate::fleet::Fleet;
 use crate::head::Table;
 use crate::placement::{Case, place};
 use crate::plan::{Failures, Goal, Pace, Prospects};
@@ -89,9 +89,7 @@ impl World {
     pub(super) fn new(fleet: Fleet, seed: u64) -> Self {
         let (mut follower, mut scaler) = (Follower::default(), Scaler::default());
         follower.handle_file(&fleet, &|_| None);
-        let scaled = |it: &Entry| Some((it.key(), it.replicas.scaling()?.clone()));
-        let alone = fleet.entries.iter().filter(|_| fleet.budgets.is_empty());
-        scaler.handle_file(&Vec::from_iter(alone.filter_map(scaled)));
+        scaler.handle_file(&fleet.scaled_alone());
         let keeper = |cluster| {
             (
                 fleet.goal(cluster),

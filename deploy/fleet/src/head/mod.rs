@@ -12,6 +12,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use http::Uri;
+use otela_common::api::Problem;
 use otela_controlplane::api::{self, Declaration, Readiness, Record};
 use otela_controlplane::fetch;
 use reqwest::redirect::Policy;
@@ -106,10 +107,9 @@ impl HeadList {
         let body = serde_json::json!(declaration).to_string();
         let declare = |url: &HeadUrl| {
             let reply = url.call_as_admin(Method::POST, DECLARE, Some(&body), &self.token)?;
-            let refusal = serde_json::from_slice::<serde_json::Value>(&reply.body).ok();
-            match refusal.as_ref().and_then(|it| it["error"].as_str()) {
-                Some(error) => Err(url.failed(error)),
-                None => url.expect_success(&reply),
+            match serde_json::from_slice(&reply.body) {
+                Ok(Problem { error, .. }) => Err(url.failed(error)),
+                Err(_) => url.expect_success(&reply),
             }
         };
         let outcomes = parallel::map(&self.urls, declare).into_iter();
