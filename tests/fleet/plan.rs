@@ -74,6 +74,13 @@ fn a_plan_for_a_given_demand_connects_nowhere_and_names_the_limit_that_binds() {
     );
 }
 
+#[test]
+fn a_model_with_wide_letters_keeps_to_its_column() {
+    let desk = desk();
+    desk.edit("fleet.yaml", "model: b", "model: 模型");
+    assert_has(&desk.run("plan fleet.yaml --demand 模型=1"), "\n模型   1 ");
+}
+
 /// Also the sample of version 1 of a watcher's notes.
 #[test]
 fn a_plan_starts_from_what_the_watcher_has_noted() {

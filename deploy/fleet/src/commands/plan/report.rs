@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use otela_common::terminal;
 use serde::Serialize;
 
 use crate::fleet::{Entry, Fleet};
@@ -213,17 +214,9 @@ fn table<const N: usize>(
     titles: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> fmt::Result {
-    let rows = Vec::from_iter([titles.map(str::to_owned)].into_iter().chain(rows));
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: [_; N] = std::array::from_fn(|column| width(column).unwrap_or(0) + 2);
-    for row in &rows {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}"));
-        writeln!(out, "{}", String::from_iter(cells).trim_end())?;
-    }
-    writeln!(out)
+    let rows = [titles.map(str::to_owned)].into_iter().chain(rows);
+    let lines = terminal::table(&Vec::from_iter(rows.map(Vec::from)), |_| false);
+    writeln!(out, "{}\n", lines.join("\n"))
 }
 
 fn number(value: f64) -> String {
