@@ -3,9 +3,8 @@
 use serde_json::json;
 
 use super::{add_worker, endpoint, head, member};
-use crate::support::{Engine, Node, Request, Worker, create_key_in};
+use crate::support::{CHAT, Engine, Node, Request, Worker, create_key_in};
 
-const CHAT: &str = "/v1/chat/completions";
 const BODY: &str = r#"{"model":"m"}"#;
 
 /// Every way from a head to one engine.

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Call, Connection, Node, Request, Response, Setup, next_call};
+use crate::support::{CHAT, Call, Connection, Node, Request, Response, Setup, next_call};
 
-const CHAT: &str = "/v1/chat/completions";
 const COMMENT: &str = ": keep-alive\n\n";
 const TOKEN: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n";
 const END: &str = "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\ndata: [DONE]\n\n";

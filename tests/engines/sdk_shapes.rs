@@ -2,9 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::{Call, Request, Response, Setup, create_key};
+use crate::support::{CHAT, Call, Request, Response, Setup, create_key};
 
-const CHAT: &str = "/v1/chat/completions";
 const MESSAGES: &str = "/v1/messages";
 
 fn anthropic(request: Request) -> Request {

@@ -1,8 +1,7 @@
 //! Requests that match no worker: whether their clients are told to come back.
 
-use crate::support::{Engine, Request, Response, Setup, create_key, wait_for, wait_until};
+use crate::support::{CHAT, Engine, Request, Response, Setup, create_key, wait_for, wait_until};
 
-const CHAT: &str = "/v1/chat/completions";
 const NO_MATCH: &str = "No provider found for the requested service.";
 
 #[track_caller]

@@ -205,10 +205,7 @@ fn a_failure_is_reported_and_costs_no_job() {
 
     // The clusters that can be read are still served.
     for host in ["down", "stranger"] {
-        let file = desk
-            .read(CLUSTER_FILE)
-            .replace("host: alpha", &format!("host: {host}"));
-        desk.write(&format!("clusters/{host}.yaml"), &file);
+        desk.add_cluster(host);
         let entry = format!("  - {{cluster: {host}, backend: b, cmd: serve, preset: held}}\n");
         desk.write("fleet.yaml", &(desk.read("fleet.yaml") + &entry));
     }

@@ -2,11 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::desk::OWN_TOKEN;
-use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
+use super::desk::{OWN_TOKEN, WATCH};
+use super::slurm::{CLUSTER_FILE, World, sim};
 use crate::support::{ADMIN_TOKEN, Load, Request, Setup, assert_has, wait_until};
-
-const WATCH: &str = "apply fleet.yaml --watch --interval 500ms";
 
 /// Has `sbatch` note how many jobs the queue holds before each submission.
 fn count_at_submissions(world: &World) {
@@ -31,12 +29,7 @@ fn workers_of(world: &World, model: &str) -> usize {
 #[ignore = "needs root and .ci/install/fleet"]
 fn two_models_share_a_budget_and_the_replicas_follow_the_demand_with_no_failed_request() {
     let world = World::start();
-    let second = Setup::head()
-        .flag("bind", OUTSIDE)
-        .flag("public-addr", OUTSIDE);
-    let second = second.joining(&world.head).start();
-    let both = format!("{}, {}", world.head.join_addr, second.join_addr);
-    world.desk.edit(CLUSTER_FILE, &world.head.join_addr, &both);
+    let second = world.add_head(Setup::head());
     count_at_submissions(&world);
     world.desk.write(OWN_TOKEN, ADMIN_TOKEN);
     // A client gets at most two answers a second. What a replica of `b` serves has to be learnt.

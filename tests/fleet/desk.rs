@@ -13,6 +13,9 @@ use crate::support::{MESH_SECRET, Process, assert_has, write_script};
 pub(crate) const OTELA: &str = env!("CARGO_BIN_EXE_otela");
 pub(crate) const OWN_SECRET: &str = "home/.config/opentela/mesh-secret";
 pub(crate) const OWN_TOKEN: &str = "home/.config/opentela/admin-token";
+pub(crate) const FLEET: &str = "deployments: [{cluster: alpha, backend: b, cmd: c, preset: small}]";
+pub(crate) const START: &str = "start alpha --backend b --cmd c --preset small";
+pub(crate) const WATCH: &str = "apply fleet.yaml --watch --interval 500ms";
 pub(crate) const ENROOT: &str = "runtime: enroot\n  image: example/engine\n  \
     edf_template: clariden_sglang.toml.j2\n  edf_remote_path: ~/.edf/engine.toml";
 
@@ -71,6 +74,13 @@ impl Desk {
         let text = self.read(name);
         assert_has(&text, old);
         self.write(name, &text.replacen(old, new, 1));
+    }
+
+    /// Adds a cluster that is like `alpha`, but for its name and its host.
+    pub(crate) fn add_cluster(&self, name: &str) {
+        let text = self.read(CLUSTER_FILE);
+        let text = text.replace("host: alpha", &format!("host: {name}"));
+        self.write(&format!("clusters/{name}.yaml"), &text);
     }
 
     /// `words` is split at spaces.

@@ -6,16 +6,14 @@ use serde_json::{Value, json};
 
 use super::desk::{OTELA, fail, is_private, write};
 use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
-use crate::support::{Process, Request, Setup, assert_has, wait_until};
+use crate::support::{Process, Request, Setup, assert_has, column, wait_until};
 
-fn phases(world: &World) -> Vec<String> {
+fn phases(world: &World) -> Value {
     let status = world
         .desk
         .run(&format!("status --json --head {}", world.head_url()));
     let status: Value = serde_json::from_str(&status).unwrap();
-    let jobs = status["clusters"][0]["jobs"].as_array().unwrap().iter();
-    jobs.map(|job| job["phase"].as_str().unwrap().to_owned())
-        .collect()
+    column(&status["clusters"][0]["jobs"], "phase")
 }
 
 #[test]
@@ -37,12 +35,12 @@ fn a_job_is_queued_loads_serves_and_drains() {
     start.wait_for_log("job 1 is queued");
     assert_has(&start.log(), "  Submitted job 1 on alpha (opentela-test-");
     assert_has(&start.log(), "  Done! 1 job(s) submitted: 1\n");
-    assert_eq!(phases(&world), ["queued"]);
+    assert_eq!(phases(&world), json!(["queued"]));
 
     let mut logs = desk.spawn("logs alpha 1 --follow");
     world.shell("scontrol release 1");
     logs.wait_for_log("begun");
-    assert_eq!(phases(&world), ["loading"]);
+    assert_eq!(phases(&world), json!(["loading"]));
     assert!(start.is_running());
     world.shell("touch ~/go");
     assert!(start.wait().success());
@@ -61,7 +59,7 @@ fn a_job_is_queued_loads_serves_and_drains() {
     let mut stream = world.head.begin(&request);
     stream.wait_for_text("data:");
     assert_eq!(desk.run("stop alpha 1"), "  Cancelled job 1\n");
-    assert_eq!(phases(&world), ["draining"]);
+    assert_eq!(phases(&world), json!(["draining"]));
     assert_has(&stream.response().expect(200).text(), "data: [DONE]");
     assert!(logs.wait().success());
     assert_eq!(world.queue(), [0; 0]);

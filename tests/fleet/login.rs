@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use super::desk::{Desk, OWN_TOKEN, fail};
+use super::desk::{Desk, OWN_TOKEN, START, fail};
 use super::slurm::CLUSTER_FILE;
 use crate::support::{Process, Request, Setup, assert_has, create_key, free_port, wait_until};
 
@@ -20,7 +20,7 @@ fn sbatch_variables_give_defaults_and_override_no_directive() {
     desk.edit(CLUSTER_FILE, "\"#SBATCH --nodelist=n1\"", extra);
     let sbatch = "echo \"${!SBATCH_@}\" >~/variables; echo '12;alpha'; echo GPU hours left: 500";
     desk.script("bin/sbatch", sbatch);
-    let said = desk.run("start alpha --backend b --cmd c --preset small");
+    let said = desk.run(START);
     assert_has(&said, "Submitted job 12 on alpha");
     assert_eq!(
         desk.read("home/variables"),
@@ -142,7 +142,7 @@ fn a_submission_without_a_secret_leaves_it_to_the_job_that_waits() {
         "bin/squeue",
         &format!("[ ! -e ~/comment ] || echo \"{job}\""),
     );
-    let start = || desk.command("start alpha --backend b --cmd c --preset small");
+    let start = || desk.command(START);
     Process::run(start().envs([("HF_TOKEN", "kept"), ("OTHER", "old")]));
     Process::run(start().env("OTHER", "new"));
     let mut show = Command::new("sh");

@@ -2,12 +2,10 @@
 
 use std::process::Command;
 
-use super::desk::{Desk, OTELA, OWN_SECRET, OWN_TOKEN, fail, is_private};
+use super::desk::{Desk, FLEET, OTELA, OWN_SECRET, OWN_TOKEN, START, WATCH, fail, is_private};
 use super::slurm::{CLUSTER_FILE, World, sim, sim_on_socket};
 use crate::support::{MESH_SECRET, Process, Request, Setup, assert_has, create_key_in, wait_until};
 
-const FLEET: &str = "deployments: [{cluster: alpha, backend: b, cmd: c, preset: small}]";
-const START: &str = "start alpha --backend b --cmd c --preset small";
 const NO_SECRET: &str = "alpha: there is no mesh secret. Copy mesh-secret from a head's";
 const OPEN: &str = "mesh: {open: true}\nworker:";
 
@@ -189,7 +187,7 @@ fn an_open_fleet_is_closed_step_by_step() {
     desk.remove(OWN_SECRET);
     desk.edit(CLUSTER_FILE, "worker:", OPEN);
     world.want(&[(&sim("m"), "small", 1)]);
-    let mut watch = desk.spawn("apply fleet.yaml --watch --interval 500ms");
+    let mut watch = desk.spawn(WATCH);
     watch.wait_for_log("job 1 is serving");
     desk.write(OWN_SECRET, MESH_SECRET);
     watch.wait_for_log("- cancel job 1 on alpha: OK (its settings");
@@ -226,7 +224,7 @@ fn the_relays_seed_does_not_give_its_id_and_jobs_follow_a_new_id() {
     world.shell(&format!(
         "rm {secret}; kill -KILL $(cat opentela/fleet/relay-*/pid)"
     ));
-    let mut watch = desk.spawn("apply fleet.yaml --watch --interval 500ms");
+    let mut watch = desk.spawn(WATCH);
     for job in [2, 1] {
         let reason = watch.wait_for_log(&format!("- cancel job {job} on alpha: OK"));
         assert_has(&reason, "the relay's peer ID has changed");

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::desk::Desk;
 use super::slurm::CLUSTER_FILE;
-use crate::support::{ADMIN_TOKEN, Load, Process, Request, Setup, assert_has};
+use crate::support::{ADMIN_TOKEN, Load, Process, Request, Setup, assert_has, column};
 
 const FLEET: &str = "name: prod
 budgets: {alpha: {gpus: 10}}
@@ -22,11 +22,6 @@ fn desk() -> Desk {
 
 fn plan(desk: &Desk, flags: &str) -> Value {
     serde_json::from_str(&desk.run(&format!("plan fleet.yaml --json {flags}"))).unwrap()
-}
-
-fn column(rows: &Value, key: &str) -> Value {
-    let rows = rows.as_array().unwrap();
-    rows.iter().map(|row| row[key].clone()).collect()
 }
 
 #[test]

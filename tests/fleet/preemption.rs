@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::desk::WATCH;
 use super::slurm::{CLUSTER_FILE, World, sim};
 use crate::support::{Request, assert_has, wait_until};
 
@@ -23,9 +24,7 @@ fn preempted_jobs_drain_in_their_grace_time_and_get_successors() {
         )
     };
     world.want(&[(&engine("one"), "small", 1), (&engine("two"), "pair", 1)]);
-    let mut watch = world
-        .desk
-        .spawn("apply fleet.yaml --watch --interval 500ms");
+    let mut watch = world.desk.spawn(WATCH);
     world.wait_for_serving(&[1, 2]);
     let streams = ["one", "two"].map(|model| {
         let body = json!({"model": model, "prompt": "Go", "stream": true, "max_tokens": 220, "ignore_eos": true});

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
+use super::desk::WATCH;
+use super::slurm::{CLUSTER_FILE, World, sim};
 use crate::support::{Process, Request, Setup, assert_has, wait_until};
 
-const WATCH: &str = "apply fleet.yaml --watch --interval 500ms";
 const COOL_DOWN: Duration = Duration::from_secs(8);
 
 /// Writes a fleet file in which `m` scales from 0 to 4.
@@ -30,10 +30,7 @@ fn scalings(watch: &Process) -> usize {
 fn a_model_comes_when_asked_for_grows_with_its_queue_and_goes_when_idle() {
     let patient = || Setup::head().set("routing.queue_timeout", "5m");
     let world = World::with_head(patient());
-    let second = patient().flag("bind", OUTSIDE).flag("public-addr", OUTSIDE);
-    let second = second.joining(&world.head).start();
-    let both = format!("{}, {}", world.head.join_addr, second.join_addr);
-    world.desk.edit(CLUSTER_FILE, &world.head.join_addr, &both);
+    let second = world.add_head(patient());
     let limited = "worker:\n  settings: {service.max_concurrency: 1}";
     world.desk.edit(CLUSTER_FILE, "worker:", limited);
     want_range(

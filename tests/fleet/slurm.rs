@@ -29,6 +29,11 @@ pub(crate) fn tools() -> PathBuf {
     installed("apptainer.installed").parent().unwrap().into()
 }
 
+/// A head on the operator's machine.
+pub(crate) fn outside(head: Setup) -> Setup {
+    head.flag("bind", OUTSIDE).flag("public-addr", OUTSIDE)
+}
+
 pub(crate) struct World {
     /// Ending it ends every daemon and job.
     _cluster: Process,
@@ -54,10 +59,7 @@ impl World {
         let mut cluster = Process::spawn("cluster", command.args([&script, dir.path(), &tools()]));
         cluster.wait_for_log("The cluster is up.");
 
-        let head = head
-            .flag("bind", OUTSIDE)
-            .flag("public-addr", OUTSIDE)
-            .start();
+        let head = outside(head).start();
         let keys = dir.path().join("home/.ssh").display().to_string();
         let config = format!(
             "Host down\n Port 9\nHost stranger\n HostKeyAlias unknown\n\
@@ -92,6 +94,14 @@ impl World {
                 .success()
         });
         world
+    }
+
+    /// Starts a second head, which the cluster file then names too.
+    pub(crate) fn add_head(&self, setup: Setup) -> Node {
+        let second = outside(setup).joining(&self.head).start();
+        let both = format!("{}, {}", self.head.join_addr, second.join_addr);
+        self.desk.edit(CLUSTER_FILE, &self.head.join_addr, &both);
+        second
     }
 
     /// A path on the cluster's shared file system, which holds `home` and `scratch`.

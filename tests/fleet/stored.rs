@@ -4,8 +4,7 @@
 use std::net::TcpListener;
 use std::process::Command;
 
-use super::desk::Desk;
-use super::slurm::CLUSTER_FILE;
+use super::desk::{Desk, FLEET, START};
 use crate::support::{Process, Setup, assert_has, wait_until};
 
 const FLEET_STATE: &str = "home/.local/state/otela-fleet/fleet-prod.json";
@@ -15,10 +14,7 @@ const LATER_STATE: &str = r#"{"version":2,"anything":true}"#;
 fn a_fleets_remembered_clusters_are_visited_and_no_others() {
     let desk = Desk::with_local_cluster();
     for name in ["beta", "gamma"] {
-        let text = desk
-            .read(CLUSTER_FILE)
-            .replace("host: alpha", &format!("host: {name}"));
-        desk.write(&format!("clusters/{name}.yaml"), &text);
+        desk.add_cluster(name);
     }
     desk.write("fleet.yaml", "name: prod\ndeployments: []");
     desk.write(FLEET_STATE, r#"{"version":1,"value":["alpha","gamma"]}"#);
@@ -97,14 +93,8 @@ fn a_cluster_with_a_later_releases_job_is_not_changed() {
     desk.script("bin/squeue", &format!("echo '{job}'"));
     let secrets = "home/opentela/fleet/clusters/alpha/content-0/secrets.sh";
     desk.write(secrets, "kept");
-    desk.write(
-        "fleet.yaml",
-        "deployments: [{cluster: alpha, backend: b, cmd: c, preset: small}]",
-    );
-    for command in [
-        "apply fleet.yaml",
-        "start alpha --backend b --cmd c --preset small",
-    ] {
+    desk.write("fleet.yaml", FLEET);
+    for command in ["apply fleet.yaml", START] {
         assert_has(&desk.fail(command), "job 7 is from a later release");
     }
     assert_eq!(desk.read(secrets), "kept");

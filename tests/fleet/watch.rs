@@ -1,10 +1,8 @@
 //! `apply --watch` on real SLURM.
 
-use super::desk::OTELA;
+use super::desk::{OTELA, WATCH};
 use super::slurm::{CLUSTER_FILE, World, sim};
 use crate::support::{Load, Process, Request, assert_has};
-
-const WATCH: &str = "apply fleet.yaml --watch --interval 500ms";
 
 fn load(world: &World) -> Load {
     Load::start(world.head.addr, 2, &Request::chat("m"))

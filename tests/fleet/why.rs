@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::desk::{Desk, write};
-use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
+use super::desk::{Desk, FLEET, WATCH, write};
+use super::slurm::{CLUSTER_FILE, OUTSIDE, World, outside, sim};
 use crate::support::{Authority, Process, Setup, assert_has, wait_for, wait_until};
 
 #[test]
@@ -20,7 +20,7 @@ fn an_engine_that_crashes_at_each_start_has_a_row_between_attempts() {
     assert_has(&status, "        out of memory\n");
     assert_has(&status, "next try: at the next `apply`");
 
-    let mut watch = desk.spawn("apply fleet.yaml --watch --interval 500ms");
+    let mut watch = desk.spawn(WATCH);
     watch.wait_for_log("job 2 ended unasked");
     let row = wait_for("a pause shows", || {
         let status: Value = serde_json::from_str(&desk.run("status --json")).unwrap();
@@ -47,10 +47,7 @@ fn a_relay_that_does_not_know_the_heads_authority_is_explained_and_then_given_it
     let (world, authority) = (World::start(), Authority::new());
     let (desk, folder) = (&world.desk, world.desk.path("tls"));
     authority.install(&[OUTSIDE, "localhost"], &folder, ["cert.pem", "key.pem"]);
-    let head = Setup::head()
-        .flag("bind", OUTSIDE)
-        .flag("public-addr", OUTSIDE);
-    let head = head.set("tls.cert", folder.join("cert.pem").display());
+    let head = outside(Setup::head()).set("tls.cert", folder.join("cert.pem").display());
     let head = head
         .set("tls.key", folder.join("key.pem").display())
         .start();
@@ -148,10 +145,7 @@ fn a_jump_host_that_would_prompt_fails_at_once_where_nobody_is_asked() {
 #[test]
 fn a_submission_that_is_refused_is_the_entrys_last_failure() {
     let desk = Desk::with_local_cluster();
-    desk.write(
-        "fleet.yaml",
-        "deployments: [{cluster: alpha, backend: b, cmd: c, preset: small}]",
-    );
+    desk.write("fleet.yaml", FLEET);
     desk.script("bin/sbatch", "echo 'Invalid account' >&2; exit 1");
     let _watch = desk.spawn("apply fleet.yaml --watch --interval 200ms");
     let failure = "last failure: the submission\n        Invalid account\n      next try: ";
@@ -161,10 +155,7 @@ fn a_submission_that_is_refused_is_the_entrys_last_failure() {
 #[test]
 fn a_cluster_that_cannot_be_prepared_gives_way_and_one_that_cannot_be_read_has_its_rows() {
     let desk = Desk::with_local_cluster();
-    desk.write(
-        "fleet.yaml",
-        "deployments: [{cluster: alpha, backend: b, cmd: c, preset: small}]",
-    );
+    desk.write("fleet.yaml", FLEET);
     desk.edit(CLUSTER_FILE, "~/opentela/otela", "~/file/otela");
     desk.write("home/file", "where the binary's folder should be");
     let watch = desk.spawn("apply fleet.yaml --watch --interval 100ms");

@@ -5,11 +5,10 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use crate::support::{
-    Connection, Request, Setup, Stream, next_call, noise, stay_on_http1, wait_until,
+    Connection, MIB, Request, Setup, Stream, next_call, noise, stay_on_http1, wait_until,
 };
 
 const PATH: &str = "/v1/service/llm/run?model=m";
-const MIB: usize = 1 << 20;
 
 fn upload(len: usize) -> Request {
     Request::post(PATH, vec![b' '; len])

@@ -3,9 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use crate::support::{Connection, Node, Request, Setup, has_input, wait_for, wait_until};
-
-const MIB: usize = 1 << 20;
+use crate::support::{Connection, MIB, Node, Request, Setup, has_input, wait_for, wait_until};
 
 fn upload(model: &str, len: usize) -> Request {
     Request::post(

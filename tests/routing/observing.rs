@@ -9,9 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Process, Request, Setup, stay_on_http1, wait_for};
-
-const CHAT: &str = "/v1/chat/completions";
+use crate::support::{CHAT, Process, Request, Setup, stay_on_http1, wait_for};
 
 fn lines(path: &Path, count: usize) -> Vec<Value> {
     wait_for("the lines are written", || {

@@ -7,10 +7,9 @@ use serde_json::json;
 
 use super::assert_fails;
 use crate::support::{
-    ADMIN_TOKEN, Call, Connection, Keys, Node, Request, Setup, Stream, status, wait_until,
+    ADMIN_TOKEN, CHAT, Call, Connection, Keys, Node, Request, Setup, Stream, status, wait_until,
 };
 
-const CHAT: &str = "/v1/chat/completions";
 const MISSING: &str = "invalid or missing bearer token";
 const REVOKED: &str = "invalid or revoked token";
 

@@ -33,7 +33,7 @@ fn run(home: &Path, arguments: &[&str]) -> String {
 fn assert_fails(home: &Path, arguments: &[&str], words: &str) {
     let mut command = otela(home);
     command.arg("--config-dir").arg(home).args(arguments);
-    assert_has(&Process::spawn("otela", &mut command).failure(), words);
+    assert_has(&Process::fail(&mut command), words);
 }
 
 /// Starts a worker that must be told `words`, and must stay apart from `head` in both directions.

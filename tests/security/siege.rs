@@ -3,9 +3,8 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use crate::support::{Connection, Node, Request, Setup, checks, wait_until};
+use crate::support::{Connection, MIB, Node, Request, Setup, checks, wait_until};
 
-const MIB: usize = 1 << 20;
 const DRIBBLERS: usize = 5000;
 /// Beyond what the idle head has mapped. The dribblers announce twenty times as much.
 const MEMORY_CAP: usize = 384 * MIB;

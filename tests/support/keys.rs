@@ -9,12 +9,15 @@ use super::{Node, Process, Request, Setup, otela_in, wait_until};
 /// Makes a key in a config folder. `arguments` start with its name.
 #[track_caller]
 pub(crate) fn create_key_in(folder: &Path, arguments: &str) -> String {
-    let output = Process::run(&mut otela_in(
-        folder,
-        &format!("keys create --name {arguments}"),
-    ));
+    let line = format!("keys create --name {arguments}");
+    key_in(&Process::run(&mut otela_in(folder, &line))).to_owned()
+}
+
+/// The key that a command has printed.
+#[track_caller]
+pub(crate) fn key_in(output: &str) -> &str {
     let key = output.lines().find(|line| line.starts_with("sk-otela-"));
-    key.unwrap().to_owned()
+    key.unwrap()
 }
 
 /// Makes a key in `node`'s config folder, and uses it once.

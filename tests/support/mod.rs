@@ -26,11 +26,13 @@ mod worker;
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
+
 pub(crate) use authority::Authority;
 pub(crate) use client::{Connection, Request, Response, connect_from, has_input};
 pub(crate) use engine::{Call, Engine, SWITCHING};
 pub(crate) use http2::{Http2, reset_reason, stay_on_http1, uses_http2};
-pub(crate) use keys::{Keys, create_key, create_key_in, lose_keys, status};
+pub(crate) use keys::{Keys, create_key, create_key_in, key_in, lose_keys, status};
 pub(crate) use llama::{add_llama_worker, installed, llama_server};
 pub(crate) use load::Load;
 pub(crate) use node::{ADMIN_TOKEN, MESH_SECRET, Node, Setup, in_turn, otela, otela_in};
@@ -43,6 +45,16 @@ pub(crate) use worker::{Stream, Worker, calls, next_call, script_all};
 
 /// How long anything may take before it counts as never happening. Long, for busy machines.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) const CHAT: &str = "/v1/chat/completions";
+pub(crate) const MIB: usize = 1 << 20;
+
+/// One field of each object in a list.
+#[track_caller]
+pub(crate) fn column(rows: &Value, field: &str) -> Value {
+    let rows = rows.as_array().unwrap();
+    rows.iter().map(|row| row[field].clone()).collect()
+}
 
 #[track_caller]
 pub(crate) fn assert_has(text: &str, part: &str) {

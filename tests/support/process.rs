@@ -42,6 +42,12 @@ impl Process {
         process.log()
     }
 
+    /// Runs a command that must end with status 1, and returns its output.
+    #[track_caller]
+    pub(crate) fn fail(command: &mut Command) -> String {
+        Self::spawn(&format!("{command:?}"), command).failure()
+    }
+
     /// Waits for status 1, and returns the output.
     #[track_caller]
     pub(crate) fn failure(mut self) -> String {

@@ -3,20 +3,13 @@
 use serde_json::{Value, json};
 
 use super::Key;
-use crate::support::{Node, Request, SWITCHING, Setup, Stream, assert_has, stay_on_http1};
+use crate::support::{
+    CHAT, Node, Request, SWITCHING, Setup, Stream, assert_has, column, script_all, stay_on_http1,
+};
 
-const CHAT: &str = "/v1/chat/completions";
-
-fn listed(head: &Node, key: &Key) -> Vec<Value> {
-    let list = head
-        .send(&Request::get("/v1/models").bearer(&key.secret))
-        .json();
-    list["data"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| it["id"].clone())
-        .collect()
+fn listed(head: &Node, key: &Key) -> Value {
+    let list = head.send(&Request::get("/v1/models").bearer(&key.secret));
+    column(&list.json()["data"], "id")
 }
 
 #[test]
@@ -29,7 +22,7 @@ fn an_alias_changes_the_model_and_no_other_byte_wherever_that_is_named() {
         json!({"targets": [{"model": "org/m", "weight": 9}]}),
     );
     let key = head.new_key(json!({"name": "app", "models": ["chat"]}));
-    assert_eq!(listed(&head, &key), ["chat"]);
+    assert_eq!(listed(&head, &key), json!(["chat"]));
     head.send(&Request::chat_at(CHAT, "org/m").bearer(&key.secret))
         .expect(403);
 
@@ -145,10 +138,10 @@ fn a_session_keeps_to_one_target_and_an_engines_refusal_of_the_request_does_not_
     }
     for worker in &workers {
         assert!(worker.engine.call_count() >= 16);
-        worker
-            .engine
-            .script(|call| call.reply(400, r#"{"error":{"message":"No"}}"#));
     }
+    script_all(&workers, |call| {
+        call.reply(400, r#"{"error":{"message":"No"}}"#)
+    });
     head.send(&Request::chat_at(CHAT, "old")).expect(400);
     assert_eq!(crate::support::calls(&workers), 81);
 }
@@ -171,8 +164,8 @@ fn a_private_model_does_not_exist_for_other_teams_by_any_way() {
         head.new_key(json!({"name": "a", "team": "red"})),
         head.new_key(json!({"name": "b"})),
     );
-    assert_eq!(listed(&head, &member), ["m", "secret", "way"]);
-    assert_eq!(listed(&head, &other), ["m"]);
+    assert_eq!(listed(&head, &member), json!(["m", "secret", "way"]));
+    assert_eq!(listed(&head, &other), json!(["m"]));
 
     let direct = format!("/v1/p2p-service/{}/llm", worker.id);
     let send = |request: Request| head.send(&request.bearer(&other.secret));

@@ -8,8 +8,8 @@ use tempfile::TempDir;
 
 use super::{Database, answer};
 use crate::support::{
-    ADMIN_TOKEN, Authority, Process, Request, Setup, assert_has, create_key_in, otela_in, status,
-    wait_until,
+    ADMIN_TOKEN, Authority, Process, Request, Setup, assert_has, create_key_in, key_in, otela_in,
+    status, wait_until,
 };
 
 on_both!(they_work_on_the_store_itself_before_a_head_starts_and_while_it_runs);
@@ -21,13 +21,6 @@ fn run(folder: &Path, line: &str) -> String {
             .env("USER", "ana")
             .env_remove("SUDO_USER"),
     )
-}
-
-fn key_in(output: &str) -> &str {
-    output
-        .lines()
-        .find(|line| line.starts_with("sk-otela-"))
-        .unwrap()
 }
 
 fn they_work_on_the_store_itself_before_a_head_starts_and_while_it_runs(database: &mut Database) {
@@ -84,7 +77,7 @@ fn they_work_on_the_store_itself_before_a_head_starts_and_while_it_runs(database
     });
     let by_api = head.new_key(json!({"name": "by-api"}));
     let mut again = otela_in(folder, "keys create --name by-api");
-    assert_has(&Process::spawn("keys", &mut again).failure(), "already");
+    assert_has(&Process::fail(&mut again), "already");
     for (name, key) in [("plain", &plain), ("by-api", &by_api.secret)] {
         assert_eq!(
             run(folder, &format!("keys revoke {key}")),
@@ -129,10 +122,7 @@ fn they_reach_a_remote_head_over_https_and_leave_no_file() {
         command
     };
     let run = |line: &str| Process::run(command(line).env("OF_SECURITY_ADMIN_TOKEN", ADMIN_TOKEN));
-    assert_has(
-        &Process::spawn("stranger", &mut command("keys list")).failure(),
-        "admin token",
-    );
+    assert_has(&Process::fail(&mut command("keys list")), "admin token");
     run("teams create --name red");
     let made = run("keys create --name app --team red");
     assert!(head.takes(key_in(&made)));
@@ -155,9 +145,6 @@ fn they_reach_a_remote_head_over_https_and_leave_no_file() {
     }
 
     let mut here = otela_in(desk.path(), "usage");
-    assert_has(
-        &Process::spawn("usage", &mut here).failure(),
-        "there is no store here",
-    );
+    assert_has(&Process::fail(&mut here), "there is no store here");
     assert_eq!(fs::read_dir(&desk).unwrap().count(), 0);
 }

@@ -3,9 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Key;
-use crate::support::{Node, Request, Setup, llama_server};
-
-const CHAT: &str = "/v1/chat/completions";
+use crate::support::{CHAT, Node, Request, Setup, llama_server};
 
 /// Two keys of one team, one of a team that shares its cache, and two without a team.
 fn keys(head: &Node) -> [Key; 5] {

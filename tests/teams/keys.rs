@@ -6,7 +6,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::{Database, Key};
-use crate::support::{Request, assert_has, status, wait_until};
+use crate::support::{Request, assert_has, column, status, wait_until};
 
 const NONE: Value = Value::Null;
 
@@ -84,17 +84,10 @@ fn a_key_is_made_changed_rotated_and_revoked_and_each_step_is_audited(database: 
     assert!(!head.takes(&third.secret));
 
     let audit = head.read("/v1/admin/audit").json()["entries"].take();
-    let actions = Vec::from_iter(
-        audit
-            .as_array()
-            .unwrap()
-            .iter()
-            .rev()
-            .map(|it| it["action"].as_str().unwrap()),
-    );
+    let actions = "key.revoke key.rotate key.rotate key.update key.update key.update key.create";
     assert_eq!(
-        actions.join(" "),
-        "key.create key.update key.update key.update key.rotate key.rotate key.revoke"
+        column(&audit, "action"),
+        Value::from_iter(actions.split(' '))
     );
     let told = |entry: &Value| {
         json!([

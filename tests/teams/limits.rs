@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{Key, Site, answer};
 use crate::support::{
-    Node, PATIENCE, Request, SWITCHING, Setup, Stream, assert_has, stay_on_http1, wait_until,
-    wait_until_within,
+    Node, PATIENCE, Request, SWITCHING, Setup, Stream, assert_has, status, stay_on_http1,
+    wait_until, wait_until_within,
 };
 
 fn chat(key: &Key, max_tokens: u32) -> Request {
@@ -94,12 +94,7 @@ fn what_a_key_has_open_or_has_sent_on_one_head_counts_on_the_other() {
     let few = first.new_key(json!({"name": "few", "concurrency": 1}));
     let slow = first.new_key(json!({"name": "slow", "rate": 0.001, "burst": 1}));
     site.wait_for_key(&slow);
-    let own = |key: &Key| {
-        second
-            .send(&Request::get("/v1/usage").bearer(&key.secret))
-            .json()["limits"]
-            .take()
-    };
+    let own = |key: &Key| second.own_usage(key)["limits"].take();
 
     first.send(&chat(&slow, 1)).expect(200);
     wait_until("the other head has heard", || {
@@ -109,14 +104,10 @@ fn what_a_key_has_open_or_has_sent_on_one_head_counts_on_the_other() {
 
     site.worker.engine.hold_calls();
     let stream = Stream::begin(first.begin(&chat(&few, 1)), site.worker.engine.next_call());
-    let status = || {
-        second
-            .send(&Request::get("/v1/models").bearer(&few.secret))
-            .status
-    };
-    wait_until("the other head refuses", || status() == 429);
+    let list = |head: &Node, key: &Key| status(head, Request::get("/v1/models"), &key.secret);
+    wait_until("the other head refuses", || list(second, &few) == 429);
     stream.finish();
-    wait_until("the other head lets it in", || status() == 200);
+    wait_until("the other head lets it in", || list(second, &few) == 200);
 
     // What a head had open ends with it, even if it is back before it was missed.
     let lost = first.new_key(json!({"name": "lost", "concurrency": 1}));
@@ -127,10 +118,7 @@ fn what_a_key_has_open_or_has_sent_on_one_head_counts_on_the_other() {
     });
     site.restart(0);
     wait_until("the other head has seen it end", || {
-        site.heads[1]
-            .send(&Request::get("/v1/models").bearer(&lost.secret))
-            .status
-            == 200
+        list(&site.heads[1], &lost) == 200
     });
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Key, answer, assert_answers};
-use crate::support::{Call, Node, Request, Setup, Worker, in_turn, wait_until};
+use crate::support::{Call, Node, Request, Setup, Worker, in_turn, script_all, wait_until};
 
 const USAGE: &str = r#"{"choices":[],"usage":{"prompt_tokens":30,"completion_tokens":70,"prompt_tokens_details":{"cached_tokens":10}}}"#;
 const FINISH: &str = r#"{"choices":[{"delta":{},"finish_reason":"stop"}]}"#;
@@ -16,6 +16,10 @@ fn start() -> (Node, Worker, Key) {
 
 fn post(path: &str, key: &Key, body: Value) -> Request {
     Request::post(path, body.to_string()).bearer(&key.secret)
+}
+
+fn counts(row: &Value) -> [Option<u64>; 3] {
+    ["estimated_requests", "prompt_tokens", "completion_tokens"].map(|it| row[it].as_u64())
 }
 
 /// As an engine does, it reports usage only if it is asked.
@@ -106,27 +110,21 @@ fn a_stream_that_is_cancelled_or_cut_is_estimated_and_marked() {
                 call.expect_close();
             }
         }
-        let row = head.wait_for_usage("app", number);
-        let counts =
-            ["estimated_requests", "prompt_tokens", "completion_tokens"].map(|it| row[it].as_u64());
+        let counts = counts(&head.wait_for_usage("app", number));
         assert_eq!(counts, [1, prompt, 7].map(|each| Some(each * number)));
     }
 }
 
 #[test]
 fn a_request_that_is_retried_or_raced_counts_once_and_an_error_not_at_all() {
-    let (head, [failing, sound]) = in_turn().set("routing.max_race", 2).with_workers();
-    let key = head.new_key(json!({"name": "app"}));
+    let (head, workers) = in_turn().set("routing.max_race", 2).with_workers::<2>();
+    let (failing, key) = (&workers[0], head.new_key(json!({"name": "app"})));
     let chat = Request::chat("m").bearer(&key.secret);
-    for worker in [&failing, &sound] {
-        worker
-            .engine
-            .script(|call| call.reply(400, r#"{"error":{"message":"No"}}"#));
-    }
+    script_all(&workers, |call| {
+        call.reply(400, r#"{"error":{"message":"No"}}"#)
+    });
     head.send(&chat).expect(400);
-    for worker in [&failing, &sound] {
-        worker.engine.script(answer);
-    }
+    script_all(&workers, answer);
     head.send(&chat.clone().header("X-Otela-Race", "2"))
         .expect(200);
     head.send(&Request::chat_at("/v1/tokenize", "m").bearer(&key.secret))
@@ -163,9 +161,7 @@ fn the_engines_own_routes_are_counted_in_their_own_words() {
             .script(move |call| call.reply(200, &reply.to_string()));
         head.send(&post(path, &key, json!({"model": "m"})))
             .expect(200);
-        let row = head.wait_for_usage("app", number);
-        let counts =
-            ["estimated_requests", "prompt_tokens", "completion_tokens"].map(|it| row[it].as_u64());
+        let counts = counts(&head.wait_for_usage("app", number));
         assert_eq!(
             counts,
             [0, 30, 70].map(|each| Some(each * number)),
@@ -202,8 +198,6 @@ fn an_answer_of_ollamas_that_lacks_its_last_line_and_a_request_that_its_client_g
     drop(queued);
     call.expect_close();
     head.wait_for_counted(499, 3);
-    let row = head.wait_for_usage("app", 2);
-    let counts =
-        ["estimated_requests", "prompt_tokens", "completion_tokens"].map(|it| row[it].as_u64());
+    let counts = counts(&head.wait_for_usage("app", 2));
     assert_eq!(counts, [2, 50, 5].map(Some));
 }

@@ -111,6 +111,20 @@ impl Node {
         status(self, Request::get("/v1/models"), secret) != 401
     }
 
+    /// What it tells that key of its own usage and limits.
+    #[track_caller]
+    pub(crate) fn own_usage(&self, key: &Key) -> Value {
+        let request = Request::get("/v1/usage").bearer(&key.secret);
+        self.send(&request).expect(200).json()
+    }
+
+    /// Runs statements on its copy of a shared store.
+    #[track_caller]
+    pub(crate) fn copy_sql(&self, statements: &str) -> Vec<i64> {
+        let file = self.dir.path().join("store-copy.db");
+        sql(&format!("sqlite://{}", file.display()), statements)
+    }
+
     /// The rows. More parameters may follow those of `group_by`.
     #[track_caller]
     pub(crate) fn usage(&self, group_by: &str) -> Vec<Value> {
@@ -201,9 +215,7 @@ impl Site {
     pub(crate) fn wait_for_key(&self, key: &Key) {
         for head in &self.heads {
             wait_until("the head has the key", || {
-                head.send(&Request::get("/v1/usage").bearer(&key.secret))
-                    .status
-                    != 401
+                status(head, Request::get("/v1/usage"), &key.secret) != 401
             });
         }
     }

@@ -58,9 +58,9 @@ fn a_head_that_has_never_read_its_store_is_closed_and_not_ready_and_shows_no_pas
         ("start", url.replace("postgres", "mysql")),
         ("start", format!("{url}?ssl_mode=verify-full")),
     ] {
-        texts.push(
-            Process::spawn(line, otela_in(home.path(), line).env("OF_STORE_URL", url)).failure(),
-        );
+        texts.push(Process::fail(
+            otela_in(home.path(), line).env("OF_STORE_URL", url),
+        ));
     }
     for text in texts {
         assert!(!text.contains(password()), "{text}");
@@ -96,9 +96,8 @@ fn a_restart_in_an_outage_does_not_renew_a_budget() {
     head.send(&chat).expect(200);
     server.stop();
     wait_until("the rest is spent", || head.send(&chat).status == 200);
-    let copy = format!("sqlite://{}/store-copy.db", head.dir.path().display());
     wait_until("the head has it on disk", || {
-        crate::support::sql(&copy, "SELECT spent FROM tallies") == [200] || this_month() != month
+        head.copy_sql("SELECT spent FROM tallies") == [200] || this_month() != month
     });
     head.process.kill();
     let head = server.serving(Setup::head()).start_in(head.dir);
@@ -111,9 +110,8 @@ fn a_restart_in_an_outage_does_not_renew_a_budget() {
 fn a_head_whose_store_has_no_records_is_ready_after_a_restart_in_an_outage() {
     let mut server = Postgres::start();
     let mut head = server.serving(Setup::head()).start();
-    let copy = format!("sqlite://{}/store-copy.db", head.dir.path().display());
     wait_until("it has a copy", || {
-        crate::support::sql(&copy, "SELECT COUNT(*) FROM runs WHERE run = 'filled'") == [1]
+        head.copy_sql("SELECT COUNT(*) FROM runs WHERE run = 'filled'") == [1]
     });
     head.process.kill();
     server.stop();
@@ -130,10 +128,9 @@ fn usage_that_the_copy_cannot_take_goes_straight_to_the_database() {
     let (head, [worker]) = server.serving(Setup::head()).with_workers();
     worker.engine.script(answer);
     let key = head.new_key(json!({"name": "app"}));
-    let copy = format!("sqlite://{}/store-copy.db", head.dir.path().display());
     let full = "CREATE TRIGGER no_room BEFORE INSERT ON usage BEGIN SELECT RAISE(ABORT, 'the disk is full'); END";
     for (count, change) in (1..).zip(["SELECT 1", full, "SELECT 1", "DROP TRIGGER no_room"]) {
-        crate::support::sql(&copy, &format!("BEGIN IMMEDIATE; {change}; COMMIT"));
+        head.copy_sql(&format!("BEGIN IMMEDIATE; {change}; COMMIT"));
         assert_eq!(status(&head, Request::chat("m"), &key.secret), 200);
         assert_answers(&head.wait_for_usage("app", count), count);
     }
@@ -169,10 +166,9 @@ fn a_batch_whose_commit_was_never_confirmed_counts_once() {
         server.sql("SELECT COUNT(*) FROM batches") == [1]
     });
 
-    let copy = format!("sqlite://{}/store-copy.db", head.dir.path().display());
-    let unconfirmed = || crate::support::sql(&copy, "SELECT COUNT(*) FROM outbox");
-    assert_eq!(unconfirmed(), [1]);
+    let unconfirmed = "SELECT COUNT(*) FROM outbox";
+    assert_eq!(head.copy_sql(unconfirmed), [1]);
     let head = server.serving(Setup::head()).start_in(head.dir);
-    wait_until("it is sent again", || unconfirmed() == [0]);
+    wait_until("it is sent again", || head.copy_sql(unconfirmed) == [0]);
     assert_answers(&head.usage("key")[0], 1);
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Key, Site, answer, assert_answers};
 use crate::mesh::hidden;
-use crate::support::{Load, Node, Request, Stream, assert_has, sql, status, wait_until};
+use crate::support::{Load, Node, Request, Stream, assert_has, status, wait_until};
 
 fn chat(model: &str, key: &Key) -> Request {
     let body = json!({"model": model, "max_tokens": 70, "messages": [{"role": "user", "content": "Hello"}]});
@@ -60,13 +60,11 @@ fn usage_is_exact_although_the_database_stops_and_a_head_is_killed_meanwhile() {
         .try_admin("POST /v1/admin/keys", json!({"name": "new"}))
         .refusal(503);
     assert_has(&refusal, "Connection refused");
-    let copy = format!(
-        "sqlite://{}/store-copy.db",
-        site.heads[0].dir.path().display()
-    );
     let on_disk = "SELECT (SELECT COALESCE(SUM(requests), 0) FROM usage) + \
         (SELECT COALESCE(SUM(json_extract(value, '$[1].requests')), 0) FROM outbox, json_each(body))";
-    wait_until("the head has it on disk", || sql(&copy, on_disk)[0] >= 10);
+    wait_until("the head has it on disk", || {
+        site.heads[0].copy_sql(on_disk)[0] >= 10
+    });
     site.restart(0);
     assert_has(&site.heads[0].process.log(), "serves from its last copy");
     assert!(!site.heads[0].takes(&revoked.secret));
@@ -96,12 +94,7 @@ fn a_teams_budget_holds_under_parallel_load_on_both_heads_and_after_a_restart() 
     );
     let keys = ["a", "b"].map(|name| site.heads[0].new_key(json!({"name": name, "team": "red"})));
     site.wait_for_key(&keys[1]);
-    let own = |head: &Node| {
-        head.send(&Request::get("/v1/usage").bearer(&keys[0].secret))
-            .expect(200)
-            .json()["team_limits"]
-            .take()
-    };
+    let own = |head: &Node| head.own_usage(&keys[0])["team_limits"].take();
     let end = own(&site.heads[0])["resets_at"].take();
 
     // Each client goes on until it is told to wait for the next month.

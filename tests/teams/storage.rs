@@ -208,10 +208,7 @@ fn a_database_that_was_made_anew_revives_no_key_and_can_be_restored_under_a_runn
         assert!(head.takes(&key.secret) && !head.takes(FREE));
     }
     let mut command = otela_in(head.dir.path(), "teams create --name red");
-    assert_has(
-        &Process::spawn("teams", &mut command).failure(),
-        "store-copy.db",
-    );
+    assert_has(&Process::fail(&mut command), "store-copy.db");
 
     Process::run(otela_in(head.dir.path(), "store restore").arg(&backup));
     head.admin("DELETE /v1/admin/keys/app", Value::Null);
@@ -262,7 +259,7 @@ fn a_newer_schema_is_refused_and_left_as_it_is(database: &mut Database) {
     );
     assert_has(&database.head().spawn(head.dir.path()).failure(), words);
     let mut command = otela_in(head.dir.path(), "teams create --name red");
-    assert_has(&Process::spawn("teams", &mut command).failure(), words);
+    assert_has(&Process::fail(&mut command), words);
     assert!(
         (
             database.sql(&head, state),
@@ -352,10 +349,7 @@ fn a_head_that_is_given_a_url_brings_its_store_along_and_does_not_go_back_by_acc
     create_key_in(head.dir.path(), &format!("app --file {}", file.display()));
     for line in ["keys revoke app", "keys list"] {
         let mut command = otela_in(head.dir.path(), line);
-        assert_has(
-            &Process::spawn(line, &mut command).failure(),
-            "set store.url",
-        );
+        assert_has(&Process::fail(&mut command), "set store.url");
     }
 }
 

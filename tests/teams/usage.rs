@@ -1,18 +1,14 @@
 //! The reports of usage, for the admin and for a key's holder.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Database, answer, assert_answers};
-use crate::support::{Request, assert_has, status};
+use crate::support::{Node, Request, assert_has, column, status};
 
 on_both!(
     usage_is_summed_by_each_of_its_fields_and_starts_a_new_budget,
     a_range_counts_exactly_its_hours,
 );
-
-fn column(rows: &[Value], field: &str) -> Value {
-    rows.iter().map(|row| row[field].clone()).collect()
-}
 
 fn usage_is_summed_by_each_of_its_fields_and_starts_a_new_budget(database: &mut Database) {
     let mut head = database.head().start();
@@ -43,18 +39,18 @@ fn usage_is_summed_by_each_of_its_fields_and_starts_a_new_budget(database: &mut 
         ("model", ["m", "n"], [2, 2]),
         ("site", ["=1+1", "north"], [2, 2]),
     ] {
-        let rows = head.usage(field);
+        let rows = head.usage(field).into();
         assert_eq!(
             [column(&rows, field), column(&rows, "requests")],
             [json!(names), json!(requests)]
         );
     }
     assert_eq!(
-        column(&head.usage("model&group_by=worker"), "worker"),
+        column(&head.usage("model&group_by=worker").into(), "worker"),
         json!([workers[0].id, workers[1].id])
     );
     assert_eq!(
-        column(&head.usage("model&team=red"), "requests"),
+        column(&head.usage("model&team=red").into(), "requests"),
         json!([2, 1])
     );
 
@@ -89,11 +85,11 @@ fn usage_is_summed_by_each_of_its_fields_and_starts_a_new_budget(database: &mut 
         .as_str()
         .unwrap()[..7]
         .to_owned();
-    let spent = head.usage(&format!("&key=007&from={month}-01"))[0]["requests"]
-        .as_u64()
-        .unwrap()
-        * 100;
-    assert_eq!(own["limits"]["remaining_tokens"], 1000 - spent);
+    let left = |head: &Node| {
+        let rows = head.usage(&format!("&key=007&from={month}-01"));
+        1000 - rows[0]["requests"].as_u64().unwrap() * 100
+    };
+    assert_eq!(own["limits"]["remaining_tokens"], left(&head));
     for token in ["sk-otela-guess", &head.admin_token] {
         assert_eq!(status(&head, Request::get("/v1/usage"), token), 401);
     }
@@ -106,11 +102,7 @@ fn usage_is_summed_by_each_of_its_fields_and_starts_a_new_budget(database: &mut 
     let head = database.head().start_in(head.dir);
     assert_answers(&head.usage("key")[0], 4);
     let own = head.send(&ask).expect(200).json();
-    let spent = head.usage(&format!("&key=007&from={month}-01"))[0]["requests"]
-        .as_u64()
-        .unwrap()
-        * 100;
-    assert_eq!(own["limits"]["remaining_tokens"], 1000 - spent);
+    assert_eq!(own["limits"]["remaining_tokens"], left(&head));
 }
 
 /// One request in each of 1,500 hours, from the 20th of January 2024, as heads write them.
@@ -145,7 +137,9 @@ fn a_range_counts_exactly_its_hours(database: &mut Database) {
             assert_eq!(sum, expected, "{group_by} from {from} to {to}");
         }
     }
-    let rows = head.usage("day&from=2024-02-28T20:00:00Z&to=2024-03-01");
+    let rows = head
+        .usage("day&from=2024-02-28T20:00:00Z&to=2024-03-01")
+        .into();
     assert_eq!(
         [column(&rows, "day"), column(&rows, "requests")],
         [json!(["2024-02-28", "2024-02-29"]), json!([4, 24])]

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use h2::Reason;
 
 use super::raw::*;
-use crate::support::{Engine, Http2, Node, PATIENCE, Request, Setup, Stream, noise, wait_until};
+use crate::support::{
+    Engine, Http2, MIB, Node, PATIENCE, Request, Setup, Stream, noise, wait_until,
+};
 
-const MIB: usize = 1 << 20;
 const MAX_STREAMS: u32 = 128;
 
 /// Runs `abuse` against a head with one thread, whose engine holds its calls. It must end in time,

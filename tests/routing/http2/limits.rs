@@ -6,9 +6,7 @@ use std::time::Duration;
 use h2::Reason;
 
 use super::raw::*;
-use crate::support::{Http2, Node, Request, Setup, Stream, Worker, stay_on_http1, wait_until};
-
-const MIB: usize = 1 << 20;
+use crate::support::{Http2, MIB, Node, Request, Setup, Stream, Worker, stay_on_http1, wait_until};
 
 /// A head with this cap and a worker that holds its calls, once the set-up takes no place any more.
 fn capped(connections: u32) -> (Node, Worker) {
