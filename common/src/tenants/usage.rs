@@ -68,8 +68,6 @@ pub struct UsageRecord {
     pub at: u64,
     /// The key's ID. A client that `security.auth_url` let in has the ID that it gave.
     pub key: String,
-    /// The key's name.
-    pub key_name: String,
     /// The ID of the team that it was in.
     pub team: Option<String>,
     /// The model that served them, or their identity group if that is no model. It is never a

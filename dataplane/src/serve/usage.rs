@@ -74,7 +74,6 @@ impl UsageLog {
             UsageRecord {
                 at,
                 key: key.terms.id.clone(),
-                key_name: key.terms.name.clone(),
                 team: key.terms.team.clone(),
                 model: group.strip_prefix("model=").unwrap_or(group).to_owned(),
                 worker: worker.map(|peer| peer.id),

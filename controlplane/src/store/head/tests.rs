@@ -62,7 +62,6 @@ async fn expect_usage_in(file: &str, url: Option<String>) {
             head.tenants.record(vec![UsageRecord {
                 at: 0,
                 key: "a".to_owned(),
-                key_name: String::new(),
                 team: None,
                 model: "m".to_owned(),
                 worker: None,
