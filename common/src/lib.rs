@@ -30,6 +30,7 @@ mod resuming;
 pub mod scalars;
 mod secret;
 mod snapshot;
+pub mod spreadsheet;
 mod stats;
 mod telemetry;
 pub mod tenants;

@@ -296,14 +296,14 @@ fn a_mistyped_model_stops_after_ten_on_every_route_of_a_head() {
 fn users_text_stays_text_in_a_spreadsheet() {
     let (bench, engine) = (Bench::new(), Engine::new("m"));
     engine.script(|call| call.reply(400, "@SUM(1)"));
-    let record = json!({"id": "=1+1,\"é\"", "session_id": "-2", "model": "+m", "prompt": "A"});
+    let record = json!({"id": "=1+1,\"é\";=2", "session_id": "007", "model": "+m", "prompt": "A"});
     bench.write("prompts", &record.to_string());
     let flags = format!("run {} --prompts prompts --records", at(engine.port));
     bench.run(&format!("{flags} out.CSV")).expect(1);
     let table = bench.read("out.CSV");
     assert!(table.starts_with("\u{FEFF}step,load,policy,conversation,turn,session,line,id,"));
     assert!(
-        table.contains(r#""'-2",1,"'=1+1,""é""","chat","'+m","#),
+        table.contains(r#""'007",1,"'=1+1,""é"";'=2","chat","'+m","#),
         "{table}"
     );
     assert!(

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use otela_common::spreadsheet::as_text;
 use serde_json::{Value, json};
 
 use super::conversation::Label;
@@ -91,16 +92,10 @@ impl Records {
     }
 }
 
-/// Text is quoted, and gets an apostrophe first if a spreadsheet would run it as a formula.
 fn cell(value: Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::String(text) => {
-            let is_formula = text.trim_start().starts_with(['=', '+', '-', '@'])
-                || text.starts_with(char::is_control);
-            let guard = if is_formula { "'" } else { "" };
-            format!("\"{guard}{}\"", text.replace('"', "\"\""))
-        }
+        Value::String(text) => format!("\"{}\"", as_text(&text).replace('"', "\"\"")),
         other => other.to_string(),
     }
 }
