@@ -6,7 +6,7 @@ mod record;
 mod tests;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::api::Api;
 use super::conversation::Conversation;
@@ -101,15 +101,8 @@ impl Reader {
     }
 
     fn next_record(&mut self) -> Result<Option<Conversation>> {
-        let prompts = &self.prompts;
-        let rules = record::Rules {
-            api: prompts.api,
-            has_model: prompts.has_model,
-            splits_messages: prompts.splits_messages,
-            folder: prompts.path.parent().unwrap_or(Path::new("")),
-        };
         while let Some((place, mut object, bytes)) = self.objects.next()? {
-            let mut conversation = record::read(&mut object, &rules).context(place)?;
+            let mut conversation = record::read(&mut object, &self.prompts).context(place)?;
             conversation.bytes += bytes;
             for turn in &mut conversation.turns {
                 turn.origin.line = Some(place.line);

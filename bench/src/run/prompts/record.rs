@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::MAX_TURNS;
 use super::messages::{self, Question};
+use super::{MAX_TURNS, Prompts};
 use crate::error::{Context, Error, Result};
 use crate::run::api::Api;
 use crate::run::body::LIMITS;
@@ -35,16 +35,8 @@ const PROMPTS: [&[&str]; 3] = [&MESSAGES, &CONVERSATIONS, &TEXTS];
 const EXPECTED: &str =
     "expected messages, prompt, turns, conversations (ShareGPT), or url and body (a batch file)";
 
-pub(super) struct Rules<'a> {
-    pub(super) api: Api,
-    pub(super) has_model: bool,
-    pub(super) splits_messages: bool,
-    /// Where the paths of images start.
-    pub(super) folder: &'a Path,
-}
-
 /// Takes from `record` the fields that it uses.
-pub(super) fn read(record: &mut Object, rules: &Rules) -> Result<Conversation> {
+pub(super) fn read(record: &mut Object, file: &Prompts) -> Result<Conversation> {
     record.retain(|_, value| !value.is_null());
     let id = take(record, &["custom_id", "id", "question_id"]).map(|(_, id)| as_name(id));
     let session = record.remove("session_id").map(as_name);
@@ -53,10 +45,10 @@ pub(super) fn read(record: &mut Object, rules: &Rules) -> Result<Conversation> {
     }
     let mut conversation = match record.contains_key("url") && !has_prompt(record) {
         true => Conversation::new([batch_line(record)?], 0),
-        false => plain(record, rules)?,
+        false => plain(record, file)?,
     };
     for turn in &mut conversation.turns {
-        if turn.model.is_none() && !rules.has_model {
+        if turn.model.is_none() && !file.has_model {
             return Err(Error::new("it names no model, so give --model"));
         }
         turn.origin.id.clone_from(&id);
@@ -100,8 +92,8 @@ fn batch_line(record: &mut Object) -> Result<Turn> {
     })
 }
 
-fn plain(record: &mut Object, rules: &Rules) -> Result<Conversation> {
-    let api = rules.api;
+fn plain(record: &mut Object, file: &Prompts) -> Result<Conversation> {
+    let api = file.api;
     let mut names = SENT.split(' ').chain(LIMITS).collect::<Vec<_>>();
     names.extend(SENT_TO.iter().filter(|it| it.0 == api).map(|it| it.1));
     let (model, limit) = (model(record)?, limit(record)?);
@@ -142,8 +134,8 @@ fn plain(record: &mut Object, rules: &Rules) -> Result<Conversation> {
     if let Some(system) = record.remove("system").filter(|it| it != "") {
         messages.insert(0, message("system", system));
     }
-    let bytes = add_images(record, &mut messages, rules)?;
-    let questions = if CONVERSATIONS.contains(&name) || rules.splits_messages {
+    let bytes = add_images(record, &mut messages, file)?;
+    let questions = if CONVERSATIONS.contains(&name) || file.splits_messages {
         Question::each(messages)
     } else if messages.is_empty() {
         return Err(Error::new(format!("{name} is empty")));
@@ -171,7 +163,7 @@ fn plain(record: &mut Object, rules: &Rules) -> Result<Conversation> {
 }
 
 /// Adds the images that `record` names to the user's first message, and returns their size.
-fn add_images(record: &mut Object, messages: &mut [Value], rules: &Rules) -> Result<usize> {
+fn add_images(record: &mut Object, messages: &mut [Value], file: &Prompts) -> Result<usize> {
     const MAX_IMAGES: usize = 64;
     let names = match take(record, &["images", "image"]) {
         Some((_, Value::Array(names))) => names,
@@ -182,7 +174,7 @@ fn add_images(record: &mut Object, messages: &mut [Value], rules: &Rules) -> Res
     }
     let read = |name: &Value| {
         let name = name.as_str().context("an image must be a path or a URL")?;
-        image::named(name, rules.folder)
+        image::named(name, file.path.parent().unwrap_or(Path::new("")))
     };
     let images: Vec<Value> = names.iter().map(read).collect::<Result<_>>()?;
     let urls = images.iter().map(|it| it["image_url"]["url"].as_str());
@@ -197,7 +189,7 @@ fn add_images(record: &mut Object, messages: &mut [Value], rules: &Rules) -> Res
         first["content"] = with_images(content, images);
     }
     let mut parts = messages.iter().filter_map(|it| it["content"].as_array());
-    if !rules.api.takes_images() && parts.any(|all| all.iter().any(|it| it["type"] != "text")) {
+    if !file.api.takes_images() && parts.any(|all| all.iter().any(|it| it["type"] != "text")) {
         return Err(Error::new("it has an image, and this API takes only text"));
     }
     Ok(bytes)
