@@ -25,7 +25,7 @@ pub(crate) const MAX_REPLY_BYTES: usize = 4 * 1024 * 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The machine's trusted certificates, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
-pub(crate) static SYSTEM_ROOTS: LazyLock<Vec<CertificateDer<'static>>> =
+pub static SYSTEM_ROOTS: LazyLock<Vec<CertificateDer<'static>>> =
     LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
 
 /// For plain HTTP. It writes nothing to a port of this machine that none of `accounts` holds.
@@ -101,7 +101,8 @@ fn builder(tls: ClientConfig) -> ClientBuilder {
         .user_agent("otela")
 }
 
-fn tls(system: &[CertificateDer<'static>], trusts_public: bool) -> ClientConfig {
+/// It trusts these authorities, and the public ones too if it `trusts_public`.
+pub fn tls(system: &[CertificateDer<'static>], trusts_public: bool) -> ClientConfig {
     let public = webpki_roots::TLS_SERVER_ROOTS.iter();
     let mut roots = RootCertStore::from_iter(public.filter(|_| trusts_public).cloned());
     roots.add_parsable_certificates(system.iter().cloned());

@@ -9,6 +9,7 @@ use std::time::Duration;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method, Request, Response, Uri};
+use otela_controlplane::fetch;
 use reqwest::Url;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -239,22 +240,15 @@ fn headers(args: &RunArgs, authority: &str) -> Result<HeaderMap> {
 
 pub(super) fn tls_config(ca_file: Option<&Path>) -> Result<rustls::ClientConfig> {
     let certificates = match ca_file {
-        None => rustls_native_certs::load_native_certs().certs,
+        None => fetch::SYSTEM_ROOTS.clone(),
         Some(path) => CertificateDer::pem_file_iter(path)
             .and_then(Iterator::collect)
             .context(format_args!("cannot read {}", path.display()))?,
     };
-    let mut roots = rustls::RootCertStore::empty();
-    if roots.add_parsable_certificates(certificates).0 == 0 {
+    if certificates.is_empty() {
         return Err(Error::new(
             "found no certificate to trust; give a PEM file of them as --ca-file",
         ));
     }
-    let config = rustls::ClientConfig::builder_with_provider(
-        rustls::crypto::aws_lc_rs::default_provider().into(),
-    );
-    let config = config
-        .with_safe_default_protocol_versions()
-        .context("cannot set up TLS")?;
-    Ok(config.with_root_certificates(roots).with_no_client_auth())
+    Ok(fetch::tls(&certificates, false))
 }
