@@ -1,6 +1,8 @@
 //! The APIs that a run can speak.
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, serde::Serialize)]
+use clap::ValueEnum;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Api {
     #[default]
@@ -13,13 +15,9 @@ pub(super) enum Api {
 
 impl Api {
     /// Chat comes before the route that its own ends in.
-    pub(super) const ALL: [Self; 5] = [
-        Self::Chat,
-        Self::Completions,
-        Self::Messages,
-        Self::Responses,
-        Self::Embeddings,
-    ];
+    pub(super) fn all() -> impl Iterator<Item = Self> + Clone {
+        Self::value_variants().iter().copied()
+    }
 
     /// What follows the base URL.
     pub(super) fn route(self) -> &'static str {
@@ -35,7 +33,7 @@ impl Api {
     /// The API whose route `path` ends in.
     pub(super) fn at(path: &str) -> Option<Self> {
         let path = path.trim_end_matches('/');
-        Self::ALL.into_iter().find(|it| path.ends_with(it.route()))
+        Self::all().find(|it| path.ends_with(it.route()))
     }
 
     /// The field that holds the prompt.

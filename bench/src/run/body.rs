@@ -29,7 +29,7 @@ pub(super) struct Template {
 impl Template {
     pub(super) fn new(args: &RunArgs) -> Result<Self> {
         let extra = args.extra_body.clone().unwrap_or_default();
-        if (Api::ALL.iter()).any(|api| extra.contains_key(api.prompt_field())) {
+        if Api::all().any(|api| extra.contains_key(api.prompt_field())) {
             return Err(Error::new(
                 "--extra-body cannot hold messages, prompt or input, since each request gets its own",
             ));

@@ -58,7 +58,7 @@ impl Endpoint {
             }
             target.build().context("bad --url, or bad Host in --header")
         };
-        let targets = Api::ALL.into_iter().map(target).collect::<Result<_>>()?;
+        let targets = Api::all().map(target).collect::<Result<_>>()?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let mut tls = None;
         if url.scheme() == "https" {

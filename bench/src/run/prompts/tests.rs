@@ -201,7 +201,7 @@ fn a_conversation_that_would_fill_the_memory_is_refused() {
 fn damaged_records_never_panic() {
     let original = r#"{"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"é"}},7]},"x"],"system":[1],"image":"a.gif","n":2}"#;
     let mut random = fastrand::Rng::with_seed(1);
-    for api in Api::ALL.into_iter().cycle().take(300) {
+    for api in Api::all().cycle().take(300) {
         let mut text = Vec::from_iter(original.chars());
         let at = random.usize(..text.len());
         text[at] = random

@@ -270,7 +270,7 @@ fn embeddings_need_a_vector_and_every_api_its_own_kind_of_reply() {
     let reply = r#"{"data":[{"embedding":[0.5]}],"usage":{"prompt_tokens":9}}"#;
     let usage = read_as(Api::Embeddings, false, [reply]).unwrap().usage;
     assert_eq!((usage.prompt, usage.output), (Some(9), Some(0)));
-    for api in Api::ALL {
+    for api in Api::all() {
         for (reply, cause) in [
             (r#"{"data":[]}"#, Cause::Malformed),
             ("[]", Cause::Malformed),
