@@ -11,6 +11,7 @@ use otela_common::Accounts;
 use otela_controlplane::fetch;
 use reqwest::{Method, header};
 
+use super::START_TIME;
 use super::secrets::ADMIN_TOKEN;
 use crate::error::{Context, Error, Result};
 use crate::net::Namespace;
@@ -76,6 +77,23 @@ pub(crate) async fn until(
             )));
         }
         tokio::time::sleep(pause).await;
+    }
+    Ok(())
+}
+
+/// Repeats `attempt` until it succeeds, unless `check_alive` fails. If it never does, its last error is reported.
+pub(crate) async fn retry(
+    what: &str,
+    mut check_alive: impl FnMut() -> Result<()>,
+    attempt: impl AsyncFn() -> Result<()>,
+) -> Result<()> {
+    let start = Instant::now();
+    while let Err(cause) = attempt().await {
+        check_alive()?;
+        if start.elapsed() > START_TIME {
+            return Err(cause).context(format_args!("waited {START_TIME:?} in vain until {what}"));
+        }
+        tokio::time::sleep(Duration::from_millis(25)).await;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ mod node;
 mod process;
 mod secrets;
 
-pub(crate) use client::{Client, until};
+pub(crate) use client::{Client, retry, until};
 pub(crate) use cores::{Cores, pin, set_of};
 pub(crate) use node::{
     FREE_PORTS, WITHOUT_KEYS, head_addrs, node_command, peer_id, serving, version,

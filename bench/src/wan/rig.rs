@@ -5,14 +5,13 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tokio::net::TcpStream;
 
 use super::plan::{HTTP_PORT, TCP_PORT, Trial, UDP_PORT, WSS_PORT, Way};
 use crate::error::{Context, Error, Result};
-use crate::local::{Client, Process, WITHOUT_KEYS, node_command, peer_id, serving};
+use crate::local::{Client, Process, WITHOUT_KEYS, node_command, peer_id, retry, serving};
 use crate::net::{self, FAR, LOGIN_NODE, NEAR, Namespace, Shape};
 use crate::peers::Peer;
 use crate::tls::{self, CERT_FILE, KEY_FILE};
@@ -20,7 +19,6 @@ use crate::traffic::{Backend, Driver, Front, MODEL, probe};
 
 const FRONT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), HTTP_PORT);
 const WS_PORT: u16 = 8443;
-const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Rig {
     pub(super) shape: Shape,
@@ -73,8 +71,8 @@ impl Rig {
             running
                 .processes
                 .push(Process::spawn(command, dir.join("nginx.log"))?);
-            let listens = async || Ok(TcpStream::connect(FRONT).await.is_ok());
-            running.until("nginx listens", listens).await?;
+            let listens = async || TcpStream::connect(FRONT).await.map(drop).context(FRONT);
+            retry("nginx listens", || running.check_alive(), listens).await?;
         } else {
             self.start_mesh(&mut running, inner.as_ref()).await?;
         }
@@ -128,9 +126,10 @@ impl Rig {
         let is_routable = async || {
             let models = Client(FRONT).get("/v1/models").await?;
             let is_listed = String::from_utf8_lossy(&models).contains(MODEL);
-            Ok(is_listed && connection_to(&id).await?["path"].is_string())
+            let has_path = connection_to(&id).await?["path"].is_string();
+            (is_listed && has_path).then_some(()).context("not listed")
         };
-        running.until("the worker is routable", is_routable).await
+        retry("the worker serves", || running.check_alive(), is_routable).await
     }
 
     fn node(&self, dir: &Path, name: &str, settings: &[String]) -> Result<Process> {
@@ -165,32 +164,13 @@ impl Deployment {
             let has_direct_link = seen["links"]["direct"].as_u64() > Some(0);
             let has_path = way.mesh_path().is_none_or(|path| seen["path"] == path);
             match has_path && has_direct_link == way.has_direct_link() {
-                true => Ok(true),
+                true => Ok(()),
                 false => Err(Error::new(format!("the head has {seen}"))),
             }
         };
         match way {
             Way::Nginx => Ok(()),
-            _ => {
-                self.until("requests take the intended way", is_intended)
-                    .await
-            }
-        }
-    }
-
-    /// Repeats `test` until it holds. An error counts as "not yet", and the last one is reported.
-    async fn until(&mut self, what: &str, test: impl AsyncFn() -> Result<bool>) -> Result<()> {
-        let start = Instant::now();
-        loop {
-            let outcome = test().await;
-            self.check_alive()?;
-            if matches!(outcome, Ok(true)) {
-                return Ok(());
-            } else if start.elapsed() > PATIENCE {
-                let failure = format!("waited {PATIENCE:?} in vain until {what}");
-                return outcome.context(&failure).and(Err(Error::new(failure)));
-            }
-            tokio::time::sleep(Duration::from_millis(25)).await;
+            _ => retry("requests take that way", || self.check_alive(), is_intended).await,
         }
     }
 }

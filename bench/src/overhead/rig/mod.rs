@@ -8,7 +8,6 @@ mod upstream;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 pub(super) use counters::Counter;
 use tempfile::TempDir;
@@ -19,9 +18,7 @@ use super::OverheadArgs;
 use super::plan::{Contender, Focus, POLICIES, Scenario};
 use super::planes::{READY_LINE, WORKER_LINE};
 use crate::error::{Context, Result};
-use crate::local::{
-    Cores, FREE_PORTS, Process, START_TIME, head_addrs, node_command, peer_id, serving,
-};
+use crate::local::{Cores, FREE_PORTS, Process, head_addrs, node_command, peer_id, retry, serving};
 use crate::peers::{Peer, Product};
 use crate::system::free_port;
 use crate::tls;
@@ -224,15 +221,10 @@ impl Deployment {
 
     /// Gets one right answer from each worker, which also opens every link.
     async fn wait_until_serving(&mut self, driver: Driver) -> Result<()> {
-        let start = Instant::now();
+        let front = self.front.clone();
         for worker in self.worker_ids.clone().into_iter().map(Some).chain([None]) {
-            while let Err(cause) = probe(driver, &self.front, worker.as_deref()).await {
-                self.check_alive()?;
-                if start.elapsed() > START_TIME {
-                    return Err(cause).context("it never began to serve");
-                }
-                tokio::time::sleep(Duration::from_millis(25)).await;
-            }
+            let answers = async || probe(driver, &front, worker.as_deref()).await;
+            retry("it serves", || self.check_alive(), answers).await?;
         }
         Ok(())
     }
