@@ -8,6 +8,7 @@ mod outputs;
 mod overhead;
 mod policies;
 mod run;
+mod traces;
 mod wan;
 mod workloads;
 

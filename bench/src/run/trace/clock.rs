@@ -1,5 +1,7 @@
 //! Turns a trace's timestamps into times: dates in their usual spellings, or numbers of some unit.
 
+use std::time::Duration;
+
 use chrono::format::{Parsed, StrftimeItems, parse_and_remainder};
 use chrono::{Datelike, FixedOffset, NaiveDate, NaiveTime};
 
@@ -22,7 +24,7 @@ const DAY_FIRST: [&str; 3] = ["%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y"];
 const MONTH_FIRST: [&str; 3] = ["%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"];
 const CLOCKS: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub(crate) enum TimeUnit {
     S,
     Ms,
@@ -50,7 +52,7 @@ pub(super) enum Clock {
 
 pub(super) struct Numbers {
     unit: TimeUnit,
-    /// Mooncake's names are widely borrowed, and not always with its unit.
+    /// A format's names are widely borrowed, and not always with its unit.
     is_unit_assumed: bool,
     /// One point that can only be a decimal point settles it for the others.
     has_decimals: bool,
@@ -75,7 +77,7 @@ impl Clock {
         };
         Self::Numbers(Numbers {
             unit,
-            is_unit_assumed: given.is_none() && first.format == Format::Mooncake,
+            is_unit_assumed: given.is_none(),
             has_decimals: false,
             has_fractions: false,
             count: 0.0,
@@ -141,14 +143,19 @@ impl Clock {
         }
     }
 
+    fn assumed(&self) -> Option<&Numbers> {
+        match self {
+            Self::Numbers(numbers) if numbers.is_unit_assumed => Some(numbers),
+            _ => None,
+        }
+    }
+
     /// Why the timestamps look like seconds, although the format has milliseconds.
     pub(super) fn doubt(&self) -> Option<String> {
-        let Self::Numbers(numbers) = self else {
-            return None;
-        };
+        let numbers = self.assumed().filter(|it| it.unit == TimeUnit::Ms)?;
         let pause = (numbers.most - numbers.least) / (numbers.count - 1.0);
         let least_pause = if numbers.has_fractions { 100.0 } else { 10.0 };
-        if !(numbers.is_unit_assumed && pause > 0.0) {
+        if numbers.most <= numbers.least {
             None
         } else if (1e9..1e10).contains(&numbers.least) {
             Some("the timestamps look like seconds since 1970".to_owned())
@@ -159,21 +166,25 @@ impl Clock {
         }
     }
 
-    /// Also covers a trace that is brisk or brief in milliseconds, as a sparse one in seconds would be.
-    pub(super) fn warning(&self) -> Option<String> {
-        let Self::Numbers(numbers) = self else {
-            return None;
+    /// Also if the trace is only brisk or brief in milliseconds, as many in seconds would be.
+    pub(super) fn may_be_seconds(&self) -> bool {
+        let is_brief = |it: &Numbers| {
+            it.unit == TimeUnit::Ms && it.most - it.least < (100.0 * it.count).max(60e3)
         };
-        let (span, count) = (numbers.most - numbers.least, numbers.count);
-        let may_be_seconds =
-            numbers.is_unit_assumed && span > 0.0 && span < (100.0 * count).max(60e3);
-        (may_be_seconds || self.doubt().is_some()).then(|| {
-            let seconds = span / 1e3;
-            format!(
-                "the timestamps are read as milliseconds, which puts {count} requests in {seconds:.3} s; \
-                 if they are seconds, give --time-unit s"
-            )
-        })
+        self.assumed().is_some_and(is_brief) || self.doubt().is_some()
+    }
+
+    /// What follows from a unit that nobody gave. No rule can tell a sparse trace in seconds from a
+    /// busy one in milliseconds, but a person who sees its `span` can.
+    pub(super) fn assumption(&self, requests: usize, span: Duration) -> Option<String> {
+        let (unit, remedy) = match self.assumed().filter(|_| !span.is_zero())?.unit {
+            TimeUnit::S => ("seconds", "if they are not, give --time-unit"),
+            _ => ("milliseconds", "if they are seconds, give --time-unit s"),
+        };
+        let seconds = span.as_secs_f64();
+        Some(format!(
+            "the timestamps are read as {unit}, which puts {requests} requests in {seconds:.3} s; {remedy}"
+        ))
     }
 }
 

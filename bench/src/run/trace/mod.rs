@@ -44,8 +44,23 @@ pub(super) struct Trace {
     pub(super) rows: Vec<Row>,
     /// Why its timestamps may not be the milliseconds that they were taken for.
     pub(super) doubt: Option<String>,
-    /// For a weaker doubt too.
-    pub(super) warning: Option<String>,
+    /// How its timestamps were read, if nobody gave their unit.
+    assumption: Option<String>,
+    may_be_seconds: bool,
+}
+
+impl Trace {
+    /// Says how the timestamps were read, before their times are used. Returns that if it is a warning.
+    pub(super) fn announce(&self) -> Option<String> {
+        let assumption = self.assumption.clone()?;
+        let kind = if self.may_be_seconds {
+            "Warning"
+        } else {
+            "Note"
+        };
+        eprintln!("{kind}: {assumption}");
+        self.may_be_seconds.then_some(assumption)
+    }
 }
 
 pub(super) struct Row {
@@ -80,9 +95,7 @@ pub(crate) fn load(
         span: None,
     };
     let trace = read(path, wanted)?;
-    if let Some(warning) = trace.warning {
-        eprintln!("Warning: {warning}");
-    }
+    trace.announce();
     Ok(trace.rows.into_iter().map(|row| row.shape).collect())
 }
 
@@ -139,10 +152,13 @@ fn parse(text: Text, wanted: Wanted) -> Result<Trace> {
         row.shape.at = at;
         row
     };
+    let rows = Vec::from_iter(reader.kept.finish().map(timed));
+    let span = rows.last().map(|row| row.shape.at).unwrap_or_default();
     Ok(Trace {
-        rows: reader.kept.finish().map(timed).collect(),
         doubt: reader.clock.doubt(),
-        warning: reader.clock.warning(),
+        assumption: reader.clock.assumption(rows.len(), span),
+        may_be_seconds: reader.clock.may_be_seconds(),
+        rows,
     })
 }
 

@@ -207,19 +207,27 @@ fn timestamps_that_look_like_seconds_are_in_doubt_until_their_unit_is_given() {
 }
 
 #[test]
-fn a_sparse_trace_that_may_be_in_seconds_gets_a_warning() {
-    for (pause, count, is_warned) in [
-        (12, 4, true),
-        (600, 50, true),
-        (50, 2000, true),
-        (300, 2000, false),
+fn a_unit_that_was_assumed_is_always_said_and_a_brief_trace_gets_a_warning() {
+    for (pause, count, span, is_warned) in [
+        (12, 4, "0.036", true),
+        (600, 50, "29.400", true),
+        (50, 2000, "99.950", true),
+        (300, 2000, "599.700", false),
+        (86_400, 3, "172.800", false),
     ] {
         let times = Vec::from_iter((0..count).map(|it: u32| (it * pause).to_string()));
         let trace = whole(&mooncake(&Vec::from_iter(times.iter().map(String::as_str)))).unwrap();
-        let warning = trace.warning.unwrap_or_default();
-        assert_eq!(warning.contains("--time-unit s"), is_warned, "{pause}");
+        assert_eq!(trace.announce().is_some(), is_warned, "{pause}");
+        let end = format!("{count} requests in {span} s; if they are seconds, give --time-unit s");
+        assert!(trace.assumption.unwrap().ends_with(&end), "{pause}");
         assert_eq!(trace.doubt, None);
     }
+    let trace = whole("Timestamp,Request tokens,Response tokens\n0,1,1\n5000,1,1\n").unwrap();
+    assert_eq!(trace.announce(), None);
+    let said =
+        "read as seconds, which puts 2 requests in 5000.000 s; if they are not, give --time-unit";
+    assert!(trace.assumption.unwrap().ends_with(said));
+    assert_eq!(whole(&mooncake(&["7", "7"])).unwrap().assumption, None);
 }
 
 #[test]

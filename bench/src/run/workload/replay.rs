@@ -40,15 +40,12 @@ impl Replay {
             }
         }
         let trace = trace::read(path, wanted)?;
-        let path = path.display();
-        if let (Some(doubt), Pace::Recorded(_)) = (trace.doubt, pace) {
+        let (path, is_timed) = (path.display(), matches!(pace, Pace::Recorded(_)));
+        if is_timed && let Some(doubt) = &trace.doubt {
             return Err(Error::new(format!(
                 "{path}: {doubt}; say what they are with --time-unit s or --time-unit ms"
             )));
         }
-        let warning = trace.warning.filter(|_| matches!(pace, Pace::Recorded(_)));
-        // Also at once, since the pool would get the requests a thousand times too fast.
-        warning.iter().for_each(|it| eprintln!("Warning: {it}"));
         let lacks_model = |row: &&Row| row.details.as_ref().is_none_or(|it| it.model.is_none());
         if args.models.is_empty()
             && let Some(Row { line, .. }) = trace.rows.iter().find(lacks_model)
@@ -58,10 +55,10 @@ impl Replay {
             )));
         }
         Ok(Self {
+            warning: is_timed.then(|| trace.announce()).flatten(),
             rows: trace.rows,
             block_tokens: args.block_tokens,
             api,
-            warning,
         })
     }
 
