@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use otela_common::terminal;
+
 /// Rows in columns. The first `text_columns` are aligned left and the rest, which hold numbers, right.
 pub(crate) struct Table {
     pub(crate) text_columns: usize,
@@ -22,7 +24,7 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let lines = otela_common::terminal::table(&self.rows, |column| column >= self.text_columns);
+        let lines = terminal::table(&self.rows, |column| column >= self.text_columns);
         (lines.iter()).try_for_each(|line| writeln!(f, "{}", format!("  {line}").trim_end()))
     }
 }
@@ -40,7 +42,7 @@ pub(crate) fn remarks(kind: &str, all: impl IntoIterator<Item = impl fmt::Displa
 /// A server's text as one short line that cannot command a terminal.
 pub(crate) fn printable(text: &[u8]) -> String {
     let text = String::from_utf8_lossy(text);
-    let plain = |c: char| if c.is_control() { ' ' } else { c };
+    let plain = |c: char| if terminal::is_active(c) { ' ' } else { c };
     text.trim().chars().map(plain).take(300).collect()
 }
 

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod faults;
+mod limits;
 mod live;
 mod mesh;
 mod outputs;

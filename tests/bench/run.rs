@@ -151,7 +151,7 @@ fn the_key_is_sent_and_never_stored() {
     report
         .expect(1)
         .says("10 status 401")
-        .says("check --url, --model and --api-key");
+        .says("check --url, --api, --model and --api-key");
 
     // However short the run.
     let report = bench.run(&format!("run {} --requests 1", at(sim.port)));

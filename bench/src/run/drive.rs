@@ -33,8 +33,8 @@ pub(super) struct Driven {
     pub(super) step: Step,
     /// What it sent of a trace.
     pub(super) extent: Extent,
-    /// It stopped because every request for a model was refused.
-    pub(super) is_hopeless: bool,
+    /// Why more requests would have been in vain.
+    pub(super) reason_to_stop: Option<&'static str>,
     /// Some prompt could not be marked as this pass's own.
     pub(super) lacks_mark: bool,
     /// It stopped because of a file, after the open requests had ended.
@@ -106,7 +106,7 @@ impl Generator<'_> {
         let end = pass.bound.duration.map(|time| start + time);
         sender.begun.store(0, Ordering::Relaxed);
 
-        while (next.is_some() || !open.is_empty()) && !tally.is_hopeless() {
+        while (next.is_some() || !open.is_empty()) && tally.reason_to_stop().is_none() {
             let due = next.as_ref().and_then(|(due, _)| Some(start + (*due)?));
             let has_room = open.len() < max_open;
             notes.held_back |= !has_room && due.is_some_and(|due| due < Instant::now());
@@ -148,9 +148,12 @@ impl Generator<'_> {
         bar.finish_and_clear();
 
         let mut warnings = notes.warnings(max_open);
-        warnings.extend(occupancy.filter(|_| all_ended).and_then(|it| it.warning()));
+        // A refusal is over so soon that the time between two of them is much of the whole.
+        let (succeeded, failed) = tally.counts();
+        let occupancy = occupancy.filter(|_| all_ended && succeeded > failed);
+        warnings.extend(occupancy.and_then(|it| it.warning()));
         warnings.extend(cpu_warning(cpu_time().saturating_sub(cpu_before), elapsed));
-        driven.is_hopeless = tally.is_hopeless();
+        driven.reason_to_stop = tally.reason_to_stop();
         driven.step = Step {
             load: driven.step.load,
             policy: driven.step.policy,

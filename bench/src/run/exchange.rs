@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use http_body_util::{BodyExt, Limited};
 use hyper::header::{CONTENT_TYPE, RETRY_AFTER};
 use hyper::http::response::Parts;
+use serde_json::Value;
 
 use super::body::Prepared;
 use super::endpoint::Endpoint;
@@ -63,7 +64,14 @@ async fn follow(
         }
         let reason = reason.unwrap_or_default();
         outcome.is_misdirected = is_misdirected(&head, &reason);
-        return Err(Failure::new(Cause::Status(status), reason));
+        let retry = head.headers.get("x-should-retry");
+        outcome.is_over_budget = status == 429 && retry.is_some_and(|it| it == "false");
+        let error: Value = serde_json::from_slice(&reason).unwrap_or_default();
+        let message = error["error"]["message"].as_str().map(str::as_bytes);
+        return Err(Failure::new(
+            Cause::Status(status),
+            message.unwrap_or(&reason),
+        ));
     }
     outcome.streamed = head
         .headers

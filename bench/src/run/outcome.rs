@@ -44,6 +44,8 @@ pub(super) struct Outcome {
     pub(super) failure: Option<Failure>,
     /// The reply says that the URL, the model or the key is wrong.
     pub(super) is_misdirected: bool,
+    /// The reply says that the key's budget is spent, and that it is no use to try again.
+    pub(super) is_over_budget: bool,
 }
 
 /// The engine's own counts.

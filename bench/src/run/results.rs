@@ -277,6 +277,23 @@ mod tests {
     }
 
     #[test]
+    fn sixty_tokens_of_20_ms_in_three_events_miss_a_target_of_15_ms() {
+        let mut outcome = Outcome {
+            token_times: [400, 800, 1200].map(Duration::from_millis).to_vec(),
+            first_size: 20,
+            size: 60,
+            ..Outcome::default()
+        };
+        outcome.usage.output = Some(60);
+        assert_eq!(outcome.per_token(), Some(Duration::from_millis(20)));
+        let target = Target {
+            per_token_ms: Some(15.0),
+            ..Target::default()
+        };
+        assert!(!target.is_met_by(&outcome));
+    }
+
+    #[test]
     fn a_reply_in_one_piece_meets_the_per_token_target_only_if_its_whole_time_does() {
         let target = Target {
             per_token_ms: Some(15.0),

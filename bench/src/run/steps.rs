@@ -75,8 +75,8 @@ impl Steps<'_> {
             let (cause, example) = (&error.cause, &error.example);
             let text =
                 format!("{failed} of {ended} requests of a warm-up failed: {cause}: {example}");
-            if driven.is_hopeless {
-                return Err(Error::new(text + "; check --url, --model and --api-key"));
+            if let Some(reason) = driven.reason_to_stop {
+                return Err(Error::new(format!("stopped early, as {reason}; {text}")));
             }
             self.run.warnings.push(text);
         }
@@ -91,15 +91,14 @@ impl Steps<'_> {
         let Driven {
             step,
             extent,
-            is_hopeless,
+            reason_to_stop,
             failure,
             ..
         } = self.drive(pass, Purpose::Measure { policy }).await;
         self.run.steps.push(step);
         self.extent = std::cmp::max_by_key(self.extent, extent, |it| it.requests);
-        let hopeless = is_hopeless
-            .then(|| Error::new("stopped early, as every request for a model was refused"));
-        (failure.or(hopeless)).map_or(Ok(!self.generator.interrupt.happened), Err)
+        let stopped = reason_to_stop.map(|it| Error::new(format!("stopped early, as {it}")));
+        (failure.or(stopped)).map_or(Ok(!self.generator.interrupt.happened), Err)
     }
 
     async fn drive(&mut self, pass: Pass, purpose: Purpose<'_>) -> Driven {

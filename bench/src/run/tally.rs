@@ -154,7 +154,8 @@ pub(super) struct Tally {
     all: GroupTally,
     workers: Groups,
     models: Groups,
-    is_hopeless: bool,
+    has_hopeless_model: bool,
+    over_budget: u64,
     errors: BTreeMap<Cause, ErrorCount>,
     timeline: Timeline,
     inter_token: Times,
@@ -178,9 +179,12 @@ impl Tally {
         (self.all.counts.succeeded, self.all.counts.failed)
     }
 
-    /// Whether a model has had no success, and enough replies that say that the key, the URL or the model is wrong.
-    pub(super) fn is_hopeless(&self) -> bool {
-        self.is_hopeless
+    /// Why more requests would be in vain, once enough replies have said so.
+    pub(super) fn reason_to_stop(&self) -> Option<&'static str> {
+        if self.has_hopeless_model {
+            return Some("every request for a model was refused");
+        }
+        (self.over_budget >= ENOUGH_REFUSALS).then_some("the key's token budget is spent")
     }
 
     pub(super) fn add(&mut self, outcome: &Outcome, now: Duration) {
@@ -191,7 +195,8 @@ impl Tally {
         if let Some(name) = &outcome.worker {
             self.workers.add(name, outcome);
         }
-        self.is_hopeless |= self.models.add(&outcome.asked.model, outcome).is_hopeless();
+        self.over_budget += u64::from(outcome.is_over_budget);
+        self.has_hopeless_model |= self.models.add(&outcome.asked.model, outcome).is_hopeless();
         if let Some(failure) = &outcome.failure {
             let first = || ErrorCount {
                 cause: failure.cause.to_string(),
@@ -253,13 +258,19 @@ impl Tally {
                     .to_owned(),
             );
         }
+        if let Some(ErrorCount { count, .. }) = self.errors.get(&Cause::Status(429)) {
+            warnings.push(format!(
+                "{count} requests got status 429; if that is a limit on your key or address, \
+                 the figures show that limit, and not what the endpoint can serve"
+            ));
+        }
         let is_refused = |it: &GroupTally| {
             it.is_hopeless() || it.counts.succeeded == 0 && it.misdirected == it.counts.failed
         };
         let refused = self.models.0.iter().filter(|(_, tally)| is_refused(tally));
         if let Some((model, _)) = refused.max_by_key(|(_, tally)| tally.misdirected) {
             warnings.push(format!(
-                "every request for {} was refused: check --url, --model and --api-key, \
+                "every request for {} was refused: check --url, --api, --model and --api-key, \
                  and give --override-model if a file names the model",
                 printable(model.as_bytes())
             ));
@@ -375,10 +386,10 @@ mod tests {
             let mut tally = Tally::default();
             tally.add(&first, Duration::ZERO);
             for _ in 0..10 {
-                assert!(!tally.is_hopeless());
+                assert_eq!(tally.reason_to_stop(), None);
                 tally.add(&failure(404), Duration::ZERO);
             }
-            assert_eq!(tally.is_hopeless(), stops);
+            assert_eq!(tally.reason_to_stop().is_some(), stops);
             assert_eq!(tally.warnings().concat().contains("was refused"), stops);
         }
     }

@@ -147,21 +147,24 @@ fn sections(run: &Run) -> Vec<(String, Table)> {
         [step] => sections.extend(totals(step).map(|(title, it)| (title.to_owned(), it))),
         [first, ..] => sections.push((format!("Policies at {}", first.load), policy_table(&steps))),
     }
+    for step in &run.steps {
+        let errors = (step.errors.iter())
+            .map(|it| vec![it.count.to_string(), it.cause.clone(), it.example.clone()]);
+        let title = match run.steps.len() {
+            1 => "Errors".to_owned(),
+            _ => format!("Errors at {}", step.name()),
+        };
+        sections.push((title, Table::new(3, &["count", "cause", "example"], errors)));
+    }
     for step in &steps {
         let policy = step.policy.as_ref().map(|it| format!(" under {it}"));
         let policy = policy.unwrap_or_default();
-        let errors = (step.errors.iter())
-            .map(|it| vec![it.count.to_string(), it.cause.clone(), it.example.clone()]);
         let models = if step.models.len() > 1 {
             &step.models[..]
         } else {
             &[]
         };
         sections.extend([
-            (
-                format!("Errors{policy}"),
-                Table::new(3, &["count", "cause", "example"], errors),
-            ),
             (
                 format!("Models{policy} (times in ms)"),
                 group_table("model", models),
