@@ -132,7 +132,7 @@ fn a_policy_that_the_operator_sets_meanwhile_stays() {
 }
 
 #[test]
-fn an_address_that_may_lead_to_several_heads_is_refused() {
+fn an_address_that_may_lead_to_other_heads_is_refused_or_gets_a_warning() {
     let bench = Bench::new();
     let head = Setup::head().start();
     let other = Setup::head().joining(&head).start();
@@ -146,6 +146,23 @@ fn an_address_that_may_lead_to_several_heads_is_refused() {
                 .contains("this mesh has several heads")
         }
     });
+
+    let front = Engine::new("m");
+    front.script(|call| call.stream_one_token());
+    let is_warned = |port, heads: &[&Node]| {
+        let named = heads
+            .iter()
+            .map(|it| format!(" --admin-url http://{}", it.addr));
+        let line = format!(
+            "run {} --admin-token {ADMIN_TOKEN} --policy p2c --requests 1{}",
+            at(port),
+            String::from_iter(named)
+        );
+        (bench.run(&line).text).contains("leaves out 1 of the mesh's heads")
+    };
+    wait_until("the run warns", || is_warned(front.port, &[&head, &head]));
+    assert!(!is_warned(front.port, &[&head, &other]));
+    assert!(!is_warned(head.addr.port(), &[&head]));
 
     let (balancer, turn) = (Engine::new("m"), AtomicUsize::new(0));
     balancer.script(move |call| {

@@ -18,6 +18,7 @@ use crate::system;
 use crate::table::printable;
 
 const ROUTE: &str = "/v1/admin/routing";
+const NAME_EACH: &str = "give the own address of each head behind --url as --admin-url";
 const PATIENCE: Duration = Duration::from_secs(15);
 /// Leaves room for the table of a large mesh.
 const MAX_REPLY_BYTES: usize = 64 << 20;
@@ -39,6 +40,8 @@ struct Routing {
 struct Member {
     id: String,
     role: Vec<String>,
+    #[serde(default)]
+    status: String,
 }
 
 struct Head {
@@ -52,17 +55,20 @@ struct Head {
 }
 
 /// None unless policies are compared.
-pub(super) struct Heads(Vec<Head>);
+#[derive(Default)]
+pub(super) struct Heads {
+    all: Vec<Head>,
+    /// That some requests may not follow the policies.
+    pub(super) warning: Option<String>,
+}
 
 impl Heads {
     /// Reads each head's policy, and changes nothing.
     pub(super) async fn open(args: &RunArgs) -> Result<Self> {
+        let front = http_url("--url", &args.url)?.origin();
         let urls = match (&args.policies[..], &args.admin_urls[..]) {
-            ([], _) => return Ok(Self(Vec::new())),
-            (_, []) => {
-                let url = http_url("--url", &args.url)?;
-                vec![url.origin().ascii_serialization()]
-            }
+            ([], _) => return Ok(Self::default()),
+            (_, []) => vec![front.ascii_serialization()],
             (_, given) => given.to_vec(),
         };
         if args.admin_tokens.is_empty() {
@@ -76,7 +82,7 @@ impl Heads {
             // One token for all may itself hold commas.
             parts => vec![parts.join(","); urls.len()],
         };
-        let mut heads = Vec::new();
+        let (mut all, mut ids) = (Vec::new(), Vec::new());
         for (url, token) in urls.iter().zip(tokens) {
             let mut url = http_url("--admin-url", url)?;
             let base = url.path().trim_end_matches('/').trim_end_matches("/v1");
@@ -97,16 +103,31 @@ impl Heads {
                 let cause = "scalability.weighted_routing is on, and replaces every policy";
                 return Err(cause).context(head.url);
             }
-            head.ensure_one(args.admin_urls.is_empty()).await?;
+            ids.push(head.only_id().await?);
             head.own = routing.policy;
-            heads.push(head);
+            all.push(head);
         }
-        Ok(Self(heads))
+        let table: BTreeMap<String, Member> = all[0].read("dnt/table").await?;
+        let is_other =
+            |it: &&Member| it.role == ["head"] && it.status != "left" && !ids.contains(&it.id);
+        let others = table.values().filter(is_other).count();
+        // Some balancers keep a client on one head for a while, so a single ID proves nothing.
+        if others > 0 && args.admin_urls.is_empty() {
+            return Err(format!("this mesh has several heads; {NAME_EACH}")).context(&urls[0]);
+        }
+        let is_direct = all.iter().any(|head| head.url.origin() == front);
+        let warning = (others > 0 && !is_direct).then(|| {
+            format!(
+                "--admin-url leaves out {others} of the mesh's heads; \
+                 requests that --url leads there do not follow the policies"
+            )
+        });
+        Ok(Self { all, warning })
     }
 
     /// What a person needs to know if this process is killed.
     pub(super) fn own_policies(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|head| {
+        self.all.iter().map(|head| {
             let (origin, own) = (head.url.origin().ascii_serialization(), head.own.as_bytes());
             format!(
                 "{origin} has the policy {}, and gets it back afterwards.",
@@ -116,7 +137,7 @@ impl Heads {
     }
 
     pub(super) async fn set(&mut self, policy: &str) -> Result<()> {
-        for head in &mut self.0 {
+        for head in &mut self.all {
             let mut is_refused = false;
             let set = head.call(Some(Some(policy)), &mut is_refused).await;
             if set.is_ok() {
@@ -131,7 +152,7 @@ impl Heads {
     /// A warning for each head that no longer has `policy`, as after a restart. What it has then is its own.
     pub(super) async fn check(&mut self, policy: &str) -> Vec<String> {
         let mut warnings = Vec::new();
-        for head in &mut self.0 {
+        for head in &mut self.all {
             warnings.extend(match head.get().await {
                 Ok(now) if now.policy == policy && !now.is_weighted => None,
                 Ok(now) => {
@@ -152,7 +173,7 @@ impl Heads {
     /// Tries every head, whatever became of the others.
     pub(super) async fn restore(self) -> Result<()> {
         let mut failures = Vec::new();
-        for head in self.0.iter().filter(|head| !head.given.is_empty()) {
+        for head in self.all.iter().filter(|head| !head.given.is_empty()) {
             if let Ok(Routing { policy, .. }) = head.get().await
                 && policy != head.own
                 && !head.given.contains(&policy)
@@ -183,32 +204,16 @@ impl Heads {
 }
 
 impl Head {
-    /// Behind a load balancer, one head would get a policy and another the restore. Some balancers
-    /// keep a client on one head for a while, so an address that `is_implied` must have the mesh's only one.
-    async fn ensure_one(&self, is_implied: bool) -> Result<()> {
+    /// Behind a load balancer, one head would get a policy and another the restore.
+    async fn only_id(&self) -> Result<String> {
         let first: Member = self.read("self").await?;
-        let mut are_several = false;
         for _ in 1..IDENTITY_CHECKS {
-            are_several |= self.read::<Member>("self").await?.id != first.id;
+            if self.read::<Member>("self").await?.id != first.id {
+                return Err(format!("several heads answer here; {NAME_EACH}"))
+                    .context(self.url.origin().ascii_serialization());
+            }
         }
-        let cause = if are_several {
-            "several heads answer here"
-        } else if is_implied && self.has_peer_head(&first.id).await? {
-            "this mesh has several heads"
-        } else {
-            return Ok(());
-        };
-        Err(format!(
-            "{cause}; give the own address of each head behind --url as --admin-url"
-        ))
-        .context(self.url.origin().ascii_serialization())
-    }
-
-    async fn has_peer_head(&self, own_id: &str) -> Result<bool> {
-        let table: BTreeMap<String, Member> = self.read("dnt/table").await?;
-        Ok(table
-            .values()
-            .any(|it| it.id != own_id && it.role == ["head"]))
+        Ok(first.id)
     }
 
     /// `route` is what follows `/v1/`.

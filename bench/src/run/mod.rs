@@ -98,15 +98,18 @@ async fn measure(
     address: &Address,
     workload: &Workload,
 ) -> Result<(Run, Option<Records>)> {
+    let endpoint = Endpoint::open(args, address).await?;
     let mut heads = Heads::open(args).await?;
-    let generator = generator(args, address, workload).await?;
+    let generator = generator(args, endpoint, workload)?;
+    // Also at once, so that a long comparison can be stopped.
+    (heads.warning.iter()).for_each(|it| eprintln!("Warning: {it}"));
     let run = Run {
         format: FORMAT.to_owned(),
         started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         url: generator.sender.endpoint.url(),
         seed: args.seed.unwrap_or_else(|| fastrand::u32(..)),
         target: generator.target,
-        warnings: workload.warnings.clone(),
+        warnings: [&workload.warnings[..], heads.warning.as_slice()].concat(),
         ..Run::default()
     };
     let mut steps = Steps {
@@ -148,9 +151,9 @@ async fn measure(
     Ok((run, generator.records))
 }
 
-async fn generator<'a>(
+fn generator<'a>(
     args: &RunArgs,
-    address: &Address,
+    endpoint: Endpoint,
     workload: &'a Workload,
 ) -> Result<Generator<'a>> {
     let spare_files = system::allow_many_files()
@@ -158,7 +161,7 @@ async fn generator<'a>(
         .clamp(1, MAX_OPEN);
     let sender = Arc::new(Sender {
         template: Template::new(args)?,
-        endpoint: Endpoint::open(args, address).await?,
+        endpoint,
         timeout: args.timeout,
         begun: 0.into(),
     });
