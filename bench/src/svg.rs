@@ -4,7 +4,10 @@ use crate::table::figure;
 
 const WIDTH: f64 = 460.0;
 /// Told apart with the common kinds of colour blindness.
-const COLOURS: [&str; 4] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7"];
+const COLOURS: [&str; 8] = [
+    "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#222222", "#56b4e9", "#d55e00", "#f0e442",
+];
+const LEGEND_COLUMNS: usize = 3;
 const GREY: &str = "#a8b0b9";
 
 /// Makes any text safe inside an HTML or SVG element or quoted attribute.
@@ -86,7 +89,9 @@ impl Chart {
         x_name: &str,
         series: &[(&str, Vec<(f64, f64)>)],
     ) -> Option<Self> {
-        let (left, right, top, bottom) = (58.0, WIDTH - 24.0, 52.0, 220.0);
+        let drawn = Vec::from_iter(series.iter().filter(|(_, points)| !points.is_empty()));
+        let top = 36.0 + 16.0 * drawn.len().div_ceil(LEGEND_COLUMNS) as f64;
+        let (left, right, bottom) = (58.0, WIDTH - 24.0, top + 168.0);
         let points = || series.iter().flat_map(|(_, points)| points);
         let x_ticks = ticks(points().map(|point| point.0).reduce(f64::max)?);
         let y_ticks = ticks(points().map(|point| point.1).reduce(f64::max)?);
@@ -119,11 +124,12 @@ impl Chart {
             "middle",
             x_name,
         );
-        let drawn = series.iter().filter(|(_, points)| !points.is_empty());
-        for (((name, points), colour), column) in drawn.zip(COLOURS).zip(0..) {
-            let legend = left + 125.0 * f64::from(column);
-            chart.line([(legend, 35.0), (legend + 14.0, 35.0)], colour, 3.0);
-            chart.text((legend + 19.0, 39.0), "start", name);
+        for (index, (name, points)) in drawn.into_iter().enumerate() {
+            let colour = COLOURS[index % COLOURS.len()];
+            let x = left + 125.0 * (index % LEGEND_COLUMNS) as f64;
+            let y = 35.0 + 16.0 * (index / LEGEND_COLUMNS) as f64;
+            chart.line([(x, y), (x + 14.0, y)], colour, 3.0);
+            chart.text((x + 19.0, y + 4.0), "start", name);
             chart.line(points.iter().copied().map(place), colour, 2.0);
             for (x, y) in points
                 .iter()
@@ -177,6 +183,15 @@ fn ticks(max: f64) -> Vec<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_fourth_and_a_fifth_line_are_named_in_a_second_row() {
+        let series = ["a", "b", "c", "d", "e"].map(|name| (name, vec![(1.0, 1.0)]));
+        let body = Chart::lines("", "", &series).unwrap().body;
+        assert!(body.contains(r#"<text x="77.0" y="55.0" text-anchor="start">d<"#));
+        assert!(body.contains(r#"<text x="202.0" y="55.0" text-anchor="start">e<"#));
+        assert_eq!(body.matches("<circle").count(), 5);
+    }
 
     #[test]
     fn axes_end_on_round_numbers() {
