@@ -17,10 +17,12 @@ use crate::run::shape::MAX_TOKENS;
 type Object = Map<String, Value>;
 
 /// The fields that go from a record into its requests. Data sets have many more, which strict servers refuse.
-const SENT: &str = "temperature top_p top_k min_p seed stop stop_sequences n frequency_penalty presence_penalty \
-    repetition_penalty logit_bias logprobs top_logprobs min_tokens ignore_eos tools tool_choice parallel_tool_calls \
+const SENT: &str = "stop stop_sequences logit_bias logprobs ignore_eos tools tool_choice parallel_tool_calls \
     response_format structured_outputs reasoning_effort chat_template_kwargs continue_final_message \
-    add_generation_prompt cache_salt prompt_cache_key dimensions encoding_format";
+    add_generation_prompt cache_salt prompt_cache_key encoding_format";
+/// The same for those that are numbers.
+const NUMBERS: &str = "temperature top_p top_k min_p seed n frequency_penalty presence_penalty repetition_penalty \
+    top_logprobs min_tokens dimensions";
 /// Data sets use these names for other things, so they go only to the API that has them.
 const SENT_TO: [(Api, &str); 3] = [
     (Api::Messages, "thinking"),
@@ -77,6 +79,7 @@ fn batch_line(record: &mut Object) -> Result<Turn> {
         return Err(Error::new("body must be the request, as an object"));
     };
     fields.retain(|_, value| !value.is_null());
+    unquote_numbers(&mut fields)?;
     let name = api.prompt_field();
     let prompt = fields.get(name);
     let prompt = prompt.context(format_args!("its body has no {name}"))?;
@@ -94,7 +97,12 @@ fn batch_line(record: &mut Object) -> Result<Turn> {
 
 fn plain(record: &mut Object, file: &Prompts) -> Result<Conversation> {
     let api = file.api;
-    let mut names = SENT.split(' ').chain(LIMITS).collect::<Vec<_>>();
+    unquote_numbers(record)?;
+    let mut names = SENT
+        .split(' ')
+        .chain(NUMBERS.split(' '))
+        .chain(LIMITS)
+        .collect::<Vec<_>>();
     names.extend(SENT_TO.iter().filter(|it| it.0 == api).map(|it| it.1));
     let (model, limit) = (model(record)?, limit(record)?);
     record.remove("output_length");
@@ -212,6 +220,20 @@ fn model(fields: &mut Object) -> Result<Option<String>> {
         Some(Value::String(name)) => Ok(Some(name.trim().to_owned()).filter(|it| !it.is_empty())),
         Some(_) => Err(Error::new("model must be a text")),
     }
+}
+
+/// A file that came from a table may have `"0.5"`, which some engines refuse and others ignore.
+fn unquote_numbers(fields: &mut Object) -> Result<()> {
+    for name in NUMBERS.split(' ') {
+        if let Some(Value::String(text)) = fields.get(name) {
+            let number = text.trim().parse().ok().map(Value::Number);
+            fields[name] = number.context(format_args!(
+                "{name} is {:.60}; expected a number",
+                fields[name].to_string()
+            ))?;
+        }
+    }
+    Ok(())
 }
 
 /// Spreadsheets and data frames write 12 as `12.0` or `"12"`.

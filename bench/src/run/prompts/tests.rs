@@ -45,6 +45,22 @@ fn outline(bodies: &[Value]) -> Vec<String> {
 }
 
 #[test]
+fn a_number_in_quotes_is_sent_as_a_number_or_refused_with_its_line() {
+    let record = r#"{"messages": [{"role": "user", "content": "A"}], "top_p": "0.5", "n": " 2"}"#;
+    let batch = format!(r#"{{"url": "/v1/chat/completions", "body": {record}}}"#);
+    for text in [record, &batch] {
+        let body = &chat(text)[0];
+        assert_eq!([&body["top_p"], &body["n"]], [&json!(0.5), &json!(2)]);
+        let bad = format!("\n{}", text.replace("0.5", "n/a"));
+        let error = bodies(&bad, Api::Chat, false).unwrap_err().to_string();
+        assert!(
+            error.ends_with(r#"line 2: top_p is "n/a"; expected a number"#),
+            "{error}"
+        );
+    }
+}
+
+#[test]
 fn a_record_is_sent_with_its_own_text_model_and_options() {
     let tool_use = json!([
         {"role": "user", "content": " é\t"},

@@ -54,8 +54,8 @@ pub(super) struct Numbers {
     unit: TimeUnit,
     /// A format's names are widely borrowed, and not always with its unit.
     is_unit_assumed: bool,
-    /// One point that can only be a decimal point settles it for the others.
-    has_decimals: bool,
+    /// One point or comma that can only be a decimal mark settles it for the others.
+    decimal_mark: Option<char>,
     has_fractions: bool,
     count: f64,
     least: f64,
@@ -78,7 +78,7 @@ impl Clock {
         Self::Numbers(Numbers {
             unit,
             is_unit_assumed: given.is_none(),
-            has_decimals: false,
+            decimal_mark: None,
             has_fractions: false,
             count: 0.0,
             least: f64::MAX,
@@ -90,8 +90,10 @@ impl Clock {
         let text = record.cell(Field::Time);
         match self {
             Self::Numbers(numbers) => {
-                numbers.has_decimals |= may_be_grouped(text) == Some(false);
-                if let Ok(number) = text.parse::<f64>() {
+                if let Ok(number) = text.replace(',', ".").parse::<f64>() {
+                    if let Some((mark, false)) = mark_of(text) {
+                        numbers.decimal_mark.get_or_insert(mark);
+                    }
                     numbers.has_fractions |= number.fract() != 0.0;
                     numbers.count += 1.0;
                     numbers.least = numbers.least.min(number);
@@ -113,11 +115,16 @@ impl Clock {
         let text = record.cell(Field::Time);
         let refuse = |remedy| Err(record.refuse(Field::Time, remedy));
         match self {
-            Self::Numbers(it) if !it.has_decimals && may_be_grouped(text) == Some(true) => {
+            Self::Numbers(it)
+                if mark_of(text).is_some_and(|(mark, may_group)| {
+                    may_group && it.decimal_mark != Some(mark)
+                }) =>
+            {
                 refuse(DECIMALS_OR_THOUSANDS)
             }
             Self::Numbers(numbers) => {
-                match text.parse::<f64>().map(|it| it * numbers.unit.micros()) {
+                let number = text.replace(',', ".").parse::<f64>();
+                match number.map(|it| it * numbers.unit.micros()) {
                     Ok(micros) if (0.0..1e17).contains(&micros) => Ok(micros.round() as i64),
                     Ok(1e17..f64::INFINITY) => {
                         refuse("that is too large, so give its unit as --time-unit")
@@ -188,9 +195,11 @@ impl Clock {
     }
 }
 
-fn may_be_grouped(number: &str) -> Option<bool> {
-    let (whole, rest) = number.split_once('.')?;
-    Some(whole.len() <= 3 && whole != "0" && rest.len() == 3)
+/// Its first point or comma, and whether that could be between thousands.
+fn mark_of(number: &str) -> Option<(char, bool)> {
+    let (whole, rest) = number.split_once(['.', ','])?;
+    let mark = number[whole.len()..].chars().next()?;
+    Some((mark, whole.len() <= 3 && whole != "0" && rest.len() == 3))
 }
 
 fn starts_with_year(text: &str) -> bool {

@@ -231,6 +231,23 @@ fn a_unit_that_was_assumed_is_always_said_and_a_brief_trace_gets_a_warning() {
 }
 
 #[test]
+fn a_decimal_comma_is_read_unless_it_could_be_between_thousands() {
+    let read = |[first, second]: [&str; 2]| {
+        whole(&format!(
+            "Timestamp;Request tokens;Response tokens\n0;1;1\n{first};1;1\n{second};1;1"
+        ))
+    };
+    assert_eq!(seconds(&read(["1,185", "2,5"]).unwrap()), [0.0, 1.185, 2.5]);
+    for times in [["1,185", "2000"], ["1,185", "2.5"], ["1.185", "2,5"]] {
+        let error = read(times).err().unwrap().to_string();
+        assert!(
+            error.starts_with("line 3") && error.contains("decimals or thousands"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
 fn burstgpt_counts_in_seconds_and_its_services_are_no_models() {
     let trace = whole(
         "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens,Total tokens,Log Type\n\
