@@ -135,9 +135,16 @@ impl KeyWatch {
 
     /// A file that is copied over, or written to a full disk, is empty for a while.
     fn reload_changed(&self) -> Result<()> {
+        let file = self.read();
+        // Clients of an open node may already send these keys, so they cannot wait for the store.
+        if let Ok(Ok(keys)) = file.as_ref().map(KeyFile::live_keys)
+            && !self.tenants.is_in_force()
+        {
+            self.tenants.put_keys(keys);
+        }
         // Whoever made the file meant to close the node, even if it cannot be read.
         self.tenants.enforce();
-        let file = self.read()?;
+        let file = file?;
         ensure!(!file.is_blank, "{} is empty", self.path.display());
         self.reload(file)
     }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{add_worker, head, member, run};
-use crate::support::{Connection, Request, Setup, create_key_in, lose_keys};
+use crate::support::{Connection, Keys, Load, Request, Setup, create_key_in, lose_keys};
 
 #[test]
 fn a_new_head_serves_nobody_and_its_first_key_works_as_soon_as_it_is_printed() {
@@ -22,6 +22,19 @@ fn a_new_head_serves_nobody_and_its_first_key_works_as_soon_as_it_is_printed() {
         assert!(run(head.dir.path(), &format!("keys revoke {name}")).0);
         head.send(&chat).expect(401);
     }
+}
+
+#[test]
+fn an_open_head_that_is_given_a_file_of_keys_refuses_none_of_them_while_it_closes() {
+    let (mut head, keys) = (Setup::head().start(), Keys::new());
+    let models = Request::get("/v1/models");
+    let load = Load::start(head.addr, 2, &models.clone().bearer(&keys.create("app")));
+    load.wait_for_answers(10);
+    fs::rename(keys.file(), head.dir.path().join("api-keys.json")).unwrap();
+    head.process.wait_for_log("API keys in use: 1, after");
+    load.wait_for_answers(10);
+    load.expect_no_failure();
+    head.send(&models).expect(401);
 }
 
 #[test]

@@ -70,14 +70,16 @@ impl Feed {
         // A key is refused while its team is unknown, so teams come first and go last.
         self.teams.extend(read.teams.iter().map(|it| it.id.clone()));
         tenants.put_teams(read.teams);
-        if !read.keys.is_empty() || !read.ended_keys.is_empty() {
-            tenants.enforce();
-        }
-        if changes.is_whole && tenants.is_in_force() {
+        let has_keys = !read.keys.is_empty() || !read.ended_keys.is_empty();
+        if changes.is_whole && (has_keys || tenants.is_in_force()) {
             tenants.replace_keys(read.keys);
         } else {
             tenants.remove_keys(&read.ended_keys);
             tenants.put_keys(read.keys);
+        }
+        // Only now, or an open head would refuse the keys that it has yet to put.
+        if has_keys {
+            tenants.enforce();
         }
         tenants.remove_teams(&read.ended_teams);
         for id in &read.ended_teams {
