@@ -70,6 +70,7 @@ fn every_error_has_the_shape_of_its_routes_sdk_and_shows_its_hint() {
         let (body, error) = (anthropic.json(), &openai.json()["error"]);
         assert_eq!(error.get("param"), Some(&serde_json::Value::Null));
         assert!(error["type"].is_string() && error["hint"].is_string());
+        assert_eq!(error["type"] == "requests", status == 429);
         assert_eq!([&body["type"], &body["error"]["type"]], ["error", kind]);
         assert_eq!(body["request_id"], request_id(&anthropic));
         assert_eq!(

@@ -46,6 +46,9 @@ pub(super) fn error<'a>(error: &ErrorReply<'a>) -> OpenAiError<'a> {
     let error = OpenAiCause {
         message: error.message(),
         r#type: match error.status {
+            // OpenAI names the limit. Its `insufficient_quota` would say that waiting is no use.
+            429 if error.code == "token_budget_exceeded" => "tokens",
+            429 => "requests",
             ..500 => "invalid_request_error",
             _ => "server_error",
         },

@@ -77,3 +77,23 @@ fn any_error_body_becomes_one_event_with_its_message() {
         }
     }
 }
+
+#[test]
+fn a_429_has_the_type_that_each_vendor_gives_it() {
+    let kind = |sdk: Sdk, code| {
+        let error = ErrorReply {
+            status: 429,
+            code,
+            error: "",
+            hint: "",
+            request_id: None,
+        };
+        sdk.error(&error)["error"]["type"].take()
+    };
+    assert_eq!(kind(Sdk::OpenAi, "key_rate_exceeded"), "requests");
+    assert_eq!(kind(Sdk::OpenAi, "token_budget_exceeded"), "tokens");
+    assert_eq!(
+        kind(Sdk::Anthropic, "token_budget_exceeded"),
+        "rate_limit_error"
+    );
+}
