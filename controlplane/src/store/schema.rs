@@ -19,6 +19,19 @@ const MIGRATIONS: [(&str, &str); 1] = [("start", include_str!("migrations/0001_s
 /// Another head may be in the middle of a long one.
 const PATIENCE: Duration = Duration::from_secs(600);
 
+#[cfg(test)]
+thread_local! {
+    /// The migrations of a release that a test makes up.
+    pub(super) static LATER: std::cell::Cell<&[(&str, &str)]> = const { std::cell::Cell::new(&[]) };
+}
+
+fn migrations() -> Vec<(&'static str, &'static str)> {
+    let all = MIGRATIONS.iter();
+    #[cfg(test)]
+    let all = all.chain(LATER.get());
+    all.copied().collect()
+}
+
 #[derive(Debug)]
 struct Migrations {
     is_sqlite: bool,
@@ -27,7 +40,7 @@ struct Migrations {
 impl MigrationSource<'static> for Migrations {
     fn resolve(self) -> BoxFuture<'static, std::result::Result<Vec<Migration>, BoxDynError>> {
         let clustered = if self.is_sqlite { "WITHOUT ROWID" } else { "" };
-        let all = (1..).zip(MIGRATIONS).map(|(version, (name, sql))| {
+        let all = (1..).zip(migrations()).map(|(version, (name, sql))| {
             let sql = sql.replace("/* clustered */", clustered);
             Migration::new(
                 version,
@@ -42,10 +55,19 @@ impl MigrationSource<'static> for Migrations {
 }
 
 pub(super) fn check(found: i64) -> Result<()> {
-    match MIGRATIONS.len() as i64 {
+    match migrations().len() as i64 {
         known if found > known => Err(StoreError::Newer { found, known }),
         _ => Ok(()),
     }
+}
+
+pub(super) async fn is_behind(db: &Db) -> Result<bool> {
+    let (mut conn, sql) = (
+        db.connect().await?,
+        "SELECT MAX(version) FROM _sqlx_migrations",
+    );
+    let found: Option<(i64,)> = conn.row(sql, args![]).await?;
+    Ok(found.is_some_and(|(version,)| version < migrations().len() as i64))
 }
 
 /// Brings a database up to this release. One that is newer is left as it is.

@@ -45,7 +45,35 @@ pub(super) async fn back_up(mut from: Conn<'_>, file: &Path) -> Result<()> {
 pub(super) async fn restore(file: &Path, to: Conn<'_>) -> Result<()> {
     position_of(file).await?;
     let db = Db::new(&Db::url_of(file)?, 1)?;
-    let outcome = pour(&mut db.connect().await?, to).await;
+    let poured = async {
+        match schema::is_behind(&db).await? {
+            true => pour_migrated(&db, to).await,
+            false => pour(&mut db.connect().await?, to).await,
+        }
+    };
+    let outcome = poured.await;
+    db.close().await;
+    outcome
+}
+
+/// An earlier release's file is migrated as a copy, so that it stays a way back to that release.
+async fn pour_migrated(older: &Db, to: Conn<'_>) -> Result<()> {
+    let no_room = |cause: &dyn ToString| {
+        let error = "a copy of the backup cannot be made, to migrate it".to_owned();
+        let hint = format!("{}; name a folder with room as TMPDIR", cause.to_string());
+        StoreError::Conflict(error, hint)
+    };
+    let copy = tempfile::NamedTempFile::new().map_err(|cause| no_room(&cause))?;
+    // It takes along what is still in a stopped head's log.
+    let (sql, path) = ("VACUUM INTO $1", copy.path().to_string_lossy());
+    let copied = older.connect().await?.execute(sql, args![&*path]).await;
+    copied.map_err(|cause| no_room(&cause))?;
+    let db = Db::new(&Db::url_of(copy.path())?, 1)?;
+    let poured = async {
+        schema::migrate(&db).await?;
+        pour(&mut db.connect().await?, to).await
+    };
+    let outcome = poured.await;
     db.close().await;
     outcome
 }
@@ -80,4 +108,34 @@ async fn pour(from: &mut Conn<'_>, to: Conn<'_>) -> Result<()> {
     // A head that still runs says so again.
     to.conn.execute("UPDATE runs SET seen = 0", args![]).await?;
     to.conn.commit().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TODAYS_BACKUP: &[u8] = include_bytes!("../../../tests/promises/samples/store.db");
+
+    #[tokio::test]
+    async fn a_later_release_migrates_todays_backup_as_it_restores_it_and_leaves_the_file() {
+        schema::LATER.set(&[(
+            "later",
+            "ALTER TABLE records ADD COLUMN added TEXT NOT NULL DEFAULT '';
+             UPDATE records SET added = kind",
+        )]);
+        let folder = tempfile::tempdir().unwrap();
+        let backup = folder.path().join("backup.db");
+        std::fs::write(&backup, TODAYS_BACKUP).unwrap();
+        let store = schema::open_file(&folder.path().join("store.db"), 1).await;
+        let store = store.unwrap();
+        restore(&backup, store.connect().await.unwrap())
+            .await
+            .unwrap();
+
+        let sql = "SELECT COUNT(*), SUM(added = kind) FROM records";
+        let mut conn = store.connect().await.unwrap();
+        let (all, migrated): (i64, i64) = conn.row(sql, args![]).await.unwrap().unwrap();
+        assert!(all > 0 && migrated == all, "{migrated} of {all}");
+        assert!(std::fs::read(&backup).unwrap() == TODAYS_BACKUP);
+    }
 }
