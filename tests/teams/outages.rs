@@ -87,7 +87,7 @@ fn an_open_head_waits_for_its_database_and_then_serves_its_keys() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_restart_in_an_outage_does_not_renew_a_budget() {
+fn a_restart_in_an_outage_does_not_renew_a_budget_then_or_afterwards() {
     let mut server = Postgres::start();
     let (mut head, [worker]) = server.serving(Setup::head()).with_workers();
     worker.engine.script(answer);
@@ -97,12 +97,25 @@ fn a_restart_in_an_outage_does_not_renew_a_budget() {
     server.stop();
     wait_until("the rest is spent", || head.send(&chat).status == 200);
     wait_until("the head has it on disk", || {
-        head.copy_sql("SELECT spent FROM tallies") == [200] || this_month() != month
+        head.copy_sql("SELECT spent FROM tallies WHERE run = 'all'") == [200]
+            || this_month() != month
     });
     head.process.kill();
     let head = server.serving(Setup::head()).start_in(head.dir);
     let _worker = head.add_worker("m");
     assert!(head.send(&chat).status == 429 || this_month() != month);
+
+    server.resume();
+    wait_until("the copy has handed over the first run", || {
+        head.copy_sql("SELECT COUNT(*) FROM runs WHERE head <> ''") == [0]
+    });
+    let spent = server.sql("SELECT CAST(SUM(spent) AS BIGINT) FROM tallies");
+    assert!(spent == [200] || this_month() != month, "{spent:?}");
+    let other = head.add_head(server.serving(Setup::head()), []);
+    let _worker = other.add_worker("m");
+    for head in [&head, &other] {
+        assert!(head.send(&chat).status == 429 || this_month() != month);
+    }
 }
 
 #[test]

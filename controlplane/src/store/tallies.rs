@@ -20,6 +20,7 @@ const REPLACE: &str = "ON CONFLICT (account, run) DO UPDATE SET round = excluded
     window_start = excluded.window_start, spent = excluded.spent, reserved = excluded.reserved";
 
 /// What a run says of itself.
+#[derive(Clone, Copy)]
 pub(super) struct Beat<'a> {
     pub(super) run: &'a str,
     pub(super) head: &'a str,
@@ -61,6 +62,36 @@ pub(super) async fn write(conn: &mut Conn<'_>, beat: Beat<'_>, tallies: &[Tally]
     conn.execute(&sql, args![beat.run, beat.head, beat.revision, beat.round])
         .await
         .map(drop)
+}
+
+/// Adds what a run that has ended could not write any more. Where it had written as much, nothing changes.
+pub(super) async fn make_up(
+    conn: &mut Conn<'_>,
+    (run, head): (&str, &str),
+    tallies: &[Tally],
+) -> Result<()> {
+    const RAISE: &str = "ON CONFLICT (account, run) DO UPDATE SET round = excluded.round, \
+        window_start = excluded.window_start, spent = excluded.spent \
+        WHERE (tallies.window_start, tallies.spent) < (excluded.window_start, excluded.spent)";
+    let next = "INSERT INTO runs VALUES ($1, $2, 0, 1, 0) \
+        ON CONFLICT (run) DO UPDATE SET round = runs.round + 1 RETURNING round";
+    conn.begin().await?;
+    let (round,): (i64,) = conn.row(next, args![run, head]).await?.unwrap_or((1,));
+    let row = |it: &Tally| {
+        args![
+            &it.account,
+            run,
+            round,
+            0,
+            0,
+            it.window as i64,
+            it.spent as i64,
+            0
+        ]
+    };
+    conn.insert("tallies", tallies.iter().map(row).collect(), RAISE)
+        .await?;
+    conn.commit().await
 }
 
 /// Ends a head's other runs, which it would otherwise share its limits with for a lease.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use otela_common::tenants::{HeadCount, Tally, Tenants};
 
-use super::spent::{ALL_RUNS, Ledger, Others, Totals};
+use super::spent::{ALL_RUNS, Earlier, Ledger, Others, Totals, Unsaved};
 use crate::store::db::Conn;
 use crate::store::error::Result;
 use crate::store::tallies::{self, Beat, Run};
@@ -51,15 +51,18 @@ pub(super) struct Exchange {
     /// The live ones, with this one, when it last heard.
     heads: u32,
     ledger: Ledger,
+    /// Until the store has been told of them.
+    earlier: Earlier,
     /// The accounts whose figures are to be shared again.
     changed: HashSet<String>,
 }
 
 impl Exchange {
-    pub(super) fn new(run: String, head: String) -> Self {
+    pub(super) fn new(run: String, head: String, earlier: Earlier) -> Self {
         Self {
             run,
             head,
+            earlier,
             heads: 1,
             ..Self::default()
         }
@@ -94,6 +97,10 @@ impl Exchange {
         if self.told.is_none() {
             tallies::take_over(conn, &self.head, &self.run).await?;
         }
+        while let Some((run, spent)) = self.earlier.last() {
+            tallies::make_up(conn, (run, &self.head), spent).await?;
+            self.ledger.settled.extend(self.earlier.pop().unzip().0);
+        }
         if is_fresh {
             tallies::prune(conn).await?;
             // Of the runs that have ended, what is left is read again.
@@ -124,7 +131,8 @@ impl Exchange {
         self.lose_touch(tenants);
     }
 
-    pub(super) fn take_totals(&mut self) -> Option<Totals> {
+    pub(super) fn take_unsaved(&mut self, tenants: &Tenants) -> Option<Unsaved> {
+        self.ledger.note_own(&tenants.tallies(Time::now().0 as u64));
         self.ledger.take(self.heads, &self.others)
     }
 

@@ -51,6 +51,8 @@ pub(crate) struct Head {
     /// Only of a shared database, and only if there is a folder for it.
     copy: Option<Db>,
     run: String,
+    /// Its peer ID.
+    id: String,
     follower: Mutex<Follower>,
     /// A file of keys that the store has yet to take in.
     file: Mutex<Option<FileKeys>>,
@@ -108,7 +110,11 @@ impl Head {
         (id, tenants): (PeerId, Tenants),
         file: FileKeys,
     ) -> Result<Self> {
-        let run = random::id()?;
+        let (run, id) = (random::id()?, id.to_base58());
+        let earlier = match &copy {
+            Some(copy) => spent::earlier(copy, &id).await?,
+            None => Vec::new(),
+        };
         let head = Self {
             tenants,
             routing: watch::Sender::default(),
@@ -118,8 +124,9 @@ impl Head {
             follower: Mutex::default(),
             file: Mutex::new(Some(file)),
             news: std::sync::Mutex::default(),
-            exchange: Mutex::new(Exchange::new(run.clone(), id.to_base58())),
+            exchange: Mutex::new(Exchange::new(run.clone(), id.clone(), earlier)),
             run,
+            id,
             meter: Mutex::default(),
             kept: AtomicU64::new(0),
             passed_by: AtomicI64::new(-1),
@@ -332,9 +339,9 @@ impl Head {
         let Some(copy) = &self.copy else {
             return Ok(());
         };
-        let totals = self.exchange.lock().await.take_totals();
-        match totals {
-            Some(totals) => totals.write(copy).await,
+        let unsaved = self.exchange.lock().await.take_unsaved(&self.tenants);
+        match unsaved {
+            Some(unsaved) => unsaved.write(copy, &self.run, &self.id).await,
             None => Ok(()),
         }
     }
