@@ -275,7 +275,7 @@ impl<'a> Keeper<'a> {
         let (goal, now) = (&target.goal, Instant::now());
         let key = |job_name: &String| (self.name.clone(), job_name.clone());
         for want in &goal.wants {
-            rollout.handle_progress(&key(&want.job_name), goal.shortfall(want, jobs) == 0);
+            rollout.handle_progress(&key(&want.job_name), goal.has_arrived(want, jobs));
         }
         let pace = Pace::Rolling {
             is_paused: &|want| self.failures.is_paused(now, want) || self.setbacks.is_pausing(now),

@@ -162,6 +162,17 @@ impl World {
         }
     }
 
+    /// Whether a keeper that found no job of the first entry would let a removed entry's jobs go.
+    pub(super) fn first_has_arrived(&mut self) -> bool {
+        let (mut goal, now) = (
+            self.keepers[0].0.clone(),
+            self.start + Duration::from_secs(self.now),
+        );
+        self.scaler.handle_queue(now, &mut goal, &[]);
+        self.follower.handle_queue(now, &mut goal, &[]);
+        goal.has_arrived(&goal.wants[0], &[])
+    }
+
     /// The replicas of each entry that serve.
     pub(super) fn serving(&self) -> Vec<usize> {
         let count = |entry| {

@@ -19,6 +19,8 @@ pub(super) struct Member {
     pub(super) key: Key,
     /// What the plan gives it, without the part of its `min` that cannot start.
     pub(super) planned: usize,
+    /// Whether a plan has been made with it, from the demand at every head.
+    pub(super) is_planned: bool,
     pub(super) stand_ins: usize,
     /// Until then it keeps what it has, since the demand for it is not known.
     pub(super) held_until: Option<Instant>,
@@ -90,6 +92,7 @@ impl Member {
             entry: entry.clone(),
             key: entry.key(),
             planned: entry.replicas.least(),
+            is_planned: false,
             stand_ins: 0,
             held_until: None,
             meter: Meter::default(),

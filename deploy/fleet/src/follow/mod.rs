@@ -107,7 +107,7 @@ impl Follower {
             }
             let want = &mut goal.wants[index];
             (want.replicas, want.stand_ins) = (member.planned.max(least), member.stand_ins);
-            want.may_borrow = member.may_borrow;
+            (want.may_borrow, want.is_unplanned) = (member.may_borrow, !member.is_planned);
         }
         self.unreadable.remove(&goal.cluster);
         self.jobs.insert(goal.cluster.clone(), own);
@@ -166,6 +166,7 @@ impl Follower {
             self.adopt(&choice.case, &plan, &mut news);
             (choice.case.ways.iter_mut().zip(plan)).for_each(|(way, count)| way.current = count);
         }
+        (self.members.iter_mut()).for_each(|it| it.is_planned |= is_complete);
         let mut case = choice.case.clone();
         if !is_complete {
             case.demand.fill(f64::INFINITY);

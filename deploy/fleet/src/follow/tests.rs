@@ -287,3 +287,35 @@ fn a_last_replica_is_replaced_without_a_gap_when_its_command_or_its_preset_chang
         assert!(!world.log.iter().any(|line| line.contains("passing over")));
     }
 }
+
+#[test]
+fn an_entry_without_a_minimum_replaces_nothing_before_it_has_been_planned() {
+    for budgets in ["budgets: {west: {gpus: 4}}", ""] {
+        for (rate, is_wanted) in [(0.0, false), (5.0, true)] {
+            let entry = ("west", 1, "a", "capacity: 10, replicas: {max: 9}".into());
+            let mut world = World::new(fleet(budgets, &[entry]), 0);
+            assert!(!world.first_has_arrived());
+            world.is_head_silent = true;
+            world.run(2, rates(rate, 0.0));
+            assert!(!world.first_has_arrived());
+            world.is_head_silent = false;
+            world.run(2, rates(rate, 0.0));
+            assert_eq!(world.first_has_arrived(), !is_wanted, "{budgets} {rate}");
+        }
+    }
+}
+
+#[test]
+fn an_entry_that_an_edit_moves_replaces_nothing_until_its_replicas_serve() {
+    let on = |cluster| {
+        let entry = (cluster, 1, "a", "capacity: 10, replicas: {max: 9}".into());
+        fleet(&format!("budgets: {{{cluster}: {{gpus: 4}}}}"), &[entry])
+    };
+    let mut world = World::new(on("east"), 0);
+    world.run(20, rates(15.0, 0.0));
+    world.end_jobs();
+    world.edit(|fleet| *fleet = on("west"));
+    assert!(!world.first_has_arrived());
+    world.run(1, rates(15.0, 0.0));
+    assert!(!world.first_has_arrived());
+}

@@ -40,6 +40,8 @@ pub(crate) struct Want {
     pub(crate) preset: String,
     pub(crate) gpus: u32,
     pub(crate) replicas: usize,
+    /// Its model's demand has not been weighed since the entry came, so `replicas` may be too few.
+    pub(crate) is_unplanned: bool,
     /// Further jobs that stay, without successors, until another entry's have come to serve.
     pub(crate) stand_ins: usize,
     /// The range within which `replicas` follows demand.
@@ -141,6 +143,11 @@ impl Goal {
     pub(crate) fn shortfall(&self, want: &Want, jobs: &[Job]) -> usize {
         let serves = |job: &&Job| self.counts(want, job, true) && job.phase() == Phase::Serving;
         (want.replicas).saturating_sub(jobs.iter().filter(serves).count())
+    }
+
+    /// Whether `want` can take the place of a removed entry, on whatever cluster.
+    pub(crate) fn has_arrived(&self, want: &Want, jobs: &[Job]) -> bool {
+        self.shortfall(want, jobs) == 0 && !(want.is_unplanned && want.replicas == 0)
     }
 
     pub(crate) fn plan(&self, jobs: &[Job], pace: Pace) -> Plan {

@@ -54,6 +54,7 @@ impl Scaler {
             let pool = (want.scaling.as_ref()).and_then(|it| self.pools.get_mut(&it.model));
             let serving = (own.iter()).filter(|job| job.name == want.job_name && job.may_serve());
             let limit = want.obstacle.as_ref().map(|_| serving.count());
+            want.is_unplanned = pool.as_ref().is_some_and(|pool| !pool.knows_demand);
             let replicas = pool.and_then(|pool| pool.handle_found(now, &key, found, limit));
             want.replicas = replicas.unwrap_or(want.replicas);
         }

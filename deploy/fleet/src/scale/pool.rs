@@ -19,6 +19,8 @@ pub(super) struct Pool {
     /// When each total was last needed, within the cool-down.
     needs: BTreeMap<usize, Instant>,
     previous: Option<Reading>,
+    /// Every head has been read twice, which it takes to see requests that are short.
+    pub(super) knows_demand: bool,
     last_asked: Option<Instant>,
     /// How many requests a worker ran while others had to wait, and when.
     limit: Option<(usize, Instant)>,
@@ -125,6 +127,7 @@ impl Pool {
         let cool_down = self.members.iter().map(|it| it.scaling.cool_down).max();
         self.needs.retain(|_, at| Some(now - *at) < cool_down);
         self.resize(self.peak());
+        self.knows_demand |= is_complete && self.previous.is_some();
         self.previous = Some(reading);
     }
 
