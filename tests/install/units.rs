@@ -128,9 +128,11 @@ fn the_fleets_command_reads_the_file_in_its_folder() {
 #[ignore = "needs systemd"]
 fn systemd_has_no_remark_on_the_units_and_finds_them_confined() {
     let folder = TempDir::new().unwrap();
-    let drop_ins = folder.path().join("otela-head.service.d");
-    fs::create_dir(&drop_ins).unwrap();
-    fs::write(drop_ins.join("ebpf.conf"), read("systemd/ebpf.conf")).unwrap();
+    for name in ["head", "worker"] {
+        let drop_ins = folder.path().join(format!("otela-{name}.service.d"));
+        fs::create_dir(&drop_ins).unwrap();
+        fs::write(drop_ins.join("ebpf.conf"), read("systemd/ebpf.conf")).unwrap();
+    }
     // Out of 100, where a unit without any confinement has 96.
     for (name, most_exposure) in [("head", 20), ("worker", 30), ("fleet", 20)] {
         let text = (unit(name).replace("ExecStart=otela ", &format!("ExecStart={OTELA} ")))

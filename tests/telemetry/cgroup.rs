@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use crate::support::{PATIENCE, Process, Setup, wait_until};
 
-const CONFINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/telemetry/confine.sh");
+pub(super) const CONFINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/telemetry/confine.sh");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rights {
@@ -64,13 +64,19 @@ impl Drop for Cgroup {
     fn drop(&mut self) {
         // A killed node's subprocess takes a moment to follow it.
         let deadline = Instant::now() + PATIENCE;
-        while fs::remove_dir(&self.path).is_err() && Instant::now() < deadline {
-            for child in self.children() {
-                let _ = fs::remove_dir(child);
-            }
+        while remove_tree(&self.path).is_err() && Instant::now() < deadline {
             std::thread::sleep(PATIENCE / 3000);
         }
     }
+}
+
+fn remove_tree(cgroup: &Path) -> io::Result<()> {
+    for child in fs::read_dir(cgroup)?.flatten() {
+        if child.path().is_dir() {
+            let _ = remove_tree(&child.path());
+        }
+    }
+    fs::remove_dir(cgroup)
 }
 
 pub(crate) fn cgroup_of(pid: u32) -> PathBuf {

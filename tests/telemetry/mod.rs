@@ -8,3 +8,4 @@ mod cgroup;
 mod figures;
 mod loss;
 mod paths;
+mod units;

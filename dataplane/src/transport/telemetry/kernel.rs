@@ -5,6 +5,8 @@
 use std::error::Error;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use aya::maps::{HashMap, MapData};
 use aya::programs::{CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, Program, SockOps};
@@ -101,6 +103,24 @@ fn explain(step: &str, error: &(dyn Error + 'static)) -> String {
         _ => error.to_string(),
     };
     format!("the eBPF programs cannot be {step}: {detail}")
+}
+
+/// A service gets them as ambient ones, which every program that it starts would inherit.
+#[allow(unsafe_code)]
+pub(super) fn withhold_capabilities(command: &mut Command) {
+    const CAP_NET_ADMIN: libc::c_ulong = 12;
+    const CAP_BPF: libc::c_ulong = 39;
+    const UNUSED: libc::c_ulong = 0;
+    let lower = || {
+        for capability in [CAP_NET_ADMIN, CAP_BPF] {
+            let action = libc::PR_CAP_AMBIENT_LOWER as libc::c_ulong;
+            // SAFETY: it takes no pointer. It fails only on a kernel that lacks the capability.
+            unsafe { libc::prctl(libc::PR_CAP_AMBIENT, action, capability, UNUSED, UNUSED) };
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec it makes two system calls, with no lock or allocation.
+    unsafe { command.pre_exec(lower) };
 }
 
 pub(super) fn remote(addr: SocketAddr) -> Remote {

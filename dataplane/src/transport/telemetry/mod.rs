@@ -87,8 +87,10 @@ impl Monitor {
         })
     }
 
-    /// Has `command` run in the cgroup where the node was started, away from the programs.
+    /// Has `command` run in the cgroup where the node was started, away from the programs, and
+    /// without the capabilities that load them.
     pub fn keep_out(&self, command: &mut Command) {
+        kernel::withhold_capabilities(command);
         if let Some(cgroup) = &self.cgroup {
             cgroup.keep_out(command);
         }
