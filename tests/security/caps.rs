@@ -1,7 +1,9 @@
 //! Caps on connections.
 
 use crate::support::outside::{NODE, in_own_network, public_port};
-use crate::support::{Connection, Engine, Http2, Request, Setup, Stream, connect_from, wait_until};
+use crate::support::{
+    Connection, Engine, Http2, Request, Setup, Stream, connect_from, wait_for, wait_until,
+};
 
 const TOO_MANY: &str = "the node has too many connections";
 
@@ -102,7 +104,13 @@ fn an_address_has_its_share_but_loopback_proxies_and_links_are_exempt() {
         let engine = Engine::new("m");
         let worker = capped(Setup::worker(engine.port).flag("bind", NODE)).serve(&head);
         (0..40).for_each(|_| drop(head.chat("m").expect(200)));
-        let _share = [(); 2].map(|()| counted(worker.connect()));
+        // A link that has lost its race to a dial-back counts until the worker sees it close.
+        let _share = [(); 2].map(|()| {
+            wait_for("the address has its share", || {
+                let mut client = worker.connect();
+                (client.send(&Request::get("/v1/dnt/table")).status == 200).then_some(client)
+            })
+        });
         worker.get("/v1/dnt/table").refusal(429);
     });
 }
