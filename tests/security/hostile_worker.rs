@@ -173,3 +173,23 @@ fn floods_and_nonsense_that_keep_to_the_protocol_cost_the_head_no_memory() {
     assert!(told.contains("mesh.secret") && !scene.head.process.log().contains("forged"));
     scene.others_are_served();
 }
+
+#[test]
+fn a_worker_that_refuses_links_since_it_has_lost_the_head_in_the_mesh_is_not_ejected() {
+    let mut scene = Scene::new();
+    let clients = [(); 6].map(|()| scene.head.begin(&Request::chat("rogue")));
+    let mut refused = scene.rogue.accept();
+    clients.iter().for_each(|_| drop(refused.next(&[OPEN])));
+    refused.send(frame(REFUSAL, 0, [1]));
+    // It has the head again, which sends them once more.
+    let link = scene.link.insert(scene.rogue.accept());
+    for _ in &clients {
+        let id = link.next(&[OPEN]).stream;
+        link.send([frame(REPLY, id, OK), last_data(id, "done")].concat());
+    }
+    for mut client in clients {
+        client.response().expect(200);
+    }
+    assert_eq!(scene.head.ejections(), 0.0);
+    scene.others_are_served();
+}

@@ -52,9 +52,9 @@ pub(crate) async fn forward(
         .await
     {
         Ok((header, stream)) => Ok(((header, Source::Worker(stream)), in_flight)),
-        Err(fault @ (Fault::Unreachable | Fault::Broken | Fault::LinkLost)) => {
-            Err(Refusal::peer_unreachable(id, fault))
-        }
+        Err(
+            fault @ (Fault::Unreachable | Fault::LinkRefused | Fault::Broken | Fault::LinkLost),
+        ) => Err(Refusal::peer_unreachable(id, fault)),
         Err(fault) => Err(fault.into()),
     }
 }

@@ -29,6 +29,12 @@ pub(crate) enum Fault {
     /// Sent only to a dispatcher that has said that it knows this reason.
     #[error("the worker's access policy refuses the caller")]
     Denied(Denial),
+    /// Never sent: it is what a link's refusal means to its streams. The worker is there, and a
+    /// head that still lists it hears from the mesh within seconds that it has dropped out.
+    #[error(
+        "the worker has lost its connection to this node in the mesh, and takes no link from it"
+    )]
+    LinkRefused,
     /// Never sent: this node had no descriptor for a link.
     #[error("this node has reached its limit of open files")]
     OutOfFiles,
@@ -169,7 +175,9 @@ impl Fault {
             Self::Broken | Self::Stalled | Self::Failed | Self::Dropped => {
                 (Blame::Engine, Retry::IfRepeatable)
             }
-            Self::Draining | Self::NoService => (Blame::Nobody, Retry::Elsewhere),
+            Self::Draining | Self::NoService | Self::LinkRefused => {
+                (Blame::Nobody, Retry::Elsewhere)
+            }
             Self::Busy
             | Self::Overloaded
             | Self::Outdated

@@ -149,14 +149,16 @@ impl History {
         !self.was_begun
             && matches!(
                 self.last,
-                Some(Fault::Draining | Fault::Unreachable | Fault::NoService)
+                Some(Fault::Draining | Fault::Unreachable | Fault::LinkRefused | Fault::NoService)
             )
     }
 
     /// Whether only the way to its workers has broken, as when a relay dies. The mesh may have another.
     pub(super) fn has_lost_its_way(&self) -> bool {
-        matches!(self.last, Some(Fault::LinkLost | Fault::Unreachable))
-            && self.engine_failures == 0
+        matches!(
+            self.last,
+            Some(Fault::LinkLost | Fault::Unreachable | Fault::LinkRefused)
+        ) && self.engine_failures == 0
             && self.refused_for < SECOND
     }
 

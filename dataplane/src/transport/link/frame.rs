@@ -59,7 +59,7 @@ pub(crate) enum RefusalReason {
     #[error("it gave a reason that this version does not know")]
     Unknown = 0,
     #[error(
-        "its mesh is closed to this node; check mesh.secret and security.require_signed_binary"
+        "it has no connection to this node in the mesh; if that lasts, check mesh.secret and security.require_signed_binary"
     )]
     NotAMember = 1,
     #[error("it is at security.max_connections or security.max_connections_per_address")]

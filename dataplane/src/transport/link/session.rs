@@ -270,7 +270,7 @@ impl Session {
                 for slot in state.streams.values_mut() {
                     slot.fail(match slot.has_reply {
                         true => Fault::Broken,
-                        false => Fault::Unreachable,
+                        false => Fault::LinkRefused,
                     });
                 }
             }
