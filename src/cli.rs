@@ -49,7 +49,7 @@ enum Command {
     },
     /// Print the peer ID that `otela start` has with the same settings
     PeerId(Flags<false>),
-    /// Show the models, workers and traffic of the node that runs here
+    /// Show the models, workers and traffic of the node that runs here, or of any head
     Status(status::Args),
     /// Change the routing of a node or of all heads, drain a worker, or leave the mesh
     Admin(admin::Args),

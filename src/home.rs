@@ -7,6 +7,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use crate::files::{self, expand_tilde};
 use crate::settings::{self, Loaded, Sources, Text, VARIABLE_PREFIX};
 
+/// OpenTela's way to move the node's key, and nothing else, to another folder.
+const KEY_FOLDER_VARIABLE: &str = "OF_CONFIG_DIR";
+
 /// The flags that say where the files are.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(crate) struct Home {
@@ -28,8 +31,31 @@ impl Home {
         }
     }
 
+    /// A key in the usual folder outranks the variable, so that no node loses the ID that it has.
     pub(crate) fn key_file(&self) -> Result<PathBuf> {
-        Ok(self.folder()?.join("keys/id"))
+        let usual = self.folder().map(|folder| folder.join("keys/id"));
+        match self.moved_key_file() {
+            Some(moved) if !usual.as_ref().is_ok_and(|it| it.exists()) => Ok(moved),
+            _ => usual,
+        }
+    }
+
+    fn moved_key_file(&self) -> Option<PathBuf> {
+        let folder = std::env::var_os(KEY_FOLDER_VARIABLE).filter(|it| !it.is_empty());
+        let folder = folder.filter(|_| self.config_dir.is_none())?;
+        Some(expand_tilde(PathBuf::from(folder)).join("keys/id"))
+    }
+
+    fn passed_over_key(&self) -> Option<String> {
+        let (moved, used) = (self.moved_key_file()?, self.key_file().ok()?);
+        (moved.canonicalize().ok() != Some(used.canonicalize().ok()?)).then(|| {
+            format!(
+                "{KEY_FOLDER_VARIABLE} is ignored, since {} exists and gives this node its peer ID; \
+                 to use {} instead, move the first away, or pass --config-dir",
+                used.display(),
+                moved.display()
+            )
+        })
     }
 
     pub(crate) fn admin_token_file(&self) -> Result<PathBuf> {
@@ -75,18 +101,20 @@ impl Home {
         for (name, value) in std::env::vars_os() {
             if let Some(name) = name
                 .to_str()
-                .filter(|name| name.starts_with(VARIABLE_PREFIX))
+                .filter(|name| name.starts_with(VARIABLE_PREFIX) && *name != KEY_FOLDER_VARIABLE)
             {
                 let value = value.into_string();
                 let value = value.map_err(|_| anyhow!("{name} is not valid UTF-8"))?;
                 variables.push((name.to_owned(), value));
             }
         }
-        Ok(settings::load(&Sources {
+        let mut loaded = settings::load(&Sources {
             file: self.read_config()?,
             variables,
             flags,
-        })?)
+        })?;
+        loaded.warnings.extend(self.passed_over_key());
+        Ok(loaded)
     }
 
     fn read_config(&self) -> Result<Option<(String, String)>> {

@@ -1,4 +1,4 @@
-//! The replies of a node or an engine, for the commands that call one.
+//! The paths and replies of a node or an engine, for the commands that call one.
 
 use std::time::Duration;
 
@@ -6,11 +6,26 @@ use anyhow::{Context, Result, bail};
 use otela_common::Accounts;
 use otela_common::api::Problem;
 use otela_controlplane::fetch;
-use reqwest::Response;
+use reqwest::{Response, Url};
 use serde::de::DeserializeOwned;
 
 pub(crate) const MAX_REPLY_BYTES: usize = 16 << 20;
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Joins the segments and the parameters that have a value, each encoded.
+pub(crate) fn path(segments: &[&str], query: &[(&str, Option<&str>)]) -> String {
+    let mut url = Url::parse("http://head").expect("that is a URL");
+    url.path_segments_mut()
+        .expect("it has a host")
+        .extend(segments);
+    for (name, value) in query
+        .iter()
+        .filter_map(|(name, value)| Some((name, (*value)?)))
+    {
+        url.query_pairs_mut().append_pair(name, value);
+    }
+    url.as_str().trim_start_matches("http://head/").to_owned()
+}
 
 /// Any status but 2xx is an error, which quotes the reply.
 pub(crate) async fn success(mut reply: Response) -> Result<Response> {

@@ -23,6 +23,7 @@ mod start;
 mod status;
 mod store;
 mod subprocess;
+mod target;
 mod welcome;
 
 pub use cli::{command, main};

@@ -1,23 +1,22 @@
-//! `otela probe`: has the node that runs here measure its connection to a peer.
+//! `otela probe`: has a node measure its connection to a peer.
 
 use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use otela_common::PeerId;
 use otela_controlplane::api::{Limit, ProbeRequest, PunchRequest};
 use reqwest::Method;
 use serde_json::json;
 
-use crate::admin::Api;
 use crate::home::Home;
 use crate::runtime;
+use crate::target::Target;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The peer ID of the node to measure
+    /// The node to measure, by its name, its ID, or the beginning or the end of its ID
     #[arg(long)]
-    target: PeerId,
+    target: String,
     /// What to measure; holepunch instead tries to make a relayed connection direct
     #[arg(long, default_value = "latency", value_parser = ["latency", "throughput", "libp2p_ping", "holepunch"])]
     kind: String,
@@ -30,9 +29,8 @@ pub(crate) struct Args {
     /// How long all of it may take
     #[arg(long, default_value = "60s", value_parser = otela_common::scalars::time)]
     timeout: Duration,
-    /// The node's HTTP port [default: the port setting]
-    #[arg(long)]
-    port: Option<u16>,
+    #[command(flatten)]
+    node: Target,
 }
 
 pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
@@ -41,7 +39,7 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
         allowed.contains(&args.timeout),
         "--timeout is from 1ms to 10m"
     );
-    let (target, count) = (args.target.to_base58(), args.count.unwrap_or(0));
+    let (target, count) = (args.target, args.count.unwrap_or(0));
     let timeout_ms = args.timeout.as_millis() as u32;
     let (path, body) = if args.kind == "holepunch" {
         let request = PunchRequest {
@@ -61,7 +59,7 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
         };
         ("probe/run", json!(request))
     };
-    let api = Api::of(home, args.port)?.waiting_longer(args.timeout);
+    let api = args.node.api(home)?.waiting_longer(args.timeout);
     runtime::block_on(async {
         let reply = api.call(Method::POST, path, Some(body)).await?;
         writeln!(io::stdout(), "{reply:#}")?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use otela_common::Keypair;
-use otela_controlplane::Ingest;
+use otela_controlplane::{Ingest, SAME_KEY};
 use otela_dataplane::AuthConfig;
 use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
@@ -111,6 +111,13 @@ pub(crate) fn run_for(purpose: Purpose, home: &Home, flags: Vec<Text>) -> Result
         None if purpose == Purpose::Connect => Keypair::generate_ed25519(),
         None => identity::stored_or_new_key(&home.key_file()?)?,
     };
+    // Before the ports are bound, which the other node may hold. Heads and relays skip themselves.
+    let id = keypair.public().to_peer_id();
+    if let Some(source) = settings.bootstraps().find(|it| it.names(id))
+        && !loaded.services.is_empty()
+    {
+        warn!("The bootstrap {source} {SAME_KEY}");
+    }
     security::close_mesh(&mut security, settings, home)?;
     let secrets = Secrets {
         keypair,

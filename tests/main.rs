@@ -17,6 +17,7 @@ mod layers;
 mod manual;
 mod mesh;
 mod observe;
+mod operating;
 mod promises;
 mod resume;
 mod routing;

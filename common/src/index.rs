@@ -144,6 +144,7 @@ impl Indexer {
         Snapshot {
             generation: self.generation,
             peers,
+            names: view.names,
             services,
             standby: self.standby(standby),
             lost,

@@ -19,6 +19,8 @@ pub struct Snapshot {
     pub generation: u64,
     /// Every node that can be addressed.
     pub peers: HashMap<PeerId, Arc<Peer>>,
+    /// What every node of the table is called.
+    pub names: Arc<crate::PeerNames>,
     /// Every service that some peer offers.
     pub services: HashMap<String, Service>,
     /// The connected workers that offer nothing now, as drained ones do. They are all in `everyone`,

@@ -18,6 +18,8 @@ use crate::{Accounts, Admission, PeerId};
 pub struct View {
     /// Every node that can be addressed. This node is among them if it offers a service.
     pub peers: Vec<PeerView>,
+    /// What every node of the table is called.
+    pub names: Arc<crate::PeerNames>,
     /// Workers that the table lists with services, but that are drained or out of reach.
     pub unavailable: Vec<PeerId>,
     /// This node's engines that are healthy now.

@@ -16,6 +16,7 @@ use otela_common::Accounts;
 use reqwest::header::AUTHORIZATION;
 use reqwest::{Client, ClientBuilder, RequestBuilder, Response, redirect};
 use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use tower::BoxError;
 use tower::util::MapResultLayer;
@@ -50,6 +51,22 @@ pub fn for_operator() -> ClientBuilder {
     static TLS: LazyLock<ClientConfig> =
         LazyLock::new(|| tls(&SYSTEM_ROOTS, SYSTEM_ROOTS.is_empty()));
     builder(TLS.clone())
+}
+
+/// The authorities that a person has named, in place of the system's.
+pub struct Authorities(Vec<CertificateDer<'static>>);
+
+impl Authorities {
+    /// `None` if the text holds no certificate, or a broken one.
+    pub fn from_pem(text: &str) -> Option<Self> {
+        let all = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>();
+        all.ok().filter(|all| !all.is_empty()).map(Self)
+    }
+
+    /// As [`for_operator`], and it trusts only these.
+    pub fn client(&self) -> ClientBuilder {
+        builder(tls(&self.0, false))
+    }
 }
 
 /// Returns once the reply's header has come. An error gives its first cause, and not the URL.

@@ -28,6 +28,7 @@ mod sync;
 mod table;
 mod tokens;
 
+pub use bootstrap::SAME_KEY;
 pub use config::{
     BootstrapError, BootstrapSource, Config, MetricsConfig, Mode, Reachability, Role, ServiceConfig,
 };

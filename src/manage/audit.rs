@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::client::{self, Missing};
 use super::print::{self, text};
-use crate::admin::Target;
 use crate::home::Home;
+use crate::target::Target;
 
 const COLUMNS: [&str; 6] = ["time", "actor", "address", "action", "subject", "change"];
 

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::client::{self, Client, Missing};
-use crate::admin::Target;
 use crate::files::expand_tilde;
 use crate::home::Home;
+use crate::target::Target;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

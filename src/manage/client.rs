@@ -6,11 +6,12 @@ use otela_common::api::Problem;
 use otela_controlplane::api::{ACTOR_HEADER, call_store};
 use otela_controlplane::fetch;
 use otela_controlplane::store::Store;
-use reqwest::{Method, Response, Url};
+use reqwest::{Method, Response};
 use serde_json::Value;
 
-use crate::admin::{Api, Target, actor};
 use crate::home::Home;
+use crate::http::path;
+use crate::target::{Api, Target, actor};
 use crate::{runtime, store};
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
@@ -127,21 +128,6 @@ impl Client {
             }
         }
     }
-}
-
-/// Joins the segments and the parameters that have a value, each encoded.
-pub(super) fn path(segments: &[&str], query: &[(&str, Option<&str>)]) -> String {
-    let mut url = Url::parse("http://head").expect("that is a URL");
-    url.path_segments_mut()
-        .expect("it has a host")
-        .extend(segments);
-    for (name, value) in query
-        .iter()
-        .filter_map(|(name, value)| Some((name, (*value)?)))
-    {
-        url.query_pairs_mut().append_pair(name, value);
-    }
-    url.as_str().trim_start_matches("http://head/").to_owned()
 }
 
 /// The body of a reply that is a success.

@@ -14,12 +14,13 @@ use reqwest::{Method, StatusCode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::client::{self, Client, Missing, path};
+use super::client::{self, Client, Missing};
 use super::limits::{self, Changes, Limits, trimmed};
 use super::print::{self, text};
-use crate::admin::Target;
 use crate::home::Home;
+use crate::http::path;
 use crate::security::key_file::{self, KeyFile};
+use crate::target::Target;
 use crate::{files, runtime, store};
 
 const NO_SUCH_KEY: &str = "there is no such key; `otela keys list` shows their names and IDs";
@@ -27,7 +28,7 @@ const NO_SUCH_KEY: &str = "there is no such key; `otela keys list` shows their n
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Use only this file of keys, and no store [default: security.api_keys_file, or api-keys.json in the config folder]
-    #[arg(long, global = true, conflicts_with_all = ["url", "port"])]
+    #[arg(long, global = true, conflicts_with_all = ["url", "port", "admin_token_file", "ca_file"])]
     file: Option<PathBuf>,
     #[command(flatten)]
     target: Target,

@@ -5,10 +5,11 @@ use otela_common::tenants::{ModelTerms, Target as Weighted};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::client::{self, Missing, path};
+use super::client::{self, Missing};
 use super::print::{self, text};
-use crate::admin::Target;
 use crate::home::Home;
+use crate::http::path;
+use crate::target::Target;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

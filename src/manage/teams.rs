@@ -5,11 +5,12 @@ use reqwest::Method;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::client::{self, Missing, path};
+use super::client::{self, Missing};
 use super::limits::{self, Changes, Limits, trimmed};
 use super::print::{self, text};
-use crate::admin::Target;
 use crate::home::Home;
+use crate::http::path;
+use crate::target::Target;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -3,11 +3,12 @@
 use anyhow::{Context, Result};
 use reqwest::Method;
 
-use super::client::{self, Client, Missing, path};
+use super::client::{self, Client, Missing};
 use super::print::{self, text};
-use crate::admin::Target;
 use crate::home::Home;
+use crate::http::path;
 use crate::runtime;
+use crate::target::Target;
 
 const KEY_VARIABLE: &str = "OTELA_API_KEY";
 const COUNTS: [(&str, &str); 5] = [

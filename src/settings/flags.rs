@@ -38,8 +38,12 @@ impl<const ALL: bool> Flags<ALL> {
             let argument = flag(row.key).help(help).allow_negative_numbers(true);
             let is_engines = row.key.starts_with("service.") || row.key == "subprocess";
             let argument = argument.help_heading(is_engines.then_some("A worker's engine"));
-            // OpenTela spells this one flag otherwise than its key.
-            argument.visible_aliases((row.key == "ingest.url").then_some("ingest-url"))
+            // OpenTela spells these flags otherwise than their keys.
+            argument.visible_aliases(match row.key {
+                "ingest.url" => Some("ingest-url"),
+                "labels" => Some("label"),
+                _ => None,
+            })
         });
         let unused = UNUSED.iter().filter(|_| ALL).map(move |(name, switch)| {
             let hidden = flag(name).hide(true);

@@ -14,10 +14,10 @@ use reqwest::Method;
 use serde::Deserialize;
 
 use self::render::Screen;
-use crate::admin::Api;
 use crate::home::Home;
 use crate::runtime;
 use crate::signals::StopSignals;
+use crate::target::{Api, Target};
 
 const REFRESH: Duration = Duration::from_secs(2);
 /// The other screen, with no cursor, and back again.
@@ -35,13 +35,12 @@ pub(crate) struct Args {
     /// List every model and node in a terminal too, not only those that fit
     #[arg(long, conflicts_with_all = ["watch", "json"])]
     all: bool,
-    /// The node's HTTP port [default: the port setting]
-    #[arg(long)]
-    port: Option<u16>,
+    #[command(flatten)]
+    target: Target,
 }
 
 pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
-    let api = Api::of(home, args.port)?;
+    let api = args.target.api(home)?;
     let outcome = runtime::block_on(async {
         if args.watch {
             return watch(&api, &args).await;
@@ -63,7 +62,7 @@ async fn report(api: &Api, args: &Args) -> Result<Vec<String>> {
     let overview = overview.map_err(|error| anyhow!(harmless(&format!("{error:#}"))))?;
     ensure!(
         overview["nodes"].is_array(),
-        "what answers on that port is not an otela node"
+        "what answers there is not an otela node"
     );
     Ok(match (args.json, args.watch) {
         (true, true) => vec![text::harmless_json(&overview.to_string())],

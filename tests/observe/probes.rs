@@ -92,7 +92,7 @@ fn no_request_sizes_the_work() {
     let (head, [worker]) = Setup::head().with_workers();
     for (mut body, error) in [
         (json!({"target": null}), "target is required"),
-        (json!({"target": "x"}), "invalid target peer id: x"),
+        (json!({"target": "x"}), "unknown peer \"x\""),
         (json!({"kind": "flood"}), "unknown kind: flood"),
         (json!({"count": 1001}), "invalid count"),
         (json!({"count": -1}), "invalid count"),

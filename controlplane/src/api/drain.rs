@@ -10,10 +10,10 @@ use utoipa::ToSchema;
 
 use super::operation::Operation;
 use super::refusal::Refusal;
-use super::request::{self, Parameters};
+use super::request::Parameters;
 use super::routing::MAX_ENTRIES;
 use super::scope::Scoped;
-use super::stored_routing;
+use super::{naming, stored_routing};
 use crate::node::Node;
 use crate::store::Actor;
 
@@ -22,7 +22,8 @@ const NO_STORE: &str = "The store is unavailable, or this node has none";
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Drained {
-    id: String,
+    /// The whole ID, however the request named the peer.
+    pub id: String,
     drained: bool,
     /// The requests that this node has open there. It does not count those of its own engines.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -36,7 +37,7 @@ pub(super) fn operations() -> Vec<Operation> {
             .admin()
             .parameters::<Scoped>()
             .reply::<Drained>(200, "With the requests still open there")
-            .refusal(404, "No such peer")
+            .refusal(404, "No peer has this whole ID")
             .refusal(409, "Too many drains are stored")
             .refusal(503, NO_STORE),
         Operation::post("/v1/admin/peers/{id}/undrain", undrain)
@@ -53,7 +54,7 @@ async fn drain(
     (Parameters(scope), actor): (Parameters<Scoped>, Actor),
     id: Result<Path<String>, PathRejection>,
 ) -> Result<Json<Drained>, Refusal> {
-    let id = request::peer_id(&id?)?;
+    let id = naming::peer(&node, &id?).await?;
     let status = node.table().await;
     let is_known = |id: &PeerId| *id == node.id || status.row(*id).is_some();
     // Repeating the call is how a script waits for `in_flight`, even past the peer's exit.
@@ -82,7 +83,7 @@ async fn undrain(
     (Parameters(scope), actor): (Parameters<Scoped>, Actor),
     id: Result<Path<String>, PathRejection>,
 ) -> Result<Json<Drained>, Refusal> {
-    let id = request::peer_id(&id?)?;
+    let id = naming::peer(&node, &id?).await?;
     if let Some(store) = scope.store(&node)? {
         stored_routing::set_drained(&node, store, &actor, id, false).await?;
     }

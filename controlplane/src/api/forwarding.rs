@@ -84,7 +84,7 @@ struct Steering {
     /// KEY=VALUE, matched instead of the body
     #[param(rename = "X-Otela-Identity-Group", nullable = false)]
     group: Option<String>,
-    /// Only these workers, separated by commas
+    /// Only these workers, by ID or name, separated by commas
     #[param(rename = "X-Otela-Allowed-Peers", nullable = false)]
     peers: Option<String>,
     /// The lowest trust level that is acceptable

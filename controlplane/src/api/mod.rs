@@ -14,6 +14,7 @@ mod drain;
 mod explain;
 mod forwarding;
 mod metrics;
+mod naming;
 mod openapi;
 mod operation;
 mod overview;

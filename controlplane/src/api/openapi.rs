@@ -13,7 +13,7 @@ use utoipa::openapi::security::{ApiKey, ApiKeyValue, HttpAuthScheme, HttpBuilder
 use utoipa::openapi::{Components, Info, OpenApi, Paths, Required, SecurityRequirement};
 
 use super::operation::{JSON, Operation, Schemas, reference, schemas};
-use super::words::{PeerId, ServiceName};
+use super::words::{PeerId, PeerName, ServiceName};
 
 const YAML: &str = "application/yaml";
 const ABOUT: &str = "Every node serves these routes on its HTTP port. Clients show an API key, and \
@@ -41,7 +41,11 @@ fn document() -> Value {
     document.info.description = Some(ABOUT.to_owned());
     document.components = Some(credentials());
     let (mut requests, mut replies) = (
-        vec![schemas::<PeerId> as Schemas, schemas::<ServiceName>],
+        vec![
+            schemas::<PeerId> as Schemas,
+            schemas::<PeerName>,
+            schemas::<ServiceName>,
+        ],
         vec![],
     );
     for mut operation in super::operations().map(with_shared_refusals) {
@@ -117,7 +121,7 @@ fn describe(operation: Operation) -> path::Operation {
     for name in variables.filter_map(|it| it.strip_prefix('{')?.strip_suffix('}')) {
         let schema = match name {
             _ if operation.of_store.is_some() => String::schema(),
-            "id" | "peer" => reference::<PeerId>(),
+            "id" | "peer" => reference::<PeerName>(),
             "name" => reference::<ServiceName>(),
             _ => String::schema(),
         };

@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 use utoipa::{IntoParams, PartialSchema, ToSchema};
 
+use super::naming;
 use super::operation::Operation;
 use super::peers::{Connectedness, connectedness};
 use super::refusal::Refusal;
@@ -87,7 +88,7 @@ struct Echo {
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct ProbeRequest {
-    #[schema(required, schema_with = words::peer_id)]
+    #[schema(required, schema_with = words::peer)]
     pub target: String,
     #[schema(schema_with = kinds)]
     pub kind: String,
@@ -102,7 +103,7 @@ pub struct ProbeRequest {
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct PunchRequest {
-    #[schema(required, schema_with = words::peer_id)]
+    #[schema(required, schema_with = words::peer)]
     pub target: String,
     #[schema(schema_with = Attempts::schema)]
     pub attempts: Attempts,
@@ -254,7 +255,8 @@ async fn run(
     Extension(slots): Extension<Slots>,
     Body(asked): Body<ProbeRequest>,
 ) -> Result<Json<Probed>, Refusal> {
-    let (target, count, bytes) = (target(&asked.target)?, asked.count.get(), asked.bytes.get());
+    let target = target(&node, &asked.target).await?;
+    let (count, bytes) = (asked.count.get(), asked.bytes.get());
     let name = Some(asked.kind).filter(|it| !it.is_empty());
     let name = name.unwrap_or(KINDS[0].to_owned());
     let kind = match name.as_str() {
@@ -297,7 +299,7 @@ async fn holepunch(
     Extension(slots): Extension<Slots>,
     Body(asked): Body<PunchRequest>,
 ) -> Result<Json<Punched>, Refusal> {
-    let (target, attempts) = (target(&asked.target)?, asked.attempts.get());
+    let (target, attempts) = (target(&node, &asked.target).await?, asked.attempts.get());
     let (_slot, end) = (slots.take()?, Instant::now() + asked.timeout_ms.time());
     let punched = probe::punch(&node, target, attempts, asked.wait_ms.time(), end).await;
     Ok(Json(Punched {
@@ -309,12 +311,13 @@ async fn holepunch(
     }))
 }
 
-fn target(text: &str) -> Result<PeerId, Refusal> {
-    let refused = |error: &str| Refusal::invalid(error, "use the id of a record in /v1/dnt/table");
+async fn target(node: &Node, text: &str) -> Result<PeerId, Refusal> {
     match text.trim() {
-        "" => Err(refused("target is required")),
-        text => request::peer_id(text)
-            .map_err(|_| refused(&format!("invalid target peer id: {text:.128}"))),
+        "" => Err(Refusal::invalid(
+            "target is required",
+            "give a node's name or ID",
+        )),
+        text => naming::peer(node, text).await,
     }
 }
 

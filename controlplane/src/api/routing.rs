@@ -18,7 +18,7 @@ use super::operation::Operation;
 use super::refusal::Refusal;
 use super::request::{self, Object, Parameters};
 use super::scope::Scoped;
-use super::stored_routing;
+use super::{naming, stored_routing};
 use crate::Config;
 use crate::local::Local;
 use crate::node::Node;
@@ -116,8 +116,9 @@ async fn show(State(node): State<Node>) -> Json<Routing> {
 async fn patch(
     State(node): State<Node>,
     (Parameters(scope), actor): (Parameters<Scoped>, Actor),
-    Object(patch): Object,
+    Object(mut patch): Object,
 ) -> Result<Json<Routing>, Refusal> {
+    put_whole_ids(&node, &mut patch).await?;
     if let Some(store) = scope.store(&node)? {
         let (mut trial, mut settings) = (node.local.borrow().clone(), BTreeMap::new());
         for (key, value) in &patch {
@@ -144,6 +145,33 @@ async fn patch(
         }
     }
     Ok(Json(after))
+}
+
+/// Only a whole ID is kept or stored, so that a worker cannot leave its entry by a new name.
+async fn put_whole_ids(node: &Node, patch: &mut Map<String, Value>) -> Result<(), Refusal> {
+    for (key, value) in patch {
+        let name = plain_name(key);
+        if name == "drained"
+            && let Some(mut peers) = request::unquoted::<Vec<String>>(value)
+        {
+            check_size(key, peers.len())?;
+            for peer in &mut peers {
+                *peer = naming::peer(node, peer).await?.to_base58();
+            }
+            *value = peers.into();
+        } else if name == "weights"
+            && let Some(entries) = request::unquoted::<Map<String, Value>>(value)
+        {
+            let mut weights = Map::new();
+            for (peer, weight) in entries {
+                weights.insert(naming::peer(node, &peer).await?.to_base58(), weight);
+            }
+            *value = weights.into();
+        } else if let (true, Value::Object(inner)) = (SECTIONS.contains(&&*name), value) {
+            Box::pin(put_whole_ids(node, inner)).await?;
+        }
+    }
+    Ok(())
 }
 
 fn describe(local: &Local) -> Routing {
@@ -260,7 +288,7 @@ pub(super) fn apply(
         ("weights", _) => merge(&mut local.weights, key, value, request::peer_id)?,
         ("drained", _) => {
             let ids: Vec<String> =
-                field::<Option<_>>(key, value, "a list of peer IDs")?.unwrap_or_default();
+                field::<Option<_>>(key, value, "a list of names or peer IDs")?.unwrap_or_default();
             check_size(key, ids.len())?;
             let ids = ids.iter().map(|id| request::peer_id(id));
             local.drained = ids.collect::<Result<_, _>>()?;

@@ -11,6 +11,11 @@ use crate::net::Path;
 #[schema(value_type = String, pattern = "^[1-9A-HJ-NP-Za-km-z]{46,128}$")]
 pub(super) struct PeerId(());
 
+/// A node's ID, its name, or at least 4 characters from either end of its ID.
+#[derive(ToSchema)]
+#[schema(value_type = String)]
+pub(super) struct PeerName(());
+
 /// Such as `llm`.
 #[derive(ToSchema)]
 #[schema(value_type = String, pattern = "^[A-Za-z0-9][A-Za-z0-9._-]{0,79}$", examples("llm"))]
@@ -21,8 +26,8 @@ pub(super) fn one_of<'a>(words: impl IntoIterator<Item = &'a str>) -> ObjectBuil
     text.enum_values(Some(words))
 }
 
-pub(super) fn peer_id() -> Ref {
-    Ref::from_schema_name(PeerId::name())
+pub(super) fn peer() -> Ref {
+    Ref::from_schema_name(PeerName::name())
 }
 
 pub(super) fn phase() -> ObjectBuilder {

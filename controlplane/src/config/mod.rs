@@ -138,12 +138,8 @@ impl Config {
 
     /// The sources that the mode leaves in force, without any that name only this node.
     pub(crate) fn sources(&self) -> Vec<BootstrapSource> {
-        let own_id = Protocol::P2p(self.keypair.public().to_peer_id());
-        let is_own = |source: &BootstrapSource| match &source.0 {
-            Source::Addr(addr) => addr.iter().last().as_ref() == Some(&own_id),
-            _ => false,
-        };
-        let sources = self.bootstraps.iter().filter(|source| !is_own(source));
+        let own_id = self.keypair.public().to_peer_id();
+        let sources = self.bootstraps.iter().filter(|it| !it.names(own_id));
         match self.mode {
             Mode::Node => sources.cloned().collect(),
             Mode::Local if self.tcp_port != LOCAL_PORT => {

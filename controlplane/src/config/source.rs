@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
+use libp2p::{Multiaddr, PeerId};
 
 /// A multiaddr, the URL of a list of them, or a `dnsaddr://` name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +27,11 @@ pub struct BootstrapError {
 const FORMS: &str = "write /ip4/ADDRESS/tcp/PORT/p2p/PEER_ID, an http(s):// URL or dnsaddr://HOST";
 
 impl BootstrapSource {
+    /// Whether it is an address of the node with this ID.
+    pub fn names(&self, id: PeerId) -> bool {
+        matches!(&self.0, Source::Addr(addr) if addr.iter().last() == Some(Protocol::P2p(id)))
+    }
+
     /// Reads sources separated by commas, semicolons or white space, or a JSON array of them.
     pub fn parse_list(text: &str) -> Result<Vec<Self>, BootstrapError> {
         let error = |text: &str, reason| BootstrapError {

@@ -53,7 +53,7 @@ pub(super) fn dial_failure(error: &DialError) -> String {
             "the node at {} is {obtained}; its key or seed has changed, or the address is another node's",
             without_peer(address)
         ),
-        DialError::LocalPeerId { .. } => "that address is this node's own".to_owned(),
+        DialError::LocalPeerId { .. } => format!("the node at that address {}", crate::SAME_KEY),
         DialError::NoAddresses => "it has no address".to_owned(),
         DialError::Transport(failures) => {
             let each = failures.iter().take(ADDRESSES_NAMED).map(|(addr, error)| {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use otela_common::{ControlSide, Expected, Handover, Reach, Ticket, View};
+use otela_common::{ControlSide, Expected, Handover, PeerNames, Reach, Ticket, View};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -26,6 +26,7 @@ pub(super) struct Publisher {
     status: watch::Sender<Arc<Status>>,
     readiness: Readiness,
     names: Names,
+    peer_names: Arc<PeerNames>,
     lookups: JoinSet<(String, Vec<IpAddr>)>,
 }
 
@@ -56,6 +57,7 @@ impl Publisher {
             status,
             readiness: Readiness::new(now),
             names: Names::default(),
+            peer_names: Arc::default(),
             lookups: JoinSet::new(),
         }
     }
@@ -161,10 +163,16 @@ impl Publisher {
         let away = unavailable.clone().flat_map(|it| &it.node.record.services);
         let away = away.flat_map(|it| it.groups.iter().map(|group| (&*it.name, &**group)));
         let nodes = found.peers.values().map(|peer| &peer.node).chain([own]);
+        let named = nodes.clone().filter(|node| !node.left);
+        let named = named.map(|node| (node.id, node.record.profile.name()));
+        if let Some(names) = self.peer_names.updated(named, now) {
+            self.peer_names = Arc::new(names);
+        }
         let heads = nodes.filter(|node| node.record.role == Role::Head && !node.left);
         let declared = heads.flat_map(|it| it.record.declared.iter().cloned());
         View {
             peers,
+            names: Arc::clone(&self.peer_names),
             unavailable: unavailable.map(|peer| peer.node.id).collect(),
             local: local.engines.iter().filter_map(|it| it.serving()).collect(),
             routing: local.routing.clone(),

@@ -69,8 +69,8 @@ async fn a_patch_with_any_fault_changes_nothing() {
         ("routing", json!({"x": 1}), "unknown setting \"routing.x\""),
         ("max_retries", json!(-1), "invalid max_retries"),
         ("retry_enabled", json!("maybe"), "invalid retry_enabled"),
-        ("weights", json!({"w": 1}), "invalid peer id \"w\""),
-        ("drained", json!(["w"]), "invalid peer id \"w\""),
+        ("weights", json!({"w": 1}), "unknown peer \"w\""),
+        ("drained", json!(["w"]), "unknown peer \"w\""),
         (
             "expected_workers_by_group",
             json!({"m": 1}),

@@ -15,7 +15,7 @@ use crate::state::Owner;
 pub(crate) struct Constraints<'a> {
     /// The loosest tier that is acceptable.
     pub(crate) fallback: Tier,
-    /// Peer IDs, separated by commas.
+    /// Separated by commas. Only whole peer IDs match, so names are replaced first.
     pub(super) allowed_peers: Option<&'a [u8]>,
     pub(super) trust: u32,
     /// The worker that made the response that the request refers to. No other will do.

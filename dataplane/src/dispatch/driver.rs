@@ -21,7 +21,7 @@ use super::metrics::{self, RequestMetrics};
 use super::queue::{self, Arrival, Waiting};
 use super::setbacks::Setbacks;
 use super::target::Target;
-use super::{errors, locate};
+use super::{errors, locate, named};
 use crate::message::scan::Text;
 use crate::message::{Blame, Fault, Refusal};
 use crate::rt::Deadline;
@@ -48,7 +48,14 @@ pub(super) async fn dispatch(
             repetition = Repetition::InTurn;
         }
     }
-    let constraints = Constraints::of(&target.call.request.header)?;
+    let whole_ids;
+    let mut constraints = Constraints::of(&target.call.request.header)?;
+    if let Some(list) = constraints.allowed_peers.filter(|it| named::has_names(it)) {
+        let (dispatcher, call) = (target.dispatcher, target.call);
+        Box::pin(dispatcher.state.wait_for_table(|_| false)).await;
+        whole_ids = named::allowed_for(dispatcher, call.principal, call.service, list)?;
+        constraints.allowed_peers = Some(&whole_ids);
+    }
     let mut driver = Driver {
         target,
         chooser: Chooser::new(target, constraints, owner),

@@ -9,6 +9,7 @@ use otela_common::{Candidate, Pool, Reach, Service, Snapshot, Tier, ticks};
 
 use super::constraints::Constraints;
 use super::machine::Pick;
+use super::named;
 use super::select::{context_wanted, objections, pools};
 use crate::auth::Principal;
 use crate::message::http::RequestHeader;
@@ -25,11 +26,19 @@ pub fn explain(
     let Ok(Some((header, _))) = RequestHeader::parse(header) else {
         return Err("malformed request".to_owned());
     };
-    let constraints = Constraints::of(&header).map_err(|refusal| refusal.error().to_owned())?;
+    let mut constraints = Constraints::of(&header).map_err(|it| it.error().to_owned())?;
+    let whole_ids = (constraints.allowed_peers).map(|list| named::allowed(snapshot, None, list));
     let mut report = Report::default();
-    let verdict = match snapshot.services.get(service) {
-        Some(offered) => report.walk(snapshot, (service, offered), &header, body, constraints),
-        None => {
+    let verdict = match (snapshot.services.get(service), whole_ids.transpose()) {
+        (_, Err(refusal)) => {
+            report.step("allowed_peers", |_| None);
+            Err(refusal)
+        }
+        (Some(offered), Ok(whole_ids)) => {
+            constraints.allowed_peers = whole_ids.as_deref();
+            report.walk(snapshot, (service, offered), &header, body, constraints)
+        }
+        (None, _) => {
             report.step("service", |_| None);
             Err(Refusal::no_service(snapshot, service))
         }

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Instant;
 
-use otela_common::Origin;
 use otela_common::tenants::Key;
+use otela_common::{Origin, is_whole_peer_id};
 
 use super::context::{Assignment, Incoming, Server};
 use super::deliver::{Delivery, deliver, reply_or_fault};
@@ -151,7 +151,22 @@ async fn answer(
     delivery: &mut Delivery,
     deadline: &mut Deadline,
 ) -> Result<Box<Reply>, Refusal> {
-    let (route, origin) = resolve(server, incoming, *route)?;
+    let whole_id;
+    let route = match *route {
+        Route::Peer { id, service, rest }
+            if !is_whole_peer_id(id.as_bytes())
+                && matches!(incoming.request.origin, Origin::Http(_)) =>
+        {
+            let engine = route.for_engine(incoming.request.header.method());
+            let (dispatcher, principal) = (&server.dispatcher, &incoming.principal);
+            let finding = dispatch::peer_in_path(dispatcher, principal, engine.unzip().0, id);
+            whole_id = Box::pin(finding).await?;
+            let id = &whole_id;
+            Route::Peer { id, service, rest }
+        }
+        route => route,
+    };
+    let (route, origin) = resolve(server, incoming, route)?;
     if route.is_forwarded() && delivery.work.is_none() {
         return Err(Fault::Draining.into());
     }

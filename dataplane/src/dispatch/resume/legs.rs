@@ -17,6 +17,7 @@ use crate::dispatch::driver::dispatch;
 use crate::dispatch::in_flight::InFlight;
 use crate::dispatch::machine::{Further, Machine, Purpose, Selection};
 use crate::dispatch::metrics::{RequestMetrics, Resumption};
+use crate::dispatch::named;
 use crate::dispatch::target::Target;
 use crate::message::body::{Body, Kept};
 use crate::message::http::number;
@@ -136,7 +137,11 @@ impl Legs {
             let principal = self.principal.borrow();
             let call = call(&request, &principal, &self.path);
             let target = Target::further(&self.dispatcher, &call, &further);
-            let mut chooser = Chooser::new(&target, Constraints::of(&request.header).ok()?, None);
+            let mut constraints = Constraints::of(&request.header).ok()?;
+            let whole = |list| named::allowed_for(&self.dispatcher, &principal, call.service, list);
+            let whole_ids = constraints.allowed_peers.map(whole).transpose().ok()?;
+            constraints.allowed_peers = whole_ids.as_deref();
+            let mut chooser = Chooser::new(&target, constraints, None);
             let (current, now) = (Rc::clone(&self.dispatcher.current()), ticks(Instant::now()));
             let machine = Machine::further(&further);
             match chooser.select(&target, &current, &machine, Purpose::Next, now) {

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use otela_common::Unresolved;
+
 use super::Refusal;
 use crate::message::body::BodyError;
 use crate::message::fault::Fault;
@@ -48,6 +50,21 @@ impl Refusal {
             format!("invalid peer id \"{id}\""),
             hint,
         )
+    }
+
+    pub(crate) fn unresolved_peer(text: &str, why: &Unresolved) -> Self {
+        Self::new(400, "invalid_peer", why.error(text), why.hint())
+    }
+
+    /// For a client that is not told which workers there are.
+    pub(crate) fn unknown_worker(text: &str) -> Self {
+        let hint = "it does not single out a worker that serves you; give the worker's whole ID";
+        Self::new(400, "invalid_peer", Unresolved::Unknown.error(text), hint)
+    }
+
+    pub(crate) fn too_many_names(most: usize) -> Self {
+        let hint = format!("give at most {most} names, and the other workers by their whole IDs");
+        Self::new(400, "invalid_peer", "invalid X-Otela-Allowed-Peers", hint)
     }
 
     pub(crate) fn invalid_race() -> Self {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use otela_common::Snapshot;
+use otela_common::{Snapshot, Unresolved};
 
 use super::Refusal;
 use crate::message::fault::{Denial, Fault};
@@ -62,6 +62,16 @@ impl Refusal {
         let error = "no billing-affordable provider for the requested service.";
         let hint = "no peer in X-Otela-Allowed-Peers serves this request";
         Self::new(503, "no_allowed_provider", error, hint)
+    }
+
+    /// That list has only names, of which `text` is the first, and none singles out a worker.
+    pub(crate) fn none_named(text: &str) -> Self {
+        let mut refusal = Self::none_allowed();
+        refusal.0.hint = format!(
+            "{} in X-Otela-Allowed-Peers",
+            Unresolved::Unknown.error(text)
+        );
+        refusal
     }
 
     pub(crate) fn untrusted(level: impl Display) -> Self {
