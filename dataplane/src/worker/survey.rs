@@ -64,7 +64,10 @@ async fn survey(worker: &Worker) {
     // A dispatcher can choose among ranks only if each can take every request.
     let is_alike = (engines.windows(2)).all(|it| it[0].service.groups == it[1].service.groups);
     if !is_alike || findings.len() > MAX_RANKS {
-        findings = vec![merged(&findings)];
+        findings = vec![Finding {
+            figures: Figures::merged(findings.iter().map(|it| it.figures)),
+            ..Finding::default()
+        }];
     }
     let now = ticks(Instant::now());
     ledger.surveyed_at.store(now, Relaxed);
@@ -88,14 +91,4 @@ async fn figures(worker: &Worker, engine: &Engine) -> Option<Vec<Figures>> {
         (absent.borrow_mut()).insert((engine.key, *path), Instant::now());
     }
     Some(Vec::new())
-}
-
-fn merged(findings: &[Finding]) -> Finding {
-    let mut all = Finding::default();
-    for Finding { figures, .. } in findings {
-        all.figures.running = all.figures.running.saturating_add(figures.running);
-        all.figures.waiting = all.figures.waiting.saturating_add(figures.waiting);
-        all.figures.memory += figures.memory / findings.len() as f32;
-    }
-    all
 }

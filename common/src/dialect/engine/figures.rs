@@ -50,8 +50,11 @@ struct Load {
 }
 
 impl Figures {
-    /// Those of each rank, in order; none if the page has none. A vLLM that is one node of several
-    /// labels its ranks by their numbers in the whole, and is asked for them from zero.
+    /// Those of each rank, in order; none if the page has none.
+    ///
+    /// Ranks that are not numbered from zero count as one, among which the engine picks. They are
+    /// one node's of several. vLLM's Python server would have to be asked for them from zero and its
+    /// Rust server by their labels, and each refuses the other's numbers.
     pub fn by_rank(page: &str) -> Vec<Self> {
         let mut ranks = BTreeMap::<u32, Self>::new();
         if let Ok(Loads { loads }) = serde_json::from_str(page) {
@@ -68,7 +71,20 @@ impl Figures {
                 it.memory = it.memory.max(value);
             }
         }
-        ranks.into_values().collect()
+        match ranks.keys().zip(0..).all(|(label, place)| *label == place) {
+            true => ranks.into_values().collect(),
+            false => vec![Self::merged(ranks.into_values())],
+        }
+    }
+
+    /// Those of several ranks, as if they were one.
+    pub fn merged(ranks: impl ExactSizeIterator<Item = Self>) -> Self {
+        let count = ranks.len() as f32;
+        ranks.fold(Self::default(), |all, rank| Self {
+            running: all.running.saturating_add(rank.running),
+            waiting: all.waiting.saturating_add(rank.waiting),
+            memory: all.memory + rank.memory / count,
+        })
     }
 }
 
@@ -100,12 +116,16 @@ mod tests {
     #[test]
     fn each_engine_tells_its_ranks_in_its_own_way() {
         let vllm = r#"# TYPE vllm:num_requests_running gauge
-vllm:num_requests_running{engine="10",model_name="a} b"} 4.0
-vllm:num_requests_running{engine="9",model_name="a} b"} 3.0
-vllm:num_requests_waiting{engine="10",model_name="a} b"} 2.0 1700000000
-vllm:num_requests_waiting_by_reason{engine="9",reason="capacity"} 7.0
-vllm:kv_cache_usage_perc{engine="9",model_name="a} b"} 0.25"#;
+vllm:num_requests_running{engine="1",model_name="a} b"} 4.0
+vllm:num_requests_running{engine="0",model_name="a} b"} 3.0
+vllm:num_requests_waiting{engine="1",model_name="a} b"} 2.0 1700000000
+vllm:num_requests_waiting_by_reason{engine="0",reason="capacity"} 7.0
+vllm:kv_cache_usage_perc{engine="0",model_name="a} b"} 0.25"#;
         assert_eq!(read(vllm), [(3, 0, 0.25), (4, 2, 0.0)]);
+        let second_node = vllm
+            .replace(r#"="0""#, r#"="2""#)
+            .replace(r#"="1""#, r#"="3""#);
+        assert_eq!(read(&second_node), [(7, 2, 0.125)]);
         let sglang = r#"sglang:num_queue_reqs{dp_rank="0",engine_type="unified",tp_rank="0"} 5.0
 sglang:num_queue_reqs{dp_rank="0",engine_type="unified",tp_rank="1"} 5.0
 sglang:token_usage{dp_rank="1",engine_type="unified",tp_rank="2"} 0.5"#;
