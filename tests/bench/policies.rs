@@ -26,19 +26,8 @@ fn cache_aware_comes_near_the_all_knowing_rule_in_every_model() {
     bench.write("trace.jsonl", &conversations());
     let line = "policies --trace trace.jsonl --block-tokens 64 --prefill-rate 600 --svg plots.svg";
     let report = bench.run(line).expect(0).text;
-    let means = |name: &str| -> Vec<f64> {
-        let rows = report
-            .lines()
-            .map(|line| line.split_whitespace().collect::<Vec<_>>());
-        rows.filter(|row| row.len() == 5 && row[0] == name)
-            .map(|row| row[1].parse().unwrap())
-            .collect()
-    };
-    let (ours, best, plain) = (
-        means("cache-aware"),
-        means("all-knowing"),
-        means("shortest-queue"),
-    );
+    let [ours, best, plain] =
+        ["cache-aware", "all-knowing", "shortest-queue"].map(|name| means(&report, name));
     for pool in 0..4 {
         assert!(
             ours[pool] < 1.5 * best[pool] && ours[pool] < 0.7 * plain[pool],
@@ -70,5 +59,33 @@ fn agents_keep_their_ranks_through_several_heads() {
         ("each later token", 2),
     ] {
         assert_eq!(report.matches(part).count(), count, "{report}");
+    }
+}
+
+/// The mean first token in each of the four pools, by the rows that have this name.
+fn means(report: &str, name: &str) -> Vec<f64> {
+    let rows = (report.lines()).map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let rows = rows.filter(|row| row.len() == 5 && row[0] == name);
+    rows.map(|row| row[1].parse().unwrap()).collect()
+}
+
+#[test]
+fn several_seeds_are_averaged_and_no_baseline_beats_the_all_knowing_one() {
+    let line = "policies --agents 6 --requests 36 --workers 2 --prefill-rate 700 --heads 1";
+    let run = |seeds| {
+        let line = format!("{line} --policy cache-aware {seeds}");
+        Bench::new().run(&line).expect(0).text
+    };
+    let [first, second, both] = ["--seed 5", "--seed 6", "--seed 5 --seeds 2"].map(run);
+    assert!(!first.contains(" to ") && both.contains(" to "), "{both}");
+    let [first, second, ours] = [&first, &second, &both].map(|it| means(it, "cache-aware"));
+    assert_ne!(first, second);
+    for pool in 0..4 {
+        let expected = first[pool].midpoint(second[pool]);
+        assert!((ours[pool] / expected - 1.0).abs() < 0.011, "{both}");
+        for rule in ["sglang-rule", "dynamo-rule", "lmetric-rule", "dualmap-rule"] {
+            let best = means(&both, "all-knowing")[pool];
+            assert!(best <= means(&both, rule)[pool], "{both}");
+        }
     }
 }

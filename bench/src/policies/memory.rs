@@ -1,7 +1,6 @@
 //! A modelled rank's KV memory: the blocks that running requests hold, and in the rest an LRU cache.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use hashlink::LruCache;
 
 pub(super) struct Memory {
@@ -18,7 +17,7 @@ impl Memory {
         Self {
             capacity,
             cache: LruCache::new_unbounded(),
-            shared: HashMap::new(),
+            shared: HashMap::default(),
             own: 0,
         }
     }

@@ -16,7 +16,7 @@ use std::time::Duration;
 use otela_common::span;
 use rank::Spec;
 use replay::{Router, Setting, replay};
-use report::Section;
+use report::{Row, Section};
 use rules::Rule;
 use work::Job;
 
@@ -83,6 +83,9 @@ pub(crate) struct PoliciesArgs {
     /// Another seed gives other random choices
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Average over so many seeds, from `--seed` on, and show how far the ratios differ
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]
+    seeds: u16,
     /// Write the plots to this file
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
@@ -95,7 +98,7 @@ pub(crate) fn policies(args: &PoliciesArgs) -> Result<ExitCode> {
         ));
     }
     let [svg] = Output::prepare([args.svg.as_deref()], &[args.trace.as_deref()])?;
-    let jobs = args.jobs()?;
+    let mut jobs = args.jobs(args.seed)?;
     let ranks = match args.ranks {
         1 => String::new(),
         ranks => format!(" of {ranks} ranks each"),
@@ -108,20 +111,30 @@ pub(crate) fn policies(args: &PoliciesArgs) -> Result<ExitCode> {
     let mut sections = Vec::new();
     for (title, is_mixed, is_harder) in POOLS {
         let engines = args.pool(is_mixed, is_harder);
-        let setting = Setting {
-            jobs: &jobs,
-            ranks: args.ranks.into(),
-            engines: &engines,
-            delay: span(args.delay),
-            seed: args.seed,
-        };
-        let rows = args.routers().map(|router| replay(&setting, router));
-        let rows = rows.collect::<Result<_>>()?;
-        let section = Section {
-            title,
-            is_harder,
-            rows,
-        };
+        let mut rows = Vec::from_iter(args.routers().map(|router| Row {
+            router,
+            runs: Vec::new(),
+        }));
+        for seed in (0..args.seeds).map(|run| args.seed.wrapping_add(run.into())) {
+            if args.trace.is_none() {
+                jobs = args.jobs(seed)?;
+            }
+            let setting = Setting {
+                jobs: &jobs,
+                ranks: args.ranks.into(),
+                engines: &engines,
+                delay: span(args.delay),
+                seed,
+            };
+            for Row { router, runs } in &mut rows {
+                runs.push(match (*router, runs.first()) {
+                    // The baselines leave nothing to chance, and a trace is the same for every seed.
+                    (Router::Baseline(_), Some(first)) if args.trace.is_some() => *first,
+                    _ => replay(&setting, *router)?,
+                });
+            }
+        }
+        let section = Section::new(title, is_harder, rows);
         print(&format!("\n{section}\n"));
         sections.push(section);
     }
@@ -130,7 +143,7 @@ pub(crate) fn policies(args: &PoliciesArgs) -> Result<ExitCode> {
 }
 
 impl PoliciesArgs {
-    fn jobs(&self) -> Result<Vec<Job>> {
+    fn jobs(&self, seed: u64) -> Result<Vec<Job>> {
         let mut jobs = match &self.trace {
             Some(path) => {
                 let shapes = load_trace(path, self.block_tokens, self.time_unit, self.requests)?;
@@ -144,7 +157,7 @@ impl PoliciesArgs {
                         format!("with --agents, --requests must be at most {MAX_GENERATED}");
                     return Err(Error::new(limit));
                 }
-                work::agents(agents.into(), count as usize, self.block_tokens, self.seed)
+                work::agents(agents.into(), count as usize, self.block_tokens, seed)
             }
         };
         for job in &mut jobs {

@@ -6,8 +6,9 @@
 //! A prompt waits until its blocks are free, and when replies outgrow the memory, the newest
 //! request is preempted and has to be read again.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
+use foldhash::HashMap;
 use otela_common::dialect::Figures;
 
 use super::memory::Memory;
@@ -69,7 +70,7 @@ impl<'a> Rank<'a> {
             jobs,
             memory: Memory::new(spec.cache_blocks),
             waiting: VecDeque::new(),
-            coming: HashMap::new(),
+            coming: HashMap::default(),
             running: Vec::new(),
             pace: STEP_SECONDS,
             tokens_read: 0,
@@ -115,7 +116,12 @@ impl<'a> Rank<'a> {
     /// In how many seconds a request that came now would have its first token.
     pub(super) fn first_token_in(&self, job: &Job) -> f64 {
         let wait = (self.unread() / self.reading_rate()).max(self.wait_for_memory(job));
-        wait + self.uncached(job) / self.reading_rate()
+        wait + self.reading_time(job)
+    }
+
+    /// In how many seconds it would read what it has not cached of a new prompt.
+    pub(super) fn reading_time(&self, job: &Job) -> f64 {
+        self.uncached(job) / self.reading_rate()
     }
 
     /// Running requests free their blocks as they end. Those that wait then take their place.

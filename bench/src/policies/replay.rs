@@ -13,7 +13,7 @@ use super::rules::{Baseline, Rule};
 use super::work::Job;
 use crate::error::{Context, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Router {
     /// Requests are dealt to the heads at random.
     Ours {
@@ -42,32 +42,33 @@ pub(super) struct Setting<'a> {
     pub(super) seed: u64,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Outcome {
-    pub(super) router: Router,
-    /// Each request's time to its first token, and its mean time for each later one.
-    pub(super) first_tokens: Seconds,
+    /// Of each request's time to its first token, and of its mean time for each later one.
+    pub(super) first_token: Seconds,
     pub(super) later_tokens: Seconds,
     pub(super) cached_share: f64,
     pub(super) preemptions: u64,
 }
 
-/// Times, in rising order.
-pub(super) struct Seconds(Vec<f64>);
+/// What some times come to.
+#[derive(Clone, Copy)]
+pub(super) struct Seconds {
+    pub(super) mean: f64,
+    pub(super) p50: f64,
+    pub(super) p99: f64,
+}
 
 impl Seconds {
     fn new(ticks: impl Iterator<Item = u64>) -> Self {
-        let mut seconds = Vec::from_iter(ticks.map(|it| it as f64 / SECOND as f64));
-        seconds.sort_by(f64::total_cmp);
-        Self(seconds)
-    }
-
-    pub(super) fn mean(&self) -> f64 {
-        self.0.iter().sum::<f64>() / self.0.len().max(1) as f64
-    }
-
-    pub(super) fn percentile(&self, percent: usize) -> f64 {
-        let index = self.0.len() * percent / 100;
-        self.0.get(index).copied().unwrap_or(0.0)
+        let mut all = Vec::from_iter(ticks.map(|it| it as f64 / SECOND as f64));
+        all.sort_by(f64::total_cmp);
+        let percentile = |percent: usize| *all.get(all.len() * percent / 100).unwrap_or(&0.0);
+        Self {
+            mean: all.iter().sum::<f64>() / all.len().max(1) as f64,
+            p50: percentile(50),
+            p99: percentile(99),
+        }
     }
 }
 
@@ -148,8 +149,7 @@ pub(super) fn replay(setting: &Setting<'_>, router: Router) -> Result<Outcome> {
     let ranks = replay.engines.iter().flat_map(|engine| &engine.ranks);
     let read: u64 = ranks.clone().map(|rank| rank.tokens_read).sum();
     Ok(Outcome {
-        router,
-        first_tokens: Seconds::new(times.map(|[sent, first, _]| first - sent)),
+        first_token: Seconds::new(times.map(|[sent, first, _]| first - sent)),
         later_tokens: Seconds::new(later),
         cached_share: 1.0 - read as f64 / tokens as f64,
         preemptions: ranks.map(|rank| rank.preemptions).sum(),

@@ -1,8 +1,7 @@
 //! The baselines: other routers' rules, simplified, and an all-knowing one. Each is told the truth
 //! about every rank, with no delay, which no real router is.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use otela_common::stir;
 
 use super::engine::Engine;
@@ -16,7 +15,7 @@ const SKEW_RATIO: f64 = 1.5;
 /// The time to the first token that DualMap is given as its target, in seconds.
 const DUAL_MAP_TARGET: f64 = 5.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Rule {
     /// The longest match if it is over 30% and the load is not skewed; else the shortest queue.
     Sglang,
@@ -26,18 +25,28 @@ pub(super) enum Rule {
     LMetric,
     /// Of the two ranks that the prefix hashes to, the longer match, unless that misses the target.
     DualMap,
-    /// The earliest first token.
-    AllKnowing,
+    /// The earliest first token, with the time that the prompt takes to read added `again` so many
+    /// times, and so many times more `for_each` request there. Those stand for its cost to others.
+    AllKnowing { again: f64, for_each: f64 },
 }
 
 impl Rule {
-    pub(super) const ALL: [Self; 5] = [
+    pub(super) const EARLIEST: Self = Self::all_knowing(0.0, 0.0);
+    pub(super) const ALL: [Self; 9] = [
         Self::Sglang,
         Self::Dynamo,
         Self::LMetric,
         Self::DualMap,
-        Self::AllKnowing,
+        Self::EARLIEST,
+        Self::all_knowing(1.0, 0.0),
+        Self::all_knowing(0.0, 1.0 / 16.0),
+        Self::all_knowing(0.0, 1.0 / 4.0),
+        Self::all_knowing(0.0, 1.0),
     ];
+
+    const fn all_knowing(again: f64, for_each: f64) -> Self {
+        Self::AllKnowing { again, for_each }
+    }
 
     pub(super) fn name(self) -> &'static str {
         match self {
@@ -45,7 +54,7 @@ impl Rule {
             Self::Dynamo => "dynamo-rule",
             Self::LMetric => "lmetric-rule",
             Self::DualMap => "dualmap-rule",
-            Self::AllKnowing => "all-knowing",
+            Self::AllKnowing { .. } => "all-knowing",
         }
     }
 }
@@ -62,7 +71,7 @@ impl Baseline {
     pub(super) fn new(rule: Rule) -> Self {
         Self {
             rule,
-            seen: HashMap::new(),
+            seen: HashMap::default(),
             requests: 0,
         }
     }
@@ -78,7 +87,10 @@ impl Baseline {
         let all = || 0..ranks.len();
         let prefill = |rank: &Rank<'_>| rank.unread() + rank.uncached(job);
         let place = match self.rule {
-            Rule::AllKnowing => least(&ranks, all(), |it| it.first_token_in(job)),
+            Rule::AllKnowing { again, for_each } => least(&ranks, all(), |it| {
+                let weight = again + for_each * it.requests() as f64;
+                it.first_token_in(job) + weight * it.reading_time(job)
+            }),
             Rule::Dynamo => least(&ranks, all(), |it| prefill(it) + it.active_tokens()),
             Rule::LMetric => least(&ranks, all(), |it| prefill(it) * (it.requests() + 1) as f64),
             Rule::Sglang => sglang(&ranks, job),
