@@ -5,6 +5,8 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use crate::{ASSUMED_PREFILL_SPEED, Intake, SECOND};
+
 /// With more ranks than this, the choice among them is left to the engine.
 pub const MAX_RANKS: usize = 64;
 
@@ -39,6 +41,10 @@ pub struct RankLoad {
     pub cache_volume: AtomicU64,
     /// A prefix seems to stay cached until so many more bytes have gone in; zero if none was lost.
     pub cache_horizon: AtomicU64,
+    /// The length of its latest prompt; zero if another dispatcher sent that.
+    pub latest_bytes: AtomicU32,
+    /// Its latest prompts, from all dispatchers.
+    pub intake: Intake,
 }
 
 impl RankLoad {
@@ -67,6 +73,11 @@ impl RankLoad {
     /// In bytes a second, once it has been measured.
     pub fn prefill_speed(&self) -> Option<u32> {
         Some(self.prefill_speed.load(Relaxed)).filter(|speed| *speed > 0)
+    }
+
+    /// How long it is expected to take over so many uncached bytes.
+    pub fn time_to_read(&self, bytes: u32) -> u64 {
+        u64::from(bytes) * SECOND / u64::from(self.prefill_speed().unwrap_or(ASSUMED_PREFILL_SPEED))
     }
 
     /// How long it spent on the prompt that it finished last.

@@ -148,7 +148,8 @@ impl VirtualHead {
         peer.load.hear(news.report, now);
         peer.load.hear_ranks(news.ranks.into_iter(), now);
         for entry in news.prompts {
-            self.prefixes.hear((peer.key, &peer.load), entry.seen());
+            self.prefixes
+                .hear((peer.key, &peer.load), entry.seen(), now);
         }
     }
 }

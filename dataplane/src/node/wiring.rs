@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use otela_common::DataSide;
+use otela_common::{DataSide, ticks};
 
 use super::config::Config;
 use crate::auth::{Auth, RateTable};
@@ -63,7 +63,7 @@ impl Wiring {
         let load_sink = LoadSink::new(
             move || queue::wake_fronts(&woken),
             move |worker, prompt| {
-                prefixes.hear((worker.key, &worker.load), prompt);
+                prefixes.hear((worker.key, &worker.load), prompt, ticks(Instant::now()));
                 control.counters().prompts_heard.fetch_add(1, Relaxed);
             },
         );

@@ -9,13 +9,16 @@ use super::bound::{bound, open_ranks};
 use super::choice::Choice;
 use super::p2c;
 
+/// A worker or a rank takes a session's requests while it runs less than this times the mean.
+const LOAD_BOUND: f64 = 1.25;
+
 pub(super) fn pick(mut choice: Choice<'_>) -> usize {
     let Some(session) = choice.subject.session else {
         return p2c::pick(choice);
     };
     let (sample, candidates) = (choice.sample(), choice.candidates);
     let running = |index: usize| candidates[index].peer.load.running();
-    let bound = bound(sample.map(running));
+    let bound = bound(sample.map(running), LOAD_BOUND);
     let mut best: Option<(u64, usize)> = None;
     for (index, candidate) in candidates.iter().enumerate() {
         let rank = stir(session ^ candidate.key);
@@ -29,5 +32,5 @@ pub(super) fn pick(mut choice: Choice<'_>) -> usize {
 /// The same choice among the ranks of the candidate that was picked.
 pub(super) fn pick_rank(session: u64, candidate: &Candidate) -> Option<u8> {
     let seed = stir(session ^ candidate.key);
-    open_ranks(&candidate.peer.load).max_by_key(|rank| stir(seed ^ u64::from(*rank)))
+    open_ranks(&candidate.peer.load, LOAD_BOUND).max_by_key(|rank| stir(seed ^ u64::from(*rank)))
 }

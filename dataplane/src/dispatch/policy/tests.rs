@@ -315,15 +315,15 @@ fn cache_aware_avoids_a_far_or_lossy_path_but_not_for_microseconds() {
     assert_eq!(shares(&picks).map(|n| n > 0), [true, true, false, false]);
 }
 
-/// A prompt of 20,000 bytes, which takes a second to read, and that the first candidate has had.
-fn cached_on_first(candidates: &[Candidate]) -> Picker {
-    let (index, body) = (
-        PrefixIndex::default(),
-        format!(r#"{{"prompt":"{}"}}"#, "p".repeat(20_000)),
-    );
-    let (_, traits) = crate::message::scan::find(&[], b"", body.as_bytes(), "");
-    let mut prompt = index.prompt(Scope::default(), &traits);
-    index.record(&prompt, (&candidates[0], 0), 0);
+/// A prompt of so many bytes, of which the first candidate has had 20,000. They take it a second.
+fn cached_on_first(candidates: &[Candidate], bytes: usize) -> Picker {
+    let index = PrefixIndex::default();
+    let [earlier, mut prompt] = [20_000, bytes].map(|bytes| {
+        let body = format!(r#"{{"prompt":"{}"}}"#, "p".repeat(bytes));
+        let (_, traits) = crate::message::scan::find(&[], b"", body.as_bytes(), "");
+        index.prompt(Scope::default(), &traits)
+    });
+    index.record(&earlier, (&candidates[0], 0), 1);
     index.look_up(&mut prompt);
     let mut picker = Picker::new(cache_aware::pick);
     picker.subject.prompt = Some(Box::new(prompt));
@@ -331,17 +331,52 @@ fn cached_on_first(candidates: &[Candidate]) -> Picker {
 }
 
 #[test]
-fn cache_aware_brings_a_popular_prefix_to_a_new_worker_and_leaves_any_other_where_it_is() {
-    let candidates = candidates(2);
-    let mut picker = cached_on_first(&candidates);
-    report(&candidates[0], 3, 0);
-    assert_eq!(picker.pick(&candidates), 0);
-    report(&candidates[0], 10, 0);
-    assert_eq!(picker.pick(&candidates), 1);
-    // Other prompts have come since, so it was only one conversation's.
-    let volume = &candidates[0].peer.load.rank(0).cache_volume;
-    volume.fetch_add(100_000, Relaxed);
-    assert_eq!(picker.pick(&candidates), 0);
+fn cache_aware_brings_a_popular_prefix_to_an_idle_worker_and_leaves_any_other_where_it_is() {
+    let pick = |bytes, running: [u32; 2], sent_since| {
+        let candidates = candidates(2);
+        let mut picker = cached_on_first(&candidates, bytes);
+        (candidates.iter().zip(running)).for_each(|(it, running)| report(it, running, 0));
+        let volume = &candidates[0].peer.load.rank(0).cache_volume;
+        volume.fetch_add(sent_since, Relaxed);
+        picker.pick(&candidates)
+    };
+    assert_eq!(pick(20_000, [10, 0], 0), 1);
+    assert_eq!(pick(20_000, [3, 0], 0), 0);
+    assert_eq!(pick(20_000, [10, 3], 0), 0);
+    // Other prompts have come since, or this one goes on from it: it is one conversation's.
+    assert_eq!(pick(20_000, [10, 0], 100_000), 0);
+    assert_eq!(pick(21_000, [10, 0], 0), 0);
+}
+
+/// Where a new prompt goes, in a pool whose prompts have taken `usual` ticks each. The first of the
+/// two workers has `load`, and the other only a backlog of a tenth of a second.
+fn pick_beside_a_backlog(usual: u64, load: RankReport) -> usize {
+    let candidates = candidates(3);
+    let mut picker = cached_on_first(&candidates, 20_000);
+    let backlog = RankReport {
+        backlog_micros: 100_000,
+        ..RankReport::default()
+    };
+    for (candidate, report) in candidates[1..].iter().zip([load, backlog]) {
+        let load = &candidate.peer.load;
+        load.hear_ranks([report].into_iter(), NOW);
+        (0..100).for_each(|second| load.rank(0).intake.add(0, usual, (second + 1) * SECOND));
+    }
+    picker.pick(&candidates[1..])
+}
+
+#[test]
+fn cache_aware_weighs_a_crowd_by_the_pools_own_times_and_spares_a_small_cache() {
+    let load = |running, memory_permille| RankReport {
+        running,
+        memory_permille,
+        ..RankReport::default()
+    };
+    assert_eq!(pick_beside_a_backlog(SECOND / 100, load(8, 0)), 0);
+    assert_eq!(pick_beside_a_backlog(SECOND / 2, load(8, 0)), 1);
+    assert_eq!(pick_beside_a_backlog(0, load(100, 0)), 1);
+    assert_eq!(pick_beside_a_backlog(0, load(0, 50)), 0);
+    assert_eq!(pick_beside_a_backlog(0, load(0, 500)), 1);
 }
 
 #[test]
@@ -356,9 +391,9 @@ fn a_rank_keeps_its_prompts_up_to_the_bound() {
         load.hear_ranks(running.into_iter().map(report), NOW);
     };
     set_running([0, 0]);
-    let mut picker = cached_on_first(&candidates);
+    let mut picker = cached_on_first(&candidates, 20_000);
     load.rank(0).cache_volume.fetch_add(100_000, Relaxed);
-    for (running, rank) in [([5, 0], 0), ([6, 0], 1), ([20, 10], 0), ([23, 10], 1)] {
+    for (running, rank) in [([7, 0], 0), ([8, 0], 1), ([37, 10], 0), ([38, 10], 1)] {
         set_running(running);
         let picked = pick_rank(&picker.subject, &candidates[0], NOW, &mut picker.random);
         assert_eq!(picked, Some(rank), "{running:?}");

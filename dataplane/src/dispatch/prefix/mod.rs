@@ -6,6 +6,7 @@
 
 mod forecast;
 mod holding;
+mod popular;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +14,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use forecast::Forecast;
 use holding::{Holder, Holding, STAMP, TAG};
-use otela_common::{ASSUMED_PREFILL_SPEED, Candidate, PeerLoad, RankLoad, SECOND, stir};
+use otela_common::{Candidate, PeerLoad, RankLoad, stir};
+use popular::IMBALANCE;
+pub(crate) use popular::Popular;
 use smallvec::SmallVec;
 
 use crate::message::marks::{Marks, PrefixKey, Scope, SeenPrompt};
@@ -28,8 +31,6 @@ const MAX_HOLDINGS: usize = 128;
 /// holders on, a prompt's longest such prefix is also kept in one of some further buckets.
 const CROWD: usize = 4;
 const CROWD_BUCKETS: u64 = 16;
-/// A prefix is popular if it was in the latest prompt of a rank that runs so many requests.
-const BUSY: u32 = 4;
 
 pub(crate) struct PrefixIndex {
     key: PrefixKey,
@@ -105,8 +106,10 @@ impl PrefixIndex {
             matched: longest.map_or(0, |held| held.bytes),
             age: longest.map_or(0, |held| held.age(load)),
         };
-        let speed = load.prefill_speed().unwrap_or(ASSUMED_PREFILL_SPEED);
-        load.add_backlog(u64::from(forecast.cost) * SECOND / u64::from(speed), now);
+        let reading = load.time_to_read(forecast.cost);
+        load.add_backlog(reading, now);
+        load.intake.add(forecast.backlog, reading, now);
+        load.latest_bytes.store(forecast.total, Relaxed);
         let holder = Holder::new(candidate.key, rank);
         self.store(prompt.marks.hashes_beyond(0), (holder, load), forecast.cost);
         forecast
@@ -119,16 +122,20 @@ impl PrefixIndex {
     }
 
     /// Takes in a prompt that the worker with this key was given by another dispatcher.
-    pub(crate) fn hear(&self, (key, load): (u64, &PeerLoad), prompt: SeenPrompt<'_>) {
+    pub(crate) fn hear(&self, (key, load): (u64, &PeerLoad), prompt: SeenPrompt<'_>, now: u64) {
         if !load.ranks().contains(&prompt.rank) {
             return;
         }
         let hashes = prompt.hashes.iter().copied().map(u64::from_be_bytes);
-        let holder = Holder::new(key, prompt.rank);
-        match prompt.is_retracted {
-            true => self.remove(hashes, holder),
-            false => self.store(hashes, (holder, load.rank(prompt.rank)), prompt.cost),
+        let (holder, load) = (Holder::new(key, prompt.rank), load.rank(prompt.rank));
+        if prompt.is_retracted {
+            return self.remove(hashes, holder);
         }
+        // The report that came before it has it in the backlog already.
+        let reading = load.time_to_read(prompt.cost);
+        (load.intake).add(load.backlog(now).saturating_sub(reading), reading, now);
+        load.latest_bytes.store(0, Relaxed);
+        self.store(hashes, (holder, load), prompt.cost);
     }
 
     /// Without their tags.
@@ -186,15 +193,17 @@ impl Prompt {
         (self.holdings.iter()).filter_map(|held| held.place_in(candidates))
     }
 
-    /// Its bytes after the longest prefix that is popular among `candidates`.
-    pub(crate) fn beyond_popular(&self, candidates: &[Candidate]) -> u32 {
-        let popular = self.holdings.iter().find(|held| {
-            held.place_in(candidates).is_some_and(|at| {
-                let (load, rank) = (&candidates[at].peer.load, held.rank());
-                load.running_on(rank) >= BUSY && held.age(load.rank(rank)) == 0
-            })
-        });
-        self.marks.total - popular.map_or(0, |held| held.bytes)
+    /// Its longest prefix that was in the latest prompt of a busy rank among `candidates`. If it is
+    /// longer than that prompt, it may only be the same conversation's next turn.
+    pub(crate) fn popular(&self, candidates: &[Candidate]) -> Option<Popular> {
+        self.holdings.iter().find_map(|held| {
+            let worker = &candidates[held.place_in(candidates)?].peer.load;
+            let (load, running) = (worker.rank(held.rank()), worker.running_on(held.rank()));
+            let is_shared =
+                held.age(load) == 0 && self.marks.total <= load.latest_bytes.load(Relaxed);
+            let own_bytes = self.marks.total - held.bytes;
+            (is_shared && running >= IMBALANCE).then_some(Popular { own_bytes, running })
+        })
     }
 
     fn held_by(&self, candidate: &Candidate, rank: u8) -> impl Iterator<Item = &Holding> {

@@ -133,7 +133,7 @@ fn another_heads_prompt_counts_as_ours_does_until_it_is_retracted() {
             hashes: &hashes,
             ..SeenPrompt::default()
         };
-        head.index.hear((worker.key, &worker.peer.load), seen);
+        head.index.hear((worker.key, &worker.peer.load), seen, 1);
         assert_eq!(head.cached(&prompt()), [0, 0, cached]);
     }
     assert_eq!(worker.peer.load.rank(0).cache_volume.load(Relaxed), 5000);
@@ -151,7 +151,7 @@ fn a_worker_is_not_heard_on_a_rank_that_it_does_not_have() {
             hashes: &hashes,
             ..SeenPrompt::default()
         };
-        head.index.hear((worker.key, &worker.peer.load), seen);
+        head.index.hear((worker.key, &worker.peer.load), seen, 1);
     }
     assert_eq!(head.cached(&prompt()), [first.total - 1, 0, 0]);
     assert!(prompt().holders(&head.workers).all(|holder| holder == 0));
