@@ -388,7 +388,7 @@ fn a_rank_keeps_its_prompts_up_to_the_bound() {
             running,
             ..RankReport::default()
         };
-        load.hear_ranks(running.into_iter().map(report), NOW);
+        load.hear_ranks(running.into_iter().map(report), 0);
     };
     set_running([0, 0]);
     let mut picker = cached_on_first(&candidates, 20_000);
