@@ -32,7 +32,9 @@ pub(super) async fn resolve(source: &Source, permits: &Permits) -> io::Result<Ve
     let (mut addrs, operators_own) = read.map_err(|_| Error::other("no answer in 5s"))??;
     addrs.truncate(MAX_ADDRS);
     if addrs.is_empty() {
-        return Err(Error::other("it lists no node"));
+        return Err(Error::other(
+            "it lists no node; a head lists itself only if it has a public-addr",
+        ));
     }
     if operators_own {
         let hosts: Vec<_> = addrs.iter().filter_map(Host::of).collect();
