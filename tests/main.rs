@@ -12,6 +12,7 @@ mod dashboard;
 mod defaults;
 mod engines;
 mod fleet;
+mod guides;
 mod install;
 mod layers;
 mod manual;

@@ -34,8 +34,9 @@ put "$prefix/lib/systemd/system" "$deploy"/systemd/*.service
 for tool in sysusers tmpfiles; do
     install -D --mode 644 "$deploy/systemd/$tool.conf" "$prefix/lib/$tool.d/otela.conf"
 done
-put "$doc" "$deploy"/../{LICENSE,README.md} "$built/THIRD-PARTY"
+put "$doc" "$deploy"/../{CHANGELOG.md,LICENSE,README.md} "$built/THIRD-PARTY"
 put "$doc/docs" "$deploy"/../docs/*.*
+put "$doc/docs/guides" "$deploy"/../docs/guides/*
 for folder in kubernetes monitoring policies systemd two-heads; do
     put "$doc/deploy/$folder" "$deploy/$folder"/*
 done

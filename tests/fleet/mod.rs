@@ -19,7 +19,7 @@ mod relays;
 mod resume;
 mod runtimes;
 mod scale;
-mod slurm;
+pub(crate) mod slurm;
 mod stored;
 mod watch;
 mod why;

@@ -34,6 +34,27 @@ pub(crate) fn outside(head: Setup) -> Setup {
     head.flag("bind", OUTSIDE).flag("public-addr", OUTSIDE)
 }
 
+/// Starts `cluster.sh` in `dir`, and returns it with an SSH config that reaches it. It also moves
+/// this thread, and all that it starts, into a network of its own.
+pub(crate) fn start_cluster(dir: &Path) -> (Process, String) {
+    Namespace::new().unwrap().enter().unwrap();
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fleet/cluster.sh");
+    let launch = "exec setpriv --pdeathsig KILL unshare --pid --fork \
+                  --kill-child --mount-proc --net --uts bash \"$@\" 3</proc/self/ns/net";
+    let mut command = Command::new("bash");
+    command.args(["-c", launch, "bash"]);
+    let mut cluster = Process::spawn("cluster", command.args([&script, dir, &tools()]));
+    cluster.wait_for_log("The cluster is up.");
+
+    let keys = dir.join("home/.ssh").display().to_string();
+    let config = format!(
+        "Host down\n Port 9\nHost stranger\n HostKeyAlias unknown\n\
+         Host *\n HostName 198.51.100.2\n User user\n HostKeyAlias login\n BatchMode yes\n \
+         IdentitiesOnly yes\n IdentityFile {keys}/key\n UserKnownHostsFile {keys}/known_hosts\n"
+    );
+    (cluster, config)
+}
+
 pub(crate) struct World {
     /// Ending it ends every daemon and job.
     _cluster: Process,
@@ -49,23 +70,9 @@ impl World {
     }
 
     pub(crate) fn with_head(head: Setup) -> Self {
-        Namespace::new().unwrap().enter().unwrap();
         let (dir, desk) = (TempDir::new().unwrap(), Desk::new());
-        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fleet/cluster.sh");
-        let launch = "exec setpriv --pdeathsig KILL unshare --pid --fork \
-                      --kill-child --mount-proc --net --uts bash \"$@\" 3</proc/self/ns/net";
-        let mut command = Command::new("bash");
-        command.args(["-c", launch, "bash"]);
-        let mut cluster = Process::spawn("cluster", command.args([&script, dir.path(), &tools()]));
-        cluster.wait_for_log("The cluster is up.");
-
+        let (cluster, config) = start_cluster(dir.path());
         let head = outside(head).start();
-        let keys = dir.path().join("home/.ssh").display().to_string();
-        let config = format!(
-            "Host down\n Port 9\nHost stranger\n HostKeyAlias unknown\n\
-             Host *\n HostName 198.51.100.2\n User user\n HostKeyAlias login\n BatchMode yes\n \
-             IdentitiesOnly yes\n IdentityFile {keys}/key\n UserKnownHostsFile {keys}/known_hosts\n"
-        );
         desk.write("ssh_config", &config);
         // ssh finds its usual config through the password file, not through $HOME.
         desk.script(

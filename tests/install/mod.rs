@@ -1,9 +1,9 @@
 //! What gets installed: help, completions, packages, and the files in `deploy/`.
 
 mod containers;
-mod files;
+pub(crate) mod files;
 mod help;
-mod https;
+pub(crate) mod https;
 mod kubernetes;
 mod packages;
 mod two_heads;

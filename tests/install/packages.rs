@@ -71,6 +71,7 @@ fn expect_a_whole_prefix(prefix: &Path, public_key: &str) {
     let read = |name: &str| fs::read_to_string(prefix.join("share").join(name)).unwrap();
     assert!(read("bash-completion/completions/otela-fleet").contains("--dry-run"));
     assert!(read("fish/vendor_completions.d/otela.fish").contains("service.port"));
+    assert!(read("doc/otela/docs/guides/first-model.md").contains("otela start"));
     let licence = fs::read_to_string("/usr/share/common-licenses/Apache-2.0").unwrap();
     assert_eq!(read("doc/otela/LICENSE"), licence);
 }

@@ -4,6 +4,7 @@
 //! `OTELA_WRITE_MANUAL=1 cargo test --workspace --test e2e manual::` writes the generated parts.
 
 mod commands;
+mod links;
 mod routes;
 mod settings;
 
@@ -28,7 +29,8 @@ impl Page {
 
     fn all() -> Vec<Self> {
         let mut pages = vec![Self::open("README.md"), Self::open("CHANGELOG.md")];
-        let mut folders = vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("docs")];
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let mut folders = Vec::from(["bench", "deploy", "docs", "tests"].map(|it| root.join(it)));
         while let Some(folder) = folders.pop() {
             for path in fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()) {
                 if path.is_dir() {
