@@ -41,7 +41,7 @@ pub(crate) struct Target {
 fn head_url(text: &str) -> Result<Url, &'static str> {
     let is_plain = |url: &Url| {
         matches!(url.scheme(), "http" | "https")
-            && url.query().is_none()
+            && url.query().or(url.fragment()).is_none()
             && url.password().is_none()
     };
     let url = text
@@ -71,6 +71,11 @@ impl Target {
                 let variable = std::env::var(TOKEN_VARIABLE).ok();
                 let variable = variable.map(|it| it.trim().to_owned());
                 let token = named.or(variable.filter(|it| !it.is_empty()));
+                if token.is_some() && !is_https && !is_loopback(url) {
+                    tracing::warn!(
+                        "The admin token goes to {url} in clear; use https:// or an ssh tunnel"
+                    );
+                }
                 (Place::Url(url.clone()), token)
             }
             None => {
@@ -107,6 +112,11 @@ impl Target {
             patience: http::PATIENCE,
         })
     }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 fn token_in(file: &Path) -> Result<String> {

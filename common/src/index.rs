@@ -145,6 +145,7 @@ impl Indexer {
             generation: self.generation,
             peers,
             names: view.names,
+            lacks_names: view.lacks_names,
             services,
             standby: self.standby(standby),
             lost,

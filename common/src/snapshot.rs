@@ -21,6 +21,8 @@ pub struct Snapshot {
     pub peers: HashMap<PeerId, Arc<Peer>>,
     /// What every node of the table is called.
     pub names: Arc<crate::PeerNames>,
+    /// Some are missing, since this node is still fetching the table.
+    pub lacks_names: bool,
     /// Every service that some peer offers.
     pub services: HashMap<String, Service>,
     /// The connected workers that offer nothing now, as drained ones do. They are all in `everyone`,

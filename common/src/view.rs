@@ -20,6 +20,8 @@ pub struct View {
     pub peers: Vec<PeerView>,
     /// What every node of the table is called.
     pub names: Arc<crate::PeerNames>,
+    /// Some are missing, since this node is still fetching the table.
+    pub lacks_names: bool,
     /// Workers that the table lists with services, but that are drained or out of reach.
     pub unavailable: Vec<PeerId>,
     /// This node's engines that are healthy now.

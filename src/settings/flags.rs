@@ -38,12 +38,8 @@ impl<const ALL: bool> Flags<ALL> {
             let argument = flag(row.key).help(help).allow_negative_numbers(true);
             let is_engines = row.key.starts_with("service.") || row.key == "subprocess";
             let argument = argument.help_heading(is_engines.then_some("A worker's engine"));
-            // OpenTela spells these flags otherwise than their keys.
-            argument.visible_aliases(match row.key {
-                "ingest.url" => Some("ingest-url"),
-                "labels" => Some("label"),
-                _ => None,
-            })
+            // OpenTela spells this one flag otherwise than its key.
+            argument.visible_aliases((row.key == "ingest.url").then_some("ingest-url"))
         });
         let unused = UNUSED.iter().filter(|_| ALL).map(move |(name, switch)| {
             let hidden = flag(name).hide(true);
@@ -61,6 +57,13 @@ fn assignment(text: &str) -> Result<Text, &'static str> {
     Ok(Text::new(key.trim(), text, "--set"))
 }
 
+/// As in OpenTela, its value is never split, and may be a whole command line.
+fn label(text: &str) -> Result<Text, &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
+    let entry = serde_json::json!({ key.trim(): value });
+    Ok(Text::new("labels", &entry.to_string(), "--label"))
+}
+
 impl<const ALL: bool> clap::Args for Flags<ALL> {
     fn augment_args(command: Command) -> Command {
         let set = Arg::new("set")
@@ -69,7 +72,16 @@ impl<const ALL: bool> clap::Args for Flags<ALL> {
             .action(ArgAction::Append)
             .value_parser(assignment)
             .help("Any key of cfg.yaml, such as routing.max_retries=1; repeatable");
-        command.args(Self::arguments()).arg(set)
+        let label = Arg::new("label")
+            .long("label")
+            .value_name("KEY=VALUE")
+            .action(ArgAction::Append)
+            .value_parser(label)
+            .help("One label, such as name=gpu-1, whose value may be any text; repeatable");
+        command
+            .args(Self::arguments())
+            .args(ALL.then_some(label))
+            .arg(set)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -80,8 +92,11 @@ impl<const ALL: bool> clap::Args for Flags<ALL> {
 impl<const ALL: bool> clap::FromArgMatches for Flags<ALL> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let positions = |name: &str| matches.indices_of(name).into_iter().flatten();
-        let sets = matches.get_many::<Text>("set").into_iter().flatten();
-        let mut texts: Vec<_> = positions("set").zip(sets.cloned()).collect();
+        let mut texts = Vec::new();
+        for name in ["set"].into_iter().chain(ALL.then_some("label")) {
+            let given = matches.get_many::<Text>(name).into_iter().flatten();
+            texts.extend(positions(name).zip(given.cloned()));
+        }
         for argument in Self::arguments() {
             let name = argument.get_id().as_str();
             let values = matches.get_many::<String>(name).into_iter().flatten();

@@ -119,7 +119,7 @@ fn a_worker_gets_no_prompt_by_taking_the_name_or_id_of_another_even_when_that_ha
 }
 
 #[test]
-fn a_drain_by_name_is_stored_by_id_and_stays_with_its_worker_on_every_head() {
+fn a_drain_by_name_is_stored_by_id_and_stays_with_its_worker() {
     let mut head = Setup::head().set("shutdown.grace", "0s").start();
     let (worker, other) = (named(&head, "old", "m"), named(&head, "other", "m"));
     worker.engine.hold_calls();

@@ -8,7 +8,11 @@ use crate::support::{Engine, MESH_SECRET, Process, Setup, assert_has, otela, wai
 #[test]
 fn a_label_can_be_given_as_opentelas_scripts_give_it() {
     let head = Setup::head().start();
-    let labels = ["model=Qwen/Qwen3-8B", "launched_by=", "note=two words"];
+    let labels = [
+        "model=Qwen/Qwen3-8B",
+        "launched_by=",
+        "args=--a=1 --b=2,name=x",
+    ];
     let worker = head.add_worker_with("m", |setup| {
         let setup = setup.flag("labels", "site=north");
         labels
@@ -17,7 +21,7 @@ fn a_label_can_be_given_as_opentelas_scripts_give_it() {
     });
     assert_eq!(
         head.record(&worker)["labels"],
-        json!({"site": "north", "model": "Qwen/Qwen3-8B", "launched_by": "", "note": "two words"})
+        json!({"site": "north", "model": "Qwen/Qwen3-8B", "launched_by": "", "args": "--a=1 --b=2,name=x"})
     );
 }
 

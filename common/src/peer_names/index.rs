@@ -49,9 +49,17 @@ impl Index {
 
     /// Some of those that fit, perhaps repeated, and two different ones if there are two.
     pub(super) fn matches(&self, text: &str) -> Vec<&NamedPeer> {
-        let mut matches = Vec::from_iter(some(&self.by_name, |it| {
-            it.name.as_deref().cmp(&Some(text))
-        }));
+        let named = some(&self.by_name, |it| it.name.as_deref().cmp(&Some(text)));
+        named.chain(self.matches_by_id(text)).collect()
+    }
+
+    /// How many entries the node with this whole ID has.
+    pub(super) fn count(&self, whole: &str) -> usize {
+        equal(&self.by_start, |it| it.whole.as_str().cmp(whole)).len()
+    }
+
+    pub(super) fn matches_by_id(&self, text: &str) -> Vec<&NamedPeer> {
+        let mut matches = Vec::new();
         let length = text.len();
         if length >= SHORTEST_PART {
             matches.extend(some(&self.by_start, |it| {
@@ -74,7 +82,11 @@ fn some(
     sorted: &Entries,
     compare: impl Fn(&NamedPeer) -> Ordering,
 ) -> impl Iterator<Item = &NamedPeer> {
-    let rest = &sorted[sorted.partition_point(|it| compare(it).is_lt())..];
-    let equal = &rest[..rest.partition_point(|it| compare(it).is_eq())];
+    let equal = equal(sorted, compare);
     (equal.iter().take(MAX_LISTED).chain(equal.last())).map(|it| &**it)
+}
+
+fn equal(sorted: &Entries, compare: impl Fn(&NamedPeer) -> Ordering) -> &[Arc<NamedPeer>] {
+    let rest = &sorted[sorted.partition_point(|it| compare(it).is_lt())..];
+    &rest[..rest.partition_point(|it| compare(it).is_eq())]
 }

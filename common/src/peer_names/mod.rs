@@ -19,6 +19,9 @@ use crate::PeerId;
 /// How long a node that has gone or been renamed keeps others from what it was called.
 const HELD_FOR: Duration = Duration::from_hours(24);
 const MAX_GONE: usize = 65_536;
+/// Beyond these, a node's later names are not held, so that it alone cannot use up the room.
+const MAX_FORMER_NAMES: usize = 8;
+const MAX_NAME_BYTES: usize = 128;
 const MAX_LISTED: usize = 8;
 /// Every Ed25519 key's ID starts so.
 const COMMON_START: &str = "12D3KooW";
@@ -88,6 +91,7 @@ impl PeerNames {
         nodes: impl Iterator<Item = (PeerId, Option<&'a str>)> + Clone,
         now: Instant,
     ) -> Option<Self> {
+        let nodes = nodes.map(|(id, name)| (id, name.filter(|it| it.len() <= MAX_NAME_BYTES)));
         let is_over = |since: Instant| now >= since + HELD_FOR;
         let has_lapsed = self
             .oldest
@@ -117,6 +121,7 @@ impl PeerNames {
         };
         let arrived = Vec::from_iter(known.values().filter(|it| !is_in(&self.known, it)).cloned());
         let departed = self.known.values().filter(|it| !is_in(&known, it));
+        let departed = departed.filter(|it| self.gone.count(&it.whole) < MAX_FORMER_NAMES);
         let mut departed = Vec::from_iter(departed.map(|it| {
             Arc::new(NamedPeer {
                 gone_since: Some(now),
@@ -141,12 +146,28 @@ impl PeerNames {
         })
     }
 
-    /// The node that an operator means: one in the table, or if none fits, one that was.
+    /// The node that an operator means. A name passes to the node that has it now, and a part of an
+    /// ID never does.
     pub fn find(&self, text: &str) -> Result<&NamedPeer, Unresolved> {
-        match only(self.present.matches(text)) {
-            Err(Unresolved::Unknown) => only(self.gone.matches(text)),
-            found => found,
-        }
+        only(self.for_operator(text))
+    }
+
+    /// The same, where the nodes of `others` may be meant too.
+    pub fn find_beside<'a>(
+        &'a self,
+        others: &'a Self,
+        text: &str,
+    ) -> Result<&'a NamedPeer, Unresolved> {
+        only([self.for_operator(text), others.for_operator(text)].concat())
+    }
+
+    fn for_operator(&self, text: &str) -> Vec<&NamedPeer> {
+        let mut matches = self.present.matches(text);
+        matches.extend(match matches.is_empty() {
+            true => self.gone.matches(text),
+            false => self.gone.matches_by_id(text),
+        });
+        matches
     }
 
     /// The node that may have the prompts meant for `text`: one in the table, if no other was called so.

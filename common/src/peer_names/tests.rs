@@ -77,6 +77,9 @@ fn no_name_takes_the_place_of_another_nodes_id() {
     for text in [&*victim, start, end] {
         assert!(names.find_for_prompts(text).is_err(), "{text}");
     }
+    assert_eq!(ids(names.find(end)), all_of(&[1, 4]));
+    let (never_seen, drained) = (after(&[(0, &others)]), after(&[(0, &[(1, "")])]));
+    assert_eq!(ids(never_seen.find_beside(&drained, end)), all_of(&[1, 4]));
 }
 
 #[test]
@@ -111,7 +114,7 @@ fn a_long_list_is_cut_and_shows_controls_as_text() {
 fn with_no_room_to_remember_a_node_no_name_takes_prompts() {
     let (mut names, now) = (after(&[(0, &[(1, "a")])]), Instant::now());
     let mut renamed = NamedPeer::clone(names.find("a").unwrap());
-    (renamed.name, renamed.gone_since) = (None, Some(now));
+    (renamed.whole, renamed.name, renamed.gone_since) = (whole(3), None, Some(now));
     let crowd = Vec::from_iter(std::iter::repeat_n(Arc::new(renamed), MAX_GONE));
     names.gone = Arc::new(Index::default().changed(|_| true, &crowd));
     let table = || [(id(2), Some("a"))].into_iter();
@@ -120,4 +123,16 @@ fn with_no_room_to_remember_a_node_no_name_takes_prompts() {
     assert_eq!(refusal, Unresolved::Forgotten);
     let later = names.updated(table(), now + HELD_FOR).unwrap();
     assert_eq!(ids(later.find_for_prompts("a")), all_of(&[2]));
+}
+
+#[test]
+fn a_node_that_keeps_renaming_itself_holds_only_its_first_names() {
+    let (mut names, now) = (PeerNames::default(), Instant::now());
+    for name in (0..50).map(|it| format!("n{it}")).chain(["x".repeat(129)]) {
+        let table = [(id(1), Some(&*name))];
+        names = names.updated(table.into_iter(), now).unwrap();
+    }
+    assert_eq!(names.gone.all().len(), MAX_FORMER_NAMES);
+    assert_eq!(ids(names.find("n0")), all_of(&[1]));
+    assert_eq!(names.find(&whole(1)[44..]).unwrap().name, None);
 }

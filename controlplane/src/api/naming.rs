@@ -3,32 +3,46 @@
 use std::time::Instant;
 
 use libp2p::PeerId;
-use otela_common::{PeerNames, Unresolved, is_whole_peer_id};
+use otela_common::{PeerNames, is_whole_peer_id};
 
 use super::refusal::Refusal;
 use super::request;
 use crate::node::Node;
 
-pub(super) async fn peer(node: &Node, text: &str) -> Result<PeerId, Refusal> {
-    let text = text.trim();
-    if is_whole_peer_id(text.as_bytes()) {
-        return request::peer_id(text);
-    }
-    // Only the whole table shows that a name is unique.
-    if !node.status().has_table {
-        node.table().await;
-    }
-    let found = match node.side.snapshot().names.find(text) {
-        Err(Unresolved::Unknown) => in_routing(node).find(text).map(|it| it.id),
-        found => found.map(|it| it.id),
-    };
-    found.map_err(|why| Refusal::invalid(why.error(text), why.hint()))
+/// Finds the peers that one request names.
+pub(super) struct Naming<'a> {
+    node: &'a Node,
+    /// A stored drain or weight may be of a worker that this node has never seen.
+    in_routing: Option<PeerNames>,
 }
 
-/// A stored drain or weight may be of a worker that this node has never seen.
-fn in_routing(node: &Node) -> PeerNames {
-    let local = node.local.borrow();
-    let ids = local.drained.iter().chain(local.weights.keys());
-    let names = PeerNames::default().updated(ids.map(|id| (*id, None)), Instant::now());
-    names.unwrap_or_default()
+impl<'a> Naming<'a> {
+    pub(super) fn new(node: &'a Node) -> Self {
+        let in_routing = None;
+        Self { node, in_routing }
+    }
+
+    pub(super) async fn peer(&mut self, text: &str) -> Result<PeerId, Refusal> {
+        let (node, text) = (self.node, text.trim());
+        if is_whole_peer_id(text.as_bytes()) {
+            return request::peer_id(text);
+        }
+        if self.in_routing.is_none() {
+            // Only the whole table shows that a name is unique.
+            node.table().await;
+        }
+        let in_routing = self.in_routing.get_or_insert_with(|| {
+            let local = node.local.borrow();
+            let ids = local.drained.iter().chain(local.weights.keys());
+            let names = PeerNames::default().updated(ids.map(|id| (*id, None)), Instant::now());
+            names.unwrap_or_default()
+        });
+        let snapshot = node.side.snapshot();
+        let found = snapshot.names.find_beside(in_routing, text).map(|it| it.id);
+        found.map_err(|why| Refusal::invalid(why.error(text), why.hint()))
+    }
+}
+
+pub(super) async fn peer(node: &Node, text: &str) -> Result<PeerId, Refusal> {
+    Naming::new(node).peer(text).await
 }

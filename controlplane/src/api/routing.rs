@@ -14,11 +14,12 @@ use utoipa::openapi::schema::AnyOfBuilder;
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
+use super::naming::Naming;
 use super::operation::Operation;
 use super::refusal::Refusal;
 use super::request::{self, Object, Parameters};
 use super::scope::Scoped;
-use super::{naming, stored_routing};
+use super::stored_routing;
 use crate::Config;
 use crate::local::Local;
 use crate::node::Node;
@@ -118,7 +119,7 @@ async fn patch(
     (Parameters(scope), actor): (Parameters<Scoped>, Actor),
     Object(mut patch): Object,
 ) -> Result<Json<Routing>, Refusal> {
-    put_whole_ids(&node, &mut patch).await?;
+    put_whole_ids(&mut Naming::new(&node), &mut patch).await?;
     if let Some(store) = scope.store(&node)? {
         let (mut trial, mut settings) = (node.local.borrow().clone(), BTreeMap::new());
         for (key, value) in &patch {
@@ -148,7 +149,10 @@ async fn patch(
 }
 
 /// Only a whole ID is kept or stored, so that a worker cannot leave its entry by a new name.
-async fn put_whole_ids(node: &Node, patch: &mut Map<String, Value>) -> Result<(), Refusal> {
+async fn put_whole_ids(
+    naming: &mut Naming<'_>,
+    patch: &mut Map<String, Value>,
+) -> Result<(), Refusal> {
     for (key, value) in patch {
         let name = plain_name(key);
         if name == "drained"
@@ -156,7 +160,7 @@ async fn put_whole_ids(node: &Node, patch: &mut Map<String, Value>) -> Result<()
         {
             check_size(key, peers.len())?;
             for peer in &mut peers {
-                *peer = naming::peer(node, peer).await?.to_base58();
+                *peer = naming.peer(peer).await?.to_base58();
             }
             *value = peers.into();
         } else if name == "weights"
@@ -164,11 +168,11 @@ async fn put_whole_ids(node: &Node, patch: &mut Map<String, Value>) -> Result<()
         {
             let mut weights = Map::new();
             for (peer, weight) in entries {
-                weights.insert(naming::peer(node, &peer).await?.to_base58(), weight);
+                weights.insert(naming.peer(&peer).await?.to_base58(), weight);
             }
             *value = weights.into();
         } else if let (true, Value::Object(inner)) = (SECTIONS.contains(&&*name), value) {
-            Box::pin(put_whole_ids(node, inner)).await?;
+            Box::pin(put_whole_ids(naming, inner)).await?;
         }
     }
     Ok(())

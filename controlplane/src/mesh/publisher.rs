@@ -91,7 +91,7 @@ impl Publisher {
         // The view goes first: whatever the API shows as connected is already routable.
         let mut connecting = outlook.connecting.iter().filter_map(|id| peers.get(id));
         let lacks_groups = awaits_annex || connecting.any(|peer| peer.node.record.annex.is_some());
-        let view = self.view(found, found.dispatching && has_table && !lacks_groups, now);
+        let view = self.view(found, has_table, lacks_groups, now);
         self.side.publish(view);
         self.status.send_replace(Arc::new(Status {
             revision: local.revision,
@@ -129,7 +129,13 @@ impl Publisher {
         }
     }
 
-    fn view(&mut self, found: &Findings<'_>, complete: bool, now: Instant) -> View {
+    fn view(
+        &mut self,
+        found: &Findings<'_>,
+        has_table: bool,
+        lacks_groups: bool,
+        now: Instant,
+    ) -> View {
         let (local, own) = (found.local, &found.own);
         let without_route =
             |node, reach, trust| view::peer_view(node, reach, Vec::new(), trust, None, local);
@@ -173,12 +179,13 @@ impl Publisher {
         View {
             peers,
             names: Arc::clone(&self.peer_names),
+            lacks_names: !has_table,
             unavailable: unavailable.map(|peer| peer.node.id).collect(),
             local: local.engines.iter().filter_map(|it| it.serving()).collect(),
             routing: local.routing.clone(),
             expected: Expected::new(!self.readiness.is_ready(), away, declared.collect()),
             draining: local.leaving,
-            catching_up: !complete,
+            catching_up: !found.dispatching || !has_table || lacks_groups,
             closed: self.config.security.is_closed(),
         }
     }

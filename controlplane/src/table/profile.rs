@@ -1,4 +1,5 @@
-//! The part of a record that describes a machine to people. The mesh never acts on it.
+//! The part of a record that describes a machine to people. The mesh never acts on it, though
+//! people may [name a node](otela_common::PeerNames) by it.
 
 use std::collections::BTreeMap;
 

@@ -52,7 +52,7 @@ pub(super) async fn dispatch(
     let mut constraints = Constraints::of(&target.call.request.header)?;
     if let Some(list) = constraints.allowed_peers.filter(|it| named::has_names(it)) {
         let (dispatcher, call) = (target.dispatcher, target.call);
-        Box::pin(dispatcher.state.wait_for_table(|_| false)).await;
+        Box::pin(dispatcher.state.wait_for_table(|it| !it.lacks_names)).await;
         whole_ids = named::allowed_for(dispatcher, call.principal, call.service, list)?;
         constraints.allowed_peers = Some(&whole_ids);
     }

@@ -92,7 +92,7 @@ pub(crate) async fn peer_in_path(
     segment: &str,
 ) -> Result<String, Refusal> {
     // Only the whole table shows that a name is unique.
-    dispatcher.state.wait_for_table(|_| false).await;
+    dispatcher.state.wait_for_table(|it| !it.lacks_names).await;
     let text = percent_decode_str(segment).decode_utf8_lossy();
     let look = |snapshot: &Snapshot, outsider: Option<Outsider<'_>>| {
         let found = match (service, outsider) {
