@@ -369,10 +369,7 @@ fn the_demo_serves_a_backend_until_it_is_stopped() {
 
     let line = shell_words::split(&demo.wait_for_log("curl -N http://")).unwrap();
     let (addr, path) = line[0].split_at(line[0].find('/').unwrap());
-    assert_has(
-        &demo.log(),
-        &format!("The dashboard is at http://{addr}/ui/"),
-    );
+    assert_has(&demo.log(), &format!("The console is at http://{addr}/ui/"));
     let client = crate::support::Connection::open(addr.parse().unwrap());
     client.write(Request::post(path, line[4].as_str()).bytes());
     engine.next_call().ok();

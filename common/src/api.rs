@@ -36,12 +36,32 @@ pub struct Problem {
 pub struct Explanation {
     pub service: String,
     pub policy: String,
+    /// Set if the request names an alias. The other fields are then about the model that it would go to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alias: Option<AliasPlan>,
     pub steps: Vec<Step>,
     pub candidates: Vec<Choice>,
     pub shed_probability: f64,
     pub outcome: Outcome,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<Refused>,
+}
+
+/// What an alias stands for, in the order in which its models would be asked.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct AliasPlan {
+    pub name: String,
+    /// The one that the request would go to. Without a session, targets are taken by their weights, heaviest first.
+    pub model: String,
+    pub models: Vec<AliasModel>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct AliasModel {
+    pub model: String,
+    /// Zero for a fallback.
+    pub weight: u32,
+    pub outcome: Outcome,
 }
 
 /// One test of the workers, and those that it leaves.
@@ -71,7 +91,8 @@ pub struct Choice {
     pub backlog_ms: u64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+/// The better comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Sent,

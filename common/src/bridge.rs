@@ -16,6 +16,7 @@ use crossbeam_queue::ArrayQueue;
 
 use crate::demand::UnservedList;
 use crate::index::Indexer;
+use crate::trace::{Ring, Trace};
 use crate::{
     Demand, NodeCounters, Observer, PeerId, ServiceTotals, Snapshot, Telemetry, TokenCheck, View,
 };
@@ -83,6 +84,7 @@ struct Shared {
 struct Mailbox {
     queue: Arc<ArrayQueue<Handover>>,
     bell: UnixStream,
+    traces: Ring,
 }
 
 impl Mailbox {
@@ -119,7 +121,12 @@ pub fn bridge(own_id: PeerId, cores: usize) -> io::Result<(ControlSide, DataSide
             queue: Arc::clone(&queue),
             bell: rung,
         });
-        mailboxes.push(Mailbox { queue, bell });
+        let traces = Ring::default();
+        mailboxes.push(Mailbox {
+            queue,
+            bell,
+            traces,
+        });
     }
     let shared = Arc::new(Shared {
         cores: mailboxes,
@@ -218,6 +225,11 @@ impl ControlSide {
         &self.shared.observer
     }
 
+    /// The requests that have ended since the last call, thread by thread.
+    pub fn take_traces(&self) -> impl Iterator<Item = Trace> {
+        self.shared.cores.iter().flat_map(|core| core.traces.take())
+    }
+
     /// What clients are asking this node for.
     pub fn demand(&self) -> Demand {
         let groups = self.indexer().demand();
@@ -271,6 +283,13 @@ impl DataSide {
     pub fn hand_to(&self, core: usize, handover: Handover) {
         if let Some(mailbox) = self.shared.cores.get(core) {
             mailbox.deliver(handover);
+        }
+    }
+
+    /// Leaves the trace of a request that has ended on this core.
+    pub fn leave_trace(&self, core: usize, trace: Trace) {
+        if let Some(mailbox) = self.shared.cores.get(core) {
+            mailbox.traces.push(trace);
         }
     }
 

@@ -34,8 +34,10 @@ pub struct GroupLoad {
     pub wanted_at: AtomicU64,
     /// Since when its workers' caches have been followed for that.
     pub wanted_since: AtomicU64,
-    /// From a streamed request's arrival to its first token.
+    /// From sending a streamed request to its first token, so without the queue.
     pub first_token: crate::RecentMean,
+    /// Requests that ended with a 5xx status, or were cut.
+    pub errors: crate::RecentCount,
 }
 
 /// What this node is asked for.

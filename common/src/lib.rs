@@ -39,6 +39,7 @@ pub mod tenants;
 pub mod terminal;
 mod text;
 mod token;
+mod trace;
 mod view;
 mod withdrawn;
 pub mod yaml;
@@ -63,7 +64,7 @@ pub use origins::{FOREIGN_ORIGIN, Origins};
 pub use pasted::is_unexpanded;
 pub use peer_names::{NamedPeer, PeerNames, Unresolved, is_whole_peer_id};
 pub use rank::{MAX_RANKS, RankLoad, RankReport};
-pub use recent::RecentMean;
+pub use recent::{RecentCount, RecentMean};
 pub use secret::{MAX_MESH_SECRETS, SHORTEST_RANDOM_SEED, parse_mesh_secrets};
 pub use snapshot::{Candidate, Engine, KeyPools, Peer, Pool, Service, Snapshot};
 pub use stats::{
@@ -75,6 +76,7 @@ pub use telemetry::{
 };
 pub use text::decode_text;
 pub use token::{TokenCheck, Verdict};
+pub use trace::{Decision, Detours, Trace};
 pub use view::{
     Endpoint, EngineSigns, HedgeAfter, LocalService, Offer, PeerView, Plugin, Reach, Routing, View,
 };

@@ -48,6 +48,8 @@ pub struct PeerLoad {
     pub flow_clock: AtomicU64,
     /// From sending it a streamed request to the first token.
     pub first_token: crate::RecentMean,
+    /// Attempts that it, its engine or the way to it has failed.
+    pub errors: crate::RecentCount,
 }
 
 /// How far this node has followed a worker's caches.

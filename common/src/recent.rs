@@ -34,17 +34,38 @@ impl RecentMean {
 
     /// `None` if the last minute had no sample.
     pub fn get(&self, now: u64) -> Option<Duration> {
+        let (count, sum) = self.totals(now);
+        sum.checked_div(count).map(Duration::from_nanos)
+    }
+
+    /// The number of samples, and their sum.
+    fn totals(&self, now: u64) -> (u64, u64) {
         let recent = self
             .0
             .iter()
             .filter(|part| part.number.load(Relaxed) + PARTS > now / PART);
-        let (count, sum) = recent.fold((0, 0_u64), |(count, sum), part| {
+        recent.fold((0, 0_u64), |(count, sum), part| {
             (
                 count + part.count.load(Relaxed),
                 sum.saturating_add(part.sum.load(Relaxed)),
             )
-        });
-        sum.checked_div(count).map(Duration::from_nanos)
+        })
+    }
+}
+
+/// How often something has happened in the last minute.
+#[derive(Debug, Default)]
+pub struct RecentCount(RecentMean);
+
+impl RecentCount {
+    /// Counts one more.
+    pub fn add(&self, now: u64) {
+        self.0.add(0, now);
+    }
+
+    /// The count.
+    pub fn get(&self, now: u64) -> u64 {
+        self.0.totals(now).0
     }
 }
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# notices.sh TARGET: prints the licence of every crate in the binaries, since even a permissive one
-# asks that its text go with them.
+# notices.sh TARGET: prints the licence of every crate and every library of the console in the binaries,
+# since even a permissive one asks that its text go with them.
 set -euo pipefail
 shopt -s nullglob
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
@@ -37,3 +37,9 @@ while read -r name version licence; do
         describe "$folder" "$licence"
     fi
 done <<<"$crates"
+
+for file in controlplane/ui/vendor/*.LICENSE; do
+    release=$(grep --only-matching "$(basename "$file" .LICENSE)@[0-9.]*" .ci/install/dashboard)
+    printf '\n======== %s: MIT\n\n' "${release/@/ v}"
+    cat "$file"
+done

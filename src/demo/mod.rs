@@ -129,7 +129,7 @@ async fn demo(args: &Args, parts: &mut Parts) -> Result<()> {
         return Ok(());
     }
 
-    writeln!(out, "\nThe dashboard is at {base}/ui/")?;
+    writeln!(out, "\nThe console is at {base}/ui/")?;
     let body = shell_words::quote(&body.to_string()).into_owned();
     writeln!(
         out,

@@ -54,6 +54,8 @@ pub(crate) fn close_mesh(security: &mut Security, settings: &Settings, home: &Ho
     if security.mesh_secrets.is_empty() {
         security.mesh_secrets = mesh_secret::make(settings, home)?;
     }
+    let file = mesh_secret::file(settings, home).filter(|it| it.exists());
+    security.mesh_secret_file = file.and_then(|it| std::path::absolute(it).ok());
     match (security.is_open, security.mesh_secrets.len()) {
         (true, _) => warn!("mesh.open is set: anyone can join, offer a model and receive prompts"),
         (false, count) => info!("The mesh is closed; secrets in use: {count}"),

@@ -52,7 +52,8 @@ const MODEL_COLUMNS: &[Column<Model>] = &[
     figure("LOAD", 7, |it| load(it.running, it.slots)),
     figure("QUEUE", 6, |it| it.queued.to_string()),
     figure("REQ/S", 4, |it| number(it.rate)),
-    figure("REFUSED", 3, |it| it.refused.to_string()),
+    figure("REFUSED", 2, |it| it.refused.to_string()),
+    figure("ERRORS", 3, |it| it.errors.to_string()),
     figure("1ST TOKEN", 5, |it| millis(it.first_token_ms)),
 ];
 
@@ -84,6 +85,7 @@ const NODE_COLUMNS: &[Column<Member>] = &[
         known(it.loss.map(|share| number(f64::from(share) * 100.0) + "%"))
     }),
     figure("1ST TOKEN", 9, |it| millis(it.first_token_ms)),
+    figure("ERRORS", 6, |it| it.errors.to_string()),
     figure("LOAD", 8, |it| load(it.running, it.slots.map(u64::from))),
     figure("LEFT", 6, |it| text::span(it.seconds_left)),
     words("ID", 1, |it| it.id.clone()),
@@ -98,7 +100,7 @@ pub(super) fn lines(overview: &Overview, screen: &Screen) -> Vec<String> {
     nodes.retain(|node| node.path.as_deref() != Some("self") || node.state != State::Up);
     nodes.sort_by_key(|node| (node.state, &node.name));
 
-    if !nodes.iter().any(|node| node.role == "worker") {
+    if !(nodes.iter()).any(|node| node.role == "worker" && node.state != State::Left) {
         lines.push(String::new());
         lines.extend(invitation(&overview.node));
     }
@@ -247,7 +249,7 @@ fn table<T>(
 
 fn colour_of(state: &str) -> Option<Color> {
     match state {
-        "ejected" => Some(Color::Red),
+        "lost" | "ejected" => Some(Color::Red),
         "lossy" | "no engine" => Some(Color::Yellow),
         "full" => Some(Color::Cyan),
         "serving" => Some(Color::Green),

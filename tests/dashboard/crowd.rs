@@ -11,7 +11,7 @@ use crate::support::{MESH_SECRET, Node, Setup, checks, wait_until};
 
 const WORKERS: usize = 1000;
 const BATCH: usize = 50;
-const NAMES: &str = "#worker-table td:first-child bdi";
+const NAMES: &str = "#workers td:first-child bdi";
 
 async fn join(head: &Node, engine: &SimEngine, number: usize) -> ControlPlane {
     let mut config = Config::new(Keypair::generate_ed25519());
@@ -51,30 +51,32 @@ fn a_thousand_workers_can_be_paged_sorted_and_filtered() {
     }
 
     let mut page = open(&head);
-    page.wait_for_text("#range", "1–25 of 1,000");
-    page.wait_for_text("#model-table", "1,000");
-    page.wait_for_text("#mesh", "5 more groups");
+    page.wait_for_text("#models", "1,000");
+    page.wait_for_text("#mesh", "4 more clusters");
     page.screenshot("crowd");
     // What makes it quick is that the document does not grow with the mesh.
-    let elements = page.evaluate("document.querySelectorAll('*').length");
-    assert!(elements.as_u64().unwrap() < 2000, "{elements}");
+    let is_small = "document.querySelectorAll('*').length < 2000";
+    assert_eq!(page.evaluate(is_small), true);
+    page.activate("site0");
+    page.wait_for_text(".pager", "1–50 of 100");
+    page.activate("Remove the filter Cluster: site0");
+    page.wait_for_text(".pager", "1–50 of 1,000");
+    assert_eq!(page.evaluate(is_small), true);
 
-    page.click("#worker-table [data-sort=Node]");
-    assert_eq!(page.texts(NAMES)[..2], ["node1", "node2"]);
+    page.activate("Name");
+    page.wait_for(NAMES, |names| names.starts_with("node1\nnode2\n"));
+    page.wait_for_text("[aria-sort=ascending]", "Name");
     page.press("Enter");
-    assert_eq!(page.texts(NAMES)[..2], ["node1000", "node999"]);
-    page.click("#next");
-    page.wait_for_text("#range", "26–50 of 1,000");
-    assert_eq!(page.texts(NAMES)[0], "node975");
+    page.wait_for(NAMES, |names| names.starts_with("node1000\nnode999\n"));
+    page.activate("Next");
+    page.wait_for_text(".pager", "51–100 of 1,000");
+    assert_eq!(page.texts(NAMES)[0], "node950");
 
     page.press("/");
     page.type_text("SITE7 node77");
     page.wait_for(NAMES, |names| names == "node777\nnode77");
     crowd.swap_remove(776);
-    page.wait_for(NAMES, |names| names == "node77");
-    assert_eq!(page.evaluate("document.activeElement.id"), "filter");
-
-    page.click("#mesh .group");
-    page.wait_for_text("#range", "1–25 of 100");
+    page.wait_for("#workers .pill", |states| states.ends_with("t\nserving"));
+    assert_eq!(page.evaluate("document.activeElement.type"), "search");
     page.finish();
 }

@@ -1,6 +1,5 @@
-//! The dashboard in Chromium.
+//! The console in Chromium, on one head.
 
-use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 
@@ -11,76 +10,88 @@ use super::proxy::manuals_proxy;
 use crate::resume::pool::{Pool, chat, resuming};
 use crate::support::browser::Browser;
 use crate::support::{
-    Call, Engine, Node, Process, Request, Setup, create_key, free_port, otela, wait_until,
+    Call, Engine, Node, Process, Request, Setup, assert_has, free_port, otela, wait_until,
 };
 
-const ROWS: &str = "#worker-table tbody tr";
+const ROWS: &str = "#workers tbody tr";
 
 pub(crate) fn open(node: &Node) -> Browser {
     Browser::open(&format!("http://{}/", node.addr))
 }
 
-fn short(id: &str) -> &str {
+pub(super) fn short(id: &str) -> &str {
     &id[id.len() - 8..]
 }
 
-/// Runs the line that the page shows, with `home` as the worker's and on free ports.
-fn join_as_shown(page: &mut Browser, engine: &Engine, home: &TempDir) -> Process {
-    let line = page.wait_for_text("#join", "otela start --bootstrap.addr ");
-    let line = line.replace("port 8000", &format!("port {}", engine.port));
-    let mut start = otela(home.path());
-    start.args(line.split(' ').skip(1));
-    start.args(["--bind=127.0.0.1", "--port=0", "--tcpport=0", "--udpport=0"]);
-    Process::spawn("worker", &mut start)
+/// Has a shell run the command that the page shows for `engine`, with this home. `more` is added to it.
+fn join_as_shown(page: &mut Browser, engine: &Engine, home: &Path, more: &str) -> Process {
+    page.fill("port", &engine.port.to_string());
+    let line = page.wait_for_text("#join .copyable code", &format!("port {}", engine.port));
+    let program = otela(home);
+    let mut shell = std::process::Command::new("sh");
+    let line = line.replacen("otela", r#"exec "$0""#, 1) + " --bind 127.0.0.1 " + more;
+    shell.env_clear().env("HOME", home).args(["-c", &line]);
+    Process::spawn("worker", shell.arg(program.get_program()))
 }
 
 #[test]
 #[ignore = "needs Chromium"]
-fn a_first_visit_leads_from_the_token_to_a_worker_and_an_answer_and_shows_no_secret() {
+fn a_first_visit_leads_from_the_token_to_a_worker_on_the_heads_own_machine_and_shows_no_secret() {
+    let home = TempDir::new().unwrap();
+    std::fs::create_dir(home.path().join(".config")).unwrap();
     let head = Setup::head().by_default().start();
+    // So that the head's folder is the usual one of the worker's user, as on one machine.
+    std::os::unix::fs::symlink(head.dir.path(), home.path().join(".config/opentela")).unwrap();
     let mut page = open(&head);
-    page.wait_for_text("#login", "cat ~/.config/opentela/admin-token");
-    assert_eq!(page.texts("#login-error"), [""; 0]);
+    page.wait_for_text("#sign-in", "cat ~/.config/opentela/admin-token");
+    assert_eq!(page.texts("[role=alert]"), [""; 0]);
     page.screenshot("first");
-    page.type_text(&head.admin_token);
-    page.press("Enter");
-    page.wait_for_text("#empty", "copy the file mesh-secret");
-    assert_eq!(page.texts("#notices li"), [""; 0]);
+    page.sign_in(&format!(" {} ", head.admin_token));
+    page.wait_for_text("#empty", "Add a worker");
+    assert_eq!(page.texts("#attention, [role=alert]"), [""; 0]);
     page.screenshot("empty");
-    let shown = page.evaluate("document.documentElement.outerHTML");
+    let shown = page.evaluate("document.documentElement.outerHTML + location.href");
     let shown = shown.as_str().unwrap().to_owned() + &head.read("/v1/overview").text();
     for name in ["mesh-secret", "admin-token"] {
         assert!(!shown.contains(&head.secret(name)), "{name}");
     }
 
-    let (engine, home) = (Engine::holding("m"), TempDir::new().unwrap());
-    let folder = home.path().join(".config/opentela");
-    fs::create_dir_all(&folder).unwrap();
-    let secret = |folder: &Path| folder.join("mesh-secret");
-    fs::copy(secret(head.dir.path()), secret(&folder)).unwrap();
-    let _worker = join_as_shown(&mut page, &engine, &home);
-    page.wait_for_text(ROWS, "serving");
-    page.click("#send");
+    let engine = Engine::holding("m");
+    page.choose("where", "elsewhere");
+    page.wait_for_text("#join", "mesh-secret there, or set OF_MESH_SECRET");
+    page.choose("where", "here");
+    page.fill("name", "Ana's $HOME box");
+    let _worker = join_as_shown(&mut page, &engine, home.path(), "");
+    page.wait_for_text("#attention", "Nothing needs attention");
+    page.visit("Workers");
+    assert_has(&page.wait_for_text(ROWS, "serving"), "Ana's $HOME box");
+
+    page.visit("Try a model");
+    page.activate("Send");
     let call = engine.next_call();
     assert_eq!(call.header("authorization"), None);
     call.begin_stream();
     call.say("Blue");
     page.wait_for_text("#answer", "Blue");
+    page.activate("Sign out");
+    page.wait_for("h1", |title| title == "Sign in");
     page.finish();
 }
 
 #[test]
 #[ignore = "needs Chromium"]
-fn an_open_meshs_line_needs_no_secret_and_a_node_that_is_alone_shows_none() {
+fn an_open_meshs_command_needs_no_secret_and_a_node_that_is_alone_shows_none() {
     let head = Setup::head().set("mesh.open", true).start();
     let (mut page, engine, home) = (open(&head), Engine::new("m"), TempDir::new().unwrap());
+    page.choose("where", "elsewhere");
     assert!(
         !page
-            .wait_for_text("#empty", "otela start")
+            .wait_for_text("#join", "--public-addr")
             .contains("secret")
     );
-    let _worker = join_as_shown(&mut page, &engine, &home);
-    page.wait_for_text(ROWS, "serving");
+    let free_ports = "--port 0 --tcpport 0 --udpport 0";
+    let _worker = join_as_shown(&mut page, &engine, home.path(), free_ports);
+    page.wait_for_text("#mesh", "serving");
     page.finish();
 
     let alone = Setup::bare("alone").start();
@@ -92,11 +103,13 @@ fn an_open_meshs_line_needs_no_secret_and_a_node_that_is_alone_shows_none() {
 
 #[test]
 #[ignore = "needs Chromium"]
-fn a_worker_shows_with_its_job_and_its_gpus_until_it_leaves() {
+fn a_worker_is_found_by_its_id_which_can_be_copied_and_stays_in_view_when_it_is_lost() {
     let head = Setup::head().start();
-    let mut page = open(&head);
-    page.wait_for_text("#empty", "No worker has joined yet");
-
+    let relay = Setup::new("relay")
+        .flag("role", "relay")
+        .joining(&head)
+        .start();
+    let _other = head.add_worker("other");
     let mut worker = head.add_worker_with("m", |setup| {
         let job = setup
             .env("SLURM_JOB_ID", "7")
@@ -106,17 +119,42 @@ fn a_worker_shows_with_its_job_and_its_gpus_until_it_leaves() {
     });
     let gpus = json!({"hardware": {"gpus": [{"name": "H100"}, {"name": "H100"}]}});
     (worker.send_as_admin(&Request::post("/v1/dnt/_node", gpus.to_string()))).expect(200);
+    let mut page = open(&head);
+    let unused = page.wait_for_text("#mesh .relayed", short(&relay.id));
+    assert_has(&unused, "No worker uses it");
+    page.wait_for_text("#mesh .direct", "alps");
+
+    page.visit("Workers");
     let row = page.wait_for_text(ROWS, "2 × H100");
     for fact in ["serving", "nid7", short(&worker.id), "alps", "TCP", "2 h 5"] {
-        assert!(row.contains(fact), "{fact} is not in {row:?}");
+        assert_has(&row, fact);
     }
-    assert_eq!(page.texts("#model-table td")[..2], ["m", "1"]);
-    assert!(page.texts("#mesh .group")[0].contains("alps"));
-    assert_eq!(page.texts("#empty"), [""; 0]);
+    page.press("/");
+    page.type_text(&short(&worker.id)[..4]);
+    let is_alone = |rows: &str| rows.contains("nid7") && !rows.contains("other");
+    page.wait_for(ROWS, is_alone);
+    page.reload();
+    page.wait_for(ROWS, is_alone);
+    let filter = page.evaluate("document.querySelector('[type=search]').value");
+    assert_eq!(filter, short(&worker.id)[..4]);
 
-    worker.node.process.terminate();
-    page.wait_for(ROWS, str::is_empty);
-    page.wait_for_text("#empty", "No worker has joined yet");
+    page.activate("nid7");
+    page.wait_for("#peer-id code", |id| id == worker.id);
+    page.activate("Copy the peer ID");
+    page.wait_for_text("#peer-id button", "Copied");
+    assert_eq!(page.evaluate("getSelection().toString()"), worker.id);
+    // A guest may look, and is asked for the token when it acts.
+    page.activate("Drain nid7");
+    page.wait_for_text("#sign-in", "Changes need the admin token");
+    page.activate("Go back");
+
+    worker.node.process.kill();
+    page.visit("Overview");
+    page.wait_for_text("#attention", "Not answering: nid7");
+    page.wait_for_text("#attention", "No worker is left for: m");
+    page.wait_for_text("#models tbody tr:first-child", "no worker");
+    page.activate("See the workers");
+    assert_has(&page.wait_for(ROWS, is_alone), "lost");
     page.finish();
 }
 
@@ -125,10 +163,10 @@ fn a_worker_shows_with_its_job_and_its_gpus_until_it_leaves() {
 fn a_prompt_streams_and_every_way_of_ending_is_told_apart() {
     let (head, [worker]) = Setup::head().with_holding_workers();
     let mut page = open(&head);
-    page.click("#prompt");
-    page.type_text("Say it");
+    page.visit("Try a model");
+    page.fill("prompt", "Say it");
     let begin = |page: &mut Browser, text: &str| {
-        page.click("#send");
+        page.activate("Send");
         let call = worker.engine.next_call();
         call.begin_stream();
         call.say(text);
@@ -142,65 +180,132 @@ fn a_prompt_streams_and_every_way_of_ending_is_told_apart() {
     let (first, second) = event.as_bytes().split_at(event.find('é').unwrap() + 1);
     assert!(call.chunk(first) && call.chunk(second));
     call.end_stream();
-    page.wait_for_text("#outcome", &format!("Done · worker {}", short(&worker.id)));
+    assert_has(&page.wait_for_text("#outcome", "Done"), short(&worker.id));
     assert_eq!(page.texts("#answer"), ["One <i>é"]);
 
     let mut call = begin(&mut page, "Two");
-    page.click("#stop");
+    page.activate("Stop");
     call.expect_close();
     page.wait_for_text("#outcome", "Stopped");
 
     begin(&mut page, "Three").reset();
-    page.wait_for_text("#outcome", "The stream was cut");
+    page.wait_for_text("#outcome .bad", "The stream was cut");
     begin(&mut page, "Four").end_stream();
-    page.wait_for_text("#outcome", "The stream was cut");
+    page.wait_for_text("#outcome .bad", "The stream was cut");
 
     let call = begin(&mut page, "Five");
     call.event(r#"{"error":{"message":"out of memory"}}"#);
-    page.wait_for_text("#outcome", "The engine failed: out of memory");
+    page.wait_for_text("#outcome .bad", "The engine failed: out of memory");
 
-    page.click("#send");
-    (worker.engine.next_call()).reply(400, r#"{"error":{"message":"too long"}}"#);
-    page.wait_for_text("#outcome", "400 too long");
+    let call = begin(&mut page, "Six");
+    call.event(r#"{"choices":[{"delta":{},"finish_reason":"abort"}]}"#);
+    call.event("[DONE]");
+    call.end_stream();
+    page.wait_for_text("#outcome .bad", "abort");
 
-    page.wait_for_text("#tiles", "2 of 6 requests");
+    for (body, shown) in [
+        (r#"{"error":{"message":"too long"}}"#, "Too long (400)"),
+        (r#"{"detail":"no chat template"}"#, "No chat template (400)"),
+    ] {
+        page.activate("Send");
+        worker.engine.next_call().reply(400, body);
+        page.wait_for_text("#outcome .bad", shown);
+    }
+
+    page.visit("Overview");
+    // These figures are of the last minute, however long the above has taken.
+    worker.engine.script(Call::stream_one_token);
+    head.send(&Request::streamed("m")).expect(200);
+    head.chat("absent").expect(503);
+    page.wait_for_text("#tiles .bad", " requests");
     page.wait_for_text("#verdict", "% is");
-    let is_drawn = "[...document.querySelectorAll('.plot')].every((plot) =>
-        [...plot.querySelectorAll('.area')].some((area) => area.getBBox().height > 1))";
-    wait_until("all three plots show it", || {
-        page.evaluate(is_drawn) == true
-    });
+    // Axes and their labels are grey, so colour is data.
+    let is_drawn = "[...document.querySelectorAll('canvas')].filter((plot) =>
+        plot.getContext('2d').getImageData(0, 0, plot.width, plot.height / 2).data
+            .some((red, at, all) => at % 4 == 0 && all[at + 3] > 99 && Math.abs(red - all[at + 2]) > 80)).length";
+    wait_until("all three plots show it", || page.evaluate(is_drawn) == 3);
     page.finish();
 }
 
 #[test]
 #[ignore = "needs Chromium"]
-fn markup_from_a_peer_shows_as_text_and_fits_a_phone() {
+fn markup_in_any_name_shows_as_text_and_every_view_is_readable_at_320_pixels() {
     let markup =
         r#"<img src=x onerror="document.title='broken'"></td><script>alert(1)</script>&amp;"#;
+    let llamas = [
+        "meta-llama/Llama-3.1-8B-Instruct",
+        "meta-llama/Llama-3.3-70B-Instruct",
+    ];
     let head = Setup::head().start();
     let worker = head.add_worker_with(markup, |setup| {
-        setup
-            .set("labels.name", markup)
-            .set("labels.cluster", markup)
+        let groups = llamas.map(|it| format!("model={it}")).join(",");
+        let setup = setup.flag("service.identity_group", groups);
+        (setup.set("labels.name", markup)).set("labels.cluster", markup)
     });
     head.chat("<b>unserved</b>");
+    head.admin("POST /v1/admin/teams", json!({"name": markup}));
+    let key = head.new_key(json!({"name": markup, "team": markup}));
+    head.admin(
+        "PUT /v1/admin/models/chat",
+        json!({"targets": [{"model": markup}]}),
+    );
+    head.send(&Request::chat(markup).bearer(&key.secret))
+        .expect(200);
+    head.wait_for_usage(markup, 1);
+    head.patch_routing(json!({"weights": {&worker.id: 2}}))
+        .expect(200);
+
     let mut page = open(&head);
-    page.wait_for_text("#model-table", markup);
-    assert_eq!(page.texts(ROWS)[0].matches(markup).count(), 3);
-    page.wait_for_text("#notices", "<b>unserved</b>");
-    page.wait_for_text("#mesh", "<img src=x");
-    let strays = "document.querySelectorAll('main img, main script, #notices b').length";
-    assert_eq!(page.evaluate(strays), 0);
+    page.resize(320, 640);
+    page.sign_in(&head.admin_token);
+    // Nothing is an element that should be text, sticks out of the screen, is clipped or lacks a name.
+    let faults = "[...document.querySelectorAll('#console *')].filter((it) =>
+        it.matches('main img, script, [onerror]') || it.checkVisibility() && !it.closest('.unseen, .skip, .plot, select') && (
+            it.getBoundingClientRect().right > innerWidth + 1
+            || it.scrollWidth > it.clientWidth + 1 && it.matches('.table, td, dialog')
+            || it.matches('input, select, textarea') && !it.labels.length && !it.ariaLabel
+        )).map((it) => it.outerHTML.slice(0, 200))";
+    let check = |page: &mut Browser, name: &str, text: &str| {
+        page.wait_for_text("#console", text);
+        assert_eq!(page.evaluate(faults), json!([]), "{name}");
+        page.screenshot(&format!("phone-{name}"));
+    };
+    for title in [
+        "Overview",
+        "Models",
+        "Requests",
+        "Routing",
+        "Teams",
+        "Usage",
+        "Audit log",
+    ] {
+        page.visit(title);
+        check(&mut page, title, markup);
+    }
+    page.visit("This node");
+    check(&mut page, "node", "Path and query");
+    page.visit("Keys");
+    check(&mut page, "keys", markup);
+    page.activate(&format!("Edit {markup}"));
+    check(&mut page, "dialog", "Token budget");
+    page.confirm("Cancel");
+    page.visit("Workers");
+    check(&mut page, "workers", markup);
+    page.activate(markup);
+    check(&mut page, "worker", &worker.id);
+    for name in llamas {
+        page.wait_for_text("#worker", name);
+    }
 
+    page.visit("Try a model");
+    page.choose("model", markup);
     worker.engine.hold_calls();
-    page.click("#send");
+    page.activate("Send");
     assert_eq!(worker.engine.next_call().json()["model"], markup);
-
-    page.resize(360, 700);
-    let overhang = "document.documentElement.scrollWidth - document.documentElement.clientWidth";
-    wait_until("nothing sticks out", || page.evaluate(overhang) == 0);
-    page.screenshot("phone");
+    check(&mut page, "try", "Waiting");
+    page.activate("Sign out");
+    page.sign_in(&key.secret);
+    check(&mut page, "account", "Completion tokens");
     page.finish();
 }
 
@@ -211,55 +316,36 @@ fn it_works_under_a_proxys_prefix_and_says_when_the_node_is_gone() {
     let addr = SocketAddr::from(([127, 0, 0, 1], free_port()));
     let proxy = manuals_proxy(addr, &head);
     let mut page = Browser::open(&format!("http://{addr}/otela/"));
-    page.click("#send");
+    page.visit("Try a model");
+    page.activate("Send");
     let call = worker.engine.next_call();
     call.begin_stream();
     call.say("Through");
     page.wait_for_text("#answer", "Through");
 
+    page.visit("Workers");
     drop(proxy);
-    page.wait_for_text("#trouble", "not answering: the connection failed");
+    page.wait_for_text("#trouble", "The connection to the node failed");
     assert_eq!(page.texts(ROWS).len(), 1);
     page.screenshot("offline");
     let _proxy = manuals_proxy(addr, &head);
     page.wait_for_text("#pulse", "Live");
-    assert_eq!(page.texts("#trouble"), [""; 0]);
 
     head.process.signal(libc::SIGSTOP);
-    page.wait_for_text("#trouble", "not answering: no reply in 8 s");
+    page.wait_for_text("#trouble", "The node did not answer in time");
     page.finish();
 }
 
 #[test]
 #[ignore = "needs Chromium"]
-fn it_asks_for_the_token_and_sends_a_prompt_with_an_api_key() {
-    let (head, [worker]) = &Setup::head().with_workers();
-    worker.engine.script(Call::stream_one_token);
-    let key = &create_key(head, "app");
-    head.send(&Request::get("/v1/overview")).expect(401);
-    let mut page = open(head);
-    page.wait_for_text("#login", "needs its admin token");
-    assert_eq!(page.texts("#dashboard"), [""; 0]);
-    for (token, complaint) in [("wröng→", "only ASCII"), ("wrong", "did not accept")] {
-        page.type_text(token);
-        page.press("Enter");
-        page.wait_for_text("#login-error", complaint);
-    }
-    page.screenshot("token");
-    page.type_text(&format!(" {} ", head.admin_token));
-    page.press("Enter");
-    page.wait_for_text(ROWS, "serving");
-    assert_eq!(
-        page.evaluate("localStorage.length + sessionStorage.length"),
-        0
-    );
-
-    for (key, outcome) in [("", "Done"), ("wrong", "401"), (key, "Done")] {
-        page.click("#key");
-        page.type_text(key);
-        page.press("Enter");
-        page.wait_for_text("#outcome", outcome);
-    }
+fn a_node_whose_rate_limit_refuses_the_page_is_not_called_offline() {
+    let limited = Setup::head().set("security.rate_limit.enabled", true);
+    let limited = limited.set("security.rate_limit.requests_per_second", 0.01);
+    let head = limited.set("security.rate_limit.burst", 200).start();
+    let mut page = open(&head);
+    wait_until("the burst is spent", || head.get("/v1/self").status == 429);
+    page.wait_for("#pulse", |state| state == "Rate limited");
+    assert_has(&page.wait_for_text("#trouble", "(429)"), "rate limit");
     page.finish();
 }
 
@@ -268,7 +354,6 @@ fn it_asks_for_the_token_and_sends_a_prompt_with_an_api_key() {
 fn resumed_streams_show_with_their_pause_and_others_with_their_reason() {
     let pool = Pool::of(resuming(), 2);
     let mut page = open(&pool.head);
-    page.wait_for_text(ROWS, "continues");
     let (client, _) = pool.open(&chat(json!({})));
     pool.expect_resumed(client);
     let (mut client, _) = pool.open(&chat(json!({"seed": 1})));

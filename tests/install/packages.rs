@@ -36,6 +36,9 @@ fn every_crate_in_the_notices_has_its_terms() {
         let (name, terms) = notice.split_once('\n').unwrap();
         assert!(terms.trim().len() > 50, "{name}: {terms}");
     }
+    for library in ["preact v", "uplot v"] {
+        assert!(crates.iter().any(|it| it.starts_with(library)), "{library}");
+    }
     // It is published without a licence file.
     let relay = crates.iter().find(|it| it.starts_with("libp2p-relay "));
     let relay = relay.unwrap();

@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::PATIENCE;
+use crate::support::{PATIENCE, wait_for, wait_until};
 
 const FLAGS: [&str; 12] = [
     "--headless",
@@ -28,7 +28,7 @@ const FLAGS: [&str; 12] = [
     "--ignore-certificate-errors",
     "--no-first-run",
     "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--host-resolver-rules=MAP elsewhere.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.*",
 ];
 
 pub(crate) struct Browser {
@@ -44,7 +44,8 @@ pub(crate) struct Browser {
 }
 
 impl Browser {
-    /// Opens `<base>ui`, without its last slash, as people type it.
+    /// Opens `<base>ui`, without its last slash, as people type it. The only name that resolves is
+    /// `elsewhere.test`, which is loopback too.
     pub(crate) fn open(base: &str) -> Self {
         let found = Command::new("chromium").arg("--version").output();
         assert!(
@@ -82,17 +83,50 @@ impl Browser {
             faults: Vec::new(),
             home,
         };
-        let tab = browser.call("Target.createTarget", json!({"url": "about:blank"}));
-        let wish = json!({"targetId": tab["targetId"], "flatten": true});
-        let attached = browser.call("Target.attachToTarget", wish);
-        browser.session = attached["sessionId"].as_str().map(str::to_owned);
+        let folder = json!({"behavior": "allow", "downloadPath": browser.home.path()});
+        browser.call("Browser.setDownloadBehavior", folder);
+        browser.attach_to_new_tab();
         for domain in ["Network", "Runtime", "Log"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
         browser.resize(1360, 900);
         browser.call("Page.navigate", json!({"url": format!("{base}ui")}));
-        browser.wait_for("#pulse", |text| !["", "Connecting"].contains(&text));
+        browser.wait_for("#console h1", |text| !text.is_empty());
         browser
+    }
+
+    fn attach_to_new_tab(&mut self) {
+        self.session = None;
+        let tab = self.call("Target.createTarget", json!({"url": "about:blank"}));
+        let wish = json!({"targetId": tab["targetId"], "flatten": true});
+        let attached = self.call("Target.attachToTarget", wish);
+        self.session = attached["sessionId"].as_str().map(str::to_owned);
+        // A tab that is not in front would count as hidden.
+        self.call(
+            "Emulation.setFocusEmulationEnabled",
+            json!({"enabled": true}),
+        );
+    }
+
+    /// Runs a script on another page of the same browser, and comes back to the console.
+    #[track_caller]
+    pub(crate) fn evaluate_at(&mut self, url: &str, script: &str) -> Value {
+        let console = self.session.clone();
+        self.attach_to_new_tab();
+        self.call("Page.navigate", json!({"url": url}));
+        let state = "[location.href, document.readyState]";
+        wait_until(url, || self.evaluate(state) == json!([url, "complete"]));
+        let outcome = self.evaluate(script);
+        self.session = console;
+        self.call("Page.bringToFront", json!({}));
+        outcome
+    }
+
+    /// Loads the page anew, which forgets who was signed in.
+    pub(crate) fn reload(&mut self) {
+        self.evaluate("window.isOld = true; location.reload()");
+        wait_until("it has loaded", || self.evaluate("!window.isOld") == true);
+        self.wait_for("h1", |text| !text.is_empty());
     }
 
     fn try_call(&mut self, method: &str, params: Value) -> Result<Value, Value> {
@@ -138,7 +172,7 @@ impl Browser {
 
     /// Null if it throws, or the page is still loading.
     pub(crate) fn evaluate(&mut self, script: &str) -> Value {
-        let params = json!({"expression": script, "returnByValue": true, "awaitPromise": true});
+        let params = json!({"expression": script, "returnByValue": true, "awaitPromise": true, "userGesture": true});
         let outcome = self.try_call("Runtime.evaluate", params);
         outcome.unwrap_or_default()["result"]["value"].take()
     }
@@ -172,22 +206,80 @@ impl Browser {
         self.wait_for(selector, |text| text.contains(wanted))
     }
 
-    /// With the mouse, so a control that is hidden or covered cannot be pressed.
+    /// Waits for a visible match that passes the script's test of `it`, and gives it the focus. So the keyboard
+    /// must be able to reach it, and nothing behind a dialog counts.
     #[track_caller]
-    pub(crate) fn click(&mut self, selector: &str) {
-        let place = self.evaluate(&format!(
-            "{{ const it = document.querySelector({});
-                it.scrollIntoView({{block: 'center'}});
-                const box = it.getBoundingClientRect();
-                it.checkVisibility() && [box.x + box.width / 2, box.y + box.height / 2] }}",
+    fn focus(&mut self, selector: &str, test: &str) {
+        let script = format!(
+            "[...document.querySelectorAll({})].some((it) => it.checkVisibility() && it.tabIndex >= 0
+                && it.ariaDisabled != 'true' && ({test}) && (it.focus(), document.activeElement == it))",
             json!(selector)
-        ));
-        assert!(place.is_array(), "{selector} is not on the page");
-        for kind in ["mousePressed", "mouseReleased"] {
-            let (x, y) = (&place[0], &place[1]);
-            let event = json!({"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1});
-            self.call("Input.dispatchMouseEvent", event);
+        );
+        let what = format!("{selector} with {test} takes the focus");
+        wait_until(&what, || self.evaluate(&script) == true);
+    }
+
+    /// Presses the button or follows the link that a screen reader would call so, with the keyboard.
+    #[track_caller]
+    pub(crate) fn activate(&mut self, name: &str) {
+        let test = format!(
+            "[it.ariaLabel ?? it.textContent, it.ariaLabel ?? it.firstChild?.textContent].includes({})",
+            json!(name)
+        );
+        self.focus("button, a", &test);
+        self.press("Enter");
+    }
+
+    /// Follows the menu to the view with this title.
+    #[track_caller]
+    pub(crate) fn visit(&mut self, title: &str) {
+        if self.texts("nav > [aria-expanded=false]") == ["Menu"] {
+            self.activate("Menu");
         }
+        self.activate(title);
+        self.wait_for("h1", |shown| shown == title);
+    }
+
+    /// Types into the field with this name, in place of what it holds.
+    #[track_caller]
+    pub(crate) fn fill(&mut self, name: &str, text: &str) {
+        self.focus(&format!("[name={}]", json!(name)), "true");
+        self.type_text(text);
+    }
+
+    #[track_caller]
+    pub(crate) fn choose(&mut self, name: &str, value: &str) {
+        let has_it = format!("[...it.options].some((it) => it.value == {})", json!(value));
+        self.focus(&format!("select[name={}]", json!(name)), &has_it);
+        self.evaluate(&format!(
+            "document.activeElement.value = {};
+            document.activeElement.dispatchEvent(new Event('change'))",
+            json!(value)
+        ));
+    }
+
+    /// Types into the view's search.
+    #[track_caller]
+    pub(crate) fn search(&mut self, text: &str) {
+        self.focus("[type=search]", "true");
+        self.type_text(text);
+    }
+
+    /// Sends the dialog with this button, and waits until it has done its work and closed.
+    #[track_caller]
+    pub(crate) fn confirm(&mut self, name: &str) {
+        self.activate(name);
+        self.wait_for("dialog", str::is_empty);
+    }
+
+    #[track_caller]
+    pub(crate) fn sign_in(&mut self, secret: &str) {
+        if self.texts("#sign-in").is_empty() {
+            self.activate("Sign in");
+        }
+        self.fill("secret", secret);
+        self.press("Enter");
+        self.wait_for_text(".bar", "Sign out");
     }
 
     /// Replaces what the focused field holds.
@@ -196,14 +288,26 @@ impl Browser {
         self.call("Input.insertText", json!({"text": text}));
     }
 
-    /// `Enter`, or one letter.
+    /// `Enter`, `Escape`, `Tab`, `ArrowLeft`, or one letter.
     pub(crate) fn press(&mut self, key: &str) {
-        let (text, code) = if key == "Enter" { ("\r", 13) } else { (key, 0) };
+        let (text, code) = match key {
+            "Enter" => ("\r", 13),
+            "Escape" => ("", 27),
+            "Tab" => ("", 9),
+            "ArrowLeft" => ("", 37),
+            letter => (letter, 0),
+        };
         for kind in ["keyDown", "keyUp"] {
             let event =
                 json!({"type": kind, "key": key, "text": text, "windowsVirtualKeyCode": code});
             self.call("Input.dispatchKeyEvent", event);
         }
+    }
+
+    /// Waits for the file that the page has saved under this name.
+    pub(crate) fn downloaded(&self, name: &str) -> String {
+        let read = || std::fs::read_to_string(self.home.path().join(name)).ok();
+        wait_for(name, || read().filter(|text| !text.is_empty()))
     }
 
     pub(crate) fn resize(&mut self, width: u32, height: u32) {
@@ -231,8 +335,12 @@ impl Browser {
         self.evaluate("0");
         assert_eq!(self.faults, [""; 0]);
         assert!(self.requests.contains(&format!("{}v1/overview", self.base)));
-        let outside = self.requests.iter().find(|it| !it.starts_with(&self.base));
-        assert_eq!(outside, None);
+        assert_eq!(
+            self.requests.iter().find(|it| it.contains("sk-otela-")),
+            None
+        );
+        let is_own = |url: &&String| url.trim_start_matches("blob:").starts_with(&self.base);
+        assert_eq!(self.requests.iter().find(|it| !is_own(it)), None);
     }
 }
 

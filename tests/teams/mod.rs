@@ -26,6 +26,7 @@ mod limits;
 mod metering;
 mod outages;
 mod routing;
+mod search;
 mod site;
 mod storage;
 mod usage;

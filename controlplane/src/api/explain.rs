@@ -44,7 +44,7 @@ async fn explain(
 ) -> Result<Json<Explanation>, Refusal> {
     let mut head = b"POST / HTTP/1.1\r\n".to_vec();
     for (name, value) in &headers {
-        if name.as_str().starts_with("x-otela-") || name == header::CONTENT_TYPE {
+        if name.as_str().starts_with("x-") || name == header::CONTENT_TYPE {
             head.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
         }
     }
@@ -52,7 +52,9 @@ async fn explain(
     let hint = "send the request as its client would, with at most 1 MiB of its body";
     let body = body.map_err(|cause| Refusal::new(cause.status(), cause.body_text(), hint))?;
     let service = service.as_deref().unwrap_or("llm");
-    let explained = (node.config.explain)(&node.side.snapshot(), service, &head, &body);
+    let models = node.store_head().map(|head| head.tenants.models());
+    let (snapshot, models) = (node.side.snapshot(), models.unwrap_or_default());
+    let explained = (node.config.explain)((&snapshot, &models), service, &head, &body);
     let mut explained =
         explained.map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error, hint))?;
     if let Some(first) = explained.steps.first_mut() {

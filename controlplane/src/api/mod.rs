@@ -26,6 +26,7 @@ mod refusal;
 mod register;
 mod registry;
 mod request;
+mod requests;
 mod routing;
 mod scheduling;
 mod scope;
@@ -55,7 +56,7 @@ pub(crate) use self::authority::authorise;
 pub use self::declare::Declaration;
 pub use self::drain::Drained;
 use self::operation::Operation;
-pub use self::overview::{Identity, Member, Model, Overview, State, Traffic};
+pub use self::overview::{Identity, Member, Model, Notice, Overview, State, Traffic};
 pub use self::probes::{Limit, ProbeRequest, PunchRequest};
 pub use self::ready::Readiness;
 pub(crate) use self::refusal::Refusal;
@@ -84,6 +85,7 @@ const OPERATIONS: &[fn() -> Vec<Operation>] = &[
     probes::operations,
     ready::operations,
     register::operations,
+    requests::operations,
     routing::operations,
     scheduling::operations,
     sign::operations,
@@ -136,6 +138,7 @@ pub(crate) fn router(node: Node, gathered: Gathered) -> Router {
         .layer(map_response(name_the_charset))
         .layer(DefaultBodyLimit::max(request::MAX_BODY_BYTES))
         .layer(Extension(overview::Recorder::start(&node)))
+        .layer(Extension(requests::Archive::start(node.side.clone())))
         .layer(Extension(gathered))
         .layer(Extension(Meter::default()))
         .layer(Extension(probes::Slots::default()))

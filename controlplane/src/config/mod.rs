@@ -12,6 +12,7 @@ use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
 use otela_common::api::Explanation;
 use otela_common::dialect::Dialect;
+use otela_common::tenants::Models;
 use otela_common::{Accounts, Keypair, Plugin, Routing, Snapshot};
 use serde::{Deserialize, Serialize};
 use strum::Display;
@@ -24,7 +25,7 @@ use crate::store::Store;
 
 const LOCAL_PORT: u16 = 43905;
 
-type Explain = fn(&Snapshot, &str, &[u8], &[u8]) -> Result<Explanation, String>;
+type Explain = fn((&Snapshot, &Models), &str, &[u8], &[u8]) -> Result<Explanation, String>;
 
 type WalletTest = dyn Fn(Option<&str>) -> bool + Send + Sync;
 

@@ -24,6 +24,8 @@ type Bytes32 = [u8; 32];
 pub struct Security {
     /// Peers must hold one of these. With none, the mesh is open.
     pub mesh_secrets: Vec<String>,
+    /// Where they are kept, unless they are a setting. A worker on this machine can read them there.
+    pub mesh_secret_file: Option<std::path::PathBuf>,
     /// Peers need no secret. This node still proves its own, so that closed nodes admit it.
     pub is_open: bool,
     /// The signature on this node's own executable.

@@ -7,7 +7,8 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::db::args;
-use super::error::{Result, StoreError};
+use super::error::Result;
+use super::page::invalid_cursor;
 use super::time::Time;
 use super::{Page, Store};
 
@@ -30,18 +31,17 @@ pub(crate) struct AuditEntry {
 impl Store {
     /// The newest first.
     pub(crate) async fn audit(&self, page: &Page) -> Result<(Vec<AuditEntry>, Option<String>)> {
-        let invalid =
-            |_| StoreError::Invalid("after", "give the `next` of the page before".to_owned());
         let before = match page.after.as_str() {
             "" => i64::MAX,
-            cursor => cursor.parse().map_err(invalid)?,
+            cursor => cursor.parse().map_err(|_| invalid_cursor())?,
         };
         let sql = "SELECT revision, time, actor, address, action, subject, change FROM audit \
-            WHERE revision < $1 ORDER BY revision DESC LIMIT $2";
+            WHERE revision < $1 AND LOWER(actor || ' ' || action || ' ' || subject) LIKE LOWER($2) ESCAPE '!' \
+            ORDER BY revision DESC LIMIT $3";
         let rows: Vec<(_, _, _, String, _, _, String)> = self
             .reader()
             .await?
-            .rows(sql, args![before, page.one_more()])
+            .rows(sql, args![before, &page.pattern("%"), page.one_more()])
             .await?;
         let entries =
             rows.into_iter()

@@ -127,22 +127,19 @@ impl Store {
         show_one(&mut conn, record).await
     }
 
-    /// In the order of their IDs, with the cursor of the next page.
+    /// With the cursor of the next page.
     pub(crate) async fn keys(
         &self,
         page: &Page,
         team: Option<&str>,
+        is_live: Option<bool>,
     ) -> Result<(Vec<Key>, Option<String>)> {
         let mut conn = self.reader().await?;
         let team = match team {
             Some(team) => teams::id_of(&mut conn, "team", team).await?,
             None => String::new(),
         };
-        let condition = "kind = $1 AND id > $2 AND ($3 = '' OR team_id = $3) ORDER BY id LIMIT $4";
-        let args = args![KEY, &page.after, &team, page.one_more()];
-        let (records, next) = page.cut(records::select(&mut conn, condition, args).await?, |it| {
-            it.id.clone()
-        });
+        let (records, next) = page.of_records(&mut conn, KEY, &team, is_live).await?;
         Ok((show(&mut conn, records).await?, next))
     }
 

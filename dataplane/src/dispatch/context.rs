@@ -25,6 +25,8 @@ use crate::worker::Worker;
 pub(crate) struct Current {
     pub(super) snapshot: Arc<Snapshot>,
     pub(super) policy: Rc<Policy>,
+    /// For traces.
+    pub(super) policy_name: &'static str,
 }
 
 impl Current {
@@ -35,7 +37,16 @@ impl Current {
             Some(before) => Rc::clone(&before.policy),
             None => Rc::new(policy::for_routing(&snapshot.routing)),
         };
-        Rc::new(Self { snapshot, policy })
+        let (routing, mut names) = (&snapshot.routing, policy::policy_names().into_iter());
+        let policy_name = match routing.weighted {
+            true => "weighted",
+            false => names.find(|it| *it == routing.policy).unwrap_or("wasm"),
+        };
+        Rc::new(Self {
+            snapshot,
+            policy,
+            policy_name,
+        })
     }
 }
 

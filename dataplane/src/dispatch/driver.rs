@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll, ready};
 use std::time::{Duration, Instant};
 
-use otela_common::{Event, Peer, span, ticks};
+use otela_common::{Decision, Event, Peer, span, ticks};
 
 use super::attempt::{self, Attempts};
 use super::choose::Chooser;
@@ -199,7 +199,13 @@ impl Driver<'_> {
                         picked.expect("the machine sends only to a worker that was selected");
                     let (in_flight, options) = self.chooser.begin(target, pick, conditions, cx.now);
                     if let Some(metrics) = self.metrics {
-                        metrics.count_attempt(&in_flight.peer);
+                        let decision = Decision {
+                            policy: current.policy_name,
+                            workers: pick.pool.connected.len() as u32,
+                            running: in_flight.peer.load.running().saturating_sub(1),
+                            uncached_bytes: in_flight.forecast.map(|it| it.cost),
+                        };
+                        metrics.count_attempt(&in_flight.peer, decision);
                     }
                     let group = Text::from_slice(pick.pool.group.as_bytes());
                     let peer = Arc::clone(&in_flight.peer);
@@ -308,6 +314,9 @@ impl Driver<'_> {
     #[cold]
     fn release(&mut self, mut in_flight: Box<InFlight>, fault: Fault, error: Option<Box<Reply>>) {
         in_flight.failed(fault);
+        if let Some(metrics) = self.metrics.as_mut().filter(|_| fault != Fault::Cancelled) {
+            metrics.note_setback(&in_flight.peer, fault);
+        }
         (self.chooser).retract(self.target.dispatcher, &in_flight, fault);
         if error.is_some() || fault.blame() == Blame::Engine {
             (self.setbacks.get_or_insert_default()).note(fault, error, in_flight);

@@ -1,24 +1,26 @@
 //! Shows how a request would be routed now, step by step, without sending it or changing a counter.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use otela_common::api::{Choice, Dropped, Explanation, Outcome, Step};
+use otela_common::api::{AliasModel, AliasPlan, Choice, Dropped, Explanation, Outcome, Step};
+use otela_common::tenants::Models;
 use otela_common::{Candidate, Pool, Reach, Service, Snapshot, Tier, ticks};
 
 use super::constraints::Constraints;
 use super::machine::Pick;
-use super::named;
 use super::select::{context_wanted, objections, pools};
+use super::{named, plan};
 use crate::auth::Principal;
 use crate::message::http::RequestHeader;
 use crate::message::scan::Findings;
-use crate::message::{Fault, NoWorker, Refusal, hints};
+use crate::message::{Fault, LLM, NoWorker, Refusal, hints};
 
 /// `header` is the request's HTTP/1.1 header. The error is what the request's client would be told.
 pub fn explain(
-    snapshot: &Snapshot,
+    (snapshot, models): (&Snapshot, &Models),
     service: &str,
     header: &[u8],
     body: &[u8],
@@ -26,17 +28,79 @@ pub fn explain(
     let Ok(Some((header, _))) = RequestHeader::parse(header) else {
         return Err("malformed request".to_owned());
     };
-    let mut constraints = Constraints::of(&header).map_err(|it| it.error().to_owned())?;
+    let constraints = Constraints::of(&header).map_err(|refusal| refusal.error().to_owned())?;
+    let request = (&header, body);
+    let mut findings = Findings::default();
+    Principal::default().scan(&mut findings, &["model".to_owned()], &header, (body, ""));
+    let name = findings.0[0].as_str().unwrap_or_default();
+    let Some(rules) = models.alias(name).filter(|_| service == LLM) else {
+        return Ok(explain_as(None, snapshot, service, request, constraints));
+    };
+
+    let weight_of = |model: &str| {
+        let target = rules.targets.iter().find(|it| it.model == model);
+        target.map_or(u32::from(rules.targets.is_empty() && model == name), |it| {
+            it.weight
+        })
+    };
+    let session = plan::session_random(&header);
+    let is_drawn_anew = session.is_none();
+    let mut order = plan::order(rules, name, session.unwrap_or_default());
+    if is_drawn_anew {
+        order.sort_by_key(|model| Reverse(weight_of(model)));
+    }
+    let explain = |model| explain_as(Some(model), snapshot, service, request, constraints);
+    let explained = Vec::from_iter(order.into_iter().map(|model| (model, explain(model))));
+    let listed = Vec::from_iter(explained.iter().map(|(model, it)| AliasModel {
+        model: (*model).to_owned(),
+        weight: weight_of(model),
+        outcome: it.outcome,
+    }));
+    // The first that has room, or else the first that can be waited for. Ejected workers come last.
+    let is_ejected = |model: &str| {
+        let pool = (snapshot.services.get(service)).and_then(|it| hints::pool_of(it, model));
+        let mut workers = pool.into_iter().flat_map(|pool| &pool.connected);
+        workers.all(|it| it.peer.load.health.is_ejected(ticks(Instant::now())))
+    };
+    let best = (explained.into_iter()).min_by_key(|(model, it)| (it.outcome, is_ejected(model)));
+    let (model, mut explanation) = best.ok_or("this alias stands for no model")?;
+    explanation.alias = Some(AliasPlan {
+        name: name.to_owned(),
+        model: model.to_owned(),
+        models: listed,
+    });
+    Ok(explanation)
+}
+
+/// With a `model`, the request is routed to that whatever it names.
+fn explain_as(
+    model: Option<&str>,
+    snapshot: &Snapshot,
+    service: &str,
+    request: (&RequestHeader, &[u8]),
+    mut constraints: Constraints<'_>,
+) -> Explanation {
+    let (mut report, mut principal) = (Report::default(), Principal::default());
+    if let Some(model) = model {
+        principal = principal.confined_to_model(model);
+        constraints.fallback = constraints.fallback.min(Tier::Wildcard);
+    }
     let whole_ids = (constraints.allowed_peers).map(|list| named::allowed(snapshot, None, list));
-    let mut report = Report::default();
     let verdict = match (snapshot.services.get(service), whole_ids.transpose()) {
         (_, Err(refusal)) => {
             report.step("allowed_peers", |_| None);
             Err(refusal)
         }
         (Some(offered), Ok(whole_ids)) => {
+            let mut constraints = constraints;
             constraints.allowed_peers = whole_ids.as_deref();
-            report.walk(snapshot, (service, offered), &header, body, constraints)
+            report.walk(
+                snapshot,
+                (service, offered),
+                &principal,
+                request,
+                constraints,
+            )
         }
         (None, _) => {
             report.step("service", |_| None);
@@ -44,7 +108,7 @@ pub fn explain(
         }
     };
     let routing = &snapshot.routing;
-    Ok(Explanation {
+    Explanation {
         service: service.to_owned(),
         policy: if routing.weighted {
             "weighted"
@@ -52,12 +116,13 @@ pub fn explain(
             &routing.policy
         }
         .to_owned(),
+        alias: None,
         candidates: Vec::from_iter(report.left.iter().map(|pick| describe(*pick, report.now))),
         steps: report.steps,
         shed_probability: report.shed_probability,
         outcome: *verdict.as_ref().unwrap_or(&Outcome::Refused),
         refusal: verdict.err().map(Refusal::explained),
-    })
+    }
 }
 
 #[derive(Default)]
@@ -74,8 +139,8 @@ impl<'s> Report<'s> {
         &mut self,
         snapshot: &Snapshot,
         (name, service): (&str, &'s Service),
-        header: &RequestHeader,
-        body: &[u8],
+        principal: &Principal,
+        (header, body): (&RequestHeader, &[u8]),
         constraints: Constraints<'_>,
     ) -> Result<Outcome, Refusal> {
         self.now = ticks(Instant::now());
@@ -84,7 +149,7 @@ impl<'s> Report<'s> {
         self.step("service", |_| None);
 
         let mut findings = Findings::default();
-        Principal::default().scan(&mut findings, &service.keys, header, (body, ""));
+        principal.scan(&mut findings, &service.keys, header, (body, ""));
         let (values, traits) = findings;
         let mut best = BTreeMap::new();
         for tier in Tier::ALL {

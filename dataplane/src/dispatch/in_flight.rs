@@ -246,6 +246,9 @@ impl InFlight {
             Some(failure) if failure.may_be_the_engines() => self.blame_unless_repeated(),
             _ => {}
         }
+        if self.is_counted && self.watch.status() >= 500 {
+            self.peer.load.errors.add(ticks(Instant::now()));
+        }
         self.excuse();
         self.release(true);
         self.moves = None;
@@ -330,6 +333,9 @@ impl InFlight {
     }
 
     fn penalize(&self, fault: Fault) {
+        if matches!(fault.blame(), Blame::Worker | Blame::Engine) {
+            self.peer.load.errors.add(ticks(Instant::now()));
+        }
         if fault.penalize(&self.peer.load.health, || ticks(Instant::now())) {
             note_ejection(&self.dispatcher, &self.peer, KEEPS_FAILING);
         }

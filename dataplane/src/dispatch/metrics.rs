@@ -9,17 +9,20 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 use otela_common::dialect::resume::Obstacle;
 use otela_common::{
-    GroupLoad, Peer, Pool, Service, ServiceStats, StatsShard, Tier, Usage, span, ticks,
+    Decision, Detours, GroupLoad, Peer, Pool, Service, ServiceStats, StatsShard, Tier, Usage, span,
+    ticks,
 };
 
 use super::context::Dispatcher;
 use super::in_flight::InFlight;
-use crate::message::{Completed, Dispatched, Resumed};
+use crate::message::{Completed, Dispatched, Fault, Resumed};
 
 /// A worker whose job ends sooner than this quantile of durations is passed over.
 const LONG_QUANTILE: f64 = 0.95;
 /// How far one sample moves a quantile.
 const QUANTILE_STEP: f64 = 0.15;
+/// A trace names no more of a request's attempts on one model.
+const MOST_SETBACKS: usize = 8;
 
 /// One dispatched request's part in the metrics. It counts as open until it is dropped.
 pub(crate) struct RequestMetrics {
@@ -32,6 +35,9 @@ pub(crate) struct RequestMetrics {
     /// For the same: the worker that was tried last.
     pub(crate) last_worker: Option<Arc<Peer>>,
     attempts: u32,
+    /// For its trace.
+    pub(crate) decision: Option<Decision>,
+    pub(crate) detours: Option<Box<Detours>>,
     pub(crate) started: Instant,
     pub(crate) queued: Option<Duration>,
     /// Of a stream.
@@ -91,6 +97,8 @@ impl RequestMetrics {
                 .then(|| pool.group.as_str().into()),
             last_worker: None,
             attempts: 0,
+            decision: None,
+            detours: None,
             queued: None,
             first_token: None,
             was_waiting: false,
@@ -110,17 +118,26 @@ impl RequestMetrics {
             group: Arc::clone(&self.group),
             group_name: None,
             last_worker: None,
+            detours: None,
             resumption: None,
             is_further: true,
             ..*self
         }
     }
 
-    pub(super) fn count_attempt(&mut self, worker: &Arc<Peer>) {
+    pub(super) fn count_attempt(&mut self, worker: &Arc<Peer>, decision: Decision) {
         if self.group_name.is_some() {
             self.last_worker = Some(Arc::clone(worker));
         }
         self.attempts += 1;
+        self.decision = Some(decision);
+    }
+
+    pub(super) fn note_setback(&mut self, worker: &Arc<Peer>, fault: Fault) {
+        let setbacks = &mut self.detours.get_or_insert_default().setbacks;
+        if setbacks.len() < MOST_SETBACKS {
+            setbacks.push((Arc::clone(worker), fault.to_string()));
+        }
     }
 
     /// The attempt that won is about to be passed on.
@@ -139,10 +156,8 @@ impl RequestMetrics {
                 .record_start(after, self.queued.unwrap_or_default(), network);
             if in_flight.streams {
                 self.first_token = Some(after);
-                self.group
-                    .first_token
-                    .add(span(after), in_flight.started_at);
                 let at_worker = in_flight.started_at.saturating_sub(in_flight.sent_at);
+                self.group.first_token.add(at_worker, in_flight.started_at);
                 in_flight
                     .peer
                     .load
@@ -198,6 +213,8 @@ impl RequestMetrics {
         stats.record_request(completed.status, self.fallback, took);
         if completed.status == 200 {
             track(&self.group.long_duration, span(took), LONG_QUANTILE);
+        } else if completed.status >= 500 {
+            self.group.errors.add(ticks(completed.ended));
         }
     }
 

@@ -10,10 +10,10 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use super::driver::Outcome;
 use super::metrics::RequestMetrics;
 use super::resume::dispatch;
-use super::target::Target;
+use super::target::{Target, session_of};
 use super::{locate, unmatched};
 use crate::auth::EngineCall;
-use crate::message::http::Known;
+use crate::message::http::{Known, RequestHeader};
 use crate::message::{Refusal, Subpath, hints, scan};
 use crate::rt::Deadline;
 use crate::state::Owner;
@@ -32,7 +32,9 @@ pub(crate) async fn dispatch_by_rules(
     let mut plan = match models.alias(name) {
         _ if is_hidden(name) => Vec::new(),
         Some(rules) => {
-            let mut plan = order(rules, name, random_for(target));
+            let random = session_random(&call.request.header);
+            let random = random.unwrap_or_else(|| state.random.borrow_mut().fork());
+            let mut plan = order(rules, name, random);
             // A target that gets no new requests still continues its stored responses.
             let idle = rules.targets.iter().filter(|it| it.weight == 0);
             if call.names_response().is_some() {
@@ -98,7 +100,11 @@ pub(crate) async fn dispatch_by_rules(
 }
 
 /// The models that `name` stands for: its targets, drawn by their weights, and then its fallbacks.
-fn order<'a>(rules: &'a ModelTerms, name: &'a str, mut random: fastrand::Rng) -> Vec<&'a str> {
+pub(super) fn order<'a>(
+    rules: &'a ModelTerms,
+    name: &'a str,
+    mut random: fastrand::Rng,
+) -> Vec<&'a str> {
     let weighted = rules.targets.iter().filter(|target| target.weight > 0);
     // Each draws a time from an exponential distribution, so a change of one weight moves few sessions.
     let mut draw = |weight: u32| -(1.0 - random.f64()).ln() / f64::from(weight);
@@ -115,11 +121,8 @@ fn order<'a>(rules: &'a ModelTerms, name: &'a str, mut random: fastrand::Rng) ->
 }
 
 /// A session stays with one model, on every head.
-fn random_for(target: &Target<'_>) -> fastrand::Rng {
-    match target.session() {
-        Some(session) => fastrand::Rng::with_seed(stable_hash(session)),
-        None => target.dispatcher.state.random.borrow_mut().fork(),
-    }
+pub(super) fn session_random(header: &RequestHeader) -> Option<fastrand::Rng> {
+    session_of(header).map(|session| fastrand::Rng::with_seed(stable_hash(session)))
 }
 
 fn pool<'s>(snapshot: &'s Snapshot, call: &EngineCall<'_>, model: &str) -> Option<&'s Pool> {
@@ -165,9 +168,24 @@ async fn dispatch_as(
         rest: with_query.as_deref().map_or(rest, Subpath::new),
         ..*target.call
     };
+    let alias = target.model();
     let mut target = Target::new(target.dispatcher, &call);
-    (target.may_queue, *metrics) = (may_queue, None);
-    dispatch(&target, metrics, deadline).await
+    // The attempts on the models before it stay in its trace.
+    let mut detours = (metrics.take().and_then(|mut it| it.detours.take())).unwrap_or_default();
+    target.may_queue = may_queue;
+    let outcome = dispatch(&target, metrics, deadline).await;
+    if let Some(metrics) = metrics {
+        detours.alias = alias.as_str().map(str::to_owned);
+        (detours.setbacks).extend(
+            metrics
+                .detours
+                .take()
+                .into_iter()
+                .flat_map(|it| it.setbacks),
+        );
+        metrics.detours = Some(detours);
+    }
+    outcome
 }
 
 /// `rest` with this `model` in its query, if that has one.

@@ -13,7 +13,7 @@ use super::machine::{Further, Repetition};
 use super::queue::Standing;
 use crate::auth::{ClientId, EngineCall, PromptSize};
 use crate::message::Refusal;
-use crate::message::http::Known;
+use crate::message::http::{Known, RequestHeader};
 use crate::message::scan::{Findings, Traits, Value};
 
 /// A request that is to be dispatched, with its body scanned.
@@ -98,8 +98,7 @@ impl<'a> Target<'a> {
 
     /// The session that its header names.
     pub(super) fn session(&self) -> Option<&'a [u8]> {
-        let named = |field| (self.call.request.header.field(field)).filter(|id| !id.is_empty());
-        named(Known::SessionId).or_else(|| named(Known::AgentSession))
+        session_of(&self.call.request.header)
     }
 
     /// Its weight in the queue, where it waits from `now` for at most `patience`.
@@ -140,4 +139,10 @@ impl<'a> Target<'a> {
             _ => Repetition::InTurn,
         })
     }
+}
+
+/// The session that a request names, in our header or in a coding agent's.
+pub(super) fn session_of(header: &RequestHeader) -> Option<&[u8]> {
+    let named = |field| header.field(field).filter(|id| !id.is_empty());
+    named(Known::SessionId).or_else(|| named(Known::AgentSession))
 }

@@ -28,7 +28,7 @@ pub(crate) struct Request {
 pub(crate) struct Entry {
     unix_nanos: u64,
     /// That time in 19 digits, a dash and a salt in hex. It is written four times for each request.
-    id: [u8; 28],
+    pub(crate) id: [u8; 28],
     /// The socket's address, as text.
     hop: Rc<str>,
     /// The same, or the address that a trusted proxy names.

@@ -18,6 +18,7 @@ use super::meter::Meter;
 use super::models::{self, json_reply};
 use super::style::{dispatched_error_style, error_style, lead_back};
 use super::table::Route;
+use super::trace::Tracer;
 use crate::auth::{self, Credential, EngineCall, Permission, Principal};
 use crate::dispatch::{self, Target};
 use crate::message::body::{BodyError, Edits};
@@ -43,6 +44,9 @@ pub(crate) async fn respond<C: Caller>(
     let request = &incoming.request;
     let arrived = C::IS_DISPATCHER.then(Instant::now);
     let found = route.as_ref().ok().copied();
+    if !C::IS_DISPATCHER && permission == Permission::Forwarding {
+        delivery.tracer = Tracer::begin(incoming);
+    }
     let answered = match route {
         Err(refusal) => Err(refusal),
         Ok(route) => {

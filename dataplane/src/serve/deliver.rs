@@ -9,6 +9,7 @@ use super::background::{self, Remains};
 use super::context::{Incoming, Server};
 use super::journal::Journal;
 use super::meter::Meter;
+use super::trace::Tracer;
 use crate::auth::{BackgroundLease, Credential};
 use crate::dispatch::{InFlight, RequestMetrics};
 use crate::message::watch::ReplyWatch;
@@ -29,6 +30,8 @@ pub(crate) struct Delivery {
     /// Set until the tokens of a request with a key have been charged.
     pub(super) meter: Option<Box<Meter>>,
     pub(super) journal: Option<Box<Journal>>,
+    /// Set if a client of this node's own port asks for an engine.
+    pub(super) tracer: Option<Tracer>,
     /// The reply has had its last event or an engine's error, and has not ended yet.
     lacks_only_its_end: bool,
 }
@@ -43,6 +46,7 @@ impl Delivery {
             background_lease: None,
             meter: None,
             journal: Journal::open(server, incoming),
+            tracer: None,
             lacks_only_its_end: false,
         }
     }
@@ -149,6 +153,10 @@ impl Delivery {
         };
         if let Some(metrics) = metrics {
             metrics.record(&completed);
+        }
+        let trace = (self.tracer.take()).and_then(|it| it.finish(&completed, metrics, in_flight));
+        if let Some(trace) = trace {
+            server.state.control.leave_trace(server.state.thread, trace);
         }
         let line = self.journal.take().and_then(|it| it.close(&completed));
         if in_flight.is_some_and(InFlight::is_in_background) {
@@ -293,6 +301,9 @@ pub(super) fn reply_or_fault<C: Caller>(
         .count_refusal(refusal.code());
     if let Some(line) = delivery.line() {
         line.error = Some(refusal.code());
+    }
+    if let Some(tracer) = &mut delivery.tracer {
+        tracer.note(&refusal);
     }
     match refusal.fault() {
         Some(fault) if C::IS_DISPATCHER => Err(fault),

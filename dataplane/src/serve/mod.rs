@@ -14,6 +14,7 @@ mod style;
 mod table;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod usage;
 
 pub(crate) use access_log::AccessLog;

@@ -1,13 +1,14 @@
-//! A row for each live node: what its record says, and what this node has measured of it.
+//! A row for each node that is there or has just gone: what its record says, and what this node has measured of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use otela_common::{Snapshot, ticks};
+use otela_common::{Reach, Snapshot, ticks};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::departures::Departures;
 use super::{millis, models};
 use crate::Role;
 use crate::net::Path;
@@ -27,6 +28,8 @@ const SHORT_ID: usize = 8;
 )]
 #[serde(rename_all = "lowercase")]
 pub enum State {
+    /// It has stopped answering, without a goodbye.
+    Lost,
     Ejected,
     Lossy,
     #[serde(rename = "no engine")]
@@ -38,6 +41,8 @@ pub enum State {
     Up,
     /// Known only from the table.
     Listed,
+    /// It has said goodbye, or its job has reached its end.
+    Left,
     /// What a reader makes of a later release's state. No node sends it.
     #[default]
     #[serde(other)]
@@ -81,13 +86,26 @@ pub struct Member {
     pub slots: Option<u32>,
     pub first_token_ms: Option<f64>,
     pub seconds_left: Option<u64>,
+    /// The attempts that it has failed in the last minute, also those that another worker then served.
+    pub errors: u64,
+    /// This node gives it no new requests.
+    pub drained: bool,
+    /// The time since it was lost or left. Such a node is listed for 15 minutes.
+    pub gone_seconds: Option<u64>,
 }
 
-/// This node comes first, and the others by peer ID.
-pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Instant) -> Vec<Member> {
+/// This node comes first, then the others by peer ID, and then those that have gone.
+pub(super) fn rows(
+    node: &Node,
+    status: &Status,
+    snapshot: &Snapshot,
+    departures: &Departures,
+    now: Instant,
+) -> Vec<Member> {
     let (telemetry, drained) = (node.side.telemetry(), node.local.borrow().drained.clone());
     let member = |known: &Known, trust: u8, path: Option<Path>| {
         let mut member = Member::of(known, trust);
+        member.drained = drained.contains(&known.id);
         let own = (known.id == node.id).then_some("self");
         member.path = path.map(Path::into).or(own).map(str::to_owned);
         if let Some(Path::Relay(relay)) = path {
@@ -108,11 +126,12 @@ pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Insta
         if let Some(load) = load {
             (member.running, member.slots) = (load.running(), load.capacity());
             member.first_token_ms = load.first_token.get(ticks(now)).map(millis);
+            member.errors = load.errors.get(ticks(now));
         }
         let offers_nothing = known.record.services.is_empty();
         member.state = match load {
             _ if member.path.is_none() => State::Listed,
-            _ if drained.contains(&known.id) || known.left => State::Drained,
+            _ if member.drained || known.left => State::Drained,
             Some(load) if load.health.is_ejected(ticks(now)) => State::Ejected,
             _ if is_lossy => State::Lossy,
             _ if offers_nothing && member.role == "worker" => State::NoEngine,
@@ -127,7 +146,7 @@ pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Insta
                 let has_served = load.is_some_and(|load| load.mean_latency().is_some());
                 has_served || member.gpu.is_some() || member.job.is_some()
             }
-            _ => false,
+            _ => member.errors > 0,
         };
         member
     };
@@ -138,16 +157,47 @@ pub(super) fn rows(node: &Node, status: &Status, snapshot: &Snapshot, now: Insta
     }
     let others = status.rows.iter().filter(|row| row.alive);
     let others = others.map(|row| member(&row.node, row.trust, row.path()));
-    [own].into_iter().chain(others).collect()
-}
-
-/// Those that have stopped answering without a word, while the table still lists them.
-pub(super) fn lost(status: &Status) -> Vec<String> {
-    let lost = status
+    let absent = |known: &Known, has_said_goodbye: bool, since: Option<Instant>| {
+        let mut member = Member::of(known, 0);
+        member.drained = drained.contains(&known.id);
+        member.gone_seconds = since.map(|since| now.duration_since(since).as_secs());
+        let ended = known.record.ends_at.zip(member.gone_seconds);
+        let was_due = ended.is_some_and(|(end, ago)| end <= unix_seconds().saturating_sub(ago));
+        (member.state, member.troubled) = match has_said_goodbye || was_due {
+            true => (State::Left, false),
+            false => (State::Lost, !member.drained),
+        };
+        member.seconds_left = None;
+        member
+    };
+    let gone = departures.nodes.values();
+    let gone = gone.map(|(since, it)| absent(&it.node, it.has_said_goodbye, Some(*since)));
+    // The table lists these, but they have not answered since this node has known of them.
+    let silent = status
         .rows
         .iter()
-        .filter(|row| !row.alive && !row.node.left && !row.node.record.services.is_empty());
-    lost.map(|row| format!("{:.40}", name(&row.node))).collect()
+        .filter(|row| !row.alive)
+        .map(|row| &row.node);
+    let is_being_dialled =
+        |id| (snapshot.peers.get(id)).is_some_and(|it| it.reach == Reach::Connecting);
+    let silent = silent.filter(|it| {
+        status.ready
+            && !is_being_dialled(&it.id)
+            && !it.left
+            && !it.record.services.is_empty()
+            && !departures.nodes.contains_key(&it.id)
+    });
+    let silent = silent.map(|known| absent(known, false, None));
+    [own]
+        .into_iter()
+        .chain(others)
+        .chain(gone)
+        .chain(silent)
+        .collect()
+}
+
+fn unix_seconds() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 fn name(known: &Known) -> String {
@@ -160,7 +210,6 @@ impl Member {
     fn of(known: &Known, trust: u8) -> Self {
         let (id, record) = (known.id.to_base58(), &known.record);
         let (profile, job) = (&record.profile, record.profile.slurm.as_ref());
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         Self {
             name: name(known),
             role: record.role.to_string(),
@@ -178,7 +227,7 @@ impl Member {
             labels: profile.labels.clone(),
             version: profile.version.clone(),
             trust,
-            seconds_left: record.ends_at.map(|end| end.saturating_sub(now)),
+            seconds_left: record.ends_at.map(|end| end.saturating_sub(unix_seconds())),
             id,
             ..Self::default()
         }

@@ -1,6 +1,7 @@
-//! `GET /v1/overview`: all that the dashboard and `otela status` show, in one reply.
+//! `GET /v1/overview`: all that the console's first views and `otela status` show, in one reply.
 
 mod advice;
+mod departures;
 mod members;
 mod models;
 mod traffic;
@@ -10,13 +11,17 @@ use std::time::{Duration, Instant};
 
 use axum::{Extension, Json, extract};
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
+use self::advice::Findings;
+pub use self::advice::Notice;
+use self::departures::Departures;
 pub use self::members::{Member, State};
 pub use self::models::Model;
 pub use self::traffic::Traffic;
 use self::traffic::{Log, Reading, Resuming};
 use super::operation::Operation;
+use super::request::Parameters;
 use super::words;
 use crate::Role;
 use crate::node::{Node, Status};
@@ -25,29 +30,47 @@ use crate::sync::lock;
 pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::get("/v1/overview", overview)
-            .summary("The mesh and its recent traffic, as the dashboard shows them")
+            .summary("The mesh and its recent traffic, as the console shows them")
+            .parameters::<Asked>()
             .reply::<Overview>(200, "This node's view"),
     ]
 }
 
-/// Keeps the last minutes of traffic, so that a caller sees them at its first call.
+#[derive(Deserialize, IntoParams)]
+struct Asked {
+    /// With `none`, the list of nodes is left empty. It is most of a large mesh's reply.
+    #[param(inline)]
+    nodes: Option<Nodes>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Nodes {
+    None,
+}
+
+/// Keeps the last minutes of traffic and of departures, so that a caller sees them at its first call.
 #[derive(Clone)]
-pub(super) struct Recorder(Arc<Mutex<Log>>);
+pub(super) struct Recorder(Arc<Mutex<(Log, Departures)>>);
 
 impl Recorder {
     /// It records until its last clone is dropped.
     pub(super) fn start(node: &Node) -> Self {
-        let side = node.side.clone();
-        let log = Arc::new(Mutex::new(Log::new(Reading::take(&side))));
-        let weak = Arc::downgrade(&log);
+        let (side, status) = (node.side.clone(), node.status.clone());
+        let log = Log::new(Reading::take(&side, &side.demand()));
+        let kept = Arc::new(Mutex::new((log, Departures::new(node.status()))));
+        let weak = Arc::downgrade(&kept);
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(traffic::STEP).await;
-                let Some(log) = weak.upgrade() else { return };
-                lock(&log).record(Reading::take(&side));
+                let Some(kept) = weak.upgrade() else { return };
+                let (status, demand) = (Arc::clone(&status.borrow()), side.demand());
+                let (log, departures) = &mut *lock(&kept);
+                log.record(Reading::take(&side, &demand));
+                departures.observe(status, &demand, Instant::now());
             }
         });
-        Self(log)
+        Self(kept)
     }
 }
 
@@ -57,6 +80,9 @@ pub struct Overview {
     pub node: Identity,
     pub recent: Recent,
     pub history: History,
+    /// What needs attention, the most urgent first.
+    pub attention: Vec<Notice>,
+    /// The same as lines of text.
     pub notices: Vec<String>,
     pub models: Vec<Model>,
     pub nodes: Vec<Member>,
@@ -72,7 +98,15 @@ pub struct Identity {
     #[schema(required, schema_with = words::phase)]
     pub state: String,
     pub policy: String,
+    /// The values that `lb-policy` takes.
+    pub policies: Vec<String>,
+    /// Whether it has keys, teams and usage, and can change the routing of all heads.
+    pub has_store: bool,
+    /// The command for a worker on another machine.
     pub join: String,
+    /// The address that one on this machine dials, and the file in which it finds the mesh's secret.
+    pub local_addr: Option<String>,
+    pub secret_file: Option<String>,
     pub closed: bool,
     pub alone: bool,
     pub needs_secret: bool,
@@ -102,37 +136,46 @@ pub struct History {
 async fn overview(
     extract::State(node): extract::State<Node>,
     Extension(recorder): Extension<Recorder>,
+    Parameters(asked): Parameters<Asked>,
 ) -> Json<Overview> {
-    let status = node.table().await;
+    node.table().await;
+    let (log, departures) = &mut *lock(&recorder.0);
+    let (status, now) = (node.status(), Instant::now());
     let (snapshot, demand) = (node.side.snapshot(), node.side.demand());
-    let (window, steps) = {
-        let log = lock(&recorder.0);
-        (log.recent(&Reading::take(&node.side)), log.history())
+    departures.observe(Arc::clone(&status), &demand, now);
+    let window = log.recent(&Reading::take(&node.side, &demand));
+    let nodes = members::rows(&node, &status, &snapshot, departures, now);
+    let models = models::rows(&demand, &snapshot, &window, departures, now);
+    let findings = Findings {
+        nodes: &nodes,
+        models: &models,
+        unserved: &demand.unserved,
+        refusals: &window.refusals(),
+        store_is_down: node.store_head().is_some_and(|head| !head.is_well()),
     };
-    let nodes = members::rows(&node, &status, &snapshot, Instant::now());
-    let models = models::rows(&demand, &snapshot, &window);
-    let traffic = window.traffic();
+    let (attention, traffic) = (findings.notices(), window.traffic());
+    let times = traffic.first_token.as_ref();
     Json(Overview {
         node: Identity::of(&node, &status),
-        notices: advice::notices(
-            &nodes,
-            members::lost(&status),
-            &demand.unserved,
-            &window.refusals(),
+        notices: Vec::from_iter(
+            attention
+                .iter()
+                .map(|it| format!("{}. {}", it.text, it.advice)),
         ),
+        attention,
         recent: Recent {
             running: demand.groups.iter().map(|group| group.running).sum(),
             queued: demand.groups.iter().map(|group| group.queued).sum(),
-            verdict: (traffic.first_token.as_ref()).map(|times| advice::verdict(times, &nodes)),
+            verdict: advice::verdict(times, window.starts(), &models, &nodes),
             resuming: snapshot.routing.resume.then(|| window.resuming()),
             traffic,
         },
         history: History {
             seconds: traffic::HISTORY.as_secs(),
-            steps,
+            steps: log.history(),
         },
         models,
-        nodes,
+        nodes: asked.nodes.map_or(nodes, |Nodes::None| Vec::new()),
     })
 }
 
@@ -153,9 +196,13 @@ impl Identity {
             version: node.config.version.clone(),
             state: status.phase().to_owned(),
             policy: node.local.borrow().routing.policy.clone(),
+            policies: node.config.policies.clone(),
+            has_store: node.config.store.is_some(),
             join: format!(
                 "otela start --bootstrap.addr {addr} --service.name llm --service.port 8000{open}"
             ),
+            local_addr: (node.listening.local.first()).map(|it| format!("{it}/p2p/{}", node.id)),
+            secret_file: (security.mesh_secret_file.as_ref()).map(|it| it.display().to_string()),
             closed: security.is_closed(),
             alone: node.config.is_alone,
             needs_secret,

@@ -1,11 +1,13 @@
 //! A row for each model, or other identity group.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use otela_common::{Demand, GroupDemand, IdentityGroup, Pool, Snapshot, ticks};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::departures::{Departures, Group};
 use super::millis;
 use super::traffic::Window;
 
@@ -25,32 +27,66 @@ pub struct Model {
     pub queued: u32,
     pub rate: f64,
     pub refused: u64,
+    /// Its requests that ended with a 5xx status or were cut, in the last minute.
+    pub errors: u64,
+    /// What its requests have spent in the queue together in the last minute, sampled every two seconds.
+    pub waited_seconds: f64,
+    /// From sending a request to a worker, so without the queue.
     pub first_token_ms: Option<f64>,
+    /// The time since it lost its last worker. Such a model is listed for 15 minutes.
+    pub gone_seconds: Option<u64>,
+    /// A fleet starts workers for it when it is asked for.
+    pub declared: bool,
 }
 
-pub(super) fn rows(demand: &Demand, snapshot: &Snapshot, recent: &Window) -> Vec<Model> {
-    let model = |group: &GroupDemand| {
-        let workers = pool(snapshot, group).map_or(&[][..], |pool| &pool.connected);
-        let loads = || workers.iter().map(|worker| &worker.peer.load);
-        let slots: Option<u64> = loads().map(|it| it.capacity().map(u64::from)).sum();
-        let now = ticks(Instant::now());
-        let (rate, refused) = recent.group(&group.service, &group.group);
+impl Model {
+    /// Whether it has lost its last worker, and nobody is known to start another.
+    pub(super) fn is_missed(&self) -> bool {
+        self.gone_seconds.is_some() && !self.declared
+    }
+
+    pub(super) fn is_short_of_slots(&self) -> bool {
+        self.replicas > 0 && (self.waited_seconds > 0.0 || self.refused > 0 || self.queued > 0)
+    }
+}
+
+pub(super) fn rows(
+    demand: &Demand,
+    snapshot: &Snapshot,
+    recent: &Window,
+    departures: &Departures,
+    now: Instant,
+) -> Vec<Model> {
+    let mut groups = BTreeMap::from_iter(departures.groups.keys().map(|it| (it.clone(), None)));
+    let in_demand = demand.groups.iter();
+    groups.extend(in_demand.map(|it| ((it.service.clone(), it.group.clone()), Some(it))));
+    let model = |(key, demand): (Group, Option<&GroupDemand>)| {
+        let (service, group) = &key;
+        let pool = demand.and_then(|demand| pool(snapshot, demand));
+        let workers = pool.map_or(&[][..], |pool| &pool.connected);
+        let loads = workers.iter().map(|worker| &worker.peer.load);
+        let slots: Option<u64> = loads.map(|it| it.capacity().map(u64::from)).sum();
+        let ((rate, refused), chat) = (recent.group(service, group), chat_model(service, group));
+        let gone = departures.groups.get(&key);
         Model {
-            service: group.service.clone(),
-            name: name(&group.service, &group.group),
-            chat: chat_model(&group.service, &group.group).is_some(),
-            replicas: group.workers,
-            running: group.running,
+            service: service.clone(),
+            name: name(service, group),
+            chat: chat.is_some(),
+            replicas: demand.map_or(0, |it| it.workers),
+            running: demand.map_or(0, |it| it.running),
             slots: slots.filter(|slots| *slots > 0),
-            queued: group.queued,
+            queued: demand.map_or(0, |it| it.queued),
             rate,
             refused,
-            first_token_ms: pool(snapshot, group)
-                .and_then(|pool| pool.load.first_token.get(now))
+            errors: pool.map_or(0, |pool| pool.load.errors.get(ticks(now))),
+            waited_seconds: recent.waited(service, group),
+            first_token_ms: (pool.and_then(|pool| pool.load.first_token.get(ticks(now))))
                 .map(millis),
+            gone_seconds: gone.map(|(since, ())| now.duration_since(*since).as_secs()),
+            declared: chat.is_some_and(|name| snapshot.expected.declared.contains(name)),
         }
     };
-    demand.groups.iter().map(model).collect()
+    groups.into_iter().map(model).collect()
 }
 
 /// A model of `llm` goes by its own name.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use otela_common::{ControlSide, ServiceTotals};
+use otela_common::{ControlSide, Demand, ServiceTotals};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -27,6 +27,8 @@ enum Counter {
     /// By service and identity group.
     GroupRequests(String, String),
     GroupRefused(String, String),
+    /// What its requests have spent in the queue together. A reading has the queue's length instead.
+    GroupWait(String, String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +51,7 @@ pub(super) struct Reading {
 }
 
 impl Reading {
-    pub(super) fn take(side: &ControlSide) -> Self {
+    pub(super) fn take(side: &ControlSide, demand: &Demand) -> Self {
         let mut counts = BTreeMap::new();
         for (service, totals) in side.service_totals() {
             let named = |(figure, count)| (Counter::Service(service.clone(), figure), count);
@@ -58,10 +60,11 @@ impl Reading {
                 counts.insert(Counter::NotResumed(service.clone(), reason), count);
             }
         }
-        for it in side.demand().groups {
-            let requests = Counter::GroupRequests(it.service.clone(), it.group.clone());
-            counts.insert(requests, it.requests);
-            counts.insert(Counter::GroupRefused(it.service, it.group), it.refused);
+        for it in &demand.groups {
+            let of_group = |counter: fn(_, _) -> _| counter(it.service.clone(), it.group.clone());
+            counts.insert(of_group(Counter::GroupRequests), it.requests);
+            counts.insert(of_group(Counter::GroupRefused), it.refused);
+            counts.insert(of_group(Counter::GroupWait), it.queued.into());
         }
         let node = side.counters();
         counts.insert(Counter::TurnedAway, node.turned_away.load(Relaxed));
@@ -74,14 +77,18 @@ impl Reading {
     }
 
     fn since(&self, earlier: &Self) -> Window {
+        let length = self.at.saturating_duration_since(earlier.at);
         let rises = self.counts.iter().filter_map(|(counter, now)| {
-            // A group that nobody offered for a moment starts from zero again.
-            let before = earlier.counts.get(counter).filter(|before| *before <= now);
-            let rise = now - before.unwrap_or(&0);
+            let before = earlier.counts.get(counter).unwrap_or(&0);
+            let rise = match counter {
+                Counter::GroupWait(..) => now.min(before) * length.as_micros() as u64,
+                // A group that nobody offered for a moment starts from zero again.
+                _ => now.checked_sub(*before).unwrap_or(*now),
+            };
             (rise > 0).then(|| (counter.clone(), rise))
         });
         Window {
-            length: self.at.saturating_duration_since(earlier.at),
+            length,
             counts: rises.collect(),
         }
     }
@@ -128,6 +135,16 @@ impl Window {
         let rate = requests as f64 / self.length.as_secs_f64().max(1.0);
         let refused = Counter::GroupRefused(service.into(), group.into());
         (rate, self.get(&refused))
+    }
+
+    /// The seconds that a group's requests have spent in the queue together, also those that are still there.
+    pub(super) fn waited(&self, service: &str, group: &str) -> f64 {
+        self.get(&Counter::GroupWait(service.into(), group.into())) as f64 / 1e6
+    }
+
+    /// The requests that have had their first token.
+    pub(super) fn starts(&self) -> u64 {
+        self.sum(Figure::Starts)
     }
 
     pub(super) fn refusals(&self) -> BTreeMap<&'static str, u64> {

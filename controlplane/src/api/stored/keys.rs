@@ -28,9 +28,19 @@ struct Keys {
 }
 
 #[derive(Deserialize, IntoParams)]
-struct OfTeam {
+struct Filter {
     /// Only the keys of the team with this name or ID.
     team: Option<String>,
+    /// Only those that are revoked, or only those that are not.
+    #[param(inline)]
+    state: Option<KeyState>,
+}
+
+#[derive(PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum KeyState {
+    Live,
+    Revoked,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -63,7 +73,7 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::of_store(Get, ALL, list)
             .summary("The API keys, also those that are revoked")
             .parameters::<Paging>()
-            .parameters::<OfTeam>()
+            .parameters::<Filter>()
             .reply::<Keys>(200, "One page"),
         Operation::of_store(Get, ONE, show)
             .summary("One key, by its ID or name")
@@ -100,9 +110,11 @@ async fn list(
     State(store): State<Store>,
     Parameters(mut query): Parameters<serde_json::Map<String, serde_json::Value>>,
 ) -> Result<Json<Keys>, Refusal> {
-    let OfTeam { team } = request::read(query.remove_entry("team").into_iter().collect())?;
+    let filter = ["team", "state"].map(|name| query.remove_entry(name));
+    let Filter { team, state } = request::read(filter.into_iter().flatten().collect())?;
+    let is_live = state.map(|it| it == KeyState::Live);
     let page = request::read::<Paging>(query)?.page()?;
-    let (keys, next) = store.keys(&page, team.as_deref()).await?;
+    let (keys, next) = store.keys(&page, team.as_deref(), is_live).await?;
     Ok(Json(Keys { keys, next }))
 }
 

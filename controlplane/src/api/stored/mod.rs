@@ -117,6 +117,9 @@ struct Paging {
     #[serde(default, deserialize_with = "request::whole")]
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<u32>,
+    /// Only the entries with this in their name, in any case, or whose ID begins with it; in the audit,
+    /// those with it in their actor, action or subject. Keys, teams and models then come by name.
+    search: Option<String>,
 }
 
 impl Paging {
@@ -125,6 +128,7 @@ impl Paging {
             limit @ 1..=LARGEST_PAGE => Ok(Page {
                 after: self.after.unwrap_or_default(),
                 limit: limit as usize,
+                search: self.search,
             }),
             _ => Err(Refusal::invalid(
                 "invalid limit",

@@ -12,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::spreadsheet;
 use crate::api::operation::Operation;
 use crate::api::refusal::Refusal;
-use crate::api::request::Parameters;
+use crate::api::request::{self, Parameters};
 use crate::store::{Dimension, Question, Store, Time, UsageRow};
 
 const CSV: &str = "text/csv";
@@ -34,6 +34,9 @@ struct Asked {
     key: Option<String>,
     /// Only the team with this name or ID.
     team: Option<String>,
+    /// Only so many rows, those with the most tokens first.
+    #[serde(default, deserialize_with = "request::whole")]
+    top: Option<u32>,
     /// `json` or `csv`. `Accept: text/csv` does the same.
     #[param(value_type = Option<String>)]
     format: Option<Format>,
@@ -71,12 +74,14 @@ async fn report(
         to,
         key,
         team,
+        top,
         format,
         ..
     } = asked;
     let question = Question {
         key,
         team,
+        top,
         ..question(&uri, Dimension::VARIANTS, from, to)?
     };
     let rows = store.usage(&question).await?;

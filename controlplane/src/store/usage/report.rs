@@ -1,5 +1,7 @@
 //! Sums usage over a range of time, from the coarsest rows that fit into it.
 
+use std::cmp::Reverse;
+
 use serde::Serialize;
 use sqlx::any::AnyRow;
 use sqlx::{FromRow, Row};
@@ -37,6 +39,8 @@ pub(crate) struct Question {
     /// A name or an ID.
     pub(crate) key: Option<String>,
     pub(crate) team: Option<String>,
+    /// Only so many rows, those with the most tokens first.
+    pub(crate) top: Option<u32>,
 }
 
 /// It has the fields that were asked for. One is empty for requests that had no such thing.
@@ -183,6 +187,10 @@ impl Question {
                     .map(str::to_owned),
             )
         });
+        if self.top.is_some() {
+            let tokens = |it: Counts| it.prompt_tokens.saturating_add(it.completion_tokens);
+            rows.sort_by_key(|row| Reverse(tokens(row.counts)));
+        }
         Ok(rows)
     }
 
@@ -234,10 +242,16 @@ impl Question {
             true => String::new(),
             false => format!("GROUP BY {}", groups.join(", ")),
         };
+        let order = (self.top).map_or(
+            "",
+            |_| "ORDER BY SUM(prompt_tokens + completion_tokens) DESC",
+        );
         let sums = format!(
-            "SELECT {} FROM ({parts}) parts {grouping} LIMIT {}",
+            "SELECT {} FROM ({parts}) parts {grouping} {order} LIMIT {}",
             columns.join(", "),
-            MAX_ROWS + 1
+            self.top
+                .map_or(usize::MAX, |it| it as usize)
+                .min(MAX_ROWS + 1)
         );
         format!("SELECT sums.*{names} FROM ({sums}) sums{joins}")
     }
