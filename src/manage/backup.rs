@@ -34,8 +34,15 @@ pub(crate) fn run(home: &Home, command: Command) -> Result<()> {
             unreachable!("no head was named")
         };
         match command {
-            Command::Backup { file } => Ok(store.back_up(&expand_tilde(file)).await?),
-            Command::Restore { file } => Ok(store.restore(&expand_tilde(file)).await?),
+            Command::Backup { file } => {
+                store.back_up(&expand_tilde(file.clone())).await?;
+                eprintln!("Wrote the store to {}", file.display());
+            }
+            Command::Restore { file } => {
+                store.restore(&expand_tilde(file.clone())).await?;
+                eprintln!("Filled the store from {}", file.display());
+            }
         }
+        Ok(())
     })
 }

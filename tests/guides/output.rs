@@ -15,12 +15,12 @@ pub(super) fn is_as_shown(shown: &str, printed: &str, figures_vary: bool) -> boo
     })
 }
 
-/// If figures vary, each word that is a figure becomes `#`, and loses its unit of time.
+/// If figures vary, each figure but a count of 0 becomes `#`, and loses its unit of time.
 fn tidy(line: &str, figures_vary: bool) -> Vec<char> {
     let mut words = Vec::new();
     for word in line.split_whitespace() {
         let bare = word.trim_matches(['(', ')', ',', '.', '%']);
-        if figures_vary && bare.parse::<f64>().is_ok() {
+        if figures_vary && word != "0" && bare.parse::<f64>().is_ok() {
             words.push("#");
         } else if !(words.last() == Some(&"#") && UNITS.contains(&bare)) {
             words.push(word);
@@ -51,6 +51,7 @@ fn only_what_is_marked_may_differ() {
         ("…\ngpu-1 serving, 40 ms\n…", false, false),
         ("…\ngpu-3 serving, 40 ms\n…", true, false),
         ("…\ngpu-1 … lost", false, false),
+        ("…\ngpu-1 serving, 0\n…", true, false),
         ("NODE STATE", false, false),
         ("", false, false),
     ] {

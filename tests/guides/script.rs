@@ -6,7 +6,7 @@
 //!
 //! - `<!-- ci: repeat -->`: each command is repeated until it gives its output, as a reader would
 //!   wait and try again.
-//! - `<!-- ci: figures vary -->`: any figure stands for any other. Commas join these two.
+//! - `<!-- ci: figures vary -->`: any figure but 0 stands for any other. Commas join these two.
 //! - `<!-- ci: not run, because … -->`. Only such a block may be of another kind than `console`.
 
 /// A command of a guide, and what the guide says that it prints.

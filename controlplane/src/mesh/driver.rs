@@ -469,9 +469,10 @@ impl Driver {
         (self.dialling).handle_end(connection.id, cause, &self.peers, now);
         let last_one = !self.connections.iter().any(|it| it.peer == connection.peer);
         if let Some(peer) = self.sessions.table().firsthand(id).filter(|_| last_one) {
+            let (role, name) = (peer.record.role, peer.record.profile.name());
             match cause {
-                _ if peer.left => info!("The {} {} has left", peer.record.role, peer.id),
-                Some(cause) => warn!("Lost {} {}: {cause}", peer.record.role, peer.id),
+                _ if peer.left => info!(name, "The {role} {} has left", peer.id),
+                Some(cause) => warn!(name, "Lost {role} {}: {cause}", peer.id),
                 None => {}
             }
         }
