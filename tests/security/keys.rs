@@ -246,6 +246,7 @@ fn a_keys_rate_and_concurrency_hold_across_threads_and_routes() {
     let (head, [worker]) = keys
         .guarding(Setup::head())
         .set("dataplane.threads", 4)
+        .set("observability.access_log", "-")
         .with_workers();
     let routes = [
         CHAT.to_owned(),
@@ -270,6 +271,10 @@ fn a_keys_rate_and_concurrency_hold_across_threads_and_routes() {
             > 900
     );
     assert_eq!(refused.complaint(429), "rate limit exceeded");
+    wait_until("the log names the key that was refused", || {
+        let names_it = |line: &str| line.contains("key_rate_exceeded") && line.contains("\"slow\"");
+        head.process.log().lines().any(names_it)
+    });
 
     assert!((0..20).all(|number| ask(number, &single).status == 200));
     worker.engine.hold_calls();

@@ -28,6 +28,15 @@ pub struct Key {
     pub is_limited: bool,
 }
 
+/// A key stays the same through changes to its terms.
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.terms.id == other.terms.id
+    }
+}
+
+impl Eq for Key {}
+
 /// A team that is in force.
 #[derive(Debug)]
 pub struct Team {

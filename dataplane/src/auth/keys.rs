@@ -133,7 +133,7 @@ impl Lease {
         for (index, (account, quota)) in key.accounts().enumerate() {
             if let Err(excess) = account.enter(quota, || ticks(Instant::now())) {
                 (key.accounts().take(index)).for_each(|(own, quota)| own.take_back(quota));
-                return Err(Refusal::beyond_limit(&key, index, excess));
+                return Err(Refusal::beyond_limit(&key, index, excess).of_key(&key));
             }
         }
         Ok(Rc::new(Self {

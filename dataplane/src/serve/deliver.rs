@@ -301,6 +301,9 @@ pub(super) fn reply_or_fault<C: Caller>(
         .count_refusal(refusal.code());
     if let Some(line) = delivery.line() {
         line.error = Some(refusal.code());
+        if let Some(key) = refusal.key() {
+            line.key = Some(key.terms.name.clone());
+        }
     }
     if let Some(tracer) = &mut delivery.tracer {
         tracer.note(&refusal);

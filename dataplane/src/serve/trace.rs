@@ -33,6 +33,7 @@ impl Tracer {
     pub(super) fn note(&mut self, refusal: &Refusal) {
         let error = format!("{:.LONGEST_ERROR$}", refusal.error());
         self.refusal = Some(Box::new((refusal.code(), error)));
+        self.key = self.key.take().or_else(|| refusal.key().cloned());
     }
 
     /// `None` if this node answered by itself and without an error, as for `/v1/models`.

@@ -5,9 +5,11 @@ mod request;
 mod routing;
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use otela_common::api::{Problem, Refused};
 use otela_common::dialect::{ErrorReply, Sdk};
+use otela_common::tenants::Key;
 use serde_json::json;
 
 use super::fault::Fault;
@@ -34,6 +36,8 @@ struct Details {
     forbids_retry: bool,
     fault: Option<Fault>,
     request_id: Option<String>,
+    /// The key whose limit was reached. Its request may have been given no principal.
+    key: Option<Arc<Key>>,
 }
 
 /// The shape of an error's body.
@@ -60,6 +64,7 @@ impl Refusal {
             forbids_retry: matches!(status, 400..=499 | 501) && !matches!(status, 408 | 429),
             fault: None,
             request_id: None,
+            key: None,
         }))
     }
 
@@ -90,6 +95,15 @@ impl Refusal {
     pub(crate) fn of_request(mut self, id: Option<String>) -> Self {
         self.0.request_id = id;
         self
+    }
+
+    pub(crate) fn of_key(mut self, key: &Arc<Key>) -> Self {
+        self.0.key = Some(Arc::clone(key));
+        self
+    }
+
+    pub(crate) fn key(&self) -> Option<&Arc<Key>> {
+        self.0.key.as_ref()
     }
 
     /// Set if another worker might do better.
