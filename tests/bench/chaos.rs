@@ -25,7 +25,7 @@ fn a_minute_of_faults_is_survived_on_both_drivers_and_with_every_feature() {
         ] {
             scope.spawn(move || {
                 let flags = format!("chaos {flags} --duration 1m --rate 15");
-                Bench::new()
+                let report = Bench::new()
                     .run(&flags)
                     .expect(0)
                     .says("failed with no healthy worker")
@@ -33,6 +33,9 @@ fn a_minute_of_faults_is_survived_on_both_drivers_and_with_every_feature() {
                     .says("left by the client")
                     .says(also)
                     .says("Passed.");
+                for nothing in ["logged 0 resumed", "with 0 requests must be right"] {
+                    assert!(!report.text.contains(nothing), "{}", report.text);
+                }
             });
         }
     });

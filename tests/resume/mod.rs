@@ -1,6 +1,7 @@
 //! `routing.resume`: streams that outlive their worker.
 
 mod keys;
+mod last_word;
 mod memory;
 mod moves;
 mod obstacles;

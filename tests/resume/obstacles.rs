@@ -7,7 +7,7 @@ use super::pool::*;
 use crate::support::{Connection, assert_has};
 
 #[track_caller]
-fn expect_cut(pool: &Pool, mut client: Connection, reason: &str) {
+pub(super) fn expect_cut(pool: &Pool, mut client: Connection, reason: &str) {
     let text = client.broken_response().text();
     assert!(
         !text.contains("[DONE]") && !text.contains("wrong"),
@@ -157,5 +157,23 @@ fn a_request_that_crashes_engines_has_three_further_legs_at_most() {
     let (client, leg) = pool.open(&chat(json!({})));
     drop(leg);
     (0..2).for_each(|_| drop(pool.next_leg()));
+    expect_cut(&pool, client, "crashes");
+}
+
+#[test]
+fn an_answer_that_crashes_tokenizers_does_not_go_round_the_pool() {
+    let mut pool = Pool::of(resuming(), 0);
+    (0..4).for_each(|_| pool.add(Template::HoldsCounts, |setup| setup));
+    let (client, leg) = pool.open(&plain());
+    drop(leg);
+    // One engine dies after an error, and one without.
+    for has_last_words in [true, false] {
+        let (worker, call) = pool.next_call();
+        assert_has(call.second_word(), "/tokenize");
+        pool.workers[worker].engine.stop();
+        if has_last_words {
+            call.reply(500, "{}");
+        }
+    }
     expect_cut(&pool, client, "crashes");
 }

@@ -61,3 +61,14 @@ fn a_head_with_an_open_stream_has_a_link_to_the_worker_that_could_continue_it() 
         peers.any(|it| it["id"] == pool.workers[1].id && it["links"]["direct"] == 1)
     });
 }
+
+#[test]
+fn an_engine_without_tokenize_is_asked_for_no_count_and_the_heads_guess_stands() {
+    let mut pool = Pool::of(resuming(), 0);
+    (0..2).for_each(|_| pool.add(Template::CannotCount, |setup| setup));
+    // Two events with one word.
+    let (client, first) = pool.open(&chat(json!({"stop": "END"})));
+    drop(first);
+    pool.expect_resumed(client);
+    assert!(pool.has_no_call());
+}

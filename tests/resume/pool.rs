@@ -117,6 +117,10 @@ pub(crate) enum Template {
     Closes,
     /// It closes, but the new answer begins with a space and the next word.
     CountsOn,
+    /// It continues, and the test gets its calls for a count.
+    HoldsCounts,
+    /// The same, but its trial finds no `tokenize`.
+    CannotCount,
 }
 
 /// A call, with its worker's index.
@@ -153,12 +157,15 @@ impl Pool {
         let (engine, index, calls) = (Engine::new("m"), self.workers.len(), self.calls.0.clone());
         engine.script(move |call| {
             let has_reasoning = call.json()["messages"][1]["reasoning"].is_string();
+            let is_trial = call.header("user-agent") == Some("otela");
+            let counts = template != Template::CannotCount
+                && (is_trial || template != Template::HoldsCounts);
             match call.second_word() {
-                "/v1/tokenize" | "/tokenize" => {
+                "/v1/tokenize" | "/tokenize" if counts => {
                     let tokens = vec![0; count(&call.json()["prompt"]).max(1)];
                     call.reply(200, &json!({"tokens": tokens}).to_string());
                 }
-                _ if call.header("user-agent") != Some("otela") => drop(calls.send((index, call))),
+                _ if !is_trial => drop(calls.send((index, call))),
                 "/v1/chat/completions" if has_reasoning && template != Template::Continues => {
                     call.stream_one_token();
                 }
@@ -178,7 +185,7 @@ impl Pool {
         let mut node = start(Setup::worker(engine.port));
         node.process.wait_for_log(" continue a cut answer");
         self.head.wait_for_worker(&node);
-        if matches!(template, Template::Continues | Template::DropsReasoning) {
+        if !matches!(template, Template::Closes | Template::CountsOn) {
             wait_until_it_continues(&self.head, &node);
         }
         self.workers.push(Worker { node, engine });

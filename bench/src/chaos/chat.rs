@@ -20,6 +20,8 @@ struct Chat {
     stream: bool,
     #[serde(default)]
     stream_options: Value,
+    /// A worker must take it out.
+    otela_tally: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -57,9 +59,12 @@ pub(super) fn tokenize(body: &[u8]) -> String {
     json!({"tokens": Vec::from_iter(tokens)}).to_string()
 }
 
-/// The order in `body` and the pieces of its reply, unless it has a wrong start of an answer.
+/// The order in `body` and the pieces of its reply, unless it has a tally or a wrong start of an answer.
 pub(super) fn reply(body: &[u8], origin: &str) -> Option<(Order, Vec<String>)> {
     let chat: Chat = serde_json::from_slice(body).ok()?;
+    if chat.otela_tally.is_some() {
+        return None;
+    }
     let order = Order {
         stream: chat.stream,
         ..chat.order
@@ -115,6 +120,9 @@ mod tests {
         let said = first["choices"][0]["delta"].clone();
         body["messages"].as_array_mut().unwrap().push(said);
         assert_eq!(pieces(&body).unwrap()[..2], whole[1..3]);
+        let mut tallied = body.clone();
+        tallied["otela_tally"] = json!({});
+        assert_eq!(pieces(&tallied), None);
         body["messages"][1]["content"] = " 0".into();
         assert_eq!(pieces(&body), None);
     }

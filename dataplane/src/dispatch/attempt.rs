@@ -13,11 +13,11 @@ use super::hold::{self, Held};
 use super::in_flight::InFlight;
 use super::machine::{Context, Machine};
 use super::target::Target;
-use crate::message::http::{ReplyHeader, with_field};
+use crate::message::http::ReplyHeader;
 use crate::message::scan::Text;
 use crate::message::{Fault, LLM, Refusal, Style};
 use crate::transport::link::SendOptions;
-use crate::worker::{self, COUNT_FIELD, JobSpec, Reply, Source, Subscriber};
+use crate::worker::{self, JobSpec, Reply, Source, Subscriber};
 
 /// The attempts that one request has running. One at a time needs no allocation.
 pub(super) struct Attempts<'p, F> {
@@ -166,15 +166,12 @@ pub(super) fn ask(
             }
         } else {
             let (dispatcher, request) = (target.dispatcher, target.call.request);
-            let mut header = dispatcher.header_for_peer(
+            let header = dispatcher.header_for_peer(
                 request,
                 target.call.principal,
                 Some(target.call.service),
                 target.call.rest,
             );
-            if target.has_tally() {
-                header = with_field(&header, COUNT_FIELD, "?");
-            }
             let asked = dispatcher
                 .links
                 .ask(&peer, header, request.body.edited(), &group, options);
@@ -197,7 +194,6 @@ async fn ask_own_engine(
     let spec = JobSpec {
         options,
         dispatcher,
-        has_tally: target.has_tally(),
     };
     worker::call_engine(worker, target.call, group, spec).await
 }

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use foldhash::quality::FixedState;
 use otela_common::dialect::Api;
+use otela_common::dialect::resume::Abilities;
 use otela_common::{Candidate, GroupLoad, Pool, SECOND, Service, Snapshot, Tier, ticks};
 
 use super::blame::Client;
@@ -265,6 +266,10 @@ impl<'a> Chooser<'a> {
             streams,
             ..SendOptions::default()
         };
+        if target.has_tally() {
+            options.has_tally = true;
+            options.may_count = candidate.continues.covers(Abilities::TOKENIZE);
+        }
         if self.subject.is_known() {
             let forecast;
             (options.rank, forecast) = self.place(target, candidate, now);

@@ -350,7 +350,7 @@ impl Drop for Driver<'_> {
         if !self.machine.has_ended() {
             self.machine.handle_client_left(ticks(Instant::now()));
         }
-        (self.target.further).inspect(|it| it.retries.set(self.machine.retries()));
+        (self.target.further).inspect(|it| self.machine.report(it));
         if let (Some(metrics), Some(time)) = (&mut self.metrics, self.machine.queue_time()) {
             *metrics.queued.get_or_insert_default() += Duration::from_nanos(time);
             metrics.was_waiting = self.place.is_some();

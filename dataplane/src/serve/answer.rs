@@ -398,7 +398,6 @@ fn spec_of<'a>(server: &Server, incoming: &'a Incoming) -> (&'a [u8], JobSpec) {
         JobSpec {
             options,
             dispatcher: None,
-            has_tally: false,
         },
     )
 }

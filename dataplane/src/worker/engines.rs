@@ -94,8 +94,12 @@ pub(crate) async fn call_engine(
             name_rank(&mut edits, bytes, number);
         }
         let mut count = None;
-        if spec.has_tally {
-            count = Box::pin(tally::apply(worker, request, &engine, &mut edits)).await;
+        if spec.options.has_tally {
+            let leg = (request, spec.options);
+            match Box::pin(tally::apply(worker, leg, &engine, &mut edits)).await {
+                Err(Fault::EngineDown) if !engines.is_empty() => continue,
+                counted => count = counted?,
+            }
         }
         let length = edits.length(bytes);
         let mut header = request.header_for_engine(&engine.service, call.rest, wallet, length);
@@ -144,6 +148,8 @@ pub(crate) async fn call_engine(
                 exchange.sink = job;
                 return Ok((reply, Source::Engine(exchange)));
             }
+            // It was there for the count, and may have died of that.
+            Err(Fault::EngineDown) if spec.options.may_count => return Err(Fault::Broken.into()),
             // A dispatcher tries each worker once, so the worker tries its other engines.
             Err(Fault::EngineDown) if !engines.is_empty() => {}
             Err(fault) => return Err(fault.into()),

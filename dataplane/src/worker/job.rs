@@ -29,8 +29,6 @@ pub(crate) struct JobSpec {
     pub(crate) options: SendOptions,
     /// `None` for a client of the HTTP port.
     pub(crate) dispatcher: Option<Rc<Subscriber>>,
-    /// Its dispatcher has ended its body with a [`Tally`](otela_common::dialect::resume::Tally).
-    pub(crate) has_tally: bool,
 }
 
 /// A request that an engine has. Dropping it frees the slot.

@@ -177,14 +177,21 @@ impl<'a> Resumable<'a> {
             || self.get("stream_options")["include_usage"] == true
     }
 
+    /// Whether, after so many tokens, its first engine may still have a limit that is not known.
+    pub fn may_end_by_default(&self, tokens: u64) -> bool {
+        self.leaves_limit_to_engine() && tokens <= DEFAULT_COMPLETION_TOKENS
+    }
+
+    fn leaves_limit_to_engine(&self) -> bool {
+        self.api == Api::Completions
+            && !self.fields.contains_key("max_tokens")
+            && self.limit().is_none()
+    }
+
     /// The request for the rest of an answer that has used so many tokens. It asks for one token at
     /// least, and with `only_one` for no more.
     pub fn further(&self, said: &Said, used: u64, only_one: bool) -> Result<Vec<u8>, Obstacle> {
         let mut fields = self.fields.clone();
-        let has_no_limit = self.api == Api::Completions && !fields.contains_key("max_tokens");
-        if has_no_limit && self.limit().is_none() && used <= DEFAULT_COMPLETION_TOKENS {
-            return Err(Obstacle::Request);
-        }
         for (key, lowest) in LIMITS {
             if let Some(tokens) = self.get(key).as_u64() {
                 let left = if only_one { 0 } else { tokens };
@@ -196,7 +203,7 @@ impl<'a> Resumable<'a> {
             Api::Responses if only_one => set(&mut fields, "max_output_tokens", &1),
             _ if only_one => set(&mut fields, "max_tokens", &1),
             // The first engine had no default, and the next one might.
-            _ if has_no_limit => set(&mut fields, "max_tokens", &Value::Null),
+            _ if self.leaves_limit_to_engine() => set(&mut fields, "max_tokens", &Value::Null),
             _ => {}
         }
         match self.api {

@@ -99,7 +99,7 @@ fn a_completion_needs_one_text_and_a_known_limit() {
 
     let unlimited = Resumable::parse(Api::Completions, br#"{"prompt":"a"}"#).unwrap();
     let after = |used| unlimited.further(&said("", "b"), used, false);
-    assert_eq!(after(16), Err(Obstacle::Request));
+    assert!(unlimited.may_end_by_default(16) && !unlimited.may_end_by_default(17));
     assert_eq!(after(17).unwrap(), br#"{"max_tokens":null,"prompt":"ab"}"#);
 }
 

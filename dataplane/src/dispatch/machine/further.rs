@@ -5,7 +5,8 @@ use std::cell::Cell;
 use otela_common::dialect::resume::Abilities;
 use otela_common::span;
 
-use super::history::History;
+use super::history::{History, MAX_CRASHES};
+use super::leeway::Leeway;
 use super::{Context, ISOLATION_PATIENCE, Machine, Repetition};
 use crate::message::Fault;
 
@@ -31,33 +32,25 @@ pub(crate) struct Further {
     pub(crate) is_urgent: bool,
     /// How many of `routing.max_retries` it may not use. The driver adds those that it has used.
     pub(crate) retries: Cell<u32>,
+    /// The crashes that have counted against it since a leg was last joined. The driver adds its own.
+    pub(crate) crashes: Cell<u8>,
     /// Why the driver has given up.
     pub(crate) failure: Cell<Option<Fault>>,
 }
 
-/// What a machine keeps of that.
-#[derive(Debug)]
-pub(super) struct Leeway {
-    pub(super) left: Vec<u64>,
-    /// Set if the worker that it has lost could go on with it.
-    pub(super) awaits_return_until: Option<u64>,
-    has_crashed: bool,
-}
-
-impl Leeway {
-    /// The crashes that count against it at least, when so many workers are `untried`. One that it
-    /// has come from is forgiven only if two more would still leave a worker.
-    pub(super) fn least_crashes(&self, untried: usize) -> u8 {
-        (self.has_crashed && untried < 2).into()
-    }
-}
-
 impl Further {
+    /// An engine has crashed after its leg was delivered, and before that was joined. Returns
+    /// whether the stream is now taken for the cause.
+    pub(crate) fn note_crash(&self) -> bool {
+        self.crashes.update(|count| count.saturating_add(1));
+        self.crashes.get() >= MAX_CRASHES
+    }
+
     /// What its earlier legs have shown.
     fn history(&self) -> History {
         let mut history = History::default();
         history.tried.extend_from_slice(&self.left);
-        history.crashes = (self.has_crashed && !self.has_spoken).into();
+        history.crashes = (self.crashes.get()).max((self.has_crashed && !self.has_spoken).into());
         history.met_dead_engine = self.has_crashed;
         (history.has_stalled, history.retries) = (self.has_stalled, self.retries.get());
         history
@@ -85,6 +78,13 @@ impl Machine {
             worker_checks: if further.is_urgent { u16::MAX } else { 0 },
             ..Self::new(Repetition::InTurn)
         }
+    }
+
+    /// Tells `further` what it has used up, with what it began with.
+    #[cold]
+    pub(crate) fn report(&self, further: &Further) {
+        further.retries.set(self.history.retries);
+        further.crashes.set(self.history.crashes);
     }
 
     #[cold]

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use crate::message::{Blame, Fault, NoWorker, Retry};
 
 /// A request that has broken off on so many engines is taken for the cause.
-const MAX_CRASHES: u8 = 2;
+pub(super) const MAX_CRASHES: u8 = 2;
 /// Each is a round trip. Without a limit, a worker could keep a request circling for ever.
 const MAX_HAND_BACKS: u8 = 4;
 /// Each worker is sent the whole request, so not all of a large pool are asked.

@@ -17,6 +17,7 @@ mod further;
 mod hedge;
 mod history;
 mod input;
+mod leeway;
 mod running;
 #[cfg(test)]
 mod tests;
@@ -26,12 +27,12 @@ pub(crate) use action::{Action, Conditions, Evidence, Purpose};
 pub(crate) use budgets::Budgets;
 use doubts::Doubts;
 pub(crate) use further::Further;
-use further::Leeway;
 use hedge::Copies;
 pub(crate) use hedge::hedge_quantile;
 use history::History;
 pub(crate) use history::Learnt;
 pub(crate) use input::{Context, Pick, Repetition, Selection};
+use leeway::Leeway;
 use otela_common::{Event, PeerLoad, RetryOutcome, Routing, SECOND, span};
 use running::{Finding, PAUSE, Running};
 use smallvec::SmallVec;
@@ -85,11 +86,6 @@ impl Machine {
             repetition,
             ..Self::default()
         }
-    }
-
-    /// Those that it has used, with those that it began with.
-    pub(crate) fn retries(&self) -> u32 {
-        self.history.retries
     }
 
     pub(crate) fn poll_action(&mut self) -> Option<Action> {

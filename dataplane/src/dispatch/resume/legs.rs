@@ -163,15 +163,25 @@ impl Legs {
         self.further.borrow_mut().is_urgent = is_urgent;
         self.allow(fault)?;
         loop {
+            // No leg would be left if the engine chose another word.
+            if !self.has_legs_left() {
+                cut.keep_last_word();
+            }
             let mut leg = self.send_leg(&mut cut).await?;
             let patience = self.dispatcher.state.snapshot().routing.stall_timeout;
             let opening = rt::unless(rt::sleep(patience), leg.open(&cut)).await;
             let fault = match opening.unwrap_or(Err(Fault::Stalled)) {
-                Ok(Opening::Right) => return Ok((leg, cut)),
+                Ok(Opening::Right) => {
+                    self.further.borrow().crashes.set(0);
+                    return Ok((leg, cut));
+                }
                 Ok(Opening::Wrong | Opening::Undecided) => return Err(Obstacle::WrongOpening),
                 Ok(Opening::Diverged) => {
-                    (self.allow(Fault::Cancelled)).map_err(|_| Obstacle::WrongOpening)?;
-                    cut.keep_last_word();
+                    // The whole text gets its one try even if this leg's retries have used up the rest.
+                    let had_word = cut.keep_last_word();
+                    if self.allow(Fault::Cancelled).is_err() && !had_word {
+                        return Err(Obstacle::WrongOpening);
+                    }
                     continue;
                 }
                 // This happens once at most, and the leg that ends the answer stands for this one.
@@ -184,15 +194,22 @@ impl Legs {
             };
             leg.in_flight.was_cut(fault);
             self.leave(leg.in_flight.key, leg.in_flight.continues, fault);
+            if fault == Fault::Broken && self.further.borrow().note_crash() {
+                return Err(Obstacle::Crashes);
+            }
             self.allow(fault)?;
         }
     }
 
+    fn has_legs_left(&self) -> bool {
+        let routing = &self.dispatcher.state.snapshot().routing;
+        self.count.get() < MAX_FURTHER_LEGS.min(routing.max_retries) && routing.allows_resending()
+    }
+
     /// A further leg is a retry, and is limited as one.
     fn allow(&self, fault: Fault) -> Result<(), Obstacle> {
-        let (snapshot, budgets) = (self.dispatcher.state.snapshot(), &self.dispatcher.budgets);
-        let most = MAX_FURTHER_LEGS.min(snapshot.routing.max_retries);
-        if self.count.get() >= most || !snapshot.routing.allows_resending() {
+        let budgets = &self.dispatcher.budgets;
+        if !self.has_legs_left() {
             return Err(Obstacle::Legs);
         }
         let is_free = fault.blame() != Blame::Engine;
@@ -212,6 +229,7 @@ impl Legs {
         let before = further.retries.get();
         let sent = self.send(body, &further).await;
         let retries = further.retries.get() - before;
+        self.further.borrow().crashes.set(further.crashes.get());
         // A leg that no worker had room for is none.
         let is_unsent = matches!(
             further.failure.get(),

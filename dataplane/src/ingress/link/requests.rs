@@ -11,7 +11,6 @@ use crate::auth::{ClientId, Principal};
 use crate::ingress::admit::{Connection, admit};
 use crate::ingress::context::Ingress;
 use crate::message::body::{Body, Pace};
-use crate::message::http::Known;
 use crate::message::http::{Framing, RequestHeader};
 use crate::message::{Fault, Piece, Pipe, Refusal, Request};
 use crate::rt::{self, Deadline};
@@ -36,7 +35,6 @@ pub(super) fn spawn(
         Stream::accept(Rc::clone(session), &opened),
     );
     let work = ingress.state.try_begin_work();
-    let has_tally = opened.header.field(Known::Tally).is_some();
     let incoming = Box::new(Incoming {
         request: Request {
             header: opened.header,
@@ -50,7 +48,6 @@ pub(super) fn spawn(
             spec: JobSpec {
                 options: opened.options,
                 dispatcher: Some(Rc::clone(dispatcher)),
-                has_tally,
             },
         }),
     });

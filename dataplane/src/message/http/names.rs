@@ -23,7 +23,6 @@ pub(crate) enum Known {
     Tenant,
     CacheScope,
     Timing,
-    Tally,
     Subprotocols,
     PreflightHeaders,
     /// Not a value, but the name of a field that is meant for a router.
@@ -73,7 +72,6 @@ const NAMES: &[(&str, Kind)] = &[
     ("x-otela-tenant", Kind::Known(Known::Tenant)),
     ("x-otela-cache-scope", Kind::Known(Known::CacheScope)),
     ("x-otela-timing", Kind::Known(Known::Timing)),
-    ("x-otela-tally", Kind::Known(Known::Tally)),
     ("x-session-id", Kind::Known(Known::SessionId)),
     ("x-claude-code-session-id", Kind::Known(Known::AgentSession)),
     ("x-session-affinity", Kind::Known(Known::AgentSession)),

@@ -28,6 +28,8 @@ pub(crate) struct Cut {
     used: u64,
     /// Those that it is taken to have if no engine counts them.
     likely: u64,
+    /// The same, with the last word.
+    likely_in_all: u64,
     /// Those that it has as a prompt, if an engine has counted them.
     counted: Option<u64>,
     pub(super) reasoning_tokens: u64,
@@ -68,10 +70,9 @@ impl Cut {
         if stops.iter().map(|stop| stop.len() + 1).sum::<usize>() > MAX_STOP_BYTES {
             return Err(Obstacle::Request);
         }
-        let (has_prefill, mut events) = (
-            request.has_prefill(),
-            sent.events[REASONING] + sent.events[TEXT],
-        );
+        let has_prefill = request.has_prefill();
+        let mut events = (sent.events[REASONING] + sent.events[TEXT]).saturating_sub(blank_tokens);
+        let likely_in_all = events.max(count_words(&reasoning, &text));
         // vLLM holds back as many characters as a stop string has, so its events end inside tokens.
         // Only without sampling can an engine be expected to say a word again.
         if !stops.is_empty() && request.is_greedy() {
@@ -81,17 +82,19 @@ impl Cut {
                 false => (TEXT, &mut text),
             };
             if let Some(start) = last_word(words, may_be_all) {
-                blanks[field].insert_str(0, &words.split_off(start));
-                events = events.saturating_sub(1);
+                let word = words.split_off(start);
+                // Each character may have been an event, and too high a guess ends the answer early.
+                events = events.saturating_sub(word.chars().count() as u64);
+                blanks[field].insert_str(0, &word);
             }
         }
-        let words = reasoning.split_whitespace().chain(text.split_whitespace());
-        let words = words.count() as u64;
-        let likely = events.saturating_sub(blank_tokens).max(words);
+        let words = count_words(&reasoning, &text);
+        let likely = events.max(words);
         Ok(Self {
             api,
             used: if stops.is_empty() { likely } else { words },
             likely,
+            likely_in_all,
             said: Said { reasoning, text },
             blanks,
             blank_tokens,
@@ -118,8 +121,10 @@ impl Cut {
         self.said != Said::default()
     }
 
-    /// The next leg goes on after a last word that an engine has not said again.
-    pub(crate) fn keep_last_word(&mut self) {
+    /// The next leg goes on after a last word that an engine need not say again. Returns whether
+    /// one had been left out.
+    pub(crate) fn keep_last_word(&mut self) -> bool {
+        let mut had_word = false;
         let fields = [&mut self.said.reasoning, &mut self.said.text];
         for (words, blank) in fields.into_iter().zip(&mut self.blanks) {
             let end = match self.api {
@@ -127,7 +132,10 @@ impl Cut {
                 _ => blank.trim_end().len(),
             };
             words.extend(blank.drain(..end));
+            had_word |= end > 0;
         }
+        self.likely = self.likely_in_all;
+        had_word
     }
 
     fn tally(&self) -> Tally {
@@ -140,6 +148,9 @@ impl Cut {
 
     /// The body of the next leg's request, and whether that ends with a tally for its worker.
     pub(crate) fn further(&self, request: &Resumable<'_>) -> Result<(Vec<u8>, bool), Obstacle> {
+        if request.may_end_by_default(self.likely_in_all) {
+            return Err(Obstacle::Request);
+        }
         let mut body = request.further(&self.said, self.used, self.ending().is_some())?;
         let has_tally = self.has_begun() && (self.limit.is_some() || request.wants_usage());
         if has_tally {
@@ -175,6 +186,10 @@ impl Cut {
         let is_spent = self.limit.is_some_and(|limit| self.used >= limit);
         (self.stopped_by.clone().map(Ending::Stop)).or(is_spent.then_some(Ending::Length))
     }
+}
+
+fn count_words(reasoning: &str, text: &str) -> u64 {
+    (reasoning.split_whitespace().count() + text.split_whitespace().count()) as u64
 }
 
 /// Where the last word begins, with the space before it. Tokens begin there too.

@@ -46,7 +46,14 @@ impl Opening {
                 Kind::Finish | Kind::Last => true,
                 Kind::Body | Kind::Ping | Kind::Closer => false,
             };
+            let owes_word = || {
+                let mut fields = [&reasoning, &text].into_iter().zip(&cut.blanks);
+                cut.ending().is_none() && fields.any(|(new, it)| !new.starts_with(it.trim_end()))
+            };
             match Self::of_words(cut, &reasoning, &text, is_over) {
+                // The client would be left with half a word.
+                Self::Undecided if is_over && owes_word() => return Self::Diverged,
+                Self::Right if owes_word() => return Self::Diverged,
                 Self::Undecided if is_over => return Self::Right,
                 Self::Undecided => {}
                 decided => return decided,

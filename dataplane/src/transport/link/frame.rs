@@ -45,6 +45,10 @@ const EAGER: u8 = 16;
 const TAKES_PATCHES: u8 = 32;
 const HAS_RANK: u8 = 64;
 const CONFINED: u8 = 128;
+/// Further flags of an open frame. Their byte has the first one set, so no header ends with it.
+const MORE_FLAGS: u8 = 128;
+const HAS_TALLY: u8 = 1;
+const MAY_COUNT: u8 = 2;
 /// The flag of a prompt frame.
 const RETRACTED: u8 = 1;
 
@@ -83,6 +87,10 @@ pub(crate) struct SendOptions {
     pub(crate) takes_patches: bool,
     /// Its client has kept it from some workers, so only trusted dispatchers may hear of its prompt.
     pub(crate) is_confined: bool,
+    /// Its dispatcher has ended its body with a [`Tally`](otela_common::dialect::resume::Tally).
+    pub(crate) has_tally: bool,
+    /// The engine is known to count tokens, and is to count those of that tally.
+    pub(crate) may_count: bool,
     /// The bytes of its prompt that the engine has not cached, if the dispatcher has a guess.
     pub(crate) cost: Option<NonZeroU32>,
     /// With a longer backlog than this, in microseconds, the dispatcher would rather choose again.
@@ -197,9 +205,9 @@ impl<'a> Frame<'a> {
                 let mut fixed = [0; 10];
                 fixed[..8].copy_from_slice(numbers.map(u32::to_be_bytes).as_flattened());
                 fixed[8..].copy_from_slice(&(group.len() as u16).to_be_bytes());
-                match options.rank {
-                    None => put_frame(out, (OPEN, flags, stream), [&fixed, group, header]),
-                    Some(rank) => put_ranked(out, (flags, stream), [&fixed, group, header], rank),
+                match options.rank.is_some() || options.has_tally {
+                    false => put_frame(out, (OPEN, flags, stream), [&fixed, group, header]),
+                    true => put_extended(out, (flags, stream), [&fixed, group, header], options),
                 }
             }
             Self::Load(report) => {
@@ -265,8 +273,16 @@ impl<'a> Frame<'a> {
                     (HAS_RANK, [header @ .., rank]) => (Some(*rank), header),
                     _ => (None, header),
                 };
+                let (more, header) = match header {
+                    [.., b'\n', more @ MORE_FLAGS..=u8::MAX] => {
+                        (*more, &header[..header.len() - 1])
+                    }
+                    _ => (0, header),
+                };
                 let options = SendOptions {
                     rank,
+                    has_tally: more & HAS_TALLY != 0,
+                    may_count: more & (HAS_TALLY | MAY_COUNT) == HAS_TALLY | MAY_COUNT,
                     at_most_once: frame.flags & AT_MOST_ONCE != 0,
                     is_suspect: frame.flags & SUSPECT != 0,
                     knows_denials: frame.flags & KNOWS_DENIALS != 0,
@@ -339,11 +355,20 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// The rank follows the header, where a worker that does not know the flag reads nothing.
+/// Further flags and the rank follow the header, where a worker that knows neither reads nothing.
 #[cold]
-fn put_ranked(out: &mut Buf, (flags, stream): (u8, u32), parts: [&[u8]; 3], rank: u8) {
-    let payload = [parts[0], parts[1], &[parts[2], &[rank]].concat()];
-    put_frame(out, (OPEN, flags | HAS_RANK, stream), payload);
+fn put_extended(
+    out: &mut Buf,
+    (flags, stream): (u8, u32),
+    parts: [&[u8]; 3],
+    options: SendOptions,
+) {
+    let more = MORE_FLAGS | HAS_TALLY | (u8::from(options.may_count) * MAY_COUNT);
+    let mut rest = parts[2].to_vec();
+    rest.extend(options.has_tally.then_some(more));
+    rest.extend(options.rank);
+    let flags = flags | (u8::from(options.rank.is_some()) * HAS_RANK);
+    put_frame(out, (OPEN, flags, stream), [parts[0], parts[1], &rest]);
 }
 
 #[inline(always)]

@@ -49,7 +49,7 @@ fn an_open_frame_has_its_options_its_group_and_its_header() {
             cost: NonZeroU32::new(7),
             backlog_limit: NonZeroU32::new(0x0809),
             rank: None,
-            is_confined: false,
+            ..SendOptions::default()
         };
         let rest = b"\0\0\x01\x02\0\0\0\x0e\0\0\0\x07\0\0\x08\x09\0\x03allH";
         is_pinned(
@@ -72,6 +72,24 @@ fn an_open_frame_has_its_options_its_group_and_its_header() {
     };
     let bytes = b"\x01\x80\0\0\0\x01\0\0\0\x0b\0\0\0\0\0\0\0\0\0\0H";
     is_pinned(bytes, 1, open(confined, b""));
+}
+
+#[test]
+fn a_tally_is_announced_between_the_header_and_the_rank() {
+    let open = |may_count, rank| Frame::Open {
+        options: SendOptions {
+            has_tally: true,
+            may_count,
+            rank,
+            ..SendOptions::default()
+        },
+        group: b"",
+        header: b"H\n",
+    };
+    let bytes = b"\x01\0\0\0\0\x01\0\0\0\x0d\0\0\0\0\0\0\0\0\0\0H\n\x81";
+    is_pinned(bytes, 1, open(false, None));
+    let bytes = b"\x01\x40\0\0\0\x01\0\0\0\x0e\0\0\0\0\0\0\0\0\0\0H\n\x83\xff";
+    is_pinned(bytes, 1, open(true, Some(255)));
 }
 
 #[test]

@@ -120,8 +120,9 @@ proptest! {
         let (mut input, mut expected) = (Buf::default(), Buf::default());
         for (kind, id, bytes, flag) in &frames {
             let (group, header) = bytes.split_at(bytes.len() / 3);
+            let header = &[header, b"\n"].concat()[..];
             let frame = match kind {
-                0 => Frame::Open { options: SendOptions { is_eager: id % 13 == 0, takes_patches: id % 17 == 0, is_confined: id % 23 == 0, at_most_once: *flag, is_suspect: id % 7 == 0, knows_denials: id % 11 == 0, streams: id % 2 == 0, cost: NonZeroU32::new(id % 3), backlog_limit: NonZeroU32::new(id % 5), rank: (id % 19 == 0).then_some(*id as u8) }, group, header },
+                0 => Frame::Open { options: SendOptions { has_tally: id % 4 == 1, may_count: id % 8 == 1, is_eager: id % 13 == 0, takes_patches: id % 17 == 0, is_confined: id % 23 == 0, at_most_once: *flag, is_suspect: id % 7 == 0, knows_denials: id % 11 == 0, streams: id % 2 == 0, cost: NonZeroU32::new(id % 3), backlog_limit: NonZeroU32::new(id % 5), rank: (id % 19 == 0).then_some(*id as u8) }, group, header },
                 8 => Frame::Load(Report { others: *id, capacity: 1, backlog_micros: 2, prefill_speed: 3, last_prefill_micros: !id }),
                 1 => Frame::Reply { header },
                 2 => Frame::Data { bytes, end: *flag },

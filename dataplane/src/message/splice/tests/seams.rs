@@ -107,6 +107,13 @@ fn with_a_stop_string_and_no_sampling_the_last_word_is_said_again() {
     assert_eq!(opening(&cut, &[" ca"]), Opening::Undecided);
     assert_eq!(opening(&cut, &[" ca", "pital"]), Opening::Right);
     assert_eq!(opening(&cut, &[" city"]), Opening::Diverged);
+    let ended = |texts: &[&str]| {
+        let leg = chunks("content", texts) + "data: [DONE]\n\n";
+        Opening::of(&cut, leg.as_bytes())
+    };
+    assert_eq!(ended(&[]), Opening::Diverged);
+    assert_eq!(ended(&[" ca"]), Opening::Diverged);
+    assert_eq!(ended(&[" capi"]), Opening::Right);
     head.splice.join(cut.clone());
     head.feed(chunks("content", &[" ca", "pital", " is"]), false);
     assert_eq!(read(head.text())[0]["text"], "The capital is");
@@ -123,5 +130,26 @@ fn with_a_stop_string_and_no_sampling_the_last_word_is_said_again() {
     for field in ["content", "reasoning"] {
         let (_, cut) = cut_after(field, &["Th"], 0.0);
         assert!(!cut.has_begun() && opening(&cut, &["A"]) == Opening::Diverged);
+    }
+    let (_, cut) = cut_after("content", &["Th"], 0.0);
+    let reasons = chunks("reasoning", &["Hm"]);
+    assert_eq!(Opening::of(&cut, reasons.as_bytes()), Opening::Diverged);
+
+    // A last word of many events is no part of the guess, until it is kept.
+    let (head, mut cut) = cut_after("content", &["See", " a", ".", "b", "/", "c"], 0.0);
+    assert_eq!(head.further(&cut)["otela_tally"]["likely"], 1);
+    assert!(cut.keep_last_word() && !cut.keep_last_word());
+    assert_eq!(head.further(&cut)["otela_tally"]["likely"], 6);
+}
+
+#[test]
+fn a_completion_without_a_limit_moves_after_16_tokens_however_few_its_words() {
+    for (tokens, expected) in [(16, Err(Obstacle::Request)), (17, Ok(()))] {
+        let mut head = Head::new(Api::Completions, &json!({"prompt": "?", "stop": "END"}));
+        let event = json!({"choices": [{"text": "語", "finish_reason": null}]});
+        head.feed(format!("data: {event}\n\n").repeat(tokens), false);
+        let cut = head.cut().unwrap().unwrap();
+        let request = Resumable::parse(Api::Completions, &head.request).unwrap();
+        assert_eq!(cut.further(&request).map(drop), expected);
     }
 }
