@@ -11,8 +11,6 @@ use crossbeam_utils::CachePadded;
 
 use crate::{Health, MAX_RANKS, RankLoad, RankReport, SECOND};
 
-/// In bytes of prompt a second, until it has been measured: about 5,000 tokens.
-pub const ASSUMED_PREFILL_SPEED: u32 = 20_000;
 /// A latency peak is forgotten with this time constant.
 const PEAK_DECAY: u64 = 10 * SECOND;
 

@@ -5,8 +5,10 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use crate::{ASSUMED_PREFILL_SPEED, Intake, SECOND};
+use crate::{Intake, SECOND};
 
+/// In bytes of prompt a second, until it has been measured: about 5,000 tokens.
+pub const ASSUMED_PREFILL_SPEED: u32 = 20_000;
 /// With more ranks than this, the choice among them is left to the engine.
 pub const MAX_RANKS: usize = 64;
 
