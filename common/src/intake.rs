@@ -8,6 +8,8 @@ use crate::SECOND;
 const MEMORY: u64 = 32;
 /// One prompt in the count, which is fine enough to decay.
 const PROMPT: u64 = 1 << 16;
+/// A prompt is outsized if it takes longer than [`MEMORY`] usual ones, or than this if it is the first.
+const LONGEST_FIRST: u64 = 10 * SECOND;
 
 /// Decaying sums, in [`ticks`](crate::ticks). A race can lose one prompt.
 #[derive(Debug, Default)]
@@ -17,6 +19,9 @@ pub struct Intake {
     waiting: AtomicU64,
     /// The start of the time that the sums stand for; zero before the first prompt.
     since: AtomicU64,
+    /// What outsized prompts have yet to take as of `held_at`, which is not in the sums.
+    held: AtomicU64,
+    held_at: AtomicU64,
 }
 
 /// What a rank's latest prompts come to. All fall towards zero while it is sent none.
@@ -32,11 +37,23 @@ pub struct Rates {
 
 impl Intake {
     /// Adds a prompt that is expected to wait so long, and then to take so long to read.
-    pub fn add(&self, waiting: u64, reading: u64, now: u64) {
+    ///
+    /// An outsized one may be refused or cancelled, and would then skew the whole pool's means for
+    /// long. So it counts as a usual one, and the rest of its time is left to [`Self::confirm`].
+    pub fn add(&self, waiting: u64, mut reading: u64, now: u64) {
+        let sum = self.reading.load(Relaxed);
+        let usual = (sum.saturating_mul(PROMPT)).checked_div(self.prompts.load(Relaxed));
+        let held = self.held.load(Relaxed);
+        if reading > usual.map_or(LONGEST_FIRST, |it| it.saturating_mul(MEMORY)) {
+            let rest = reading - usual.unwrap_or(0);
+            self.held.store(held.saturating_add(rest), Relaxed);
+            self.held_at.store(now, Relaxed);
+            reading -= rest;
+        }
         for (sum, sample) in [
             (&self.prompts, PROMPT),
             (&self.reading, reading),
-            (&self.waiting, waiting),
+            (&self.waiting, waiting.saturating_sub(held)),
         ] {
             let old = sum.load(Relaxed);
             sum.store((old - old / MEMORY).saturating_add(sample), Relaxed);
@@ -46,6 +63,16 @@ impl Intake {
             since => since + now.saturating_sub(since) / MEMORY,
         };
         self.since.store(since, Relaxed);
+    }
+
+    /// Counts the time that has gone into outsized prompts, and drops what `backlog` no longer holds.
+    pub fn confirm(&self, backlog: u64, now: u64) {
+        let held = self.held.load(Relaxed);
+        if held > 0 {
+            let spent = held.min(now.saturating_sub(self.held_at.swap(now, Relaxed)));
+            self.held.store(backlog.min(held - spent), Relaxed);
+            self.reading.fetch_add(spent, Relaxed);
+        }
     }
 
     /// As of `now`.

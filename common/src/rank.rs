@@ -45,6 +45,8 @@ pub struct RankLoad {
     pub cache_horizon: AtomicU64,
     /// The length of its latest prompt; zero if another dispatcher sent that.
     pub latest_bytes: AtomicU32,
+    /// For each doubling of length, the hash of the shortest prefix there of the latest to reach it.
+    pub latest_marks: [AtomicU32; 32],
     /// Its latest prompts, from all dispatchers.
     pub intake: Intake,
 }
@@ -90,7 +92,9 @@ impl RankLoad {
     pub(crate) fn hear_prefill(&self, backlog_micros: u32, speed: u32, last_micros: u32, now: u64) {
         self.prefill_speed.store(speed, Relaxed);
         self.last_prefill_micros.store(last_micros, Relaxed);
-        (self.prefills_until).store(now + u64::from(backlog_micros) * 1000, Relaxed);
+        let backlog = u64::from(backlog_micros) * 1000;
+        self.prefills_until.store(now + backlog, Relaxed);
+        self.intake.confirm(backlog, now);
     }
 
     pub(crate) fn hear(&self, report: RankReport, now: u64) {

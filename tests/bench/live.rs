@@ -158,11 +158,18 @@ fn an_address_that_may_lead_to_other_heads_is_refused_or_gets_a_warning() {
             at(port),
             String::from_iter(named)
         );
-        (bench.run(&line).text).contains("leaves out 1 of the mesh's heads")
+        // Only a run that has reported names its seed.
+        let text = bench.run(&line).text;
+        match text.contains("; seed ") {
+            true => Ok(text.contains("leaves out 1 of the mesh's heads")),
+            false => Err(text),
+        }
     };
-    wait_until("the run warns", || is_warned(front.port, &[&head, &head]));
-    assert!(!is_warned(front.port, &[&head, &other]));
-    assert!(!is_warned(head.addr.port(), &[&head]));
+    wait_until("the run warns", || {
+        is_warned(front.port, &[&head, &head]) == Ok(true)
+    });
+    assert_eq!(is_warned(front.port, &[&head, &other]), Ok(false));
+    assert_eq!(is_warned(head.addr.port(), &[&head]), Ok(false));
 
     let (balancer, turn) = (Engine::new("m"), AtomicUsize::new(0));
     balancer.script(move |call| {

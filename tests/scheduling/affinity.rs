@@ -51,8 +51,8 @@ fn a_shared_system_prompt_does_not_pile_chats_on_one_worker() {
     let shares = |path, seed| -> [usize; 8] {
         let system = words(seed, 300);
         let chat = |number| json!({"model": "m", "messages": [{"content": system}, {"content": words(seed + number, 60)}]});
-        // Enough that running requests alone outweigh reading the system prompt afresh. A backlog
-        // drains with time, so relying on it would make this depend on the machine's speed.
+        // The prompts are equally long, so the system prompt counts as popular, and an idle worker
+        // is charged only a share of reading it afresh.
         let mut clients: Vec<_> = (1..=96)
             .map(|n| head.begin(&Request::post(path, chat(n).to_string())))
             .collect();

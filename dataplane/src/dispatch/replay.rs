@@ -3,6 +3,7 @@
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use otela_common::dialect::Figures;
@@ -145,6 +146,8 @@ impl VirtualHead {
         let Some(peer) = self.snapshot.peers.get(worker) else {
             return;
         };
+        // It has followed the worker from the start, so no prompt is an old one.
+        peer.load.following.is_current.store(true, Relaxed);
         peer.load.hear(news.report, now);
         peer.load.hear_ranks(news.ranks.into_iter(), now);
         for entry in news.prompts {

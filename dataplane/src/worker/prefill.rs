@@ -13,6 +13,8 @@ use otela_common::{ASSUMED_PREFILL_SPEED, Report, SECOND};
 const MEMORY: u64 = 32;
 /// What a prompt is taken to cost, until some have been timed.
 const ASSUMED_COST: u64 = 4 << 10;
+/// Fewer bytes give no speed, since their time is mostly what any request takes.
+const LEAST_TIMED: u64 = 1000;
 
 #[derive(Debug, Default)]
 pub(crate) struct Prefill {
@@ -136,7 +138,8 @@ impl Prefill {
 
     fn measured_speed(&self) -> Option<f64> {
         let (bytes, time) = (self.bytes_read.load(Relaxed), self.time_spent.load(Relaxed));
-        (time > 0).then(|| (bytes as f64 * SECOND as f64 / time as f64).max(1.0))
+        (time > 0 && bytes >= LEAST_TIMED)
+            .then(|| (bytes as f64 * SECOND as f64 / time as f64).max(1.0))
     }
 }
 
@@ -165,6 +168,18 @@ mod tests {
             speed.abs_diff(1000) <= 1 && backlog == 0,
             "{speed}, {backlog}"
         );
+    }
+
+    #[test]
+    fn a_greeting_gives_no_speed() {
+        let prefill = Prefill::default();
+        let speed_after = |cost, millis: u64, now| {
+            let place = prefill.arrive(cost, now);
+            prefill.first_token(place, now + millis * SECOND / 1000);
+            speed_and_backlog(&prefill, now).0
+        };
+        assert_eq!(speed_after(32, 30, SECOND), 0);
+        assert_eq!(speed_after(8000, 200, 2 * SECOND) / 1000, 35);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 //!
 //! A per cent of the pool's mean first token counts as much as a per cent of its mean time for later
 //! tokens. So slowing one reply by a share costs that share of the mean first token, and every
-//! part of the cost is a time that is measured.
+//! part of the cost is a time, forecast from the workers' backlogs and speeds.
 
 use otela_common::{ASSUMED_PREFILL_SPEED, Candidate, PeerLoad, Rates, SECOND};
 
@@ -73,18 +73,28 @@ struct Means {
     speed: f32,
     /// A rank that has not been measured is taken to be this fast, so that it soon is.
     fastest: u32,
+    /// The share of memory that is held, and the requests that hold it, on ranks that tell of any.
+    memory: f32,
+    holding: f32,
 }
 
 impl Means {
     fn of<'a>(workers: impl Iterator<Item = &'a PeerLoad>, now: u64) -> Self {
         let (mut ranks, mut running, mut sums) = (0.0, 0.0, Rates::default());
         let (mut speeds, mut unmeasured, mut fastest) = (0.0, 0.0, None);
+        let (mut telling, mut memory, mut holding) = (0.0_f32, 0.0, 0.0);
         for worker in workers {
             for rank in worker.ranks() {
                 let load = worker.rank(rank);
                 let (rates, speed) = (load.intake.rates(now), load.prefill_speed());
                 ranks += 1.0;
-                running += worker.running_on(rank) as f32;
+                let requests = worker.running_on(rank) as f32;
+                running += requests;
+                if load.memory() > 0.0 {
+                    telling += 1.0;
+                    memory += load.memory();
+                    holding += requests;
+                }
                 sums.prompts += rates.prompts;
                 sums.unanswered += rates.unanswered;
                 speeds += speed.unwrap_or(0) as f32;
@@ -100,7 +110,15 @@ impl Means {
             unanswered: sums.unanswered / ranks,
             speed: (speeds + unmeasured * fastest as f32) / ranks,
             fastest,
+            memory: memory / telling.max(1.0),
+            holding: holding / telling.max(1.0),
         }
+    }
+
+    /// The memory of a rank that tells of none, which would otherwise draw every new prompt. One
+    /// request is left out, since it may be newer than a true figure of zero.
+    fn untold_memory(&self, running: f32) -> f32 {
+        self.memory * ((running - 1.0) / (self.holding - 1.0).max(1.0)).clamp(0.0, 1.0)
     }
 }
 
@@ -131,7 +149,8 @@ impl<'a> Costs<'a> {
     fn of(&self, candidate: &Candidate, rank: u8) -> f32 {
         let (means, load) = (&self.means, candidate.peer.load.rank(rank));
         let running = candidate.peer.load.running_on(rank) as f32;
-        let memory = load.memory().min(FULLEST_MEMORY);
+        let told = Some(load.memory()).filter(|it| *it > 0.0);
+        let memory = (told.unwrap_or_else(|| means.untold_memory(running))).min(FULLEST_MEMORY);
         let uncached = self.prompt.uncached_on(candidate, rank);
         let bytes = (self.popular).map_or(uncached, |it| it.charge(uncached, running));
         let reading = bytes / load.prefill_speed().unwrap_or(means.fastest) as f32;

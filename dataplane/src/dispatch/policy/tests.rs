@@ -380,6 +380,25 @@ fn cache_aware_weighs_a_crowd_by_the_pools_own_times_and_spares_a_small_cache() 
 }
 
 #[test]
+fn cache_aware_takes_a_worker_with_no_figure_for_memory_to_be_as_full_as_its_like() {
+    let pick = |untold| {
+        let candidates = candidates(3);
+        let mut picker = cached_on_first(&candidates, 20_000);
+        for (it, (running, memory_permille)) in candidates[1..].iter().zip([(20, 900), (untold, 0)])
+        {
+            let report = RankReport {
+                running,
+                memory_permille,
+                ..RankReport::default()
+            };
+            it.peer.load.hear_ranks([report].into_iter(), NOW);
+        }
+        picker.pick(&candidates[1..])
+    };
+    assert_eq!([0, 10, 19, 21, 100].map(pick), [1, 1, 1, 0, 0]);
+}
+
+#[test]
 fn a_rank_keeps_its_prompts_up_to_the_bound() {
     let candidates = candidates(1);
     let load = &candidates[0].peer.load;

@@ -10,7 +10,7 @@ mod popular;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub(crate) use forecast::Forecast;
 use holding::{Holder, Holding, STAMP, TAG};
@@ -110,6 +110,9 @@ impl PrefixIndex {
         load.add_backlog(reading, now);
         load.intake.add(forecast.backlog, reading, now);
         load.latest_bytes.store(forecast.total, Relaxed);
+        for mark in prompt.marks.longest_first() {
+            latest_mark(load, mark.bytes).store(mark.hash as u32, Relaxed);
+        }
         let holder = Holder::new(candidate.key, rank);
         self.store(prompt.marks.hashes_beyond(0), (holder, load), forecast.cost);
         forecast
@@ -126,14 +129,19 @@ impl PrefixIndex {
         if !load.ranks().contains(&prompt.rank) {
             return;
         }
+        let is_recent = load.following.is_current.load(Relaxed);
         let hashes = prompt.hashes.iter().copied().map(u64::from_be_bytes);
         let (holder, load) = (Holder::new(key, prompt.rank), load.rank(prompt.rank));
         if prompt.is_retracted {
             return self.remove(hashes, holder);
         }
-        // The report that came before it has it in the backlog already.
-        let reading = load.time_to_read(prompt.cost);
-        (load.intake).add(load.backlog(now).saturating_sub(reading), reading, now);
+        // The prompts in a worker's first answer may be of any age, so they give no rate.
+        if is_recent {
+            // The report that came before it has it in the backlog already, unless it has ended.
+            let (backlog, reading) = (load.backlog(now), load.time_to_read(prompt.cost));
+            (load.intake).add(backlog.saturating_sub(reading), reading, now);
+            load.intake.confirm(backlog, now);
+        }
         load.latest_bytes.store(0, Relaxed);
         self.store(hashes, (holder, load), prompt.cost);
     }
@@ -179,6 +187,10 @@ fn crowd_hash(hash: u64, bucket: u64) -> u64 {
     stir(hash ^ (bucket % CROWD_BUCKETS))
 }
 
+fn latest_mark(load: &RankLoad, bytes: u32) -> &AtomicU32 {
+    &load.latest_marks[bytes.max(1).ilog2() as usize]
+}
+
 impl Prompt {
     /// The bytes that this rank of `candidate` is expected to have to read.
     pub(crate) fn uncached_on(&self, candidate: &Candidate, rank: u8) -> f32 {
@@ -199,10 +211,14 @@ impl Prompt {
         self.holdings.iter().find_map(|held| {
             let worker = &candidates[held.place_in(candidates)?].peer.load;
             let (load, running) = (worker.rank(held.rank()), worker.running_on(held.rank()));
-            let is_shared =
-                held.age(load) == 0 && self.marks.total <= load.latest_bytes.load(Relaxed);
+            // Ages are coarse, and another conversation's short turn may have come since.
+            let latest = latest_mark(load, held.bytes).load(Relaxed);
+            let is_shared = running >= IMBALANCE
+                && held.age(load) == 0
+                && self.marks.total <= load.latest_bytes.load(Relaxed)
+                && (self.marks.longest_first()).any(|mark| mark.hash as u32 == latest);
             let own_bytes = self.marks.total - held.bytes;
-            (is_shared && running >= IMBALANCE).then_some(Popular { own_bytes, running })
+            is_shared.then_some(Popular { own_bytes, running })
         })
     }
 

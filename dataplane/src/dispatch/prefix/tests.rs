@@ -1,4 +1,4 @@
-use otela_common::Report;
+use otela_common::{Report, SECOND};
 use serde_json::json;
 
 use super::*;
@@ -155,4 +155,98 @@ fn a_worker_is_not_heard_on_a_rank_that_it_does_not_have() {
     }
     assert_eq!(head.cached(&prompt()), [first.total - 1, 0, 0]);
     assert!(prompt().holders(&head.workers).all(|holder| holder == 0));
+}
+
+/// The bytes of a prompt that takes 400 s at the assumed speed.
+const OUTSIZED: u32 = 8_000_000;
+
+impl Head {
+    /// The first worker tells of its backlog in seconds, and of another head's prompt of this cost.
+    fn tell(&self, backlog: u32, cost: Option<u32>, now: u64) {
+        let (key, load) = (self.workers[0].key, &*self.workers[0].peer.load);
+        let report = Report {
+            backlog_micros: backlog * 1_000_000,
+            ..Report::default()
+        };
+        load.hear(report, now);
+        if let Some(cost) = cost {
+            let seen = SeenPrompt {
+                cost,
+                hashes: &[[1; 8]],
+                ..SeenPrompt::default()
+            };
+            self.index.hear((key, load), seen, now);
+        }
+    }
+
+    /// Its first worker has had a prompt of 100 ms in each of 200 seconds.
+    fn steady(is_current: bool) -> Self {
+        let head = Self::new();
+        (head.workers[0].peer.load.following.is_current).store(is_current, Relaxed);
+        (1..=200).for_each(|second| head.tell(0, Some(2000), second * SECOND));
+        head
+    }
+
+    /// The first worker's mean time to the first token.
+    fn first_token_millis(&self, now: u64) -> u32 {
+        let rates = self.workers[0].peer.load.rank(0).intake.rates(now);
+        (1000.0 * rates.unanswered / rates.prompts).round() as u32
+    }
+}
+
+#[test]
+fn outsized_prompts_that_end_unread_leave_the_means_alone_through_any_head() {
+    let (head, mut now) = (Head::steady(true), 200 * SECOND);
+    let mut own = head.prompt(0, "", &["q"]);
+    own.marks.total = OUTSIZED;
+    for _ in 0..100 {
+        now += 10 * SECOND;
+        head.index.record(&own, (&head.workers[0], 0), now);
+        head.tell(0, None, now);
+        head.tell(400, Some(OUTSIZED), now);
+        head.tell(0, None, now);
+        head.tell(0, Some(OUTSIZED), now);
+        head.tell(0, None, now + 5 * SECOND);
+    }
+    assert_eq!(head.first_token_millis(now), 100);
+}
+
+#[test]
+fn an_outsized_prompt_that_is_read_counts_in_full() {
+    let head = Head::steady(true);
+    head.tell(400, Some(OUTSIZED), 201 * SECOND);
+    head.tell(300, None, 301 * SECOND);
+    head.tell(0, None, 601 * SECOND);
+    // It is one of the 32 that the mean stands for.
+    assert!(head.first_token_millis(601 * SECOND).abs_diff(12_600) < 50);
+}
+
+#[test]
+fn the_prompts_in_a_workers_first_answer_give_no_rate() {
+    let prompts_a_second = |is_current| {
+        let head = Head::steady(is_current);
+        let rates = head.workers[0].peer.load.rank(0).intake.rates(200 * SECOND);
+        rates.prompts.round() as u32
+    };
+    assert_eq!([false, true].map(prompts_a_second), [0, 1]);
+}
+
+#[test]
+fn a_conversation_is_not_popular_for_the_short_turn_of_a_longer_one() {
+    let head = Head::new();
+    let [system, a, b] = [("s", 5000), ("a", 15_000), ("b", 45_000)].map(|(it, n)| it.repeat(n));
+    let busy = Report {
+        others: 10,
+        ..Report::default()
+    };
+    head.workers[0].peer.load.hear(busy, 1);
+    head.send(&[&system, &b], 0);
+    head.send(&[&system, &a], 0);
+    head.send(&[&system, &b, "more"], 0);
+    let popular_bytes = |turns: &[&str]| {
+        let prompt = head.prompt(0, "", turns);
+        (prompt.popular(&head.workers)).map_or(0, |it| prompt.marks.total - it.own_bytes)
+    };
+    assert!(popular_bytes(&[&system, &a, "more"]) < 5100);
+    assert!((4800..5100).contains(&popular_bytes(&[&system, "new"])));
 }
