@@ -1,6 +1,7 @@
 //! The dispatch of a request that goes on with an answer which another worker began.
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use otela_common::dialect::resume::Abilities;
 use otela_common::span;
@@ -19,6 +20,8 @@ pub(crate) struct Further {
     pub(crate) left: Vec<u64>,
     /// What its last worker can do, if only the way there has broken.
     pub(crate) lost: Abilities,
+    /// How long its client had had no token by then, which counts against the wait for that worker.
+    pub(crate) silence: Duration,
     /// Its last engine crashed.
     pub(crate) has_crashed: bool,
     /// An engine has read its prompt and has begun the answer, so it is no likelier to be the cause
@@ -61,6 +64,7 @@ impl Further {
         Box::new(Leeway {
             left: self.left.clone(),
             awaits_return_until: may_return.then_some(0),
+            silence: self.silence,
             has_crashed: self.has_crashed,
         })
     }
@@ -92,9 +96,10 @@ impl Machine {
         if self.history.crashes > 0 {
             self.isolated_until = cx.now + ISOLATION_PATIENCE;
         }
-        if let Some(until) = (self.further.as_mut()).and_then(|it| it.awaits_return_until.as_mut())
+        if let Some(leeway) = &mut self.further
+            && let Some(until) = &mut leeway.awaits_return_until
         {
-            *until = cx.now + span(cx.routing.queue_timeout);
+            *until = cx.now + span(cx.routing.queue_timeout.saturating_sub(leeway.silence));
         }
     }
 }

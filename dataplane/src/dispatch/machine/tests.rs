@@ -219,10 +219,16 @@ fn a_further_leg_is_a_suspect_after_a_crash_and_has_only_the_retries_that_are_le
 
 #[test]
 fn a_further_leg_waits_for_a_lost_worker_only_if_that_could_continue_it() {
-    for (lost, seconds) in [(Abilities::REASONING, 30), (Abilities::TOKENIZE, 0)] {
+    for (lost, silent, seconds) in [
+        (Abilities::REASONING, 0, 30),
+        (Abilities::REASONING, 20, 10),
+        (Abilities::REASONING, 40, 0),
+        (Abilities::TOKENIZE, 0, 0),
+    ] {
         let mut rig = Rig::of(Machine::further(&Further { lost, ..further() }), 1, false);
         rig.machine = Machine::further(&Further {
             lost,
+            silence: Duration::from_secs(silent),
             left: vec![rig.sent[0].0],
             ..further()
         });

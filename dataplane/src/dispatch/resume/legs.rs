@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use otela_common::dialect::resume::{Abilities, Obstacle, Resumable};
 use otela_common::dialect::{Api, Cause, Failure};
@@ -107,6 +107,11 @@ impl Legs {
         } else if !further.left.contains(&worker) {
             further.left.push(worker);
         }
+    }
+
+    /// The leg that the stream leaves has been silent for so long.
+    pub(super) fn note_silence(&self, silence: Duration) {
+        self.further.borrow_mut().silence = silence;
     }
 
     /// The stream has not left `worker` after all.

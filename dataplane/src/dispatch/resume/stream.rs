@@ -180,6 +180,8 @@ impl Stream {
             _ => (broke_with.or(self.splice.failure().map(fault_of))).unwrap_or(Fault::Broken),
         };
         self.legs.leave(self.worker.1, self.continues[1], fault);
+        let is_silent = self.splice.has_begun() && self.silence.0 == self.splice.progress();
+        (self.legs).note_silence(self.silence.1 * u32::from(is_silent));
         if has_broken(cause) {
             self.moves.leave(fault);
         } else if !self.legs.has_free_worker(&cut) {
