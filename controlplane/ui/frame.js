@@ -5,7 +5,7 @@
 /** @import {Overview} from "./lib/types.ts" */
 
 import { h } from "preact";
-import { useEffect, useErrorBoundary, useRef, useState } from "preact/hooks";
+import { useEffect, useErrorBoundary, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { call, reasonOf } from "./lib/api.js";
 import { shortId, span } from "./lib/format.js";
 import { useLoad } from "./lib/load.js";
@@ -74,7 +74,8 @@ function Operator() {
   const { data: overview, failure } = loaded;
 
   const isFirst = useRef(true);
-  useEffect(() => {
+  // Before the view is painted, or it would take the focus from whatever the keyboard had reached by then.
+  useLayoutEffect(() => {
     document.title = `${view.title} · otela`;
     if (!isFirst.current) {
       document.querySelector("h1")?.focus();
