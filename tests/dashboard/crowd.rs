@@ -59,6 +59,9 @@ fn a_thousand_workers_can_be_paged_sorted_and_filtered() {
     assert_eq!(page.evaluate(is_small), true);
     page.activate("site0");
     page.wait_for_text(".pager", "1–50 of 100");
+    // A lost worker has no path, so this filter would hide it.
+    page.activate("Remove the filter Path: direct");
+    page.wait_for(".chip", |chips| !chips.contains("Path"));
     page.activate("Remove the filter Cluster: site0");
     page.wait_for_text(".pager", "1–50 of 1,000");
     assert_eq!(page.evaluate(is_small), true);
