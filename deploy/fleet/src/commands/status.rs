@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::entries::{Row, Wanted, Watched};
 use super::{HeadArgs, fleet_file};
@@ -12,8 +12,8 @@ use crate::fleet::Fleet;
 use crate::head::Table;
 use crate::output::{complain, say, warn};
 use crate::parallel;
-use crate::site::{Effort, RelayState, Site};
-use crate::slurm::Job;
+use crate::site::{Effort, Site};
+use crate::slurm::{Job, Phase};
 
 const JSON_VERSION: u32 = 1;
 
@@ -28,13 +28,70 @@ pub(crate) struct Args {
     head: HeadArgs,
 }
 
-struct Status {
-    title: String,
-    relay: RelayState,
+/// What `--json` prints. The text shows the same.
+#[derive(Serialize)]
+struct Report<'a> {
+    version: u32,
+    head_asked: bool,
+    clusters: Vec<ClusterRow<'a>>,
+}
+
+#[derive(Serialize)]
+struct ClusterRow<'a> {
+    cluster: &'a str,
+    #[serde(flatten)]
+    status: Status,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Status {
+    Read(Seen),
+    Unread { error: String, entries: Vec<Wanted> },
+}
+
+#[derive(Serialize)]
+struct Seen {
+    name: String,
+    relay: String,
     relay_trouble: Option<String>,
-    second_relay: Option<RelayState>,
-    jobs: Vec<Job>,
     entries: Vec<Row>,
+    second_relay: Option<String>,
+    jobs: Vec<JobRow>,
+}
+
+#[derive(Serialize)]
+struct JobRow {
+    id: u64,
+    name: String,
+    state: String,
+    phase: Phase,
+    elapsed: String,
+    limit: String,
+    remaining_seconds: Option<u64>,
+    nodes: String,
+    reason: String,
+    fleet: Option<String>,
+    #[serde(skip)]
+    place: String,
+}
+
+impl JobRow {
+    fn new(job: Job) -> Self {
+        Self {
+            phase: job.phase(),
+            place: job.place(),
+            fleet: job.tag().and_then(|tag| tag.fleet.clone()),
+            remaining_seconds: job.remaining.map(|time| time.as_secs()),
+            id: job.id,
+            name: job.name,
+            state: job.state,
+            elapsed: job.elapsed,
+            limit: job.limit,
+            nodes: job.nodes,
+            reason: job.reason,
+        }
+    }
 }
 
 pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
@@ -54,24 +111,27 @@ pub(crate) fn run(directory: &Directory, args: &Args) -> Result<()> {
         let watched = Fleet::open(file, directory).and_then(Watched::new);
         (watched.map_err(|error| warn(format!("showing no entries: {error}")))).ok()
     });
-    let statuses = parallel::map(&names, |name| {
-        read(directory, name, known, watched.as_ref())
+    let clusters = parallel::map(&names, |cluster| {
+        let status = match read(directory, cluster, known, watched.as_ref()) {
+            Ok(seen) => Status::Read(seen),
+            Err(error) => Status::Unread {
+                error: error.to_string(),
+                entries: (watched.as_ref()).map_or(Vec::new(), |it| it.unread_rows(cluster)),
+            },
+        };
+        ClusterRow { cluster, status }
     });
-    let clusters = names.iter().zip(&statuses);
-    let unread = |name: &str| (watched.as_ref()).map_or(Vec::new(), |it| it.unread_rows(name));
-    if args.json {
-        let clusters: Value = clusters
-            .map(|(name, status)| to_json(name, status, &unread(name)))
-            .collect();
-        let head_asked = known.is_some();
-        say!(
-            "{:#}",
-            json!({"version": JSON_VERSION, "head_asked": head_asked, "clusters": clusters})
-        );
-    } else {
-        clusters.for_each(|(name, status)| show(name, status, &unread(name), known.is_some()));
+    let report = Report {
+        version: JSON_VERSION,
+        head_asked: known.is_some(),
+        clusters,
+    };
+    match args.json {
+        true => say!("{:#}", serde_json::json!(report)),
+        false => (report.clusters.iter()).for_each(|it| show(it, report.head_asked)),
     }
-    conclude(table.is_ok() && statuses.iter().all(Result::is_ok))
+    let is_read = |it: &ClusterRow| matches!(it.status, Status::Read(_));
+    conclude(table.is_ok() && report.clusters.iter().all(is_read))
 }
 
 fn read(
@@ -79,7 +139,7 @@ fn read(
     name: &str,
     table: Option<&Table>,
     watched: Option<&Watched>,
-) -> Result<Status> {
+) -> Result<Seen> {
     let (cluster, _) = directory.read(name)?;
     let mut site = match cluster.relay {
         Some(_) => Site::connect(&cluster, Effort::Full)?,
@@ -89,100 +149,54 @@ fn read(
     if let Some(table) = table {
         table.correct(&mut jobs);
     }
-    let second = cluster.second_relay();
-    Ok(Status {
-        second_relay: second.map(|it| site.second_relay_state(&it)).transpose()?,
-        relay: site.relay_state(&cluster)?,
+    let second = (cluster.second_relay()).map(|it| site.second_relay_state(&it));
+    Ok(Seen {
+        second_relay: second.transpose()?.map(|it| it.to_string()),
+        relay: site.relay_state(&cluster)?.to_string(),
         relay_trouble: site.relay_trouble(&cluster)?,
         entries: watched.map_or(Ok(Vec::new()), |it| it.rows(&mut site, &cluster, &jobs))?,
-        title: cluster.title,
-        jobs,
+        name: cluster.title,
+        jobs: jobs.into_iter().map(JobRow::new).collect(),
     })
 }
 
-fn show(name: &str, status: &Result<Status>, unread: &[Wanted], with_phase: bool) {
-    say!("=== {name} ===");
-    let Status {
-        relay,
-        relay_trouble,
-        second_relay,
-        jobs,
-        entries,
-        ..
-    } = match status {
-        Ok(status) => status,
-        Err(error) => {
+fn show(row: &ClusterRow, with_phase: bool) {
+    say!("=== {} ===", row.cluster);
+    let seen = match &row.status {
+        Status::Read(seen) => seen,
+        Status::Unread { error, entries } => {
             say!("  ERROR: {error}");
-            let rows = unread
-                .iter()
-                .map(|it| format!("{it}; its cluster cannot be read"));
-            return show_entries(&Vec::from_iter(rows));
+            let unread = |it| format!("{it}; its cluster cannot be read");
+            return show_entries(&Vec::from_iter(entries.iter().map(unread)));
         }
     };
-    match relay_trouble {
-        Some(trouble) => say!("  Relay: {relay}, but {trouble}"),
-        None => say!("  Relay: {relay}"),
+    match &seen.relay_trouble {
+        Some(trouble) => say!("  Relay: {}, but {trouble}", seen.relay),
+        None => say!("  Relay: {}", seen.relay),
     }
-    if let Some(state) = second_relay {
+    if let Some(state) = &seen.second_relay {
         say!("  Second relay: {state}");
     }
-    match jobs.len() {
+    match seen.jobs.len() {
         0 => say!("  Jobs: none"),
         count => say!("  Jobs ({count}):"),
     }
-    for job in jobs {
-        let Job {
-            id,
-            name,
-            state,
-            elapsed,
-            limit,
-            ..
-        } = job;
+    for job in &seen.jobs {
         let row = format!(
-            "    {id}  {name}  {state}  {elapsed}/{limit}  {}",
-            job.place()
+            "    {}  {}  {}  {}/{}  {}",
+            job.id, job.name, job.state, job.elapsed, job.limit, job.place
         );
         match with_phase {
-            true => say!("{row}  {}", job.phase()),
+            true => say!("{row}  {}", job.phase),
             false => say!("{row}"),
         }
     }
-    show_entries(entries);
+    show_entries(&seen.entries);
 }
 
 fn show_entries(entries: &[impl Display]) {
     if !entries.is_empty() {
         say!("  Entries ({}):", entries.len());
         entries.iter().for_each(|row| say!("{row}"));
-    }
-}
-
-fn to_json(name: &str, status: &Result<Status>, unread: &[Wanted]) -> Value {
-    let job = |job: &Job| {
-        json!({
-            "id": job.id,
-            "name": job.name,
-            "state": job.state,
-            "phase": job.phase(),
-            "elapsed": job.elapsed,
-            "limit": job.limit,
-            "remaining_seconds": job.remaining.map(|time| time.as_secs()),
-            "nodes": job.nodes,
-            "reason": job.reason,
-            "fleet": job.tag().and_then(|tag| tag.fleet.as_ref()),
-        })
-    };
-    match status {
-        Ok(status) => json!({
-            "cluster": name,
-            "name": status.title,
-            "relay": status.relay.to_string(),
-            "relay_trouble": status.relay_trouble,
-            "entries": status.entries,
-            "second_relay": status.second_relay.as_ref().map(ToString::to_string),
-            "jobs": status.jobs.iter().map(job).collect::<Value>(),
-        }),
-        Err(error) => json!({"cluster": name, "error": error.to_string(), "entries": unread}),
     }
 }
