@@ -4,13 +4,13 @@
 //! processes share a key, as a draining head and its replacement do.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::os::unix::net::UnixStream;
 use std::task::{Context, Poll};
 
+use libp2p::core::Endpoint;
 use libp2p::core::transport::PortUse;
-use libp2p::core::{Endpoint, InboundUpgrade, OutboundUpgrade, UpgradeInfo};
-use libp2p::futures::future::{Ready, ready};
+use libp2p::core::upgrade::{ReadyUpgrade, SelectUpgrade};
+use libp2p::futures::future::Either::{Left, Right};
 use libp2p::swarm::handler::ConnectionEvent;
 use libp2p::swarm::{
     ConnectionDenied, ConnectionHandler, ConnectionHandlerEvent, ConnectionId, FromSwarm,
@@ -22,9 +22,13 @@ use tokio::sync::oneshot;
 use super::explain;
 use crate::query::Asker;
 
-const SESSION: StreamProtocol = StreamProtocol::new("/otela/mesh/1");
-const LINK: StreamProtocol = StreamProtocol::new("/otela/link/1");
-const QUERY: StreamProtocol = StreamProtocol::new("/otela/query/1");
+/// Agrees on a name, and yields the bare stream.
+type Named = ReadyUpgrade<StreamProtocol>;
+type Accepted = SelectUpgrade<Named, SelectUpgrade<Named, Named>>;
+
+const SESSION: Named = Named::new(StreamProtocol::new("/otela/mesh/1"));
+const LINK: Named = Named::new(StreamProtocol::new("/otela/link/1"));
+const QUERY: Named = Named::new(StreamProtocol::new("/otela/query/1"));
 
 /// A stream to open.
 #[derive(Debug)]
@@ -121,13 +125,14 @@ pub(super) struct Handler {
 impl ConnectionHandler for Handler {
     type FromBehaviour = Open;
     type ToBehaviour = Opened;
-    type InboundProtocol = Protocols;
-    type OutboundProtocol = Protocols;
+    type InboundProtocol = Accepted;
+    type OutboundProtocol = Named;
     type InboundOpenInfo = ();
     type OutboundOpenInfo = Open;
 
-    fn listen_protocol(&self) -> SubstreamProtocol<Protocols> {
-        SubstreamProtocol::new(Protocols(vec![SESSION, LINK, QUERY]), ())
+    fn listen_protocol(&self) -> SubstreamProtocol<Accepted> {
+        let accepted = SelectUpgrade::new(SESSION, SelectUpgrade::new(LINK, QUERY));
+        SubstreamProtocol::new(accepted, ())
     }
 
     /// The driver closes connections itself.
@@ -135,22 +140,19 @@ impl ConnectionHandler for Handler {
         true
     }
 
-    fn poll(
-        &mut self,
-        _: &mut Context<'_>,
-    ) -> Poll<ConnectionHandlerEvent<Protocols, Open, Opened>> {
+    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ConnectionHandlerEvent<Named, Open, Opened>> {
         if let Some(opened) = self.opened.pop_front() {
             return Poll::Ready(ConnectionHandlerEvent::NotifyBehaviour(opened));
         }
         let Some(open) = self.to_open.pop_front() else {
             return Poll::Pending;
         };
-        let protocols = match open {
-            Open::Session => Protocols(vec![SESSION]),
-            Open::Link(_) => Protocols(vec![LINK]),
-            Open::Query(_) => Protocols(vec![QUERY]),
+        let name = match open {
+            Open::Session => SESSION,
+            Open::Link(_) => LINK,
+            Open::Query(_) => QUERY,
         };
-        let protocol = SubstreamProtocol::new(protocols, open);
+        let protocol = SubstreamProtocol::new(name, open);
         Poll::Ready(ConnectionHandlerEvent::OutboundSubstreamRequest { protocol })
     }
 
@@ -158,18 +160,18 @@ impl ConnectionHandler for Handler {
         self.to_open.push_back(open);
     }
 
-    fn on_connection_event(&mut self, event: ConnectionEvent<'_, Protocols, Protocols, (), Open>) {
+    fn on_connection_event(&mut self, event: ConnectionEvent<'_, Accepted, Named, (), Open>) {
         let session = |stream, by_us| Opened::Session { stream, by_us };
         self.opened.push_back(match event {
             ConnectionEvent::FullyNegotiatedInbound(inbound) => match inbound.protocol {
-                (stream, name) if name == SESSION => session(stream, false),
-                (stream, name) if name == QUERY => Opened::Query(stream, None),
-                (stream, _) => Opened::Link(stream, None),
+                Left(stream) => session(stream, false),
+                Right(Left(stream)) => Opened::Link(stream, None),
+                Right(Right(stream)) => Opened::Query(stream, None),
             },
             ConnectionEvent::FullyNegotiatedOutbound(outbound) => match outbound.info {
-                Open::Session => session(outbound.protocol.0, true),
-                Open::Link(socket) => Opened::Link(outbound.protocol.0, Some(socket)),
-                Open::Query(asker) => Opened::Query(outbound.protocol.0, Some(asker)),
+                Open::Session => session(outbound.protocol, true),
+                Open::Link(socket) => Opened::Link(outbound.protocol, Some(socket)),
+                Open::Query(asker) => Opened::Query(outbound.protocol, Some(asker)),
             },
             ConnectionEvent::DialUpgradeError(failed) if matches!(failed.info, Open::Session) => {
                 Opened::NoSession(explain::cause(&failed.error))
@@ -179,43 +181,11 @@ impl ConnectionHandler for Handler {
     }
 }
 
-/// Agrees on one of these names, and yields the bare stream.
-pub(super) struct Protocols(Vec<StreamProtocol>);
-
-type Agreed = (Stream, StreamProtocol);
-
-impl UpgradeInfo for Protocols {
-    type Info = StreamProtocol;
-    type InfoIter = Vec<StreamProtocol>;
-
-    fn protocol_info(&self) -> Self::InfoIter {
-        self.0.clone()
-    }
-}
-
-impl InboundUpgrade<Stream> for Protocols {
-    type Output = Agreed;
-    type Error = Infallible;
-    type Future = Ready<Result<Agreed, Infallible>>;
-
-    fn upgrade_inbound(self, stream: Stream, name: StreamProtocol) -> Self::Future {
-        ready(Ok((stream, name)))
-    }
-}
-
-impl OutboundUpgrade<Stream> for Protocols {
-    type Output = Agreed;
-    type Error = Infallible;
-    type Future = Ready<Result<Agreed, Infallible>>;
-
-    fn upgrade_outbound(self, stream: Stream, name: StreamProtocol) -> Self::Future {
-        ready(Ok((stream, name)))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::task::Waker;
+
+    use libp2p::core::UpgradeInfo;
 
     use super::*;
 
@@ -224,6 +194,7 @@ mod tests {
     fn streams_keep_their_names() {
         let mut handler = Handler::default();
         let accepted = handler.listen_protocol().upgrade().protocol_info();
+        let accepted = Vec::from_iter(accepted.map(|name| name.to_string()));
         assert_eq!(
             accepted,
             ["/otela/mesh/1", "/otela/link/1", "/otela/query/1"]
@@ -238,7 +209,7 @@ mod tests {
             else {
                 panic!("{name} is not opened");
             };
-            assert_eq!(protocol.upgrade().protocol_info(), [name]);
+            assert_eq!(Vec::from_iter(protocol.upgrade().protocol_info()), [&*name]);
         }
     }
 }
