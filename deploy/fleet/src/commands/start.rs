@@ -87,32 +87,29 @@ fn wait(
         if let Some(error) = trouble.news(jobs.as_ref().err().map(ToString::to_string)) {
             progress(cluster, format!("{error}; trying again"));
         }
-        match jobs {
-            Err(_) => {}
-            Ok(jobs) => {
-                let mut all_serve = true;
-                for &id in ids {
-                    let Some(job) = jobs.iter().find(|job| job.id == id && job.is_live()) else {
-                        let tail = site.log_tail(id);
-                        return Err(Error::Failed(format!(
-                            "job {id} ended before it served{tail}"
-                        )));
-                    };
-                    if job.is_stuck() {
-                        let reason = job.place();
-                        return Err(Error::Failed(format!(
-                            "SLURM holds job {id} after a failure {reason}; stop it, or release it"
-                        )));
-                    }
-                    let line = format!("job {id} is {}: {}", job.phase(), job.place());
-                    if shown.insert(id, line.clone()).as_ref() != Some(&line) {
-                        progress(cluster, line);
-                    }
-                    all_serve &= job.phase() == Phase::Serving;
+        if let Ok(jobs) = jobs {
+            let mut all_serve = true;
+            for &id in ids {
+                let Some(job) = jobs.iter().find(|job| job.id == id && job.is_live()) else {
+                    let tail = site.log_tail(id);
+                    return Err(Error::Failed(format!(
+                        "job {id} ended before it served{tail}"
+                    )));
+                };
+                if job.is_stuck() {
+                    let reason = job.place();
+                    return Err(Error::Failed(format!(
+                        "SLURM holds job {id} after a failure {reason}; stop it, or release it"
+                    )));
                 }
-                if all_serve {
-                    return Ok(());
+                let line = format!("job {id} is {}: {}", job.phase(), job.place());
+                if shown.insert(id, line.clone()).as_ref() != Some(&line) {
+                    progress(cluster, line);
                 }
+                all_serve &= job.phase() == Phase::Serving;
+            }
+            if all_serve {
+                return Ok(());
             }
         }
         // Quick for a small model, and easy on the controller during a long queue.

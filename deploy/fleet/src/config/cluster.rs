@@ -8,7 +8,7 @@ use otela_common::expand_tilde;
 use super::node_settings::{JOB_SETTINGS, Settings, is_open, lookup, settings};
 use super::preset::SLURM_NAME;
 use super::relay::ManagedRelay;
-use super::security::{MeshSecret, Security};
+use super::security::Security;
 use super::{Container, Preset, Runtime};
 use crate::error::{Error, Result};
 use crate::secrets::{MESH_SECRET, Secrets};
@@ -39,7 +39,7 @@ pub(crate) struct Cluster {
     /// The certificates, as PEM, by which its nodes know a head's HTTPS.
     pub(crate) authority: Option<String>,
     pub(crate) presets: Vec<Preset>,
-    mesh_secret: MeshSecret,
+    no_mesh_secret: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
@@ -116,7 +116,7 @@ impl Cluster {
     /// The file, with the operator's own mesh secret for each node to which it gives none.
     pub(crate) fn open(document: &Document) -> Result<Self> {
         let mut cluster = Self::read(document)?;
-        if cluster.mesh_secret == MeshSecret::Settled {
+        if cluster.no_mesh_secret.is_none() {
             cluster.adopt(&Secrets::default());
         }
         Ok(cluster)
@@ -161,7 +161,7 @@ impl Cluster {
             require_signed_binary: security.require_signed_binary,
             presets: Preset::read_all(&root.get("presets"))?,
             authority: security.authority,
-            mesh_secret: security.mesh_secret,
+            no_mesh_secret: security.no_mesh_secret,
         })
     }
 
@@ -176,7 +176,7 @@ impl Cluster {
                 Ok(Some(secrets)) => drop(settings.insert("mesh.secret".into(), secrets.into())),
                 Ok(None) if is_open(settings) => {}
                 Ok(None) => {
-                    self.mesh_secret = MeshSecret::Lacking(format!(
+                    self.no_mesh_secret = Some(format!(
                         "there is no mesh secret. Copy mesh-secret from a head's config folder to \
                          {}, or set {}. For a mesh that admits anyone, write `mesh: {{open: true}}` \
                          in the cluster file",
@@ -184,7 +184,7 @@ impl Cluster {
                         MESH_SECRET.variable
                     ));
                 }
-                Err(error) => self.mesh_secret = MeshSecret::Lacking(error.to_string()),
+                Err(error) => self.no_mesh_secret = Some(error.to_string()),
             }
         }
     }
@@ -200,9 +200,9 @@ impl Cluster {
 
     /// Whether its nodes can be started. Looking at them and stopping them needs no secret.
     pub(crate) fn check_mesh_secret(&self) -> Result<()> {
-        match &self.mesh_secret {
-            MeshSecret::Settled => Ok(()),
-            MeshSecret::Lacking(cause) => Err(Error::Usage(format!("{}: {cause}", self.name))),
+        match &self.no_mesh_secret {
+            None => Ok(()),
+            Some(cause) => Err(Error::Usage(format!("{}: {cause}", self.name))),
         }
     }
 

@@ -24,16 +24,9 @@ pub(super) struct Security {
     pub(super) require_signed_binary: bool,
     /// They reach the nodes in private files, and a change of them restarts the nodes.
     pub(super) settings: Settings,
-    pub(super) mesh_secret: MeshSecret,
+    /// Why the nodes cannot join, and what to do. The secret itself is in their settings.
+    pub(super) no_mesh_secret: Option<String>,
     pub(super) authority: Option<String>,
-}
-
-/// Whether a cluster's nodes have what it takes to join. The secret itself is in their settings.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum MeshSecret {
-    Settled,
-    /// Why not, and what to do.
-    Lacking(String),
 }
 
 impl Security {
@@ -68,20 +61,20 @@ impl Security {
         if mesh.get("open").optional(&SWITCH)? == Some(true) {
             settings.insert("mesh.open".into(), "true".into());
         }
-        let (field, mut mesh_secret) = (section.get("mesh_secret_file"), MeshSecret::Settled);
+        let (field, mut no_mesh_secret) = (section.get("mesh_secret_file"), None);
         if let Some(path) = field.optional(&TEXT)? {
             match read_mesh_secrets(&beside_if_absent(expand_tilde(&path), cluster_file)) {
                 Ok(secrets) => drop(settings.insert("mesh.secret".into(), secrets.into())),
                 Err(error) => {
                     let error = field.error(format!("gives no secret: {error}"));
-                    mesh_secret = MeshSecret::Lacking(error.to_string());
+                    no_mesh_secret = Some(error.to_string());
                 }
             }
         }
         Ok(Self {
             require_signed_binary,
             settings,
-            mesh_secret,
+            no_mesh_secret,
             authority: authority(&section.get("ca_file"), cluster_file)?,
         })
     }

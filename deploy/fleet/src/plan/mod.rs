@@ -12,7 +12,6 @@ pub(crate) use prospects::Prospects;
 pub(crate) use rollout::{Key, Rollout};
 
 use std::cmp::Reverse;
-use std::fmt;
 use std::time::Duration;
 
 use crate::config::Scaling;
@@ -83,16 +82,27 @@ pub(crate) struct Plan {
     pub(crate) foreign: Vec<Job>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub(crate) enum Reason {
+    #[strum(to_string = "there are too many replicas")]
     Excess,
+    #[strum(to_string = "its settings or the binary changed")]
     Changed,
+    #[strum(to_string = "the fleet file no longer asks for it")]
     Removed,
+    #[strum(to_string = "OpenTela submitted it, so it cannot join this mesh")]
     FromOpenTela,
+    #[strum(to_string = "its time limit is near, and its successor serves")]
     Expiring,
+    #[strum(to_string = "it failed, and SLURM holds it")]
     Stuck,
+    #[strum(to_string = "it cannot join, since the relay's peer ID has changed")]
     Stranded,
+    #[strum(to_string = "the budget has no room for its successor beside it")]
     NoRoom,
+    #[strum(
+        to_string = "it is its entry's last replica, but the budget has no room for a successor beside it"
+    )]
     NoRoomForLast,
 }
 
@@ -247,22 +257,4 @@ fn ends_within(job: &Job, lead: Option<Duration>) -> bool {
     // if SLURM granted less time than the preset asked for.
     let lead = lead.unwrap_or(DEFAULT_RENEWAL.min(limit / 2));
     job.is_running() && remaining <= lead.min(limit * 3 / 4)
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Excess => "there are too many replicas",
-            Self::Changed => "its settings or the binary changed",
-            Self::Removed => "the fleet file no longer asks for it",
-            Self::FromOpenTela => "OpenTela submitted it, so it cannot join this mesh",
-            Self::Expiring => "its time limit is near, and its successor serves",
-            Self::NoRoom => "the budget has no room for its successor beside it",
-            Self::NoRoomForLast => {
-                "it is its entry's last replica, but the budget has no room for a successor beside it"
-            }
-            Self::Stuck => "it failed, and SLURM holds it",
-            Self::Stranded => "it cannot join, since the relay's peer ID has changed",
-        })
-    }
 }
