@@ -35,4 +35,4 @@ pub use config::{
 pub use ingest::Ingest;
 pub use mesh::StartError;
 pub use plane::{ControlPlane, start};
-pub use security::{BuildAttestation, Security};
+pub use security::{BuildAttestation, Security, public_key};

@@ -19,7 +19,6 @@ pub(super) fn control(loaded: &Loaded, keypair: Keypair) -> control::Config {
     let mut config = control::Config::new(keypair);
     config.bind = settings.mesh_ip();
     config.is_alone = settings.is_alone();
-    config.http_port = settings.port;
     config.tcp_port = settings.tcp_port;
     config.udp_port = settings.udp_port;
     config.ws_port = settings.ws_port;

@@ -12,7 +12,7 @@ pub(crate) mod wallet;
 use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
-use otela_controlplane::Security;
+use otela_controlplane::{Security, public_key};
 use otela_dataplane::TlsFiles;
 use tracing::{info, warn};
 
@@ -110,9 +110,4 @@ fn random_key() -> Result<[u8; 32]> {
     let mut key = [0; 32];
     getrandom::fill(&mut key).map_err(|cause| anyhow!("no random bytes: {cause}"))?;
     Ok(key)
-}
-
-fn public_key(secret_key: &[u8; 32]) -> [u8; 32] {
-    let key = ed25519_dalek::SigningKey::from_bytes(secret_key);
-    key.verifying_key().to_bytes()
 }

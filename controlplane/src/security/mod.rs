@@ -13,7 +13,8 @@ use libp2p::PeerId;
 use serde::{Deserialize, Serialize};
 
 pub use self::build::BuildAttestation;
-pub(crate) use self::wallet::{IdentityAttestation, public_key};
+pub(crate) use self::wallet::IdentityAttestation;
+pub use self::wallet::public_key;
 
 /// An Ed25519 key, public or secret, or a SHA-256 digest.
 type Bytes32 = [u8; 32];

@@ -71,7 +71,8 @@ impl IdentityAttestation {
     }
 }
 
-pub(crate) fn public_key(secret_key: &Bytes32) -> Bytes32 {
+/// The public half of an Ed25519 key.
+pub fn public_key(secret_key: &Bytes32) -> Bytes32 {
     let key = SigningKey::from_bytes(secret_key);
     key.verifying_key().to_bytes()
 }
