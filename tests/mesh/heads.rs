@@ -59,7 +59,13 @@ fn any_node_dispatches_and_shows_the_whole_table() {
 
 #[test]
 fn a_replacement_with_the_same_seed_serves_while_the_old_head_drains() {
-    let setup = Setup::head().flag("seed", SEED).set("shutdown.grace", "0s");
+    for transport in ["auto", "mesh"] {
+        replace_a_head(Setup::head().set("link.transport", transport));
+    }
+}
+
+fn replace_a_head(head: Setup) {
+    let setup = head.flag("seed", SEED).set("shutdown.grace", "0s");
     let (mut old, [worker]) = setup.with_holding_workers();
     let other = old.add_head(Setup::head(), [&worker]);
     let mut draining = Stream::open(old.connect(), &worker.engine);

@@ -2,34 +2,11 @@
 
 use std::time::Duration;
 
-use otela_controlplane::{BootstrapSource, Role};
+use otela_controlplane::Role;
 
 use super::joining::tcp_port;
-use super::links::{exchange, open};
 use crate::engine::Engine;
 use crate::harness::{Node, config, until};
-
-#[tokio::test]
-async fn a_replacement_with_the_same_key_serves_beside_the_draining_head_and_after_it() {
-    let (mut settings, engine) = (config(Role::Head, &[]), Engine::start("a").await);
-    let old = Node::start(settings.clone()).await;
-    let other = Node::head(&[&old.addr()]).await;
-    let worker = Node::worker(engine.port, &old.addr()).await;
-    for head in [&old, &other] {
-        head.until_routes(&[("a", worker.id)]).await;
-    }
-    let draining = open(&old, &worker).await;
-    old.plane.leave().await;
-
-    settings.bootstraps = BootstrapSource::parse_list(&other.addr()).unwrap();
-    let new = Node::start(settings).await;
-    new.until_routes(&[("a", worker.id)]).await;
-    let fresh = open(&new, &worker).await;
-    exchange(draining).await;
-    old.plane.stop().await;
-    exchange(fresh).await;
-    assert_eq!(other.row(new.id).await.unwrap()["status"], "");
-}
 
 #[tokio::test]
 async fn a_worker_returns_to_a_restarted_head_over_tcp() {
