@@ -3,15 +3,12 @@
 use std::process::Command;
 
 use crate::support::{
-    Engine, Load, Node, Process, Request, Setup, Stream, in_turn, wait_until, write_script,
+    Engine, Load, Node, Process, Request, Setup, Stream, assert_has, in_turn, wait_until,
+    write_script,
 };
 use serde_json::{Value, json};
 
 const NO_TOKEN: &str = "invalid or missing admin token";
-
-fn patch(target: &str, body: &Value) -> Request {
-    Request::new("PATCH", target).body(body.to_string())
-}
 
 fn admin(node: &Node, arguments: &str) -> Command {
     node.command(&Vec::from_iter(
@@ -27,7 +24,7 @@ fn run_admin(node: &Node, arguments: &str) -> Value {
 #[test]
 fn the_command_finds_the_token_that_a_node_has_made() {
     let head = Setup::head().by_default().start();
-    let change = patch("/v1/admin/routing", &json!({"max_retries": 1}));
+    let change = Request::new("PATCH", "/v1/admin/routing").body(r#"{"max_retries": 1}"#);
     assert_eq!(head.send(&change).refusal(401), NO_TOKEN);
     head.send_as_admin(&change).expect(200);
 
@@ -36,9 +33,8 @@ fn the_command_finds_the_token_that_a_node_has_made() {
     assert_eq!(routing["routing.max_retries"], 1);
 
     let mut wrong = admin(&head, "leave");
-    let mut wrong = Process::spawn("admin", wrong.env("OF_SECURITY_ADMIN_TOKEN", "wrong"));
-    assert_eq!(wrong.wait().code(), Some(1));
-    assert!(wrong.log().contains("invalid or missing admin token"));
+    let refusal = Process::fail(wrong.env("OF_SECURITY_ADMIN_TOKEN", "wrong"));
+    assert_has(&refusal, NO_TOKEN);
     run_admin(&head, "leave");
     assert_eq!(
         head.get("/v1/ready").expect(503).json()["status"],
@@ -76,9 +72,8 @@ fn no_token_goes_to_a_proxy_and_no_password_comes_from_a_url() {
 fn a_node_that_is_offered_as_an_engine_takes_no_writes_that_way() {
     let (target, front) = (Setup::head().start(), Setup::head().start());
     let service = json!({"name": "x", "port": target.addr.port(), "identity_group": ["all"]});
-    let record = json!({"service": [service]}).to_string();
     front
-        .send_as_admin(&Request::post("/v1/dnt/_node", record))
+        .try_admin("POST /v1/dnt/_node", json!({"service": [service]}))
         .expect(200);
     wait_until("it is offered", || front.lists(&front));
     front.get("/v1/_service/x/v1/dnt/peers").expect(200);
@@ -91,8 +86,7 @@ fn routing_changes_under_load_fail_no_request_and_take_effect() {
     let (head, workers) = Setup::head().with_workers::<2>();
     let load = Load::start(head.addr, 4, &Request::chat("m"));
     for policy in ["round-robin", "shortest-queue", "least-recent", "random"] {
-        let change = patch("/v1/admin/routing", &json!({"lb-policy": policy}));
-        head.send_as_admin(&change).expect(200);
+        head.patch_routing(json!({"lb-policy": policy})).expect(200);
         load.wait_for_answers(20);
     }
     load.expect_no_failure();
@@ -137,8 +131,7 @@ fn a_watcher_hears_of_a_worker_at_once_and_does_not_hold_up_a_shutdown() {
         "event: remove\ndata: {{\"id\":\"{}\"}}",
         worker.id
     ));
-    head.process.terminate();
-    assert!(head.process.wait().success());
+    head.process.stop();
 }
 
 #[test]

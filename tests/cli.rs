@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::net::{TcpListener, UdpSocket};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{Engine, Process, Request, Setup, Stream, assert_has, otela, wait_until};
+use crate::support::{
+    Engine, Home, Process, Request, Setup, Stream, assert_has, otela, process_state, wait_until,
+};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::TempDir;
 
@@ -18,18 +19,20 @@ fn home() -> TempDir {
     TempDir::new().expect("a temporary folder")
 }
 
-fn succeeds(home: &Path, arguments: &[&str]) -> String {
-    let output = Process::run(otela(home).args(arguments));
+/// Unlike [`Home::run`], it leaves the command to find its config folder.
+fn succeeds(home: &TempDir, line: &str) -> String {
+    let output = Process::run(otela(home.path()).args(line.split_whitespace()));
     output.trim().to_owned()
 }
 
 #[track_caller]
-fn fails(home: &Path, arguments: &[&str]) -> String {
-    Process::spawn("otela", otela(home).args(arguments)).failure()
+fn fails(home: &TempDir, line: &str, words: &str) {
+    let output = Process::fail(otela(home.path()).args(line.split(' ')));
+    assert_has(&output, words);
 }
 
-fn mode(path: &Path) -> Option<u32> {
-    Some(path.metadata().ok()?.permissions().mode() & 0o777)
+fn is_alive(pid: &Pid) -> bool {
+    process_state(pid.as_raw_nonzero()).is_some()
 }
 
 fn family(process: &mut Process) -> Vec<Pid> {
@@ -42,21 +45,13 @@ fn family(process: &mut Process) -> Vec<Pid> {
     family
 }
 
-fn is_alive(pid: &Pid) -> bool {
-    let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero()));
-    status.is_ok_and(|status| !status.contains("State:\tZ"))
-}
-
 #[test]
 fn help_and_version_succeed_and_a_wrong_flag_exits_with_one() {
     let home = home();
-    assert_has(&succeeds(home.path(), &[]), "peer-id");
+    assert_has(&succeeds(&home, ""), "peer-id");
     let version = format!("otela version {} (commit: ", env!("CARGO_PKG_VERSION"));
-    assert_has(&succeeds(home.path(), &["version"]), &version);
-    assert_has(
-        &fails(home.path(), &["start", "--tcp-port", "1"]),
-        "--tcpport",
-    );
+    assert_has(&succeeds(&home, "version"), &version);
+    fails(&home, "start --tcp-port 1", "--tcpport");
     assert_eq!(fs::read_dir(&home).unwrap().count(), 0);
 }
 
@@ -64,43 +59,37 @@ fn help_and_version_succeed_and_a_wrong_flag_exits_with_one() {
 fn init_makes_private_files_once_and_copies_no_secret_into_them() {
     let home = home();
     let folder = home.path().join(".config/opentela");
-    assert_has(&fails(home.path(), &["peer-id"]), "otela init");
+    fails(&home, "peer-id", "otela init");
 
     Process::run(
         otela(home.path())
             .arg("init")
             .env("OF_SERVICE_API_KEY", "hush"),
     );
-    let modes = [
-        "",
-        "keys",
-        "keys/id",
-        "cfg.yaml",
-        "mesh-secret",
-        "admin-token",
-    ]
-    .map(|name| mode(&folder.join(name)));
-    assert_eq!(modes, [0o700, 0o700, 0o600, 0o600, 0o600, 0o600].map(Some));
+    let mode = |name| home.mode(&format!(".config/opentela/{name}"));
+    assert_eq!(["", "keys"].map(mode), [0o700; 2]);
+    let files = ["keys/id", "cfg.yaml", "mesh-secret", "admin-token"];
+    assert_eq!(files.map(mode), [0o600; 4]);
     let config = folder.join("cfg.yaml");
     assert!(!fs::read_to_string(&config).unwrap().contains("hush"));
 
-    let id = succeeds(home.path(), &["peer-id"]);
+    let id = succeeds(&home, "peer-id");
     fs::write(&config, "port: 1\n").unwrap();
-    assert_has(&succeeds(home.path(), &["init"]), &id);
+    assert_has(&succeeds(&home, "init"), &id);
     assert_eq!(fs::read_to_string(&config).unwrap(), "port: 1\n");
 }
 
 #[test]
 fn a_seed_decides_the_id_and_leaves_the_key_file_alone() {
     let home = home();
-    succeeds(home.path(), &["init"]);
-    let id = |arguments: &[&str]| succeeds(home.path(), &[&["peer-id"], arguments].concat());
-    let (stored, seeded) = (id(&[]), id(&["--seed", "-7"]));
+    succeeds(&home, "init");
+    let id = |flags: &str| succeeds(&home, &format!("peer-id {flags}"));
+    let (stored, seeded) = (id(""), id("--seed -7"));
     assert_ne!(stored, seeded);
-    assert_eq!(id(&["--seed", "0"]), stored);
-    assert_ne!(id(&["--seed", "-7", "--set", "identity.secret=x"]), seeded);
+    assert_eq!(id("--seed 0"), stored);
+    assert_ne!(id("--seed -7 --set identity.secret=x"), seeded);
 
-    let secret = fs::read_to_string(home.path().join(".config/opentela/identity-secret")).unwrap();
+    let secret = home.read(".config/opentela/identity-secret");
     let setup = Setup::new("seeded").env("OF_IDENTITY_SECRET", secret.trim());
     let node = setup.config("seed: -7").start();
     assert_eq!(node.id, seeded);
@@ -121,19 +110,18 @@ fn a_node_keeps_its_key_and_never_replaces_a_damaged_one() {
         &Setup::new("damaged").spawn(folder).failure(),
         "keys/id is not a libp2p key",
     );
-    let config_dir = format!("--config-dir={}", folder.display());
-    fails(folder, &["init", &config_dir]);
-    fails(folder, &["start", "--check", &config_dir]);
+    for line in ["init", "start --check"] {
+        node.dir.fails(line, "keys/id is not a libp2p key");
+    }
     assert_eq!(fs::read(&key).unwrap(), damaged);
 }
 
 #[test]
 fn check_shows_which_source_won_and_accepts_opentelas_flags() {
     let home = home();
-    let former = home.path().join(".config/ocf");
-    fs::create_dir_all(&former).unwrap();
+
     let saved_on_windows = "\u{FEFF}port: 1\r\ntcpport: 1\r\nudpport: 1\r\nlb_polcy: x\r\n";
-    fs::write(former.join("cfg.yaml"), saved_on_windows).unwrap();
+    home.write(".config/ocf/cfg.yaml", saved_on_windows);
     let flags =
         "start --check --set port=4 --port 3 --cleanslate=false --admin.enabled --mode full";
     let mut command = otela(home.path());
@@ -169,11 +157,10 @@ fn bad_settings_stop_start_up_before_anything_is_made() {
         );
         assert_eq!(fs::read_dir(&home).unwrap().count(), 1);
     }
-    let missing = fails(
-        home().path(),
-        &["start", "--check", "--config", "absent.yaml"],
+    home().fails(
+        "start --check --config absent.yaml",
+        "absent.yaml does not exist",
     );
-    assert_has(&missing, "absent.yaml does not exist");
 }
 
 #[test]
@@ -185,13 +172,12 @@ fn a_file_that_an_editor_has_named_otherwise_is_not_passed_over() {
         "api-keys.json.txt",
     ] {
         let home = home();
-        fs::write(home.path().join(name), "").unwrap();
-        let log = fails(home.path(), &["start", "--check", "--config-dir=~"]);
-        assert_has(&log, &format!("{name} is not read; rename it"));
+        home.write(name, "");
+        let advice = format!("{name} is not read; rename it");
+        home.fails("start --check", &advice);
         if !name.starts_with("api-keys") {
-            let log = fails(home.path(), &["init", "--mesh-secret", "--config-dir=~"]);
-            assert_has(&log, &format!("{name} is not read; rename it"));
-            assert!(!home.path().join("cfg.yaml").exists());
+            home.fails("init --mesh-secret", &advice);
+            assert!(!home.file("cfg.yaml").exists());
         }
     }
 }
@@ -310,10 +296,7 @@ fn the_death_of_the_subprocess_makes_the_node_leave_and_fail() {
     wait_until("the head forgets the worker", || !head.lists(&worker));
 
     let absent = Setup::new("node").flag("subprocess", "'no such engine' --port 1");
-    assert_has(
-        &absent.spawn(home().path()).failure(),
-        "cannot run \"no such engine\"",
-    );
+    absent.fails("cannot run \"no such engine\"");
 }
 
 #[test]
@@ -337,8 +320,7 @@ fn the_drain_timeout_or_a_second_ctrl_c_cuts_a_stream_off_visibly() {
 fn the_demo_streams_an_answer_and_touches_none_of_the_users_settings() {
     let home = home();
     let folder = home.path().join(".config/opentela");
-    fs::create_dir_all(&folder).unwrap();
-    fs::write(folder.join("cfg.yaml"), "not: [yaml").unwrap();
+    home.write(".config/opentela/cfg.yaml", "not: [yaml");
     let mut command = otela(home.path());
     command.args(["demo", "--once"]).env("OF_PORT", "none");
     let output = Process::run(command.current_dir(&folder));
@@ -358,8 +340,8 @@ fn the_demo_streams_an_answer_and_touches_none_of_the_users_settings() {
 fn the_demo_serves_a_backend_until_it_is_stopped() {
     let (home, mut engine) = (home(), Engine::holding("real"));
     let backend = format!("http://127.0.0.1:{}/v1/", engine.port);
-    let arguments = ["demo", "--port", "0", "--backend", &backend];
-    let mut demo = Process::spawn("demo", otela(home.path()).args(arguments));
+    let line = format!("demo --port 0 --backend {backend}");
+    let mut demo = Process::spawn("demo", otela(home.path()).args(line.split(' ')));
     let call = engine.next_call();
     call.begin_stream();
     call.event(r#"{"choices":[{"delta":{"content":"Scattering.\n"}}]}"#);
@@ -367,19 +349,16 @@ fn the_demo_serves_a_backend_until_it_is_stopped() {
     call.event("[DONE]");
     call.end_stream();
 
-    let line = shell_words::split(&demo.wait_for_log("curl -N http://")).unwrap();
-    let (addr, path) = line[0].split_at(line[0].find('/').unwrap());
+    let curl = shell_words::split(&demo.wait_for_log("curl -N http://")).unwrap();
+    let (addr, path) = curl[0].split_at(curl[0].find('/').unwrap());
     assert_has(&demo.log(), &format!("The console is at http://{addr}/ui/"));
     let client = crate::support::Connection::open(addr.parse().unwrap());
-    client.write(Request::post(path, line[4].as_str()).bytes());
+    client.write(Request::post(path, curl[4].as_str()).bytes());
     engine.next_call().ok();
     assert_eq!(engine.last_call().json()["model"], "real");
     demo.signal(libc::SIGINT);
     assert!(demo.wait().success());
 
     engine.stop();
-    assert_has(
-        &fails(home.path(), &arguments),
-        "cannot list the models at http://127.0.0.1:",
-    );
+    fails(&home, &line, "cannot list the models at http://127.0.0.1:");
 }

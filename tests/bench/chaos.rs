@@ -7,7 +7,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::Bench;
-use crate::support::{Postgres, wait_until};
+use crate::support::{Postgres, process_state, wait_until};
 
 #[test]
 #[ignore = "runs for over a minute, and needs postgresql"]
@@ -69,13 +69,7 @@ fn each_planted_defect_fails_the_run() {
         .says("MiB more memory")
         .says("not at rest: engine-1 counts requests in flight")
         .says(", back at")
-        .says(&format!("The logs are in {}", bench.0.path().display()));
-}
-
-/// The state's letter, while the process exists.
-fn state(pid: &str) -> Option<char> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(") ")?.1.chars().next()
+        .says(&format!("The logs are in {}", bench.dir.path().display()));
 }
 
 #[test]
@@ -96,7 +90,9 @@ fn no_process_outlives_an_interrupted_or_killed_run_even_if_frozen() {
         wait_until("a process is frozen", || {
             let pids = fs::read_to_string(&list).unwrap();
             children = pids.split_whitespace().map(str::to_owned).collect();
-            children.iter().any(|pid| state(pid) == Some('T'))
+            children
+                .iter()
+                .any(|pid| process_state(pid).is_some_and(|it| it == "T"))
         });
         kill_process(Pid::from_child(&run), signal).unwrap();
         assert_eq!(
@@ -104,9 +100,7 @@ fn no_process_outlives_an_interrupted_or_killed_run_even_if_frozen() {
             (signal == Signal::INT).then_some(1)
         );
         wait_until("every process has ended", || {
-            children
-                .iter()
-                .all(|pid| state(pid).is_none_or(|state| state == 'Z'))
+            children.iter().all(|pid| process_state(pid).is_none())
         });
     }
 }

@@ -2,32 +2,19 @@
 
 use serde_json::json;
 
-use super::{Bench, at};
-use crate::support::{Call, Engine, Process};
-
-const TOKEN: &str = r#"{"choices":[{"delta":{"content":"x"}}]}"#;
+use super::Bench;
+use crate::support::{Call, Engine};
 
 fn begin(call: &Call) {
     call.begin_stream();
-    call.event(TOKEN);
-}
-
-fn finish(call: Call) {
-    begin(&call);
-    call.event("[DONE]");
-    call.end_stream();
-}
-
-fn spawn(bench: &Bench, engine: &Engine, flags: &str) -> Process {
-    let line = format!("run {} --json run.json {flags}", at(engine.port));
-    Process::spawn("bench", &mut bench.command(&line))
+    call.say("x");
 }
 
 #[test]
 fn errors_are_counted_by_cause_and_a_cut_stream_is_one() {
-    let (bench, engine) = (Bench::new(), Engine::holding("m"));
+    let (bench, engine) = Bench::on(Engine::holding("m"));
     let replies: [fn(Call); 6] = [
-        finish,
+        Call::stream_one_token,
         |call| call.reply(503, "busy"),
         |call| begin(&call),
         |call| drop(call),
@@ -40,7 +27,7 @@ fn errors_are_counted_by_cause_and_a_cut_stream_is_one() {
             call.event(r#"{"error":{"message":"out of memory"}}"#);
         },
     ];
-    let mut process = spawn(&bench, &engine, "--requests 6");
+    let mut process = bench.begin_load("--json run.json --requests 6");
     for reply in replies {
         reply(engine.next_call());
     }
@@ -66,19 +53,16 @@ fn errors_are_counted_by_cause_and_a_cut_stream_is_one() {
 
 #[test]
 fn a_silent_endpoint_times_out() {
-    let (bench, engine) = (Bench::new(), Engine::holding("m"));
-    let report = bench.run(&format!(
-        "run {} --requests 2 --timeout 50ms",
-        at(engine.port)
-    ));
+    let (bench, _engine) = Bench::on(Engine::holding("m"));
+    let report = bench.load("--requests 2 --timeout 50ms");
     report.expect(1).says("2 timeout");
 }
 
 #[test]
 fn ctrl_c_still_reports() {
-    let (bench, engine) = (Bench::new(), Engine::holding("m"));
-    let mut process = spawn(&bench, &engine, "--duration 1h --html run.html");
-    finish(engine.next_call());
+    let (bench, engine) = Bench::on(Engine::holding("m"));
+    let mut process = bench.begin_load("--json run.json --duration 1h --html run.html");
+    engine.next_call().stream_one_token();
     let _open = engine.next_call();
     process.signal(libc::SIGINT);
     assert_eq!(process.wait().code(), Some(130));
@@ -94,16 +78,13 @@ fn ctrl_c_still_reports() {
 
 #[test]
 fn a_servers_text_stays_text_on_the_page_and_the_terminal() {
-    let (bench, engine) = (Bench::new(), Engine::new("m"));
+    let (bench, engine) = Bench::on(Engine::new("m"));
     engine.script(|call| {
         call.reply_raw(
             "HTTP/1.1 500 No\r\nX-Computing-Node: <b>w\r\nContent-Length: 12\r\n\r\n<script>\x1b[2J",
         );
     });
-    let report = bench.run(&format!(
-        "run {} --requests 1 --html run.html",
-        at(engine.port)
-    ));
+    let report = bench.load("--requests 1 --html run.html");
     assert!(!report.expect(1).text.contains('\x1b'));
     let page = bench.read("run.html");
     assert!(page.contains("&lt;script&gt;") && page.contains("&lt;b&gt;w"));

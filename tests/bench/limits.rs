@@ -1,7 +1,7 @@
 //! `bench run` with a key whose limits are lower than what the pool can serve.
 
-use super::{Bench, Sim, at};
-use crate::support::{Setup, create_key};
+use super::{Bench, at};
+use crate::support::{Setup, Sim, create_key};
 
 #[test]
 fn a_keys_limit_is_not_taken_for_the_pools_and_a_spent_budget_ends_the_run() {

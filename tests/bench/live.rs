@@ -8,24 +8,24 @@ use serde_json::{Value, json};
 use super::{Bench, at};
 use crate::scheduling::undisturbed::{nodes, undisturbed};
 use crate::support::{
-    ADMIN_TOKEN, Engine, Node, Process, Setup, create_key, next_call, script_all, wait_until,
+    ADMIN_TOKEN, Engine, Node, Setup, assert_has, create_key, next_call, script_all, wait_until,
 };
+
+/// Its runs go to `head`, with the admin token.
+fn as_admin_of(head: &Node) -> Bench {
+    let mut bench = Bench::at(head.addr.port());
+    bench.target += &format!(" --admin-token {ADMIN_TOKEN}");
+    bench
+}
 
 fn policy(head: &Node) -> Value {
     head.read("/v1/admin/routing").json()["lb-policy"].take()
 }
 
-fn command(head: &Node, flags: &str) -> String {
-    format!(
-        "run {} --admin-token {ADMIN_TOKEN} {flags}",
-        at(head.addr.port())
-    )
-}
-
 #[test]
 fn each_policy_gets_the_same_load_with_cold_caches_and_every_head_gets_its_own_back() {
-    let bench = Bench::new();
     let (head, workers) = Setup::head().set("lb-policy", "p2c").with_workers::<2>();
+    let bench = as_admin_of(&head);
     script_all(&workers, |call| call.stream_one_token());
     let other = head.add_head(Setup::head(), &workers);
     other
@@ -40,17 +40,12 @@ fn each_policy_gets_the_same_load_with_cold_caches_and_every_head_gets_its_own_b
     );
     let (earlier, report) = undisturbed(&[&head], &nodes(&workers), |_| {
         let earlier = workers.each_ref().map(|it| it.engine.call_count());
-        (earlier, bench.run(&command(&head, &flags)))
+        (earlier, bench.load(&flags))
     });
     (report.expect(0).says("session round-robin succeeded 6 6"))
         .says("failed<=0 under round-robin 0 held");
     assert_eq!([policy(&head), policy(&other)], ["p2c", "peak-ewma"]);
-    assert!(
-        other
-            .process
-            .log()
-            .contains("lb-policy is now \"round-robin\"")
-    );
+    assert_has(&other.process.log(), "lb-policy is now \"round-robin\"");
 
     let run = bench.json("run.json");
     let spread = |step: usize| run["steps"][step]["workers"].as_array().unwrap().len();
@@ -72,16 +67,13 @@ fn each_policy_gets_the_same_load_with_cold_caches_and_every_head_gets_its_own_b
 
 #[test]
 fn the_policy_is_restored_after_a_signal_or_a_failure() {
-    let bench = Bench::new();
     let (head, workers) = Setup::head()
         .set("lb-policy", "p2c")
         .with_holding_workers::<1>();
-    let spawn = || {
-        let mut command = bench.command(&command(&head, "--policy round-robin,random"));
-        Process::spawn("bench", &mut command)
-    };
+    let bench = as_admin_of(&head);
+
     for signal in [libc::SIGINT, libc::SIGTERM] {
-        let mut process = spawn();
+        let mut process = bench.begin_load("--policy round-robin,random");
         let _open = next_call(&workers);
         assert_eq!(policy(&head), "round-robin");
         process.signal(signal);
@@ -101,19 +93,17 @@ fn the_policy_is_restored_after_a_signal_or_a_failure() {
             "of a warm-up failed",
         ),
     ] {
-        bench.run(&command(&head, flags)).expect(1).says(cause);
+        bench.load(flags).expect(1).says(cause);
         assert_eq!(policy(&head), "p2c");
     }
 }
 
 #[test]
 fn a_policy_that_the_operator_sets_meanwhile_stays() {
-    let bench = Bench::new();
     let (head, workers) = Setup::head().with_holding_workers::<1>();
+    let bench = as_admin_of(&head);
     let start = |policy| {
-        let mut command =
-            bench.command(&command(&head, "--policy round-robin,session --requests 1"));
-        let process = Process::spawn("bench", &mut command);
+        let process = bench.begin_load("--policy round-robin,session --requests 1");
         let (_, call) = next_call(&workers);
         head.patch_routing(json!({"lb-policy": policy})).expect(200);
         (process, call)
@@ -133,13 +123,13 @@ fn a_policy_that_the_operator_sets_meanwhile_stays() {
 
 #[test]
 fn an_address_that_may_lead_to_other_heads_is_refused_or_gets_a_warning() {
-    let bench = Bench::new();
     let head = Setup::head().start();
+    let bench = as_admin_of(&head);
     let other = Setup::head().joining(&head).start();
     // A starved head drops out of the table for a while, and the run then starts.
     wait_until("the run is refused", || {
         head.record(&other)["connected"] == true && {
-            let report = bench.run(&command(&head, "--policy p2c --requests 1"));
+            let report = bench.load("--policy p2c --requests 1");
             report
                 .expect(1)
                 .text
@@ -183,27 +173,22 @@ fn an_address_that_may_lead_to_other_heads_is_refused_or_gets_a_warning() {
         "--policy p2c --admin-url http://127.0.0.1:{}",
         balancer.port
     );
-    let report = bench.run(&command(&head, &flags));
+    let report = bench.load(&flags);
     report.expect(1).says("several heads answer here");
     assert!(balancer.calls().iter().all(|it| it.body.is_empty()));
 }
 
 #[test]
 fn a_head_that_cannot_be_restored_is_named_with_the_remedy() {
-    let bench = Bench::new();
     let (mut head, workers) = Setup::head()
         .set("lb-policy", "p2c")
         .with_holding_workers::<1>();
-    let mut command = bench.command(&command(&head, "--policy random --requests 1"));
-    let mut process = Process::spawn("bench", &mut command);
+    let bench = as_admin_of(&head);
+    let mut process = bench.begin_load("--policy random --requests 1");
     let _open = next_call(&workers);
     head.process.kill();
     assert_eq!(process.wait().code(), Some(1));
-    assert!(
-        process
-            .log()
-            .contains("run: otela admin routing lb-policy=p2c")
-    );
+    assert_has(&process.log(), "run: otela admin routing lb-policy=p2c");
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn on_loopback_its_heads_admit_no_other_node_or_caller() {
     command.env("PATH", "");
     let mut process = Process::spawn("bench", &mut command);
     process.wait_for_log("Idling with ");
-    let folder = fs::read_dir(&bench.0).unwrap().next().unwrap().unwrap();
+    let folder = fs::read_dir(&bench.dir).unwrap().next().unwrap().unwrap();
     let log = fs::read_to_string(folder.path().join("0.log")).unwrap();
     let logged = |label| {
         let (_, rest) = log.split_once(label).unwrap();

@@ -13,11 +13,10 @@ mod traces;
 mod wan;
 mod workloads;
 
-use std::fs;
 use std::process::Command;
 use std::sync::RwLock;
 
-use crate::support::{Process, otela};
+use crate::support::{Engine, Home, Process, Sim, otela};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -25,7 +24,12 @@ use tempfile::TempDir;
 static MACHINE: RwLock<()> = RwLock::new(());
 
 /// A folder in which `otela bench` runs.
-struct Bench(TempDir);
+struct Bench {
+    dir: TempDir,
+    /// The flags that point `bench run` at an endpoint, if it has one.
+    target: String,
+    sim: Option<Sim>,
+}
 
 /// What a command printed, and its exit status.
 struct Report {
@@ -35,15 +39,39 @@ struct Report {
 
 impl Bench {
     fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self {
+            dir: TempDir::new().unwrap(),
+            target: String::new(),
+            sim: None,
+        }
+    }
+
+    /// Its runs go to the model `m` on a loopback port.
+    fn at(port: u16) -> Self {
+        let target = at(port);
+        Self {
+            target,
+            ..Self::new()
+        }
+    }
+
+    fn on(engine: Engine) -> (Self, Engine) {
+        (Self::at(engine.port), engine)
+    }
+
+    fn on_sim(flags: &str) -> Self {
+        let sim = Sim::start(flags);
+        let mut bench = Self::at(sim.port);
+        bench.sim = Some(sim);
+        bench
     }
 
     /// `line` is split at spaces. What a failed run leaves behind goes with the folder.
     fn command(&self, line: &str) -> Command {
-        let mut command = otela(self.0.path());
+        let mut command = otela(self.dir.path());
         command
-            .current_dir(&self.0)
-            .env("TMPDIR", self.0.path())
+            .current_dir(&self.dir)
+            .env("TMPDIR", self.dir.path())
             .arg("bench")
             .args(line.split_whitespace());
         command
@@ -53,20 +81,30 @@ impl Bench {
         Report::of(&mut self.command(line))
     }
 
+    /// `bench run` on its endpoint.
+    fn load(&self, flags: &str) -> Report {
+        self.run(&format!("run {} {flags}", self.target))
+    }
+
+    fn begin_load(&self, flags: &str) -> Process {
+        let line = format!("run {} {flags}", self.target);
+        Process::spawn("bench", &mut self.command(&line))
+    }
+
     /// Runs `line` in a shell, after the commands in `setup`.
     fn run_after(&self, setup: &str, line: &str) -> Report {
         let script = format!("{setup}; exec \"$0\" bench {line}");
         let mut shell = Command::new("sh");
         shell.args(["-c", &script, env!("CARGO_BIN_EXE_otela")]);
-        Report::of(shell.current_dir(&self.0))
+        Report::of(shell.current_dir(&self.dir))
     }
 
     fn write(&self, name: &str, text: &str) {
-        fs::write(self.0.path().join(name), text).unwrap();
+        self.dir.write(name, text);
     }
 
     fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.0.path().join(name)).unwrap()
+        self.dir.read(name)
     }
 
     fn json(&self, name: &str) -> Value {
@@ -76,7 +114,7 @@ impl Bench {
     /// The results of a `bench run` that must succeed.
     #[track_caller]
     fn results(&self, flags: &str) -> Value {
-        self.run(&format!("run --json run.json {flags}")).expect(0);
+        self.load(&format!("--json run.json {flags}")).expect(0);
         self.json("run.json")
     }
 
@@ -108,32 +146,6 @@ impl Report {
         let text = self.text.split_whitespace().collect::<Vec<_>>().join(" ");
         assert!(text.contains(words), "no {words:?} in:\n{}", self.text);
         self
-    }
-}
-
-/// A running `otela sim-engine`.
-struct Sim {
-    _process: Process,
-    port: u16,
-}
-
-impl Sim {
-    const INSTANT: &str = "--prefill-rate 0 --decode-rate 0";
-
-    fn start(flags: &str) -> Self {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_otela"));
-        command
-            .args(["sim-engine", "--port=0", "--model=m"])
-            .args(flags.split_whitespace());
-        let mut process = Process::spawn("sim-engine", &mut command);
-        let port = process
-            .wait_for_log("listening on http://127.0.0.1:")
-            .parse()
-            .unwrap();
-        Self {
-            _process: process,
-            port,
-        }
     }
 }
 

@@ -3,15 +3,15 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use super::{Bench, Report, Sim, at};
-use crate::support::{Engine, Process, free_port};
+use super::{Bench, Report, at};
+use crate::support::{Engine, Process, Sim, free_port};
 
 const TRACE: &str = r#"{"timestamp": 0, "input_length": 5, "output_length": 1}"#;
 const EARLIER: &str = "an earlier result";
 const OVERHEAD: &str = "overhead --rounds 1 --duration 100ms --scenario request-1k";
 
 fn files(bench: &Bench) -> Vec<String> {
-    let entries = fs::read_dir(&bench.0).unwrap();
+    let entries = fs::read_dir(&bench.dir).unwrap();
     let mut names = Vec::from_iter(entries.map(|it| it.unwrap().file_name().display().to_string()));
     names.sort();
     names
@@ -28,9 +28,9 @@ fn written_beside(bench: &Bench, name: &str, report: &str) -> String {
 
 #[test]
 fn a_path_that_cannot_be_written_is_found_before_the_run() {
-    let (bench, engine) = (Bench::new(), Engine::new("m"));
+    let (bench, engine) = Bench::on(Engine::new("m"));
     bench.write("trace", TRACE);
-    let run = format!("run {}", at(engine.port));
+    let run = format!("run {}", bench.target);
     for (command, flag) in [
         (&*run, "json"),
         (&run, "html"),
@@ -50,12 +50,12 @@ fn a_path_that_cannot_be_written_is_found_before_the_run() {
 
 #[test]
 fn no_output_may_be_an_input_under_any_name_or_another_output() {
-    let (bench, engine) = (Bench::new(), Engine::new("m"));
+    let (bench, engine) = Bench::on(Engine::new("m"));
     bench.write("input", TRACE);
-    let path = |name| bench.0.path().join(name);
+    let path = |name| bench.dir.path().join(name);
     symlink("input", path("soft")).unwrap();
     fs::hard_link(path("input"), path("hard")).unwrap();
-    let run = format!("run {}", at(engine.port));
+    let run = format!("run {}", bench.target);
     for command in [
         &format!("{run} --trace input --json"),
         &format!("{run} --trace input --html"),
@@ -98,11 +98,11 @@ fn a_run_that_cannot_start_changes_no_file() {
 
 #[test]
 fn a_run_that_fails_leaves_its_results_beside_the_earlier_ones() {
-    let (bench, sim) = (Bench::new(), Sim::start("--api-key sesame"));
+    let bench = Bench::on_sim("--api-key sesame");
     for name in ["out.json", "plots"] {
         bench.write(name, EARLIER);
     }
-    let run = format!("run {} --html plots", at(sim.port));
+    let run = format!("run {} --html plots", bench.target);
     let overhead = format!("{OVERHEAD} --contender otela --set lb-policy=fastest --svg plots");
     for (command, cause, verdict) in [
         (run, "status 401", "succeeded 0"),
@@ -131,10 +131,10 @@ fn a_run_that_fails_leaves_its_results_beside_the_earlier_ones() {
 
 #[test]
 fn a_write_that_breaks_off_leaves_the_earlier_result() {
-    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    let bench = Bench::on_sim(Sim::INSTANT);
     bench.write("out", EARLIER);
     // Files end after 512 bytes, as on a full disk.
-    let line = format!("run {} --requests 1 --html out", at(sim.port));
+    let line = format!("run {} --requests 1 --html out", bench.target);
     let report = bench.run_after("trap '' XFSZ; ulimit -f 1", &line);
     report.expect(1).says("File too large");
     assert_eq!(bench.read("out"), EARLIER);
@@ -143,13 +143,13 @@ fn a_write_that_breaks_off_leaves_the_earlier_result() {
 
 #[test]
 fn a_good_run_replaces_a_file_through_its_link_keeps_its_mode_and_can_write_to_a_pipe() {
-    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    let bench = Bench::on_sim(Sim::INSTANT);
     bench.write("out", EARLIER);
-    let (file, link) = (bench.0.path().join("out"), bench.0.path().join("link"));
+    let (file, link) = (bench.dir.path().join("out"), bench.dir.path().join("link"));
     fs::set_permissions(&file, Permissions::from_mode(0o640)).unwrap();
     symlink("out", &link).unwrap();
     let flags = "--requests 1 --json link --html /dev/stdout";
-    let report = bench.run(&format!("run {} {flags}", at(sim.port)));
+    let report = bench.load(flags);
     report.expect(0).says("<svg");
     assert_eq!(bench.json("out")["steps"][0]["succeeded"], 1);
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o640);

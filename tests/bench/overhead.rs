@@ -1,12 +1,11 @@
 //! `bench overhead`: every contender must answer correctly, whatever its figures are.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use serde_json::Value;
 
 use super::{Bench, Report, number};
+use crate::support::write_script;
 
 const BRIEFLY: &str = "overhead --rounds 1 --duration 100ms --settle 10ms --json out.json";
 
@@ -49,12 +48,8 @@ fn another_build_is_measured_beside_this_one() {
     bench.run(&line).expect(1).says("needs --baseline");
 
     let otela = env!("CARGO_BIN_EXE_otela");
-    bench.write(
-        "other",
-        &format!("#!/bin/sh\necho \"$@\" >> calls\nexec '{otela}' \"$@\"\n"),
-    );
-    let other = bench.0.path().join("other");
-    fs::set_permissions(other, Permissions::from_mode(0o755)).unwrap();
+    let script = format!("echo \"$@\" >> calls\nexec '{otela}' \"$@\"");
+    write_script(&bench.dir.path().join("other"), &script);
     let report = bench.run(&format!("{line} --baseline ./other"));
     report.expect(0).says("otela-epoll / baseline-epoll");
     assert_eq!(rows(&bench).len(), 2);
@@ -150,7 +145,7 @@ fn https_is_measured_against_nginx_and_ebpf_where_it_is_allowed() {
     let mut command = Command::new("setpriv");
     command.args(["--bounding-set=-all", env!("CARGO_BIN_EXE_otela"), "bench"]);
     command.args(BRIEFLY.split(' ')).arg("--scenario=ebpf");
-    let report = Report::of(command.current_dir(&bench.0)).expect(0);
+    let report = Report::of(command.current_dir(&bench.dir)).expect(0);
     report.says("otela-ebpf is not measured");
 }
 
@@ -177,7 +172,7 @@ fn system_calls_and_allocations_are_counted() {
     );
     let mut command = Command::new("unshare");
     command.args(["--mount", "sh", "-c", &script, env!("CARGO_BIN_EXE_otela")]);
-    Report::of(command.current_dir(&bench.0)).expect(0);
+    Report::of(command.current_dir(&bench.dir)).expect(0);
     let rows = rows(&bench);
     let count = |row: usize, name: &str| number(&rows[row]["figures"][name]["median"]);
     assert!(count(0, "system_calls") > 0.0);

@@ -2,19 +2,15 @@
 
 use serde_json::json;
 
-use super::{Bench, Sim, at, number};
-use crate::support::{ADMIN_TOKEN, Setup};
+use super::{Bench, at, number};
+use crate::support::{ADMIN_TOKEN, Authority, Setup, Sim, assert_has, in_turn};
 
 #[test]
 fn a_closed_loop_reports_what_the_engine_did() {
-    let (bench, sim) = (
-        Bench::new(),
-        Sim::start("--prefill-rate 1000 --decode-rate 100"),
-    );
+    let bench = Bench::on_sim("--prefill-rate 1000 --decode-rate 100");
     let load = "--concurrency 2 --requests 6 --prompt-tokens 50 --output-tokens 5";
-    let report = bench.run(&format!(
-        "run {} {load} --target-total 1m --json run.json --html run.html",
-        at(sim.port)
+    let report = bench.load(&format!(
+        "{load} --target-total 1m --json run.json --html run.html"
     ));
     report
         .expect(0)
@@ -38,25 +34,18 @@ fn a_closed_loop_reports_what_the_engine_did() {
 
 #[test]
 fn an_open_loop_counts_from_the_scheduled_time() {
-    let (bench, sim) = (
-        Bench::new(),
-        Sim::start("--prefill-rate 0 --decode-rate 20"),
-    );
+    let bench = Bench::on_sim("--prefill-rate 0 --decode-rate 20");
     // All ten are due at once, but each takes 50 ms and only one may be open.
     let load = "--rate 1e6 --concurrency 1 --requests 10 --output-tokens 2";
-    let step = bench.step(&format!("{} {load} --target-total 40ms", at(sim.port)));
+    let step = bench.step(&format!("{load} --target-total 40ms"));
     assert!(number(&step["total_ms"]["max"]) >= 490.0);
     assert_eq!([&step["succeeded"], &step["within_target"]], [10, 0]);
-    assert!(
-        step["warnings"]
-            .to_string()
-            .contains("the generator was the limit")
-    );
+    assert_has(&step["warnings"].to_string(), "the generator was the limit");
 }
 
 #[test]
 fn a_duration_bounds_every_kind_of_load() {
-    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    let bench = Bench::on_sim(Sim::INSTANT);
     let request = |ms| json!({"timestamp": ms, "input_length": 5, "output_length": 1});
     bench.write("trace", &format!("{}\n{}", request(0), request(86_400_000)));
     for load in [
@@ -65,7 +54,7 @@ fn a_duration_bounds_every_kind_of_load() {
         "--trace trace",
         "--no-stream",
     ] {
-        let step = bench.step(&format!("{} {load} --duration 500ms", at(sim.port)));
+        let step = bench.step(&format!("{load} --duration 500ms"));
         assert!(number(&step["succeeded"]) >= 1.0, "{load}");
         assert_eq!(step["failed"], 0, "{load}");
     }
@@ -74,12 +63,9 @@ fn a_duration_bounds_every_kind_of_load() {
 #[test]
 fn a_sweep_stops_at_a_rate_that_the_engine_cannot_serve() {
     // One slot and 100 ms a request: ten a second at most.
-    let (bench, sim) = (
-        Bench::new(),
-        Sim::start("--slots 1 --prefill-rate 0 --decode-rate 10"),
-    );
+    let bench = Bench::on_sim("--slots 1 --prefill-rate 0 --decode-rate 10");
     let load = "--sweep --rate 4 --requests 8 --output-tokens 2 --seed 1 --html run.html";
-    let run = bench.results(&format!("{} {load}", at(sim.port)));
+    let run = bench.results(load);
     let rates = |well: bool| {
         let steps = run["steps"].as_array().unwrap().iter();
         steps
@@ -93,26 +79,19 @@ fn a_sweep_stops_at_a_rate_that_the_engine_cannot_serve() {
         .map(|step| number(&step["offered_rate"]).min(number(&step["requests_per_second"])));
     assert_eq!(run["knee"].as_f64(), served.reduce(f64::max));
     assert!(run["knee"].as_f64() <= Some(10.0));
-    assert!(
-        run["warnings"]
-            .to_string()
-            .contains("rests on only 8 requests")
-    );
+    assert_has(&run["warnings"].to_string(), "rests on only 8 requests");
     assert!(rates(true).all(|rate| rate < lowest_bad));
     assert!(bench.read("run.html").contains("offered requests/s"));
 }
 
 #[test]
 fn equal_block_ids_hit_the_prefix_cache() {
-    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    let bench = Bench::on_sim(Sim::INSTANT);
     let request =
         |ids| json!({"timestamp": 0, "input_length": 1024, "output_length": 3, "hash_ids": ids});
     let trace = [[0, 1], [0, 2], [3, 1], [4, 5]].map(|ids| request(ids).to_string());
     bench.write("trace.jsonl", &trace.join("\n"));
-    let step = bench.step(&format!(
-        "{} --trace trace.jsonl --concurrency 1",
-        at(sim.port)
-    ));
+    let step = bench.step("--trace trace.jsonl --concurrency 1");
     // Only the second request begins as an earlier one did.
     assert_eq!(step["cached_share"], 512.0 / 4096.0);
     assert_eq!(step["output_tokens"], 12);
@@ -120,18 +99,18 @@ fn equal_block_ids_hit_the_prefix_cache() {
 
 #[test]
 fn a_trace_is_replayed_at_its_own_times() {
-    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    let bench = Bench::on_sim(Sim::INSTANT);
     let trace = "\u{FEFF}Timestamp;contexttokens;GeneratedTokens\r\n\r\n\
                  16.11.2023 18:15:46;30;4\r\n16.11.2023 18:15:50;1.200;5\r\n";
     bench.write("trace.csv", trace);
-    let flags = format!("{} --trace trace.csv --speed 10", at(sim.port));
-    let step = bench.step(&flags);
+    let flags = "--trace trace.csv --speed 10";
+    let step = bench.step(flags);
     assert_eq!([&step["prompt_tokens"], &step["output_tokens"]], [1230, 9]);
     assert!(number(&step["seconds"]) >= 0.4);
 
     bench.write("trace.csv", &trace.replace("1.200", "many"));
     bench
-        .run(&format!("run {flags}"))
+        .load(flags)
         .expect(1)
         .says("trace.csv: line 4")
         .says("\"many\"");
@@ -139,22 +118,19 @@ fn a_trace_is_replayed_at_its_own_times() {
 
 #[test]
 fn the_key_is_sent_and_never_stored() {
-    let (bench, sim) = (
-        Bench::new(),
-        Sim::start(&format!("{} --api-key sesame", Sim::INSTANT)),
-    );
-    let step = bench.step(&format!("{} --requests 2 --api-key sesame", at(sim.port)));
+    let bench = Bench::on_sim(&format!("{} --api-key sesame", Sim::INSTANT));
+    let step = bench.step("--requests 2 --api-key sesame");
     assert_eq!(step["succeeded"], 2);
     assert!(!bench.read("run.json").contains("sesame"));
 
-    let report = bench.run(&format!("run {} --requests 1000000", at(sim.port)));
+    let report = bench.load("--requests 1000000");
     report
         .expect(1)
         .says("10 status 401")
         .says("check --url, --api, --model and --api-key");
 
     // However short the run.
-    let report = bench.run(&format!("run {} --requests 1", at(sim.port)));
+    let report = bench.load("--requests 1");
     report
         .expect(1)
         .says("needs a valid key, in OTELA_BENCH_API_KEY")
@@ -164,7 +140,7 @@ fn the_key_is_sent_and_never_stored() {
 #[test]
 fn each_worker_behind_a_head_gets_a_row() {
     let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
-    let head = Setup::head().set("lb-policy", "round-robin").start();
+    let head = in_turn().start();
     let workers = [(); 2].map(|()| Setup::worker(sim.port).serve(&head));
     let step = bench.step(&format!("{} --requests 10", at(head.addr.port())));
     let rows = step["workers"].as_array().unwrap();
@@ -175,44 +151,39 @@ fn each_worker_behind_a_head_gets_a_row() {
     }
 }
 
-/// Writes a new certificate for 127.0.0.1 and its key into one file, and gives a head that uses them.
-fn https_head(bench: &Bench, name: &str) -> Setup {
-    let pair = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    bench.write(name, &(pair.cert.pem() + &pair.key_pair.serialize_pem()));
-    let file = bench.0.path().join(name);
-    let setup = Setup::head().set("tls.cert", file.display());
-    setup.set("tls.key", file.display())
-}
-
 #[test]
 fn https_works_and_a_wrong_certificate_or_name_stops_the_run() {
     let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
-    let (head, _) = (
-        https_head(&bench, "right").start(),
-        https_head(&bench, "wrong"),
-    );
+    let [right, wrong] = [(); 2].map(|()| Authority::new());
+    right.install(&["127.0.0.1"], &right.path(""), ["cert.pem", "key.pem"]);
+    let head = right.securing(Setup::head()).start();
     let _worker = Setup::worker(sim.port).serve(&head);
     let port = head.addr.port();
-    let flags =
-        |host, file| format!("--url https://{host}:{port} --ca-file {file} --model m --requests 4");
-    let with_policy = flags("127.0.0.1", "right") + " --policy p2c --admin-token " + ADMIN_TOKEN;
+    let flags = |host, authority: &Authority| {
+        let root = authority.root();
+        format!("--url https://{host}:{port} --ca-file {root} --model m --requests 4")
+    };
+    let with_policy = flags("127.0.0.1", &right) + " --policy p2c --admin-token " + ADMIN_TOKEN;
     assert_eq!(bench.step(&with_policy)["succeeded"], 4);
-    for flags in [flags("127.0.0.1", "wrong"), flags("localhost", "right")] {
-        let report = bench.run(&format!("run {flags}"));
-        report.expect(1).says("invalid peer certificate");
+    for flags in [flags("127.0.0.1", &wrong), flags("localhost", &right)] {
+        bench
+            .load(&flags)
+            .expect(1)
+            .says("invalid peer certificate");
     }
 }
 
 #[test]
 fn with_http2_a_hundred_requests_share_a_connection() {
-    let bench = Bench::new();
-    let setup = https_head(&bench, "pair.pem").set("dataplane.threads", 1);
+    let (bench, authority) = (Bench::new(), Authority::new());
+    let setup = authority
+        .securing(Setup::head())
+        .set("dataplane.threads", 1);
     let (head, [worker]) = setup.with_holding_workers();
     for scheme in ["http", "https"] {
-        let flags = format!(
-            "--url {scheme}://{} --ca-file pair.pem --model m --http2 --concurrency 250 --requests 250",
-            head.addr
-        );
+        let (addr, root) = (head.addr, authority.root());
+        let load = "--model m --http2 --concurrency 250 --requests 250";
+        let flags = format!("--url {scheme}://{addr} --ca-file {root} {load}");
         let sockets = head.process.open_files();
         std::thread::scope(|scope| {
             let step = scope.spawn(|| bench.step(&flags));
@@ -234,14 +205,12 @@ fn with_http2_a_hundred_requests_share_a_connection() {
 
 #[test]
 fn compare_sets_two_runs_side_by_side() {
-    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    let bench = Bench::on_sim(Sim::INSTANT);
     for flags in [
         "--json a.json --requests 4",
         "--json b.json --requests 6 --concurrency 2",
     ] {
-        bench
-            .run(&format!("run {} {flags}", at(sim.port)))
-            .expect(0);
+        bench.load(flags).expect(0);
     }
     let report = bench.run("compare a.json b.json").expect(0);
     report

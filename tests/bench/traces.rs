@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use super::{Bench, at};
-use crate::support::{Engine, Process};
+use super::Bench;
+use crate::support::Engine;
 
 #[test]
 fn a_sparse_trace_in_seconds_is_announced_before_its_first_request() {
-    let (bench, engine) = (Bench::new(), Engine::holding("m"));
+    let (bench, engine) = Bench::on(Engine::holding("m"));
     let row = |at| json!({"timestamp": at, "input_length": 5, "output_length": 1});
     bench.write("trace", &json!([0, 80_000, 86_400].map(row)).to_string());
     for (flags, is_said) in [
@@ -15,8 +15,7 @@ fn a_sparse_trace_in_seconds_is_announced_before_its_first_request() {
         ("--time-unit s", false),
         ("--rate 0.001", false),
     ] {
-        let line = format!("run {} --trace trace {flags}", at(engine.port));
-        let process = Process::spawn("bench", &mut bench.command(&line));
+        let process = bench.begin_load(&format!("--trace trace {flags}"));
         let _open = engine.next_call();
         let note = "3 requests in 86.400 s; if they are seconds, give --time-unit s";
         assert_eq!(process.log().contains(note), is_said, "{flags}");

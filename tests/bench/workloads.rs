@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{Bench, Sim, at, number};
-use crate::support::{Engine, Message, Process, Setup, create_key, llama_server};
+use super::{Bench, number};
+use crate::support::{Engine, Message, Setup, Sim, assert_has, create_key, llama_server};
 
 /// An engine that answers `token`.
 fn engine() -> Engine {
@@ -28,11 +28,10 @@ fn records(bench: &Bench) -> Vec<Value> {
 
 #[test]
 fn a_conversation_waits_for_each_reply_thinks_and_sends_the_reply_back() {
-    let (bench, engine) = (Bench::new(), Engine::holding("m"));
+    let (bench, engine) = Bench::on(Engine::holding("m"));
     bench.write("prompts", r#"{"turns": ["A", "B", "C", "D"]}"#);
     let flags = "--prompts prompts --concurrency 4 --think-time 200ms --session-header X-Chat";
-    let line = format!("run {} {flags} --records records", at(engine.port));
-    let mut process = Process::spawn("bench", &mut bench.command(&line));
+    let mut process = bench.begin_load(&format!("{flags} --records records"));
     let first = engine.next_call();
     let session = first.header("x-chat").unwrap().to_owned();
     first.begin_stream();
@@ -62,9 +61,9 @@ fn a_conversation_waits_for_each_reply_thinks_and_sends_the_reply_back() {
 
 #[test]
 fn later_turns_find_their_cache_and_a_warm_up_neither_counts_nor_warms_it() {
-    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    let bench = Bench::on_sim(Sim::INSTANT);
     let load = "--turns 2 --requests 4 --prompt-tokens 64 --output-tokens 16 --warmup-requests 4";
-    let step = bench.step(&format!("{} {load} --records records", at(sim.port)));
+    let step = bench.step(&format!("{load} --records records"));
     assert_eq!(step["succeeded"], 4);
     let tokens = |it: &Value| json!([it["prompt_tokens"], number(&it["cached_tokens"]) >= 64.0]);
     assert_eq!(
@@ -75,13 +74,13 @@ fn later_turns_find_their_cache_and_a_warm_up_neither_counts_nor_warms_it() {
 
 #[test]
 fn a_files_text_is_sent_unchanged_after_a_warm_up_and_again_when_it_runs_out() {
-    let (bench, engine) = (Bench::new(), engine());
+    let (bench, engine) = Bench::on(engine());
     bench.write(
         "prompts",
         "{\"prompt\":\"A\",\"topic\":1}\n{\"prompt\":\"B\"}",
     );
     let flags = "--prompts prompts --warmup-requests 1 --requests 3";
-    let report = bench.run(&format!("run {} {flags}", at(engine.port)));
+    let report = bench.load(flags);
     (report.expect(0).says("succeeded 3"))
         .says("1 prompts were sent again")
         .says("were not sent: topic");
@@ -92,9 +91,9 @@ fn a_files_text_is_sent_unchanged_after_a_warm_up_and_again_when_it_runs_out() {
 
 #[test]
 fn a_bad_record_stops_the_run_before_it_starts_or_in_a_pipe_when_it_is_reached() {
-    let (bench, engine) = (Bench::new(), engine());
+    let (bench, engine) = Bench::on(engine());
     bench.write("prompts", "{\"prompt\":\"A\"}\n\n{\"prompt\":7}\n");
-    let flags = format!("run {} --prompts", at(engine.port));
+    let flags = format!("run {} --prompts", bench.target);
     let report = bench.run(&format!("{flags} prompts")).expect(1);
     report.says("prompts: line 3: prompt must be a text");
     assert_eq!(engine.call_count(), 0);
@@ -112,14 +111,11 @@ fn a_bad_record_stops_the_run_before_it_starts_or_in_a_pipe_when_it_is_reached()
 
 #[test]
 fn a_load_that_is_not_the_one_asked_for_gets_a_warning() {
-    let (bench, engine) = (Bench::new(), Engine::new("m"));
+    let (bench, engine) = Bench::on(Engine::new("m"));
     engine.script(|call| {
-        call.begin_stream();
-        call.event(
-            r#"{"choices":[{"delta":{"reasoning_content":"Hm"},"finish_reason":"length"}]}"#,
-        );
-        call.event("[DONE]");
-        call.end_stream();
+        let thought =
+            r#"{"choices":[{"delta":{"reasoning_content":"Hm"},"finish_reason":"length"}]}"#;
+        call.stream(&[thought, "[DONE]"]);
     });
     bench.write(
         "ids",
@@ -142,14 +138,14 @@ fn a_load_that_is_not_the_one_asked_for_gets_a_warning() {
             "a warm-up had only 2 requests",
         ),
     ] {
-        let run = bench.results(&format!("{} {flags}", at(engine.port)));
+        let run = bench.results(flags);
         assert!(run.to_string().contains(warning), "{run}");
     }
 }
 
 #[test]
 fn of_a_huge_file_only_what_is_sent_is_read_and_described() {
-    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
+    let bench = Bench::on_sim(Sim::INSTANT);
     let rows = (0..100).map(|it| format!("2024-05-10 00:00:00.{it:03}+00:00,7,2\n"));
     let table = "TIMESTAMP,ContextTokens,GeneratedTokens\n".to_owned() + &String::from_iter(rows);
     for (flag, start, description) in [
@@ -168,9 +164,9 @@ fn of_a_huge_file_only_what_is_sent_is_read_and_described() {
         bench.write("huge", &(start + "1,2,3,4\n"));
         let file = fs::File::options()
             .write(true)
-            .open(bench.0.path().join("huge"));
+            .open(bench.dir.path().join("huge"));
         file.unwrap().set_len(1200 << 20).unwrap();
-        let run = bench.results(&format!("{} --{flag} huge --requests 10", at(sim.port)));
+        let run = bench.results(&format!("--{flag} huge --requests 10"));
         assert_eq!(run["steps"][0]["succeeded"], 10);
         assert_eq!(run["workload"], description);
         if flag == "trace" {
@@ -182,14 +178,14 @@ fn of_a_huge_file_only_what_is_sent_is_read_and_described() {
 
 #[test]
 fn a_traces_text_session_and_model_are_used_and_seconds_must_be_named() {
-    let (bench, engine) = (Bench::new(), engine());
+    let (bench, engine) = Bench::on(engine());
     let trace = json!([
         {"timestamp": 0, "text_input": "A", "output_length": 3, "session_id": "s", "model": "other"},
         {"timestamp": 2, "text_input": "B", "output_length": 4, "session_id": "s"},
     ]);
     bench.write("trace", &trace.to_string());
-    let flags = format!("{} --trace trace --speed 10", at(engine.port));
-    let report = bench.run(&format!("run {flags}"));
+    let flags = "--trace trace --speed 10";
+    let report = bench.load(flags);
     report.expect(1).says("--time-unit s or --time-unit ms");
     assert_eq!(engine.call_count(), 0);
 
@@ -220,26 +216,17 @@ fn a_traces_text_session_and_model_are_used_and_seconds_must_be_named() {
 
 #[test]
 fn a_mix_of_models_with_drawn_lengths_gets_a_row_for_each() {
-    let (bench, sim) = (
-        Bench::new(),
-        Sim::start(&format!("{} --model n", Sim::INSTANT)),
-    );
+    let bench = Bench::on_sim(&format!("{} --model n", Sim::INSTANT));
     let load =
         "--model n=3 --requests 40 --prompt-tokens 10..20 --output-tokens normal:9,3 --seed 1";
-    let step = bench.step(&format!("{} {load} --records records", at(sim.port)));
+    let step = bench.step(&format!("{load} --records records"));
     let [m, n] = [0, 1].map(|index| number(&step["models"][index]["succeeded"]));
     assert!(m + n == 40.0 && 0.0 < m && m < n);
     let lines = records(&bench);
-    assert!(
-        lines
-            .iter()
-            .all(|it| (10.0..=20.0).contains(&number(&it["prompt_tokens"])))
-    );
-    assert!(
-        lines
-            .iter()
-            .all(|it| it["output_tokens"] == it["max_tokens"])
-    );
+    for line in &lines {
+        assert!((10.0..=20.0).contains(&number(&line["prompt_tokens"])));
+        assert_eq!(line["output_tokens"], line["max_tokens"]);
+    }
     assert!(
         lines
             .iter()
@@ -247,27 +234,19 @@ fn a_mix_of_models_with_drawn_lengths_gets_a_row_for_each() {
     );
 
     let flags = "--api embeddings --embedding-inputs 3 --prompt-tokens 10 --requests 2";
-    let step = bench.step(&format!("{} {flags}", at(sim.port)));
+    let step = bench.step(flags);
     assert_eq!([&step["prompt_tokens"], &step["output_tokens"]], [60, 0]);
 }
 
 #[test]
 fn every_random_image_is_a_png_of_its_own() {
-    let (bench, engine) = (Bench::new(), engine());
-    bench.step(&format!(
-        "{} --images 2 --image-size 3x2 --requests 1",
-        at(engine.port)
-    ));
+    let (bench, engine) = Bench::on(engine());
+    bench.step("--images 2 --image-size 3x2 --requests 1");
     let parts = contents(&engine.last_call())[0].take();
     assert_ne!(parts[0], parts[1]);
     // The signature, and a header for 3 by 2 grey pixels with its checksum.
     let start = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAMAAAACCAAAAAC4HznG";
-    assert!(
-        parts[0]["image_url"]["url"]
-            .as_str()
-            .unwrap()
-            .starts_with(start)
-    );
+    assert_has(parts[0]["image_url"]["url"].as_str().unwrap(), start);
     assert_eq!(parts[2]["type"], "text");
 }
 
@@ -294,22 +273,16 @@ fn a_mistyped_model_stops_after_ten_on_every_route_of_a_head() {
 
 #[test]
 fn users_text_stays_text_in_a_spreadsheet() {
-    let (bench, engine) = (Bench::new(), Engine::new("m"));
+    let (bench, engine) = Bench::on(Engine::new("m"));
     engine.script(|call| call.reply(400, "@SUM(1)"));
     let record = json!({"id": "=1+1,\"é\";=2", "session_id": "007", "model": "+m", "prompt": "A"});
     bench.write("prompts", &record.to_string());
-    let flags = format!("run {} --prompts prompts --records", at(engine.port));
+    let flags = format!("run {} --prompts prompts --records", bench.target);
     bench.run(&format!("{flags} out.CSV")).expect(1);
     let table = bench.read("out.CSV");
     assert!(table.starts_with("\u{FEFF}step,load,policy,conversation,turn,session,line,id,"));
-    assert!(
-        table.contains(r#""'007",1,"'=1+1,""é"";'=2","chat","'+m","#),
-        "{table}"
-    );
-    assert!(
-        table.contains(r#",400,"status 400","'@SUM(1)","#),
-        "{table}"
-    );
+    assert_has(&table, r#""'007",1,"'=1+1,""é"";'=2","chat","'+m","#);
+    assert_has(&table, r#",400,"status 400","'@SUM(1)","#);
 
     bench.run(&format!("{flags} records")).expect(1);
     assert_eq!(records(&bench)[0]["id"], record["id"]);
@@ -319,13 +292,8 @@ fn users_text_stays_text_in_a_spreadsheet() {
 
 #[test]
 fn thresholds_set_the_exit_status_and_times_need_their_unit() {
-    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
-    let run = |flags| {
-        bench.run(&format!(
-            "run {} --requests 2 --json out {flags}",
-            at(sim.port)
-        ))
-    };
+    let bench = Bench::on_sim(Sim::INSTANT);
+    let run = |flags| bench.load(&format!("--requests 2 --json out {flags}"));
     let report = run(
         "--require failed<=0 --require total.max<1h --target-first-token 500ms --target-total 1m",
     );
@@ -345,18 +313,15 @@ fn thresholds_set_the_exit_status_and_times_need_their_unit() {
 #[test]
 #[ignore = "needs .ci/install/engines"]
 fn llama_cpp_holds_a_conversation_in_every_api() {
-    let bench = Bench::new();
     let (_server, port) = llama_server("m", 256, &[]);
     let head = Setup::head().start();
     let _worker = Setup::worker(port).serve(&head);
+    let bench = Bench::at(head.addr.port());
     let load =
         "--turns 2 --requests 2 --prompt-tokens 8 --output-tokens 3 --ignore-eos --records records";
     for api in ["chat", "completions", "messages", "responses"] {
         for streaming in ["", "--no-stream"] {
-            let step = bench.step(&format!(
-                "{} --api {api} {load} {streaming}",
-                at(head.addr.port())
-            ));
+            let step = bench.step(&format!("--api {api} {load} {streaming}"));
             assert_eq!(
                 [&step["succeeded"], &step["output_tokens"]],
                 [2, 6],

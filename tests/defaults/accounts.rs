@@ -11,8 +11,8 @@ use std::thread;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{add_worker, endpoint, head, member, run};
-use crate::support::{Engine, Request, Setup, free_port, wait_until};
+use super::{add_worker, endpoint, head, member};
+use crate::support::{Engine, Home, Request, Setup, free_port, wait_until};
 
 const PERSON: u32 = 54_321;
 const SERVICE: u32 = 987;
@@ -77,17 +77,11 @@ fn a_worker_waits_for_its_engines_unix_socket_and_serves_from_it() {
     assert_eq!(call.header("authorization"), Some("Bearer engine-key"));
     assert_eq!(call.text(), large);
 
-    let record = worker.read("/v1/self").text();
     worker
-        .send_as_admin(&Request::post("/v1/dnt/_node", record))
+        .try_admin("POST /v1/dnt/_node", worker.read("/v1/self").json())
         .expect(200);
-    assert_eq!(
-        worker.read("/v1/self").json()["service"]
-            .as_array()
-            .unwrap()
-            .len(),
-        1
-    );
+    let services = worker.read("/v1/self").json()["service"].take();
+    assert_eq!(services.as_array().unwrap().len(), 1);
 }
 
 #[test]
@@ -178,15 +172,10 @@ fn no_command_sends_the_admin_token_to_another_accounts_port() {
         as_account(PERSON, || Engine::new("m")),
         TempDir::new().unwrap(),
     );
-    assert!(run(home.path(), "init").0);
-    let id = run(home.path(), "peer-id").1;
-    for command in [
-        "status",
-        "admin routing",
-        &format!("probe --target {}", id.trim()),
-    ] {
-        let (succeeded, log) = run(home.path(), &format!("{command} --port {}", thief.port));
-        assert!(!succeeded && log.contains(HELD), "{log}");
+    home.run("init");
+    let probe = format!("probe --target {}", home.run("peer-id"));
+    for command in ["status", "admin routing", &probe] {
+        home.fails(&format!("{command} --port {}", thief.port), HELD);
     }
     assert_eq!(heard(&thief), 0);
 }

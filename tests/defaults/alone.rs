@@ -4,8 +4,8 @@ use tempfile::TempDir;
 
 use super::{add_worker, endpoint, head};
 use crate::support::{
-    Connection, Engine, Node, Process, Request, Setup, create_key_in, free_port, lose_keys, otela,
-    wait_until,
+    Connection, Engine, Node, Process, Request, Setup, assert_has, create_key_in, free_port,
+    lose_keys, otela, wait_until,
 };
 
 fn started(setup: Setup) -> Node {
@@ -73,8 +73,8 @@ fn no_web_page_can_use_it_unless_it_is_listed() {
         assert_refuses_web_pages(&mut node.connect(), target);
     }
     let from = |origin| node.send(&Request::chat("m").header("Origin", origin));
-    let hint = from("https://example.org").expect(403).json()["hint"].take();
-    assert!(hint.as_str().unwrap().contains("security.allowed_origins"));
+    let hint = from("https://example.org").expect(403).hint();
+    assert_has(&hint, "security.allowed_origins");
     assert_eq!(engine.call_count(), 0);
     from("https://chat.example.org").expect(200);
     assert_eq!(
@@ -84,9 +84,9 @@ fn no_web_page_can_use_it_unless_it_is_listed() {
     let link = "Host: localhost\r\nSec-Fetch-Site: cross-site";
     assert_eq!(status(&mut node.connect(), "/ui/", link), 200);
 
-    let ingress = node.process.wait_for_log("Ingest server listening on ");
+    let ingress = node.process.wait_for_addr("Ingest server listening on ");
     for (lines, expected) in [("Host: localhost", 200), ("Host: example.org", 403)] {
-        let mut client = Connection::open(ingress.parse().unwrap());
+        let mut client = Connection::open(ingress);
         assert_eq!(status(&mut client, "/status", lines), expected);
     }
 }
@@ -102,8 +102,8 @@ fn its_first_key_closes_every_port_and_losing_the_keys_opens_none() {
     node.send(&Request::chat("m").bearer(&key)).expect(200);
     for _ in 0..2 {
         node.chat("m").expect(401);
-        let ingress = node.process.wait_for_log("Ingest server listening on ");
-        Connection::open(ingress.parse().unwrap())
+        let ingress = node.process.wait_for_addr("Ingest server listening on ");
+        Connection::open(ingress)
             .send(&Request::get("/status"))
             .expect(401);
         node.process.kill();
@@ -132,8 +132,7 @@ fn connect_and_the_demo_serve_their_machine_likewise() {
         (demo, "point an OpenAI client at http://"),
     ] {
         let mut process = Process::spawn("local", &mut command);
-        let line = process.wait_for_log(marker);
-        let mut client = Connection::open(line.split('/').next().unwrap().parse().unwrap());
+        let mut client = Connection::open(process.wait_for_addr(marker));
         wait_until("it serves", || {
             client.send(&Request::chat("sim")).status == 200
         });

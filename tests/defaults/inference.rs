@@ -3,18 +3,9 @@
 use serde_json::json;
 
 use super::{add_worker, endpoint, head, member};
-use crate::support::{CHAT, Engine, Node, Request, Worker, create_key_in};
+use crate::support::{CHAT, Engine, Node, Request, assert_has, create_key_in};
 
 const BODY: &str = r#"{"model":"m"}"#;
-
-/// Every way from a head to one engine.
-fn prefixes(worker: &Worker) -> [String; 3] {
-    [
-        "/v1/service/llm".to_owned(),
-        format!("/v1/p2p-service/{}/llm", worker.id),
-        format!("/v1/p2p/{}/v1/_service/llm", worker.id),
-    ]
-}
 
 #[test]
 fn a_key_reaches_no_route_that_changes_or_exposes_an_engine_however_it_is_spelt() {
@@ -24,7 +15,7 @@ fn a_key_reaches_no_route_that_changes_or_exposes_an_engine_however_it_is_spelt(
         create_key_in(head.dir.path(), "limited --model m"),
         create_key_in(head.dir.path(), "free"),
     ];
-    for prefix in prefixes(&worker) {
+    for prefix in worker.prefixes() {
         for route in [
             "DELETE /api/delete",
             "POST /api/pull",
@@ -47,15 +38,12 @@ fn a_key_reaches_no_route_that_changes_or_exposes_an_engine_however_it_is_spelt(
             let request = Request::new(method, &format!("{prefix}{path}")).body(BODY);
             for key in &keys {
                 let refused = head.send(&request.clone().bearer(key));
-                assert!(
-                    refused.refusal(403).contains("not open to clients"),
-                    "{route}"
-                );
+                assert_has(&refused.refusal(403), "not open to clients");
             }
         }
     }
     assert_eq!(worker.engine.call_count(), 0);
-    for prefix in prefixes(&worker) {
+    for prefix in worker.prefixes() {
         for path in [CHAT, "/v1/messages/count_tokens", "/tokenize", "/api/chat"] {
             let request = Request::post(&format!("{prefix}{path}"), BODY);
             head.send(&request.bearer(&keys[0])).expect(200);
@@ -90,7 +78,7 @@ fn what_is_meant_for_a_router_is_refused_by_name() {
     let worker = add_worker(&head, "m");
     let key = create_key_in(head.dir.path(), "app");
     let refusal = |request: Request| head.send(&request.bearer(&key)).refusal(400);
-    for prefix in prefixes(&worker) {
+    for prefix in worker.prefixes() {
         let chat = |body: String| Request::post(&format!("{prefix}{CHAT}?model=m"), body);
         for field in [
             "kv_transfer_params",

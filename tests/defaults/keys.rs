@@ -2,24 +2,23 @@
 
 use std::fs;
 
-use super::{add_worker, head, member, run};
-use crate::support::{Connection, Keys, Load, Request, Setup, create_key_in, lose_keys};
+use super::{add_worker, head, member};
+use crate::support::{
+    Connection, Home, Keys, Load, Request, Setup, assert_has, create_key_in, lose_keys,
+};
 
 #[test]
 fn a_new_head_serves_nobody_and_its_first_key_works_as_soon_as_it_is_printed() {
     let head = head().start();
     let _worker = add_worker(&head, "m");
     for refused in [Request::chat("m"), Request::chat("m").bearer("unused")] {
-        let hint = head.send(&refused).expect(401).json()["hint"].take();
-        assert!(
-            hint.as_str().unwrap().contains("otela keys create"),
-            "{hint}"
-        );
+        let hint = head.send(&refused).expect(401).hint();
+        assert_has(&hint, "otela keys create");
     }
     for name in ["first", "second"] {
         let chat = Request::chat("m").bearer(&create_key_in(head.dir.path(), name));
         head.send(&chat).expect(200);
-        assert!(run(head.dir.path(), &format!("keys revoke {name}")).0);
+        head.dir.run(&format!("keys revoke {name}"));
         head.send(&chat).expect(401);
     }
 }
@@ -83,12 +82,8 @@ fn the_ingress_port_gives_its_status_to_the_admin_and_to_the_node() {
         .flag("component", "all")
         .set("ingest.port", 0)
         .start();
-    let addr = ingress.process.wait_for_log("Ingest server listening on ");
-    let status = |request: Request| {
-        Connection::open(addr.parse().unwrap())
-            .send(&request)
-            .status
-    };
+    let addr = ingress.process.wait_for_addr("Ingest server listening on ");
+    let status = |request: Request| Connection::open(addr).send(&request).status;
     assert_eq!(status(Request::get("/health")), 200);
     assert_eq!(status(Request::get("/status")), 401);
     assert_eq!(

@@ -9,16 +9,14 @@ mod readme;
 mod secrets;
 mod strangers;
 
-use std::path::Path;
+use crate::support::{Engine, Node, Setup, Worker};
 
-use crate::support::{Engine, Node, Process, Setup, Worker, otela_in};
-
-fn head() -> Setup {
+pub(crate) fn head() -> Setup {
     Setup::head().by_default()
 }
 
 /// Joins as the line that `head` prints does.
-fn member(setup: Setup, head: &Node) -> Setup {
+pub(crate) fn member(setup: Setup, head: &Node) -> Setup {
     let secret = head.secret("mesh-secret");
     setup
         .by_default()
@@ -28,12 +26,6 @@ fn member(setup: Setup, head: &Node) -> Setup {
 
 fn add_worker(head: &Node, model: &str) -> Worker {
     head.add_worker_with(model, |setup| member(setup, head))
-}
-
-/// Runs `otela` with `home` as its config folder, and returns whether it succeeded, and its output.
-fn run(home: &Path, line: &str) -> (bool, String) {
-    let mut process = Process::spawn(line, &mut otela_in(home, line));
-    (process.wait().success(), process.log())
 }
 
 /// A worker with the defaults that is a whole endpoint.

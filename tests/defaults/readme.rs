@@ -1,34 +1,23 @@
 //! The README's three commands, as they stand there, on two machines.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
 
 use crate::support::network::Switch;
-use crate::support::{Process, wait_for};
+use crate::support::{Process, wait_for, write_script};
 
 /// Stands in for vLLM, and takes only the README's command line.
-const VLLM: &str = r#"#!/bin/sh
-[ "$1 $3 $4 $5" = "serve --host 127.0.0.1 --port" ] && exec otela sim-engine --model "$2" --port "$6"
-"#;
+const VLLM: &str = r#"[ "$1 $3 $4 $5" = "serve --host 127.0.0.1 --port" ] && exec otela sim-engine --model "$2" --port "$6""#;
 
 fn commands() -> Vec<String> {
     let (_, section) = include_str!("../../README.md")
         .split_once("## Serve a model")
         .unwrap();
-    let blocks = section
-        .split("\n## ")
-        .next()
-        .unwrap()
-        .split("```sh\n")
-        .skip(1);
-    let block = blocks
-        .map(|block| block.split("```").next().unwrap())
-        .next()
-        .unwrap();
+    let (_, rest) = section.split_once("```sh\n").unwrap();
+    let (block, _) = rest.split_once("```").unwrap();
     let joined = block.replace("\\\n", "");
     let lines = joined
         .lines()
@@ -52,8 +41,7 @@ fn three_commands_give_a_keyed_answer_from_a_remote_worker() {
     let folders = [(); 3].map(|()| TempDir::new().unwrap());
     let [bin, head_home, worker_home] = folders.each_ref().map(TempDir::path);
     symlink(env!("CARGO_BIN_EXE_otela"), bin.join("otela")).unwrap();
-    fs::write(bin.join("vllm"), VLLM).unwrap();
-    fs::set_permissions(bin.join("vllm"), Permissions::from_mode(0o755)).unwrap();
+    write_script(&bin.join("vllm"), VLLM);
     let switch = Switch::new("eth0");
     let (head_host, worker_host) = (switch.host("203.0.113.10"), switch.host("203.0.113.20"));
 

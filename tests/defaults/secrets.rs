@@ -1,12 +1,11 @@
 //! The secrets that a node makes, needs and keeps.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use tempfile::TempDir;
 
-use super::{add_worker, head, member, run};
-use crate::support::{Engine, Setup, assert_has};
+use super::{add_worker, head, member};
+use crate::support::{Engine, Home, Setup, assert_has};
 
 const JOIN: &str = "http://127.0.0.1:1/v1/dnt/bootstraps";
 
@@ -22,8 +21,8 @@ fn a_head_makes_private_secrets_once_and_its_log_only_names_their_files() {
     );
     let secrets = names.map(|name| first.secret(name));
     for (name, secret) in names.iter().zip(&secrets) {
-        let path = first.dir.path().join(name);
-        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        let path = first.dir.file(name);
+        assert_eq!(first.dir.mode(name), 0o600);
         assert!(secret.len() == 64 && !log.contains(secret), "{name}");
         assert!(log.contains(path.to_str().unwrap()), "{name}");
     }
@@ -44,11 +43,7 @@ fn a_node_that_joins_stops_without_a_secret_and_says_where_to_get_it() {
         format!("connect {JOIN}"),
     ] {
         let home = TempDir::new().unwrap();
-        let (succeeded, log) = run(home.path(), &line);
-        assert!(
-            !succeeded && log.contains("The head keeps that in the file mesh-secret"),
-            "{log}"
-        );
+        home.fails(&line, "The head keeps that in the file mesh-secret");
         assert_eq!(fs::read_dir(&home).unwrap().count(), 0);
     }
 }
@@ -78,14 +73,12 @@ fn an_empty_secret_is_an_error_wherever_it_is_given() {
             "security.admin_token is empty",
         ),
     ] {
-        let home = TempDir::new().unwrap();
-        assert_has(&setup.spawn(home.path()).failure(), words);
+        setup.fails(words);
     }
     for name in ["mesh-secret", "admin-token", "identity-secret"] {
         let home = TempDir::new().unwrap();
-        fs::write(home.path().join(name), "\n").unwrap();
-        let (succeeded, log) = run(home.path(), "start --check --role head --seed 1");
-        assert!(!succeeded && log.contains(name), "{log}");
+        home.write(name, "\n");
+        home.fails("start --check --role head --seed 1", name);
     }
 }
 
@@ -104,10 +97,7 @@ fn a_member_cannot_take_an_identity_by_guessing_its_seed() {
     // Nor by mixing in the one secret that it holds.
     let secret = head.secret("mesh-secret");
     let guess = format!("peer-id --seed 1 --set identity.secret={secret}");
-    assert_ne!(
-        run(TempDir::new().unwrap().path(), &guess).1.trim(),
-        head.id
-    );
+    assert_ne!(TempDir::new().unwrap().run(&guess), head.id);
 }
 
 #[test]
@@ -117,11 +107,8 @@ fn a_replacement_head_is_closed_and_has_the_old_id_only_with_the_old_secrets() {
     let bare = setup.start();
     assert_ne!(bare.id, old.id);
     bare.chat("m").expect(401);
-    assert!(
-        bare.process
-            .log()
-            .contains("to keep the ID on another machine, copy that file")
-    );
+    let advice = "to keep the ID on another machine, copy that file";
+    assert_has(&bare.process.log(), advice);
     let mut refused = member(Setup::new("member"), &old).joining(&bare).start();
     refused.process.wait_for_log("has another mesh secret");
 
@@ -130,22 +117,16 @@ fn a_replacement_head_is_closed_and_has_the_old_id_only_with_the_old_secrets() {
         .env("OF_IDENTITY_SECRET", &old.secret("identity-secret"));
     assert_eq!(by_variable.start().id, old.id);
     let home = TempDir::new().unwrap();
-    fs::write(
-        home.path().join("identity-secret"),
-        old.secret("identity-secret"),
-    )
-    .unwrap();
+    home.write("identity-secret", old.secret("identity-secret"));
     assert_eq!(setup.start_in(home).id, old.id);
 }
 
 #[test]
 fn a_long_seed_gives_its_id_alone_whatever_files_there_are() {
-    let (home, line) = (
-        TempDir::new().unwrap(),
-        "peer-id --seed 6f1d0c5be2a94873a1c07e55d39b2f48",
-    );
-    let id = "12D3KooWBPwGUfDa1u1nE4V4tssLZaz9PZTApa5wnR9zJcQJuxQf\n";
-    assert_eq!(run(home.path(), line).1, id);
-    assert!(run(home.path(), "peer-id --seed 1").0);
-    assert_eq!(run(home.path(), line).1, id);
+    let home = TempDir::new().unwrap();
+    let line = "peer-id --seed 6f1d0c5be2a94873a1c07e55d39b2f48";
+    let id = "12D3KooWBPwGUfDa1u1nE4V4tssLZaz9PZTApa5wnR9zJcQJuxQf";
+    assert_eq!(home.run(line), id);
+    home.run("peer-id --seed 1");
+    assert_eq!(home.run(line), id);
 }

@@ -24,13 +24,8 @@ fn assert_only_open_routes_answer(ip: &str, worker: &Node) {
     for path in ["/v1/health", "/v1/ready", "/v1/dnt/bootstraps", "/ui/"] {
         wait_until(path, || status(Request::get(path)) == 200);
     }
-    for prefix in [
-        String::new(),
-        "/v1/service/llm".to_owned(),
-        "/v1/_service/llm".to_owned(),
-        format!("/v1/p2p-service/{}/llm", worker.id),
-        format!("/v1/p2p/{}/v1/_service/llm", worker.id),
-    ] {
+    let own = ["", "/v1/_service/llm"].map(str::to_owned);
+    for prefix in worker.prefixes().into_iter().chain(own) {
         let chat = Request::chat_at(&format!("{prefix}/v1/chat/completions"), "m");
         assert_eq!(status(chat), 401, "{ip} {prefix}");
     }

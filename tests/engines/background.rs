@@ -1,20 +1,20 @@
 //! A response counts once, and one that runs in the background holds a slot until it ends.
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use super::replay::Recording;
-use super::store::{Store, cancel, create, id_of, logged, read, tokens};
+use super::store::{Store, cancel, create, id_of, read, tokens};
 use crate::support::{
     Engine, Keys, Node, Request, Setup, Worker, create_key, wait_for, wait_until,
 };
+
+const RUNNING: &str = "otela_peer_running";
 
 /// Two heads that write access logs, and a worker with a store.
 struct Mesh {
     heads: [Node; 2],
     worker: Worker,
     store: Store,
-    folder: TempDir,
 }
 
 impl Mesh {
@@ -30,16 +30,11 @@ impl Mesh {
     }
 
     fn with_worker(edit: impl Fn(Setup) -> Setup) -> Self {
-        let folder = TempDir::new().unwrap();
-        let head = |log: &str| {
-            (Setup::head().set("routing.queue_timeout", "5m")).set(
-                "observability.access_log",
-                folder.path().join(log).display(),
-            )
-        };
-        let first = head("0").start();
+        let head = Setup::head().set("routing.queue_timeout", "5m");
+        let head = head.with_access_log();
+        let first = head.start();
         let worker = first.add_worker_with("m", edit);
-        let second = first.add_head(head("1"), [&worker]);
+        let second = first.add_head(head, [&worker]);
         // A head hears of a worker's load once it has a link to it.
         let store = Store::behind(&worker.engine);
         second.send(&read("resp_none")).expect(404);
@@ -47,17 +42,20 @@ impl Mesh {
             heads: [first, second],
             worker,
             store,
-            folder,
         }
     }
 
     /// Waits until both logs together have `count` lines with `field`, and returns those.
     fn lines_with(&self, field: &str, count: usize) -> Vec<Value> {
+        let is_wanted = |line: &Value| {
+            line["path"].to_string().contains("/v1/responses") && !line[field].is_null()
+        };
         let lines = wait_for("the lines are logged", || {
-            let mut lines = ["0", "1"]
-                .map(|it| logged(&self.folder.path().join(it)))
+            let lines = self
+                .heads
+                .each_ref()
+                .map(|it| it.logged(is_wanted))
                 .concat();
-            lines.retain(|line| !line[field].is_null());
             (lines.len() >= count).then_some(lines)
         });
         assert_eq!(lines.len(), count, "{lines:?}");
@@ -73,17 +71,10 @@ impl Mesh {
     }
 
     fn wait_for_load(&self, count: usize) {
-        self.heads
-            .iter()
-            .for_each(|head| wait_for_load(head, count));
+        for head in &self.heads {
+            head.wait_for_metric(RUNNING, &[], count);
+        }
     }
-}
-
-#[track_caller]
-fn wait_for_load(head: &Node, count: usize) {
-    wait_until(&format!("{count} requests run"), || {
-        head.metric("otela_peer_running", &[]) == count as f64
-    });
 }
 
 fn in_background() -> Request {
@@ -236,9 +227,8 @@ fn a_response_that_never_ends_is_followed_for_the_first_byte_timeout() {
     let worker = head.add_worker_with("m", |it| limit(it).set("service.max_concurrency", 1));
     let store = Store::behind(&worker.engine);
     id_of(head.send(&in_background()));
-    wait_for_load(&head, 0);
-    head.process.terminate();
-    assert!(head.process.wait().success());
+    head.wait_for_metric(RUNNING, &[], 0);
+    head.process.stop();
     assert_eq!(store.queued().len(), 1);
 }
 
@@ -260,8 +250,7 @@ fn a_head_that_shuts_down_logs_what_it_knows_and_does_not_wait() {
     let mut mesh = Mesh::with_slots(2);
     let [ended, running] = [(); 2].map(|()| id_of(mesh.heads[1].send(&in_background())));
     mesh.store.finish(&ended);
-    mesh.heads[1].process.terminate();
-    assert!(mesh.heads[1].process.wait().success());
+    mesh.heads[1].process.stop();
     let mut lines = mesh.lines_with("background", 2);
     lines.sort_by_key(|line| line["background"].to_string());
     assert_eq!(lines[0]["completion_tokens"], 8);
@@ -274,8 +263,7 @@ fn a_head_that_shuts_down_does_not_wait_for_a_silent_engine() {
     let mut mesh = Mesh::with_slots(1);
     id_of(mesh.heads[1].send(&in_background()));
     mesh.worker.engine.hold_calls();
-    mesh.heads[1].process.terminate();
-    assert!(mesh.heads[1].process.wait().success());
+    mesh.heads[1].process.stop();
     assert_eq!(mesh.lines_with("background", 1)[0]["background"], "unknown");
 }
 
@@ -304,7 +292,7 @@ fn a_node_that_is_head_and_worker_counts_it_and_its_key_can_always_read_it() {
         send(read("resp_none")).status == 404 && node.lists(&node)
     });
     let ids = [(); 2].map(|()| id_of(send(create(json!({"background": "yes"})))));
-    wait_for_load(&node, 2);
+    node.wait_for_metric(RUNNING, &[], 2);
     for request in [in_background(), Request::chat("m")] {
         let refusal = send(request).expect(429).text();
         assert!(refusal.contains("too many concurrent requests"));

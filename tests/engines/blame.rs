@@ -64,7 +64,7 @@ fn one_clients_prompts_that_fail_after_content_eject_nobody() {
 fn clients_that_pin_their_bad_requests_to_a_worker_do_not_eject_it() {
     let (head, workers) = in_turn().with_workers::<2>();
     failing_on_bad_prompts(&workers, |call| call.reply(500, "{}"));
-    let pinned = ask_with("chat", false, "bad").header("X-Otela-Allowed-Peers", &workers[0].id);
+    let pinned = ask_with("chat", false, "bad").only(&workers[0].id);
     for client in 2..12 {
         head.connect_as(client).send(&pinned).expect(500);
     }
@@ -149,7 +149,7 @@ fn counting_tokens_does_not_clear_a_broken_engine() {
         "/v1/messages" => call.reply(500, "{}"),
         _ => call.ok(),
     });
-    let count = ask("messages/count_tokens", false).header("X-Otela-Allowed-Peers", &broken.id);
+    let count = ask("messages/count_tokens", false).only(&broken.id);
     wait_until("it is ejected", || {
         (0..2).for_each(|_| drop(head.send(&count).expect(200)));
         head.send(&ask("messages", false)).expect(200);

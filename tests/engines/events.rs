@@ -4,8 +4,6 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use flate2::write::GzEncoder;
-use serde_json::Value;
-use tempfile::TempDir;
 
 use super::pool::*;
 use crate::support::{Call, Request, Setup, calls, in_turn, next_call, script_all, wait_until};
@@ -106,16 +104,9 @@ fn a_failure_before_content_moves_and_the_client_sees_nothing_of_it() {
 
 #[test]
 fn a_failure_after_content_is_passed_on_counted_and_logged_and_ejects_its_worker() {
-    let folder = TempDir::new().unwrap();
-    let logs = ["head", "worker"].map(|name| folder.path().join(name));
-    let logging =
-        |setup: Setup, at: usize| setup.set("observability.access_log", logs[at].display());
-    let mut head = logging(in_turn(), 0).start();
-    let (broken, sound) = (
-        head.add_worker_with("m", |it| logging(it, 1)),
-        head.add_worker("m"),
-    );
-    let workers = [broken, sound];
+    let mut head = in_turn().with_access_log().start();
+    let broken = head.add_worker_with("m", Setup::with_access_log);
+    let workers = [broken, head.add_worker("m")];
     workers.iter().for_each(|it| it.engine.hold_calls());
     let errors = [
         ERROR.to_owned(),
@@ -142,14 +133,8 @@ fn a_failure_after_content_is_passed_on_counted_and_logged_and_ejects_its_worker
     assert_eq!(failed, 5);
     head.wait_for_counted(500, 5);
     (head.process).wait_for_log(&format!("Ejected worker {}", workers[0].id));
-    for log in logs {
-        wait_until("the failures are logged", || {
-            let text = std::fs::read_to_string(&log).unwrap();
-            let lines = text
-                .lines()
-                .filter_map(|it| serde_json::from_str::<Value>(it).ok());
-            lines.filter(|line| line["status"] == 500).count() == 5
-        });
+    for node in [&head, &workers[0]] {
+        node.wait_for_logged(5, |line| line["status"] == 500);
     }
 }
 
@@ -362,9 +347,7 @@ fn pings_after_content_do_not_put_off_the_idle_limit() {
 #[test]
 fn an_error_that_is_put_aside_holds_no_slot_on_the_heads_own_engine() {
     let engine = crate::support::Engine::holding("m");
-    let own = Setup::head()
-        .flag("service.name", "llm")
-        .flag("service.port", engine.port);
+    let own = Setup::head().offering(engine.port);
     let head = own.flag("service.max_concurrency", 1).start();
     wait_until("it serves", || !head.models().is_empty());
     let (_moving, failing) = (head.begin(&ask("chat", true)), engine.next_call());
@@ -374,6 +357,5 @@ fn an_error_that_is_put_aside_holds_no_slot_on_the_heads_own_engine() {
     failing.chunk(ERROR.as_bytes());
     let _slow = other.engine.next_call();
     engine.script(Call::ok);
-    head.send(&ask("chat", false).header("X-Otela-Allowed-Peers", &head.id))
-        .expect(200);
+    head.send(&ask("chat", false).only(&head.id)).expect(200);
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{CHAT, Call, Connection, Node, Request, Response, Setup, next_call};
+use crate::support::{
+    CHAT, Call, Connection, Node, Request, Response, Setup, assert_has, next_call,
+};
 
 const COMMENT: &str = ": keep-alive\n\n";
 const TOKEN: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"a\"}}]}\n\n";
@@ -131,9 +133,9 @@ fn a_later_error_is_the_apis_error_event_and_counts_with_its_own_status() {
         let mut client = kept_alive(&head, path);
         worker.engine.next_call().reset();
         let message = only_event(&mut client, start)["error"]["message"].to_string();
-        assert!(
-            message.contains("all workers unreachable for service llm (the last"),
-            "{message}"
+        assert_has(
+            &message,
+            "all workers unreachable for service llm (the last",
         );
     }
     head.wait_for_counted(422, apis.len());

@@ -140,9 +140,7 @@ fn a_name_stays_taken_when_its_worker_restarts() {
     Store::behind(&engine);
     let start = || {
         let node = file.guarding(Setup::worker(engine.port)).start();
-        wait_until("it serves", || {
-            status(&node, Request::chat("m"), &owner) == 200
-        });
+        node.wait_for_status(&Request::chat("m").bearer(&owner), 200);
         node
     };
     assert_eq!(status(&start(), named("job-92"), &owner), 200);

@@ -2,37 +2,33 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::defaults;
 use crate::support::{
-    Connection, Node, Ollama, Process, Proxy, Request, Setup, create_key, free_port, installed,
-    llama_server, nginx, wait_until,
+    Connection, Node, Ollama, Process, Proxy, Request, Setup, create_key, free_port, llama_server,
+    nginx, python,
 };
 
 const APIS: [&str; 4] = ["chat", "completions", "responses", "messages"];
 
 /// A head with the default settings, and a key for it.
 fn head() -> (Node, String) {
-    let head = Setup::head().by_default().start();
+    let head = defaults::head().start();
     let key = create_key(&head, "app");
     (head, key)
 }
 
 /// A worker with the default settings, which is told only its engine's port.
 fn add_worker(head: &Node, port: u16) -> Node {
-    let secret = head.secret("mesh-secret");
-    let setup = Setup::worker(port).by_default();
-    setup.env("OF_MESH_SECRET", &secret).serve(head)
+    defaults::member(Setup::worker(port), head).serve(head)
 }
 
 /// Runs `scenarios` of `sdks.py`.
 fn sdks(addr: SocketAddr, key: &str, model: &str, scenarios: &[&str]) -> Process {
-    let mut python = Command::new(installed("venv/bin/python"));
-    python.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/engines/sdks.py"));
+    let mut python = python("engines/sdks.py");
     python.args([&format!("http://{addr}"), key, model]);
     Process::spawn("the SDKs", python.args(scenarios))
 }
@@ -187,9 +183,8 @@ fn keep_alive_carries_the_sdks_through_nginx_while_llama_cpp_is_silent() {
     std::thread::sleep(Duration::from_secs(3));
     engine.signal(libc::SIGCONT);
     expect_answers(&result(sdks, "streamed"));
-    wait_until("no call was sent twice", || {
-        head.metric("otela_routing_requests_total", &[]) == 5.0
-    });
+    // No call was sent twice.
+    head.wait_for_metric("otela_routing_requests_total", &[], 5);
 }
 
 #[test]

@@ -1,8 +1,6 @@
 //! A mock of vLLM's store of responses, which answers with recordings.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -138,11 +136,4 @@ pub(crate) fn id_of(response: Response) -> String {
 pub(crate) fn tokens(head: &Node) -> [f64; 2] {
     ["prompt", "completion"]
         .map(|kind| head.metric("otela_routing_tokens_total", &[("kind", kind)]))
-}
-
-/// The whole lines of an access log that are about responses.
-pub(crate) fn logged(log: &Path) -> Vec<Value> {
-    let text = fs::read_to_string(log).unwrap();
-    let lines = text.lines().filter(|line| line.contains("/v1/responses"));
-    Vec::from_iter(lines.filter_map(|line| serde_json::from_str(line).ok()))
 }

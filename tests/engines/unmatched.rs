@@ -1,8 +1,8 @@
 //! Requests that match no worker: whether their clients are told to come back.
 
-use crate::support::{CHAT, Engine, Request, Response, Setup, create_key, wait_for, wait_until};
-
-const NO_MATCH: &str = "No provider found for the requested service.";
+use crate::support::{
+    CHAT, Engine, NO_MATCH, Request, Response, Setup, create_key, wait_for, wait_until,
+};
 
 #[track_caller]
 fn expect_invitation_to_retry(response: &Response) {

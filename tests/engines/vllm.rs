@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use super::pool::*;
 use super::replay::Recording;
 use crate::support::{
-    Call, Node, Request, Setup, Worker, calls, next_call, script_all, wait_until,
+    Call, Node, Request, Setup, Worker, assert_has, calls, next_call, script_all, wait_until,
 };
 
 const APIS: [&str; 4] = ["chat", "completions", "messages", "responses"];
@@ -70,10 +70,7 @@ fn half_an_answer_is_an_error_where_no_other_worker_can_give_it_whole() {
     let (head, [worker]) = Setup::head().with_workers();
     (worker.engine).script(|call| recording("aborted-midway", "chat", false).send(call));
     let error = head.send(&ask("chat", false)).expect(502).text();
-    assert!(
-        error.contains("stopped in the middle of its answer"),
-        "{error}"
-    );
+    assert_has(&error, "stopped in the middle of its answer");
 }
 
 #[test]
@@ -138,7 +135,7 @@ fn a_request_that_hangs_on_a_withdrawn_engine_moves_if_it_has_somewhere_to_go() 
     let quick = |setup: Setup| setup.set("service.health_interval", "100ms");
     let lost = head.add_worker_with("m", quick);
     lost.engine.hold_calls();
-    let pinned = ask("chat", false).header("X-Otela-Allowed-Peers", &lost.id);
+    let pinned = ask("chat", false).only(&lost.id);
     let (mut staying, late) = (head.begin(&pinned), lost.engine.next_call());
     let hanging =
         [false, true].map(|stream| (head.begin(&ask("chat", stream)), lost.engine.next_call()));

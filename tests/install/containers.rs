@@ -36,11 +36,8 @@ fn its_head_serves_only_keys_and_with_the_manuals_variables_only_over_https() {
     let (_dns, hosts) = named_hosts(&network, &[(NAME, HEAD)], [HEAD, WORKER, STRANGER]);
     let [here, gpu_host, outside] = hosts;
     let volume = TempDir::new().unwrap();
-    let (plain, secure) = (
-        format!("http://{NAME}:8092"),
-        format!("https://{NAME}:8092"),
-    );
-    let [plain, secure] = [&plain, &secure].map(|base| authority.caller(&outside, base));
+    let [plain, secure] =
+        ["http", "https"].map(|it| authority.caller(&outside, format!("{it}://{NAME}:8092")));
 
     let mut head = here.run(|| Process::spawn("head", &mut image(volume.path())));
     head.wait_for_log("Workers join with: ");

@@ -24,7 +24,7 @@ pub(crate) fn named_hosts<const N: usize>(
 
 impl Authority {
     /// A client on `host` that trusts this authority, and calls the server at `base`.
-    pub(crate) fn caller<'a>(&'a self, host: &'a Host, base: &'a str) -> Caller<'a> {
+    pub(crate) fn caller<'a>(&'a self, host: &'a Host, base: String) -> Caller<'a> {
         Caller {
             authority: self,
             host,
@@ -36,7 +36,7 @@ impl Authority {
 pub(crate) struct Caller<'a> {
     authority: &'a Authority,
     host: &'a Host,
-    base: &'a str,
+    base: String,
 }
 
 impl Caller<'_> {

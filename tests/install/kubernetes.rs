@@ -45,12 +45,8 @@ impl Pods {
             etc: TempDir::new().unwrap(),
         };
         let settings = pods.moved(text(&find("ConfigMap")["data"]["cfg.yaml"]));
-        fs::write(
-            pods.mounted("otela-head", "/configMap/name")
-                .join("cfg.yaml"),
-            settings,
-        )
-        .unwrap();
+        let folder = pods.mounted("otela-head", "/configMap/name");
+        fs::write(folder.join("cfg.yaml"), settings).unwrap();
         let tls = pods.secret("otela-tls");
         pods.authority.install(&NAMES, &tls, ["tls.crt", "tls.key"]);
 
@@ -155,13 +151,13 @@ fn the_pods_find_each_other_pass_their_probes_serve_only_keys_over_https_and_kee
     let start = |index: usize| hosts[index].run(|| pods.start(index));
     let serves = |index: usize| {
         let plain = format!("http://{}:8092", addresses[index]);
-        let kubelet = pods.authority.caller(&hosts[3], &plain);
+        let kubelet = pods.authority.caller(&hosts[3], plain);
         assert_eq!(kubelet.status(pods.probe("livenessProbe"), &[]), 200);
         wait_until("the pod is ready", || {
             kubelet.status(pods.probe("readinessProbe"), &[]) == 200
         });
         let secure = format!("https://{}:8092", NAMES[index]);
-        let client = pods.authority.caller(&hosts[3], &secure);
+        let client = pods.authority.caller(&hosts[3], secure);
         client.wait_until_served(&pods.api_key);
         client.expect_closed();
         assert_eq!(kubelet.chat(&pods.api_key), 403);

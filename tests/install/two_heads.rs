@@ -160,12 +160,12 @@ fn the_example_is_encrypted_throughout_streams_and_loses_no_request_while_each_h
     let _haproxy = balancer.run(|| example.balancer());
 
     let (tap, front) = (network.tap(), format!("https://{}", BALANCER.0));
-    let client = example.authority.caller(clients, &front);
+    let client = example.authority.caller(clients, front);
     assert_eq!(client.chat(&example.key), 200);
     assert!(!tap.has_seen(&example.key));
     client.expect_closed();
     let plain = format!("http://{}:8092", HEADS[0].0);
-    let careless = example.authority.caller(clients, &plain);
+    let careless = example.authority.caller(clients, plain);
     let tap = network.tap();
     assert_eq!(careless.chat(&example.key), 403);
     assert!(tap.has_seen(&example.key));
@@ -176,8 +176,7 @@ fn the_example_is_encrypted_throughout_streams_and_loses_no_request_while_each_h
     let load = clients.run(|| Load::start(front, 4, &chat));
     load.wait_for_answers(100);
     for turn in [0, 1] {
-        heads[turn].process.terminate();
-        assert!(heads[turn].process.wait().success());
+        heads[turn].process.stop();
         // With a new key, which the others learn from its list.
         heads[turn] = start(turn);
         hosts[turn].run(|| {
@@ -214,7 +213,7 @@ fn the_load_balancer_passes_nothing_to_a_head_with_another_names_certificate() {
     wait_until("the head is ready", is_ready);
     let status_through_a_new_balancer = || {
         let _haproxy = balancer.run(|| example.balancer());
-        let client = example.authority.caller(&gpu_host, &front);
+        let client = example.authority.caller(&gpu_host, front.clone());
         client.status("/v1/health", &[])
     };
     assert_eq!(status_through_a_new_balancer(), 200);

@@ -82,8 +82,8 @@ fn the_units_nodes_serve_another_machine_only_with_a_key_and_over_https() {
     let mut head = start("head", heads.path(), &["public-addr"]);
     let mut head = here.run(|| Process::spawn("head", &mut head));
     head.wait_for_log("Workers join with: ");
-    let secure = format!("https://{NAME}:8092");
-    let secure = authority.caller(&outside, &secure);
+    let caller = |base| authority.caller(&outside, base);
+    let secure = caller(format!("https://{NAME}:8092"));
     secure.expect_closed();
 
     let mut worker = start("worker", workers.path(), &["bootstrap.addr"]);
@@ -96,12 +96,8 @@ fn the_units_nodes_serve_another_machine_only_with_a_key_and_over_https() {
     let key = prepare_by_manual("systemd", heads.path());
     secure.wait_until_served(&key);
     secure.expect_closed();
-    let (plain, worker) = (
-        format!("http://{NAME}:8092"),
-        format!("http://{WORKER}:8093"),
-    );
-    assert_eq!(authority.caller(&outside, &plain).chat(&key), 403);
-    authority.caller(&outside, &worker).expect_closed();
+    assert_eq!(caller(format!("http://{NAME}:8092")).chat(&key), 403);
+    caller(format!("http://{WORKER}:8093")).expect_closed();
     assert_eq!(engine.call_count(), 1);
 
     let mut status = otela(heads.path());

@@ -31,10 +31,8 @@ pub(crate) fn shows(engine: &Engine, page: impl Into<String>) {
     engine.script(move |call| call.reply(200, &page));
 }
 
-pub(crate) fn wait_for_running(head: &Node, worker: &Node, running: u32) {
-    wait_until("the engine's gauge is on the page", || {
-        head.metric(RUNNING, &[("peer_id", &worker.id)]) == f64::from(running)
-    });
+pub(crate) fn wait_for_running(head: &Node, worker: &Node, running: usize) {
+    head.wait_for_metric(RUNNING, &[("peer_id", &worker.id)], running);
 }
 
 #[test]

@@ -7,11 +7,8 @@ use crate::support::{Call, Node, Request, Setup, Worker, wait_until};
 const USAGE: &str = r#"{"choices":[],"usage":{"prompt_tokens":11,"completion_tokens":7}}"#;
 
 fn stream_to_the_end(call: Call) {
-    call.begin_stream();
-    call.say("Hi");
-    call.event(USAGE);
-    call.event("[DONE]");
-    call.end_stream();
+    let token = r#"{"choices":[{"delta":{"content":"Hi"}}]}"#;
+    call.stream(&[token, USAGE, "[DONE]"]);
 }
 
 /// Two streams for one slot, so that the second queues, then a failure and a refusal.
@@ -26,9 +23,7 @@ pub(crate) fn exercise(head: &Node) -> Worker {
     let (mut first, call) = (head.begin(&Request::streamed("busy")), next_call());
     let mut second = head.begin(&Request::streamed("busy"));
     let group = [("identity_group", "model=busy")];
-    wait_until("one waits", || {
-        head.metric("otela_group_queued", &group) == 1.0
-    });
+    head.wait_for_metric("otela_group_queued", &group, 1);
     assert_eq!(head.metric("otela_group_running", &group), 1.0);
     assert_eq!(
         head.metric("otela_peer_slots", &[("peer_id", &worker.id)]),

@@ -3,7 +3,7 @@
 //! The ignored tests need `.ci/install/observe`, or root. Those with root keep their traffic inside network
 //! namespaces of their own, which have no route to this machine.
 
-mod aggregation;
+pub(crate) mod aggregation;
 mod metrics;
 mod monitoring;
 pub(crate) mod openapi;

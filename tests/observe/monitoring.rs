@@ -9,14 +9,10 @@ use tempfile::TempDir;
 
 use super::aggregation::{gathering, page_with, shows, wait_for_running};
 use super::metrics::exercise;
+use crate::install::files::{path, read};
 use crate::support::{Process, Setup, installed, wait_until};
 
-const SHIPPED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/monitoring");
 const MANUAL: &str = include_str!("../../docs/operations.md");
-
-fn shipped(name: &str) -> String {
-    fs::read_to_string(format!("{SHIPPED}/{name}")).unwrap()
-}
 
 /// The page of a head on which a bit of everything has happened.
 pub(crate) fn busy_page() -> String {
@@ -79,9 +75,9 @@ fn labels_in(query: &str) -> Vec<&str> {
 
 #[test]
 fn every_metric_in_the_dashboard_and_the_alerts_exists_and_is_in_the_manual() {
-    let (page, dashboard) = (busy_page(), shipped("grafana.json"));
+    let (page, dashboard) = (busy_page(), read("monitoring/grafana.json"));
     let exported = labels_by_name(&page);
-    let everything = dashboard.clone() + &shipped("alerts.yml");
+    let everything = dashboard.clone() + &read("monitoring/alerts.yml");
     let named = BTreeSet::from_iter(words(&everything).filter(is_metric));
     assert!(named.len() > 20, "{named:?}");
     for name in named {
@@ -155,7 +151,7 @@ fn promtool_reads_a_page_that_a_worker_has_tried_to_spoil() {
 #[test]
 #[ignore = "needs .ci/install/observe"]
 fn promtool_accepts_the_alerts_and_the_dashboards_queries_and_each_alert_fires() {
-    let (dir, dashboard) = (TempDir::new().unwrap(), shipped("grafana.json"));
+    let (dir, dashboard) = (TempDir::new().unwrap(), read("monitoring/grafana.json"));
     let dashboard = serde_json::from_str(&dashboard).unwrap();
     let rules = queries(&dashboard).into_iter().enumerate().map(|(number, query)| {
         json!({"record": format!("query_{number}"), "expr": query.replace("$__rate_interval", "1m")})
@@ -170,11 +166,14 @@ fn promtool_accepts_the_alerts_and_the_dashboards_queries_and_each_alert_fires()
     ] {
         Process::run(
             Command::new(installed("promtool"))
-                .current_dir(SHIPPED)
+                .current_dir(path("monitoring"))
                 .args(args),
         );
     }
-    let (alerts, tests) = (shipped("alerts.yml"), shipped("alerts.test.yml"));
+    let (alerts, tests) = (
+        read("monitoring/alerts.yml"),
+        read("monitoring/alerts.test.yml"),
+    );
     for alert in words(&alerts).filter(|it| it.starts_with("Otela")) {
         assert!(tests.contains(alert) && MANUAL.contains(alert), "{alert}");
     }

@@ -41,16 +41,13 @@ struct Checker<'a> {
 impl Checker<'_> {
     #[track_caller]
     fn call(&mut self, route: &str, body: Value, status: u16) -> Value {
-        let (method, target) = route.split_once(' ').unwrap();
-        let id = if target.contains("peers") {
+        let id = if route.contains("peers") {
             self.peer
         } else {
             "m"
         };
-        let request = Request::new(method, &target.replace("{id}", id).replace("{alias}", "a"));
-        let text = (!body.is_null()).then(|| body.to_string());
-        let request = request.body(text.unwrap_or_default());
-        let reply = self.head.send_as_admin(&request).expect(status);
+        let called = route.replace("{id}", id).replace("{alias}", "a");
+        let reply = self.head.try_admin(&called, body.clone()).expect(status);
         self.judge(route, &body, &reply)
     }
 
@@ -96,7 +93,7 @@ fn real_replies_fit_the_document() {
     });
     head.chat("m").expect(200);
     head.chat("unserved").expect(503);
-    wait_until("it is ready", || head.get("/v1/ready").status == 200);
+    head.wait_until_ready();
     wait_until("the worker is measured", || {
         head.get("/v1/telemetry/peers").json()["peers"][&worker.id].is_object()
     });
@@ -249,10 +246,7 @@ fn close_objects(value: &mut Value) {
 fn schemathesis_finds_no_server_error_and_no_mismatch() {
     Host::new().run(|| {
         let own = Engine::new("own");
-        let head = Setup::head()
-            .flag("service.name", "llm")
-            .flag("service.port", own.port)
-            .start();
+        let head = Setup::head().offering(own.port).start();
         head.wait_for_worker(&head);
         let worker = head.add_worker_with("m", |setup| {
             (setup.env("SLURM_JOB_ID", "1")).flag("service.expires_at", "1h")

@@ -1,6 +1,6 @@
 //! `otela probe` and `/v1/probe`.
 
-use otela_common::Keypair;
+use otela_common::PeerId;
 use serde_json::{Value, json};
 
 use crate::support::sites::{
@@ -23,7 +23,7 @@ fn probe(node: &Node, target: &str, flags: &str) -> Value {
 }
 
 fn run(node: &Node, body: Value) -> Response {
-    node.send_as_admin(&Request::post("/v1/probe/run", body.to_string()))
+    node.try_admin("POST /v1/probe/run", body)
 }
 
 #[test]
@@ -64,10 +64,7 @@ fn each_kind_measures_a_peer_that_was_not_even_connected() {
 #[test]
 fn a_probe_that_fails_says_why_and_ends_in_time() {
     let (head, [mut worker]) = Setup::head().with_workers();
-    let stranger = Keypair::generate_ed25519()
-        .public()
-        .to_peer_id()
-        .to_base58();
+    let stranger = PeerId::random().to_base58();
     let error = |reply: Value| reply["error"].as_str().unwrap().to_owned();
     assert!(error(probe(&head, &stranger, "")).starts_with("no such peer"));
     assert!(error(probe(&head, &head.id, "")).starts_with("that is this node"));

@@ -47,8 +47,7 @@ fn unusual_page() -> String {
         "/deploy/policies/lightest.wat"
     );
     let (engine, head) = (Engine::new("own"), Setup::head().flag("lb-policy", policy));
-    let head = head.flag("service.name", "llm");
-    let head = head.flag("service.port", engine.port).start();
+    let head = head.offering(engine.port).start();
     let worker = head.add_worker_with("m", |setup| setup.flag("service.expires_at", "1h"));
     wait_until("its end is known", || {
         head.record(&worker)["expires_at"].is_u64()

@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::{
-    Call, Connection, Engine, Process, Request, Response, Setup, assert_has, wait_until,
-    write_script,
+    Call, Connection, Engine, Home, Request, Response, Setup, proc_field, wait_until, write_script,
 };
 
 /// A folder for `PATH`, whose `nvidia-smi` prints the file `output` beside it and notes each run.
@@ -15,15 +14,8 @@ fn scripted_gpus(output: &str) -> TempDir {
     let tools = TempDir::new().unwrap();
     let script = r#"PATH=/usr/bin:/bin; cd "${0%/*}"; echo "$*" >>runs; cat output"#;
     write_script(&tools.path().join("nvidia-smi"), script);
-    std::fs::write(tools.path().join("output"), output).unwrap();
+    tools.write("output", output);
     tools
-}
-
-fn ingest_addr(process: &mut Process) -> SocketAddr {
-    process
-        .wait_for_log("Ingest server listening on ")
-        .parse()
-        .unwrap()
 }
 
 fn get(addr: SocketAddr, path: &str) -> Response {
@@ -46,7 +38,7 @@ fn ingress_alone_serves_current_figures_and_opens_no_other_port() {
         .env("PATH", path)
         .env("CUDA_VISIBLE_DEVICES", "1");
     let mut process = setup.spawn(home.path());
-    let addr = ingest_addr(&mut process);
+    let addr = process.wait_for_addr("Ingest server listening on ");
     assert_eq!(process.listeners().len(), 1);
     let health = get(addr, "/health").expect(200).json();
     assert_eq!(health["status"], "ok");
@@ -59,32 +51,18 @@ fn ingress_alone_serves_current_figures_and_opens_no_other_port() {
         "memory_usage": 70123, "memory_total": 81559,
     }]);
     wait_until("the GPU is listed", || status()["gpu"] == gpus);
-    std::fs::write(
-        tools.path().join("output"),
-        "0, GPU-a, 0, 0, 0, 0, A\n1, GPU-b, 80, 1, 2, 3, B\n",
-    )
-    .unwrap();
+    let warm = "0, GPU-a, 0, 0, 0, 0, A\n1, GPU-b, 80, 1, 2, 3, B\n";
+    tools.write("output", warm);
     wait_until("it has warmed up", || {
         status()["gpu"][0]["temperature"] == 80
     });
 
-    let (figures, kernels) = (status(), |path: &str, name: &str| {
-        let text = std::fs::read_to_string(path).unwrap();
-        let line = text.lines().find(|it| it.starts_with(name)).unwrap();
-        line.split_whitespace()
-            .nth(1)
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-            << 10
-    });
+    let figures = status();
+    let kib: u64 = proc_field("meminfo", "MemTotal").unwrap().parse().unwrap();
     let memory = |name: &str| figures["memory"][name].as_u64().unwrap();
-    assert_eq!(
-        memory("host_total_bytes"),
-        kernels("/proc/meminfo", "MemTotal:")
-    );
+    assert_eq!(memory("host_total_bytes"), kib << 10);
     assert!((1..memory("host_total_bytes")).contains(&memory("host_used_bytes")));
-    let resident = kernels(&format!("/proc/{}/status", process.pid()), "VmRSS:");
+    let resident = process.memory("VmRSS") as u64;
     assert!((resident / 2..resident * 2).contains(&memory("alloc_bytes")));
     let cores = std::thread::available_parallelism().unwrap().get();
     assert_eq!(figures["cpu"]["num_cpu"], cores);
@@ -93,24 +71,18 @@ fn ingress_alone_serves_current_figures_and_opens_no_other_port() {
         status()["cpu"]["usage_percent"].as_f64() > Some(0.0)
     });
 
-    let runs = || {
-        std::fs::read_to_string(tools.path().join("runs"))
-            .unwrap()
-            .lines()
-            .count()
-    };
+    let runs = || tools.read("runs").lines().count();
     let (before, began) = (runs(), std::time::Instant::now());
     (0..50).for_each(|_| drop(status()));
     assert!(runs() - before <= began.elapsed().as_secs() as usize + 1);
 
-    process.terminate();
-    assert!(process.wait().success());
+    process.stop();
 }
 
 #[test]
 fn component_all_is_a_node_too_and_a_taken_port_stops_it() {
     let mut node = ingress("all").start();
-    let addr = ingest_addr(&mut node.process);
+    let addr = node.process.wait_for_addr("Ingest server listening on ");
     let total = |reply: Response| reply.expect(200).json()["memory"]["host_total_bytes"].take();
     assert_ne!(total(get(addr, "/status")), Value::Null);
     assert_eq!(
@@ -120,8 +92,7 @@ fn component_all_is_a_node_too_and_a_taken_port_stops_it() {
 
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let setup = ingress("all").set("ingest.port", taken.local_addr().unwrap().port());
-    let home = TempDir::new().unwrap();
-    assert_has(&setup.spawn(home.path()).failure(), "ingest.port");
+    setup.fails("ingest.port");
 }
 
 #[test]

@@ -1,13 +1,12 @@
 //! The keys of the settings, their variables and their values, through `otela start --check`.
 
 use std::collections::BTreeSet;
-use std::fs;
 
 use tempfile::TempDir;
 
 use super::stored::{WALLET, home_with};
 use super::{assert_lists_agree, entries};
-use crate::support::{Authority, Process, otela};
+use crate::support::{Authority, Home, Process};
 
 /// Each key with its values: those that take effect, and those of OpenTela's that are only accepted.
 fn promises() -> [Vec<(&'static str, &'static str)>; 2] {
@@ -25,10 +24,7 @@ fn check_each_way(given: &[(&str, &str)]) -> [String; 3] {
         &format!("wallets/{WALLET}.json"),
     ]);
     Authority::new().install(&["localhost"], home.path(), ["cert.pem", "key.pem"]);
-    let mut commands = [(); 3].map(|()| otela(home.path()));
-    for command in &mut commands {
-        command.args(["start", "--check", "--config-dir=~"]);
-    }
+    let mut commands = [(); 3].map(|()| home.otela("start --check"));
     let [file, variables, flags] = &mut commands;
     let mut yaml = String::new();
     for (key, value) in given {
@@ -39,7 +35,7 @@ fn check_each_way(given: &[(&str, &str)]) -> [String; 3] {
         );
         flags.arg(format!("--set={key}={value}"));
     }
-    fs::write(home.path().join("given.yaml"), yaml).unwrap();
+    home.write("given.yaml", yaml);
     file.arg("--config=~/given.yaml");
     commands.each_mut().map(Process::run)
 }
@@ -85,8 +81,8 @@ fn opentelas_other_flags_are_accepted() {
 #[test]
 fn the_keys_that_init_describes_are_exactly_those_listed() {
     let home = TempDir::new().unwrap();
-    Process::run(otela(home.path()).args(["init", "--config-dir=~"]));
-    let template = fs::read_to_string(home.path().join("cfg.yaml")).unwrap();
+    home.run("init");
+    let template = home.read("cfg.yaml");
     let (_, body) = template.split_once("\n\n").unwrap();
     let keys = body
         .lines()

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Engine, Process, Request, Setup, otela_in, wait_until};
+use crate::support::{Engine, Home, Process, Request, Setup, assert_has, wait_until};
 
 pub(crate) const WALLET: &str = "AiYdCZ4iYuEUUiDg6aqeqq4V6GhLRKSSf8EAhGDiPxvL";
 const BUILD_KEY: &str = "2cbc3d7e1a974e10f8b367951dfbc0325a67f5e149815cf768c2af67542232d8";
@@ -27,31 +25,11 @@ fn sample(name: &str) -> Vec<u8> {
     fs::read(folder.join(name)).unwrap()
 }
 
-fn put(home: &TempDir, name: &str, bytes: &[u8]) {
-    let path = home.path().join(name);
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::write(&path, bytes).unwrap();
-    fs::set_permissions(path, PermissionsExt::from_mode(0o600)).unwrap();
-}
-
 /// A config folder with these samples.
 pub(crate) fn home_with(names: &[&str]) -> TempDir {
     let home = TempDir::new().unwrap();
-    names
-        .iter()
-        .for_each(|name| put(&home, name, &sample(name)));
+    names.iter().for_each(|name| home.write(name, sample(name)));
     home
-}
-
-fn command(home: &TempDir, line: &str) -> Command {
-    let mut command = otela_in(home.path(), line);
-    command.current_dir(home);
-    command
-}
-
-#[track_caller]
-fn run(home: &TempDir, line: &str) -> String {
-    Process::run(&mut command(home, line)).trim().to_owned()
 }
 
 #[test]
@@ -59,8 +37,8 @@ fn a_key_of_either_type_keeps_its_peer_id_and_joins_a_mesh() {
     let head = Setup::head().start();
     for (name, id) in IDS {
         let (home, engine) = (TempDir::new().unwrap(), Engine::new(name));
-        put(&home, "keys/id", &sample(name));
-        assert_eq!(run(&home, "peer-id"), id);
+        home.write("keys/id", sample(name));
+        assert_eq!(home.run("peer-id"), id);
         let worker = Setup::worker(engine.port).joining(&head).start_in(home);
         head.wait_for_worker(&worker);
         assert_eq!(head.chat(name).worker(), id);
@@ -70,15 +48,12 @@ fn a_key_of_either_type_keeps_its_peer_id_and_joins_a_mesh() {
 #[test]
 fn a_wallet_in_either_form_is_stored_as_the_sample_is() {
     let stored = format!("wallets/{WALLET}.json");
-    assert_eq!(run(&home_with(&[&stored]), "wallet list"), WALLET);
+    assert_eq!(home_with(&[&stored]).run("wallet list"), WALLET);
     for name in [&stored, "wallet.base58"] {
         let home = TempDir::new().unwrap();
-        put(&home, "exported", &sample(name));
-        assert_eq!(run(&home, "wallet import exported"), WALLET);
-        assert_eq!(
-            fs::read(home.path().join(&stored)).unwrap(),
-            sample(&stored)
-        );
+        home.write("exported", sample(name));
+        assert_eq!(home.run("wallet import exported"), WALLET);
+        assert_eq!(fs::read(home.file(&stored)).unwrap(), sample(&stored));
     }
 }
 
@@ -88,12 +63,9 @@ fn a_wallet_is_found_where_opentela_keeps_it() {
         TempDir::new().unwrap(),
         sample(&format!("wallets/{WALLET}.json")),
     );
-    put(&home, &format!("accounts/{WALLET}/keypair.json"), &wallet);
-    let output = run(&home, &format!("start --check --wallet.account {WALLET}"));
-    assert!(
-        output.contains(&format!("Wallet {WALLET} vouches")),
-        "{output}"
-    );
+    home.write(&format!("accounts/{WALLET}/keypair.json"), &wallet);
+    let output = home.run(&format!("start --check --wallet.account {WALLET}"));
+    assert_has(&output, &format!("Wallet {WALLET} vouches"));
 }
 
 #[test]
@@ -131,8 +103,8 @@ fn a_head_takes_its_keys_token_secret_and_wallet_from_its_folder() {
 #[test]
 fn a_store_opens_as_a_heads_own_and_as_a_backup() {
     let restored = TempDir::new().unwrap();
-    put(&restored, "backup.db", &sample("store.db"));
-    run(&restored, "store restore backup.db");
+    restored.write("backup.db", sample("store.db"));
+    restored.run("store restore backup.db");
     for home in [home_with(&["store.db"]), restored] {
         let head = Setup::head().start_in(home);
         let ask = Request::get("/v1/usage").bearer("sk-otela-throwaway-free");
@@ -157,9 +129,9 @@ fn a_store_opens_as_a_heads_own_and_as_a_backup() {
 #[test]
 fn a_change_to_the_api_keys_keeps_every_field_of_the_others() {
     let home = home_with(&["api-keys.json"]);
-    run(&home, "keys create --name new");
+    home.run("keys create --name new");
     let parse = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap();
-    let mut written = parse(&fs::read(home.path().join("api-keys.json")).unwrap());
+    let mut written = parse(&fs::read(home.file("api-keys.json")).unwrap());
     let added = written["keys"].as_array_mut().unwrap().pop().unwrap();
     assert_eq!(added["name"], "new");
     assert_eq!(written, parse(&sample("api-keys.json")));
@@ -171,12 +143,12 @@ fn a_signed_build_verifies_and_its_key_signs_the_same_bytes() {
     let signed =
         format!("Signed by {BUILD_KEY}: version 0.1.0, commit 0a1b2c3, sha256 {BUILD_SHA256}");
     let verify = format!("attest verify --public-key {BUILD_KEY} build.signed");
-    assert_eq!(run(&home, &verify), signed);
+    assert_eq!(home.run(&verify), signed);
     assert_eq!(
-        run(&home, "attest sign --key build.key build.unsigned"),
+        home.run("attest sign --key build.key build.unsigned"),
         signed
     );
-    let written = fs::read(home.path().join("build.unsigned")).unwrap();
+    let written = fs::read(home.file("build.unsigned")).unwrap();
     assert_eq!(written, sample("build.signed"));
 }
 
@@ -185,8 +157,8 @@ fn each_line_of_the_settings_file_that_init_wrote_can_be_switched_on() {
     let (home, text) = (TempDir::new().unwrap(), sample("cfg.yaml"));
     let (_, body) = str::from_utf8(&text).unwrap().split_once("\n\n").unwrap();
     let enabled = body.replace("\n# ", "\n");
-    put(&home, "cfg.yaml", enabled.as_bytes());
-    let output = run(&home, "start --check");
+    home.write("cfg.yaml", enabled.as_bytes());
+    let output = home.run("start --check");
     let shown = output
         .lines()
         .map(|line| line.split("  # ").next().unwrap());
@@ -237,11 +209,11 @@ fn a_file_of_a_later_format_is_refused_and_left_as_it_is() {
         let (home, mut bytes) = (home_with(&["build.key", "build.signed"]), sample(name));
         let at = memchr::memmem::find(&bytes, before.as_bytes()).unwrap();
         bytes[at + before.len()] = byte;
-        put(&home, stored_as, &bytes);
+        home.write(stored_as, &bytes);
         for line in lines {
-            let log = Process::spawn(line, &mut command(&home, line)).failure();
+            let log = Process::fail(&mut home.otela(line));
             assert!(log.contains(words) && log.contains(stored_as), "{log}");
-            assert_eq!(fs::read(home.path().join(stored_as)).unwrap(), bytes);
+            assert_eq!(fs::read(home.file(stored_as)).unwrap(), bytes);
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tempfile::TempDir;
 
 use super::pool::*;
 use crate::mesh::hidden;
@@ -11,9 +10,7 @@ use crate::support::{Call, Engine, Keys, Request, Setup, wait_until};
 
 #[test]
 fn a_killed_workers_stream_goes_on_and_counts_as_one_request() {
-    let folder = TempDir::new().unwrap();
-    let log = folder.path().join("access.log");
-    let mut pool = Pool::of(resuming().set("observability.access_log", log.display()), 2);
+    let mut pool = Pool::of(resuming().with_access_log(), 2);
     let (client, first) = pool.open(&plain().header("Accept-Encoding", "gzip"));
     assert_eq!(first.call.header("accept-encoding"), Some("identity"));
     first
@@ -22,7 +19,7 @@ fn a_killed_workers_stream_goes_on_and_counts_as_one_request() {
     pool.workers[first.worker].node.process.kill();
     let second = pool.expect_resumed(client);
 
-    let line = logged(&log, "resumed");
+    let line = &pool.head.wait_for_logged(1, |it| !it["resumed"].is_null())[0];
     assert_eq!(line["worker"], pool.workers[second].id);
     let fields = ["status", "resumed", "prompt_tokens", "completion_tokens"];
     assert_eq!(fields.map(|it| line[it].clone()), [200, 1, 10, 6]);
@@ -242,7 +239,7 @@ fn engines_are_tried_only_once_a_head_resumes_and_their_worker_allows_it() {
     let (head, [willing]) = Setup::head().with_workers();
     let unwilling = head.add_worker_with("m", |it| it.set("service.resume", false));
     // Trials would begin when a worker learns of the head, so before that could send it a request.
-    let request = Request::chat("m").header("X-Otela-Allowed-Peers", &willing.id);
+    let request = Request::chat("m").only(&willing.id);
     head.send(&request).expect(200);
     assert_eq!(willing.engine.call_count(), 1);
     head.patch_routing(json!({"resume": true})).expect(200);

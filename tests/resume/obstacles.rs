@@ -1,7 +1,6 @@
 //! Streams that must not move. Each is cut as it would be without resuming, and the reason counts.
 
 use serde_json::json;
-use tempfile::TempDir;
 
 use super::pool::*;
 use crate::support::{Connection, assert_has};
@@ -19,9 +18,7 @@ pub(super) fn expect_cut(pool: &Pool, mut client: Connection, reason: &str) {
 
 #[test]
 fn a_request_or_a_tool_call_can_rule_it_out() {
-    let folder = TempDir::new().unwrap();
-    let log = folder.path().join("access.log");
-    let pool = Pool::of(resuming().set("observability.access_log", log.display()), 2);
+    let pool = Pool::of(resuming().with_access_log(), 2);
     for (reason, fields) in [
         ("seed", json!({"seed": 7})),
         ("choices", json!({"n": 2})),
@@ -35,7 +32,8 @@ fn a_request_or_a_tool_call_can_rule_it_out() {
         drop(leg);
         expect_cut(&pool, client, reason);
     }
-    assert_eq!(logged(&log, "not_resumed")["not_resumed"], "seed");
+    pool.head
+        .wait_for_logged(1, |it| it["not_resumed"] == "seed");
 
     let (mut client, leg) = pool.open(&chat(json!({})));
     leg.send(json!({"tool_calls": [{"index": 0}]}), None);
@@ -53,7 +51,7 @@ fn a_worker_that_cannot_continue_or_is_not_allowed_gets_no_leg() {
     pool.add(Template::Continues, |setup| setup);
     assert!(pool.head.record(&pool.workers[1])["service"][0]["continues"].is_null());
     let allowed = [&*pool.workers[0].id, &pool.workers[1].id].join(",");
-    let request = chat(json!({})).header("X-Otela-Allowed-Peers", &allowed);
+    let request = chat(json!({})).only(&allowed);
     // The others stay open, or they would move.
     let mut streams = vec![pool.open(&request)];
     while streams.last().unwrap().1.worker != 0 {

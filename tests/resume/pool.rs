@@ -1,12 +1,11 @@
 //! A head that resumes, and workers whose mock engines all know the same endless answer.
 
-use std::path::Path;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use serde_json::{Value, json};
 
 use crate::support::{
-    Call, Connection, Engine, Message, Node, PATIENCE, Request, Setup, Worker, wait_for, wait_until,
+    Call, Connection, Engine, Message, Node, PATIENCE, Request, Setup, Worker, wait_until,
 };
 
 pub(crate) const PROMPT_TOKENS: usize = 10;
@@ -229,9 +228,7 @@ impl Pool {
     #[track_caller]
     pub(crate) fn expect_counted(&self, series: &str, label: (&str, &str), count: usize) {
         let name = format!("otela_routing_{series}_total");
-        wait_until(&format!("{name} {label:?} is {count}"), || {
-            self.head.metric(&name, &[label]) == count as f64
-        });
+        self.head.wait_for_metric(&name, &[label], count);
     }
 }
 
@@ -265,14 +262,4 @@ pub(crate) fn expect_whole(reply: &Message) {
     });
     let said = String::from_iter(fields.filter_map(Value::as_str));
     assert_eq!(said, format!("assistant{}length", words(0..6)));
-}
-
-/// The first line of an access log that has this field.
-#[track_caller]
-pub(crate) fn logged(log: &Path, field: &str) -> Value {
-    wait_for("the line is logged", || {
-        let lines = std::fs::read_to_string(log).ok()?;
-        let mut lines = lines.lines().flat_map(serde_json::from_str::<Value>);
-        lines.find(|line| line.get(field).is_some())
-    })
 }

@@ -2,8 +2,6 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::path::Path;
-use std::process::Command;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
@@ -13,7 +11,7 @@ use tempfile::TempDir;
 
 use super::pool::{resuming, wait_until_it_continues};
 use crate::mesh::hidden;
-use crate::support::{Node, Ollama, Process, Request, Setup, installed, llama_server, wait_until};
+use crate::support::{Node, Ollama, Process, Setup, llama_server, python, wait_until};
 
 /// The events that may still pass, and what ends the wait after them.
 type Order = Mutex<Option<(usize, Receiver<()>)>>;
@@ -84,11 +82,7 @@ struct Sdks {
 
 impl Sdks {
     fn of(head: &Node) -> Self {
-        let (mut python, orders) = (
-            Command::new(installed("venv/bin/python")),
-            TempDir::new().unwrap(),
-        );
-        python.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/resume/streams.py"));
+        let (mut python, orders) = (python("resume/streams.py"), TempDir::new().unwrap());
         python
             .arg(format!("http://{}", head.addr))
             .arg(orders.path());
@@ -121,8 +115,7 @@ impl Sdks {
 fn sparing(head: &Node, worker: &Node, begin: impl FnOnce()) {
     head.drain(worker);
     begin();
-    let undo = Request::new("POST", &format!("/v1/admin/peers/{}/undrain", worker.id));
-    head.send_as_admin(&undo).expect(200);
+    head.undrain(worker);
 }
 
 /// `OTELA_TEST_EVERY_EVENT=1` kills each victim at each event of each API, which takes minutes.

@@ -1,8 +1,6 @@
 //! Which workers may get a request: identity tiers, allowed peers, trust and admission.
 
-use crate::support::{Call, Node, Request, Setup, Worker};
-
-const NO_MATCH: &str = "No provider found for the requested service.";
+use crate::support::{Call, NO_MATCH, Node, Request, Setup, Worker};
 
 fn add_worker_in(head: &Node, group: &str) -> Worker {
     head.add_worker_with("spare", |setup| setup.flag("service.identity_group", group))
@@ -48,7 +46,7 @@ fn a_lower_tier_takes_over_when_the_better_one_fails_or_is_excluded() {
     let all = add_worker_in(&head, "all");
     let request = with_fallback(Request::chat("m"), "2");
 
-    let only_all = request.clone().header("X-Otela-Allowed-Peers", &all.id);
+    let only_all = request.clone().only(&all.id);
     assert_eq!(head.send(&only_all).worker(), all.id);
 
     exact.engine.script(Call::reset);
@@ -83,7 +81,7 @@ fn only_strings_match_exactly() {
 #[test]
 fn allowed_peers_narrow_the_candidates() {
     let (head, [first, second, excluded]) = Setup::head().with_workers();
-    let allowing = |list: &str| Request::chat("m").header("X-Otela-Allowed-Peers", list);
+    let allowing = |list: &str| Request::chat("m").only(list);
     let two = allowing(&format!("{} , unknown,{}", first.id, second.id));
     for _ in 0..40 {
         head.send(&two).expect(200);

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::{Node, Process, Request, Setup, Stream, otela, wait_until};
+use crate::support::{Home, Node, Process, Request, Setup, Stream, otela, wait_until};
 
 #[test]
 fn the_file_and_a_patch_read_every_value_alike() {
@@ -34,29 +34,22 @@ fn the_file_and_a_patch_read_every_value_alike() {
         json!({"retry_enabled": 2}),
         json!({"hedge_budget": "101%"}),
     ] {
-        let (file, dir) = (json!({ "routing": values }), tempfile::tempdir().unwrap());
-        let refusal = patched.patch_routing(&file).expect(400).json();
-        let mut refused = setup.clone().config(&file.to_string()).spawn(dir.path());
-        assert!(!refused.wait().success());
-        assert!(
-            refused.log().contains(refusal["hint"].as_str().unwrap()),
-            "{refusal}"
-        );
+        let file = json!({ "routing": values });
+        let hint = patched.patch_routing(&file).expect(400).hint();
+        setup.clone().config(&file.to_string()).fails(&hint);
     }
 }
 
 #[test]
 fn sighup_reads_the_keys_again_and_reopens_the_log_while_streams_go_on() {
-    let dir = tempfile::tempdir().unwrap();
-    let log = dir.path().join("access.log");
-    let (mut head, _keys) =
-        super::keyed::start(Setup::head().set("observability.access_log", log.display()));
+    let (mut head, _keys) = super::keyed::start(Setup::head().with_access_log());
+    let log = head.dir.file("access.log");
     let mut worker = head.add_worker("m");
     worker.engine.hold_calls();
     let client = head.begin(&Request::chat("m").bearer(super::keyed::KEY));
     let mut stream = Stream::begin(client, worker.engine.next_call());
 
-    fs::rename(&log, dir.path().join("access.log.1")).unwrap();
+    fs::rename(&log, head.dir.file("access.log.1")).unwrap();
     let readings = |head: &Node| head.process.log().matches("API keys in use: 1").count();
     let before = readings(&head);
     head.process.signal(libc::SIGHUP);

@@ -3,7 +3,8 @@
 use std::io::ErrorKind;
 
 use crate::support::{
-    Call, Connection, Node, Request, SWITCHING, Setup, Worker, stay_on_http1, uses_http2,
+    Call, Connection, Node, Request, SWITCHING, Setup, Worker, assert_has, stay_on_http1,
+    uses_http2,
 };
 
 const PATH: &str = "/v1/service/llm/run?model=m";
@@ -283,13 +284,8 @@ fn open_websocket(head: &Node, worker: &Worker) -> (Connection, Call) {
     assert_eq!(response.header("sec-websocket-accept"), Some(ACCEPT));
     for message in [&*call, &*response] {
         assert_eq!(message.header("upgrade"), Some("websocket"));
-        assert!(
-            message
-                .header("connection")
-                .unwrap()
-                .to_lowercase()
-                .contains("upgrade")
-        );
+        let connection = message.header("connection").unwrap();
+        assert_has(&connection.to_lowercase(), "upgrade");
     }
     (client, call)
 }

@@ -5,7 +5,8 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use crate::support::{
-    Connection, MIB, Request, Setup, Stream, next_call, noise, stay_on_http1, wait_until,
+    Connection, MIB, Request, Setup, Stream, assert_has, next_call, noise, stay_on_http1,
+    wait_until,
 };
 
 const PATH: &str = "/v1/service/llm/run?model=m";
@@ -32,10 +33,7 @@ fn a_body_one_byte_over_the_limit_gets_413() {
     head.send(&upload(4 * MIB)).expect(200);
     // This client, like most, reads nothing until it has sent everything.
     let response = head.send(&upload(4 * MIB + 1));
-    assert!(
-        response.text().contains("routing.max_request_bytes"),
-        "{response:?}"
-    );
+    assert_has(&response.text(), "routing.max_request_bytes");
     response.refusal(413);
 
     stay_on_http1();
@@ -60,10 +58,7 @@ fn an_oversized_body_is_refused_before_it_is_sent() {
 
 #[test]
 fn a_head_with_full_buffers_says_503_and_recovers() {
-    let (head, [worker]) = Setup::head()
-        .set("routing.max_request_bytes", "4MiB")
-        .set("routing.max_buffered_bytes", "8MiB")
-        .with_holding_workers();
+    let (head, [worker]) = super::memory::budgeted(4, 8).with_holding_workers();
     let hold = || (head.begin(&upload(3 * MIB)), worker.engine.next_call());
     // Later rounds would fail if answered, abandoned or refused bodies stayed counted.
     for _ in 0..3 {

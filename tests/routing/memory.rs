@@ -3,13 +3,21 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use crate::support::{Connection, MIB, Node, Request, Setup, has_input, wait_for, wait_until};
+use crate::support::{MIB, Node, Request, Setup, has_input, wait_for, wait_until};
 
 fn upload(model: &str, len: usize) -> Request {
     Request::post(
         &format!("/v1/service/llm/run?model={model}"),
         vec![b' '; len],
     )
+}
+
+/// A head with these limits on a body and on all, whose requests can queue for as long as a test takes.
+pub(super) fn budgeted(each_mib: usize, all_mib: usize) -> Setup {
+    Setup::head()
+        .set("routing.max_request_bytes", each_mib * MIB)
+        .set("routing.max_buffered_bytes", all_mib * MIB)
+        .set("routing.queue_timeout", "10m")
 }
 
 fn queue_length(head: &Node) -> usize {
@@ -30,11 +38,8 @@ fn send_together(head: &Node, request: &[u8], count: usize) -> Vec<TcpStream> {
 #[test]
 fn uploads_take_little_more_memory_than_their_budget() {
     const BUDGET: usize = 256 * MIB;
-    let head = Setup::head()
+    let head = budgeted(16, BUDGET / MIB)
         .set("dataplane.threads", 4)
-        .set("routing.max_request_bytes", "16MiB")
-        .set("routing.max_buffered_bytes", BUDGET)
-        .set("routing.queue_timeout", "10m")
         .start();
     let worker = head.add_limited_worker(1);
     let _running = (head.begin(&Request::chat("m")), worker.engine.next_call());
@@ -73,12 +78,7 @@ fn uploads_take_little_more_memory_than_their_budget() {
 
 #[test]
 fn the_client_that_holds_most_gives_way_also_while_it_is_queued() {
-    let head = Setup::head()
-        .set("dataplane.threads", 3)
-        .set("routing.max_request_bytes", "4MiB")
-        .set("routing.max_buffered_bytes", "32MiB")
-        .set("routing.queue_timeout", "10m")
-        .start();
+    let head = budgeted(4, 32).set("dataplane.threads", 3).start();
     let busy = head.add_limited_worker(1);
     let _idle = head.add_worker("idle");
     let _running = (head.begin(&Request::chat("m")), busy.engine.next_call());
@@ -92,7 +92,7 @@ fn the_client_that_holds_most_gives_way_also_while_it_is_queued() {
         }
         head.send(&prompt).refusal(503);
 
-        let mut other = Connection::open_from([127, 0, 0, 2], head.addr);
+        let mut other = head.connect_as(2);
         other.send(&upload("idle", 2_000_000)).expect(200);
         wait_until("one is told", || queued.iter().any(|it| it.is_answered()));
         let evicted: Vec<_> = queued.extract_if(.., |it| it.is_answered()).collect();
@@ -110,17 +110,14 @@ fn the_client_that_holds_most_gives_way_also_while_it_is_queued() {
 
 #[test]
 fn a_job_that_gives_way_after_its_engine_has_it_is_not_to_be_sent_again() {
-    let head = Setup::head()
-        .set("routing.max_request_bytes", "4MiB")
-        .set("routing.max_buffered_bytes", "16MiB")
-        .start();
+    let head = budgeted(4, 16).start();
     let (busy, _idle) = (head.add_worker("m"), head.add_worker("idle"));
     busy.engine.hold_calls();
     let body = format!(r#"{{"model":"m","prompt":"{}"}}"#, "x".repeat(2_000_000));
     let job = Request::post("/v1/videos", body);
     let mut jobs = [(); 7].map(|()| (head.begin(&job), busy.engine.next_call()));
 
-    let mut other = Connection::open_from([127, 0, 0, 2], head.addr);
+    let mut other = head.connect_as(2);
     other.send(&upload("idle", 2_000_000)).expect(200);
     let evicted = wait_for("one is told", || {
         jobs.iter().position(|(client, _)| client.is_answered())

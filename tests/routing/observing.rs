@@ -2,24 +2,13 @@
 //! goes where it does.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{CHAT, Process, Request, Setup, stay_on_http1, wait_for};
-
-fn lines(path: &Path, count: usize) -> Vec<Value> {
-    wait_for("the lines are written", || {
-        let text = fs::read_to_string(path).ok()?;
-        let lines = text.lines().map(|line| serde_json::from_str(line).ok());
-        lines
-            .collect::<Option<Vec<_>>>()
-            .filter(|lines| lines.len() == count)
-    })
-}
+use crate::support::{CHAT, Home, Process, Request, Setup, stay_on_http1, wait_for};
 
 #[test]
 fn the_client_gets_the_id_that_the_engine_saw_and_traceparent_passes() {
@@ -95,34 +84,24 @@ fn server_timing_tells_the_queue_from_the_engine() {
 
 #[test]
 fn the_access_log_has_a_line_for_each_ending_and_follows_a_rotation() {
-    let folder = TempDir::new().unwrap();
-    let [log, workers_log] = ["head", "worker"].map(|name| folder.path().join(name));
-    let head = Setup::head()
-        .set("observability.access_log", log.display())
-        .start();
-    let worker = head.add_worker_with("m", |setup| {
-        setup.set("observability.access_log", workers_log.display())
-    });
+    let head = Setup::head().with_access_log().start();
+    let worker = head.add_worker_with("m", Setup::with_access_log);
     worker.engine.hold_calls();
     let streamed = Request::post(
         &format!("{CHAT}?secret=1"),
         r#"{"model":"m","stream":true,"prompt":"secret"}"#,
     );
     let mut client = head.begin(&streamed);
-    let call = worker.engine.next_call();
-    call.begin_stream();
-    call.event(r#"{"choices":[{"delta":{"content":"secret"}}]}"#);
-    call.event(r#"{"usage":{"prompt_tokens":12,"completion_tokens":3}}"#);
-    call.end_stream();
+    worker.engine.next_call().stream(&[
+        r#"{"choices":[{"delta":{"content":"secret"}}]}"#,
+        r#"{"usage":{"prompt_tokens":12,"completion_tokens":3}}"#,
+    ]);
     let reply = client.response();
-    let routed = |path: &Path| {
-        wait_for("the request is logged", || {
-            let text = fs::read_to_string(path).unwrap();
-            assert!(!text.contains("secret"), "{text}");
-            serde_json::from_str::<Value>(text.lines().find(|line| line.contains(CHAT))?).ok()
-        })
-    };
-    let (line, workers_line) = (routed(&log), routed(&workers_log));
+    let [line, workers_line] = [&head, &worker].map(|node| {
+        let mut lines = node.wait_for_logged(1, |line| line.to_string().contains(CHAT));
+        assert!(!node.dir.read("access.log").contains("secret"));
+        lines.remove(0)
+    });
     let id = reply.header("x-otela-request-id").unwrap();
     let expected = json!({
         "request_id": id, "client": "127.0.0.1", "method": "POST", "path": CHAT, "status": 200, "group": "model=m",
@@ -137,12 +116,15 @@ fn the_access_log_has_a_line_for_each_ending_and_follows_a_rotation() {
         json!([id, head.id])
     );
 
-    fs::rename(&log, folder.path().join("rotated")).unwrap();
+    fs::rename(head.dir.file("access.log"), head.dir.file("rotated")).unwrap();
     head.chat("absent").expect(503);
-    assert_eq!(lines(&log, 1)[0]["error"], "model_not_found");
+    assert_eq!(
+        head.wait_for_logged(1, |_| true)[0]["error"],
+        "model_not_found"
+    );
     let (client, _call) = (head.begin(&streamed), worker.engine.next_call());
     drop(client);
-    let left = &lines(&log, 2)[1];
+    let left = &head.wait_for_logged(2, |_| true)[1];
     assert_eq!(
         json!([left["status"], left["worker"], left["attempts"]]),
         json!([499, worker.id, 1])
@@ -170,8 +152,7 @@ fn a_log_that_nobody_reads_drops_lines_and_no_requests() {
         (0..100).for_each(|_| drop(client.response().expect(200)));
     }
     assert!(head.metric("otela_access_log_dropped_total", &[]) > 0.0);
-    head.process.terminate();
-    assert!(head.process.wait().success());
+    head.process.stop();
 }
 
 #[test]
@@ -183,7 +164,7 @@ fn explain_names_each_dropped_worker_and_agrees_with_what_happens() {
     let any = head.add_worker_with("other", |setup| setup.flag("service.identity_group", "all"));
     let allowed = [&*full.id, &free.id, &other.id, &any.id].join(",");
     let ask = |target: &str, model: &str, (name, value): (&str, &str)| {
-        let request = Request::chat_at(target, model).header("X-Otela-Allowed-Peers", &allowed);
+        let request = Request::chat_at(target, model).only(&allowed);
         head.send_as_admin(&request.header(name, value))
     };
     let explain = |model, header| ask("/v1/admin/explain", model, header).expect(200).json();

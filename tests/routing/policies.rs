@@ -76,7 +76,7 @@ fn shortest_queue_fills_the_emptiest_worker() {
 #[test]
 fn least_recent_picks_the_worker_that_has_waited_longest() {
     let (head, [first, second]) = with_policy("least-recent").with_workers();
-    let use_only = |id| head.send(&Request::chat("m").header("X-Otela-Allowed-Peers", id));
+    let use_only = |id| head.send(&Request::chat("m").only(id));
     for id in [&first.id, &second.id, &first.id] {
         use_only(id).expect(200);
     }

@@ -158,16 +158,11 @@ fn a_service_or_a_model_that_has_lost_its_last_worker_is_expected_back() {
     is_expected_back("m");
     assert_eq!(head.chat("never").expect(503).header("retry-after"), None);
 
-    let admin = |action| {
-        let target = format!("/v1/admin/peers/{}/{action}", other.id);
-        head.send_as_admin(&Request::new("POST", &target))
-            .expect(200);
-    };
-    admin("drain");
+    head.drain(&other);
     let mut client = head.begin(&Request::chat("other"));
     // Nothing shows a request that waits, so this only makes it likely that it does.
     std::thread::sleep(Duration::from_millis(100));
-    admin("undrain");
+    head.undrain(&other);
     assert_eq!(client.response().worker(), other.id);
 }
 
@@ -180,7 +175,7 @@ fn send_to_dropping_engines(
 ) -> (Response, usize) {
     for worker in workers {
         worker.engine.script(Call::ok);
-        let only_it = Request::chat("m").header("X-Otela-Allowed-Peers", &worker.id);
+        let only_it = Request::chat("m").only(&worker.id);
         head.send(&only_it).expect(200);
         worker.engine.script(drop);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::support::{Call, Engine, Request, Setup, wait_until};
+use crate::support::{Call, Engine, Request, Setup, assert_has, wait_until};
 
 #[test]
 fn the_service_prefix_is_removed_and_the_rest_is_untouched() {
@@ -58,12 +58,7 @@ fn refusals_keep_opentelas_statuses_and_texts_and_add_a_hint() {
     );
 
     let response = head.chat("m");
-    assert!(
-        response.json()["hint"]
-            .as_str()
-            .unwrap()
-            .contains("served-model")
-    );
+    assert_has(&response.hint(), "served-model");
     assert_eq!(
         response.refusal(503),
         "No provider found for the requested service."

@@ -60,8 +60,7 @@ fn stopping_a_worker_under_load_fails_no_request_even_without_resending() {
     let (head, [mut leaving, _staying]) = setup.with_workers();
     let load = Load::start(head.addr, 16, &Request::chat("m"));
     load.wait_for_answers(300);
-    leaving.node.process.terminate();
-    assert!(leaving.node.process.wait().success());
+    leaving.node.process.stop();
     load.wait_for_answers(100);
     load.expect_no_failure();
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::caches::cache_aware;
 use super::undisturbed::{nodes, undisturbed};
 use super::{CHAT, streamed, words};
 use crate::support::{
-    Call, Message, Node, Process, Request, Setup, add_llama_worker, free_port, next_call, otela,
-    wait_until,
+    Call, Message, Node, Request, Setup, Sim, add_llama_worker, next_call, wait_until,
 };
 
 const CONVERSATIONS: u64 = 8;
@@ -45,9 +45,7 @@ fn every_head_sends_a_session_to_the_same_worker() {
 
 #[test]
 fn a_shared_system_prompt_does_not_pile_chats_on_one_worker() {
-    let (head, workers) = Setup::head()
-        .flag("lb-policy", "cache-aware")
-        .with_holding_workers::<8>();
+    let (head, workers) = cache_aware().with_holding_workers::<8>();
     let shares = |path, seed| -> [usize; 8] {
         let system = words(seed, 300);
         let chat = |number| json!({"model": "m", "messages": [{"content": system}, {"content": words(seed + number, 60)}]});
@@ -83,23 +81,11 @@ fn a_shared_system_prompt_does_not_pile_chats_on_one_worker() {
 #[test]
 fn a_second_turn_follows_the_first_whenever_the_engine_sends_its_headers() {
     for headers in ["early", "first-token"] {
-        let (head, home) = (
-            Setup::head().flag("lb-policy", "cache-aware").start(),
-            tempfile::tempdir().unwrap(),
-        );
+        let head = cache_aware().start();
         let workers = [(); 3].map(|()| {
-            let port = free_port();
-            let mut engine = otela(home.path());
-            engine.args([
-                "sim-engine",
-                "--model=m",
-                // No reply ends, so each request stays a load, however late the next one comes.
-                "--decode-rate=0.001",
-                "--headers",
-                headers,
-            ]);
-            let engine = Process::spawn("engine", engine.arg(format!("--port={port}")));
-            (Setup::worker(port).serve(&head), engine)
+            // No reply ends, so each request stays a load, however late the next one comes.
+            let engine = Sim::start(&format!("--decode-rate=0.001 --headers {headers}"));
+            (Setup::worker(engine.port).serve(&head), engine)
         });
         let workers = workers.each_ref().map(|(node, _)| node);
         let (homes, next) = undisturbed(&[&head], &workers, |seed| {
@@ -148,7 +134,7 @@ fn cached_in_follow_ups(head: &Node, seed: u64) -> u64 {
 #[test]
 #[ignore = "needs .ci/install/engines"]
 fn llama_cpp_reuses_more_of_its_cache_than_under_random() {
-    let head = Setup::head().flag("lb-policy", "cache-aware").start();
+    let head = cache_aware().start();
     let workers = [(); 2].map(|()| add_llama_worker(&head, "m"));
     let aware = undisturbed(&[&head], &[&workers[0].0, &workers[1].0], |seed| {
         cached_in_follow_ups(&head, seed + 100)

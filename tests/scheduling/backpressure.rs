@@ -42,8 +42,7 @@ fn a_head_learns_of_another_heads_requests_without_asking() {
         .set("dataplane.threads", 1);
     let (first, workers) = setup.with_workers::<2>();
     let second = first.add_head(setup, &workers);
-    let only =
-        |index: usize| Request::chat("m").header("X-Otela-Allowed-Peers", &workers[index].id);
+    let only = |index: usize| Request::chat("m").only(&workers[index].id);
     (0..2).for_each(|index| drop(second.send(&only(index)).expect(200)));
 
     workers[0].engine.hold_calls();
@@ -161,6 +160,5 @@ fn watching_a_workers_table_takes_no_slot_and_does_not_delay_its_exit() {
     )));
     watch.wait_for_text("snapshot");
     head.chat("m").expect(200);
-    worker.node.process.terminate();
-    assert!(worker.node.process.wait().success());
+    worker.node.process.stop();
 }

@@ -50,6 +50,12 @@ pub(super) fn two_turns<T>(
     })
 }
 
+/// The worker that answers a conversation's request.
+fn home_of(head: &Node, seed: u64, turn: usize) -> String {
+    let request = Request::post(CHAT, chat(seed, turn).to_string());
+    head.send(&request).worker()
+}
+
 #[track_caller]
 fn assert_all_find_their_cache(what: &str, [firsts, seconds]: [Vec<String>; 2]) {
     assert_eq!(firsts, seconds, "{what}");
@@ -110,14 +116,14 @@ fn a_second_turn_finds_its_cache_through_another_head_in_every_api() {
 #[test]
 fn the_first_requests_of_a_new_head_find_what_a_lone_head_has_sent() {
     let (first, workers) = cache_aware().with_workers::<4>();
-    let ask = |seed, turn| Request::post(CHAT, chat(seed, turn).to_string());
+
     let mut seeds = 0..;
     // A new head waits for its workers' answers, but not for as long as a starved machine may take.
     wait_until("a new head has found every cache", || {
         let seeds = Vec::from_iter(seeds.by_ref().take(CONVERSATIONS as usize));
-        let homes = Vec::from_iter(seeds.iter().map(|it| first.send(&ask(*it, 0)).worker()));
+        let homes = Vec::from_iter(seeds.iter().map(|it| home_of(&first, *it, 0)));
         let new = first.add_head(cache_aware(), &workers);
-        let found = seeds.iter().map(|seed| new.send(&ask(*seed, 1)).worker());
+        let found = seeds.iter().map(|seed| home_of(&new, *seed, 1));
         Vec::from_iter(found) == homes
     });
 }
@@ -128,8 +134,7 @@ fn a_lone_head_is_told_of_no_prompt() {
     let (other, mut seeds) = (head.add_head(cache_aware(), &workers), 1000..);
     wait_until("it follows its workers", || {
         head.send(&greeting()).expect(200);
-        let body = chat(seeds.next().unwrap(), 0).to_string();
-        other.send(&Request::post(CHAT, body)).expect(200);
+        home_of(&other, seeds.next().unwrap(), 0);
         heard(&head) > 0
     });
     drop(other);
@@ -137,7 +142,7 @@ fn a_lone_head_is_told_of_no_prompt() {
     wait_until("many prompts have brought no news", || {
         let before = heard(&head);
         for seed in 0..CONVERSATIONS {
-            (head.send(&Request::post(CHAT, chat(seed, 0).to_string()))).expect(200);
+            home_of(&head, seed, 0);
         }
         heard(&head) == before
     });
@@ -170,15 +175,7 @@ fn a_head_with_an_engine_of_its_own_hears_what_others_have_sent_there() {
     wait_until("a worker dispatches to both", || {
         workers[0].send(&greeting()).worker() == workers[1].id
     });
-    let homes = two_turns(
-        [&first, &workers[0]],
-        &workers[1..],
-        0,
-        |head, seed, turn| {
-            let request = Request::post(CHAT, chat(seed, turn).to_string());
-            head.send(&request).expect(200).worker()
-        },
-    );
+    let homes = two_turns([&first, &workers[0]], &workers[1..], 0, home_of);
     assert_all_find_their_cache("chats", homes);
 }
 
@@ -196,10 +193,7 @@ fn workers_behind_a_relay_tell_every_head() {
         let other_host = public.host("203.0.113.11");
         let mut second = other_host.run(|| head("203.0.113.11").joining(&first).start());
         second.addr.set_ip([203, 0, 113, 11].into());
-        let homes = two_turns([&first, &second], &workers, 0, |head, seed, turn| {
-            let request = Request::post(CHAT, chat(seed, turn).to_string());
-            head.send(&request).expect(200).worker()
-        });
+        let homes = two_turns([&first, &second], &workers, 0, home_of);
         assert_all_find_their_cache("chats", homes);
     });
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::support::{Connection, MESH_SECRET, Process, Request, Setup, otela, wait_until};
+use crate::support::{Connection, Home, MESH_SECRET, Process, Request, Setup, wait_until};
 
 #[test]
 fn a_users_own_endpoint_outlives_the_heads() {
@@ -10,20 +10,13 @@ fn a_users_own_endpoint_outlives_the_heads() {
     let home = tempfile::tempdir().unwrap();
     let other_node = "bind: 127.0.0.1\nrole: head\nsubprocess: 'false'\nservice: {name: llm, port: 1}\nservices: [{name: x, port: 1}]";
     std::fs::write(home.path().join("cfg.yaml"), other_node).unwrap();
-    let mut command = otela(home.path());
-    command.args([
-        "connect",
-        &head.join_addr,
-        "--port=0",
-        "--lb-policy=round-robin",
-        "--config-dir",
-    ]);
-    let mut process = Process::spawn(
-        "connect",
-        command.arg(home.path()).env("OF_MESH_SECRET", MESH_SECRET),
+    let line = format!(
+        "connect {} --port=0 --lb-policy=round-robin",
+        head.join_addr
     );
-    let url = process.wait_for_log("Point clients at http://");
-    let mut client = Connection::open(url.strip_suffix("/v1").unwrap().parse().unwrap());
+    let mut command = home.otela(&line);
+    let mut process = Process::spawn("connect", command.env("OF_MESH_SECRET", MESH_SECRET));
+    let mut client = Connection::open(process.wait_for_addr("Point clients at http://"));
     let mut reaches_both = || {
         let answers = [(); 2].map(|()| client.send(&Request::chat("m")).worker());
         BTreeSet::from_iter(&answers)

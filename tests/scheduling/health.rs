@@ -1,7 +1,10 @@
 //! Workers that fail, hang or are about to end.
 
-use super::{stream_an_error, streamed};
+use super::streamed;
 use crate::support::{Call, Engine, Request, Setup, in_turn, script_all, wait_until};
+
+/// How vLLM and SGLang refuse a streamed request after they have sent its 200.
+const DEAD: &str = r#"{"error":{"message":"The engine is dead.","code":500}}"#;
 
 #[test]
 fn a_failing_worker_is_ejected_and_probed_back() {
@@ -35,7 +38,7 @@ fn a_failing_worker_is_ejected_and_probed_back() {
 fn with_retries_off_a_worker_whose_streams_begin_with_an_error_is_ejected_too() {
     let setup = in_turn().set("routing.max_retries", 0);
     let (mut head, [broken, sound]) = setup.with_workers();
-    (broken.engine).script(|call| stream_an_error(call, 500, "The engine is dead."));
+    broken.engine.script(|call| call.stream(&[DEAD, "[DONE]"]));
     sound.engine.script(Call::stream_one_token);
     let replies = (0..10).map(|_| head.send(&streamed(&["Hi"])).expect(200).text());
     assert_eq!(replies.filter(|text| text.contains("dead")).count(), 5);
@@ -51,7 +54,7 @@ fn a_client_that_hangs_up_at_an_error_event_does_not_hide_it() {
     let mut client = head.begin(&streamed(&["Hi"]));
     let call = worker.engine.next_call();
     call.begin_stream();
-    call.event(r#"{"error":{"message":"The engine is dead.","code":500}}"#);
+    call.event(DEAD);
     client.wait_for_text("dead");
     drop(client);
     head.wait_for_counted(500, 1);
@@ -77,7 +80,7 @@ fn a_healthy_looking_engine_that_gives_no_token_loses_its_requests() {
         .with_workers::<2>();
     workers[0].engine.hold_calls();
     workers[1].engine.script(Call::stream_one_token);
-    let only_first = streamed(&["Hi"]).header("X-Otela-Allowed-Peers", &workers[0].id);
+    let only_first = streamed(&["Hi"]).only(&workers[0].id);
     let (mut nowhere_else, call) = (head.begin(&only_first), workers[0].engine.next_call());
     let clients = [(); 2].map(|()| head.begin(&streamed(&["Hi"])));
     for mut client in clients {
@@ -96,7 +99,7 @@ fn a_worker_whose_tokens_flow_is_kept_however_long_one_request_waits() {
     let (slow, spare) = (&workers[0].engine, &workers[1].engine);
     slow.hold_calls();
     spare.script(Call::stream_one_token);
-    let only_first = streamed(&["Hi"]).header("X-Otela-Allowed-Peers", &workers[0].id);
+    let only_first = streamed(&["Hi"]).only(&workers[0].id);
     let (mut reader, flowing) = (head.begin(&only_first), slow.next_call());
     flowing.begin_stream();
     let _clients = [(); 2].map(|()| head.begin(&streamed(&["Hi"])));

@@ -50,8 +50,7 @@ fn hedges_keep_to_their_budget() {
 fn nothing_is_hedged_while_the_pool_is_full() {
     let head = Setup::head().start();
     let workers = limited::<2>(&head, 1);
-    let only =
-        |index: usize| Request::chat("m").header("X-Otela-Allowed-Peers", &workers[index].id);
+    let only = |index: usize| Request::chat("m").only(&workers[index].id);
     let _first = (head.begin(&only(0)), next_call(&workers));
     let (_second, (_, call)) = (head.begin(&only(1)), next_call(&workers));
     head.patch_routing(json!({"hedge_after": "1ms", "hedge_budget": 1}))

@@ -12,10 +12,9 @@ mod ranks;
 mod responses;
 pub(crate) mod undisturbed;
 
-use crate::support::{Call, Node, Request, Worker};
+use crate::support::{CHAT, Node, Request, Worker};
 use serde_json::{Value, json};
 
-const CHAT: &str = "/v1/chat/completions";
 const BUSY: &str = "all workers are busy for service llm";
 
 fn words(seed: u64, count: usize) -> String {
@@ -37,14 +36,6 @@ fn streamed(turns: &[&str]) -> Request {
         CHAT,
         json!({"model": "m", "stream": true, "messages": messages}).to_string(),
     )
-}
-
-/// How vLLM and SGLang refuse a streamed request after they have sent its 200.
-fn stream_an_error(call: Call, code: u16, message: &str) {
-    call.begin_stream();
-    call.event(&json!({"error": {"message": message, "code": code}}).to_string());
-    call.event("[DONE]");
-    call.end_stream();
 }
 
 /// Workers for the model `m` that take so many requests each, and whose engines hold their calls.

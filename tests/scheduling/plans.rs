@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Call, Request, Setup, next_call, script_all};
+use crate::support::{Call, Request, Setup, assert_has, next_call, script_all};
 
 #[test]
 fn max_flow_keeps_a_shared_link_within_its_capacity_and_shows_its_plan() {
@@ -63,12 +63,7 @@ fn the_example_plugin_routes_and_is_replaced_while_it_runs() {
         std::fs::write(&file, text).unwrap();
         head.patch_routing(json!({"lb-policy": format!("wasm:{}", file.display())}))
     };
-    assert!(
-        load("(module)")
-            .expect(400)
-            .text()
-            .contains("must export pick")
-    );
+    assert_has(&load("(module)").expect(400).text(), "must export pick");
     assert_eq!(head.get("/v1/admin/routing").json()["lb-policy"], example);
     load(r#"(module (func (export "pick") (param i32 i64) (result i32) unreachable))"#).expect(200);
     script_all(&workers, Call::ok);

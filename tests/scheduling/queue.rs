@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::{BUSY, demand, limited};
-use crate::support::{Connection, Node, Request, Setup, next_call, wait_until};
+use crate::support::{Connection, Node, Request, Setup, assert_has, next_call, wait_until};
 
 fn ask_as(client: u8, head: &Node) -> Connection {
-    let connection = Connection::open_from([127, 0, 0, client], head.addr);
+    let connection = head.connect_as(client);
     connection.write(
         Request::chat("m")
             .header("X-Client", &client.to_string())
@@ -68,12 +68,7 @@ fn waiting_ends_at_the_timeout_or_with_a_new_worker() {
     let worker = head.add_limited_worker(1);
     let _running = (ask_as(2, &head), worker.engine.next_call());
     let late = head.chat("m");
-    assert!(
-        late.json()["hint"]
-            .as_str()
-            .unwrap()
-            .contains("routing.queue_timeout")
-    );
+    assert_has(&late.hint(), "routing.queue_timeout");
     assert_eq!(late.refusal(503), BUSY);
 
     head.patch_routing(json!({"routing.queue_timeout": "2m"}))

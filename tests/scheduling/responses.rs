@@ -15,11 +15,8 @@ fn make_responses(worker: &Worker) {
         if !call.text().contains(r#""stream":true"#) {
             return call.reply(200, &json!({"id": id}).to_string());
         }
-        call.begin_stream();
-        for kind in ["response.created", "response.completed"] {
-            call.event(&json!({"type": kind, "response": {"id": id}}).to_string());
-        }
-        call.end_stream();
+        let event = |kind| json!({"type": kind, "response": {"id": id}}).to_string();
+        call.stream(&[&event("response.created"), &event("response.completed")]);
     });
 }
 
@@ -74,8 +71,7 @@ fn a_chain_stays_on_its_worker_through_any_head_until_that_worker_is_gone() {
         .iter_mut()
         .find(|worker| worker.id == owner)
         .unwrap();
-    owner.node.process.terminate();
-    assert!(owner.node.process.wait().success());
+    owner.node.process.stop();
     wait_until("it is gone", || !first.lists(owner));
     assert!(not_found(&id).contains("is gone"));
 }

@@ -2,9 +2,8 @@
 
 use tempfile::TempDir;
 
-use super::assert_fails;
 use super::trust::Wallet;
-use crate::support::{ADMIN_TOKEN, Keys, Node, Request, Setup, calls, in_turn, script_all};
+use crate::support::{ADMIN_TOKEN, Home, Keys, Node, Request, Setup, calls, in_turn, script_all};
 
 const NOT_OWN: &str =
     "access denied: only requests from the node operator's own wallet are accepted";
@@ -182,6 +181,6 @@ fn a_policy_that_cannot_be_applied_stops_the_node() {
         let line = format!(
             "start --check --service.name llm --service.port 1 --set security.access_control.policy={name}"
         );
-        assert_fails(home.path(), &Vec::from_iter(line.split(' ')), words);
+        home.fails(&line, words);
     }
 }

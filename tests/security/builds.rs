@@ -6,8 +6,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{assert_fails, assert_kept_out, run};
-use crate::support::{Process, Setup, wait_until};
+use super::assert_kept_out;
+use crate::support::{Home, Process, Setup};
 
 const UNSIGNED: &str = env!("CARGO_BIN_EXE_otela");
 
@@ -28,11 +28,10 @@ fn shell(script: &str, arguments: &[&str]) {
 impl Release {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
-        let path = |name| folder.path().join(name).to_str().unwrap().to_owned();
-        let (key, binary) = (path("key"), path("otela"));
-        let public_key = run(folder.path(), &["attest", "keygen", "--out", &key]);
+        let binary = folder.file("otela").display().to_string();
+        let public_key = folder.run("attest keygen --out ./key");
         shell(r#"cp "$0" "$1""#, &[UNSIGNED, &binary]);
-        let signed = run(folder.path(), &["attest", "sign", "--key", &key, &binary]);
+        let signed = folder.run("attest sign --key key otela");
         Self {
             digest: signed.rsplit(' ').next().unwrap().to_owned(),
             folder,
@@ -72,9 +71,9 @@ fn running(binary: &str) -> impl Fn(Setup) -> Setup {
 #[test]
 fn a_signature_holds_for_one_file_and_one_key() {
     let release = Release::new();
-    let (home, binary) = (release.folder.path(), release.binary.as_str());
-    let verify = |key, binary| ["attest", "verify", "--public-key", key, binary];
-    let verified = run(home, &verify(&release.public_key, binary));
+    let home = &release.folder;
+    let verify = |key: &str, file: &str| format!("attest verify --public-key {key} {file}");
+    let verified = home.run(&verify(&release.public_key, "otela"));
     let version = format!("version {}, commit ", env!("CARGO_PKG_VERSION"));
     assert!(verified.contains(&version), "{verified}");
     let sum = Process::run(Command::new("sha256sum").arg(UNSIGNED));
@@ -86,26 +85,17 @@ fn a_signature_holds_for_one_file_and_one_key() {
         (&altered, "changed after signing"),
         (&copy, "another file's"),
     ] {
-        assert_fails(home, &verify(&release.public_key, file), words);
+        home.fails(&verify(&release.public_key, file), words);
     }
 
-    let next = home.join("next").to_str().unwrap().to_owned();
-    let next_public = run(home, &["attest", "keygen", "--out", &next]);
-    assert_fails(home, &["attest", "keygen", "--out", &next], "exists");
-    assert_fails(home, &verify(&next_public, binary), "signed by another key");
-    let resigned = run(home, &["attest", "sign", "--key", &next, binary]);
-    assert!(resigned.contains(&next_public) && resigned.ends_with(&release.digest));
-    assert_fails(
-        home,
-        &["attest", "sign", "--key", &next, &next],
-        "not an otela",
-    );
-    fs::write(&next, &next_public).unwrap();
-    assert_fails(
-        home,
-        &["attest", "sign", "--key", &next, binary],
-        "not a signing key",
-    );
+    let next = home.run("attest keygen --out ./next");
+    home.fails("attest keygen --out ./next", "exists");
+    home.fails(&verify(&next, "otela"), "signed by another key");
+    let resigned = home.run("attest sign --key next otela");
+    assert!(resigned.contains(&next) && resigned.ends_with(&release.digest));
+    home.fails("attest sign --key next next", "not an otela");
+    home.write("next", &next);
+    home.fails("attest sign --key next otela", "not a signing key");
 }
 
 #[test]
@@ -140,7 +130,7 @@ fn a_lenient_head_does_not_bring_unsigned_nodes_to_a_strict_one() {
     let worker = lenient.add_worker_with("m", |setup| release.required_by(signed(setup)));
     let strict = release.required_by(signed(Setup::new("strict")));
     let strict = strict.joining(&lenient).start();
-    wait_until("it has the table", || strict.get("/v1/ready").status == 200);
+    strict.wait_until_ready();
     assert_eq!(strict.chat("m").worker(), worker.id);
     for node in [&strict, &worker.node] {
         assert!(node.record(&unsigned).is_null() && !node.record(&lenient).is_null());

@@ -30,9 +30,7 @@ fn beyond_the_total_a_client_is_told_why_and_health_checks_and_links_pass() {
     worker.connect().expect_close();
 
     held.pop();
-    wait_until("there is room again", || {
-        worker.get("/v1/dnt/table").status == 200
-    });
+    worker.wait_for_status(&Request::get("/v1/dnt/table"), 200);
 }
 
 #[test]

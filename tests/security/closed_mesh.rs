@@ -1,12 +1,9 @@
 //! `mesh.secret`.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-
 use tempfile::TempDir;
 
-use super::{assert_fails, assert_kept_out, run};
-use crate::support::{Engine, Request, Setup, free_port};
+use super::assert_kept_out;
+use crate::support::{Engine, Home, Request, Setup, free_port};
 
 const OLD: &str = "the-old-secret-of-this-mesh";
 const NEW: &str = "the-new-secret-of-this-mesh";
@@ -37,7 +34,7 @@ fn only_holders_of_the_secret_join_on_any_transport_and_the_others_are_told_why(
         let member = holding(NEW)(Setup::worker(engine.port));
         let member = member.flag("bootstrap.addr", &address).start();
         head.wait_for_worker(&member);
-        let only_it = Request::chat("m").header("X-Otela-Allowed-Peers", &member.id);
+        let only_it = Request::chat("m").only(&member.id);
         assert_eq!(head.send(&only_it).worker(), member.id);
     }
     let logged = head.process.wait_for_log("No connection with");
@@ -79,34 +76,32 @@ fn during_a_rotation_either_secret_will_do() {
 
 #[test]
 fn init_makes_a_secret_that_its_node_uses_and_that_others_can_be_given_as_a_file() {
-    let home = TempDir::new().unwrap();
-    let (home, check) = (home.path(), ["start", "--check", "--role=relay"]);
-    assert_fails(home, &check, "needs the mesh's secret");
-    run(home, &["init", "--mesh-secret"]);
-    let file = home.join("mesh-secret");
-    let secret = fs::read_to_string(&file).unwrap().trim().to_owned();
-    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    let output = run(home, &["init", "--mesh-secret"]) + &run(home, &check);
+    let (home, check) = (TempDir::new().unwrap(), "start --check --role=relay");
+    home.fails(check, "needs the mesh's secret");
+    home.run("init --mesh-secret");
+    let secret = home.read("mesh-secret").trim().to_owned();
+    assert_eq!(home.mode("mesh-secret"), 0o600);
+    let output = home.run("init --mesh-secret") + &home.run(check);
     assert!(!output.contains(&secret));
 
     let head = holding(&secret)(Setup::head()).start();
     let from_file = |setup: Setup| {
         setup
             .without_env("OF_MESH_SECRET")
-            .set("mesh.secret_file", file.display())
+            .set("mesh.secret_file", home.file("mesh-secret").display())
     };
     head.add_worker_with("a", from_file);
     let edited = format!("\u{FEFF}# rotated in May\r\n\r\n {NEW}\r\n{secret} \r\n");
-    fs::write(&file, edited).unwrap();
+    home.write("mesh-secret", edited);
     head.add_worker_with("b", from_file);
 
     for (text, words) in [
         ("# none\n", "holds 0 secrets"),
         ("My secret:\nx", "no spaces"),
     ] {
-        fs::write(&file, text).unwrap();
-        assert_fails(home, &check, words);
+        home.write("mesh-secret", text);
+        home.fails(check, words);
     }
-    let absent = ["start", "--check", "--set", "mesh.secret_file=absent"];
-    assert_fails(home, &absent, "absent does not exist");
+    let absent = "start --check --set mesh.secret_file=absent";
+    home.fails(absent, "absent does not exist");
 }

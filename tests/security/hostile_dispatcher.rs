@@ -33,12 +33,7 @@ fn status(link: &mut Link, stream: u32, head: &str, body: &str) -> u16 {
 #[test]
 fn a_request_cannot_leave_its_services_prefix() {
     let (head, worker) = Setup::head().with_open_worker();
-    let prefixes = [
-        "/v1/service/llm".to_owned(),
-        format!("/v1/p2p-service/{}/llm", worker.id),
-        format!("/v1/p2p/{}/v1/_service/llm", worker.id),
-        "/v1/chat".to_owned(),
-    ];
+    let prefixes = [&worker.prefixes()[..], &["/v1/chat".to_owned()]].concat();
     let mut link = Link::dial(worker.addr);
     for (stream, climb) in (1..).zip(CLIMBS) {
         for prefix in &prefixes {

@@ -9,11 +9,10 @@ use rustls::version::{TLS12, TLS13};
 use tempfile::TempDir;
 
 use super::tls::Secure;
-use super::{assert_fails, run};
 use crate::support::outside::{NODE, in_own_network, public_port};
 use crate::support::{
-    Authority, Call, Connection, Engine, MESH_SECRET, Process, Request, Setup, assert_has, noise,
-    otela, wait_until,
+    Authority, Call, Connection, Engine, Home, MESH_SECRET, Process, Request, Setup, assert_has,
+    noise, otela, wait_until,
 };
 
 const OK: &str = r#"{"ok":true}"#;
@@ -163,9 +162,7 @@ fn the_keys_and_certificates_that_openssl_makes_are_taken() {
         openssl(make_key);
         openssl("req -new -key key -subj /CN=localhost -out request");
         openssl("x509 -req -in request -signkey key -out cert");
-        let [cert, key] = ["cert", "key"]
-            .map(|name| format!("--set=tls.{name}={}", home.path().join(name).display()));
-        run(home.path(), &["start", "--check", &cert, &key]);
+        home.run("start --check --set=tls.cert=~/cert --set=tls.key=~/key");
     }
 }
 
@@ -187,10 +184,10 @@ fn a_bad_pair_stops_start_up_and_is_named() {
     ] {
         let cert = format!("--set=tls.cert={}", authority.path(cert).display());
         let key = format!("--set=tls.key={}", authority.path(key).display());
-        assert_fails(home.path(), &["start", "--check", &cert, &key], words);
+        home.fails(&format!("start --check {cert} {key}"), words);
     }
     let half = Setup::head().set("tls.cert", authority.path("cert.pem").display());
-    assert_has(&half.spawn(home.path()).failure(), "tls.key");
+    half.fails("tls.key");
 }
 
 #[test]
@@ -241,10 +238,9 @@ fn our_own_callers_reach_a_head_that_listens_only_on_its_public_address() {
             .flag("seed", "s")
             .env("OF_IDENTITY_SECRET", "of-the-head");
         let head = authority.securing(head).start();
-        let home = head.dir.path();
-        fs::write(home.join("cfg.yaml"), format!("bind: {NODE}")).unwrap();
-        let port = head.addr.port().to_string();
-        assert!(run(home, &["admin", "--port", &port, "routing"]).contains("lb-policy"));
+        head.dir.write("cfg.yaml", format!("bind: {NODE}"));
+        let line = format!("admin --port {} routing", head.addr.port());
+        assert_has(&head.dir.run(&line), "lb-policy");
 
         let (engine, ca) = (Engine::new("m"), authority.path("ca.pem"));
         let worker = |scheme| {
@@ -267,8 +263,7 @@ fn our_own_callers_reach_a_head_that_listens_only_on_its_public_address() {
             .args(["connect", "--port=0", &list])
             .env("OF_MESH_SECRET", MESH_SECRET);
         let mut connect = Process::spawn("connect", connect.env("SSL_CERT_FILE", &ca));
-        let own = connect.wait_for_log("Point clients at http://");
-        let own = own.split('/').next().unwrap().parse().unwrap();
+        let own = connect.wait_for_addr("Point clients at http://");
         wait_until("`otela connect` serves", || {
             Connection::open(own).send(&Request::chat("m")).status == 200
         });

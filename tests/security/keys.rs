@@ -5,9 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use super::assert_fails;
 use crate::support::{
-    ADMIN_TOKEN, CHAT, Call, Connection, Keys, Node, Request, Setup, Stream, status, wait_until,
+    ADMIN_TOKEN, CHAT, Call, Connection, Home, Keys, Node, Request, Setup, Stream, status,
+    wait_until,
 };
 
 const MISSING: &str = "invalid or missing bearer token";
@@ -24,12 +24,7 @@ fn every_forwarding_route_needs_a_key_which_reaches_no_worker_and_no_log() {
     };
     let head = traced(keys.guarding(Setup::head())).start();
     let worker = head.add_worker_with("m", traced);
-    for prefix in [
-        String::new(),
-        "/v1/service/llm".to_owned(),
-        format!("/v1/p2p-service/{}/llm", worker.id),
-        format!("/v1/p2p/{}/v1/_service/llm", worker.id),
-    ] {
+    for prefix in worker.prefixes().into_iter().chain([String::new()]) {
         let chat = || Request::chat_at(&format!("{prefix}{CHAT}"), "m");
         let refused = head.send(&chat());
         assert_eq!(refused.header("www-authenticate"), Some("Bearer"));
@@ -102,18 +97,11 @@ fn keys_come_and_go_without_a_restart_and_a_damaged_file_changes_nothing() {
     let (mut head, [worker]) = keys.guarding(Setup::head()).with_workers();
     fs::set_permissions(keys.file(), fs::Permissions::from_mode(0o640)).unwrap();
     let second = keys.create("second");
-    wait_until("the new key works", || {
-        status(&head, Request::chat("m"), &second) == 200
-    });
-    assert_eq!(
-        keys.file().metadata().unwrap().permissions().mode() & 0o777,
-        0o640
-    );
+    head.wait_for_status(&Request::chat("m").bearer(&second), 200);
+    assert_eq!(keys.0.mode("api-keys.json"), 0o640);
 
     assert_eq!(keys.run("revoke first"), "Revoked first");
-    wait_until("the old key fails", || {
-        status(&head, Request::chat("m"), &first) == 401
-    });
+    head.wait_for_status(&Request::chat("m").bearer(&first), 401);
     let calls = worker.engine.call_count();
     assert_eq!(
         head.send(&Request::chat("m").bearer(&first)).complaint(401),
@@ -122,26 +110,19 @@ fn keys_come_and_go_without_a_restart_and_a_damaged_file_changes_nothing() {
     assert_eq!(worker.engine.call_count(), calls);
     assert!(keys.run("list").contains("revoked 20"));
 
-    let home = keys.0.path();
-    assert_fails(home, &["keys", "create", "--name", "second"], "already");
-    assert_fails(home, &["keys", "revoke", "third"], "no such key");
+    let home = &keys.0;
+    home.fails("keys create --name second", "already");
+    home.fails("keys revoke third", "no such key");
     fs::write(keys.file(), "").unwrap();
     head.process.wait_for_log("api-keys.json is empty");
     fs::write(keys.file(), "{").unwrap();
     head.process.wait_for_log("is not a file of");
     let statuses = [&first, &second].map(|key| status(&head, Request::chat("m"), key));
     assert_eq!(statuses, [401, 200]);
-    assert_fails(
-        home,
-        &["keys", "create", "--name", "third"],
-        "is not a file of",
-    );
-    assert_fails(home, &["start", "--check"], "is not a file of");
-    assert_fails(
-        home,
-        &["start", "--check", "--set", "security.api_keys_file=none"],
-        "does not exist",
-    );
+    home.fails("keys create --name third", "is not a file of");
+    home.fails("start --check", "is not a file of");
+    let absent = "start --check --set security.api_keys_file=none";
+    home.fails(absent, "does not exist");
 }
 
 #[test]
@@ -396,12 +377,12 @@ fn a_stored_response_is_its_keys_own_on_every_head() {
 fn a_node_that_refuses_anonymous_callers_still_serves_its_mesh() {
     let head = Setup::head().start();
     let worker = head.add_worker_with("m", |setup| setup.set("security.allow_anonymous", false));
-    let token = fs::read_to_string(worker.dir.path().join("admin-token")).unwrap();
+
     let own = format!("/v1/p2p-service/{}/llm", worker.id);
     for prefix in ["", "/v1/_service/llm", &own] {
         let chat = || Request::chat_at(&format!("{prefix}{CHAT}"), "m");
         assert_eq!(worker.send(&chat()).complaint(401), MISSING);
-        assert_eq!(status(&worker, chat(), token.trim()), 200);
+        assert_eq!(status(&worker, chat(), &worker.admin_token), 200);
     }
     worker
         .get(&format!("/v1/p2p/{}/v1/health", head.id))

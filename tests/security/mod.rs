@@ -17,24 +17,7 @@ mod tokens;
 pub(crate) mod trust;
 mod trust_holds;
 
-use std::path::Path;
-
-use crate::support::{Engine, Node, Process, Setup, assert_has, otela};
-
-/// Runs a command that must succeed, with `home` as its config folder.
-#[track_caller]
-fn run(home: &Path, arguments: &[&str]) -> String {
-    let output = Process::run(otela(home).arg("--config-dir").arg(home).args(arguments));
-    output.trim().to_owned()
-}
-
-/// Runs a command that must fail with these words.
-#[track_caller]
-fn assert_fails(home: &Path, arguments: &[&str], words: &str) {
-    let mut command = otela(home);
-    command.arg("--config-dir").arg(home).args(arguments);
-    assert_has(&Process::fail(&mut command), words);
-}
+use crate::support::{Engine, Node, Setup};
 
 /// Starts a worker that must be told `words`, and must stay apart from `head` in both directions.
 #[track_caller]

@@ -3,16 +3,16 @@
 use serde_json::json;
 
 use super::trust::Wallet;
-use crate::support::{ADMIN_TOKEN, Engine, Keys, Request, Setup, wait_until};
+use crate::observe::aggregation::gathering;
+use crate::observe::openapi::{document, operations};
+use crate::support::{ADMIN_TOKEN, Engine, Keys, Request, Setup};
 
 #[test]
 fn a_guarded_worker_gives_its_engines_metrics_only_to_those_whom_it_serves() {
     let (keys, wallet, engine) = (Keys::new(), Wallet::new(), Engine::new("m"));
     keys.create("app");
     engine.script(|call| call.reply(200, "waiting 3\n"));
-    let gathering = Setup::head()
-        .set("metrics.aggregation_enabled", true)
-        .set("metrics.scrape_interval_seconds", 1);
+    let gathering = gathering(Setup::head());
     let listed = wallet.vouching()(gathering.clone()).start();
     let setup = wallet.vouching()(keys.guarding(Setup::worker(engine.port)));
     let worker = setup
@@ -20,9 +20,7 @@ fn a_guarded_worker_gives_its_engines_metrics_only_to_those_whom_it_serves() {
         .serve(&listed);
     worker.get("/metrics").expect(401);
     let provider = format!("otela-{:.12}", wallet.account);
-    wait_until("the engine's series is on the page", || {
-        listed.metric("otela_node_waiting", &[("provider_id", &provider)]) == 3.0
-    });
+    listed.wait_for_metric("otela_node_waiting", &[("provider_id", &provider)], 3);
 
     let mut nameless = gathering.joining(&listed).start();
     nameless.process.wait_for_log("its access control refuses");
@@ -33,7 +31,7 @@ fn a_guarded_worker_gives_its_engines_metrics_only_to_those_whom_it_serves() {
         (&nameless, "latency", true),
     ] {
         let body = json!({"target": worker.id, "kind": kind, "count": 1, "bytes": 1});
-        let reply = head.send_as_admin(&Request::post("/v1/probe/run", body.to_string()));
+        let reply = head.try_admin("POST /v1/probe/run", body);
         assert_eq!(reply.json()["ok"], is_served, "{reply:?}");
     }
 }
@@ -43,26 +41,23 @@ fn with_keys_each_operation_takes_exactly_the_credentials_that_the_document_name
     let keys = Keys::new();
     let key = keys.create("app");
     let head = keys.guarding(Setup::head()).start();
-    let document = head.send(&Request::get("/openapi.json").bearer(ADMIN_TOKEN));
-    for (path, methods) in document.expect(200).json()["paths"].as_object().unwrap() {
-        for (method, operation) in methods.as_object().unwrap() {
-            let target = path.replace("{peer}", &head.id).replace(['{', '}'], "");
-            let request = Request::new(&method.to_uppercase(), &target).body("{}");
-            let schemes = operation["security"].as_array().unwrap();
-            for (scheme, request) in [
-                ("none", request.clone()),
-                ("apiKey", request.clone().bearer(&key)),
-                ("apiKeyHeader", request.clone().header("X-Api-Key", &key)),
-                ("adminToken", request.bearer(ADMIN_TOKEN)),
-            ] {
-                let is_named = schemes.iter().any(|it| it.get(scheme).is_some());
-                let is_let_in = head.begin(&request).head().status != 401;
-                assert_eq!(
-                    is_let_in,
-                    is_named || schemes.is_empty(),
-                    "{method} {path} with {scheme}"
-                );
-            }
+    for (method, path, operation) in operations(&document(&head)) {
+        let target = path.replace("{peer}", &head.id).replace(['{', '}'], "");
+        let request = Request::new(&method, &target).body("{}");
+        let schemes = operation["security"].as_array().unwrap();
+        for (scheme, request) in [
+            ("none", request.clone()),
+            ("apiKey", request.clone().bearer(&key)),
+            ("apiKeyHeader", request.clone().header("X-Api-Key", &key)),
+            ("adminToken", request.bearer(ADMIN_TOKEN)),
+        ] {
+            let is_named = schemes.iter().any(|it| it.get(scheme).is_some());
+            let is_let_in = head.begin(&request).head().status != 401;
+            assert_eq!(
+                is_let_in,
+                is_named || schemes.is_empty(),
+                "{method} {path} with {scheme}"
+            );
         }
     }
 }

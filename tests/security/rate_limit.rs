@@ -1,6 +1,6 @@
 //! The limit on each client address.
 
-use crate::support::{Connection, Node, Request, Setup};
+use crate::support::{Node, Request, Setup};
 
 const BURST: usize = 20;
 
@@ -15,7 +15,7 @@ fn limited(setup: Setup) -> Setup {
 /// How many of twice the burst are let in, over many connections at once.
 fn admitted(node: &Node, source: u8, forwarded_for: impl Fn(usize) -> String) -> usize {
     let begin = |number| {
-        let client = Connection::open_from([127, 0, 0, source], node.addr);
+        let client = node.connect_as(source);
         client.write(
             Request::get("/v1/models")
                 .header("X-Forwarded-For", &forwarded_for(number))
@@ -55,7 +55,7 @@ fn each_address_gets_exactly_its_burst_and_only_a_trusted_proxy_names_others() {
         BURST
     );
 
-    let mut spent = Connection::open_from([127, 0, 0, 2], head.addr);
+    let mut spent = head.connect_as(2);
     for (target, status) in [
         ("/v1/health", 200),
         ("/v1/dnt/table", 429),

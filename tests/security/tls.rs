@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ClientConnection, StreamOwned, SupportedProtocolVersion};
 
-use crate::support::{Authority, PATIENCE, Request};
+use crate::support::{Authority, Request, patient};
 
 impl Authority {
     pub(crate) fn client(&self, version: &'static SupportedProtocolVersion) -> Arc<ClientConfig> {
@@ -36,12 +36,7 @@ pub(crate) struct Secure {
 
 impl Secure {
     pub(crate) fn open(config: &Arc<ClientConfig>, addr: SocketAddr) -> Self {
-        Self::over(config, TcpStream::connect(addr).unwrap())
-    }
-
-    pub(crate) fn over(config: &Arc<ClientConfig>, socket: TcpStream) -> Self {
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.set_nodelay(true).unwrap();
+        let socket = TcpStream::connect(addr).and_then(patient).unwrap();
         let tls = ClientConnection::new(Arc::clone(config), "localhost".try_into().unwrap());
         Self {
             tls: StreamOwned::new(tls.unwrap(), socket),

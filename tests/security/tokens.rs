@@ -1,6 +1,6 @@
 //! Tokens that `security.auth_url` checks.
 
-use crate::support::{ADMIN_TOKEN, Engine, Keys, Request, Setup, wait_until};
+use crate::support::{ADMIN_TOKEN, Engine, Keys, Request, Setup};
 
 #[test]
 fn a_token_is_checked_once_and_a_bad_or_uncheckable_one_is_refused() {
@@ -50,8 +50,6 @@ fn a_token_is_checked_once_and_a_bad_or_uncheckable_one_is_refused() {
     assert_eq!(worker.engine.call_count(), served);
 
     service.script(|call| call.reply(200, r#"{"key_id":"k2"}"#));
-    wait_until("the service is asked again", || {
-        head.send(&chat("unlucky")).status == 200
-    });
+    head.wait_for_status(&chat("unlucky"), 200);
     assert!(!head.process.log().contains("unlucky"));
 }

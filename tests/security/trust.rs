@@ -6,8 +6,7 @@ use std::path::PathBuf;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{assert_fails, run};
-use crate::support::{Call, Node, Request, Setup, in_turn, script_all};
+use crate::support::{Call, Home, Node, Request, Setup, assert_has, in_turn, script_all};
 
 pub(crate) struct Wallet {
     pub(crate) account: String,
@@ -18,7 +17,7 @@ pub(crate) struct Wallet {
 impl Wallet {
     pub(crate) fn new() -> Self {
         let home = TempDir::new().unwrap();
-        let account = run(home.path(), &["wallet", "create"]);
+        let account = home.run("wallet create");
         let file = home.path().join(format!("wallets/{account}.json"));
         Self {
             account,
@@ -109,23 +108,24 @@ fn a_request_reaches_only_workers_of_the_level_that_it_asks_for() {
 #[test]
 fn a_wallet_is_imported_listed_and_chosen_by_its_public_key() {
     let (wallet, other) = (Wallet::new(), Wallet::new());
-    let (home, file) = (other.home.path(), wallet.file.to_str().unwrap());
-    let check = ["start", "--check", "--wallet.account", &wallet.account];
-    assert_fails(home, &check, "otela wallet import");
+    let (home, file) = (&other.home, &wallet.file);
+    let check = format!("start --check --wallet.account {}", wallet.account);
+    let import = format!("wallet import {}", file.display());
+    home.fails(&check, "otela wallet import");
     for _ in 0..2 {
-        assert_eq!(run(home, &["wallet", "import", file]), wallet.account);
+        assert_eq!(home.run(&import), wallet.account);
     }
     let mut accounts = [&*wallet.account, &other.account];
     accounts.sort_unstable();
-    assert_eq!(run(home, &["wallet", "list"]), accounts.join("\n"));
-    fs::copy(file, home.join("wallets/id.json")).unwrap();
-    let listed = run(home, &["wallet", "list"]);
+    assert_eq!(home.run("wallet list"), accounts.join("\n"));
+    fs::copy(file, home.file("wallets/id.json")).unwrap();
+    let listed = home.run("wallet list");
     assert!(listed.contains("id.json is not named after") && !listed.lines().any(|it| it == "id"));
     let vouches = format!("Wallet {} vouches", wallet.account);
-    assert!(run(home, &check).contains(&vouches));
+    assert_has(&home.run(&check), &vouches);
 
-    let another = ["--account.wallet", other.file.to_str().unwrap()];
-    assert_fails(home, &[&check[..], &another].concat(), "holds the key of");
+    let another = format!("{check} --account.wallet {}", other.file.display());
+    home.fails(&another, "holds the key of");
     fs::write(file, "[1, 2, 3]").unwrap();
-    assert_fails(home, &["wallet", "import", file], "must hold 64 bytes");
+    home.fails(&import, "must hold 64 bytes");
 }

@@ -75,7 +75,7 @@ fn a_response_that_a_stranger_stores_is_not_continued_there() {
         let body = json!({"model": "m", "input": "Hi", "previous_response_id": previous});
         Request::post("/v1/responses", body.to_string())
     };
-    let first = turn(None).header("X-Otela-Allowed-Peers", &stranger.id);
+    let first = turn(None).only(&stranger.id);
     head.send(&first).expect(200);
     assert_eq!(head.send(&turn(Some("resp_1"))).worker(), stranger.id);
     for request in [turn(Some("resp_1")), Request::get("/v1/responses/resp_1")] {

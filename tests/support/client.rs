@@ -63,6 +63,11 @@ impl Request {
         self
     }
 
+    /// Allows only these workers.
+    pub(crate) fn only(self, peers: &str) -> Self {
+        self.header("X-Otela-Allowed-Peers", peers)
+    }
+
     pub(crate) fn bearer(self, token: &str) -> Self {
         self.header("Authorization", &format!("Bearer {token}"))
     }
@@ -119,6 +124,15 @@ impl Response {
             }
             _ => self.refusal(status),
         }
+    }
+
+    /// The hint in the node's own refusal.
+    #[track_caller]
+    pub(crate) fn hint(&self) -> String {
+        self.json()["hint"]
+            .as_str()
+            .expect("it has a hint")
+            .to_owned()
     }
 
     /// The peer ID of the worker that answered, which it must have done with 200.

@@ -294,12 +294,16 @@ impl Call {
         self.event(&json!({"choices": [{"delta": {"content": text}}]}).to_string())
     }
 
+    /// Answers with a whole stream of these events.
+    pub(crate) fn stream(self, events: &[&str]) {
+        self.begin_stream();
+        events.iter().for_each(|data| _ = self.event(data));
+        self.end_stream();
+    }
+
     /// Answers with a whole chat stream whose content is `token`.
     pub(crate) fn stream_one_token(self) {
-        self.begin_stream();
-        self.say("token");
-        self.event("[DONE]");
-        self.end_stream();
+        self.stream(&[r#"{"choices":[{"delta":{"content":"token"}}]}"#, "[DONE]"]);
     }
 
     pub(crate) fn chunk(&self, bytes: &[u8]) -> bool {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::{Node, Process, Request, Setup, otela_in, wait_until};
+use super::{Home, Node, Process, Request, Setup, otela_in, wait_until};
 
 /// Makes a key in a config folder. `arguments` start with its name.
 #[track_caller]
@@ -52,8 +52,7 @@ impl Keys {
 
     /// Runs `otela keys`.
     pub(crate) fn run(&self, arguments: &str) -> String {
-        let mut command = otela_in(self.0.path(), &format!("keys {arguments}"));
-        Process::run(&mut command).trim().to_owned()
+        self.0.run(&format!("keys {arguments}"))
     }
 
     /// `arguments` start with its name.

@@ -16,6 +16,13 @@ pub(crate) fn installed(name: &str) -> PathBuf {
     path
 }
 
+/// Runs a script below `tests/`, with the packages that are installed for it.
+pub(crate) fn python(script: &str) -> Command {
+    let mut python = Command::new(installed("venv/bin/python"));
+    python.arg(format!("{}/tests/{script}", env!("CARGO_MANIFEST_DIR")));
+    python
+}
+
 /// A server with two slots of `context` tokens each, and its port.
 pub(crate) fn llama_server(model: &str, context: u32, options: &[&str]) -> (Process, u16) {
     let port = free_port();

@@ -2,11 +2,13 @@
 //!
 //! A helper that cannot do its job panics, and each process prints its log when a test fails.
 
+mod access_log;
 mod authority;
 pub(crate) mod browser;
 pub(crate) mod checks;
 mod client;
 mod engine;
+mod home;
 mod http2;
 mod keys;
 mod llama;
@@ -19,6 +21,7 @@ mod postgres;
 mod process;
 mod proxies;
 pub(crate) mod rogue;
+mod sim;
 pub(crate) mod sites;
 mod wire;
 mod worker;
@@ -31,16 +34,18 @@ use serde_json::Value;
 pub(crate) use authority::Authority;
 pub(crate) use client::{Connection, Request, Response, connect_from, has_input};
 pub(crate) use engine::{Call, Engine, SWITCHING};
+pub(crate) use home::Home;
 pub(crate) use http2::{Http2, reset_reason, stay_on_http1, uses_http2};
 pub(crate) use keys::{Keys, create_key, create_key_in, key_in, lose_keys, status};
-pub(crate) use llama::{add_llama_worker, installed, llama_server};
+pub(crate) use llama::{add_llama_worker, installed, llama_server, python};
 pub(crate) use load::Load;
 pub(crate) use node::{ADMIN_TOKEN, MESH_SECRET, Node, Setup, in_turn, otela, otela_in};
 pub(crate) use ollama::Ollama;
 pub(crate) use postgres::{DATABASE_PASSWORD, Postgres, sql};
-pub(crate) use process::{Process, write_script};
+pub(crate) use process::{Process, proc_field, process_state, write_script};
 pub(crate) use proxies::{Proxy, haproxy, nginx};
-pub(crate) use wire::Message;
+pub(crate) use sim::Sim;
+pub(crate) use wire::{Message, patient};
 pub(crate) use worker::{Stream, Worker, calls, next_call, script_all};
 
 /// How long anything may take before it counts as never happening. Long, for busy machines.
@@ -48,6 +53,7 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) const CHAT: &str = "/v1/chat/completions";
 pub(crate) const MIB: usize = 1 << 20;
+pub(crate) const NO_MATCH: &str = "No provider found for the requested service.";
 
 /// One field of each object in a list.
 #[track_caller]

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Connection, Process, Request, Response, wait_until};
+use super::{Connection, Home, Process, Request, Response, assert_has, wait_until};
 
 /// What nodes are given, unless their setup is [`Setup::bare`].
 pub(crate) const MESH_SECRET: &str = "the-mesh-secret-of-the-tests";
@@ -89,9 +89,11 @@ impl Setup {
 
     /// Offers the engine on `port` as service `llm`.
     pub(crate) fn worker(port: u16) -> Self {
-        Self::new("worker")
-            .flag("service.name", "llm")
-            .flag("service.port", port)
+        Self::new("worker").offering(port)
+    }
+
+    pub(crate) fn offering(self, port: u16) -> Self {
+        self.flag("service.name", "llm").flag("service.port", port)
     }
 
     pub(crate) fn joining(self, node: &Node) -> Self {
@@ -162,6 +164,12 @@ impl Setup {
         Process::spawn(&self.name, command.args(flags).envs(self.env.clone()))
     }
 
+    /// Starts a node that must fail with these words.
+    #[track_caller]
+    pub(crate) fn fails(&self, words: &str) {
+        assert_has(&self.spawn(TempDir::new().unwrap().path()).failure(), words);
+    }
+
     /// Starts the node and waits until it serves.
     #[track_caller]
     pub(crate) fn start(&self) -> Node {
@@ -173,12 +181,12 @@ impl Setup {
     pub(crate) fn start_in(&self, dir: TempDir) -> Node {
         let mut process = self.spawn(dir.path());
         let id = first_word(&process.wait_for_log("Server started: id="));
-        let addr = first_word(&process.wait_for_log("HTTP listening on "));
+        let addr = process.wait_for_addr("HTTP listening on ");
         let log = process.log();
         let join_line = log.split_once("Workers join with: otela start --bootstrap.addr ");
         Node {
             id,
-            addr: addr.parse().unwrap(),
+            addr,
             join_addr: first_word(join_line.unwrap_or_default().1),
             admin_token: self.admin_token(dir.path()),
             process,
@@ -276,6 +284,19 @@ impl Node {
         self.send(&request.clone().bearer(&self.admin_token))
     }
 
+    /// `route` is a method and a path. Null sends no body.
+    #[track_caller]
+    pub(crate) fn try_admin(&self, route: &str, body: Value) -> Response {
+        let (method, target) = route.split_once(' ').unwrap();
+        let text = (!body.is_null()).then(|| body.to_string());
+        self.send_as_admin(&Request::new(method, target).body(text.unwrap_or_default()))
+    }
+
+    #[track_caller]
+    pub(crate) fn admin(&self, route: &str, body: Value) -> Value {
+        self.try_admin(route, body).expect(200).json()
+    }
+
     /// A GET that must succeed, with the admin token.
     #[track_caller]
     pub(crate) fn read(&self, target: &str) -> Response {
@@ -318,7 +339,14 @@ impl Node {
 
     #[track_caller]
     pub(crate) fn wait_until_ready(&self) {
-        wait_until("it is ready", || self.get("/v1/ready").status == 200);
+        self.wait_for_status(&Request::get("/v1/ready"), 200);
+    }
+
+    /// Repeats `request` until it gets `status`.
+    #[track_caller]
+    pub(crate) fn wait_for_status(&self, request: &Request, status: u16) {
+        let what = format!("the status is {status}");
+        wait_until(&what, || self.send(request).status == status);
     }
 
     #[track_caller]
@@ -329,14 +357,19 @@ impl Node {
     /// Has this node drain `worker`, and returns its report.
     #[track_caller]
     pub(crate) fn drain(&self, worker: &Node) -> Value {
-        let request = Request::new("POST", &format!("/v1/admin/peers/{}/drain", worker.id));
-        self.send_as_admin(&request).expect(200).json()
+        let route = format!("POST /v1/admin/peers/{}/drain", worker.id);
+        self.admin(&route, Value::Null)
+    }
+
+    #[track_caller]
+    pub(crate) fn undrain(&self, worker: &Node) {
+        let route = format!("POST /v1/admin/peers/{}/undrain", worker.id);
+        self.admin(&route, Value::Null);
     }
 
     /// A secret in its config folder.
     pub(crate) fn secret(&self, name: &str) -> String {
-        let text = std::fs::read_to_string(self.dir.path().join(name)).unwrap();
-        text.trim().to_owned()
+        self.dir.read(name).trim().to_owned()
     }
 
     /// The sum of the series of `name` that carry all of `labels`.
@@ -350,6 +383,12 @@ impl Node {
             })
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
             .sum()
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_metric(&self, name: &str, labels: &[(&str, &str)], count: usize) {
+        let what = format!("{name} {labels:?} is {count}");
+        wait_until(&what, || self.metric(name, labels) == count as f64);
     }
 
     pub(crate) fn ejections(&self) -> f64 {
@@ -371,17 +410,17 @@ impl Node {
     /// Waits until this node has `count` routed requests open.
     #[track_caller]
     pub(crate) fn wait_for_in_flight(&self, count: usize) {
-        wait_until(&format!("{count} requests are in flight"), || {
-            self.metric("otela_routing_in_flight", &[]) == count as f64
-        });
+        self.wait_for_metric("otela_routing_in_flight", &[], count);
     }
 
     /// Waits until this node has counted `count` routed requests as ending with `status`.
     #[track_caller]
     pub(crate) fn wait_for_counted(&self, status: u16, count: usize) {
         let status = status.to_string();
-        wait_until(&format!("{count} requests count as {status}"), || {
-            self.metric("otela_routing_requests_total", &[("status", &status)]) == count as f64
-        });
+        self.wait_for_metric(
+            "otela_routing_requests_total",
+            &[("status", &status)],
+            count,
+        );
     }
 }

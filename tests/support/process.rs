@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::net::SocketAddr;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -84,6 +85,13 @@ impl Process {
         })
     }
 
+    /// The same for an address, which a path may follow.
+    #[track_caller]
+    pub(crate) fn wait_for_addr(&mut self, marker: &str) -> SocketAddr {
+        let rest = self.wait_for_log(marker);
+        rest.split(['/', ' ']).next().unwrap().parse().unwrap()
+    }
+
     pub(crate) fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
@@ -108,6 +116,13 @@ impl Process {
     /// Sends SIGTERM and returns at once.
     pub(crate) fn terminate(&mut self) {
         self.signal(libc::SIGTERM);
+    }
+
+    /// Sends SIGTERM and waits for an end with status 0.
+    #[track_caller]
+    pub(crate) fn stop(&mut self) {
+        self.terminate();
+        assert!(self.wait().success(), "{} failed", self.name);
     }
 
     /// Sends SIGKILL and waits for the end.
@@ -162,9 +177,7 @@ impl Process {
 
     /// A field of its status in bytes, such as `VmRSS`.
     pub(crate) fn memory(&self, field: &str) -> usize {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let (_, rest) = status.split_once(&format!("{field}:")).unwrap();
-        let kib = rest.split_whitespace().next().unwrap();
+        let kib = proc_field(&format!("{}/status", self.pid()), field).unwrap();
         kib.parse::<usize>().unwrap() << 10
     }
 
@@ -196,6 +209,18 @@ impl Drop for Process {
             eprintln!("--- {} ({state}) ---\n{tail}", self.name);
         }
     }
+}
+
+/// The first word of a field in a file below `/proc`, while that exists.
+pub(crate) fn proc_field(file: &str, field: &str) -> Option<String> {
+    let text = fs::read_to_string(format!("/proc/{file}")).ok()?;
+    let (_, rest) = text.split_once(&format!("{field}:"))?;
+    rest.split_whitespace().next().map(str::to_owned)
+}
+
+/// The letter of a process's state, until it has ended.
+pub(crate) fn process_state(pid: impl std::fmt::Display) -> Option<String> {
+    proc_field(&format!("{pid}/status"), "State").filter(|state| state != "Z")
 }
 
 /// Makes an executable Bash script, and its folder.

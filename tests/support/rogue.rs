@@ -8,7 +8,7 @@ use otela_controlplane::{BootstrapSource, Config, ControlPlane, ServiceConfig};
 use rustls::{ClientConnection, ServerConnection, StreamOwned};
 use tokio::runtime::Runtime;
 
-use crate::support::{Engine, MESH_SECRET, Node, PATIENCE, wait_for, wait_until};
+use crate::support::{Engine, MESH_SECRET, Node, PATIENCE, patient, wait_for, wait_until};
 
 pub(crate) const OPEN: u8 = 1;
 pub(crate) const REPLY: u8 = 2;
@@ -69,15 +69,8 @@ impl Rogue {
         let mut config = libp2p_tls::make_server_config(&self.keypair).unwrap();
         config.alpn_protocols = vec![ALPN.to_vec()];
         let tls = ServerConnection::new(config.into()).unwrap();
-        Link(Box::new(StreamOwned::new(tls, patient(socket))))
+        Link(Box::new(StreamOwned::new(tls, patient(socket).unwrap())))
     }
-}
-
-fn patient(socket: TcpStream) -> TcpStream {
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    socket.set_write_timeout(Some(PATIENCE)).unwrap();
-    socket.set_nodelay(true).unwrap();
-    socket
 }
 
 trait Duplex: Read + Write {}
@@ -125,7 +118,7 @@ impl Link {
         let mut config = config.unwrap();
         config.alpn_protocols = vec![ALPN.to_vec()];
         let tls = ClientConnection::new(config.into(), worker.ip().into()).unwrap();
-        let socket = patient(TcpStream::connect(worker).unwrap());
+        let socket = TcpStream::connect(worker).and_then(patient).unwrap();
         Self(Box::new(StreamOwned::new(tls, socket)))
     }
 

@@ -81,6 +81,14 @@ pub(super) enum Framing {
     UntilClose,
 }
 
+/// Makes a socket send at once, and wait no longer than any test does.
+pub(crate) fn patient(socket: TcpStream) -> io::Result<TcpStream> {
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(Some(super::PATIENCE))?;
+    socket.set_write_timeout(Some(super::PATIENCE))?;
+    Ok(socket)
+}
+
 pub(super) struct Wire {
     reader: BufReader<TcpStream>,
     pub(super) framing: Framing,
@@ -88,11 +96,8 @@ pub(super) struct Wire {
 
 impl Wire {
     pub(super) fn new(socket: TcpStream) -> io::Result<Self> {
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(super::PATIENCE))?;
-        socket.set_write_timeout(Some(super::PATIENCE))?;
         Ok(Self {
-            reader: BufReader::new(socket),
+            reader: BufReader::new(patient(socket)?),
             framing: Framing::Length(0),
         })
     }

@@ -18,6 +18,15 @@ impl Deref for Worker {
 }
 
 impl Node {
+    /// What a path may begin with on a head to reach this node's engine: as any worker's, and by both routes to a peer.
+    pub(crate) fn prefixes(&self) -> [String; 3] {
+        [
+            "/v1/service/llm".to_owned(),
+            format!("/v1/p2p-service/{}/llm", self.id),
+            format!("/v1/p2p/{}/v1/_service/llm", self.id),
+        ]
+    }
+
     /// Starts a worker for `model` and waits until this node lists it.
     #[track_caller]
     pub(crate) fn add_worker(&self, model: &str) -> Worker {

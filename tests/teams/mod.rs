@@ -35,7 +35,7 @@ use serde_json::{Value, json};
 
 use crate::mesh::hidden;
 use crate::support::{
-    Call, Node, Postgres, Request, Response, Setup, Worker, sql, status, wait_for, wait_until,
+    Call, Node, Postgres, Request, Setup, Worker, sql, status, wait_for, wait_until,
 };
 
 pub(crate) enum Database {
@@ -87,19 +87,6 @@ impl Key {
 }
 
 impl Node {
-    /// `route` is a method and a path. Null sends no body.
-    #[track_caller]
-    pub(crate) fn try_admin(&self, route: &str, body: Value) -> Response {
-        let (method, target) = route.split_once(' ').unwrap();
-        let text = (!body.is_null()).then(|| body.to_string());
-        self.send_as_admin(&Request::new(method, target).body(text.unwrap_or_default()))
-    }
-
-    #[track_caller]
-    pub(crate) fn admin(&self, route: &str, body: Value) -> Value {
-        self.try_admin(route, body).expect(200).json()
-    }
-
     #[track_caller]
     pub(crate) fn new_key(&self, terms: Value) -> Key {
         Key::of(&self.admin("POST /v1/admin/keys", terms))

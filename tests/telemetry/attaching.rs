@@ -70,8 +70,7 @@ fn on_makes_a_cgroup_that_goes_with_the_node_or_at_the_next_start() {
     wait_until("nothing is attached", || attached_to(&left_behind) == 0);
     let mut next = on.start();
     assert!(!left_behind.exists());
-    next.process.terminate();
-    assert!(next.process.wait().success());
+    next.process.stop();
     assert_eq!(cgroup.children(), [in_use]);
 }
 

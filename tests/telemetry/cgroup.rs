@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use crate::support::{PATIENCE, Process, Setup, wait_until};
+use crate::support::{PATIENCE, Process, Setup, proc_field, wait_until};
 
 pub(super) const CONFINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/telemetry/confine.sh");
 
@@ -88,9 +88,8 @@ pub(crate) fn cgroup_of(pid: u32) -> PathBuf {
 
 /// The effective capabilities of a process, as a mask.
 pub(crate) fn capabilities_of(pid: u32) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let mask = status.lines().find_map(|it| it.strip_prefix("CapEff:"));
-    u64::from_str_radix(mask.unwrap().trim(), 16).unwrap()
+    let mask = proc_field(&format!("{pid}/status"), "CapEff");
+    u64::from_str_radix(&mask.unwrap(), 16).unwrap()
 }
 
 /// How many programs the kernel says are attached to this very cgroup, at the node's three hooks.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use h2::Reason;
 
 use super::raw::*;
+use crate::routing::memory::budgeted;
 use crate::support::{Http2, MIB, Node, Request, Setup, Stream, Worker, stay_on_http1, wait_until};
 
 /// A head with this cap and a worker that holds its calls, once the set-up takes no place any more.
@@ -126,11 +127,7 @@ fn pings_keep_no_idle_connection_open() {
 #[test]
 fn uploads_on_streams_take_little_more_memory_than_their_budget() {
     const BUDGET: usize = 64 * MIB;
-    let head = Setup::head()
-        .set("routing.max_request_bytes", "4MiB")
-        .set("routing.max_buffered_bytes", BUDGET)
-        .set("routing.queue_timeout", "10m")
-        .start();
+    let head = budgeted(4, BUDGET / MIB).start();
     let worker = head.add_limited_worker(1);
     let _running = (head.begin(&Request::chat("m")), worker.engine.next_call());
     let before = head.process.memory("VmRSS");

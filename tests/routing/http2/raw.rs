@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use h2::Reason;
 
-use crate::support::{Node, PATIENCE};
+use crate::support::{Node, patient};
 
 pub(super) const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 pub(super) const DATA: u8 = 0;
@@ -115,11 +115,8 @@ impl Raw {
     }
 
     pub(super) fn silent(node: &Node) -> Self {
-        let socket = TcpStream::connect(node.addr).unwrap();
-        socket.set_nodelay(true).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self(BufReader::new(socket))
+        let socket = TcpStream::connect(node.addr).and_then(patient);
+        Self(BufReader::new(socket.unwrap()))
     }
 
     pub(super) fn socket(&self) -> &TcpStream {

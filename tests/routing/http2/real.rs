@@ -1,6 +1,5 @@
 //! curl, httpx, Chromium and HAProxy, unmodified.
 
-use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
@@ -8,7 +7,7 @@ use serde_json::json;
 use crate::support::browser::Browser;
 use crate::support::{
     Authority, Call, Connection, Engine, Node, Process, Request, SWITCHING, Setup, Stream, Worker,
-    free_port, haproxy, installed, stay_on_http1,
+    free_port, haproxy, python, stay_on_http1,
 };
 
 /// A head with HTTPS, its worker, and the authority that certifies it.
@@ -74,8 +73,7 @@ fn curl_streams_by_alpn_and_by_prior_knowledge() {
 #[ignore = "needs .ci/install/engines, and httpx[http2] in its venv"]
 fn httpx_streams_and_is_told_why_an_upload_is_refused() {
     let (head, worker, authority) = secured(Setup::head().set("routing.max_request_bytes", "1MiB"));
-    let mut python = Command::new(installed("venv/bin/python"));
-    python.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/routing/http2/httpx_client.py"));
+    let mut python = python("routing/http2/httpx_client.py");
     python
         .arg(format!("https://{}", head.addr))
         .arg(authority.root());
