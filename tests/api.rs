@@ -146,11 +146,13 @@ fn a_record_shows_labels_hardware_and_the_slurm_job() {
         .flag("labels", "site=north")
         .env("PATH", tools.path().to_str().unwrap())
         .env("SLURM_JOB_ID", "4242")
+        .env("SLURM_JOB_END_TIME", "4000000000")
         .env("SLURM_CLUSTER_NAME", "alpha")
         .serve(&head);
     let gpus = json!([{"name": "Test GPU", "total_memory": 1024, "used_memory": 0}]);
-    wait_until("the GPU is listed", || {
-        head.record(&worker)["hardware"]["gpus"] == gpus
+    wait_until("the GPU and the job's end are listed", || {
+        let record = head.record(&worker);
+        record["hardware"]["gpus"] == gpus && record["expires_at"] == 4_000_000_000_u64
     });
     let record = head.record(&worker);
     assert!(record["hardware"]["host_memory"].as_u64() > Some(100));

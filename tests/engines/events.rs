@@ -325,6 +325,7 @@ fn another_services_replies_are_neither_held_back_nor_moved() {
     let mut client = head.begin(&request);
     let call = next_call(&workers).1;
     call.begin_stream();
+    client.head().expect(200);
     call.chunk(ROLE.as_bytes());
     client.wait_for_text("assistant");
 }

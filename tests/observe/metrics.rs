@@ -61,23 +61,6 @@ fn traffic_shows_as_first_tokens_waits_tokens_tiers_and_refusals() {
 }
 
 #[test]
-fn the_tier_used_is_counted_apart_from_the_level_asked_for() {
-    let (head, [_exact]) = Setup::head().with_workers();
-    let _any = head.add_worker_with("other", |it| it.flag("service.identity_group", "all"));
-    for model in ["m", "m", "unknown"] {
-        let request = Request::chat(model).header("X-Otela-Fallback", "2");
-        head.send(&request).expect(200);
-    }
-    head.wait_for_counted(200, 3);
-    let tier = |tier| head.metric("otela_routing_tier_total", &[("tier", tier)]);
-    assert_eq!([tier("exact"), tier("catch_all")], [2.0, 1.0]);
-    assert_eq!(
-        head.metric("otela_routing_fallback_total", &[("level", "2")]),
-        3.0
-    );
-}
-
-#[test]
 fn nothing_that_a_client_writes_becomes_a_series() {
     let head = Setup::head().start();
     let _worker = head.add_worker_with("m", |it| it.flag("service.identity_group", "model=*"));

@@ -78,30 +78,20 @@ fn a_name_matches_however_it_is_escaped() {
 }
 
 #[test]
-fn fields_outside_the_openai_schema_arrive_byte_for_byte() {
-    let (head, [worker]) = Setup::head().with_workers();
-    let body = r#"{ "z":1.50, "seed":12345678901234567890,"return_token_ids":true,
-        "chat_template_kwargs":{"enable_thinking":false},"model":"m","a":"\u00e9","stream":true}"#;
-    expect_routed_unchanged(&head, &worker, body.as_bytes());
-    head.send(&Request::post("/v1/chat/completions", body))
-        .expect(200);
-    assert_eq!(worker.engine.last_call().text(), body);
-}
-
-#[test]
-fn a_key_after_thirty_megabytes_of_json_is_found() {
+fn a_body_arrives_byte_for_byte_however_odd_long_or_deep_it_is() {
     let (head, wanted, _decoy) = wanted_and_decoy();
+    let odd = r#"{ "z":1.50, "seed":12345678901234567890,"return_token_ids":true,
+        "chat_template_kwargs":{"enable_thinking":false},"model":"wanted","a":"\u00e9","stream":true}"#;
     let image = "QUJD".repeat(30_000_000 / 4);
-    let body = format!(r#"{{"image":"data:image/png;base64,{image}","model":"wanted"}}"#);
-    expect_routed_unchanged(&head, &wanted, body.as_bytes());
-}
-
-#[test]
-fn deep_nesting_is_scanned_like_any_other_body() {
-    let (head, [worker]) = Setup::head().with_workers();
+    let long = format!(r#"{{"image":"data:image/png;base64,{image}","model":"wanted"}}"#);
     let (open, close) = ("[".repeat(200_000), "]".repeat(200_000));
-    let body = format!(r#"{{"schema":{open}{close},"model":"m"}}"#);
-    expect_routed_unchanged(&head, &worker, body.as_bytes());
+    let deep = format!(r#"{{"schema":{open}{close},"model":"wanted"}}"#);
+    for body in [odd, &long, &deep] {
+        expect_routed_unchanged(&head, &wanted, body.as_bytes());
+    }
+    head.send(&Request::post("/v1/chat/completions", odd))
+        .expect(200);
+    assert_eq!(wanted.engine.last_call().text(), odd);
 }
 
 #[test]

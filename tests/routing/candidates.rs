@@ -29,6 +29,11 @@ fn the_best_permitted_tier_is_used() {
             assert_eq!(head.send(&request).worker(), worker.id, "level {level}");
         }
     }
+    // The tier that was used is counted apart from the level that was asked for.
+    for (tier, count) in [("exact", 20), ("catch_all", 10)] {
+        head.wait_for_metric("otela_routing_tier_total", &[("tier", tier)], count);
+    }
+    head.wait_for_metric("otela_routing_fallback_total", &[("level", "2")], 30);
     assert_eq!(head.chat("other").refusal(503), NO_MATCH);
     assert_eq!(
         head.send(&with_fallback(keyless(), "1")).refusal(503),
@@ -95,18 +100,6 @@ fn allowed_peers_narrow_the_candidates() {
         "no billing-affordable provider for the requested service."
     );
     assert_eq!(excluded.engine.call_count(), 0);
-}
-
-#[test]
-fn an_unmet_or_malformed_trust_level_is_refused() {
-    let (head, [_worker]) = Setup::head().with_workers();
-    let send = |level| head.send(&Request::chat("m").header("X-Otela-Trust", level));
-    assert_eq!(
-        send("2").refusal(503),
-        "No provider meets the requested trust level (2)."
-    );
-    send("0").expect(200);
-    send("high").refusal(400);
 }
 
 #[test]

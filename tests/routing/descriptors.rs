@@ -13,6 +13,7 @@ fn end_requests_in_every_way(head: &Node, engine: &Engine) {
     broken.client.broken_response();
 
     engine.script(Call::reset);
+    // The next round shows that the only worker is used again straight after a failure.
     head.chat("m").refusal(502);
     head.chat("unknown").refusal(503);
     head.get("/v1/dnt/table").expect(200);

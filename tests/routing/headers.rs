@@ -2,6 +2,8 @@
 
 use crate::support::{Request, Setup, next_call, stay_on_http1};
 
+const TRACE: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+
 #[test]
 fn request_headers_pass_except_those_of_one_hop() {
     stay_on_http1();
@@ -22,6 +24,8 @@ fn request_headers_pass_except_those_of_one_hop() {
         .header("Anthropic-Beta", "one")
         .header("Anthropic-Beta", "two")
         .header("X-Title", "café")
+        .header("traceparent", TRACE)
+        .header("Via", "1.1 front")
         .header("X-Forwarded-For", "192.0.2.7");
     head.send(&request).expect(200);
 
@@ -31,6 +35,8 @@ fn request_headers_pass_except_those_of_one_hop() {
     }
     assert_eq!(call.header_values("anthropic-beta"), ["one", "two"]);
     assert_eq!(call.header("x-title"), Some("café"));
+    assert_eq!(call.header("traceparent"), Some(TRACE));
+    assert_eq!(call.header_values("via"), ["1.1 front", "1.1 otela"]);
     assert_eq!(
         call.header_values("x-forwarded-for").join(", "),
         "192.0.2.7, 127.0.0.1"
@@ -45,17 +51,22 @@ fn response_headers_pass_except_those_of_one_hop() {
     worker.engine.script(|call| {
         call.reply_raw(
             "HTTP/1.1 201 Created\r\nConnection: X-This-Hop\r\nX-This-Hop: 1\r\n\
-             Keep-Alive: timeout=5\r\nX-Note: a=1\r\nX-Note: b=2\r\n\
+             Keep-Alive: timeout=5\r\nX-Note: a=1\r\nX-Note: b=2\r\nX-Otela-Request-Id: forged\r\n\
              Access-Control-Allow-Origin: https://example.org\r\nX-Computing-Node: nobody\r\n\
              Content-Encoding: br\r\nContent-Length: 6\r\n\r\nopaque",
         );
     });
-    let response = head.chat("m").expect(201);
+    let timed = Request::chat("m").header("X-Otela-Timing", "1");
+    let response = head.send(&timed).expect(201);
     assert_eq!(response.text(), "opaque");
     assert_eq!(response.header("content-encoding"), Some("br"));
     assert_eq!(response.header_values("x-note"), ["a=1", "b=2"]);
-    assert_eq!(response.header("x-this-hop"), None);
-    assert_eq!(response.header("keep-alive"), None);
+    let timings = ["server-timing", "x-otela-worker-timing", "x-otela-held"];
+    for name in ["x-this-hop", "keep-alive"].into_iter().chain(timings) {
+        assert_eq!(response.header(name), None);
+    }
+    let id = "x-otela-request-id";
+    assert_eq!(response.header(id), worker.engine.last_call().header(id));
     assert_eq!(response.header("access-control-allow-origin"), Some("*"));
     assert_eq!(
         response.header("x-computing-node"),
@@ -66,9 +77,11 @@ fn response_headers_pass_except_those_of_one_hop() {
 #[test]
 fn every_reply_has_cors_and_version_headers() {
     let (head, [_worker]) = Setup::head().with_workers();
+    let refused = head.chat("unknown").expect(503);
+    assert!(refused.header("x-otela-request-id").is_some());
     for response in [
         head.chat("m"),
-        head.chat("unknown"),
+        refused,
         head.get("/v1/health"),
         head.get("/v1/dnt/table"),
         head.get("/nowhere"),

@@ -60,7 +60,7 @@ fn a_chunked_body_is_read_even_byte_by_byte() {
     stay_on_http1();
     let (head, _worker) = echoing();
     let request = "POST /v1/service/llm/run HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: Chunked\r\n\r\n\
-        4;note=1\r\n{\"mo\r\n0A\r\ndel\": \"m\"}\r\n0\r\nX-Checksum: 1\r\n\r\n";
+        4;note=1\r\n{\"mo\r\n0A ; a = \"b\";c\r\ndel\": \"m\"}\r\n0\r\nX-Checksum: 1\r\n\r\n";
     let mut client = head.connect();
     for piece_size in [request.len(), 1] {
         request
@@ -186,37 +186,26 @@ fn every_way_of_ending_a_reply_is_understood() {
     }
 }
 
-fn begin_http_1_0_stream(head: &Node, worker: &Worker) -> (Connection, Call) {
-    let mut client = head.connect();
-    client.write(format!("GET {PATH} HTTP/1.0\r\n\r\n"));
-    let call = worker.engine.next_call();
-    call.begin_stream();
-    call.event("one");
-    client.wait_for_text("one");
-    (client, call)
-}
-
 #[test]
-fn an_http_1_0_client_gets_a_stream_without_chunks() {
+fn an_http_1_0_client_gets_a_stream_without_chunks_and_a_broken_one_as_a_reset() {
     stay_on_http1();
     let (head, [worker]) = Setup::head().with_holding_workers();
-    let (mut client, call) = begin_http_1_0_stream(&head, &worker);
-    call.end_stream();
-    let response = client.response().expect(200);
+    let [(mut whole, ending), (mut broken, breaking)] = [(); 2].map(|()| {
+        let mut client = head.connect();
+        client.write(format!("GET {PATH} HTTP/1.0\r\n\r\n"));
+        let call = worker.engine.next_call();
+        call.begin_stream();
+        call.event("one");
+        client.wait_for_text("one");
+        (client, call)
+    });
+    ending.end_stream();
+    let response = whole.response().expect(200);
     assert_eq!(response.header("transfer-encoding"), None);
     assert_eq!(response.text(), "data: one\n\n");
-}
-
-#[test]
-fn an_http_1_0_client_sees_a_broken_stream_as_a_reset() {
-    stay_on_http1();
-    let (head, [worker]) = Setup::head().with_holding_workers();
-    let (mut client, call) = begin_http_1_0_stream(&head, &worker);
-    call.reset();
-    assert_eq!(
-        client.try_response().unwrap_err().kind(),
-        ErrorKind::ConnectionReset
-    );
+    breaking.reset();
+    let error = broken.try_response().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ConnectionReset);
 }
 
 #[test]
@@ -253,6 +242,9 @@ fn ambiguous_framing_gets_400_and_a_closed_connection() {
         "HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0x3\r\nabc\r\n0\r\n\r\n",
         "HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nabc\r\n0\r\n\r\n",
         "HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n3\nabc\n0\n\n",
+        "HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2;\r\nab\r\n0\r\n\r\n",
+        "HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2 \r\nab\r\n0\r\n\r\n",
+        "HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2;a=\"b\r\nab\r\n0\r\n\r\n",
         "HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
     ] {
         let mut client = head.connect();

@@ -92,6 +92,7 @@ fn the_client_that_holds_most_gives_way_also_while_it_is_queued() {
         }
         head.send(&prompt).refusal(503);
 
+        // Nor does one model's queue hold up another.
         let mut other = head.connect_as(2);
         other.send(&upload("idle", 2_000_000)).expect(200);
         wait_until("one is told", || queued.iter().any(|it| it.is_answered()));

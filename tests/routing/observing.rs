@@ -11,37 +11,6 @@ use tempfile::TempDir;
 use crate::support::{CHAT, Home, Process, Request, Setup, stay_on_http1, wait_for};
 
 #[test]
-fn the_client_gets_the_id_that_the_engine_saw_and_traceparent_passes() {
-    let (head, [worker]) = Setup::head().with_workers();
-    worker.engine.script(|call| {
-        call.reply_raw(
-            "HTTP/1.1 200 OK\r\nX-Otela-Request-Id: forged\r\nContent-Length: 0\r\n\r\n",
-        );
-    });
-    let parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
-    let reply = head.send(
-        &Request::chat("m")
-            .header("traceparent", parent)
-            .header("X-Otela-Timing", "1"),
-    );
-    let call = worker.engine.last_call();
-    assert_eq!(
-        reply.header_values("x-otela-request-id"),
-        [call.header("x-otela-request-id").unwrap()]
-    );
-    assert_eq!(call.header("traceparent"), Some(parent));
-    for hidden in ["server-timing", "x-otela-worker-timing", "x-otela-held"] {
-        assert_eq!(reply.header(hidden), None);
-    }
-    assert!(
-        head.chat("absent")
-            .expect(503)
-            .header("x-otela-request-id")
-            .is_some()
-    );
-}
-
-#[test]
 fn server_timing_tells_the_queue_from_the_engine() {
     const HELD: Duration = Duration::from_millis(200);
     let head = Setup::head()

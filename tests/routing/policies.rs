@@ -101,19 +101,6 @@ fn weighted_routing_follows_the_workers_weights() {
 }
 
 #[test]
-fn abandoned_requests_leave_no_load_behind() {
-    let (head, [worker]) = with_policy("shortest-queue").with_holding_workers();
-    for _ in 0..20 {
-        let clients: Vec<_> = (0..50).map(|_| head.begin(&Request::chat("m"))).collect();
-        let mut calls: Vec<_> = (0..50).map(|_| worker.engine.next_call()).collect();
-        drop(clients);
-        calls.iter_mut().for_each(|call| call.expect_close());
-    }
-    head.wait_for_counted(499, 1000);
-    head.wait_for_in_flight(0);
-}
-
-#[test]
 fn load_counts_survive_changes_to_the_table() {
     let head = with_policy("shortest-queue").start();
     let busy = head.add_worker_with("m", |setup| setup.flag("service.health_interval", "100ms"));

@@ -327,15 +327,6 @@ fn a_worker_that_fails_fast_does_not_attract_the_traffic() {
 }
 
 #[test]
-fn the_only_worker_is_used_again_straight_after_a_failure() {
-    let (head, [worker]) = Setup::head().with_workers();
-    worker.engine.script(Call::reset);
-    assert_eq!(head.chat("m").refusal(502), UNREACHABLE);
-    worker.engine.script(Call::ok);
-    head.chat("m").expect(200);
-}
-
-#[test]
 fn requests_waiting_on_a_frozen_worker_move_to_another() {
     let (head, mut workers) = Setup::head().with_holding_workers::<2>();
     let mut client = head.begin(&Request::chat("m"));

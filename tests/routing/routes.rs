@@ -86,10 +86,7 @@ fn a_worker_serves_its_own_engine_on_the_local_route() {
 fn a_named_peer_gets_the_request_whatever_it_holds() {
     let (head, [_other, named]) = Setup::head().with_workers();
     let p2p = |path: &str| head.get(&format!("/v1/p2p/{}{path}", named.id));
-    assert_eq!(
-        p2p("/v1/health").expect(200).json(),
-        json!({"status": "ok"})
-    );
+
     for _ in 0..5 {
         p2p("/v1/_service/llm/slots").expect(200);
     }

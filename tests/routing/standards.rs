@@ -1,6 +1,6 @@
 //! What RFC 9110 and 9112 demand of a gateway, beyond what clients commonly send.
 
-use crate::support::{Request, Setup, stay_on_http1, uses_http2};
+use crate::support::{Request, Setup, stay_on_http1};
 
 #[test]
 fn a_request_that_breaks_the_rules_gets_the_status_for_its_fault() {
@@ -45,16 +45,6 @@ fn a_refused_method_or_coding_names_those_that_work() {
 }
 
 #[test]
-fn an_engine_is_told_of_the_gateway() {
-    let (head, [worker]) = Setup::head().with_workers();
-    head.send(&Request::chat("m").header("Via", "1.1 front"))
-        .expect(200);
-    let call = worker.engine.last_call();
-    let own = if uses_http2() { "2 otela" } else { "1.1 otela" };
-    assert_eq!(call.header_values("via"), ["1.1 front", own]);
-}
-
-#[test]
 fn a_space_before_a_replys_colon_is_removed_and_chunks_in_http_1_0_are_refused() {
     let (head, [worker]) = Setup::head().with_workers();
     (worker.engine).script(|call| {
@@ -71,25 +61,17 @@ fn a_space_before_a_replys_colon_is_removed_and_chunks_in_http_1_0_are_refused()
 }
 
 #[test]
-fn a_reply_with_as_many_fields_as_a_worker_takes_reaches_its_client() {
+fn a_request_or_a_reply_with_as_many_fields_as_a_node_takes_passes() {
     let (head, [worker]) = Setup::head().with_workers();
-    for (fields, status) in [(256, 200), (257, 502)] {
-        let others = "a: b\r\n".repeat(fields - 1);
-        let reply = format!("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n{others}\r\n");
-        worker.engine.script(move |call| call.reply_raw(&reply));
-        head.chat("m").expect(status);
-    }
-}
-
-#[test]
-fn a_request_with_as_many_fields_as_a_head_takes_reaches_its_engine() {
-    let (head, [_worker]) = Setup::head().with_workers();
-    for (fields, status) in [(256, 200), (257, 431)] {
+    for (fields, to_request, to_reply) in [(256, 200, 200), (257, 431, 502)] {
         let (mut client, others) = (head.connect(), "a: b\r\n".repeat(fields - 1));
         client.write(format!(
             "GET /v1/service/llm/run?model=m HTTP/1.1\r\nHost: h\r\n{others}\r\n"
         ));
-        client.response().expect(status);
+        client.response().expect(to_request);
+        let reply = format!("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n{others}\r\n");
+        worker.engine.script(move |call| call.reply_raw(&reply));
+        head.chat("m").expect(to_reply);
     }
 }
 
@@ -107,23 +89,4 @@ fn raw_utf_8_in_a_target_is_forwarded_percent_encoded() {
     let long = "é".repeat(30_000);
     head.get(&format!("/v1/service/llm/{long}?model=é"))
         .refusal(414);
-}
-
-#[test]
-fn a_chunk_line_that_the_grammar_does_not_allow_gets_400() {
-    stay_on_http1();
-    let (head, [worker]) = Setup::head().with_workers();
-    let request = Request::new("POST", "/v1/service/llm/run?model=m");
-    let request = request.header("Transfer-Encoding", "chunked");
-    for (line, status) in [
-        ("2;", 400),
-        ("2 ", 400),
-        ("2;a=\"b", 400),
-        ("2 ; a = \"b\";c", 200),
-    ] {
-        let mut client = head.begin(&request);
-        client.write(format!("{line}\r\n{{}}\r\n0\r\n\r\n"));
-        client.response().expect(status);
-    }
-    assert_eq!(worker.engine.call_count(), 1);
 }

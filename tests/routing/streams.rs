@@ -40,21 +40,6 @@ fn part_of_a_chunk_or_of_a_plain_body_is_not_held_back() {
 }
 
 #[test]
-fn only_llm_replies_hold_their_headers_for_the_first_byte() {
-    let head = Setup::head().start();
-    let worker = head.add_worker_with("m", |setup| {
-        setup
-            .flag("service.name", "events")
-            .flag("service.identity_group", "model=m")
-    });
-    worker.engine.hold_calls();
-    let mut client = head.begin(&Request::get("/v1/service/events/watch?model=m"));
-    let call = worker.engine.next_call();
-    call.begin_stream();
-    client.head().expect(200);
-}
-
-#[test]
 fn small_writes_never_wait_for_an_acknowledgement() {
     // Nagle's algorithm on any hop adds at least this delayed acknowledgement to every stream,
     // once the connections are warm. A busy machine slows only some of them.
@@ -69,12 +54,6 @@ fn small_writes_never_wait_for_an_acknowledgement() {
     }
     let quick = times[30..].iter().filter(|&&time| time < DELAYED_ACK);
     assert!(quick.count() >= 20, "{times:?}");
-}
-
-#[test]
-fn a_client_that_leaves_cancels_the_engines_work() {
-    let (head, [worker]) = Setup::head().with_workers();
-    checks::leaving_cancels_the_call(&head, &worker.engine);
 }
 
 #[test]

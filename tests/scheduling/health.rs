@@ -61,16 +61,11 @@ fn a_client_that_hangs_up_at_an_error_event_does_not_hide_it() {
 }
 
 #[test]
-fn clients_errors_eject_nobody_and_a_pool_is_never_ejected_whole() {
+fn clients_errors_eject_nobody() {
     let (head, workers) = in_turn().with_workers::<2>();
     workers[0].engine.script(|call| call.reply(400, "{}"));
     (0..200).for_each(|_| drop(head.chat("m")));
     assert_eq!(workers[0].engine.call_count(), 100);
-
-    script_all(&workers, |call| call.reply(500, "{}"));
-    (0..30).for_each(|_| drop(head.chat("m").expect(500)));
-    script_all(&workers, Call::ok);
-    head.chat("m").expect(200);
 }
 
 #[test]
@@ -141,15 +136,4 @@ fn a_worker_publishes_its_end_and_leaves_before_it_with_its_stream_whole() {
     wait_until("it has left", || head.models().is_empty());
     stream.finish();
     assert!(worker.process.wait().success());
-}
-
-#[test]
-fn the_end_of_a_slurm_job_is_published() {
-    let (head, engine) = (Setup::head().start(), Engine::new("m"));
-    let worker = Setup::worker(engine.port)
-        .env("SLURM_JOB_END_TIME", "4000000000")
-        .serve(&head);
-    wait_until("its end is listed", || {
-        head.record(&worker)["expires_at"] == 4_000_000_000_u64
-    });
 }

@@ -105,19 +105,6 @@ fn only_time_in_the_queue_counts_for_its_limit_and_its_metric() {
 }
 
 #[test]
-fn one_models_queue_does_not_hold_up_another() {
-    let head = Setup::head().start();
-    let ([worker], _other) = (limited(&head, 1), head.add_worker("other"));
-    let _full = (
-        ask_as(2, &head),
-        worker.engine.next_call(),
-        ask_as(2, &head),
-    );
-    head.wait_for_queued(1);
-    head.chat("other").expect(200);
-}
-
-#[test]
 fn models_that_nobody_serves_are_listed_until_somebody_does() {
     let head = Setup::head().start();
     head.chat("wanted").refusal(400);

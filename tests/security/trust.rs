@@ -46,6 +46,7 @@ fn a_request_reaches_only_workers_of_the_level_that_it_asks_for() {
     let nameless = head.add_worker("m");
     assert_eq!(ask(&head, "0").worker(), nameless.id);
     assert_eq!(ask(&head, "1").refusal(503), unmet(1));
+    ask(&head, "high").refusal(400);
     for prefix in [
         "/v1/_service".to_owned(),
         format!("/v1/p2p-service/{}", nameless.id),

@@ -41,7 +41,7 @@ fn a_preface_may_come_byte_by_byte_but_only_first() {
 }
 
 #[test]
-fn a_reset_cancels_the_engines_work_and_no_other_stream() {
+fn a_reset_cancels_the_engines_work_a_cut_reply_is_one_and_neither_harms_another_stream() {
     let (head, [worker]) = Setup::head().with_holding_workers();
     let connection = Http2::open(head.addr);
     let staying = Stream::open(connection.client(), &worker.engine);
@@ -55,6 +55,11 @@ fn a_reset_cancels_the_engines_work_and_no_other_stream() {
     drop(leaving.client);
     leaving.call.expect_close();
     head.wait_for_counted(499, 2);
+
+    let mut cut = Stream::open(connection.client(), &worker.engine);
+    cut.call.reset();
+    let error = cut.client.try_response().unwrap_err();
+    assert_eq!(reset_reason(&error), Some(Reason::INTERNAL_ERROR));
     staying.finish();
 }
 
@@ -69,17 +74,6 @@ fn a_connection_that_is_lost_cancels_all_its_streams() {
     drop(client);
     calls.iter_mut().for_each(|call| call.expect_close());
     head.wait_for_counted(499, 3);
-}
-
-#[test]
-fn a_cut_reply_is_a_reset_and_harms_no_other_stream() {
-    let (head, [worker]) = Setup::head().with_holding_workers();
-    let connection = Http2::open(head.addr);
-    let [staying, mut cut] = [(); 2].map(|()| Stream::open(connection.client(), &worker.engine));
-    cut.call.reset();
-    let error = cut.client.try_response().unwrap_err();
-    assert_eq!(reset_reason(&error), Some(Reason::INTERNAL_ERROR));
-    staying.finish();
 }
 
 #[test]
