@@ -1,9 +1,9 @@
 //! `bench run` and `bench compare` against the simulated engine.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Bench, at, number};
-use crate::support::{ADMIN_TOKEN, Authority, Setup, Sim, assert_has, in_turn};
+use super::{Bench, number};
+use crate::support::{ADMIN_TOKEN, Authority, Setup, Sim, assert_has, create_key, in_turn};
 
 #[test]
 fn a_closed_loop_reports_what_the_engine_did() {
@@ -138,17 +138,29 @@ fn the_key_is_sent_and_never_stored() {
 }
 
 #[test]
-fn each_worker_behind_a_head_gets_a_row() {
-    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
-    let head = in_turn().start();
-    let workers = [(); 2].map(|()| Setup::worker(sim.port).serve(&head));
-    let step = bench.step(&format!("{} --requests 10", at(head.addr.port())));
-    let rows = step["workers"].as_array().unwrap();
-    assert_eq!(rows.len(), 2);
-    for worker in &workers {
-        let row = rows.iter().find(|row| row["name"] == worker.id).unwrap();
-        assert_eq!([&row["succeeded"], &row["output_tokens"]], [5, 320]);
-    }
+fn each_worker_behind_a_head_gets_a_row_with_its_name_if_the_client_may_read_that() {
+    let (sim, head) = (Sim::start(Sim::INSTANT), in_turn().start());
+    let named = Setup::worker(sim.port)
+        .flag("label", "name=gpu-1")
+        .serve(&head);
+    let unnamed = Setup::worker(sim.port).serve(&head);
+    let bench = Bench::at(head.addr.port());
+    let rows = |flags: &str, shown: &str| {
+        let report = bench.load(&format!("--requests 10 {flags}")).expect(0);
+        report
+            .says(&format!("{shown} 5 0 320"))
+            .says(&format!("{} 5 0 320", unnamed.id));
+    };
+    let by_name = format!("gpu-1 ({})", &named.id[44..]);
+    rows("--json run.json", &by_name);
+    let stored = bench.json("run.json")["steps"][0]["workers"].take();
+    let is_named = |row: &Value| row["name"] == named.id && row["label"] == "gpu-1";
+    assert!(stored.as_array().unwrap().iter().any(is_named), "{stored}");
+
+    let key = create_key(&head, "bench");
+    let flags = format!("--api-key {key} --admin-token {ADMIN_TOKEN}");
+    rows(&flags, &named.id);
+    rows(&format!("{flags} --policy round-robin"), &by_name);
 }
 
 #[test]

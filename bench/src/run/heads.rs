@@ -1,4 +1,5 @@
 //! Sets the policy of live heads through their operator's API, and puts back the one that they had.
+//! Their table also gives the workers' names.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use reqwest::{Method, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::address::http_url;
 use super::args::RunArgs;
@@ -20,6 +22,8 @@ use crate::table::printable;
 const ROUTE: &str = "/v1/admin/routing";
 const NAME_EACH: &str = "give the own address of each head behind --url as --admin-url";
 const PATIENCE: Duration = Duration::from_secs(15);
+/// The report can do without names.
+const NAMES_PATIENCE: Duration = Duration::from_secs(5);
 /// Leaves room for the table of a large mesh.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 /// How often an address is asked who it is, each time on a new connection, to find a load balancer.
@@ -42,12 +46,14 @@ struct Member {
     role: Vec<String>,
     #[serde(default)]
     status: String,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
 }
 
 struct Head {
     url: Url,
     tls: Option<rustls::ClientConfig>,
-    token: String,
+    token: Option<String>,
     /// The policy that it would have without the run.
     own: String,
     /// The policies that it may have from this run. A change that got no answer may still be made.
@@ -84,20 +90,7 @@ impl Heads {
         };
         let (mut all, mut ids) = (Vec::new(), Vec::new());
         for (url, token) in urls.iter().zip(tokens) {
-            let mut url = http_url("--admin-url", url)?;
-            let base = url.path().trim_end_matches('/').trim_end_matches("/v1");
-            url.set_path(&format!("{base}{ROUTE}"));
-            url.set_query(None);
-            let is_https = url.scheme() == "https";
-            let mut head = Head {
-                url,
-                tls: is_https
-                    .then(|| tls_config(args.ca_file.as_deref()))
-                    .transpose()?,
-                token: token.trim().to_owned(),
-                own: String::new(),
-                given: Vec::new(),
-            };
+            let mut head = Head::at(http_url("--admin-url", url)?, Some(token.trim()), args)?;
             let routing = head.get().await.context("cannot read the policy")?;
             if routing.is_weighted {
                 let cause = "scalability.weighted_routing is on, and replaces every policy";
@@ -170,8 +163,19 @@ impl Heads {
         warnings
     }
 
+    /// The label `name` of each node that has one, by peer ID, if a head shows its table.
+    /// Only a run that sets policies shows the admin token, since `--url` may be anybody's server.
+    pub(super) async fn names(&self, args: &RunArgs) -> Option<BTreeMap<String, String>> {
+        let front = http_url("--url", &args.url).ok()?.join("/").ok()?;
+        let front = Head::at(front, None, args).ok()?;
+        let table = self.all.first().unwrap_or(&front).read("dnt/table");
+        let table: BTreeMap<String, Member> = timeout(NAMES_PATIENCE, table).await.ok()?.ok()?;
+        let name = |it: Member| Some((it.id, printable(it.labels.get("name")?.as_bytes())));
+        Some(table.into_values().filter_map(name).collect())
+    }
+
     /// Tries every head, whatever became of the others.
-    pub(super) async fn restore(self) -> Result<()> {
+    pub(super) async fn restore(&self) -> Result<()> {
         let mut failures = Vec::new();
         for head in self.all.iter().filter(|head| !head.given.is_empty()) {
             if let Ok(Routing { policy, .. }) = head.get().await
@@ -204,6 +208,20 @@ impl Heads {
 }
 
 impl Head {
+    fn at(mut url: Url, token: Option<&str>, args: &RunArgs) -> Result<Self> {
+        let base = url.path().trim_end_matches('/').trim_end_matches("/v1");
+        url.set_path(&format!("{base}{ROUTE}"));
+        url.set_query(None);
+        let tls = (url.scheme() == "https").then(|| tls_config(args.ca_file.as_deref()));
+        Ok(Self {
+            url,
+            tls: tls.transpose()?,
+            token: token.map(str::to_owned),
+            own: String::new(),
+            given: Vec::new(),
+        })
+    }
+
     /// Behind a load balancer, one head would get a policy and another the restore.
     async fn only_id(&self) -> Result<String> {
         let first: Member = self.read("self").await?;
@@ -252,7 +270,7 @@ impl Head {
         };
         let sent = fetch::send(
             client.timeout(PATIENCE),
-            Some(&self.token),
+            self.token.as_deref(),
             |it| match change {
                 None => it.get(url.clone()),
                 Some(policy) => it

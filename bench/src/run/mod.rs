@@ -139,6 +139,12 @@ async fn measure(
     if let Some(failure) = run.failure.take_if(|_| run.steps.is_empty()) {
         return Err(Error::new(failure));
     }
+    if run.steps.iter().any(|step| !step.workers.is_empty()) {
+        let names = heads.names(args).await.unwrap_or_default();
+        for worker in run.steps.iter_mut().flat_map(|step| &mut step.workers) {
+            worker.label = names.get(&worker.name).cloned();
+        }
+    }
     let models = run.steps.iter().flat_map(|step| &step.models);
     let models = BTreeSet::from_iter(models.map(|model| model.name.as_str()));
     run.model = match models.len() {

@@ -189,6 +189,9 @@ pub(super) struct Group {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Named {
     pub(super) name: String,
+    /// What a worker calls itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) label: Option<String>,
     #[serde(flatten)]
     pub(super) group: Group,
 }

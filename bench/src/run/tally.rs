@@ -97,6 +97,7 @@ impl Groups {
     fn finish(self) -> Vec<Named> {
         let named = |(name, tally): (String, GroupTally)| Named {
             name: printable(name.as_bytes()),
+            label: None,
             group: tally.finish(),
         };
         self.0.into_iter().map(named).collect()

@@ -208,11 +208,16 @@ fn policy_table(steps: &[&Step]) -> Table {
 }
 
 fn group_table(kind: &str, groups: &[Named]) -> Table {
-    let rows = groups.iter().map(|Named { name, group }| {
+    let rows = groups.iter().map(|Named { name, label, group }| {
+        // Workers choose their labels, so the end of the ID tells two with the same one apart.
+        let end = &name[name.floor_char_boundary(name.len().saturating_sub(8))..];
+        let name = label
+            .as_ref()
+            .map_or(name.clone(), |it| format!("{it} ({end})"));
         let counts = [group.succeeded, group.failed, group.output_tokens];
         let counts = counts.into_iter().map(|count| Some(count as f64));
         let cached = group.cached_share.map(|share| 100.0 * share);
-        row(name, counts.chain([cached]).chain(key_latencies(group)))
+        row(&name, counts.chain([cached]).chain(key_latencies(group)))
     });
     let counts = [kind, "succeeded", "failed", "tokens", "cached %"];
     Table::new(1, &[&counts[..], &KEY_LATENCIES].concat(), rows)
