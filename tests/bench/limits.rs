@@ -1,17 +1,16 @@
 //! `bench run` with a key whose limits are lower than what the pool can serve.
 
-use super::{Bench, at};
+use super::Bench;
 use crate::support::{Setup, Sim, create_key};
 
 #[test]
 fn a_keys_limit_is_not_taken_for_the_pools_and_a_spent_budget_ends_the_run() {
-    let (bench, sim) = (Bench::new(), Sim::start(Sim::INSTANT));
-    let head = Setup::head().start();
+    let (sim, head) = (Sim::start(Sim::INSTANT), Setup::head().start());
     let _worker = Setup::worker(sim.port).serve(&head);
     let run = |terms, flags| {
         let key = create_key(&head, terms);
         let flags = format!("--api-key {key} --prompt-tokens 90 --output-tokens 10 {flags}");
-        bench.run(&format!("run {} {flags}", at(head.addr.port())))
+        Bench::at(head.addr.port()).load(&flags)
     };
 
     let report = run(

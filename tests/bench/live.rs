@@ -5,15 +5,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 
-use super::{Bench, at};
+use super::Bench;
 use crate::scheduling::undisturbed::{nodes, undisturbed};
 use crate::support::{
     ADMIN_TOKEN, Engine, Node, Setup, assert_has, create_key, next_call, script_all, wait_until,
 };
 
-/// Its runs go to `head`, with the admin token.
-fn as_admin_of(head: &Node) -> Bench {
-    let mut bench = Bench::at(head.addr.port());
+/// Its runs go to `port`, with the admin token.
+fn as_admin_at(port: u16) -> Bench {
+    let mut bench = Bench::at(port);
     bench.target += &format!(" --admin-token {ADMIN_TOKEN}");
     bench
 }
@@ -25,7 +25,7 @@ fn policy(head: &Node) -> Value {
 #[test]
 fn each_policy_gets_the_same_load_with_cold_caches_and_every_head_gets_its_own_back() {
     let (head, workers) = Setup::head().set("lb-policy", "p2c").with_workers::<2>();
-    let bench = as_admin_of(&head);
+    let bench = as_admin_at(head.addr.port());
     script_all(&workers, |call| call.stream_one_token());
     let other = head.add_head(Setup::head(), &workers);
     other
@@ -70,7 +70,7 @@ fn the_policy_is_restored_after_a_signal_or_a_failure() {
     let (head, workers) = Setup::head()
         .set("lb-policy", "p2c")
         .with_holding_workers::<1>();
-    let bench = as_admin_of(&head);
+    let bench = as_admin_at(head.addr.port());
 
     for signal in [libc::SIGINT, libc::SIGTERM] {
         let mut process = bench.begin_load("--policy round-robin,random");
@@ -101,7 +101,7 @@ fn the_policy_is_restored_after_a_signal_or_a_failure() {
 #[test]
 fn a_policy_that_the_operator_sets_meanwhile_stays() {
     let (head, workers) = Setup::head().with_holding_workers::<1>();
-    let bench = as_admin_of(&head);
+    let bench = as_admin_at(head.addr.port());
     let start = |policy| {
         let process = bench.begin_load("--policy round-robin,session --requests 1");
         let (_, call) = next_call(&workers);
@@ -124,7 +124,7 @@ fn a_policy_that_the_operator_sets_meanwhile_stays() {
 #[test]
 fn an_address_that_may_lead_to_other_heads_is_refused_or_gets_a_warning() {
     let head = Setup::head().start();
-    let bench = as_admin_of(&head);
+    let bench = as_admin_at(head.addr.port());
     let other = Setup::head().joining(&head).start();
     // A starved head drops out of the table for a while, and the run then starts.
     wait_until("the run is refused", || {
@@ -143,13 +143,9 @@ fn an_address_that_may_lead_to_other_heads_is_refused_or_gets_a_warning() {
         let named = heads
             .iter()
             .map(|it| format!(" --admin-url http://{}", it.addr));
-        let line = format!(
-            "run {} --admin-token {ADMIN_TOKEN} --policy p2c --requests 1{}",
-            at(port),
-            String::from_iter(named)
-        );
+        let flags = "--policy p2c --requests 1".to_owned() + &String::from_iter(named);
         // Only a run that has reported names its seed.
-        let text = bench.run(&line).text;
+        let text = as_admin_at(port).load(&flags).text;
         match text.contains("; seed ") {
             true => Ok(text.contains("leaves out 1 of the mesh's heads")),
             false => Err(text),
@@ -183,7 +179,7 @@ fn a_head_that_cannot_be_restored_is_named_with_the_remedy() {
     let (mut head, workers) = Setup::head()
         .set("lb-policy", "p2c")
         .with_holding_workers::<1>();
-    let bench = as_admin_of(&head);
+    let bench = as_admin_at(head.addr.port());
     let mut process = bench.begin_load("--policy random --requests 1");
     let _open = next_call(&workers);
     head.process.kill();
@@ -193,10 +189,10 @@ fn a_head_that_cannot_be_restored_is_named_with_the_remedy() {
 
 #[test]
 fn nothing_is_sent_or_changed_without_the_admin_token_or_where_a_policy_has_no_effect() {
-    let bench = Bench::new();
     let (head, [worker]) = Setup::head().with_workers();
+    let bench = Bench::at(head.addr.port());
     let key = create_key(&head, "bench");
-    let run = |flags: &str| bench.run(&format!("run {} --policy {flags}", at(head.addr.port())));
+    let run = |flags: &str| bench.load(&format!("--policy {flags}"));
     run("p2c").expect(1).says("needs the heads' admin token");
     let report = run(&format!("p2c --admin-token {key}")).expect(1);
     assert!(

@@ -48,7 +48,7 @@ impl Bench {
 
     /// Its runs go to the model `m` on a loopback port.
     fn at(port: u16) -> Self {
-        let target = at(port);
+        let target = format!("--url http://127.0.0.1:{port} --model m");
         Self {
             target,
             ..Self::new()
@@ -147,11 +147,6 @@ impl Report {
         assert!(text.contains(words), "no {words:?} in:\n{}", self.text);
         self
     }
-}
-
-/// The flags that point `bench run` at the model `m` on a loopback port.
-fn at(port: u16) -> String {
-    format!("--url http://127.0.0.1:{port} --model m")
 }
 
 #[track_caller]

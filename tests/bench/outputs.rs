@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use super::{Bench, Report, at};
+use super::{Bench, Report};
 use crate::support::{Engine, Process, Sim, free_port};
 
 const TRACE: &str = r#"{"timestamp": 0, "input_length": 5, "output_length": 1}"#;
@@ -80,11 +80,11 @@ fn no_output_may_be_an_input_under_any_name_or_another_output() {
 
 #[test]
 fn a_run_that_cannot_start_changes_no_file() {
-    let bench = Bench::new();
+    let bench = Bench::at(free_port());
     bench.write("out", EARLIER);
     for (command, cause) in [
         (
-            &*format!("run {} --json out --html new", at(free_port())),
+            &*format!("run {} --json out --html new", bench.target),
             "cannot connect",
         ),
         ("policies --trace absent --svg out", "absent"),

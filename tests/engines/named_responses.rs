@@ -221,9 +221,7 @@ fn a_name_is_free_again_when_nothing_is_stored_under_it() {
     let mut left = head.begin(&streamed("left").bearer(&first));
     left.wait_for_text("Hello");
     drop(left);
-    wait_until("the stream's name is free", || {
-        status(&head, named("left"), &second) == 200
-    });
+    head.wait_for_status(&named("left").bearer(&second), 200);
     for name in ["lost", "failed", "unstored", "deleted"] {
         assert_eq!(status(&head, named(name), &second), 200, "{name}");
         assert_eq!(status(&head, read(name), &second), 200, "{name}");

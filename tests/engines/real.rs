@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use crate::defaults;
 use crate::support::{
-    Connection, Node, Ollama, Process, Proxy, Request, Setup, create_key, free_port, llama_server,
-    nginx, python,
+    Connection, Node, Ollama, Process, Request, Setup, create_key, llama_server, nginx_before,
+    python,
 };
 
 const APIS: [&str; 4] = ["chat", "completions", "responses", "messages"];
@@ -66,16 +66,6 @@ fn expect_errors(answers: &Value, message: &str) {
 fn set_keep_alive(head: &Node, time: &str) {
     head.patch_routing(json!({"stream_keep_alive": time}))
         .expect(200);
-}
-
-/// nginx in front of `head`. It hangs up after two silent seconds.
-fn impatient_nginx(head: &Node) -> (Proxy, SocketAddr) {
-    let addr = ([127, 0, 0, 1], free_port()).into();
-    let server = format!(
-        "listen {addr}; location / {{ proxy_read_timeout 2s; proxy_pass http://{}; }}",
-        head.addr
-    );
-    (nginx(addr, &server), addr)
 }
 
 #[test]
@@ -168,7 +158,8 @@ fn keep_alive_carries_the_sdks_through_nginx_while_llama_cpp_is_silent() {
     let (head, key) = head();
     let (mut engine, port) = llama_server("smol", 512, &[]);
     let _worker = add_worker(&head, port);
-    let (_nginx, addr) = impatient_nginx(&head);
+    // It hangs up after two silent seconds.
+    let (_nginx, addr) = nginx_before(&head, "proxy_read_timeout 2s");
     engine.signal(libc::SIGSTOP);
     let request = Request::post("/v1/completions", r#"{"model":"smol","stream":true}"#);
     Connection::open(addr)

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::support::{Process, otela};
+use crate::support::{Home, Process, otela};
 
 /// The config folder, below a home.
 pub(crate) const CONFIG: &str = ".config/opentela";
@@ -45,8 +45,7 @@ pub(crate) fn prepare_by_manual(heading: &str, home: &Path) -> String {
 
 /// What a worker is given of a head's config folder.
 pub(crate) fn mesh_secret(folder: &Path) -> String {
-    let text = std::fs::read_to_string(folder.join("mesh-secret"));
-    text.unwrap().trim().to_owned()
+    folder.read("mesh-secret").trim().to_owned()
 }
 
 /// The output of `otela start --check`.

@@ -13,7 +13,7 @@ use super::files::{Checked, manual, mesh_secret, prepare_by_manual, read};
 use super::https::{STRANGER, named_hosts};
 use crate::support::network::Switch;
 use crate::support::sites::{WORKER, worker_on};
-use crate::support::{Authority, Process, otela, wait_until};
+use crate::support::{Authority, Home, Process, otela, wait_until};
 
 const NAMES: [&str; 2] = ["otela-head-0.example.org", "otela-head-1.example.org"];
 
@@ -46,7 +46,7 @@ impl Pods {
         };
         let settings = pods.moved(text(&find("ConfigMap")["data"]["cfg.yaml"]));
         let folder = pods.mounted("otela-head", "/configMap/name");
-        fs::write(folder.join("cfg.yaml"), settings).unwrap();
+        folder.write("cfg.yaml", settings);
         let tls = pods.secret("otela-tls");
         pods.authority.install(&NAMES, &tls, ["tls.crt", "tls.key"]);
 

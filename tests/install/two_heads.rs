@@ -12,7 +12,7 @@ use super::https::{STRANGER, named_hosts};
 use crate::support::network::Switch;
 use crate::support::sites::{WORKER, deployed};
 use crate::support::{
-    Authority, Connection, DATABASE_PASSWORD, Engine, Load, Node, Postgres, Process, Proxy,
+    Authority, Connection, DATABASE_PASSWORD, Engine, Home, Load, Node, Postgres, Process, Proxy,
     Request, Setup, Stream, assert_has, haproxy, otela, wait_until,
 };
 
@@ -51,11 +51,7 @@ impl Example {
         fs::create_dir(dir.path().join(".config")).unwrap();
         symlink(dir.path(), dir.path().join(CONFIG)).unwrap();
         (self.authority).install(&[certified_name], &dir.path().join("tls"), PAIR);
-        fs::copy(
-            self.authority.root(),
-            dir.path().join("tls/database-ca.pem"),
-        )
-        .unwrap();
+        dir.write("tls/database-ca.pem", self.authority.certificate.pem());
         dir
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::security::access::NOT_OWN;
 use crate::support::{
     Call, Load, Node, Request, Response, Setup, Stream, Worker, calls, in_turn, next_call,
     script_all, wait_until,
@@ -235,16 +236,13 @@ fn a_request_that_no_engine_saw_is_retried_even_without_retry_after_send() {
 #[test]
 fn an_engines_word_that_the_request_is_wrong_is_passed_on_and_not_retried() {
     let (head, workers) = Setup::head().with_holding_workers::<2>();
-    let statuses = [400, 401, 413, 422];
+    let statuses = [400, 401, 403, 413, 422];
+    // Even in the words with which a worker denies access, after which a request does move.
+    let body = format!(r#"{{"error":"{NOT_OWN}"}}"#);
     for status in statuses {
         let mut client = head.begin(&Request::chat_at("/v1/chat/completions", "m"));
-        next_call(&workers)
-            .1
-            .reply(status, r#"{"detail":"from the engine"}"#);
-        assert_eq!(
-            client.response().expect(status).json()["detail"],
-            "from the engine"
-        );
+        next_call(&workers).1.reply(status, &body);
+        assert_eq!(client.response().expect(status).text(), body);
     }
     assert_eq!(calls(&workers), statuses.len());
 }

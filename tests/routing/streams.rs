@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::support::{
-    Call, Connection, Request, Setup, Stream, checks, free_port, nginx, noise, stay_on_http1,
+    Call, Connection, Request, Setup, Stream, checks, nginx_before, noise, stay_on_http1,
 };
 
 #[test]
@@ -175,14 +175,7 @@ fn events_pass_one_by_one_through_nginx_with_its_default_buffering() {
     stay_on_http1();
     let (head, [worker]) = Setup::head().with_holding_workers();
     for version in ["1.0", "1.1"] {
-        let addr = ([127, 0, 0, 1], free_port()).into();
-        let _nginx = nginx(
-            addr,
-            &format!(
-                "listen {addr}; location / {{ proxy_http_version {version}; proxy_pass http://{}; }}",
-                head.addr
-            ),
-        );
+        let (_nginx, addr) = nginx_before(&head, &format!("proxy_http_version {version}"));
         Stream::open(Connection::open(addr), &worker.engine).finish();
     }
 }

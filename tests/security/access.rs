@@ -3,9 +3,9 @@
 use tempfile::TempDir;
 
 use super::trust::Wallet;
-use crate::support::{ADMIN_TOKEN, Home, Keys, Node, Request, Setup, calls, in_turn, script_all};
+use crate::support::{ADMIN_TOKEN, Home, Keys, Node, Request, Setup, in_turn};
 
-const NOT_OWN: &str =
+pub(crate) const NOT_OWN: &str =
     "access denied: only requests from the node operator's own wallet are accepted";
 const NOT_LISTED: &str = "access denied: wallet not in whitelist";
 const BLACKLISTED: &str = "access denied: wallet is blacklisted";
@@ -159,16 +159,6 @@ fn a_denial_is_a_reset_for_a_head_that_asks_for_one_and_else_a_403() {
         body.starts_with(&format!(r#"{{"error":"{NOT_OWN}""#)),
         "{body}"
     );
-}
-
-#[test]
-fn an_engines_403_is_its_answer_whatever_it_says() {
-    let (head, workers) = Setup::head().with_workers::<2>();
-    let body = format!(r#"{{"error":"{NOT_OWN}"}}"#);
-    let reply = body.clone();
-    script_all(&workers, move |call| call.reply(403, &reply));
-    assert_eq!(head.chat("m").expect(403).text(), body);
-    assert_eq!(calls(&workers), 1);
 }
 
 #[test]

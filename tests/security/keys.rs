@@ -273,15 +273,12 @@ fn a_keys_rate_and_concurrency_hold_across_threads_and_routes() {
         );
     }
     stream.finish();
-    let Stream {
-        client, mut call, ..
-    } = open();
-    drop(client);
-    call.expect_close();
+    let mut left = open();
+    drop(left.client);
+    left.call.expect_close();
     worker.engine.script(Call::ok);
-    wait_until("a client that left holds no place", || {
-        ask(0, &single).status == 200
-    });
+    // A client that has left holds no place.
+    head.wait_for_status(&Request::chat_at(CHAT, "m").bearer(&single), 200);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Who gets into a mesh and how far they are trusted, with real processes.
 
-mod access;
+pub(crate) mod access;
 mod builds;
 mod caps;
 mod closed_mesh;

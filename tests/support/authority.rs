@@ -1,14 +1,13 @@
 //! Certificates for the tests.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
 use rustls::pki_types::CertificateDer;
 use tempfile::TempDir;
 
-use super::Setup;
+use super::{Home, Setup};
 
 /// An authority, and a folder with its certificate and one pair that it has issued.
 pub(crate) struct Authority {
@@ -45,14 +44,8 @@ impl Authority {
     /// Writes a new certificate for `names`, and its key, to two files in `folder`.
     pub(crate) fn install(&self, names: &[&str], folder: &Path, files: [&str; 2]) {
         let (certificate, key) = self.issue(names);
-        fs::create_dir_all(folder).unwrap();
-        for (name, text) in files
-            .into_iter()
-            .zip([certificate.pem(), key.serialize_pem()])
-        {
-            fs::write(folder.join(name), text).unwrap();
-            fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o600)).unwrap();
-        }
+        folder.write(files[0], certificate.pem());
+        folder.write(files[1], key.serialize_pem());
     }
 
     /// The file of its own certificate, for `SSL_CERT_FILE`.

@@ -48,4 +48,5 @@ pub(crate) trait Home: AsRef<Path> {
     }
 }
 
+impl Home for Path {}
 impl Home for tempfile::TempDir {}

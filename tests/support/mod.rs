@@ -43,7 +43,7 @@ pub(crate) use node::{ADMIN_TOKEN, MESH_SECRET, Node, Setup, in_turn, otela, ote
 pub(crate) use ollama::Ollama;
 pub(crate) use postgres::{DATABASE_PASSWORD, Postgres, sql};
 pub(crate) use process::{Process, proc_field, process_state, write_script};
-pub(crate) use proxies::{Proxy, haproxy, nginx};
+pub(crate) use proxies::{Proxy, haproxy, nginx, nginx_before};
 pub(crate) use sim::Sim;
 pub(crate) use wire::{Message, patient};
 pub(crate) use worker::{Stream, Worker, calls, next_call, script_all};

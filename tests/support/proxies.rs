@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Process, wait_until};
+use super::{Node, Process, free_port, wait_until};
 
 pub(crate) struct Proxy {
     _process: Process,
@@ -22,6 +22,13 @@ pub(crate) fn nginx(addr: SocketAddr, server: &str) -> Proxy {
          http {{ access_log off; {temp_paths} server {{ {server} }} }}"
     );
     start("nginx", &["-e", "stderr", "-p", ".", "-c"], &config, addr)
+}
+
+/// nginx on a free port in front of `head`, with these further directives.
+pub(crate) fn nginx_before(head: &Node, directives: &str) -> (Proxy, SocketAddr) {
+    let (addr, head) = (([127, 0, 0, 1], free_port()).into(), head.addr);
+    let server = format!("listen {addr}; location / {{ {directives}; proxy_pass http://{head}; }}");
+    (nginx(addr, &server), addr)
 }
 
 /// HAProxy with `config`, which listens on `addr`.
