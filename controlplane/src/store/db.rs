@@ -23,6 +23,9 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 /// For one statement.
 const PATIENCE: Duration = Duration::from_secs(30);
 const ROWS_AT_ONCE: usize = 200;
+/// A statement with more parameters holds a list, so its text changes with the list's length. Each
+/// connection would keep a hundred of those prepared, at both its ends, in many megabytes.
+const MOST_PARAMETERS_KEPT: usize = 32;
 
 const SQLITE_SESSION: &str = "PRAGMA busy_timeout = 20000; PRAGMA temp_store = MEMORY";
 /// A head that is paused or cut off must not hold the others' locks.
@@ -207,8 +210,12 @@ impl Conn<'_> {
 
     /// Returns how many rows it has changed.
     pub(super) async fn execute(&mut self, sql: &str, args: Vec<Arg>) -> Result<u64> {
+        self.run(bound(sql, args)).await
+    }
+
+    async fn run(&mut self, statement: Statement<'_>) -> Result<u64> {
         let mut raw = self.take()?;
-        let done = within(PATIENCE, raw.execute(bound(sql, args))).await?;
+        let done = within(PATIENCE, raw.execute(statement)).await?;
         self.raw = Some(raw);
         Ok(done.rows_affected())
     }
@@ -224,7 +231,13 @@ impl Conn<'_> {
             let values = self.placeholders(chunk.len(), chunk[0].len());
             let args = Vec::from_iter(chunk.iter_mut().flat_map(std::mem::take));
             let sql = format!("INSERT INTO {table} VALUES {values} {conflict}");
-            self.execute(&sql, args).await?;
+            let statement = bound(&sql, args);
+            // A table has only one statement of the full length, which a long list repeats.
+            self.run(match chunk.len() {
+                ROWS_AT_ONCE => statement.persistent(true),
+                _ => statement,
+            })
+            .await?;
         }
         Ok(())
     }
@@ -296,12 +309,14 @@ impl Drop for Conn<'_> {
     }
 }
 
-fn bound(sql: &str, args: Vec<Arg>) -> Query<'_, Any, AnyArguments<'_>> {
-    args.into_iter()
-        .fold(sqlx::query(sql), |query, arg| match arg {
-            Arg::Text(text) => query.bind(text),
-            Arg::Number(number) => query.bind(number),
-        })
+type Statement<'a> = Query<'a, Any, AnyArguments<'a>>;
+
+fn bound(sql: &str, args: Vec<Arg>) -> Statement<'_> {
+    let query = sqlx::query(sql).persistent(args.len() <= MOST_PARAMETERS_KEPT);
+    args.into_iter().fold(query, |query, arg| match arg {
+        Arg::Text(text) => query.bind(text),
+        Arg::Number(number) => query.bind(number),
+    })
 }
 
 fn values_of(row: &AnyRow) -> Result<Vec<Arg>> {
@@ -315,4 +330,25 @@ async fn within<T>(patience: Duration, work: impl Future<Output = sqlx::Result<T
     Ok(tokio::time::timeout(patience, work)
         .await
         .map_err(silent)??)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn lists_of_every_length_leave_few_statements_prepared() {
+        let db = Db::new(&"sqlite::memory:".parse().unwrap(), 1).unwrap();
+        let mut conn = db.connect().await.unwrap();
+        let table = "CREATE TABLE t (a BIGINT, b BIGINT, c BIGINT, d BIGINT)";
+        conn.execute(table, args![]).await.unwrap();
+        for length in (1..100).chain([2 * ROWS_AT_ONCE + 50]) {
+            let rows = vec![args![1, 2, 3, 4]; length];
+            conn.insert("t", rows, "").await.unwrap();
+        }
+        let count = conn.row("SELECT count(*) FROM t", args![]).await.unwrap();
+        assert_eq!(count, Some((5400_i64,)));
+        let prepared = conn.take().unwrap().cached_statements_size();
+        assert!((9..15).contains(&prepared), "{prepared}");
+    }
 }
