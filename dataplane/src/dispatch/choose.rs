@@ -20,7 +20,7 @@ use super::policy::{self, Reads, Subject};
 use super::prefix::Forecast;
 use super::select::{Selector, context_wanted, pools};
 use super::stored::Making;
-use super::target::{Scan, Target};
+use super::target::{Scan, Target, session_of};
 use crate::message::http::Known;
 use crate::message::watch::ReplyWatch;
 use crate::message::{Fault, NoWorker, Retry};
@@ -175,7 +175,8 @@ impl<'a> Chooser<'a> {
         let model = (reads == Reads::Prompt).then(|| target.model());
         let model = model.as_ref().and_then(|model| model.as_str());
         let (scope, prefixes) = (target.call.cache_scope(model), &target.dispatcher.prefixes);
-        (self.subject).read(reads, self.scan.traits(), target.session(), scope, prefixes);
+        let session = session_of(&target.call.request.header);
+        (self.subject).read(reads, self.scan.traits(), session, scope, prefixes);
     }
 
     fn expects_worker(

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll, ready};
 use std::time::{Duration, Instant};
 
-use otela_common::{Decision, Event, Peer, span, ticks};
+use otela_common::{Decision, Event, Peer, ticks};
 
 use super::attempt::{self, Attempts};
 use super::choose::Chooser;
@@ -128,7 +128,7 @@ impl Driver<'_> {
                 Input::Turn(turn) => self.machine.handle_turn(turn, &cx),
                 Input::Timeout => self.machine.handle_timeout(&cx),
             }
-            if let Some(outcome) = self.act(attempts, &ask, &mut reply, (&current, now), &cx) {
+            if let Some(outcome) = self.act(attempts, &ask, &mut reply, &current, &cx) {
                 return Poll::Ready(outcome);
             }
             let due = self.machine.poll_timeout(cx.routing).unwrap_or(u64::MAX);
@@ -166,7 +166,7 @@ impl Driver<'_> {
         attempts: &mut Attempts<'_, F>,
         ask: impl Fn(Arc<Peer>, Text, SendOptions) -> F,
         reply: &mut Option<Box<Reply>>,
-        (current, now): (&Current, Instant),
+        current: &Current,
         cx: &Context<'_>,
     ) -> Option<Outcome> {
         let (target, dispatcher) = (self.target, self.target.dispatcher);
@@ -189,7 +189,7 @@ impl Driver<'_> {
                     if let (None, Some(service), Some(pool)) = (&self.metrics, service, pool) {
                         let fallback = chooser.constraints.fallback;
                         *self.metrics = Some(RequestMetrics::new(
-                            service, pool, dispatcher, fallback, now,
+                            service, pool, dispatcher, fallback, cx.now,
                         ));
                     }
                     machine.handle_selection(purpose, selection, chooser.streams(), cx);
@@ -267,7 +267,7 @@ impl Driver<'_> {
                         && in_flight.watch.status() == 200
                     {
                         let usual = &metrics.group.slow_start[usize::from(in_flight.streams)];
-                        let took = span(now.duration_since(metrics.started));
+                        let took = cx.now.saturating_sub(metrics.started);
                         metrics::track(usual, took, hedge_quantile(cx.routing));
                     }
                     return Some(Ok((reply, in_flight)));

@@ -38,7 +38,8 @@ pub(crate) struct RequestMetrics {
     /// For its trace.
     pub(crate) decision: Option<Decision>,
     pub(crate) detours: Option<Box<Detours>>,
-    pub(crate) started: Instant,
+    /// When it found its group, in ticks.
+    pub(crate) started: u64,
     pub(crate) queued: Option<Duration>,
     /// Of a stream.
     first_token: Option<Duration>,
@@ -84,7 +85,7 @@ impl RequestMetrics {
         pool: &Pool,
         dispatcher: &Dispatcher,
         fallback: Tier,
-        now: Instant,
+        now: u64,
     ) -> Self {
         pool.load.open.fetch_add(1, Relaxed);
         pool.load.requests.fetch_add(1, Relaxed);
@@ -149,8 +150,7 @@ impl RequestMetrics {
     /// Counts what the reply has shown since the last call: at once, since it may run for minutes.
     pub(crate) fn follow(&mut self, in_flight: &InFlight) {
         if in_flight.started_at > 0 && !std::mem::replace(&mut self.has_start, true) {
-            let after =
-                Duration::from_nanos(in_flight.started_at.saturating_sub(ticks(self.started)));
+            let after = Duration::from_nanos(in_flight.started_at.saturating_sub(self.started));
             let network = Duration::from_nanos(in_flight.network);
             self.stats()
                 .record_start(after, self.queued.unwrap_or_default(), network);
@@ -188,8 +188,9 @@ impl RequestMetrics {
         (self.resumption.as_ref()).map_or_else(Vec::new, |it| it.left.take())
     }
 
-    pub(crate) fn dispatched(&self) -> Dispatched<'_> {
+    pub(crate) fn dispatched(&self, ended: Instant) -> Dispatched<'_> {
         Dispatched {
+            took: Duration::from_nanos(ticks(ended).saturating_sub(self.started)),
             group: self.group_name.as_deref(),
             attempts: self.attempts,
             queued: self.queued,
@@ -200,11 +201,14 @@ impl RequestMetrics {
 
     /// Counts the request's end, and the usage of a reply that did not reach its own.
     pub(crate) fn record(&self, completed: &Completed<'_>) {
-        let (stats, took) = (self.stats(), completed.ended - self.started);
+        let (stats, Some(Dispatched { took, queued, .. })) = (self.stats(), completed.dispatch)
+        else {
+            return;
+        };
         if let Some(usage) = completed.usage.filter(|_| !self.has_usage) {
             stats.record_usage(usage);
         }
-        if let Some(waited) = completed.dispatch.and_then(|dispatch| dispatch.queued) {
+        if let Some(waited) = queued {
             stats.record_queue_wait(waited);
         }
         if let Some(obstacle) = completed.not_resumed() {

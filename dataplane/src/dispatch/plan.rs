@@ -80,7 +80,7 @@ pub(crate) async fn dispatch_by_rules(
     let mut waits_for = plan.first().copied().filter(|_| plan.len() == 1);
     let mut refusal = None;
     for &model in plan.iter().filter(|_| plan.len() > 1) {
-        match dispatch_as(target, model, false, metrics, deadline).await {
+        match dispatch_as(target, (name, model), false, metrics, deadline).await {
             Err(busy) if busy.code() == "busy" => waits_for = waits_for.or(Some(model)),
             Err(other) if other.allows_moving(state.snapshot().routing.allows_resending()) => {
                 refusal = Some(other);
@@ -90,7 +90,10 @@ pub(crate) async fn dispatch_by_rules(
     }
     let outcome = match (waits_for, refusal) {
         (None, Some(refusal)) => Err(refusal),
-        (model, _) => dispatch_as(target, model.unwrap_or(first), true, metrics, deadline).await,
+        (model, _) => {
+            let names = (name, model.unwrap_or(first));
+            dispatch_as(target, names, true, metrics, deadline).await
+        }
     };
     // The alias exists, so its client has made no mistake.
     outcome.map_err(|refusal| match refusal.is_unknown_model() {
@@ -141,11 +144,11 @@ fn workers<'s>(
     all.filter(move |worker| owner.is_none_or(|owner| owner == Owner::with_key(worker.key)))
 }
 
-/// Dispatches the request as one for `model`, wherever it names its own. It counts in the metrics
+/// Dispatches a request for `alias` as one for `model`, wherever it names its own. It counts in the metrics
 /// of the last model that it is dispatched as.
 async fn dispatch_as(
     target: &Target<'_>,
-    model: &str,
+    (alias, model): (&str, &str),
     may_queue: bool,
     metrics: &mut Option<RequestMetrics>,
     deadline: &mut Deadline,
@@ -168,14 +171,13 @@ async fn dispatch_as(
         rest: with_query.as_deref().map_or(rest, Subpath::new),
         ..*target.call
     };
-    let alias = target.model();
     let mut target = Target::new(target.dispatcher, &call);
     // The attempts on the models before it stay in its trace.
     let mut detours = (metrics.take().and_then(|mut it| it.detours.take())).unwrap_or_default();
     target.may_queue = may_queue;
     let outcome = dispatch(&target, metrics, deadline).await;
     if let Some(metrics) = metrics {
-        detours.alias = alias.as_str().map(str::to_owned);
+        detours.alias = Some(alias.to_owned());
         (detours.setbacks).extend(
             metrics
                 .detours

@@ -96,11 +96,6 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// The session that its header names.
-    pub(super) fn session(&self) -> Option<&'a [u8]> {
-        session_of(&self.call.request.header)
-    }
-
     /// Its weight in the queue, where it waits from `now` for at most `patience`.
     pub(super) fn standing(&self, now: u64, patience: Duration) -> Standing {
         let EngineCall {

@@ -29,6 +29,8 @@ pub(crate) struct Dispatched<'a> {
     /// Kept only if there is an access log.
     pub(crate) group: Option<&'a str>,
     pub(crate) attempts: u32,
+    /// From finding its group to its end.
+    pub(crate) took: Duration,
     pub(crate) queued: Option<Duration>,
     /// Of a stream.
     pub(crate) first_token: Option<Duration>,

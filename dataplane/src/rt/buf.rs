@@ -2,6 +2,7 @@
 //! and an idle stream holds none.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::{fmt, io, mem};
 
@@ -23,15 +24,17 @@ impl FreeList {
 }
 
 thread_local! {
-    static POOL: RefCell<[FreeList; CLASSES.len()]> =
-        const { RefCell::new([FreeList::EMPTY; CLASSES.len()]) };
+    /// Its thread lives as long as the process. With a destructor, every use would first ask whether
+    /// that has run.
+    static POOL: ManuallyDrop<RefCell<[FreeList; CLASSES.len()]>> =
+        const { ManuallyDrop::new(RefCell::new([FreeList::EMPTY; CLASSES.len()])) };
 }
 
 /// Frees the buffers that nobody has needed since the last call. Returns their total size.
 pub(crate) fn trim_pool() -> usize {
-    POOL.with_borrow_mut(|lists| {
+    POOL.with(|lists| {
         let mut freed = 0;
-        for (list, size) in lists.iter_mut().zip(CLASSES) {
+        for (list, size) in lists.borrow_mut().iter_mut().zip(CLASSES) {
             freed += list.buffers.drain(..list.low_water).len() * size;
             list.low_water = list.buffers.len();
         }
@@ -46,20 +49,29 @@ pub(crate) struct Buf(Vec<u8>);
 impl Buf {
     pub(crate) fn with_capacity(wanted: usize) -> Self {
         let Some(class) = CLASSES.iter().position(|size| wanted <= *size) else {
-            return Self(Vec::with_capacity(wanted));
+            return Self::allocate(wanted);
         };
-        let pooled = POOL.with_borrow_mut(|lists| {
-            let list = &mut lists[class];
+        let pooled = POOL.with(|lists| {
+            let list = &mut lists.borrow_mut()[class];
             let buffer = list.buffers.pop();
             list.low_water = list.low_water.min(list.buffers.len());
             buffer
         });
-        Self(pooled.unwrap_or_else(|| Vec::with_capacity(CLASSES[class])))
+        pooled.map_or_else(|| Self::allocate(CLASSES[class]), Self)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn allocate(capacity: usize) -> Self {
+        Self(Vec::with_capacity(capacity))
     }
 
     pub(crate) fn copy_of(bytes: &[u8]) -> Self {
-        let mut buf = Self::default();
-        buf.put(bytes);
+        let mut buf = match bytes.len() {
+            0 => Self::default(),
+            length => Self::with_capacity(length),
+        };
+        buf.0.extend_from_slice(bytes);
         buf
     }
 
@@ -118,10 +130,27 @@ fn recycle(mut buffer: Vec<u8>) {
         return;
     };
     buffer.clear();
-    // The pool may be gone already when the thread is ending.
-    let _ = POOL.try_with(|lists| {
+    let left_over = POOL.with(|lists| {
         let buffers = &mut lists.borrow_mut()[class].buffers;
-        if buffers.len() < MAX_BUFFERS_PER_CLASS && buffers.len() * capacity < MAX_BYTES_PER_CLASS {
+        if buffers.len() == buffers.capacity() {
+            return Some(buffer);
+        }
+        buffers.push(buffer);
+        None
+    });
+    if let Some(buffer) = left_over {
+        keep_first(class, buffer);
+    }
+}
+
+/// A list gets all its room with its first buffer, so one that is full has reached its bound.
+#[cold]
+#[inline(never)]
+fn keep_first(class: usize, buffer: Vec<u8>) {
+    POOL.with(|lists| {
+        let buffers = &mut lists.borrow_mut()[class].buffers;
+        if buffers.capacity() == 0 {
+            buffers.reserve_exact(MAX_BUFFERS_PER_CLASS.min(MAX_BYTES_PER_CLASS / CLASSES[class]));
             buffers.push(buffer);
         }
     });
@@ -242,6 +271,14 @@ mod tests {
         assert_eq!((second.as_ptr(), second.len()), (address, 0));
         drop(second);
         assert_eq!((trim_pool(), trim_pool(), trim_pool()), (0, CLASSES[0], 0));
+    }
+
+    #[test]
+    fn a_class_keeps_no_more_than_its_bound() {
+        for (size, kept) in [(512, 512 << 10), (512 << 10, 16 << 20)] {
+            drop(Vec::from_iter((0..1100).map(|_| Buf::with_capacity(size))));
+            assert_eq!((trim_pool(), trim_pool()), (0, kept));
+        }
     }
 
     #[test]

@@ -141,21 +141,28 @@ impl Delivery {
         if self.meter.is_some() {
             self.charge(outcome.and(Err(Fault::Broken)));
         }
+        let (ended, detours) = (
+            Instant::now(),
+            self.metrics.as_mut().and_then(|it| it.detours.take()),
+        );
         let (metrics, in_flight) = (self.metrics.as_ref(), self.in_flight.as_deref());
         let worker = in_flight.map(|in_flight| &in_flight.peer);
         let worker = worker.or_else(|| metrics?.last_worker.as_ref());
         let completed = Completed {
             status,
-            ended: Instant::now(),
+            ended,
             worker: worker.map(|peer| &*peer.name),
             usage: in_flight.and_then(InFlight::usage),
-            dispatch: metrics.map(RequestMetrics::dispatched),
+            dispatch: metrics.map(|it| it.dispatched(ended)),
         };
         if let Some(metrics) = metrics {
             metrics.record(&completed);
         }
-        let trace = (self.tracer.take()).and_then(|it| it.finish(&completed, metrics, in_flight));
-        if let Some(trace) = trace {
+        // There is none if this node answered by itself and without an error, as for `/v1/models`.
+        let is_traced =
+            |it: &mut Tracer| metrics.is_some() || in_flight.is_some() || it.has_refusal();
+        if let Some(tracer) = self.tracer.take_if(is_traced) {
+            let trace = tracer.finish(&completed, metrics, in_flight, detours);
             server.state.control.leave_trace(server.state.thread, trace);
         }
         let line = self.journal.take().and_then(|it| it.close(&completed));

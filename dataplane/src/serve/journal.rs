@@ -89,7 +89,7 @@ impl Journal {
         let Some((metrics, in_flight)) = dispatched else {
             return;
         };
-        let (found, queued) = (ticks(metrics.started), metrics.queued.map_or(0, span));
+        let (found, queued) = (metrics.started, metrics.queued.map_or(0, span));
         let away = ticks(now).saturating_sub(in_flight.sent_at);
         let stages = [
             ("recv", span(self.reading)),

@@ -167,26 +167,28 @@ impl Meter {
         if prompt == 0 {
             (tokens.estimated_requests, tokens.prompt_tokens) = (1, self.prompt.likely_tokens());
         }
-        let mut last = tokens;
+        self.credit_workers(tokens);
+        (self.payer.key.account).learn(self.cost, tokens.prompt_tokens + tokens.completion_tokens);
+        self.settle(Some((tokens.prompt_tokens, tokens.completion_tokens)));
+    }
+
+    /// Each earlier leg's worker gets the tokens that it made, and the last gets all the rest.
+    fn credit_workers(&mut self, mut rest: Counts) {
+        let mut credited = 0;
         for (worker, until) in self.earlier_legs.drain(..) {
-            let later = tokens.completion_tokens.saturating_sub(until);
-            let completion_tokens = last.completion_tokens.saturating_sub(later);
-            last.completion_tokens -= completion_tokens;
+            let made = Counts {
+                completion_tokens: until.saturating_sub(credited).min(rest.completion_tokens),
+                ..Counts::default()
+            };
+            credited += made.completion_tokens;
+            rest.completion_tokens -= made.completion_tokens;
             let payer = Payer {
                 worker: Some(worker),
                 ..self.payer.clone()
             };
-            self.log.add(
-                &payer,
-                Counts {
-                    completion_tokens,
-                    ..Counts::default()
-                },
-            );
+            self.log.add(&payer, made);
         }
-        self.log.add(&self.payer, last);
-        (self.payer.key.account).learn(self.cost, tokens.prompt_tokens + tokens.completion_tokens);
-        self.settle(Some((tokens.prompt_tokens, tokens.completion_tokens)));
+        self.log.add(&self.payer, rest);
     }
 
     fn settle(&mut self, used: Option<(u64, u64)>) {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use otela_common::Trace;
 use otela_common::tenants::Key;
+use otela_common::{Detours, Trace};
 
 use super::context::Incoming;
 use crate::dispatch::{InFlight, RequestMetrics};
@@ -36,38 +36,36 @@ impl Tracer {
         self.key = self.key.take().or_else(|| refusal.key().cloned());
     }
 
-    /// `None` if this node answered by itself and without an error, as for `/v1/models`.
+    pub(super) fn has_refusal(&self) -> bool {
+        self.refusal.is_some()
+    }
+
     #[inline]
     pub(super) fn finish(
         self,
         completed: &Completed<'_>,
         metrics: Option<&RequestMetrics>,
         in_flight: Option<&InFlight>,
-    ) -> Option<Trace> {
-        if metrics.is_none() && in_flight.is_none() && self.refusal.is_none() {
-            return None;
-        }
-        let (mut detours, dispatch) = (
-            metrics.and_then(|it| it.detours.clone()),
-            completed.dispatch,
-        );
+        mut detours: Option<Box<Detours>>,
+    ) -> Trace {
+        let dispatch = completed.dispatch;
         let moves = dispatch.and_then(|it| it.resumed).map_or(0, |it| it.moves);
         if moves > 0 || self.refusal.is_some() {
             let detours = detours.get_or_insert_default();
             (detours.moves, detours.refusal) = (moves, self.refusal.map(|it| *it));
         }
-        Some(Trace {
+        Trace {
             id: self.id,
             status: completed.status,
             key: self.key,
             group: metrics.map(|it| Arc::clone(&it.group)),
             worker: in_flight.map(|it| Arc::clone(&it.peer)),
             decision: metrics.and_then(|it| it.decision),
-            took: metrics.map(|it| completed.ended - it.started),
+            took: dispatch.map(|it| it.took),
             queued: dispatch.and_then(|it| it.queued),
             first_token: dispatch.and_then(|it| it.first_token),
             usage: completed.usage,
             detours,
-        })
+        }
     }
 }

@@ -301,13 +301,19 @@ fn split_target(target: &[u8]) -> (Option<&[u8]>, &[u8], &[u8]) {
 
 /// Whether it has only what a host and its port are written with (RFC 3986, 3.2.2).
 fn is_host(text: &[u8]) -> bool {
-    text.iter().all(|byte| {
-        byte.is_ascii_alphanumeric()
-            || matches!(
-                byte,
-                b'!' | b'$'..=b'.' | b':' | b';' | b'=' | b'[' | b']' | b'_' | b'~'
-            )
-    })
+    const IS_ALLOWED: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0_u8);
+        while byte < 128 {
+            table[byte as usize] = byte.is_ascii_alphanumeric()
+                || matches!(
+                    byte,
+                    b'!' | b'$'..=b'.' | b':' | b';' | b'=' | b'[' | b']' | b'_' | b'~'
+                );
+            byte += 1;
+        }
+        table
+    };
+    text.iter().all(|byte| IS_ALLOWED[usize::from(*byte)])
 }
 
 /// A URL is ASCII. Some clients send other text as it is, and servers disagree on how to read that.
