@@ -158,6 +158,7 @@ impl RequestHeader {
                 Kind::Known(name) => {
                     known.push((name, field.value));
                     if name == Known::Subprotocols {
+                        copier.flush(&mut text.bytes);
                         put_subprotocols(&mut text.bytes, &field);
                     }
                     matches!(

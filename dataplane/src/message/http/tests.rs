@@ -196,14 +196,14 @@ fn fields_for_one_hop_stop_here() {
 
 #[test]
 fn a_key_among_the_subprotocols_is_read_and_stops_here() {
-    let fields = "Sec-WebSocket-Protocol: realtime,openai-insecure-api-key.k1 , beta\r\n\
+    let fields = "Origin: o\r\nSec-WebSocket-Protocol: realtime,openai-insecure-api-key.k1 , beta\r\n\
                   Sec-WebSocket-Protocol: openai-insecure-api-key.k2\r\n";
     let header = request(fields).unwrap();
     let offered = header.field(Known::Subprotocols).unwrap();
     assert_eq!(key_in_subprotocols(offered), Some(&b"k1"[..]));
     assert_eq!(
         for_next_hop(&header, 0),
-        "POST /x HTTP/1.1\r\nSec-WebSocket-Protocol: realtime,beta\r\n\r\n"
+        "POST /x HTTP/1.1\r\nOrigin: o\r\nSec-WebSocket-Protocol: realtime,beta\r\n\r\n"
     );
 }
 
