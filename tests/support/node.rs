@@ -29,6 +29,8 @@ pub(crate) fn otela_in(folder: &Path, line: &str) -> Command {
 fn command_of(program: &Path, home: &Path) -> Command {
     let mut command = Command::new(program);
     command.env("HOME", home).env_remove("XDG_CONFIG_HOME");
+    // No test depends on this machine's authorities, and reading them is a tenth of a start.
+    command.env("SSL_CERT_FILE", "/dev/null");
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"OF_") {
             command.env_remove(name);
