@@ -268,6 +268,18 @@ fn an_operator_manages_teams_and_keys_and_reads_their_usage_and_the_audit() {
         .try_admin("GET /v1/admin/teams/red", Value::Null)
         .expect(404);
 
+    // Its private model does not pass to a new team of its name.
+    second.admin("POST /v1/admin/teams", json!({"name": "red"}));
+    let newcomer = second.new_key(json!({"name": "ben", "team": "red"}));
+    site.wait_for_key(&newcomer);
+    page.visit("Models");
+    page.activate("Edit m");
+    page.confirm("Save");
+    let rule = second.admin("GET /v1/admin/models/m", Value::Null);
+    assert_eq!(rule["teams"], json!([team["id"]]));
+    let listed = first.send(&Request::get("/v1/models").bearer(&newcomer.secret));
+    assert_eq!(listed.json()["data"], json!([]));
+
     page.visit("Audit log");
     page.search("revoke");
     let rows = page.wait_for("#audit tbody", |rows| {

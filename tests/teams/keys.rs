@@ -262,6 +262,18 @@ fn teams_and_models_refer_to_each_other_by_id_and_lists_come_in_pages(database: 
         head.admin("POST /v1/admin/teams", json!({"name": "blue"}))["id"],
         team["id"]
     );
+    // What is read and sent back gives it nothing of the old one's.
+    let mut rule = head.read("/v1/admin/models/org/chat").json();
+    rule.as_object_mut().unwrap().remove("name");
+    let saved = head.admin("PUT /v1/admin/models/org/chat", rule);
+    assert_eq!(saved["teams"], json!([team["id"]]));
+    let old = team["id"].as_str().unwrap();
+    let revoked = head.read(&format!("/v1/admin/keys?team={old}")).json();
+    assert_eq!(revoked["keys"][0]["team"], old);
+    head.try_admin("PATCH /v1/admin/keys/a", json!({"team": old}))
+        .refusal(400);
+    head.try_admin("POST /v1/admin/teams", json!({"name": old}))
+        .refusal(409);
     head.admin("DELETE /v1/admin/models/org/chat", NONE);
     assert_eq!(head.read("/v1/admin/models").json()["models"], json!([]));
 }

@@ -136,7 +136,7 @@ impl Store {
     ) -> Result<(Vec<Key>, Option<String>)> {
         let mut conn = self.reader().await?;
         let team = match team {
-            Some(team) => teams::id_of(&mut conn, "team", team).await?,
+            Some(team) => teams::named(&mut conn, "team", team).await?.id,
             None => String::new(),
         };
         let (records, next) = page.of_records(&mut conn, KEY, &team, is_live).await?;
@@ -242,7 +242,10 @@ impl Store {
 
 async fn resolve_team(change: &mut Change<'_>, terms: &mut KeyTerms) -> Result<()> {
     if let Some(team) = &mut terms.team {
-        *team = teams::id_of(&mut change.conn, "team", team).await?;
+        match teams::named(&mut change.conn, "team", team).await? {
+            found if found.is_live => *team = found.id,
+            _ => return Err(teams::unknown("team")),
+        }
     }
     Ok(())
 }
@@ -283,7 +286,7 @@ async fn show(conn: &mut Conn<'_>, records: Vec<Record>) -> Result<Vec<Key>> {
     let (names, now) = (teams::names(conn, teams).await?, Time::now());
     let shown = records.into_iter().map(|record| {
         let mut key: Stored = record.read()?;
-        let team = names.get(&record.team_id).cloned();
+        let team = (key.terms.team.as_ref()).map(|id| names.get(id).unwrap_or(id).clone());
         let overlap_end = key.secrets.iter().filter_map(|it| it.ends_at).max();
         Ok(Key {
             id: record.id,

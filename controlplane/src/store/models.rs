@@ -30,7 +30,7 @@ impl Store {
         check_model(name, &terms)?;
         let (said, mut change) = (json!(terms), self.change().await?);
         for team in &mut terms.teams {
-            *team = teams::id_of(&mut change.conn, "teams", team).await?;
+            *team = teams::named(&mut change.conn, "teams", team).await?.id;
         }
         let record = Record::new(MODEL, name, name, &terms)?;
         let shown = show(&mut change.conn, &record).await?;

@@ -229,12 +229,11 @@ impl<'a> Change<'a> {
         self.position.revision
     }
 
-    /// Refuses a name that another live record of the kind has, as its name or its ID.
+    /// Refuses the name of another live record of the kind, and the ID of any other, which [`find`] would prefer.
     pub(super) async fn check_name(&mut self, record: &Record) -> Result<()> {
         let Record { kind, id, name, .. } = record;
-        for column in ["name", "id"] {
-            let condition =
-                format!("kind = $1 AND {column} = $2 AND id <> $3 AND live = 1 LIMIT 1");
+        for has_it in ["name = $2 AND live = 1", "id = $2"] {
+            let condition = format!("kind = $1 AND {has_it} AND id <> $3 LIMIT 1");
             if !select(&mut self.conn, &condition, args![kind, name, id])
                 .await?
                 .is_empty()

@@ -107,19 +107,22 @@ fn show(record: &Record) -> Result<Team> {
     })
 }
 
-/// The ID of the team that a request's `field` names.
-pub(super) async fn id_of(conn: &mut Conn<'_>, field: &'static str, which: &str) -> Result<String> {
-    match records::find_live(conn, TEAM, which).await {
-        Err(StoreError::Unknown(_)) => {
-            let remedy =
-                "there is no such team; make it with `otela teams create` or POST /v1/admin/teams";
-            Err(StoreError::Invalid(field, remedy.to_owned()))
-        }
-        found => found.map(|it| it.id),
+/// The team that a request's `field` names. A deleted one goes only by its ID.
+pub(super) async fn named(conn: &mut Conn<'_>, field: &'static str, which: &str) -> Result<Record> {
+    match records::find(conn, TEAM, which).await {
+        Ok(team) if team.is_live || team.id == which => Ok(team),
+        Ok(_) | Err(StoreError::Unknown(_)) => Err(unknown(field)),
+        failed => failed,
     }
 }
 
-/// The names of these teams, by ID.
+pub(super) fn unknown(field: &'static str) -> StoreError {
+    let remedy = "there is no such team; make it with `otela teams create` or POST /v1/admin/teams";
+    StoreError::Invalid(field, remedy.to_owned())
+}
+
+/// The names of these teams, by ID. A deleted team has none: another may have taken it, and would
+/// get the deleted team's rights when a reply is sent back.
 pub(super) async fn names(
     conn: &mut Conn<'_>,
     mut ids: Vec<String>,
@@ -131,7 +134,8 @@ pub(super) async fn names(
         return Ok(HashMap::new());
     }
     let list = conn.placeholders(1, ids.len());
-    let sql = format!("SELECT id, name FROM records WHERE kind = '{TEAM}' AND id IN {list}");
+    let sql =
+        format!("SELECT id, name FROM records WHERE kind = '{TEAM}' AND live = 1 AND id IN {list}");
     let args = Vec::from_iter(ids.iter().map(Arg::from));
     Ok(HashMap::from_iter(
         conn.rows::<(String, String)>(&sql, args).await?,

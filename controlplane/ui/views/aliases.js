@@ -73,6 +73,7 @@ function TargetFields({ targets, served }) {
 export function askForAlias(served, rule) {
   const lines = (/** @type {string[] | undefined} */ names) => names?.join("\n") ?? "";
   const whenFull = "One on each line, tried in order when no target has a worker or room.";
+  const ofTeams = "One on each line. A deleted team stands here by its ID, and lets nobody in.";
   ask({
     title: rule ? `Edit ${rule.name}` : "New alias or private model",
     text: "Requests for the name go to its targets by weight. With teams, the name does not exist for anyone else.",
@@ -80,7 +81,7 @@ export function askForAlias(served, rule) {
       !rule && input("Name", "name", "", { required: true, suggest: served }),
       h(TargetFields, { targets: rule?.targets ?? [], served }),
       textarea("Fallbacks", "fallbacks", lines(rule?.fallbacks), { placeholder: "None", help: whenFull }),
-      textarea("Teams", "teams", lines(rule?.teams), { placeholder: "Everyone", help: "One on each line." }),
+      textarea("Teams", "teams", lines(rule?.teams), { placeholder: "Everyone", help: ofTeams }),
     ],
     action: "Save",
     run: async (entries) => {
