@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::{Call, Node, Process, Request, Setup, assert_has, wait_for, wait_until};
+use crate::support::{
+    Call, Node, Process, Request, Setup, assert_has, column, wait_for, wait_until,
+};
 
 /// How long a step is made to take. It is the input of a test, not a wait for something.
 const DELAY: Duration = Duration::from_millis(400);
@@ -108,9 +110,11 @@ fn a_worker_that_is_killed_and_its_model_stay_in_view_and_one_that_leaves_needs_
 
     let _again = named("d", "m");
     assert_eq!(notices(&head), ["Not answering: a"]);
+    let brief = head.get("/v1/overview?nodes=none").json();
+    assert_eq!(brief["nodes"], json!([]));
     assert_eq!(
-        head.get("/v1/overview?nodes=none").json()["nodes"],
-        json!([])
+        column(&brief["attention"], "text"),
+        json!(["Not answering: a"])
     );
 }
 

@@ -75,7 +75,9 @@ async fn flow(State(node): State<Node>) -> Json<Flow> {
     let rows = status.rows.iter();
     let connected = rows.filter_map(|row| Some((&row.node, Some(row.path()?))));
     let nodes: Vec<_> = connected.chain([(&status.own, None)]).collect();
-    let plan = flow::plan(&nodes, &node.local.borrow());
+    // A copy, or an edit and then the mesh would wait for the plan.
+    let local = node.local.borrow().clone();
+    let plan = flow::plan(&nodes, &local);
     let total = plan
         .engines
         .values()

@@ -7,7 +7,7 @@ use otela_common::Unserved;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::members::{Member, State};
+use super::members::{Draft, Member, State};
 use super::models::Model;
 use super::traffic::{FirstToken, RECENT};
 
@@ -35,7 +35,7 @@ pub struct Notice {
 
 /// What the notices are drawn from.
 pub(super) struct Findings<'a> {
-    pub(super) nodes: &'a [Member],
+    pub(super) nodes: &'a [Draft<'a>],
     pub(super) models: &'a [Model],
     pub(super) unserved: &'a [Unserved],
     pub(super) refusals: &'a BTreeMap<&'static str, u64>,
@@ -47,7 +47,7 @@ pub(super) fn verdict(
     times: Option<&FirstToken>,
     starts: u64,
     models: &[Model],
-    nodes: &[Member],
+    nodes: &[Draft<'_>],
 ) -> Option<String> {
     const REMEDY: &str = "Add replicas or slots.";
     let waited_for = models.iter().filter(|it| it.is_short_of_slots());
@@ -84,32 +84,31 @@ pub(super) fn verdict(
 }
 
 /// The name of the node with the largest figure, if that stands out.
-fn outlier(nodes: &[Member], figure: impl Fn(&Member) -> Option<f64>) -> Option<String> {
-    let known = nodes.iter().filter_map(|it| Some((figure(it)?, it)));
+fn outlier(nodes: &[Draft<'_>], figure: impl Fn(&Member) -> Option<f64>) -> Option<String> {
+    let known = nodes
+        .iter()
+        .filter_map(|it| Some((figure(&it.figures)?, it)));
     let mut known: Vec<_> = known.collect();
     known.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (largest, node) = known.last()?;
-    (*largest > OUTLIER * known[(known.len() - 1) / 2].0).then(|| format!("{:.40}", node.name))
+    (*largest > OUTLIER * known[(known.len() - 1) / 2].0).then(|| format!("{:.40}", node.name()))
 }
 
 impl Findings<'_> {
     /// The most urgent comes first.
     pub(super) fn notices(&self) -> Vec<Notice> {
         let in_state = |state| self.names(|it| it.state == state && it.troubled);
-        let ends_soon = |node: &Member| {
-            !matches!(node.state, State::Lost | State::Left)
-                && node.seconds_left.is_some_and(|it| it < ENDS_SOON_SECONDS)
-        };
+        let ends_soon = |node: &Member| node.seconds_left.is_some_and(|it| it < ENDS_SOON_SECONDS);
         let unserved = self.models.iter().filter(|it| it.is_missed());
         let all = [
             (
                 ("store", true, "The store is out of reach"),
-                Vec::from_iter(self.store_is_down.then(|| "changes are refused".to_owned())),
+                self.store_is_down.then(|| "changes are refused".to_owned()),
                 "This head serves from its last copy. Its log has the database's error.",
             ),
             (
                 ("unserved", true, "No worker is left for"),
-                unserved.map(|it| format!("{:.60}", it.name)).collect(),
+                some_of(unserved, |it| format!("{:.60}", it.name)),
                 "Its workers are lost, drained or without an engine, so its requests fail.",
             ),
             (
@@ -158,23 +157,26 @@ impl Findings<'_> {
                 "Its job reaches its time limit.",
             ),
         ];
-        let found = all.into_iter().filter(|(_, items, _)| !items.is_empty());
-        let notices = found.map(|((kind, urgent, what), items, advice)| Notice {
-            kind: kind.to_owned(),
-            urgent,
-            text: format!("{what}: {}", some_of(&items)),
-            advice: advice.to_owned(),
-        });
+        let notices = all
+            .into_iter()
+            .filter_map(|((kind, urgent, what), whom, advice)| {
+                Some(Notice {
+                    text: format!("{what}: {}", whom?),
+                    kind: kind.to_owned(),
+                    urgent,
+                    advice: advice.to_owned(),
+                })
+            });
         notices.collect()
     }
 
-    fn names(&self, test: impl Fn(&Member) -> bool) -> Vec<String> {
-        let found = self.nodes.iter().filter(|node| test(node));
-        found.map(|node| format!("{:.40}", node.name)).collect()
+    fn names(&self, test: impl Fn(&Member) -> bool) -> Option<String> {
+        let found = self.nodes.iter().filter(|node| test(&node.figures));
+        some_of(found, |node| format!("{:.40}", node.name()))
     }
 
     /// A queue that is soon gone is no trouble.
-    fn queues(&self) -> Vec<String> {
+    fn queues(&self) -> Option<String> {
         let short = self.models.iter().filter(|it| it.is_short_of_slots());
         let lasting =
             short.filter(|it| it.refused > 0 || (it.queued > 0 && it.waited_seconds > 0.0));
@@ -186,19 +188,21 @@ impl Findings<'_> {
                 it.name, it.queued, it.refused
             )
         };
-        lasting.into_iter().map(describe).collect()
+        some_of(lasting, describe)
     }
 
-    fn failures(&self) -> Vec<String> {
-        let failing = (self.nodes.iter()).filter(|it| it.errors > 0 && it.state != State::Ejected);
+    fn failures(&self) -> Option<String> {
+        let failing = (self.nodes.iter())
+            .filter(|it| it.figures.errors > 0 && it.figures.state != State::Ejected);
         let mut failing = Vec::from_iter(failing);
-        failing.sort_by_key(|it| Reverse(it.errors));
-        let describe = |it: &Member| format!("{:.40} ({})", it.name, it.errors);
-        failing.into_iter().map(describe).collect()
+        failing.sort_by_key(|it| Reverse(it.figures.errors));
+        some_of(failing, |it| {
+            format!("{:.40} ({})", it.name(), it.figures.errors)
+        })
     }
 
     /// But for the models that have a notice of their own.
-    fn wishes(&self) -> Vec<String> {
+    fn wishes(&self) -> Option<String> {
         let is_missed =
             |name: &str| (self.models.iter()).any(|it| it.name == name && it.is_missed());
         let is_new = |wish: &&Unserved| {
@@ -206,29 +210,39 @@ impl Findings<'_> {
         };
         let mut wishes = Vec::from_iter(self.unserved.iter().filter(is_new));
         wishes.sort_by_key(|wish| Reverse(wish.refused));
-        (wishes.iter().map(|wish| format!("{:.60}", wish.model))).collect()
+        some_of(wishes, |wish| format!("{:.60}", wish.model))
     }
 
-    fn refusals(&self) -> Vec<String> {
+    fn refusals(&self) -> Option<String> {
         let mut causes = Vec::from_iter(self.refusals);
         causes.retain(|(cause, count)| **cause != "invalid_admin_token" || **count > SIGN_INS);
         causes.sort_by_key(|(_, count)| Reverse(**count));
         let describe =
             |(cause, count): (&&str, _)| format!("{} ({count})", cause.replace('_', " "));
-        causes.into_iter().map(describe).collect()
+        some_of(causes, describe)
     }
 }
 
-fn some_of(items: &[String]) -> String {
-    match items.split_at_checked(MOST_NAMED) {
-        Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
-        _ => items.join(", "),
-    }
+/// Describes the first few, and counts the rest. `None` if there is none.
+fn some_of<T>(
+    items: impl IntoIterator<Item = T>,
+    describe: impl Fn(T) -> String,
+) -> Option<String> {
+    let mut items = items.into_iter().fuse();
+    let named = items.by_ref().take(MOST_NAMED).map(describe);
+    let named = named.reduce(|all, next| all + ", " + &next)?;
+    Some(match items.count() {
+        0 => named,
+        rest => format!("{named} and {rest} more"),
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use libp2p::PeerId;
+
     use super::*;
+    use crate::table::{Known, Record};
 
     fn times(queue_ms: f64, network_ms: f64, engine_ms: f64) -> FirstToken {
         FirstToken {
@@ -239,12 +253,19 @@ mod tests {
         }
     }
 
-    fn workers(figures: &[f64]) -> Vec<Member> {
-        let worker = |(number, figure): (usize, &f64)| Member {
-            name: format!("w{number}"),
-            rtt_ms: Some(*figure),
-            first_token_ms: Some(*figure),
-            ..Member::default()
+    fn workers(figures: &[f64]) -> Vec<Draft<'static>> {
+        let worker = |(number, figure): (usize, &f64)| {
+            let mut record = Record::default();
+            record.profile.labels = [("name".to_owned(), format!("w{number}"))].into();
+            let known = Known {
+                id: PeerId::random(),
+                incarnation: 0,
+                left: false,
+                record: record.into(),
+            };
+            let mut draft = Draft::new(Box::leak(known.into()), None);
+            (draft.figures.rtt_ms, draft.figures.first_token_ms) = (Some(*figure), Some(*figure));
+            draft
         };
         figures.iter().enumerate().map(worker).collect()
     }
@@ -280,7 +301,7 @@ mod tests {
 
     #[test]
     fn a_notice_stays_short_however_many_workers_it_is_about() {
-        let texts = |nodes: &[Member]| {
+        let texts = |nodes: &[Draft<'_>]| {
             let findings = Findings {
                 nodes,
                 models: &[],
@@ -293,7 +314,7 @@ mod tests {
         let mut nodes = workers(&[1.0; 1000]);
         assert_eq!(texts(&nodes), [""; 0]);
         for node in &mut nodes {
-            (node.state, node.troubled) = (State::Ejected, true);
+            (node.figures.state, node.figures.troubled) = (State::Ejected, true);
         }
         assert_eq!(
             texts(&nodes),

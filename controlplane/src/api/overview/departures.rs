@@ -8,8 +8,8 @@ use libp2p::PeerId;
 use otela_common::Demand;
 
 use crate::Role;
-use crate::node::{Row, Status};
-use crate::table::Known;
+use crate::node::Status;
+use crate::table::{Known, Record};
 
 const REMEMBERED: Duration = Duration::from_secs(15 * 60);
 /// Of nodes, and of models.
@@ -50,8 +50,9 @@ impl Departures {
         let before = std::mem::replace(&mut self.status, Arc::clone(&status));
         // A node that stops following the table, or leaves, has lost nobody.
         let sees_all = before.has_table && status.has_table && !status.own.left;
-        let gone = before.rows.iter().filter(|_| sees_all);
-        for row in gone.filter(|row| row.alive && is_missed(row) && !is_alive(row.node.id)) {
+        let may_differ = sees_all && !Arc::ptr_eq(&before, &status);
+        let were_alive = before.rows.iter().filter(|row| may_differ && row.alive);
+        for row in were_alive.filter(|row| !is_alive(row.node.id) && is_missed(&row.node.record)) {
             let departure = Departure {
                 node: row.node.clone(),
                 has_said_goodbye: false,
@@ -82,12 +83,12 @@ impl Departures {
 }
 
 /// Nobody misses a user's `otela connect`, which is a worker with no engine, GPU or job.
-fn is_missed(row: &Row) -> bool {
-    let (record, profile) = (&row.node.record, &row.node.record.profile);
-    record.role != Role::Worker
-        || !record.services.is_empty()
-        || profile.slurm.is_some()
-        || profile.hardware.gpu_summary().is_some()
+fn is_missed(record: &Record) -> bool {
+    record.role != Role::Worker || !record.services.is_empty() || has_gpu_or_job(record)
+}
+
+pub(super) fn has_gpu_or_job(record: &Record) -> bool {
+    record.profile.slurm.is_some() || record.profile.hardware.gpu_summary().is_some()
 }
 
 /// Drops what is too old, and the oldest of too many.

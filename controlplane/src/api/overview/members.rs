@@ -8,7 +8,7 @@ use otela_common::{Reach, Snapshot, ticks};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::departures::Departures;
+use super::departures::{Departures, has_gpu_or_job};
 use super::{millis, models};
 use crate::Role;
 use crate::net::Path;
@@ -94,23 +94,28 @@ pub struct Member {
     pub gone_seconds: Option<u64>,
 }
 
+/// A row without its texts, which are most of its cost. The notices need no more of a node that they do not name.
+pub(super) struct Draft<'a> {
+    known: &'a Known,
+    path: Option<Path>,
+    pub(super) figures: Member,
+}
+
 /// This node comes first, then the others by peer ID, and then those that have gone.
-pub(super) fn rows(
+pub(super) fn drafts<'a>(
     node: &Node,
-    status: &Status,
+    status: &'a Status,
     snapshot: &Snapshot,
-    departures: &Departures,
+    departures: &'a Departures,
     now: Instant,
-) -> Vec<Member> {
+) -> Vec<Draft<'a>> {
     let (telemetry, drained) = (node.side.telemetry(), node.local.borrow().drained.clone());
-    let member = |known: &Known, trust: u8, path: Option<Path>| {
-        let mut member = Member::of(known, trust);
-        member.drained = drained.contains(&known.id);
-        let own = (known.id == node.id).then_some("self");
-        member.path = path.map(Path::into).or(own).map(str::to_owned);
-        if let Some(Path::Relay(relay)) = path {
-            member.relay = Some(relay.to_base58());
-        }
+    let seconds = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let present = |known: &'a Known, trust: u8, path: Option<Path>| {
+        let mut draft = Draft::new(known, path);
+        let (member, record) = (&mut draft.figures, &known.record);
+        (member.trust, member.drained) = (trust, drained.contains(&known.id));
+        member.seconds_left = record.ends_at.map(|end| end.saturating_sub(seconds));
         let mut is_lossy = false;
         if let Some(measured) = telemetry.peers.get(&known.id) {
             let relay = measured.relay.and_then(|relay| telemetry.peers.get(&relay));
@@ -128,13 +133,13 @@ pub(super) fn rows(
             member.first_token_ms = load.first_token.get(ticks(now)).map(millis);
             member.errors = load.errors.get(ticks(now));
         }
-        let offers_nothing = known.record.services.is_empty();
+        let offers_nothing = record.services.is_empty();
         member.state = match load {
-            _ if member.path.is_none() => State::Listed,
+            _ if path.is_none() && known.id != node.id => State::Listed,
             _ if member.drained || known.left => State::Drained,
             Some(load) if load.health.is_ejected(ticks(now)) => State::Ejected,
             _ if is_lossy => State::Lossy,
-            _ if offers_nothing && member.role == "worker" => State::NoEngine,
+            _ if offers_nothing && record.role == Role::Worker => State::NoEngine,
             _ if offers_nothing => State::Up,
             Some(load) if load.is_full() => State::Full,
             _ => State::Serving,
@@ -144,31 +149,32 @@ pub(super) fn rows(
             // A user's `otela connect` has no engine either.
             State::NoEngine => {
                 let has_served = load.is_some_and(|load| load.mean_latency().is_some());
-                has_served || member.gpu.is_some() || member.job.is_some()
+                has_served || has_gpu_or_job(record)
             }
             _ => member.errors > 0,
         };
-        member
+        draft
     };
     let own_trust = snapshot.peers.get(&node.id).map_or(0, |own| own.trust);
-    let mut own = member(&status.own, own_trust, None);
-    if own.state == State::NoEngine && node.local.borrow().engines.is_empty() {
-        (own.state, own.troubled) = (State::Up, false);
+    let mut own = present(&status.own, own_trust, None);
+    own.figures.path = Some("self".to_owned());
+    if own.figures.state == State::NoEngine && node.local.borrow().engines.is_empty() {
+        (own.figures.state, own.figures.troubled) = (State::Up, false);
     }
     let others = status.rows.iter().filter(|row| row.alive);
-    let others = others.map(|row| member(&row.node, row.trust, row.path()));
-    let absent = |known: &Known, has_said_goodbye: bool, since: Option<Instant>| {
-        let mut member = Member::of(known, 0);
+    let others = others.map(|row| present(&row.node, row.trust, row.path()));
+    let absent = |known: &'a Known, has_said_goodbye: bool, since: Option<Instant>| {
+        let mut draft = Draft::new(known, None);
+        let member = &mut draft.figures;
         member.drained = drained.contains(&known.id);
         member.gone_seconds = since.map(|since| now.duration_since(since).as_secs());
         let ended = known.record.ends_at.zip(member.gone_seconds);
-        let was_due = ended.is_some_and(|(end, ago)| end <= unix_seconds().saturating_sub(ago));
+        let was_due = ended.is_some_and(|(end, ago)| end <= seconds.saturating_sub(ago));
         (member.state, member.troubled) = match has_said_goodbye || was_due {
             true => (State::Left, false),
             false => (State::Lost, !member.drained),
         };
-        member.seconds_left = None;
-        member
+        draft
     };
     let gone = departures.nodes.values();
     let gone = gone.map(|(since, it)| absent(&it.node, it.has_said_goodbye, Some(*since)));
@@ -196,22 +202,35 @@ pub(super) fn rows(
         .collect()
 }
 
-fn unix_seconds() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
-fn name(known: &Known) -> String {
-    let id = known.id.to_base58();
-    let short_id = &id[id.len().saturating_sub(SHORT_ID)..];
-    known.record.profile.name().unwrap_or(short_id).to_owned()
-}
-
-impl Member {
-    fn of(known: &Known, trust: u8) -> Self {
-        let (id, record) = (known.id.to_base58(), &known.record);
-        let (profile, job) = (&record.profile, record.profile.slurm.as_ref());
+impl<'a> Draft<'a> {
+    pub(super) fn new(known: &'a Known, path: Option<Path>) -> Self {
+        let figures = Member::default();
         Self {
-            name: name(known),
+            known,
+            path,
+            figures,
+        }
+    }
+
+    pub(super) fn name(&self) -> String {
+        let short_id = || {
+            let id = self.known.id.to_base58();
+            id[id.len().saturating_sub(SHORT_ID)..].to_owned()
+        };
+        (self.known.record.profile.name()).map_or_else(short_id, str::to_owned)
+    }
+
+    pub(super) fn finish(mut self) -> Member {
+        let record = &self.known.record;
+        let (profile, job) = (&record.profile, record.profile.slurm.as_ref());
+        if let Some(path) = self.path {
+            self.figures.path = Some(<&str>::from(path).to_owned());
+        }
+        if let Some(Path::Relay(relay)) = self.path {
+            self.figures.relay = Some(relay.to_base58());
+        }
+        Member {
+            name: self.name(),
             role: record.role.to_string(),
             models: offered(record),
             engines: (record.services.iter().filter_map(|it| it.engine.clone())).collect(),
@@ -226,10 +245,8 @@ impl Member {
             job: job.map(|it| it.job_id.clone()),
             labels: profile.labels.clone(),
             version: profile.version.clone(),
-            trust,
-            seconds_left: record.ends_at.map(|end| end.saturating_sub(unix_seconds())),
-            id,
-            ..Self::default()
+            id: self.known.id.to_base58(),
+            ..self.figures
         }
     }
 }

@@ -6,16 +6,20 @@ mod members;
 mod models;
 mod traffic;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json, extract};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 use utoipa::{IntoParams, ToSchema};
 
 use self::advice::Findings;
 pub use self::advice::Notice;
 use self::departures::Departures;
+use self::members::Draft;
 pub use self::members::{Member, State};
 pub use self::models::Model;
 pub use self::traffic::Traffic;
@@ -25,7 +29,6 @@ use super::request::Parameters;
 use super::words;
 use crate::Role;
 use crate::node::{Node, Status};
-use crate::sync::lock;
 
 pub(super) fn operations() -> Vec<Operation> {
     vec![
@@ -64,8 +67,8 @@ impl Recorder {
             loop {
                 tokio::time::sleep(traffic::STEP).await;
                 let Some(kept) = weak.upgrade() else { return };
+                let (log, departures) = &mut *kept.lock().await;
                 let (status, demand) = (Arc::clone(&status.borrow()), side.demand());
-                let (log, departures) = &mut *lock(&kept);
                 log.record(Reading::take(&side, &demand));
                 departures.observe(status, &demand, Instant::now());
             }
@@ -133,18 +136,30 @@ pub struct History {
     pub steps: Vec<Traffic>,
 }
 
+/// A large mesh's reply takes a while. So it is made on a thread that the mesh does not use, one at
+/// a time, and callers that wait for their turn hold no thread.
 async fn overview(
     extract::State(node): extract::State<Node>,
     Extension(recorder): Extension<Recorder>,
     Parameters(asked): Parameters<Asked>,
-) -> Json<Overview> {
+) -> Result<Response, StatusCode> {
     node.table().await;
-    let (log, departures) = &mut *lock(&recorder.0);
+    let mut kept = recorder.0.lock_owned().await;
+    let reply = move || Json(describe(&node, &mut kept, asked.nodes)).into_response();
+    let reply = tokio::task::spawn_blocking(reply).await;
+    reply.or(Err(StatusCode::INTERNAL_SERVER_ERROR))
+}
+
+fn describe(
+    node: &Node,
+    (log, departures): &mut (Log, Departures),
+    listed: Option<Nodes>,
+) -> Overview {
     let (status, now) = (node.status(), Instant::now());
     let (snapshot, demand) = (node.side.snapshot(), node.side.demand());
     departures.observe(Arc::clone(&status), &demand, now);
     let window = log.recent(&Reading::take(&node.side, &demand));
-    let nodes = members::rows(&node, &status, &snapshot, departures, now);
+    let nodes = members::drafts(node, &status, &snapshot, departures, now);
     let models = models::rows(&demand, &snapshot, &window, departures, now);
     let findings = Findings {
         nodes: &nodes,
@@ -155,8 +170,8 @@ async fn overview(
     };
     let (attention, traffic) = (findings.notices(), window.traffic());
     let times = traffic.first_token.as_ref();
-    Json(Overview {
-        node: Identity::of(&node, &status),
+    Overview {
+        node: Identity::of(node, &status),
         notices: Vec::from_iter(
             attention
                 .iter()
@@ -175,8 +190,11 @@ async fn overview(
             steps: log.history(),
         },
         models,
-        nodes: asked.nodes.map_or(nodes, |Nodes::None| Vec::new()),
-    })
+        nodes: match listed {
+            Some(Nodes::None) => Vec::new(),
+            None => nodes.into_iter().map(Draft::finish).collect(),
+        },
+    }
 }
 
 impl Identity {
