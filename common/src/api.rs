@@ -13,6 +13,8 @@ pub enum Access {
     /// Nothing, and no limit applies: a load balancer must always get its answer.
     Health,
     Open,
+    /// Nothing, and an allowance of its own comes before the rate limit: the page needs many files at once.
+    Console,
     /// The admin token, unless the node allows anonymous callers.
     Operator,
     /// The admin token, on the node's own port.

@@ -338,14 +338,26 @@ fn it_works_under_a_proxys_prefix_and_says_when_the_node_is_gone() {
 
 #[test]
 #[ignore = "needs Chromium"]
-fn a_node_whose_rate_limit_refuses_the_page_is_not_called_offline() {
-    let limited = Setup::head().set("security.rate_limit.enabled", true);
-    let limited = limited.set("security.rate_limit.requests_per_second", 0.01);
-    let head = limited.set("security.rate_limit.burst", 200).start();
+fn the_page_loads_under_any_rate_limit_and_a_node_that_refuses_its_calls_is_not_called_offline() {
+    let limited = |rate: f64| {
+        let setup = Setup::head().set("security.rate_limit.enabled", true);
+        (setup.set("security.rate_limit.burst", 1))
+            .set("security.rate_limit.requests_per_second", rate)
+    };
+    let head = limited(0.001).start();
     let mut page = open(&head);
-    wait_until("the burst is spent", || head.get("/v1/self").status == 429);
     page.wait_for("#pulse", |state| state == "Rate limited");
     assert_has(&page.wait_for_text("#trouble", "(429)"), "rate limit");
+    page.finish();
+
+    // It takes several calls in a row to find out that a secret is wrong.
+    let head = limited(2.0).by_default().start();
+    let mut page = open(&head);
+    page.fill("secret", "wrong");
+    page.press("Enter");
+    page.wait_for_text("#sign-in [role=alert]", "did not accept");
+    page.sign_in(&head.admin_token);
+    page.wait_for_text("#empty", "Add a worker");
     page.finish();
 }
 

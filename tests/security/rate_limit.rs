@@ -63,6 +63,10 @@ fn each_address_gets_exactly_its_burst_and_only_a_trusted_proxy_names_others() {
     ] {
         spent.send(&Request::get(target)).expect(status);
     }
+    // The console's files have an allowance of their own, which ends too.
+    let mut fetch = || spent.send(&Request::get("/ui/icon.svg")).status;
+    assert!((0..256).all(|_| fetch() == 200));
+    assert!((0..5000).any(|_| fetch() == 429));
 }
 
 #[test]

@@ -110,7 +110,7 @@ pub(super) fn operations() -> Vec<Operation> {
     let index = Operation::get("/ui/", async || file(INDEX))
         .summary("The console")
         .reply_as(200, &["text/html"], "The page");
-    Vec::from([bare, index, named].map(|it| it.access(Access::Open)))
+    Vec::from([bare, index, named].map(|it| it.access(Access::Console)))
 }
 
 fn file(name: &str) -> Result<Response, Refusal> {

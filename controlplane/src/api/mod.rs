@@ -104,7 +104,7 @@ fn operations() -> impl Iterator<Item = Operation> {
 pub fn open_paths() -> Vec<(String, Access)> {
     let ours = operations().filter(|it| it.handler.is_some() || it.of_store.is_some());
     let open = ours.filter_map(|it| match it.access {
-        Access::Health | Access::Open => Some((it.path, it.access)),
+        Access::Health | Access::Open | Access::Console => Some((it.path, it.access)),
         // Its handler looks for the key.
         Access::Key => Some((it.path, Access::Open)),
         Access::Operator | Access::Admin | Access::Client => None,

@@ -138,7 +138,7 @@ fn describe(operation: Operation) -> path::Operation {
     let by = |scheme| SecurityRequirement::new(scheme, [""; 0]);
     let (admin, nothing) = (by("adminToken"), SecurityRequirement::default());
     let (tag, security) = match operation.access {
-        Access::Health | Access::Open => ("operators", vec![]),
+        Access::Health | Access::Open | Access::Console => ("operators", vec![]),
         Access::Operator => ("operators", vec![admin, nothing]),
         Access::Admin => ("operators", vec![admin]),
         Access::Key => ("clients", vec![by("apiKey"), by("apiKeyHeader")]),
@@ -163,7 +163,7 @@ fn with_shared_refusals(mut operation: Operation) -> Operation {
     }
     operation = match operation.access {
         Access::Health => return operation,
-        Access::Open => operation,
+        Access::Open | Access::Console => operation,
         Access::Operator | Access::Admin => operation
             .refusal(401, "The admin token is missing or wrong")
             .refusal(403, "Not allowed from there"),

@@ -8,6 +8,7 @@ import { Shared } from "./shared.js";
 export const ROOT = new URL("../..", import.meta.url);
 const PATIENCE_MS = 30_000;
 const SETTLING_MS = 150;
+const RETRIES = 3;
 
 /** Rises after calls that may have changed something. */
 export const changes = new Shared(0);
@@ -43,12 +44,13 @@ export function messageOf(body) {
 }
 
 /**
- * The reply, whatever its status.
+ * The reply, whatever its status. A call that a rate limit refuses has done nothing, so it is tried again.
  * @param {string} method
  * @param {string} target A path from the node's root, which may have a query.
- * @param {{body?: string, headers?: Record<string, string>, signal?: AbortSignal}} options
+ * @param {{body?: string, headers?: Record<string, string>, signal?: AbortSignal, retries?: number}} options
+ * @returns {Promise<Response>}
  */
-export async function send(method, target, { body, headers, signal }) {
+export async function send(method, target, { body, headers, signal, retries = RETRIES }) {
   const url = new URL(`.${target}`, ROOT);
   if (!url.href.startsWith(ROOT.href)) throw new Failure("That path is not on this node");
   const { secret, actor } = session.value;
@@ -59,11 +61,16 @@ export async function send(method, target, { body, headers, signal }) {
     ...(body && { "Content-Type": "application/json" }),
     ...headers,
   };
-  return await fetch(url, { method, body, headers: all, signal, cache: "no-store", redirect: "error" }).catch(() => {
+  const sent = fetch(url, { method, body, headers: all, signal, cache: "no-store", redirect: "error" });
+  const response = await sent.catch(() => {
     if (signal?.reason?.name === "AbortError") throw new Failure("Stopped");
     const isLate = signal?.reason?.name === "TimeoutError";
     throw new Failure(isLate ? "The node did not answer in time" : "The connection to the node failed");
   });
+  if (response.status !== 429 || retries === 0) return response;
+  // Calls that were refused together must not come back together.
+  await new Promise((resolve) => setTimeout(resolve, 1000 + 500 * Math.random()));
+  return await send(method, target, { body, headers, signal, retries: retries - 1 });
 }
 
 /** @param {Response} response */

@@ -26,7 +26,7 @@ export async function chat({ model, prompt, maxTokens, key }, signal, onProgress
   const body = JSON.stringify({ model, messages, max_tokens: maxTokens, stream: true });
   const headers = key ? { Authorization: `Bearer ${key}` } : undefined;
   const sentAt = performance.now();
-  const response = await send("POST", "/v1/chat/completions", { body, headers, signal });
+  const response = await send("POST", "/v1/chat/completions", { body, headers, signal, retries: 0 });
   const [worker, requestId] = ["X-Computing-Node", "X-Otela-Request-Id"].map((name) => response.headers.get(name));
   /** @type {Answer} */
   const answer = { thinking: "", text: "", worker, requestId };

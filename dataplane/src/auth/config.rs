@@ -61,6 +61,7 @@ impl AuthConfig {
         match self.open_paths.iter().find(|(open, _)| is_meant(open)) {
             Some((_, Access::Health)) => Permission::Health,
             Some((_, Access::Open)) => Permission::Nothing,
+            Some((_, Access::Console)) => Permission::Console,
             _ => Permission::Reading,
         }
     }

@@ -92,7 +92,11 @@ fn is_foreign(
     let origin = header.passed("origin");
     // A page names no origin when it loads an image or follows a link.
     let is_unnamed = origin.is_none() && header.passed("sec-fetch-site") == Some(b"cross-site");
-    (is_unnamed && permission(header) != Permission::Nothing)
+    (is_unnamed
+        && !matches!(
+            permission(header),
+            Permission::Nothing | Permission::Console
+        ))
         || !origins.admit(header.field(Known::Host), origin)
 }
 
@@ -140,12 +144,13 @@ fn check(
     let now = || ticks(Instant::now());
     if let Some(rates) = rates
         && permission != Permission::Health
-        && !rates.admit(client_of(client), now)
+        && !(permission == Permission::Console && rates.console.admit(client_of(client), now))
+        && !rates.requests.admit(client_of(client), now)
     {
         return Err(Refusal::rate_limited());
     }
     let is_guarded = match permission {
-        Permission::Health | Permission::Nothing => false,
+        Permission::Health | Permission::Nothing | Permission::Console => false,
         Permission::Reading => !config.serves_anonymous(),
         Permission::Forwarding | Permission::PeerApi => config.needs_credentials(),
     };

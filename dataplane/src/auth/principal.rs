@@ -20,6 +20,8 @@ pub(crate) enum Permission {
     /// Nothing, and no limit applies: a load balancer must always get its answer.
     Health,
     Nothing,
+    /// Nothing, and the console's allowance is spent before the rate limit.
+    Console,
     /// The admin token, unless anonymous callers are served. The API checks writes itself.
     Reading,
     /// A key.

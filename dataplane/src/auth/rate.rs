@@ -15,8 +15,11 @@ const MOMENT: u64 = (1 << 40) - 1;
 /// Moments are counted in these parts of the time that one token takes.
 const TOKEN: u64 = 64;
 const WAYS: usize = 8;
-/// 2 MiB, for 262,144 clients whose buckets are not full. A full one needs no room.
-const SETS: usize = 1 << 15;
+/// Enough to load the console's page four times at once, and then every six seconds.
+const CONSOLE: RateLimit = RateLimit {
+    per_second: 10.0,
+    burst: 256,
+};
 
 struct Limit(RateLimit);
 
@@ -49,16 +52,33 @@ impl Limit {
 #[repr(align(64))]
 struct Set([AtomicU64; WAYS]);
 
-/// A bucket for each client, in fixed memory.
+/// What each client may still send.
 pub(crate) struct RateTable {
+    /// 2 MiB, for 262,144 clients whose buckets are not full. A full one needs no room.
+    pub(super) requests: Buckets<{ 1 << 15 }>,
+    /// For the console's files, so that its page loads under any limit.
+    pub(super) console: Buckets<{ 1 << 10 }>,
+}
+
+impl RateTable {
+    pub(crate) fn new(limit: RateLimit) -> Self {
+        Self {
+            requests: Buckets::new(limit),
+            console: Buckets::new(CONSOLE),
+        }
+    }
+}
+
+/// A bucket for each client, in fixed memory.
+pub(super) struct Buckets<const SETS: usize> {
     limit: Limit,
     /// Keyed, so that nobody can choose an address that shares another's bucket.
     hasher: RandomState,
     sets: Box<[Set]>,
 }
 
-impl RateTable {
-    pub(crate) fn new(limit: RateLimit) -> Self {
+impl<const SETS: usize> Buckets<SETS> {
+    fn new(limit: RateLimit) -> Self {
         Self {
             limit: Limit(limit),
             hasher: RandomState::new(),
@@ -104,7 +124,9 @@ mod tests {
 
     fn granted(table: &RateTable, client: u32, tries: usize, at: u64) -> usize {
         let client = Ipv4Addr::from_bits(client).into();
-        (0..tries).filter(|_| table.admit(client, || at)).count()
+        (0..tries)
+            .filter(|_| table.requests.admit(client, || at))
+            .count()
     }
 
     #[test]
