@@ -14,7 +14,7 @@ import { session, signOut } from "./lib/session.js";
 import { useShared } from "./lib/shared.js";
 import { alert, button, heading, pill } from "./parts/bits.js";
 import { Dialogs } from "./parts/dialog.js";
-import { Account } from "./views/account.js";
+import { Account, TokenAccount } from "./views/account.js";
 import { Audit } from "./views/audit.js";
 import { Keys } from "./views/keys.js";
 import { Models } from "./views/models.js";
@@ -59,6 +59,7 @@ const VIEWS = [
 export function Frame() {
   const { role, plea } = useShared(session);
   if (plea !== undefined) return shell({}, h(SignIn, { plea, mayGoBack: true }));
+  if (role === "token") return shell({}, h(TokenAccount, null));
   // The key throws away all that another role has loaded.
   return role === "key" ? shell({}, h(Account, null)) : h(Operator, { key: role });
 }

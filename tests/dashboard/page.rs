@@ -92,6 +92,11 @@ fn an_open_meshs_command_needs_no_secret_and_a_node_that_is_alone_shows_none() {
     let free_ports = "--port 0 --tcpport 0 --udpport 0";
     let _worker = join_as_shown(&mut page, &engine, home.path(), free_ports);
     page.wait_for_text("#mesh", "serving");
+    // It would answer a client that shows any text at all.
+    page.activate("Sign in");
+    page.fill("secret", "anything");
+    page.press("Enter");
+    page.wait_for_text("#sign-in [role=alert]", "did not accept");
     page.finish();
 
     let alone = Setup::bare("alone").start();
@@ -358,6 +363,42 @@ fn the_page_loads_under_any_rate_limit_and_a_node_that_refuses_its_calls_is_not_
     page.wait_for_text("#sign-in [role=alert]", "did not accept");
     page.sign_in(&head.admin_token);
     page.wait_for_text("#empty", "Add a worker");
+    page.finish();
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_token_of_the_operators_own_service_gets_its_models_and_a_prompt_box() {
+    let service = Engine::new("unused");
+    service.script(|call| match call.json()["token"].as_str() {
+        Some("good") => call.reply(200, r#"{"key_id":"k1"}"#),
+        Some("unlucky") => call.reply(500, "{}"),
+        _ => call.reply(401, "{}"),
+    });
+    let url = format!("http://127.0.0.1:{}", service.port);
+    let (head, [worker]) = Setup::head().set("security.auth_url", url).with_workers();
+    worker.engine.script(crate::teams::answer);
+    head.admin("POST /v1/admin/teams", json!({"name": "red"}));
+    let private = json!({"targets": [{"model": "m"}], "teams": ["red"]});
+    head.admin("PUT /v1/admin/models/reds-own", private);
+
+    let mut page = open(&head);
+    for (token, cause) in [
+        ("bad", "did not accept"),
+        ("unlucky", "cannot be checked now"),
+    ] {
+        page.fill("secret", token);
+        page.press("Enter");
+        page.wait_for_text("#sign-in [role=alert]", cause);
+    }
+    page.sign_in("good");
+    page.wait_for("#models li", |models| models == "m");
+    page.activate("Send");
+    let outcome = page.wait_for_text("#outcome", "Done");
+    assert!(!outcome.contains(short(&worker.id)), "{outcome}");
+    assert_eq!(page.texts("#answer"), ["Hi"]);
+    assert_eq!(page.texts("nav, [role=alert]"), [""; 0]);
+    head.wait_for_usage("/k1", 1);
     page.finish();
 }
 

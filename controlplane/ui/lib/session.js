@@ -5,7 +5,8 @@ import { Shared } from "./shared.js";
 
 /**
  * @typedef {object} Session
- * @property {"guest" | "admin" | "key"} role A guest reads what the node shows to anyone, which may be nothing.
+ * @property {"guest" | "admin" | "key" | "token"} role A guest reads what the node shows to anyone, which may be
+ *   nothing. A token is one that `security.auth_url` vouches for.
  * @property {string} secret
  * @property {string} [actor] The name that the audit log is given.
  * @property {string} [plea] Set while a guest is asked to sign in, to the reason if there is one.

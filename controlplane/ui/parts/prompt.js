@@ -15,6 +15,7 @@ import { beside, Entries, input, select, textarea } from "./fields.js";
 /** @param {{models: string[], nameOf?: (id: string) => string}} props */
 export function Prompt({ models, nameOf = shortId }) {
   const { role } = session.value;
+  const isClient = role === "key" || role === "token";
   const [answer, setAnswer] = useState(/** @type {Answer} */ ({ thinking: "", text: "" }));
   const [outcome, setOutcome] = useState({ text: "", tone: "" });
   const [running, setRunning] = useState(/** @type {AbortController | null} */ (null));
@@ -63,7 +64,7 @@ export function Prompt({ models, nameOf = shortId }) {
     select("Model", "model", model, choices, { onChoice: (model) => refine({ model }) }),
     beside(
       input("Token limit", "limit", 256, { type: "number", min: 1, max: 32768, required: true }),
-      role !== "key" && input("API key", "key", "", asKey),
+      !isClient && input("API key", "key", "", asKey),
     ),
     textarea("Prompt", "prompt", "Why is the sky blue?", { rows: 4, required: true }),
     h(
@@ -77,9 +78,9 @@ export function Prompt({ models, nameOf = shortId }) {
   const { thinking, text, worker, requestId, firstTokenMs } = answer;
   const known = [
     firstTokenMs !== undefined && `first token in ${millis(firstTokenMs)}`,
-    worker && role !== "key" && `worker ${nameOf(worker)}`,
+    worker && !isClient && `worker ${nameOf(worker)}`,
     requestId && !running && role === "admin" && link("why it went there", "requests", { id: requestId }),
-    requestId && role === "key" && `request ${requestId}`,
+    requestId && isClient && `request ${requestId}`,
   ];
   const reply = h(
     "div",
@@ -98,5 +99,5 @@ export function Prompt({ models, nameOf = shortId }) {
       known.filter(Boolean).map((fact) => [" · ", fact]),
     ),
   );
-  return card({ id: "try", title: role === "key" && "Try a model" }, h("div", { class: "halves" }, form, reply));
+  return card({ id: "try", title: isClient && "Try a model" }, h("div", { class: "halves" }, form, reply));
 }

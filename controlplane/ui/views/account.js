@@ -1,5 +1,6 @@
-// All that a key's holder sees: its limits, its usage, its models and a prompt box.
+// All that a client sees: its models and a prompt box, and with a key also its limits and usage.
 
+/** @import {Failure} from "../lib/api.js" */
 /** @import {Schemas} from "../lib/types.ts" */
 /** @import {Column} from "../parts/table.js" */
 /** @import {Row} from "../parts/usage-plot.js" */
@@ -56,7 +57,6 @@ export function Account() {
     own.team && ["In the team ", named(own.team), ". "],
     own.expires_at && `It expires on ${moment(own.expires_at)}.`,
   ];
-  const names = models?.map((model) => h("li", { key: model }, named(model)));
   return h(
     "div",
     { class: "view" },
@@ -68,12 +68,7 @@ export function Account() {
       own && card({ id: "limits", title: "Its limits" }, limits(own.limits)),
       own?.team_limits &&
         card({ id: "team-limits", title: "Its team's limits", note: "for all its keys" }, limits(own.team_limits)),
-      card(
-        { id: "models", title: "Its models" },
-        alert(refusal),
-        names && (names.length > 0 ? h("ul", { class: "names" }, names) : muted("None is served now.")),
-        h(Copyable, { text: `${ROOT}v1`, what: "the base URL" }),
-      ),
+      modelsCard(models, refusal),
     ),
     h(Prompt, { models: models ?? [] }),
     data && [
@@ -84,6 +79,35 @@ export function Account() {
         table(COLUMNS, data.own.rows, { key: (row) => row.model ?? "", none: "Nothing was used." }),
       ),
     ],
+  );
+}
+
+export function TokenAccount() {
+  const { data: models, failure } = useLoad(usableModels, [], () => REFRESH_MS);
+  useEffect(() => {
+    document.title = "Your token · otela";
+    if (failure?.status === 401) signOut("That token is no longer valid.");
+  }, [failure]);
+  return h(
+    "div",
+    { class: "view" },
+    heading("Your token", "It has no limits of its own here. An operator can tell you what it has used."),
+    modelsCard(models, failure),
+    h(Prompt, { models: models ?? [] }),
+  );
+}
+
+/**
+ * @param {string[] | undefined} models
+ * @param {Failure | string | undefined} refusal
+ */
+function modelsCard(models, refusal) {
+  const names = models?.map((model) => h("li", { key: model }, named(model)));
+  return card(
+    { id: "models", title: "Its models" },
+    alert(refusal),
+    names && (names.length > 0 ? h("ul", { class: "names" }, names) : muted("None is served now.")),
+    h(Copyable, { text: `${ROOT}v1`, what: "the base URL" }),
   );
 }
 

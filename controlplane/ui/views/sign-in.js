@@ -1,4 +1,4 @@
-// Asks for the admin token or an API key, and finds out which it is.
+// Asks for the admin token, an API key or a client's token, and finds out which it is.
 
 import { h } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
@@ -9,7 +9,7 @@ import { Entries, input } from "../parts/fields.js";
 
 /**
  * @param {string} secret
- * @returns {Promise<"admin" | "key">}
+ * @returns {Promise<"admin" | "key" | "token">}
  */
 async function roleOf(secret) {
   if (!/^[ -~]+$/.test(secret)) throw new Failure("A token or a key has only ASCII letters, digits and punctuation.");
@@ -21,10 +21,15 @@ async function roleOf(secret) {
     if (asAdmin.status !== 401) throw await failureOf(asAdmin);
   }
   const usage = await get("/v1/usage");
-  // A key also works while there is no store to give its usage.
-  const asKey = usage.status === 503 && secret.startsWith(KEY_PREFIX) ? await get("/v1/models") : usage;
-  if (asKey.ok) return "key";
-  throw [401, 503].includes(asKey.status) ? new Failure("The node did not accept that.") : await failureOf(asKey);
+  if (usage.ok) return "key";
+  if (![401, 503].includes(usage.status)) throw await failureOf(usage);
+  // A token has no usage to show, and neither has a key while there is no store.
+  const models = await get("/v1/models");
+  if (!models.ok && models.status !== 401) throw await failureOf(models);
+  // A node that serves strangers takes any text.
+  const isVouchedFor = models.ok && (await send("GET", "/v1/models", {})).status === 401;
+  if (!isVouchedFor) throw new Failure("The node did not accept that.");
+  return secret.startsWith(KEY_PREFIX) ? "key" : "token";
 }
 
 /** @param {{plea?: string, mayGoBack?: boolean}} props */
