@@ -114,7 +114,7 @@ fn a_worker_is_found_by_its_id_which_can_be_copied_and_stays_in_view_when_it_is_
         .flag("role", "relay")
         .joining(&head)
         .start();
-    let _other = head.add_worker("other");
+    let _others = [(); 2].map(|()| head.add_worker("other"));
     let mut worker = head.add_worker_with("m", |setup| {
         let job = setup
             .env("SLURM_JOB_ID", "7")
@@ -160,6 +160,21 @@ fn a_worker_is_found_by_its_id_which_can_be_copied_and_stays_in_view_when_it_is_
     page.wait_for_text("#models tbody tr:first-child", "no worker");
     page.activate("See the workers");
     assert_has(&page.wait_for(ROWS, is_alone), "lost");
+
+    // All that a filter finds are drained together, and no other.
+    let _third = head.add_worker("third");
+    page.sign_in(&head.admin_token);
+    page.choose("show", "");
+    page.search("other");
+    page.wait_for("#workers .pill", |states| states == "serving\nserving");
+    page.activate("Drain these 2");
+    page.wait_for_text("dialog[role=alertdialog]", "Drain 2 workers?");
+    page.confirm("Drain");
+    wait_until("they get nothing", || head.models() == ["third"]);
+    page.activate("Undrain these 2");
+    page.confirm("Undrain");
+    page.wait_for("#workers .pill", |states| states == "serving\nserving");
+    assert_eq!(head.read("/v1/admin/routing").json()["drained"], json!([]));
     page.finish();
 }
 

@@ -8,6 +8,8 @@ use crate::support::browser::Browser;
 use crate::support::{Node, Request, assert_has, status, wait_until};
 use crate::teams::Site;
 
+const BY_GROUP: &str = "scalability.expected_workers_by_group";
+
 fn signed_in(head: &Node) -> Browser {
     let mut page = open(head);
     page.activate("Sign in");
@@ -80,6 +82,37 @@ fn an_operator_drains_and_routes_for_every_head_and_sees_why_a_request_went_wher
     page.fill("routing.queue_timeout", "45s");
     page.confirm("Apply");
     has("routing.queue_timeout", json!("45s"));
+
+    let on_each =
+        |name: &str| [first, second].map(|it| it.read("/v1/admin/routing").json()[name].take());
+    page.wait_for_text("#parameters", "45s");
+    page.activate("Change The queue");
+    page.fill("routing.queue_timeout", "50s");
+    page.choose("scope", "node");
+    page.confirm("Apply");
+    page.visit("Workers");
+    page.activate(&format!("Drain {name}"));
+    page.choose("scope", "node");
+    page.confirm("Drain");
+    page.visit("Routing");
+    page.activate("Change Admission control");
+    page.fill(BY_GROUP, "model=m");
+    page.activate("Apply");
+    page.wait_for_text("dialog [role=alert]", "a group and a number");
+    page.fill(BY_GROUP, "model=m 2\nmodel=org/a b 4");
+    page.confirm("Apply");
+    has(BY_GROUP, json!({"model=m": 2, "model=org/a b": 4}));
+    // The other head has this later change, so it would have had those two.
+    assert_eq!(on_each("routing.queue_timeout"), ["50s", "45s"]);
+    assert_eq!(on_each("drained"), [json!([worker.id]), json!([])]);
+    page.activate(&format!("Undrain {name}"));
+    page.choose("scope", "node");
+    page.confirm("Undrain");
+    page.wait_for_text("#parameters", "model=m 2\nmodel=org/a b 4");
+    page.activate("Change Admission control");
+    page.fill(BY_GROUP, "model=m 1");
+    page.confirm("Apply");
+    has(BY_GROUP, json!({"model=m": 1}));
 
     page.visit("Models");
     page.activate("New alias or private model");
