@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
+use otela_controlplane::Role;
 use shell_words::quote;
 use tracing::info;
 
@@ -13,6 +14,8 @@ use crate::settings::Loaded;
 
 pub(crate) struct Welcome {
     is_alone: bool,
+    /// Workers join a head or a relay, and not a worker that has joined one itself.
+    takes_workers: bool,
     /// The mesh secret, if this node may print it.
     shown_secret: Option<String>,
     /// Where a reader of the log finds it, unless the mesh is open.
@@ -35,6 +38,7 @@ impl Welcome {
         let keys = keys.filter(|_| leads && !secrets.clients.auth.serves_anonymous());
         Self {
             is_alone: settings.is_alone(),
+            takes_workers: leads || settings.role == Role::Relay,
             shown_secret: secret.filter(|_| shows).cloned(),
             secret_place: secret.map(|_| place()),
             key_command: keys.map(|keys| key_command(&keys.path)),
@@ -52,6 +56,7 @@ impl Welcome {
                  join or call it, give it --public-addr",
                 node.http_addr()
             ),
+            _ if !self.takes_workers => info!("Mesh address: {}", node.join_addr()),
             (false, Some(secret)) => {
                 let mut text = format!(
                     "\nWorkers join with:\n  OF_MESH_SECRET={} {join}\n",

@@ -122,6 +122,11 @@ fn a_worker_is_found_by_its_id_which_can_be_copied_and_stays_in_view_when_it_is_
         job.env("SLURM_CLUSTER_NAME", "alps")
             .set("service.expires_at", "3h")
     });
+    let invites = |node: &Node| node.process.log().contains("Workers join with");
+    assert_eq!(
+        [&head, &relay, &worker.node].map(invites),
+        [true, true, false]
+    );
     let gpus = json!({"hardware": {"gpus": [{"name": "H100"}, {"name": "H100"}]}});
     (worker.send_as_admin(&Request::post("/v1/dnt/_node", gpus.to_string()))).expect(200);
     let mut page = open(&head);

@@ -186,6 +186,7 @@ impl Setup {
         let addr = process.wait_for_addr("HTTP listening on ");
         let log = process.log();
         let join_line = log.split_once("Workers join with: otela start --bootstrap.addr ");
+        let join_line = join_line.or(log.split_once("Mesh address: "));
         Node {
             id,
             addr,

@@ -9,7 +9,7 @@ use crate::message::http::{Field, MAX_FORWARDED_FIELDS, ReplyHeader, Starts, aft
 
 /// Rewriting an engine's header can lengthen it a little.
 const MAX_HEADER_BYTES: usize = ReplyHeader::MAX_BYTES + (4 << 10);
-/// A page gets an origin of its own, so that its scripts cannot read the dashboard's token.
+/// A page gets an origin of its own, so that its scripts cannot read the console's token.
 const SANDBOX: &[u8] =
     b"Content-Security-Policy: sandbox allow-scripts allow-forms allow-downloads\r\n";
 /// Starts of the names of fields that speak for the whole site, or give orders to a proxy.
