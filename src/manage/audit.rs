@@ -1,10 +1,11 @@
 //! `otela audit`.
 
 use anyhow::Result;
-use serde_json::Value;
+use otela_controlplane::store::AuditEntry;
+use serde_json::json;
 
 use super::client::{self, Missing};
-use super::print::{self, text};
+use super::print;
 use crate::home::Home;
 use crate::target::Target;
 
@@ -25,7 +26,12 @@ pub(crate) struct Args {
 pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
     client::run(home, &args.target, Missing::Refuse, async |client| {
         let entries = client.list("audit", "entries", &[], args.limit).await?;
-        let row = |entry: &Value| COLUMNS.map(|column| text(&entry[column]));
         print::list(entries, args.json, COLUMNS, row)
     })
+}
+
+fn row(it: AuditEntry) -> [String; 6] {
+    let (time, change) = (it.time.to_string(), json!(it.change).to_string());
+    let address = it.address.unwrap_or_default();
+    [time, it.actor, address, it.action, it.subject, change]
 }

@@ -7,8 +7,10 @@ use otela_controlplane::api::{ACTOR_HEADER, call_store};
 use otela_controlplane::fetch;
 use otela_controlplane::store::Store;
 use reqwest::{Method, Response};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::print;
 use crate::home::Home;
 use crate::http::path;
 use crate::target::{Api, Target, actor};
@@ -89,13 +91,18 @@ impl Client {
         }
     }
 
-    pub(super) async fn call(
+    pub(super) async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         body: Option<Value>,
-    ) -> Result<Value> {
+    ) -> Result<T> {
         json(self.send(method, path, body).await?).await
+    }
+
+    /// Prints the reply as it came, with the fields of a later release.
+    pub(super) async fn show(&self, method: Method, path: &str, body: Option<Value>) -> Result<()> {
+        print::json(&self.call(method, path, body).await?)
     }
 
     /// Up to `most` entries of the list `field`, from as many pages as it takes.
@@ -109,13 +116,8 @@ impl Client {
         let (mut all, mut after) = (Vec::new(), None::<String>);
         loop {
             let paging = [("limit", Some(PAGE)), ("after", after.as_deref())];
-            let mut page = self
-                .call(
-                    Method::GET,
-                    &path(&["admin", what], &[filter, &paging].concat()),
-                    None,
-                )
-                .await?;
+            let path = path(&["admin", what], &[filter, &paging].concat());
+            let mut page: Value = self.call(Method::GET, &path, None).await?;
             all.append(
                 page[field]
                     .as_array_mut()
@@ -146,6 +148,6 @@ pub(super) async fn bytes(mut reply: Response) -> Result<Vec<u8>> {
     }
 }
 
-pub(super) async fn json(reply: Response) -> Result<Value> {
-    serde_json::from_slice(&bytes(reply).await?).context("the answer is not JSON")
+pub(super) async fn json<T: DeserializeOwned>(reply: Response) -> Result<T> {
+    serde_json::from_slice(&bytes(reply).await?).context("the answer is not the JSON of a head")
 }

@@ -9,14 +9,14 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use otela_common::scalars;
 use otela_common::tenants::KEY_PREFIX;
-use otela_controlplane::store::{BY_DIGEST, KeyTerms, Time};
+use otela_controlplane::store::{BY_DIGEST, Key, KeyTerms, Time};
 use reqwest::{Method, StatusCode};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::client::{self, Client, Missing};
 use super::limits::{self, Changes, Limits, trimmed};
-use super::print::{self, text};
+use super::print;
 use crate::home::Home;
 use crate::http::path;
 use crate::security::key_file::{self, KeyFile};
@@ -211,8 +211,7 @@ impl Places {
                 {
                     Some(file) => self.create_in(file, serde_json::from_value(fields)?).await,
                     None => show_once(
-                        &self
-                            .client()?
+                        self.client()?
                             .call(Method::POST, "admin/keys", Some(fields))
                             .await?,
                     ),
@@ -222,23 +221,19 @@ impl Places {
                 let keys = self.list(team.as_deref()).await?;
                 print::list(keys, json, ["id", "name", "created", "limits"], row)
             }
-            Action::Show { key } => print::json(
-                &self
-                    .client()?
-                    .call(Method::GET, &path_of(&key), None)
-                    .await?,
-            ),
+            Action::Show { key } => self.client()?.show(Method::GET, &path_of(&key), None).await,
             Action::Update { key, update } => {
                 let fields = Some(update.fields()?);
-                let reply = (self.client()?.call(Method::PATCH, &path_of(&key), fields)).await?;
-                self.warn_if_in_file(&reply, "keep its old terms");
+                let reply: Value =
+                    (self.client()?.call(Method::PATCH, &path_of(&key), fields)).await?;
+                self.warn_if_in_file(&Key::deserialize(&reply)?, "keep its old terms");
                 print::json(&reply)
             }
             Action::Rotate { key, overlap } => {
                 let (path, body) = (path_of(&key) + "/rotate", Some(json!({"overlap": overlap})));
                 let reply = self.client()?.call(Method::POST, &path, body).await?;
                 self.warn_if_in_file(&reply, "still take the old secret, and not the new one");
-                show_once(&reply)
+                show_once(reply)
             }
             Action::Revoke { key } => {
                 let was_live = self.client.is_some() || self.file_has_live(&key).is_some();
@@ -266,8 +261,8 @@ impl Places {
         (keys.iter().any(|it| it.is_live() && it.is_named(which))).then_some(file)
     }
 
-    fn warn_if_in_file(&self, key: &Value, consequence: &str) {
-        if let Some(file) = self.file_has_live(&text(&key["id"])) {
+    fn warn_if_in_file(&self, key: &Key, consequence: &str) {
+        if let Some(file) = self.file_has_live(&key.id) {
             eprintln!(
                 "Only the store has changed. Nodes that read only {} {consequence}.",
                 file.display()
@@ -276,7 +271,7 @@ impl Places {
     }
 
     /// The store's answer about one key, or `None` if it does not know it.
-    async fn ask(&self, method: Method, which: &str) -> Result<Option<Value>> {
+    async fn ask(&self, method: Method, which: &str) -> Result<Option<Key>> {
         let Some(client) = &self.client else {
             return Ok(None);
         };
@@ -291,7 +286,7 @@ impl Places {
         if self
             .ask(Method::GET, &terms.name)
             .await?
-            .is_some_and(|key| key["revoked_at"].is_null())
+            .is_some_and(|key| key.revoked_at.is_none())
         {
             bail!(key_file::taken(&terms.name));
         }
@@ -325,7 +320,7 @@ impl Places {
                 fields.extend(time.map(|time| (name.to_owned(), time)));
             }
         }
-        keys.sort_by_cached_key(|key| text(&key["created"]));
+        keys.sort_by(|a, b| a["created"].as_str().cmp(&b["created"].as_str()));
         Ok(keys)
     }
 
@@ -334,13 +329,11 @@ impl Places {
         let in_store = self.ask(Method::DELETE, which).await;
         // The file has it by its ID, even if it has been renamed or rotated since.
         let stored = in_store.as_ref().ok().and_then(Option::as_ref);
-        let (id, name) = stored
-            .map(|key| (text(&key["id"]), text(&key["name"])))
-            .unzip();
+        let (id, name) = stored.map(|key| (&key.id, key.terms.name.clone())).unzip();
         let in_file = match &self.file {
             Some(file) if self.client.is_none() && !file.exists() => bail!(key_file::missing(file)),
             Some(file) => KeyFile::revoke(file, |entry| {
-                Some(&entry.id) == id.as_ref()
+                Some(&entry.id) == id
                     || (name.as_deref().is_none_or(|it| it == which) && entry.is_named(which))
             }),
             None => Ok(None),
@@ -370,20 +363,27 @@ fn path_of(which: &str) -> String {
     path(&["admin", "keys", &name], &[])
 }
 
-fn show_once(reply: &Value) -> Result<()> {
-    print::bytes(format!("{}\n", text(&reply["key"])).as_bytes())?;
-    eprintln!(
-        "The key is not shown again. The store holds its digest, under the ID {}.",
-        text(&reply["id"])
-    );
+fn show_once(Key { id, key, .. }: Key) -> Result<()> {
+    print::bytes((key.context("the answer has no key")? + "\n").as_bytes())?;
+    eprintln!("The key is not shown again. The store holds its digest, under the ID {id}.");
     Ok(())
 }
 
-fn row(key: &Value) -> [String; 4] {
-    let limits = match &key["revoked"] {
-        Value::Null => limits::in_words(key),
-        time => format!("revoked {}", text(time)),
+/// An entry of [`Places::list`]. A file's times may be any text.
+#[derive(Deserialize)]
+struct Listed {
+    id: String,
+    created: String,
+    revoked: Option<String>,
+    #[serde(flatten)]
+    terms: KeyTerms,
+}
+
+fn row(key: Listed) -> [String; 4] {
+    let name = key.terms.name.clone();
+    let limits = match key.revoked {
+        None => limits::in_words(key.terms, None),
+        Some(time) => format!("revoked {time}"),
     };
-    let [id, name, created] = ["id", "name", "created"].map(|field| text(&key[field]));
-    [id, name, created, limits]
+    [key.id, name, key.created, limits]
 }

@@ -5,10 +5,9 @@ use std::num::NonZeroU32;
 use anyhow::{Result, ensure};
 use otela_common::scalars;
 use otela_common::tenants::TokenBudget;
+use otela_controlplane::store::KeyTerms;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-
-use super::print::text;
 
 #[derive(clap::Args, Serialize)]
 pub(super) struct Limits {
@@ -92,34 +91,21 @@ pub(super) fn fields(
     Ok(fields.into())
 }
 
-/// The terms of a key or a team, as the API gives them.
-pub(super) fn in_words(terms: &Value) -> String {
-    let budget = &terms["token_budget"];
+/// The terms of a key, or those of a team with its cache group.
+pub(super) fn in_words(terms: KeyTerms, cache_group: Option<String>) -> String {
+    let models = terms.models.filter(|it| !it.is_empty());
     let phrases = [
-        ("team ", &terms["team"], String::new()),
-        ("models ", &terms["models"], String::new()),
-        ("", &terms["rate"], " a second".to_owned()),
-        ("burst ", &terms["burst"], String::new()),
-        ("", &terms["concurrency"], " at once".to_owned()),
-        (
-            "",
-            &budget["tokens"],
-            format!(" tokens each {}", text(&budget["per"])),
-        ),
-        ("priority ", &terms["priority"], String::new()),
-        ("until ", &terms["expires_at"], String::new()),
-        ("wallet ", &terms["wallet"], String::new()),
-        ("cache group ", &terms["cache_group"], String::new()),
+        terms.team.map(|it| format!("team {it}")),
+        models.map(|it| format!("models {}", it.join(", "))),
+        terms.rate.map(|it| format!("{it} a second")),
+        terms.burst.map(|it| format!("burst {it}")),
+        terms.concurrency.map(|it| format!("{it} at once")),
+        (terms.token_budget).map(|it| format!("{} tokens each {}", it.tokens, it.per.name())),
+        terms.priority.map(|it| format!("priority {it}")),
+        terms.expires_at.map(|it| format!("until {it}")),
+        terms.wallet.map(|it| format!("wallet {it}")),
+        cache_group.map(|it| format!("cache group {it}")),
     ];
-    let given = phrases
-        .iter()
-        .filter(|(_, value, _)| !text(value).is_empty());
-    match Vec::from_iter(
-        given.map(|(before, value, after)| format!("{before}{}{after}", text(value))),
-    )
-    .join("; ")
-    {
-        words if words.is_empty() => "none".to_owned(),
-        words => words,
-    }
+    let given = phrases.into_iter().flatten();
+    (given.reduce(|all, next| all + "; " + &next)).unwrap_or("none".to_owned())
 }

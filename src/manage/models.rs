@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use otela_common::tenants::{ModelTerms, Target as Weighted};
+use otela_controlplane::store::ModelRule;
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::client::{self, Missing};
-use super::print::{self, text};
+use super::print;
 use crate::home::Home;
 use crate::http::path;
 use crate::target::Target;
@@ -90,22 +91,13 @@ pub(crate) fn run(home: &Home, Args { target, action }: Args) -> Result<()> {
             Action::Show { name } => (Method::GET, name, None),
             Action::Delete { name } => (Method::DELETE, name, None),
         };
-        print::json(
-            &client
-                .call(method, &path(&["admin", "models", &name], &[]), body)
-                .await?,
-        )
+        let path = path(&["admin", "models", &name], &[]);
+        client.show(method, &path, body).await
     })
 }
 
-fn row(rule: &Value) -> [String; 4] {
-    let targets = rule["targets"].as_array().into_iter().flatten();
-    let targets =
-        Vec::from_iter(targets.map(|it| format!("{}={}", text(&it["model"]), it["weight"])));
-    [
-        text(&rule["name"]),
-        targets.join(", "),
-        text(&rule["fallbacks"]),
-        text(&rule["teams"]),
-    ]
+fn row(ModelRule { name, terms }: ModelRule) -> [String; 4] {
+    let share = |it: &Weighted| format!("{}={}", it.model, it.weight);
+    let targets = terms.targets.iter().map(share).collect();
+    [vec![name], targets, terms.fallbacks, terms.teams].map(|it| it.join(", "))
 }

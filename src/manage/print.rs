@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::Result;
+use serde::de::{Deserialize, DeserializeOwned};
 use serde_json::Value;
 
 /// A reader such as `head` may have seen enough.
@@ -29,25 +30,16 @@ pub(super) fn table(
     bytes((lines.join("\n") + "\n").as_bytes())
 }
 
-/// The entries of a list as JSON, or else as a table of texts.
-pub(super) fn list<const N: usize>(
+/// The entries of a list as a table, or as they came, with the fields of a later release.
+pub(super) fn list<T: DeserializeOwned, const N: usize>(
     entries: Vec<Value>,
     as_json: bool,
     titles: [&str; N],
-    row: impl Fn(&Value) -> [String; N],
+    row: impl Fn(T) -> [String; N],
 ) -> Result<()> {
-    match as_json {
-        true => json(&entries.into()),
-        false => table(&titles, N, entries.iter().map(|it| row(it).into())),
+    if as_json {
+        return json(&entries.into());
     }
-}
-
-/// A value in a cell. Null is empty.
-pub(super) fn text(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) => Vec::from_iter(items.iter().map(text)).join(", "),
-        other => other.to_string().trim_end_matches(".0").to_owned(),
-    }
+    let entries = Vec::<T>::deserialize(Value::from(entries))?;
+    table(&titles, N, entries.into_iter().map(|it| row(it).into()))
 }

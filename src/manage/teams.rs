@@ -1,13 +1,13 @@
 //! `otela teams`.
 
 use anyhow::Result;
+use otela_controlplane::store::Team;
 use reqwest::Method;
 use serde::Serialize;
-use serde_json::Value;
 
 use super::client::{self, Missing};
 use super::limits::{self, Changes, Limits, trimmed};
-use super::print::{self, text};
+use super::print;
 use crate::home::Home;
 use crate::http::path;
 use crate::target::Target;
@@ -80,15 +80,19 @@ pub(crate) fn run(home: &Home, Args { target, action }: Args) -> Result<()> {
                 Some(limits::fields(&terms, Some(&name), &[])?),
             ),
             Action::List { json } => {
-                let mut teams = client.list("teams", "teams", &[], usize::MAX).await?;
-                teams.sort_by_key(|team| text(&team["name"]));
-                let row = |it: &Value| [text(&it["id"]), text(&it["name"]), limits::in_words(it)];
+                let by_name = [("search", Some(""))];
+                let teams = client.list("teams", "teams", &by_name, usize::MAX).await?;
                 return print::list(teams, json, ["id", "name", "limits"], row);
             }
             Action::Show { team } => (Method::GET, one(&team), None),
             Action::Update { team, update } => (Method::PATCH, one(&team), Some(update.fields()?)),
             Action::Delete { team } => (Method::DELETE, one(&team), None),
         };
-        print::json(&client.call(method, &path, body).await?)
+        client.show(method, &path, body).await
     })
+}
+
+fn row(Team { id, terms }: Team) -> [String; 3] {
+    let limits = limits::in_words(terms.as_key(), terms.cache_group);
+    [id, terms.name, limits]
 }

@@ -1,23 +1,19 @@
 //! `otela usage`.
 
 use anyhow::{Context, Result};
+use otela_controlplane::api::UsageReport;
+use otela_controlplane::store::Dimension;
 use reqwest::Method;
 
 use super::client::{self, Client, Missing};
-use super::print::{self, text};
+use super::print;
 use crate::home::Home;
 use crate::http::path;
 use crate::runtime;
 use crate::target::Target;
 
 const KEY_VARIABLE: &str = "OTELA_API_KEY";
-const COUNTS: [(&str, &str); 5] = [
-    ("requests", "requests"),
-    ("estimated", "estimated_requests"),
-    ("prompt", "prompt_tokens"),
-    ("cached", "cached_tokens"),
-    ("completion", "completion_tokens"),
-];
+const COUNTS: [&str; 5] = ["requests", "estimated", "prompt", "cached", "completion"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -67,13 +63,7 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
         let key = std::env::var(KEY_VARIABLE)
             .with_context(|| format!("put the key in {KEY_VARIABLE}"))?;
         let client = Client::Head(args.target.api(home)?.showing(key.trim()));
-        return runtime::block_on(async {
-            print::json(
-                &client
-                    .call(Method::GET, &path(&["usage"], &query), None)
-                    .await?,
-            )
-        });
+        return runtime::block_on(client.show(Method::GET, &path(&["usage"], &query), None));
     }
     client::run(home, &args.target, Missing::Refuse, async |client| {
         let reply = client
@@ -82,14 +72,17 @@ pub(crate) fn run(home: &Home, args: Args) -> Result<()> {
         if args.csv {
             return print::bytes(&client::bytes(reply).await?);
         }
-        let report = client::json(reply).await?;
         if args.json {
-            return print::json(&report);
+            return print::json(&client::json(reply).await?);
         }
-        let groups = group_by.split(',').map(|name| (name.trim(), name.trim()));
-        let (titles, fields): (Vec<_>, Vec<_>) = groups.chain(COUNTS).unzip();
-        let rows = report["rows"].as_array().into_iter().flatten();
-        let rows = rows.map(|row| Vec::from_iter(fields.iter().map(|field| text(&row[field]))));
-        print::table(&titles, titles.len() - COUNTS.len(), rows)
+        let UsageReport { rows } = client::json(reply).await?;
+        let groups = group_by.split(',').map(str::trim);
+        let groups = groups.filter_map(|it| Some((it, it.parse::<Dimension>().ok()?)));
+        let (titles, dimensions): (Vec<_>, Vec<_>) = groups.unzip();
+        let rows = rows.iter().map(|row| {
+            let names = dimensions.iter().map(|it| row.texts(*it)[0].to_owned());
+            Vec::from_iter(names.chain(row.counts.values().map(|it| it.to_string())))
+        });
+        print::table(&[&titles[..], &COUNTS].concat(), titles.len(), rows)
     })
 }

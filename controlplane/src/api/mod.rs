@@ -61,7 +61,7 @@ pub use self::probes::{Limit, ProbeRequest, PunchRequest};
 pub use self::ready::Readiness;
 pub(crate) use self::refusal::Refusal;
 pub use self::scheduling::{Demand, JobLoad};
-pub use self::stored::{ACTOR_HEADER, call_store};
+pub use self::stored::{ACTOR_HEADER, UsageReport, call_store};
 pub(crate) use self::stored_routing::follow_routing;
 pub use self::table::{Record, Table};
 use crate::Role;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
@@ -12,20 +12,20 @@ use super::page::invalid_cursor;
 use super::time::Time;
 use super::{Page, Store};
 
-#[derive(Debug, Serialize, ToSchema)]
-pub(crate) struct AuditEntry {
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct AuditEntry {
     /// Rises by one with each change.
-    pub(crate) id: i64,
-    pub(crate) time: Time,
+    pub id: i64,
+    pub time: Time,
     /// What the caller gave as `X-Otela-Actor`, or `admin`.
-    pub(crate) actor: String,
+    pub actor: String,
     /// The caller's address. A command that has opened the store itself has none.
-    pub(crate) address: Option<String>,
+    pub address: Option<String>,
     /// Such as `key.create`.
-    pub(crate) action: String,
-    pub(crate) subject: String,
+    pub action: String,
+    pub subject: String,
     /// The fields that were given.
-    pub(crate) change: BTreeMap<String, Value>,
+    pub change: BTreeMap<String, Value>,
 }
 
 impl Store {

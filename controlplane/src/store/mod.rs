@@ -4,6 +4,8 @@
 //! A head follows it into [`Tenants`], which is all that requests read. A command opens it by itself,
 //! so that it works while no head runs. Workers and relays never do.
 
+#![allow(missing_docs, reason = "docs/teams.md describes the fields")]
+
 mod audit;
 mod database;
 mod db;
@@ -32,7 +34,7 @@ use otela_common::PeerId;
 use otela_common::tenants::Tenants;
 use tokio::time::{sleep, timeout};
 
-pub(crate) use self::audit::AuditEntry;
+pub use self::audit::AuditEntry;
 use self::database::Database;
 pub use self::database::Location;
 use self::db::Conn;
@@ -40,19 +42,18 @@ use self::error::Result;
 pub use self::error::StoreError;
 pub(crate) use self::head::Head;
 pub use self::import::{FileKey, FileKeys};
-pub use self::keys::BY_DIGEST;
-pub(crate) use self::keys::Key;
-pub(crate) use self::models::ModelRule;
+pub use self::keys::{BY_DIGEST, Key};
+pub use self::models::ModelRule;
 pub(crate) use self::page::Page;
 pub use self::random::api_key;
 pub(crate) use self::records::Actor;
 use self::records::{Change, Entry, KEY, Record};
 pub(crate) use self::routing::StoredRouting;
-pub(crate) use self::teams::Team;
-pub use self::terms::KeyTerms;
-pub(crate) use self::terms::TeamTerms;
+pub use self::teams::Team;
+pub use self::terms::{KeyTerms, TeamTerms};
 pub use self::time::Time;
-pub(crate) use self::usage::{Counts, Dimension, Question, UsageRow};
+pub(crate) use self::usage::{Counts, Question};
+pub use self::usage::{Dimension, UsageRow};
 
 /// How long a command waits for the heads, one of which may have been killed.
 const HEADS_PATIENCE: Duration = Duration::from_secs(2);

@@ -1,7 +1,7 @@
 //! Aliases, fallbacks and private models. A record's ID is the model's name, and its teams are IDs.
 
 use otela_common::tenants::ModelTerms;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
@@ -11,12 +11,12 @@ use super::records::{self, Actor, MODEL, Record};
 use super::terms::check_model;
 use super::{Page, Store, teams};
 
-#[derive(Debug, Serialize, ToSchema)]
-pub(crate) struct ModelRule {
-    pub(crate) name: String,
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ModelRule {
+    pub name: String,
     #[serde(flatten)]
     #[schema(inline)]
-    pub(crate) terms: ModelTerms,
+    pub terms: ModelTerms,
 }
 
 impl Store {

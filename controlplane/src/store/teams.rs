@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
@@ -12,12 +12,12 @@ use super::records::{self, Actor, Change, KEY, Record, TEAM};
 use super::terms::{TeamTerms, patched};
 use super::{Page, Store, random, tallies};
 
-#[derive(Debug, Serialize, ToSchema)]
-pub(crate) struct Team {
-    pub(crate) id: String,
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Team {
+    pub id: String,
     #[serde(flatten)]
     #[schema(inline)]
-    pub(crate) terms: TeamTerms,
+    pub terms: TeamTerms,
 }
 
 impl Store {

@@ -59,26 +59,26 @@ pub struct KeyTerms {
 /// A team's name, and the limits of its keys together. They mean what a key's do.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct TeamTerms {
+pub struct TeamTerms {
     #[serde(default)]
-    pub(crate) name: String,
+    pub name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) models: Option<Vec<String>>,
+    pub models: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) rate: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<u32>)]
-    pub(crate) burst: Option<NonZeroU32>,
+    pub rate: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<u32>)]
-    pub(crate) concurrency: Option<NonZeroU32>,
+    pub burst: Option<NonZeroU32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) token_budget: Option<TokenBudget>,
+    #[schema(value_type = Option<u32>)]
+    pub concurrency: Option<NonZeroU32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) priority: Option<i32>,
+    pub token_budget: Option<TokenBudget>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
     /// Teams with the same one share the engines' prefix caches.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) cache_group: Option<String>,
+    pub cache_group: Option<String>,
 }
 
 impl KeyTerms {
@@ -130,7 +130,7 @@ impl KeyTerms {
 
 impl TeamTerms {
     /// Those of a key with the same name and limits, which are checked and applied alike.
-    pub(super) fn as_key(&self) -> KeyTerms {
+    pub fn as_key(&self) -> KeyTerms {
         KeyTerms {
             name: self.name.clone(),
             models: self.models.clone(),

@@ -20,6 +20,7 @@ use serde::Deserialize;
 use tower::ServiceExt;
 use utoipa::IntoParams;
 
+pub use self::usage::UsageReport;
 use super::operation::Operation;
 use super::refusal::Refusal;
 use super::request;

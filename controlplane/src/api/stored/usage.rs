@@ -49,9 +49,9 @@ enum Format {
     Csv,
 }
 
-#[derive(Serialize, ToSchema)]
-struct UsageReport {
-    rows: Vec<UsageRow>,
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct UsageReport {
+    pub rows: Vec<UsageRow>,
 }
 
 pub(super) fn operations() -> Vec<Operation> {

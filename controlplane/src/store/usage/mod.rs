@@ -5,6 +5,7 @@ mod write;
 
 pub(crate) use otela_common::tenants::Counts;
 
+pub(crate) use self::report::Question;
 pub(super) use self::report::spent_since;
-pub(crate) use self::report::{Dimension, Question, UsageRow};
+pub use self::report::{Dimension, UsageRow};
 pub(super) use self::write::{ADD, Batch, Sums, Whose, seal, sent};

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{FromRow, Row};
 use utoipa::ToSchema;
@@ -18,8 +18,9 @@ const MAX_ROWS: usize = 500_000;
 const MAX_SORTED: usize = 2_000_000;
 
 /// What rows can be told apart by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
-pub(crate) enum Dimension {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Dimension {
     Key,
     Team,
     Model,
@@ -44,31 +45,31 @@ pub(crate) struct Question {
 }
 
 /// It has the fields that were asked for. One is empty for requests that had no such thing.
-#[derive(Debug, Default, Serialize, ToSchema)]
-pub(crate) struct UsageRow {
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct UsageRow {
     /// Its name.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) key: Option<String>,
+    pub key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) key_id: Option<String>,
+    pub key_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) team: Option<String>,
+    pub team: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) team_id: Option<String>,
+    pub team_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) model: Option<String>,
+    pub model: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) worker: Option<String>,
+    pub worker: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) site: Option<String>,
+    pub site: Option<String>,
     /// In UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) day: Option<String>,
+    pub day: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) hour: Option<String>,
+    pub hour: Option<String>,
     #[serde(flatten)]
     #[schema(inline)]
-    pub(crate) counts: Counts,
+    pub counts: Counts,
 }
 
 impl Dimension {
@@ -98,7 +99,7 @@ impl Dimension {
 
 impl UsageRow {
     /// In the order of [`Dimension::fields`].
-    pub(crate) fn texts(&self, dimension: Dimension) -> Vec<&str> {
+    pub fn texts(&self, dimension: Dimension) -> Vec<&str> {
         let texts = match dimension {
             Dimension::Key => vec![&self.key, &self.key_id],
             Dimension::Team => vec![&self.team, &self.team_id],
