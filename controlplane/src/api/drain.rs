@@ -1,8 +1,7 @@
 //! `POST /v1/admin/peers/{id}/drain` and `undrain`.
 
 use axum::Json;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::http::StatusCode;
 use libp2p::PeerId;
 use serde::{Deserialize, Serialize};
@@ -10,14 +9,13 @@ use utoipa::ToSchema;
 
 use super::operation::Operation;
 use super::refusal::Refusal;
-use super::request::Parameters;
+use super::request::{Parameters, Which};
 use super::routing::MAX_ENTRIES;
 use super::scope::Scoped;
+use super::stored::NO_STORE;
 use super::{naming, stored_routing};
 use crate::node::Node;
 use crate::store::Actor;
-
-const NO_STORE: &str = "The store is unavailable, or this node has none";
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
@@ -52,9 +50,9 @@ pub(super) fn operations() -> Vec<Operation> {
 async fn drain(
     State(node): State<Node>,
     (Parameters(scope), actor): (Parameters<Scoped>, Actor),
-    id: Result<Path<String>, PathRejection>,
+    Which(id): Which,
 ) -> Result<Json<Drained>, Refusal> {
-    let id = naming::peer(&node, &id?).await?;
+    let id = naming::peer(&node, &id).await?;
     let status = node.table().await;
     let is_known = |id: &PeerId| *id == node.id || status.row(*id).is_some();
     // Repeating the call is how a script waits for `in_flight`, even past the peer's exit.
@@ -81,9 +79,9 @@ async fn drain(
 async fn undrain(
     State(node): State<Node>,
     (Parameters(scope), actor): (Parameters<Scoped>, Actor),
-    id: Result<Path<String>, PathRejection>,
+    Which(id): Which,
 ) -> Result<Json<Drained>, Refusal> {
-    let id = naming::peer(&node, &id?).await?;
+    let id = naming::peer(&node, &id).await?;
     if let Some(store) = scope.store(&node)? {
         stored_routing::set_drained(&node, store, &actor, id, false).await?;
     }

@@ -1,7 +1,6 @@
 //! The replies that say why a request changed nothing.
 
 use axum::Json;
-use axum::extract::rejection::PathRejection;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use otela_common::api::Problem;
@@ -43,12 +42,6 @@ impl Refusal {
 impl From<RecordTooLarge> for Refusal {
     fn from(cause: RecordTooLarge) -> Self {
         Self::invalid("record too large", cause.to_string())
-    }
-}
-
-impl From<PathRejection> for Refusal {
-    fn from(cause: PathRejection) -> Self {
-        Self::invalid("invalid path", cause.body_text())
     }
 }
 

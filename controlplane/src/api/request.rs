@@ -3,7 +3,7 @@
 use std::num::NonZeroU16;
 
 use axum::body::Bytes;
-use axum::extract::{FromRequest, FromRequestParts, Query, Request};
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::request::Parts;
 use libp2p::PeerId;
 use serde::de::{DeserializeOwned, Error, IgnoredAny};
@@ -15,6 +15,8 @@ use utoipa::ToSchema;
 use super::refusal::Refusal;
 
 pub(super) const MAX_BODY_BYTES: usize = 1 << 20;
+const USUAL_LIMIT: u32 = 100;
+const LARGEST_LIMIT: u32 = 1000;
 
 /// A JSON object, whatever `Content-Type` says: `curl -d` calls everything a form.
 pub(super) struct Object(pub(super) Map<String, Value>);
@@ -24,6 +26,9 @@ pub(super) struct Body<T>(pub(super) T);
 
 /// A query. Of a name that is repeated, the last holds.
 pub(super) struct Parameters<T>(pub(super) T);
+
+/// The variable of a route's path.
+pub(super) struct Which(pub(super) String);
 
 /// A number, or its digits as a record has them.
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -63,6 +68,25 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> 
         let query = Query::try_from_uri(&parts.uri);
         let query = query.map_err(|cause| Refusal::invalid("invalid query", cause.body_text()));
         read(query?.0).map(Self)
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Which {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
+        let path = Path::from_request_parts(parts, state).await;
+        let path = path.map_err(|cause| Refusal::invalid("invalid path", cause.body_text()));
+        Ok(Self(path?.0))
+    }
+}
+
+/// The most entries that a caller wants of a list.
+pub(super) fn limit(given: Option<u32>) -> Result<usize, Refusal> {
+    let hint = format!("write a whole number from 1 to {LARGEST_LIMIT}");
+    match given.unwrap_or(USUAL_LIMIT) {
+        limit @ 1..=LARGEST_LIMIT => Ok(limit as usize),
+        _ => Err(Refusal::invalid("invalid limit", hint)),
     }
 }
 

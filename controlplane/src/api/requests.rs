@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::operation::Operation;
+use super::overview::millis;
 use super::refusal::Refusal;
 use super::request::{self, Parameters};
 use crate::node::Node;
@@ -20,8 +21,6 @@ use crate::sync::lock;
 const COLLECT_EVERY: Duration = Duration::from_secs(1);
 const MOST_PLAIN: usize = 10_000;
 const MOST_TROUBLED: usize = 2_000;
-const USUAL_LIMIT: u32 = 100;
-const LARGEST_LIMIT: u32 = 1000;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -164,11 +163,7 @@ async fn list(
     Extension(archive): Extension<Archive>,
     Parameters(asked): Parameters<Asked>,
 ) -> Result<Json<PastRequests>, Refusal> {
-    let limit = asked.limit.unwrap_or(USUAL_LIMIT);
-    if !(1..=LARGEST_LIMIT).contains(&limit) {
-        let hint = format!("write a whole number from 1 to {LARGEST_LIMIT}");
-        return Err(Refusal::invalid("invalid limit", hint));
-    }
+    let limit = request::limit(asked.limit)?;
     let search = asked.search.as_deref().unwrap_or_default().trim();
     let mut kept = lock(&archive.0);
     kept.add(node.side.take_traces());
@@ -176,7 +171,7 @@ async fn list(
     let found = all.filter(|it| asked.only.is_none() || it.status >= 400 || has_setback(it));
     let mut found = Vec::from_iter(found.filter(|it| mentions(it, search)));
     found.sort_unstable_by_key(|it| Reverse(it.id));
-    let requests = found.into_iter().take(limit as usize).map(describe);
+    let requests = found.into_iter().take(limit).map(describe);
     Ok(Json(PastRequests {
         requests: requests.collect(),
     }))
@@ -211,7 +206,6 @@ fn describe(trace: &Trace) -> PastRequest {
     let (id, key) = (id_of(trace), trace.key.as_deref());
     let nanos = id.split('-').next().and_then(|it| it.parse().ok());
     let arrived = UNIX_EPOCH + Duration::from_nanos(nanos.unwrap_or(0));
-    let millis = |time: Duration| time.as_micros() as f64 / 1000.0;
     let detours = trace.detours.as_deref().cloned().unwrap_or_default();
     let setbacks = (detours.setbacks.into_iter()).map(|(worker, reason)| Setback {
         worker: worker.name.clone(),

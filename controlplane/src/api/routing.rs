@@ -19,6 +19,7 @@ use super::operation::Operation;
 use super::refusal::Refusal;
 use super::request::{self, Object, Parameters};
 use super::scope::Scoped;
+use super::stored::NO_STORE;
 use super::stored_routing;
 use crate::Config;
 use crate::local::Local;
@@ -106,7 +107,7 @@ pub(super) fn operations() -> Vec<Operation> {
             .body::<RoutingPatch>()
             .reply::<Routing>(200, "All of them, now")
             .refusal(409, "Too many entries are stored")
-            .refusal(503, "The store is unavailable, or this node has none"),
+            .refusal(503, NO_STORE),
     ]
 }
 

@@ -230,6 +230,6 @@ impl Identity {
 }
 
 /// To the microsecond.
-fn millis(time: Duration) -> f64 {
+pub(super) fn millis(time: Duration) -> f64 {
     time.as_micros() as f64 / 1000.0
 }

@@ -1,8 +1,7 @@
 //! `/v1/admin/keys`.
 
 use axum::Json;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use otela_common::scalars;
 use serde::{Deserialize, Serialize};
 use utoipa::openapi::HttpMethod::{Delete, Get, Patch, Post};
@@ -11,14 +10,12 @@ use utoipa::{IntoParams, ToSchema};
 use super::Paging;
 use crate::api::operation::Operation;
 use crate::api::refusal::Refusal;
-use crate::api::request::{self, Body, Object, Parameters};
+use crate::api::request::{self, Body, Object, Parameters, Which};
 use crate::store::{Actor, Key, KeyTerms, Store};
 
 const ALL: &str = "/v1/admin/keys";
 const ONE: &str = "/v1/admin/keys/{id}";
 const UNKNOWN: &str = "No key has that ID or name";
-
-type Which = Result<Path<String>, PathRejection>;
 
 #[derive(Serialize, ToSchema)]
 struct Keys {
@@ -118,32 +115,32 @@ async fn list(
     Ok(Json(Keys { keys, next }))
 }
 
-async fn show(State(store): State<Store>, which: Which) -> Result<Json<Key>, Refusal> {
-    Ok(Json(store.key(&which?.0).await?))
+async fn show(State(store): State<Store>, Which(which): Which) -> Result<Json<Key>, Refusal> {
+    Ok(Json(store.key(&which).await?))
 }
 
 async fn update(
     State(store): State<Store>,
     actor: Actor,
-    which: Which,
+    Which(which): Which,
     Object(patch): Object,
 ) -> Result<Json<Key>, Refusal> {
     request::read::<KeyTerms>(patch.clone())?;
-    Ok(Json(store.update_key(&actor, &which?.0, patch).await?))
+    Ok(Json(store.update_key(&actor, &which, patch).await?))
 }
 
 async fn revoke(
     State(store): State<Store>,
     actor: Actor,
-    which: Which,
+    Which(which): Which,
 ) -> Result<Json<Key>, Refusal> {
-    Ok(Json(store.revoke_key(&actor, &which?.0).await?))
+    Ok(Json(store.revoke_key(&actor, &which).await?))
 }
 
 async fn rotate(
     State(store): State<Store>,
     actor: Actor,
-    which: Which,
+    Which(which): Which,
     Body(rotation): Body<Rotation>,
 ) -> Result<Json<Key>, Refusal> {
     let overlap = scalars::time(&match rotation.overlap {
@@ -152,5 +149,5 @@ async fn rotate(
         None => String::new(),
     });
     let overlap = overlap.map_err(|remedy| Refusal::invalid("invalid overlap", remedy))?;
-    Ok(Json(store.rotate_key(&actor, &which?.0, overlap).await?))
+    Ok(Json(store.rotate_key(&actor, &which, overlap).await?))
 }

@@ -29,8 +29,7 @@ use crate::store::{Actor, Page, Store, StoreError};
 /// The header in which a caller says who it acts for. The audit takes its word for it.
 pub const ACTOR_HEADER: &str = "x-otela-actor";
 const MAX_ACTOR_CHARS: usize = 128;
-const USUAL_PAGE: u32 = 100;
-const LARGEST_PAGE: u32 = 1000;
+pub(super) const NO_STORE: &str = "The store is unavailable, or this node has none";
 
 pub(super) fn operations() -> Vec<Operation> {
     let lists = [
@@ -42,8 +41,7 @@ pub(super) fn operations() -> Vec<Operation> {
         usage::operations,
     ];
     let all = lists.iter().flat_map(|list| list());
-    all.map(|it| it.refusal(503, "The store is unavailable, or this node has none"))
-        .collect()
+    all.map(|it| it.refusal(503, NO_STORE)).collect()
 }
 
 /// Answers a request for one of those routes, as a head would answer its admin.
@@ -125,16 +123,10 @@ struct Paging {
 
 impl Paging {
     fn page(self) -> Result<Page, Refusal> {
-        match self.limit.unwrap_or(USUAL_PAGE) {
-            limit @ 1..=LARGEST_PAGE => Ok(Page {
-                after: self.after.unwrap_or_default(),
-                limit: limit as usize,
-                search: self.search,
-            }),
-            _ => Err(Refusal::invalid(
-                "invalid limit",
-                format!("write a whole number from 1 to {LARGEST_PAGE}"),
-            )),
-        }
+        Ok(Page {
+            after: self.after.unwrap_or_default(),
+            limit: request::limit(self.limit)?,
+            search: self.search,
+        })
     }
 }

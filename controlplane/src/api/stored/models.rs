@@ -1,8 +1,7 @@
 //! `/v1/admin/models`: aliases, fallbacks and private models.
 
 use axum::Json;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use otela_common::tenants::ModelTerms;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -11,14 +10,12 @@ use utoipa::openapi::HttpMethod::{Delete, Get, Put};
 use super::Paging;
 use crate::api::operation::Operation;
 use crate::api::refusal::Refusal;
-use crate::api::request::{Body, Parameters};
+use crate::api::request::{Body, Parameters, Which};
 use crate::store::{Actor, ModelRule, Store};
 
 /// A model's name may have slashes.
 const ONE: &str = "/v1/admin/models/{*alias}";
 const UNKNOWN: &str = "Nothing is said of that name";
-
-type Name = Result<Path<String>, PathRejection>;
 
 #[derive(Serialize, ToSchema)]
 struct ModelRules {
@@ -59,20 +56,20 @@ async fn list(
 async fn put(
     State(store): State<Store>,
     actor: Actor,
-    name: Name,
+    Which(name): Which,
     Body(terms): Body<ModelTerms>,
 ) -> Result<Json<ModelRule>, Refusal> {
-    Ok(Json(store.put_model(&actor, &name?.0, terms).await?))
+    Ok(Json(store.put_model(&actor, &name, terms).await?))
 }
 
-async fn show(State(store): State<Store>, name: Name) -> Result<Json<ModelRule>, Refusal> {
-    Ok(Json(store.model(&name?.0).await?))
+async fn show(State(store): State<Store>, Which(name): Which) -> Result<Json<ModelRule>, Refusal> {
+    Ok(Json(store.model(&name).await?))
 }
 
 async fn delete(
     State(store): State<Store>,
     actor: Actor,
-    name: Name,
+    Which(name): Which,
 ) -> Result<Json<ModelRule>, Refusal> {
-    Ok(Json(store.delete_model(&actor, &name?.0).await?))
+    Ok(Json(store.delete_model(&actor, &name).await?))
 }

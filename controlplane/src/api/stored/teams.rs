@@ -1,8 +1,7 @@
 //! `/v1/admin/teams`.
 
 use axum::Json;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa::openapi::HttpMethod::{Delete, Get, Patch, Post};
@@ -10,14 +9,12 @@ use utoipa::openapi::HttpMethod::{Delete, Get, Patch, Post};
 use super::Paging;
 use crate::api::operation::Operation;
 use crate::api::refusal::Refusal;
-use crate::api::request::{self, Body, Object, Parameters};
+use crate::api::request::{self, Body, Object, Parameters, Which};
 use crate::store::{Actor, Store, Team, TeamTerms};
 
 const ALL: &str = "/v1/admin/teams";
 const ONE: &str = "/v1/admin/teams/{id}";
 const UNKNOWN: &str = "No team has that ID or name";
-
-type Which = Result<Path<String>, PathRejection>;
 
 #[derive(Serialize, ToSchema)]
 struct Teams {
@@ -71,24 +68,24 @@ async fn list(
     Ok(Json(Teams { teams, next }))
 }
 
-async fn show(State(store): State<Store>, which: Which) -> Result<Json<Team>, Refusal> {
-    Ok(Json(store.team(&which?.0).await?))
+async fn show(State(store): State<Store>, Which(which): Which) -> Result<Json<Team>, Refusal> {
+    Ok(Json(store.team(&which).await?))
 }
 
 async fn update(
     State(store): State<Store>,
     actor: Actor,
-    which: Which,
+    Which(which): Which,
     Object(patch): Object,
 ) -> Result<Json<Team>, Refusal> {
     request::read::<TeamTerms>(patch.clone())?;
-    Ok(Json(store.update_team(&actor, &which?.0, patch).await?))
+    Ok(Json(store.update_team(&actor, &which, patch).await?))
 }
 
 async fn delete(
     State(store): State<Store>,
     actor: Actor,
-    which: Which,
+    Which(which): Which,
 ) -> Result<Json<Team>, Refusal> {
-    Ok(Json(store.delete_team(&actor, &which?.0).await?))
+    Ok(Json(store.delete_team(&actor, &which).await?))
 }

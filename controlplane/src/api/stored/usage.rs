@@ -69,26 +69,17 @@ async fn report(
     (uri, headers): (Uri, HeaderMap),
     Parameters(asked): Parameters<Asked>,
 ) -> Result<Response, Refusal> {
-    let Asked {
-        from,
-        to,
-        key,
-        team,
-        top,
-        format,
-        ..
-    } = asked;
     let question = Question {
-        key,
-        team,
-        top,
-        ..question(&uri, Dimension::VARIANTS, from, to)?
+        key: asked.key,
+        team: asked.team,
+        top: asked.top,
+        ..question(&uri, Dimension::VARIANTS, asked.from, asked.to)?
     };
     let rows = store.usage(&question).await?;
     let accepts_csv = headers
         .get(header::ACCEPT)
         .is_some_and(|it| it.as_bytes().starts_with(CSV.as_bytes()));
-    Ok(match (format, accepts_csv) {
+    Ok(match (asked.format, accepts_csv) {
         (Some(Format::Csv), _) | (None, true) => {
             let kind = [(header::CONTENT_TYPE, "text/csv; charset=utf-8")];
             (kind, spreadsheet::csv(&question.group_by, &rows)).into_response()
@@ -120,16 +111,11 @@ pub(super) fn question(
         .map(str::trim)
         .filter(|it| !it.is_empty())
     {
-        let dimension = known
-            .iter()
-            .find(|it| it.fields()[0] == word)
-            .ok_or_else(|| {
-                let names = Vec::from_iter(known.iter().map(|it| it.fields()[0]));
-                Refusal::invalid(
-                    "invalid group_by",
-                    format!("write any of {}, with commas", names.join(", ")),
-                )
-            })?;
+        let Some(dimension) = known.iter().find(|it| it.fields()[0] == word) else {
+            let names = Vec::from_iter(known.iter().map(|it| it.fields()[0]));
+            let hint = format!("write any of {}, with commas", names.join(", "));
+            return Err(Refusal::invalid("invalid group_by", hint));
+        };
         if !group_by.contains(dimension) {
             group_by.push(*dimension);
         }
