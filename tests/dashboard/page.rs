@@ -419,6 +419,12 @@ fn a_token_of_the_operators_own_service_gets_its_models_and_a_prompt_box() {
     assert_eq!(page.texts("#answer"), ["Hi"]);
     assert_eq!(page.texts("nav, [role=alert]"), [""; 0]);
     head.wait_for_usage("/k1", 1);
+    page.activate("Sign out");
+    page.sign_in(&head.admin_token);
+    page.visit("Usage");
+    page.choose("by", "key");
+    page.activate("/k1");
+    page.wait_for_text("#usage tbody", "m\t1\t30\t10\t70");
     page.finish();
 }
 

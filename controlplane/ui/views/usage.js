@@ -58,7 +58,7 @@ export function Usage() {
     const rows = (/** @type {string} */ group_by, /** @type {number | undefined} */ top) =>
       call("get", "/v1/admin/usage", { query: { ...query, group_by, top }, signal }).then((it) => it.rows);
     const [overTime, largest] = await Promise.all([rows(range.grain, undefined), rows(by, TOP)]);
-    const keyName = key && (await call("get", "/v1/admin/keys/{id}", { which: key, signal })).name;
+    const keyName = key && (await rows("key", 1))[0]?.key;
     const teamName = team && (await rows("team", 1))[0]?.team;
     return { overTime, largest, range, by, keyName, teamName };
   };

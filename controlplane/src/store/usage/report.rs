@@ -145,7 +145,12 @@ impl Question {
         let mut filters = Vec::new();
         for (kind, which) in [(KEY, &self.key), (TEAM, &self.team)] {
             if let Some(which) = which {
-                filters.push((kind, records::find(conn, kind, which).await?.id));
+                let id = match records::find(conn, kind, which).await {
+                    // A token of `security.auth_url` has no record, and a slash in its ID.
+                    Err(StoreError::Unknown(KEY)) if which.contains('/') => which.clone(),
+                    found => found?.id,
+                };
+                filters.push((kind, id));
             }
         }
         self.sum(conn, filters).await
