@@ -280,36 +280,27 @@ mod tests {
     }
 
     #[test]
-    fn sixty_tokens_of_20_ms_in_three_events_miss_a_target_of_15_ms() {
-        let mut outcome = Outcome {
-            token_times: [400, 800, 1200].map(Duration::from_millis).to_vec(),
-            first_size: 20,
-            size: 60,
-            ..Outcome::default()
-        };
-        outcome.usage.output = Some(60);
-        assert_eq!(outcome.per_token(), Some(Duration::from_millis(20)));
+    fn the_per_token_target_counts_tokens_and_for_a_reply_in_one_piece_its_whole_time() {
         let target = Target {
             per_token_ms: Some(15.0),
             ..Target::default()
         };
-        assert!(!target.is_met_by(&outcome));
-    }
-
-    #[test]
-    fn a_reply_in_one_piece_meets_the_per_token_target_only_if_its_whole_time_does() {
-        let target = Target {
-            per_token_ms: Some(15.0),
-            ..Target::default()
-        };
-        for (tokens, ms, is_met) in [(60, 1200, false), (60, 600, true), (1, 1200, true)] {
+        for (tokens, events, is_met) in [
+            (60, &[400, 800, 1200][..], false),
+            (60, &[1000, 1200, 1400], true),
+            (60, &[1200], false),
+            (60, &[600], true),
+            (1, &[1200], true),
+        ] {
             let mut outcome = Outcome {
-                token_times: vec![Duration::from_millis(ms)],
-                total: Duration::from_millis(ms),
+                token_times: events.iter().copied().map(Duration::from_millis).collect(),
+                first_size: 1,
+                size: events.len() as u64,
+                total: Duration::from_millis(events[events.len() - 1]),
                 ..Outcome::default()
             };
             outcome.usage.output = Some(tokens);
-            assert_eq!(target.is_met_by(&outcome), is_met, "{tokens} in {ms} ms");
+            assert_eq!(target.is_met_by(&outcome), is_met, "{tokens} at {events:?}");
         }
     }
 

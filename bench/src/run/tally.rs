@@ -286,20 +286,16 @@ mod tests {
     use super::super::outcome::{Asked, Failure, Usage};
     use super::*;
 
-    fn asked(output_tokens: u64, prompt_words: u64) -> Asked {
-        Asked {
-            output_tokens,
-            prompt_words: Some(prompt_words),
-            stream: true,
-            ..Asked::default()
-        }
-    }
-
     /// Three tokens, 10 ms apart, of a half-cached prompt.
     fn success(worker: &str, first_token_ms: u64) -> Outcome {
         Outcome {
             worker: Some(worker.to_owned()),
-            asked: asked(3, 100),
+            asked: Asked {
+                output_tokens: 3,
+                prompt_words: Some(100),
+                stream: true,
+                ..Asked::default()
+            },
             streamed: true,
             token_times: [0, 10, 20]
                 .map(|later| Duration::from_millis(first_token_ms + later))
@@ -397,57 +393,31 @@ mod tests {
 
     #[test]
     fn doubtful_figures_come_with_a_warning() {
-        for (outcome, warning) in [
+        type Change = fn(&mut Outcome);
+        let cases: [(Change, _); 7] = [
             (
-                Outcome {
-                    lateness: Duration::from_millis(80),
-                    ..success("a", 100)
-                },
+                |it| it.lateness = Duration::from_millis(80),
                 "the generator was the limit",
             ),
+            (|it| it.asked.output_tokens = 30, "10% of the tokens"),
+            (|it| it.usage = Usage::default(), "no usage"),
             (
-                Outcome {
-                    asked: asked(30, 100),
-                    ..success("a", 1)
-                },
-                "10% of the tokens",
-            ),
-            (
-                Outcome {
-                    usage: Usage::default(),
-                    ..success("a", 1)
-                },
-                "no usage",
-            ),
-            (
-                Outcome {
-                    asked: asked(2, 100),
-                    ..success("a", 1)
-                },
+                |it| it.asked.output_tokens = 2,
                 "1 replies were longer than their limit: 3 tokens where 2",
             ),
             (
-                Outcome {
-                    asked: asked(3, 400),
-                    ..success("a", 1)
-                },
+                |it| it.asked.prompt_words = Some(400),
                 "counted 100 tokens in 1 prompts of 400 words",
             ),
             (
-                Outcome {
-                    asked: asked(3, 10),
-                    ..success("a", 1)
-                },
+                |it| it.asked.prompt_words = Some(10),
                 "counted 100 tokens in 1 prompts of 10 words",
             ),
-            (
-                Outcome {
-                    token_times: Vec::new(),
-                    ..success("a", 1)
-                },
-                "in one piece",
-            ),
-        ] {
+            (|it| it.token_times.clear(), "in one piece"),
+        ];
+        for (change, warning) in cases {
+            let mut outcome = success("a", 100);
+            change(&mut outcome);
             let mut tally = Tally::default();
             tally.add(&outcome, Duration::ZERO);
             assert!(tally.warnings().concat().contains(warning), "{warning}");

@@ -22,7 +22,6 @@ enum Outcome {
 
 const NOW: u64 = 10 * SECOND;
 
-#[derive(Clone)]
 struct Case {
     body: &'static str,
     fallback: Tier,
@@ -123,39 +122,18 @@ fn the_best_permitted_tier_is_used() {
 #[test]
 fn filters_and_failures_move_a_request_down_the_tiers_that_it_permits() {
     let mesh = snapshot(tiers());
-    let allowed = Some(format!("x, {} ,", peer_id(4)));
-    for (narrowed, fallen_back, refused) in [
-        (
-            Case {
-                tried: vec![1, 2],
-                ..case(M, Tier::Exact)
-            },
-            3,
-            NoWorker::Tried,
-        ),
-        (
-            Case {
-                trust: 1,
-                ..case(M, Tier::Exact)
-            },
-            3,
-            NoWorker::Untrusted,
-        ),
-        (
-            Case {
-                allowed,
-                ..case(M, Tier::Exact)
-            },
-            4,
-            NoWorker::NotAllowed,
-        ),
+    let [mut tried, mut trusting, mut allowing] = [(); 3].map(|()| case(M, Tier::Exact));
+    tried.tried = vec![1, 2];
+    trusting.trust = 1;
+    allowing.allowed = Some(format!("x, {} ,", peer_id(4)));
+    for (mut narrowed, fallen_back, refused) in [
+        (tried, 3, NoWorker::Tried),
+        (trusting, 3, NoWorker::Untrusted),
+        (allowing, 4, NoWorker::NotAllowed),
     ] {
         assert_eq!(narrowed.outcomes(&mesh), [Nobody(refused)]);
-        let lenient = Case {
-            fallback: Tier::CatchAll,
-            ..narrowed
-        };
-        assert_eq!(lenient.outcomes(&mesh), [Worker(fallen_back)]);
+        narrowed.fallback = Tier::CatchAll;
+        assert_eq!(narrowed.outcomes(&mesh), [Worker(fallen_back)]);
     }
 }
 
@@ -187,24 +165,12 @@ fn a_connecting_worker_is_waited_for_only_if_there_is_no_other() {
 #[test]
 fn admission_sheds_first_attempts_only() {
     let mesh = snapshot(tiers());
-    let admission = Admission {
-        enabled: true,
-        expected_workers: 4,
-        ..Admission::default()
-    };
-    let first = Case {
-        admission,
-        ..case(M, Tier::Exact)
-    };
-    assert_eq!(first.outcomes(&mesh), [Worker(1), Worker(2), Shed]);
-    assert_eq!(
-        Case {
-            tried: vec![1],
-            ..first
-        }
-        .outcomes(&mesh),
-        [Worker(2)]
-    );
+    let mut case = case(M, Tier::Exact);
+    case.admission.enabled = true;
+    case.admission.expected_workers = 4;
+    assert_eq!(case.outcomes(&mesh), [Worker(1), Worker(2), Shed]);
+    case.tried = vec![1];
+    assert_eq!(case.outcomes(&mesh), [Worker(2)]);
 }
 
 #[test]

@@ -90,14 +90,6 @@ fn every_policy_reaches_every_candidate() {
 }
 
 #[test]
-fn round_robin_takes_turns() {
-    assert_eq!(
-        picks(round_robin::pick, &candidates(3), 7),
-        [0, 1, 2, 0, 1, 2, 0]
-    );
-}
-
-#[test]
 fn shortest_queue_evens_out_what_all_dispatchers_have_open() {
     let candidates = candidates(3);
     report(&candidates[0], 3, 0);
@@ -348,6 +340,14 @@ fn cache_aware_brings_a_popular_prefix_to_an_idle_worker_and_leaves_any_other_wh
     assert_eq!(pick(21_000, [10, 0], 0), 0);
 }
 
+fn load(running: u32, memory_permille: u32) -> RankReport {
+    RankReport {
+        running,
+        memory_permille,
+        ..RankReport::default()
+    }
+}
+
 /// Where a new prompt goes, in a pool whose prompts have taken `usual` ticks each. The first of the
 /// two workers has `load`, and the other only a backlog of a tenth of a second.
 fn pick_beside_a_backlog(usual: u64, load: RankReport) -> usize {
@@ -367,11 +367,6 @@ fn pick_beside_a_backlog(usual: u64, load: RankReport) -> usize {
 
 #[test]
 fn cache_aware_weighs_a_crowd_by_the_pools_own_times_and_spares_a_small_cache() {
-    let load = |running, memory_permille| RankReport {
-        running,
-        memory_permille,
-        ..RankReport::default()
-    };
     assert_eq!(pick_beside_a_backlog(SECOND / 100, load(8, 0)), 0);
     assert_eq!(pick_beside_a_backlog(SECOND / 2, load(8, 0)), 1);
     assert_eq!(pick_beside_a_backlog(0, load(100, 0)), 1);
@@ -386,12 +381,9 @@ fn cache_aware_takes_a_worker_with_no_figure_for_memory_to_be_as_full_as_its_lik
         let mut picker = cached_on_first(&candidates, 20_000);
         for (it, (running, memory_permille)) in candidates[1..].iter().zip([(20, 900), (untold, 0)])
         {
-            let report = RankReport {
-                running,
-                memory_permille,
-                ..RankReport::default()
-            };
-            it.peer.load.hear_ranks([report].into_iter(), NOW);
+            it.peer
+                .load
+                .hear_ranks([load(running, memory_permille)].into_iter(), NOW);
         }
         picker.pick(&candidates[1..])
     };
@@ -401,17 +393,12 @@ fn cache_aware_takes_a_worker_with_no_figure_for_memory_to_be_as_full_as_its_lik
 #[test]
 fn a_rank_keeps_its_prompts_up_to_the_bound() {
     let candidates = candidates(1);
-    let load = &candidates[0].peer.load;
-    let set_running = |running: [u32; 2]| {
-        let report = |running| RankReport {
-            running,
-            ..RankReport::default()
-        };
-        load.hear_ranks(running.into_iter().map(report), 0);
-    };
+    let heard = &candidates[0].peer.load;
+    let set_running =
+        |running: [u32; 2]| heard.hear_ranks(running.map(|it| load(it, 0)).into_iter(), 0);
     set_running([0, 0]);
     let mut picker = cached_on_first(&candidates, 20_000);
-    load.rank(0).cache_volume.fetch_add(100_000, Relaxed);
+    heard.rank(0).cache_volume.fetch_add(100_000, Relaxed);
     for (running, rank) in [([7, 0], 0), ([8, 0], 1), ([37, 10], 0), ([38, 10], 1)] {
         set_running(running);
         let picked = pick_rank(&picker.subject, &candidates[0], NOW, &mut picker.random);

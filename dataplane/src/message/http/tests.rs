@@ -83,8 +83,6 @@ proptest! {
         }
     }
 
-
-
     #[test]
     fn chunks_give_their_bytes_wherever_they_are_split(
         chunks in vec((vec(any::<u8>(), 1..40), "(;[a-z]{1,3}(=[a-z]{1,3})?)?"), 0..4),
@@ -101,8 +99,6 @@ proptest! {
             prop_assert_eq!(&read_body(Framing::Chunked, &pieces).unwrap(), &expected);
         }
     }
-
-
 
     #[test]
     fn the_chunks_that_we_write_read_back(data in vec(any::<u8>(), 0..5000), end: bool) {

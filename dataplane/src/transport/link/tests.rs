@@ -144,8 +144,6 @@ proptest! {
         }
     }
 
-
-
     #[test]
     fn pieces_that_go_as_patches_arrive_as_they_were(
         pieces in vec((vec(0..2_u8, 1..8), prop_oneof![4 => 1..3_usize, 1 => 1..600_usize]), 1..20),
