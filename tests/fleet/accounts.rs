@@ -1,10 +1,8 @@
 //! What another account of the cluster gets from a fleet's jobs.
 
-use std::os::unix::fs::PermissionsExt;
-
 use super::apply::llama;
-use super::slurm::{CLUSTER_FILE, World, sim, sim_on_socket};
-use crate::support::{MESH_SECRET, Process, Request, assert_has, wait_until, write_script};
+use super::slurm::{World, completion, sim, sim_on_socket};
+use crate::support::{Home, MESH_SECRET, Process, assert_has, wait_until, write_script};
 
 /// Stand-ins in `~/opentela` that take a socket and a key as the real engines do. The model is
 /// the second argument.
@@ -48,9 +46,7 @@ fn others_status(world: &World, place: &str) -> String {
 /// `status` is what another account gets from the job's engine.
 #[track_caller]
 fn assert_serves_only_the_head(world: &World, job: u64, model: &str, status: &str) {
-    let body = serde_json::json!({"model": model, "prompt": "Hi", "max_tokens": 1});
-    let request = Request::post("/v1/completions", body.to_string());
-    world.head.send(&request).expect(200);
+    world.head.send(&completion(model, 1, false)).expect(200);
     assert_eq!(others_status(world, &place(world, job)), status, "{model}");
 }
 
@@ -97,8 +93,7 @@ fn another_account_can_neither_use_an_engine_nor_read_a_log() {
         "logs/opentela_1.err",
         "opentela/relay.log",
     ] {
-        let mode = world.path("home").join(log).metadata().unwrap();
-        assert_eq!(mode.permissions().mode() & 0o777, 0o600, "{log}");
+        assert_eq!(world.path("home").mode(log), 0o600, "{log}");
     }
     // A cache that a group shares stays usable.
     assert_eq!(world.read("home/umask"), "0002\n");
@@ -131,10 +126,8 @@ fn the_socket_and_the_key_reach_an_engine_in_apptainer_on_two_nodes() {
         "echo 'export TMPDIR={long}' >>.bash_profile; source .bash_profile; \
          mkdir -p $TMPDIR/{{${{HOME#/tmp/}}/opentela,${{SCRATCH#/tmp/}}/models}}"
     ));
-    world
-        .desk
-        .edit(CLUSTER_FILE, "/usr,", "/usr, '$TMPDIR:/tmp',");
-    world.desk.edit(CLUSTER_FILE, "gpus: 4", "gpus: 1");
+    world.desk.configure("/usr,", "/usr, '$TMPDIR:/tmp',");
+    world.desk.configure("gpus: 4", "gpus: 1");
     let on_socket = llama("llama").replace("--port $SERVICE_PORT", "--host $SERVICE_SOCKET");
     world.apply(&[
         ("~/opentela/vllm serve vllm --port $SERVICE_PORT", "pair", 1),
@@ -209,10 +202,10 @@ fn an_engine_can_have_the_operators_key_or_go_unguarded() {
     add_engines(&world);
     let desk = &world.desk;
     let own = "worker:\n  settings: {service: {api_key: chosen}}";
-    desk.edit(CLUSTER_FILE, "worker:", own);
+    desk.configure("worker:", own);
     let keyed = format!("SERVICE_API_KEY=chosen {}", sim("keyed"));
     Process::run(&mut world.start_job(&keyed, "--preset small --wait"));
-    desk.edit(CLUSTER_FILE, own, "worker:\n  guard_engine: false");
+    desk.configure(own, "worker:\n  guard_engine: false");
     let plain = "~/opentela/vllm serve plain --port $SERVICE_PORT";
     Process::run(&mut world.start_job(plain, "--preset small --wait"));
     world.wait_for_serving(&[1, 2]);

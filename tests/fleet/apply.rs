@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim, tools};
+use super::slurm::{OUTSIDE, World, sim, tools};
 use crate::support::{Process, Request, assert_has, wait_until};
 
 const SETTLED: &str = "No changes needed. Fleet is at desired state.";
@@ -147,7 +147,7 @@ fn only_this_fleets_jobs_are_replaced_or_removed() {
     assert_has(&said, "- cancel job 3 on alpha: OK (OpenTela submitted it");
     assert_eq!(world.queue(), [1, 2, 4, 5, 6]);
 
-    desk.edit(CLUSTER_FILE, "12:00:00", "11:00:00");
+    desk.configure("12:00:00", "11:00:00");
     assert_has(
         &desk.run("apply fleet.yaml"),
         "- cancel job 6 on alpha: OK (its settings",
@@ -162,7 +162,7 @@ fn only_this_fleets_jobs_are_replaced_or_removed() {
     world.apply(&[]);
     assert_eq!(world.queue(), [1, 2, 4, 5]);
 
-    assert_has(&desk.fail("stop alpha 5"), "no opentela-* job 5");
+    desk.fails("stop alpha 5", "no opentela-* job 5");
     assert_has(
         &desk.run("stop alpha"),
         &format!("  Cancelled job 1 ({name})"),
@@ -196,8 +196,8 @@ fn a_failure_is_reported_and_costs_no_job() {
         "scancel",
         "echo 'scancel: error: Access/permission denied' >&2",
     );
-    assert_has(
-        &desk.fail("apply fleet.yaml"),
+    desk.fails(
+        "apply fleet.yaml",
         "- cancel job 2 on alpha: FAILED - scancel: error",
     );
     assert!(!desk.fail("stop alpha 2").contains("Cancelled"));
@@ -214,7 +214,7 @@ fn a_failure_is_reported_and_costs_no_job() {
     assert_has(&said, "Host key verification failed");
     assert_eq!(world.queue(), [1, 3]);
 
-    desk.edit(CLUSTER_FILE, "partition: gpu", "partition: gone");
+    desk.configure("partition: gpu", "partition: gone");
     world.want(&[(&sim("m"), "small", 1)]);
     let said = desk.fail("apply fleet.yaml");
     assert_has(

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::desk::{OWN_TOKEN, WATCH};
-use super::slurm::{CLUSTER_FILE, World, sim};
-use crate::support::{ADMIN_TOKEN, Load, Request, Setup, assert_has, wait_until};
+use super::slurm::{CLUSTER_FILE, World, completion, sim};
+use crate::support::{ADMIN_TOKEN, Load, Setup, assert_has, wait_until};
 
 /// Has `sbatch` note how many jobs the queue holds before each submission.
 fn count_at_submissions(world: &World) {
@@ -38,14 +38,11 @@ fn two_models_share_a_budget_and_the_replicas_follow_the_demand_with_no_failed_r
             "cmd": format!("{} --decode-rate 20", sim(model)), "capacity": capacity,
             "replicas": {"max": 3, "cool_down": "6s", "requests_each": 2}})
     };
-    let file = json!({"name": "shared", "head": [world.head_url(), format!("http://{}", second.addr)],
+    let file = json!({"name": "shared", "head": [world.head.url(), second.url()],
         "budgets": {"alpha": {"gpus": 3}}, "deployments": [entry("a", Some(4)), entry("b", None)]});
     world.desk.write("fleet.yaml", &file.to_string());
     let mut watch = world.desk.spawn(WATCH);
-    let request = |model| {
-        let body = json!({"model": model, "prompt": "Go", "max_tokens": 10, "ignore_eos": true});
-        Request::post("/v1/completions", body.to_string())
-    };
+    let request = |model| completion(model, 10, false);
     wait_until("both are listed", || second.models() == ["a", "b"]);
     wait_until("both have come", || {
         std::thread::sleep(std::time::Duration::from_millis(500));
@@ -79,7 +76,7 @@ fn a_plain_apply_replaces_jobs_within_the_budget() {
     // `sbatch --test-only` uses up an ID.
     for (model, serving) in [("old", 1), ("new", 3)] {
         world.want(&[(&sim(model), "small", 1)]);
-        (world.desk).edit(
+        world.desk.edit(
             "fleet.yaml",
             "deployments:",
             "budgets: {alpha: {gpus: 1}}\ndeployments:",
@@ -89,9 +86,13 @@ fn a_plain_apply_replaces_jobs_within_the_budget() {
     }
     assert_eq!(most_jobs(&world), Some(1));
 
-    (world.desk).edit(CLUSTER_FILE, "partition: gpu", "partition: misspelt");
-    let report = world.desk.fail("apply fleet.yaml");
-    assert_has(&report, "cancel job 3 on alpha: FAILED - kept, since");
+    world
+        .desk
+        .configure("partition: gpu", "partition: misspelt");
+    world.desk.fails(
+        "apply fleet.yaml",
+        "cancel job 3 on alpha: FAILED - kept, since",
+    );
     world.wait_for_serving(&[3]);
 }
 
@@ -112,7 +113,7 @@ fn an_entry_that_asks_too_much_of_its_partition_gives_way_and_is_explained() {
         entry("n", "too_long", 1, 1),
     ];
     for budgets in [json!(null), json!({"alpha": {"gpus": 4}})] {
-        let file = json!({"head": world.head_url(), "budgets": budgets, "deployments": entries});
+        let file = json!({"head": world.head.url(), "budgets": budgets, "deployments": entries});
         desk.write("fleet.yaml", &file.to_string());
         let watch = desk.spawn(WATCH);
         wait_until("the second entry serves", || {

@@ -53,7 +53,9 @@ impl Desk {
     }
 
     pub(crate) fn write(&self, name: &str, text: &str) {
-        write(&self.path(name), text);
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
     }
 
     pub(crate) fn script(&self, name: &str, body: &str) {
@@ -74,6 +76,12 @@ impl Desk {
         let text = self.read(name);
         assert_has(&text, old);
         self.write(name, &text.replacen(old, new, 1));
+    }
+
+    /// Edits the file of `alpha`.
+    #[track_caller]
+    pub(crate) fn configure(&self, old: &str, new: &str) {
+        self.edit(CLUSTER_FILE, old, new);
     }
 
     /// Adds a cluster that is like `alpha`, but for its name and its host.
@@ -107,6 +115,12 @@ impl Desk {
     pub(crate) fn fail(&self, words: &str) -> String {
         fail(&mut self.command(words))
     }
+
+    /// Runs a command that must fail with this in its output.
+    #[track_caller]
+    pub(crate) fn fails(&self, words: &str, part: &str) {
+        assert_has(&self.fail(words), part);
+    }
 }
 
 /// Both output streams of a command that must fail, and not by crashing.
@@ -115,11 +129,6 @@ pub(crate) fn fail(command: &mut Command) -> String {
     let mut process = Process::spawn("otela-fleet", command);
     assert!(matches!(process.wait().code(), Some(1 | 2)), "{command:?}");
     process.log()
-}
-
-pub(crate) fn write(path: &Path, text: &str) {
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::write(path, text).unwrap();
 }
 
 pub(crate) fn is_private(path: &Path) -> bool {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::desk::{Desk, ENROOT, OTELA, cluster_file};
+use super::desk::{Desk, ENROOT, OTELA, START, cluster_file};
 use super::slurm::CLUSTER_FILE;
 use crate::support::{Process, assert_has};
 
@@ -36,10 +36,10 @@ fn cluster_files_come_from_the_flag_then_here_then_the_home() {
         &desk.run("--cluster-dir other clusters"),
         "(other):\n  given  ",
     );
-    assert_has(&desk.fail("presets mine"), "use one of broken, here");
+    desk.fails("presets mine", "use one of broken, here");
     desk.write("clusters/mine.yaml.txt", &file);
-    assert_has(&desk.fail("presets mine"), "mine.yaml.txt to mine.yaml");
-    assert_has(&desk.fail("validate"), "here: a valid cluster file");
+    desk.fails("presets mine", "mine.yaml.txt to mine.yaml");
+    desk.fails("validate", "here: a valid cluster file");
 }
 
 #[test]
@@ -71,17 +71,14 @@ fn bad_input_is_refused_before_any_connection() {
         "apply bad.yaml",
         "apply bad.yaml --watch",
     ] {
-        assert_has(
-            &desk.fail(command),
-            "bad.yaml:4: `deployments[1].preset` is wrong",
-        );
+        desk.fails(command, "bad.yaml:4: `deployments[1].preset` is wrong");
     }
     let range = "small, model: m, replicas: {max: 2}";
     desk.write("range.yaml", &FLEET.replace("small", range));
-    assert_has(&desk.fail("apply range.yaml --watch"), "under `head`");
-    assert_has(&desk.fail("stop alpha 1,2"), "invalid value");
-    assert_has(
-        &desk.fail("start alpha --backend a;b --cmd c --preset small"),
+    desk.fails("apply range.yaml --watch", "under `head`");
+    desk.fails("stop alpha 1,2", "invalid value");
+    desk.fails(
+        "start alpha --backend a;b --cmd c --preset small",
         "write a name",
     );
 
@@ -90,11 +87,8 @@ fn bad_input_is_refused_before_any_connection() {
     } else {
         "amd64"
     };
-    desk.edit(CLUSTER_FILE, std::env::consts::ARCH, other);
-    for command in [
-        "apply fleet.yaml",
-        "start alpha --backend b --cmd c --preset small",
-    ] {
+    desk.configure(std::env::consts::ARCH, other);
+    for command in ["apply fleet.yaml", START] {
         let said = desk.fail(command);
         assert_has(&said, OTELA);
         assert_has(&said, &format!("but `arch` is {other}"));
@@ -118,21 +112,23 @@ fn clusters_are_asked_at_the_same_time() {
 }
 
 #[test]
-fn the_manuals_files_are_valid() {
-    let (desk, mut checked) = (Desk::new(), 0);
-    for block in include_str!("../../docs/fleet.md")
-        .split("```yaml\n# ")
-        .skip(1)
-    {
-        let (name, text) = block.split_once("```").unwrap().0.split_once('\n').unwrap();
+fn the_manuals_files_are_valid_and_its_plan_is_what_the_command_prints() {
+    let desk = Desk::new();
+    let blocks = |start: &'static str| {
+        let blocks = include_str!("../../docs/fleet.md").split(start).skip(1);
+        Vec::from_iter(blocks.filter_map(|it| it.split_once("```")?.0.split_once('\n')))
+    };
+    let files = blocks("```yaml\n# ");
+    assert_eq!(files.len(), 5);
+    for (name, text) in files {
         desk.write(name, text);
         let said = desk.run(&format!("validate {name}"));
         let is_expected =
             |line: &str| line.contains("a valid") || line.contains("binary.local_path");
         assert!(said.lines().all(is_expected), "{said}");
-        checked += 1;
     }
-    assert_eq!(checked, 5);
+    let (flags, output) = blocks("$ otela-fleet plan ")[0];
+    assert_eq!(desk.run(&format!("plan {flags}")), output);
 }
 
 #[test]
@@ -144,7 +140,7 @@ fn scripts_pass_shellcheck() {
         proxychains: {enabled: true, ssh_key: ~/key, proxy_target: login, skip_partitions: [gpu]}";
     for runtime in [apptainer, ENROOT, "runtime: none"] {
         let desk = desk();
-        desk.edit(CLUSTER_FILE, "runtime: none", &format!("{runtime}{common}"));
+        desk.configure("runtime: none", &format!("{runtime}{common}"));
         for preset in ["small", "pair"] {
             let mut render = desk.command(&format!("render alpha --backend b --preset {preset}"));
             render.args(["--cmd", "serve --port $SERVICE_PORT \\\n --name 'a \"b\"'"]);
@@ -166,11 +162,7 @@ fn scripts_pass_shellcheck() {
 fn a_nodes_settings_are_checked_as_the_node_would() {
     let with = |settings: &str| {
         let desk = desk();
-        desk.edit(
-            CLUSTER_FILE,
-            "worker:",
-            &format!("worker:\n  settings: {settings}"),
-        );
+        desk.configure("worker:", &format!("worker:\n  settings: {settings}"));
         desk
     };
     let refusal = with("{service: {max_concurrency: many}}").fail("validate");

@@ -3,9 +3,11 @@
 use std::net::SocketAddr;
 
 use super::desk::{Desk, OWN_SECRET};
-use crate::support::{Load, Node, Process, Request, Setup, assert_has, create_key_in, wait_until};
+use crate::support::{Load, Node, Process, Request, Setup, create_key_in, wait_until};
 
 const SEED: &str = "it's $(a) seed";
+/// A `launch` that only notes its environment.
+const NOTE: &str = "env | grep ^OF_ | sort >variables.new; mv variables.new variables";
 const IDENTITY: &str = "home/.config/opentela/identity-secret";
 
 fn head(seed: &str) -> Setup {
@@ -64,7 +66,7 @@ fn a_killed_head_is_replaced_while_another_keeps_serving() {
     let mut old = head(SEED).joining(&other).start();
     let _worker = other.add_worker("m");
     let mut watcher = watch(&desk, &old);
-    assert_has(&desk.fail("heads watch heads.yaml"), "already watches");
+    desk.fails("heads watch heads.yaml", "already watches");
     let load = Load::start(other.addr, 1, &Request::chat("m"));
 
     old.process.kill();
@@ -86,7 +88,7 @@ fn a_frozen_head_that_comes_back_is_drained() {
     let desk = Desk::new();
     let mut old = head(SEED).start();
     let mut watcher = watch(&desk, &old);
-    old.process.signal(libc::SIGSTOP);
+    old.process.freeze();
     let new = launch(&desk, None);
     watcher.wait_for_log("replaced by");
     new.get("/v1/ready").expect(200);
@@ -113,22 +115,21 @@ fn another_node_at_the_old_address_is_left_alone() {
     newcomer.wait_until_ready();
 }
 
-/// `launch` here only notes its environment, with which the test starts the replacement.
+/// The test starts the replacement with what `launch` has noted.
 #[test]
 fn a_replacement_has_the_old_heads_id_secrets_and_keys() {
     let (desk, bare) = (Desk::new(), Setup::head().by_default());
     let mut old = bare.clone().flag("seed", "main").start();
     let key = create_key_in(old.dir.path(), "app");
     let secret = old.secret("mesh-secret");
-    let launch = "env | grep ^OF_ >variables.new; mv variables.new variables";
     let file = format!(
         "interval: 100ms\ndown_after: 1s\nheads:\n  - name: main\n    url: http://{}\n    \
-         launch: {launch}\n",
+         launch: {NOTE}\n",
         old.addr
     );
     desk.write("heads.yaml", &file);
     desk.write(IDENTITY, "another-nodes");
-    assert_has(&desk.fail("heads watch heads.yaml"), "give another peer ID");
+    desk.fails("heads watch heads.yaml", "give another peer ID");
     let folder = format!("    config_dir: {}\n", old.dir.path().display());
     desk.write("heads.yaml", &(file + &folder));
     let mut watcher = desk.spawn("heads watch heads.yaml");
@@ -154,9 +155,8 @@ fn a_long_seed_is_passed_without_the_identity_secret_that_it_does_not_use() {
     desk.write(IDENTITY, "for-short-seeds");
     desk.write(OWN_SECRET, "new\nold\n");
     let mut old = head(&seed).start();
-    let launch = "env | grep ^OF_ | sort >variables.new; mv variables.new variables";
     let entry = format!(
-        "{{name: main, url: 'http://{}', seed: {seed}, launch: {launch}}}",
+        "{{name: main, url: 'http://{}', seed: {seed}, launch: {NOTE}}}",
         old.addr
     );
     desk.write(

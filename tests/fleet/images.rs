@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::slurm::{CLUSTER_FILE, World, sim};
+use super::slurm::{World, sim};
 use crate::support::Process;
 
 /// Serves `v1.sif` and `v2.sif` from the login node, and has jobs use the first.
@@ -48,9 +48,9 @@ fn a_new_image_runs_while_the_old_one_stays_for_its_jobs() {
     assert_eq!(run_job(&world), "v1.sif");
     world.shell("touch engine.sif");
     let before = stamp(&world);
-    world.desk.edit(CLUSTER_FILE, "v1.sif", "v2.sif");
+    world.desk.configure("v1.sif", "v2.sif");
     assert_eq!([run_job(&world), run_job(&world)], ["v2.sif", "v2.sif"]);
-    world.desk.edit(CLUSTER_FILE, "v2.sif", "v1.sif");
+    world.desk.configure("v2.sif", "v1.sif");
     assert_eq!(run_job(&world), "v1.sif");
     world.wait_for_serving(&[1, 2, 3, 4]);
     assert_eq!((stamp(&world), pulls(&world)), (before, "2".into()));
@@ -66,7 +66,7 @@ fn an_image_that_the_user_built_is_used_and_never_overwritten() {
         (run_job(&world), pulls(&world)),
         ("engine.sif".into(), "0".into())
     );
-    world.desk.edit(CLUSTER_FILE, "v1.sif", "v2.sif");
+    world.desk.configure("v1.sif", "v2.sif");
     assert_eq!((run_job(&world), stamp(&world)), ("v2.sif".into(), before));
 }
 
@@ -79,6 +79,6 @@ fn an_image_that_was_pulled_without_a_record_does_not_pass_for_another() {
         "cp {} engine.sif; touch engine.sif.lock",
         world.path("scratch/v1.sif").display()
     ));
-    world.desk.edit(CLUSTER_FILE, "v1.sif", "v2.sif");
+    world.desk.configure("v1.sif", "v2.sif");
     assert_eq!(run_job(&world), "v2.sif");
 }

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::desk::{OTELA, fail, is_private, write};
+use super::desk::{OTELA, fail, is_private};
 use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim};
-use crate::support::{Process, Request, Setup, assert_has, column, wait_until};
+use crate::support::{Process, Setup, assert_has, column, wait_until};
 
 fn phases(world: &World) -> Value {
     let status = world
         .desk
-        .run(&format!("status --json --head {}", world.head_url()));
+        .run(&format!("status --json --head {}", world.head.url()));
     let status: Value = serde_json::from_str(&status).unwrap();
     column(&status["clusters"][0]["jobs"], "phase")
 }
@@ -30,7 +30,7 @@ fn a_job_is_queued_loads_serves_and_drains() {
         "echo begun; until [ -e ~/go ]; do sleep 0.1; done; {} --decode-rate 10",
         sim("m")
     );
-    let flags = format!("--preset held --wait --head {}", world.head_url());
+    let flags = format!("--preset held --wait --head {}", world.head.url());
     let mut start = Process::spawn("start", &mut world.start_job(&cmd, &flags));
     start.wait_for_log("job 1 is queued");
     assert_has(&start.log(), "  Submitted job 1 on alpha (opentela-test-");
@@ -54,10 +54,7 @@ fn a_job_is_queued_loads_serves_and_drains() {
     assert_has(&status, "/12:00:00  n1  serving\n");
 
     // The reply takes longer than SLURM lets a cancelled job live.
-    let body = json!({"model": "m", "prompt": "Go", "stream": true, "max_tokens": 120, "ignore_eos": true});
-    let request = Request::post("/v1/service/llm/v1/completions", body.to_string());
-    let mut stream = world.head.begin(&request);
-    stream.wait_for_text("data:");
+    let mut stream = world.stream("m", 120);
     assert_eq!(desk.run("stop alpha 1"), "  Cancelled job 1\n");
     assert_eq!(phases(&world), json!(["draining"]));
     assert_has(&stream.response().expect(200).text(), "data: [DONE]");
@@ -73,7 +70,7 @@ fn a_job_is_queued_loads_serves_and_drains() {
 fn jobs_on_one_node_have_their_own_ports_and_identities() {
     let world = World::start();
     let settings = "worker:\n  settings: {labels: {site: alpha}}";
-    world.desk.edit(CLUSTER_FILE, "worker:", settings);
+    world.desk.configure("worker:", settings);
     // Neither engine binds its port until both jobs have chosen theirs.
     let cmd = |model| {
         let wait = "until [ -e ~/ports-a -a -e ~/ports-b ]; do sleep 0.1; done";
@@ -101,7 +98,7 @@ fn the_relay_and_the_jobs_are_given_the_mesh_secret_in_private() {
     let desk = &world.desk;
     desk.write("clusters/mesh-secret", &format!("{SECRET}\n"));
     let section = "security: {mesh_secret_file: mesh-secret}\nworker:";
-    desk.edit(CLUSTER_FILE, "worker:", section);
+    desk.configure("worker:", section);
     let said = world.apply(&[(&sim("m"), "small", 1)]);
     world.wait_for_serving(&[1]);
     world.head.chat("m").expect(200);
@@ -136,7 +133,7 @@ fn a_job_that_cannot_serve_fails_and_says_why() {
     world.wait_for_queue(&[]);
     world
         .desk
-        .edit(CLUSTER_FILE, "worker:", "worker:\n  startup_timeout: 2s");
+        .configure("worker:", "worker:\n  startup_timeout: 2s");
     let wrong_port = sim("m").replace("$SERVICE_PORT", "8000");
     let said = fail(&mut world.start_job(&wrong_port, "--preset small --wait"));
     assert_has(&said, "no healthy answer from port 30000");
@@ -163,7 +160,7 @@ fn a_job_ends_in_order_when_its_node_leaves_first_or_it_cannot_ask_for_its_limit
     );
     let times = "export SLURM_JOB_START_TIME=$((EPOCHSECONDS - 90)) \
         SLURM_JOB_END_TIME=$((EPOCHSECONDS + 30))";
-    write(&world.path("home/.bash_profile"), times);
+    world.write("home/.bash_profile", times);
     Process::run(&mut world.start_job(&sim("m"), "--preset brief"));
     world.wait_for_queue(&[]);
     assert_has(&world.desk.run("logs alpha 2"), "the time limit is near");
@@ -221,7 +218,7 @@ fn the_relay_and_the_binary_are_kept_without_touching_the_users_files() {
     let mut next_release = std::fs::read(OTELA).unwrap();
     next_release.push(0);
     std::fs::write(desk.path("otela"), &next_release).unwrap();
-    desk.edit(CLUSTER_FILE, OTELA, "./otela");
+    desk.configure(OTELA, "./otela");
     assert_has(&desk.run("apply fleet.yaml"), "- cancel job 1 on alpha: OK");
     assert!(std::fs::read(world.path("home/opentela/otela")).unwrap() == next_release);
     let replaced = std::fs::read(world.path("home/opentela/fleet/replaced/1")).unwrap();
@@ -229,10 +226,7 @@ fn the_relay_and_the_binary_are_kept_without_touching_the_users_files() {
     world.wait_for_serving(&[2]);
 
     desk.script("otela", "exit 1");
-    assert_has(
-        &desk.fail("apply fleet.yaml"),
-        "the binary does not run on login",
-    );
+    desk.fails("apply fleet.yaml", "the binary does not run on login");
     assert!(std::fs::read(world.path("home/opentela/otela")).unwrap() == next_release);
     assert_eq!(world.read(own_config), "not: [ours");
     assert_eq!(world.shell("ls -A .config/opentela"), "cfg.yaml");
@@ -264,18 +258,10 @@ fn doctor_names_each_fault_and_changes_nothing() {
     ] {
         assert_has(&report, &format!("  ok    {check}"));
     }
-    desk.edit(CLUSTER_FILE, "partition: gpu", "partition: gone");
-    desk.edit(
-        CLUSTER_FILE,
-        "image: example/engine",
-        "pull_if_missing: false",
-    );
-    desk.edit(
-        CLUSTER_FILE,
-        &world.head.join_addr,
-        &format!("http://{OUTSIDE}:9/list"),
-    );
-    desk.edit(CLUSTER_FILE, "host: alpha", "host: alpha\n  host_any: down");
+    desk.configure("partition: gpu", "partition: gone");
+    desk.configure("image: example/engine", "pull_if_missing: false");
+    desk.configure(&world.head.join_addr, &format!("http://{OUTSIDE}:9/list"));
+    desk.configure("host: alpha", "host: alpha\n  host_any: down");
     world.shim("uname", "echo ppc64le");
     let report = desk.fail("doctor alpha");
     for check in ["ssh", "architecture", "preset small", "runtime", "route"] {

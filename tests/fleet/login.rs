@@ -4,7 +4,6 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use super::desk::{Desk, OWN_TOKEN, START, fail};
-use super::slurm::CLUSTER_FILE;
 use crate::support::{Process, Request, Setup, assert_has, create_key, free_port, wait_until};
 
 #[test]
@@ -17,7 +16,7 @@ fn sbatch_variables_give_defaults_and_override_no_directive() {
          SBATCH_GRES=gpu:1",
     );
     let extra = "--qos high, -Ca100, --mem=9G, '--threads-per-core=2 # no --account, never --wait'";
-    desk.edit(CLUSTER_FILE, "\"#SBATCH --nodelist=n1\"", extra);
+    desk.configure("\"#SBATCH --nodelist=n1\"", extra);
     let sbatch = "echo \"${!SBATCH_@}\" >~/variables; echo '12;alpha'; echo GPU hours left: 500";
     desk.script("bin/sbatch", sbatch);
     let said = desk.run(START);
@@ -44,7 +43,7 @@ fn a_head_with_api_keys_is_asked_with_its_admin_token() {
     desk.write("fleets/token", "\u{feff}the-admin-token\r\n");
     desk.write("wrong", "another-token\n");
     desk.write("empty", "\n");
-    let url = format!("http://{}", head.addr);
+    let url = head.url();
     let file = format!("head: {url}\nadmin_token_file: token\ndeployments: []\n");
     desk.write("fleets/prod.yaml", &file);
 
@@ -55,7 +54,7 @@ fn a_head_with_api_keys_is_asked_with_its_admin_token() {
     assert_has(&desk.run(filed), "n1  serving\n");
     let said = desk.run(&format!("{given} --admin-token-file fleets/token"));
     assert_has(&said, "n1  serving\n");
-    assert_has(&desk.fail(&given), "it needs its admin token");
+    desk.fails(&given, "it needs its admin token");
     desk.write(OWN_TOKEN, "the-admin-token\n");
     assert_has(&desk.run(&given), "n1  serving\n");
     // A proxy would carry it off this machine.
@@ -78,10 +77,7 @@ fn a_head_with_api_keys_is_asked_with_its_admin_token() {
         ("empty", "empty must hold the admin token"),
         ("absent", "cannot use absent"),
     ] {
-        assert_has(
-            &desk.fail(&format!("{filed} --admin-token-file {file}")),
-            complaint,
-        );
+        desk.fails(&format!("{filed} --admin-token-file {file}"), complaint);
     }
 
     let entry =
@@ -107,7 +103,7 @@ fn no_token_goes_to_a_local_port_that_another_account_holds() {
     wait_until("it listens", || !other.listeners().is_empty());
     let status = format!("status --head http://127.0.0.1:{port}");
     for command in [&format!("{status} --admin-token-file {OWN_TOKEN}"), &status] {
-        assert_has(&desk.fail(command), "another account (uid 4343) holds");
+        desk.fails(command, "another account (uid 4343) holds");
     }
     wait_until("both calls are over", || other.log() == "closed\nclosed\n");
 }
@@ -122,15 +118,16 @@ fn waiting_ends_when_slurm_holds_the_job_after_a_failed_launch() {
         "bin/squeue",
         &format!("[ ! -e ~/submitted ] || echo '{job}'"),
     );
-    let said = desk.fail("start alpha --backend b --cmd c --preset small --wait");
-    assert_has(&said, "SLURM holds job 12 after a failure (launch failed");
+    desk.fails(
+        &format!("{START} --wait"),
+        "SLURM holds job 12 after a failure (launch failed",
+    );
 }
 
 #[test]
 fn a_submission_without_a_secret_leaves_it_to_the_job_that_waits() {
     let desk = Desk::with_local_cluster();
-    desk.edit(
-        CLUSTER_FILE,
+    desk.configure(
         "container:",
         "container:\n  env_from_host: [HF_TOKEN, OTHER]",
     );

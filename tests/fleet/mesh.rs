@@ -22,7 +22,7 @@ fn without_a_mesh_secret_nothing_is_changed_and_jobs_can_still_be_stopped() {
     let said = fail(desk.command(START).env("OF_MESH_SECRET", ""));
     assert_has(&said, "OF_MESH_SECRET holds 0 secrets");
     desk.write(OWN_SECRET, "\n");
-    assert_has(&desk.fail(START), "mesh-secret holds 0 secrets");
+    desk.fails(START, "mesh-secret holds 0 secrets");
     desk.remove(OWN_SECRET);
     assert_eq!(desk.read("ssh.log"), "");
     assert!(!desk.path("home/.local").exists());
@@ -35,18 +35,11 @@ fn without_a_mesh_secret_nothing_is_changed_and_jobs_can_still_be_stopped() {
         assert_has(&desk.run(command), &format!("warning: {NO_SECRET}"));
     }
     desk.script("bin/timeout", "exit 1");
-    assert_has(
-        &desk.fail("doctor alpha"),
-        &format!("FAIL  mesh: {NO_SECRET}"),
-    );
+    desk.fails("doctor alpha", &format!("FAIL  mesh: {NO_SECRET}"));
 
-    desk.edit(
-        CLUSTER_FILE,
-        "worker:",
-        "security: {mesh_secret_file: lost}\nworker:",
-    );
+    desk.configure("worker:", "security: {mesh_secret_file: lost}\nworker:");
     desk.write(OWN_SECRET, MESH_SECRET);
-    assert_has(&desk.fail(START), "gives no secret: cannot use lost");
+    desk.fails(START, "gives no secret: cannot use lost");
     let job = "opentela-b-1|7|PENDING|0:00|1:00|1:00||Priority|\
                otela-fleet/1,fleet=prod,cluster=alpha,content=0,binary=0";
     desk.script("bin/squeue", &format!("echo '{job}'"));
@@ -153,9 +146,9 @@ fn a_fleet_joins_with_the_heads_own_files_and_its_relay_admits_no_stranger() {
     let world = World::with_head(Setup::head().by_default());
     let (desk, folder) = (&world.desk, world.head.dir.path());
     std::fs::copy(folder.join("mesh-secret"), desk.path(OWN_SECRET)).unwrap();
-    desk.edit(CLUSTER_FILE, "  seed: relay seed\n", "");
+    desk.configure("  seed: relay seed\n", "");
     assert_has(&desk.run("doctor alpha"), "ok    mesh: closed");
-    let flags = format!("--preset small --wait --head {}", world.head_url());
+    let flags = format!("--preset small --wait --head {}", world.head.url());
     let said = fail(&mut world.start_job(&sim_on_socket("m"), &flags));
     assert_has(&said, "the jobs stay, but the head cannot be asked");
     assert_has(&said, "copy admin-token from the head's config folder");
@@ -165,8 +158,10 @@ fn a_fleet_joins_with_the_heads_own_files_and_its_relay_admits_no_stranger() {
         desk.run("status").contains("n1  serving")
     });
     // The relay is another machine that asks for a token.
-    let said = desk.fail("status --head http://198.51.100.2:18092");
-    assert_has(&said, "would cross the network in clear");
+    desk.fails(
+        "status --head http://198.51.100.2:18092",
+        "would cross the network in clear",
+    );
 
     let key = create_key_in(folder, "app");
     world
@@ -185,13 +180,13 @@ fn an_open_fleet_is_closed_step_by_step() {
     let world = World::with_head(Setup::head().set("mesh.open", true));
     let desk = &world.desk;
     desk.remove(OWN_SECRET);
-    desk.edit(CLUSTER_FILE, "worker:", OPEN);
+    desk.configure("worker:", OPEN);
     world.want(&[(&sim("m"), "small", 1)]);
     let mut watch = desk.spawn(WATCH);
     watch.wait_for_log("job 1 is serving");
     desk.write(OWN_SECRET, MESH_SECRET);
     watch.wait_for_log("- cancel job 1 on alpha: OK (its settings");
-    desk.edit(CLUSTER_FILE, OPEN, "worker:");
+    desk.configure(OPEN, "worker:");
     watch.wait_for_log("- cancel job 2 on alpha: OK (its settings");
     world.wait_for_serving(&[3]);
     let _stranger = strangers_worker(&world);

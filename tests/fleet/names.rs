@@ -27,13 +27,10 @@ fn a_copy_with_the_same_name_is_refused_until_the_first_file_is_gone() {
     let first = desk.path("fleet.yaml").canonicalize().unwrap();
     let refusal = format!("{} is also the fleet prod", first.display());
     for flag in ["", " --dry-run", " --watch"] {
-        assert_has(
-            &desk.fail(&format!("apply trial/copy.yaml{flag}")),
-            &refusal,
-        );
+        desk.fails(&format!("apply trial/copy.yaml{flag}"), &refusal);
     }
     desk.write("fleet.yaml", "name: [half saved");
-    assert_has(&desk.fail("apply trial/copy.yaml"), &refusal);
+    desk.fails("apply trial/copy.yaml", &refusal);
     desk.write("fleet.yaml", FLEET);
     std::os::unix::fs::symlink(&first, desk.path("link.yaml")).unwrap();
     for same in ["link.yaml", "trial/../fleet.yaml"] {
@@ -42,7 +39,7 @@ fn a_copy_with_the_same_name_is_refused_until_the_first_file_is_gone() {
 
     std::fs::rename(&first, desk.path("moved.yaml")).unwrap();
     assert_has(&desk.run("apply moved.yaml"), "No changes needed");
-    assert_has(&desk.fail("apply trial/copy.yaml"), "moved.yaml is also");
+    desk.fails("apply trial/copy.yaml", "moved.yaml is also");
     assert_eq!(desk.read("home/cancelled"), "");
 
     desk.edit("moved.yaml", "prod", "renamed");
@@ -55,10 +52,7 @@ fn a_fleet_with_no_file_on_record_is_kept_from_a_copy_beside_it() {
     let desk = desk();
     desk.remove("home/.local/state/otela-fleet/file-prod.json");
     desk.write("copy.yaml", EMPTY_COPY);
-    assert_has(
-        &desk.fail("apply copy.yaml"),
-        "fleet.yaml is also the fleet",
-    );
+    desk.fails("apply copy.yaml", "fleet.yaml is also the fleet");
     desk.edit("copy.yaml", "prod", "trial");
     desk.run("apply copy.yaml");
     assert_has(&desk.run("apply fleet.yaml"), "No changes needed");

@@ -53,18 +53,16 @@ fn a_plan_for_a_given_demand_connects_nowhere_and_names_the_limit_that_binds() {
         ("--demand a", "its requests a second"),
         ("--json", "or give --demand"),
     ] {
-        assert_has(&desk.fail(&format!("plan fleet.yaml {flags}")), complaint);
+        desk.fails(&format!("plan fleet.yaml {flags}"), complaint);
     }
     desk.edit("fleet.yaml", "capacity: 5, ", "");
-    let said = desk.fail("plan fleet.yaml --demand b=1");
-    assert_has(
-        &said,
+    desk.fails(
+        "plan fleet.yaml --demand b=1",
         "fleet.yaml:6: nothing says what a replica of b serves",
     );
     desk.edit("fleet.yaml", "{max: 1}", "{min: 2, max: 2}");
-    let said = desk.fail("plan fleet.yaml --demand a=1");
-    assert_has(
-        &said,
+    desk.fails(
+        "plan fleet.yaml --demand a=1",
         "17 GPUs: 2 × 8 for a at fleet.yaml:5, 1 × 1 for b at",
     );
 }
@@ -114,23 +112,6 @@ fn a_plan_takes_its_demand_from_the_heads() {
 }
 
 #[test]
-fn the_manuals_plan_is_what_the_command_prints() {
-    let (desk, manual) = (Desk::new(), include_str!("../../docs/fleet.md"));
-    for block in manual.split("```yaml\n# ").skip(1) {
-        let (name, text) = block.split_once("```").unwrap().0.split_once('\n').unwrap();
-        desk.write(name, text);
-    }
-    let (_, example) = manual.split_once("$ otela-fleet plan ").unwrap();
-    let (flags, output) = example
-        .split_once("```")
-        .unwrap()
-        .0
-        .split_once('\n')
-        .unwrap();
-    assert_eq!(desk.run(&format!("plan {flags}")), output);
-}
-
-#[test]
 fn validate_takes_linear_time_and_says_that_a_file_is_empty() {
     let desk = desk();
     let cpu_time = |count: usize| {
@@ -162,8 +143,7 @@ fn validate_takes_linear_time_and_says_that_a_file_is_empty() {
             "validate clusters/alpha.yaml",
             "validate fleet.yaml",
         ] {
-            let said = desk.fail(command);
-            assert_has(&said, "alpha.yaml:1: the file is empty");
+            desk.fails(command, "alpha.yaml:1: the file is empty");
         }
     }
 }

@@ -1,21 +1,15 @@
 //! Jobs that real SLURM preempts or requeues.
 
-use serde_json::json;
-
 use super::desk::WATCH;
-use super::slurm::{CLUSTER_FILE, World, sim};
-use crate::support::{Request, assert_has, wait_until};
+use super::slurm::{World, sim};
+use crate::support::{assert_has, wait_until};
 
 #[test]
 #[ignore = "needs root and .ci/install/fleet"]
 fn preempted_jobs_drain_in_their_grace_time_and_get_successors() {
     let world = World::start();
-    world
-        .desk
-        .edit(CLUSTER_FILE, "partition: gpu", "partition: spare");
-    world
-        .desk
-        .edit(CLUSTER_FILE, "partition: null", "partition: spare");
+    world.desk.configure("partition: gpu", "partition: spare");
+    world.desk.configure("partition: null", "partition: spare");
     // Like a real engine, it stops on TERM, on every node.
     let engine = |model| {
         format!(
@@ -26,12 +20,7 @@ fn preempted_jobs_drain_in_their_grace_time_and_get_successors() {
     world.want(&[(&engine("one"), "small", 1), (&engine("two"), "pair", 1)]);
     let mut watch = world.desk.spawn(WATCH);
     world.wait_for_serving(&[1, 2]);
-    let streams = ["one", "two"].map(|model| {
-        let body = json!({"model": model, "prompt": "Go", "stream": true, "max_tokens": 220, "ignore_eos": true});
-        let mut stream = world.head.begin(&Request::post("/v1/completions", body.to_string()));
-        stream.wait_for_text("data:");
-        stream
-    });
+    let streams = ["one", "two"].map(|model| world.stream(model, 220));
 
     world.shell("sbatch --nodes=2 --gpus-per-node=8 --output=/dev/null --wrap=true");
     watch.wait_for_log("OK (job 5)");

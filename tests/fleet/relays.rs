@@ -1,24 +1,12 @@
 //! A second relay, and relays that are replaced under load.
 
-use serde_json::json;
-
-use super::slurm::{CLUSTER_FILE, World, sim};
-use crate::support::{Connection, Load, Request, assert_has, wait_until};
+use super::slurm::{World, completion, sim};
+use crate::support::{Load, assert_has, wait_until};
 
 const FIRST: &str = "opentela/fleet/relay-login-18905";
 const SECOND: &str = "opentela/fleet/relay-second-10.77.0.10-28905";
 const WITH_A_SECOND: &str = "relay:\n  second: {ssh_host: down, host_ip: 10.77.0.10, port: 28092, \
                              tcp_port: 28905, udp_port: 28820}";
-
-/// A reply that has begun, and takes about 20 seconds.
-fn slow_stream(world: &World) -> Connection {
-    let body = json!({"model": "m", "stream": true, "max_tokens": 200, "messages": [{"role": "user", "content": "Hi"}]});
-    let mut client = world
-        .head
-        .begin(&Request::post("/v1/chat/completions", body.to_string()));
-    client.wait_for_text("data: ");
-    client
-}
 
 fn slow_engine() -> String {
     format!("{} --decode-rate 10", sim("m"))
@@ -34,19 +22,11 @@ fn replace_under_load(world: &World, folders: &[&str]) {
         )
     };
     let (before, queue) = (pids(), world.queue());
-    let brief =
-        json!({"model": "m", "max_tokens": 1, "messages": [{"role": "user", "content": "Hi"}]})
-            .to_string();
-    let load = Load::start(
-        world.head.addr,
-        2,
-        &Request::post("/v1/chat/completions", brief),
-    );
-    let mut stream = slow_stream(world);
+    let load = Load::start(world.head.addr, 2, &completion("m", 1, false));
+    // It takes about 20 seconds.
+    let mut stream = world.stream("m", 200);
 
-    world
-        .desk
-        .edit(CLUSTER_FILE, "/tmp/relay", "/tmp/relay-home");
+    world.desk.configure("/tmp/relay", "/tmp/relay-home");
     assert_has(
         &world.desk.run("apply fleet.yaml"),
         "+ start the relay on alpha: OK",
@@ -101,11 +81,11 @@ fn an_only_relay_is_replaced_and_no_request_fails() {
 fn jobs_use_a_second_relay_and_are_submitted_while_its_login_node_is_down() {
     let world = World::start();
     let (desk, engine) = (&world.desk, slow_engine());
-    desk.edit(CLUSTER_FILE, "relay:", WITH_A_SECOND);
+    desk.configure("relay:", WITH_A_SECOND);
     world.want(&[(&engine, "small", 1)]);
-    assert_has(&desk.fail("apply fleet.yaml"), "has to start once");
+    desk.fails("apply fleet.yaml", "has to start once");
 
-    desk.edit(CLUSTER_FILE, "ssh_host: down", "ssh_host: alpha-2");
+    desk.configure("ssh_host: down", "ssh_host: alpha-2");
     desk.run("apply fleet.yaml");
     world.wait_for_serving(&[1]);
     assert_has(
@@ -114,14 +94,14 @@ fn jobs_use_a_second_relay_and_are_submitted_while_its_login_node_is_down() {
     );
     replace_under_load(&world, &[FIRST, SECOND]);
 
-    desk.edit(CLUSTER_FILE, "ssh_host: alpha-2", "ssh_host: down");
+    desk.configure("ssh_host: alpha-2", "ssh_host: down");
     let said = world.apply(&[(&engine, "small", 2)]);
     assert_has(&said, "cannot look after the second relay");
     assert_has(&desk.run("status"), "Second relay: unreachable");
     world.wait_for_serving(&[1, 2]);
 
     expect_both_jobs_to_use_the_second(&world);
-    assert_has(&desk.fail("doctor alpha"), "second relay");
+    desk.fails("doctor alpha", "second relay");
 }
 
 #[test]
@@ -130,18 +110,18 @@ fn a_job_that_is_submitted_while_the_second_relay_cannot_start_uses_it_later() {
     let world = World::start();
     let (desk, engine) = (&world.desk, sim("m"));
     let second = WITH_A_SECOND.replace("down", "alpha-2");
-    desk.edit(CLUSTER_FILE, "relay:", &second);
+    desk.configure("relay:", &second);
     world.apply(&[(&engine, "small", 1)]);
 
     // slurmctld holds that port, and a start that fails leaves no record of the last one.
     world.shell(&format!("kill -KILL $(cat {SECOND}/pid)"));
-    desk.edit(CLUSTER_FILE, "port: 28092", "port: 6817");
+    desk.configure("port: 28092", "port: 6817");
     let said = world.apply(&[(&engine, "small", 2)]);
     assert_has(&said, "the second relay is down");
     world.shell(&format!("test ! -e {SECOND}/started"));
     world.wait_for_serving(&[1, 2]);
 
-    desk.edit(CLUSTER_FILE, "port: 6817", "port: 28092");
+    desk.configure("port: 6817", "port: 28092");
     desk.run("apply fleet.yaml");
     expect_both_jobs_to_use_the_second(&world);
 }

@@ -36,10 +36,10 @@ fn an_answer_outlives_one_job_that_is_cancelled_and_one_that_reaches_its_limit()
         })
     };
     let tell = |worker: &str, action: &str| {
-        let request = Request::new("POST", &format!("/v1/admin/peers/{worker}/{action}"));
-        world.head.send_as_admin(&request).expect(200);
+        let route = format!("POST /v1/admin/peers/{worker}/{action}");
+        world.head.admin(&route, Value::Null);
     };
-    let moves = || world.head.metric("otela_routing_resumed_total", &[]);
+    let moves = |labels: &[(&str, &str)]| world.head.metric("otela_routing_resumed_total", labels);
     let body = json!({"model": "m", "stream": true, "max_tokens": TOKENS,
         "messages": [{"role": "user", "content": "Hi"}]});
     let request = Request::post("/v1/chat/completions", body.to_string());
@@ -53,18 +53,12 @@ fn an_answer_outlives_one_job_that_is_cancelled_and_one_that_reaches_its_limit()
     // A minute is the shortest limit that SLURM has, and nothing else must start within it.
     start(3, "brief", 20);
     world.shell("scancel 1");
-    wait_until("the answer has moved", || moves() == 1.0);
+    wait_until("the answer has moved", || moves(&[]) == 1.0);
     tell(&last, "undrain");
     let resumed = reader.join().unwrap();
 
-    let handed_back = [("cause", "handed_back")];
-    assert_eq!(
-        world
-            .head
-            .metric("otela_routing_resumed_total", &handed_back),
-        1.0
-    );
-    assert_eq!(moves(), 2.0);
+    assert_eq!(moves(&[("cause", "handed_back")]), 1.0);
+    assert_eq!(moves(&[]), 2.0);
     let uncut = text_of(&world.head.send(&request).text());
     assert!(text_of(&resumed) == uncut && uncut.split(' ').count() == TOKENS);
 }

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use super::desk::{self, ENROOT, fail, is_private};
-use super::slurm::{CLUSTER_FILE, OUTSIDE, World, sim, sim_on_socket, tools};
+use super::desk::{ENROOT, OTELA, fail, is_private};
+use super::slurm::{OUTSIDE, World, sim, sim_on_socket, tools};
 use crate::support::{MESH_SECRET, Process, assert_has};
 
 const ODD: &str = r#"a, b=c 'd' "e" $(echo f) `echo g` \h;*"#;
@@ -14,21 +14,14 @@ fn values_arrive_unchanged(world: &World) {
     let desk = &world.desk;
     let profile =
         world.read("home/.bash_profile") + "module() { export LOADED=\"${LOADED-}$2,\"; }\n";
-    desk::write(
-        &world.path("home/.bash_profile"),
-        &(profile + "export -f module\n"),
-    );
+    world.write("home/.bash_profile", &(profile + "export -f module\n"));
     let odd = ODD.replace('\'', "''");
     let values = format!(
         "modules: [GCC, CUDA/12]\ncontainer:\n  env: {{ODD: '{odd}', CACHE: $SCRATCH/c}}\n  \
          env_from_host: [HF_TOKEN, UNSET]"
     );
-    desk.edit(CLUSTER_FILE, "container:", &values);
-    desk.edit(
-        CLUSTER_FILE,
-        "~/opentela/otela",
-        "~/opentela/it's a $(true) `x`/otela",
-    );
+    desk.configure("container:", &values);
+    desk.configure("~/opentela/otela", "~/opentela/it's a $(true) `x`/otela");
     let report =
         "printenv ODD CACHE HF_TOKEN >$HF_HOME/seen; echo $LOADED $NNODES $UID >>$HF_HOME/seen";
     let engine = sim("m").replace("~/opentela/", "~/opentela/it*/");
@@ -66,8 +59,7 @@ fn values_arrive_unchanged(world: &World) {
 #[ignore = "needs root and .ci/install/fleet"]
 fn values_stay_data_without_a_container() {
     let world = World::start();
-    world.desk.edit(
-        CLUSTER_FILE,
+    world.desk.configure(
         "runtime: none",
         "runtime: none\n  hf_cache: $SCRATCH/models",
     );
@@ -81,19 +73,15 @@ fn with_the_relay_skipped_workers_join_through_the_sites_own() {
     let relay = "setsid nohup ~/otela start --role relay --seed r --public-addr 10.77.0.10 \
                  --port 0 --udpport 0 --tcpport 4000 --bootstrap.addr";
     let relay = format!("OF_MESH_SECRET={MESH_SECRET} {relay}");
-    std::fs::copy(desk::OTELA, world.path("home/otela")).unwrap();
+    std::fs::copy(OTELA, world.path("home/otela")).unwrap();
     let head = &world.head.join_addr;
     let id = world.shell(&format!(
         "~/otela peer-id --seed r 2>/dev/null; {relay} {head} >relay.log 2>&1 &"
     ));
     let desk = &world.desk;
-    desk.edit(
-        CLUSTER_FILE,
-        head,
-        &format!("/ip4/10.77.0.10/tcp/4000/p2p/{id}"),
-    );
-    desk.edit(CLUSTER_FILE, "relay:", "relay:\n  skip: true");
-    desk.edit(CLUSTER_FILE, "rtx_3090:1", "0");
+    desk.configure(head, &format!("/ip4/10.77.0.10/tcp/4000/p2p/{id}"));
+    desk.configure("relay:", "relay:\n  skip: true");
+    desk.configure("rtx_3090:1", "0");
     assert!(!world.apply(&[(&sim("m"), "small", 1)]).contains("relay"));
     world.wait_for_serving(&[1]);
     world.head.chat("m").expect(200);
@@ -129,14 +117,14 @@ fn a_node_with_no_way_out_pulls_its_image_through_the_tunnel() {
          tunnel.request('GET', '/engine.sif')\n\
          print(scheme, tunnel.getresponse().read() == r.urlopen(url).read())"
     );
-    desk::write(&world.path("scratch/fetch.py"), &fetch);
+    world.write("scratch/fetch.py", &fetch);
     let cmd = format!("/usr/bin/python3 /scratch/fetch.py; {}", sim("m"));
     let start = || world.start_job(&cmd, "--preset small --replicas 2 --wait");
     assert_has(&fail(&mut start()), "could not pull");
     world.wait_for_queue(&[]);
 
     let proxy = "proxychains: {enabled: true, ssh_key: ~/.ssh/key, proxy_target: login}\npresets:";
-    world.desk.edit(CLUSTER_FILE, "presets:", proxy);
+    world.desk.configure("presets:", proxy);
     // An Apptainer that was built with an older Go knows no other scheme.
     let older = "[[ $1 == pull && $HTTPS_PROXY != socks5://* ]] && exit 1";
     let apptainer = tools().join("apptainer/bin/apptainer");
@@ -171,8 +159,7 @@ fn an_enroot_job_hands_its_environment_file_to_srun_on_every_node() {
             mkdir "${it#*:}" && mount --rbind "${it%:*}" "${it#*:}"
         done; exec "$@""#;
     world.shim("enter", enter);
-    desk.edit(
-        CLUSTER_FILE,
+    desk.configure(
         "runtime: none",
         &format!("{ENROOT}\n  env_from_host: [HF_TOKEN]"),
     );

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::desk::WATCH;
-use super::slurm::{CLUSTER_FILE, World, sim};
-use crate::support::{Process, Request, Setup, assert_has, wait_until};
+use super::slurm::{World, completion, sim};
+use crate::support::{Process, Setup, assert_has, wait_until};
 
 const COOL_DOWN: Duration = Duration::from_secs(8);
 
@@ -32,11 +32,8 @@ fn a_model_comes_when_asked_for_grows_with_its_queue_and_goes_when_idle() {
     let world = World::with_head(patient());
     let second = world.add_head(patient());
     let limited = "worker:\n  settings: {service.max_concurrency: 1}";
-    world.desk.edit(CLUSTER_FILE, "worker:", limited);
-    want_range(
-        &world,
-        &[world.head_url(), format!("http://{}", second.addr)],
-    );
+    world.desk.configure("worker:", limited);
+    want_range(&world, &[world.head.url(), second.url()]);
     let mut watch = world.desk.spawn(WATCH);
     watch.wait_for_log("+ start the relay on alpha: OK");
     assert_eq!(world.queue(), [0; 0]);
@@ -46,9 +43,7 @@ fn a_model_comes_when_asked_for_grows_with_its_queue_and_goes_when_idle() {
     world.wait_for_serving(&[1]);
     wait_until("both heads know it", || second.models() == ["m"]);
 
-    let messages = json!([{"role": "user", "content": "Hello"}]);
-    let endless = json!({"model": "m", "messages": messages, "stream": true, "max_tokens": 20000});
-    let endless = Request::post("/v1/chat/completions", endless.to_string());
+    let endless = completion("m", 20000, true);
     let mut streams = [&world.head, &world.head, &second].map(|head| head.begin(&endless));
     world.wait_for_serving(&[1, 2, 3]);
     for stream in &mut streams {
@@ -66,7 +61,7 @@ fn a_model_comes_when_asked_for_grows_with_its_queue_and_goes_when_idle() {
     std::thread::sleep(COOL_DOWN * 3 / 2);
     assert_eq!((world.queue(), scalings(&watch)), (vec![1, 2, 3], 0));
 
-    want_range(&world, &[world.head_url()]);
+    want_range(&world, &[world.head.url()]);
     watch.wait_for_log("scaling m from 3 to 0");
     world.wait_for_queue(&[]);
     assert!(!watch.log().contains("unasked"));
@@ -76,7 +71,7 @@ fn a_model_comes_when_asked_for_grows_with_its_queue_and_goes_when_idle() {
 #[ignore = "needs root and .ci/install/fleet"]
 fn rare_short_requests_keep_a_model() {
     let world = World::start();
-    want_range(&world, &[world.head_url()]);
+    want_range(&world, &[world.head.url()]);
     world.desk.edit("fleet.yaml", "rate 20", "rate 0");
     let mut watch = world.desk.spawn(WATCH);
     watch.wait_for_log("+ start the relay on alpha: OK");

@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use otela_bench::Namespace;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::desk::{self, Desk, cluster_file};
-use crate::support::{Node, Process, Setup, installed, wait_until, write_script};
+use super::desk::{Desk, cluster_file};
+use crate::support::{
+    Connection, Node, Process, Request, Setup, installed, wait_until, write_script,
+};
 
 pub(crate) const CLUSTER_FILE: &str = "clusters/alpha.yaml";
 /// The operator's machine, as the login node reaches it.
@@ -22,6 +24,12 @@ pub(crate) fn sim(model: &str) -> String {
 /// The same on the job's socket.
 pub(crate) fn sim_on_socket(model: &str) -> String {
     sim(model).replace("--port $SERVICE_PORT", "--uds $SERVICE_SOCKET")
+}
+
+/// A completion of exactly so many tokens.
+pub(crate) fn completion(model: &str, tokens: u32, stream: bool) -> Request {
+    let body = json!({"model": model, "prompt": "Go", "stream": stream, "max_tokens": tokens, "ignore_eos": true});
+    Request::post("/v1/completions", body.to_string())
 }
 
 /// Where `.ci/install/fleet` installs.
@@ -90,7 +98,7 @@ impl World {
             "echo Welcome; export SCRATCH={}\n",
             world.path("scratch").display()
         );
-        desk::write(&world.path("home/.bash_profile"), &profile);
+        world.write("home/.bash_profile", &profile);
         std::os::unix::fs::chown(world.path("home/.bash_profile"), Some(4242), None).unwrap();
         wait_until("sshd answers", || {
             world
@@ -107,13 +115,17 @@ impl World {
     pub(crate) fn add_head(&self, setup: Setup) -> Node {
         let second = outside(setup).joining(&self.head).start();
         let both = format!("{}, {}", self.head.join_addr, second.join_addr);
-        self.desk.edit(CLUSTER_FILE, &self.head.join_addr, &both);
+        self.desk.configure(&self.head.join_addr, &both);
         second
     }
 
     /// A path on the cluster's shared file system, which holds `home` and `scratch`.
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, text: &str) {
+        std::fs::write(self.path(name), text).unwrap();
     }
 
     pub(crate) fn read(&self, name: &str) -> String {
@@ -194,13 +206,17 @@ impl World {
         });
     }
 
-    pub(crate) fn head_url(&self) -> String {
-        format!("http://{}", self.head.addr)
+    /// A streamed reply that has begun.
+    #[track_caller]
+    pub(crate) fn stream(&self, model: &str, tokens: u32) -> Connection {
+        let mut client = self.head.begin(&completion(model, tokens, true));
+        client.wait_for_text("data: ");
+        client
     }
 
     /// Writes `fleet.yaml`. Each entry is a command, a preset and its replicas.
     pub(crate) fn want(&self, entries: &[(&str, &str, usize)]) {
-        let mut text = format!("head: {}\ndeployments:\n", self.head_url());
+        let mut text = format!("head: {}\ndeployments:\n", self.head.url());
         for (cmd, preset, replicas) in entries {
             let cmd = Value::from(*cmd);
             text += &format!(
@@ -249,7 +265,7 @@ impl World {
              mounts: [/usr, /lib, /lib64, '{}:{0}:ro', ~/opentela, '$SCRATCH:/scratch']\n  {more}",
             tools().display()
         );
-        self.desk.edit(CLUSTER_FILE, "runtime: none", &section);
+        self.desk.configure("runtime: none", &section);
     }
 }
 

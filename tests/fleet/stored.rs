@@ -31,7 +31,7 @@ fn a_fleets_remembered_clusters_are_visited_and_no_others() {
     ] {
         desk.write(FLEET_STATE, state);
         for command in ["apply fleet.yaml", "apply fleet.yaml --watch"] {
-            assert_has(&desk.fail(command), complaint);
+            desk.fails(command, complaint);
         }
         assert_eq!(desk.read(FLEET_STATE), state);
     }
@@ -46,9 +46,9 @@ fn a_fleets_remembered_file_keeps_its_name() {
     let state = "home/.local/state/otela-fleet/file-prod.json";
     let first = desk.path("first.yaml").display().to_string();
     desk.write(state, &format!(r#"{{"version":1,"value":"{first}"}}"#));
-    assert_has(&desk.fail("apply second.yaml"), &first);
+    desk.fails("apply second.yaml", &first);
     desk.write(state, LATER_STATE);
-    assert_has(&desk.fail("apply first.yaml"), "upgrade otela-fleet");
+    desk.fails("apply first.yaml", "upgrade otela-fleet");
     assert_eq!(desk.read(state), LATER_STATE);
 }
 
@@ -58,7 +58,7 @@ fn a_heads_remembered_places_are_taken_up() {
     let silent = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let url = |listener: &TcpListener| format!("http://{}", listener.local_addr().unwrap());
     let [configured, current, retired] = silent.each_ref().map(url);
-    let successor = format!("http://{}", node.addr);
+    let successor = node.url();
     let head = format!("{{name: main, url: '{configured}', seed: s, launch: 'false'}}");
     desk.write("heads.yaml", &format!("heads: [{head}]"));
     let folder = desk.path("").canonicalize().unwrap();
@@ -70,7 +70,7 @@ fn a_heads_remembered_places_are_taken_up() {
     );
 
     desk.write(&state, LATER_STATE);
-    assert_has(&desk.fail("heads watch heads.yaml"), "upgrade otela-fleet");
+    desk.fails("heads watch heads.yaml", "upgrade otela-fleet");
     assert_eq!(desk.read(&state), LATER_STATE);
 
     let places = |rest: String| {
@@ -95,7 +95,7 @@ fn a_cluster_with_a_later_releases_job_is_not_changed() {
     desk.write(secrets, "kept");
     desk.write("fleet.yaml", FLEET);
     for command in ["apply fleet.yaml", START] {
-        assert_has(&desk.fail(command), "job 7 is from a later release");
+        desk.fails(command, "job 7 is from a later release");
     }
     assert_eq!(desk.read(secrets), "kept");
     assert!(!desk.path("home/opentela/otela").exists());

@@ -1,7 +1,7 @@
 //! `apply --watch` on real SLURM.
 
 use super::desk::{OTELA, WATCH};
-use super::slurm::{CLUSTER_FILE, World, sim};
+use super::slurm::{World, sim};
 use crate::support::{Load, Process, Request, assert_has};
 
 fn load(world: &World) -> Load {
@@ -73,7 +73,7 @@ fn what_dies_comes_back_once() {
     world.want(&[(&sim("m"), "small", 1)]);
     let binary = world.desk.path("otela");
     std::os::unix::fs::symlink(OTELA, &binary).unwrap();
-    world.desk.edit(CLUSTER_FILE, OTELA, "./otela");
+    world.desk.configure(OTELA, "./otela");
     let mut watch = world.desk.spawn(WATCH);
     watch.wait_for_log("job 1 is serving");
 

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::desk::{Desk, FLEET, WATCH, write};
-use super::slurm::{CLUSTER_FILE, OUTSIDE, World, outside, sim};
+use super::desk::{Desk, FLEET, WATCH};
+use super::slurm::{OUTSIDE, World, outside, sim};
 use crate::support::{Authority, Process, Setup, assert_has, wait_for, wait_until};
 
 #[test]
@@ -35,7 +35,7 @@ fn an_engine_that_crashes_at_each_start_has_a_row_between_attempts() {
     );
 
     drop(watch);
-    desk.edit(CLUSTER_FILE, "--hold", "--begin=now+150minutes");
+    desk.configure("--hold", "--begin=now+150minutes");
     world.apply(&[("later", "held", 1)]);
     let waits = "waits: BeginTime; SLURM expects it to start in 2h";
     wait_until("it has a start", || desk.run("status").contains(waits));
@@ -52,9 +52,9 @@ fn a_relay_that_does_not_know_the_heads_authority_is_explained_and_then_given_it
         .set("tls.key", folder.join("key.pem").display())
         .start();
     let list = format!("https://{}/v1/dnt/bootstraps", head.addr);
-    desk.edit(CLUSTER_FILE, &world.head.join_addr, &list);
+    desk.configure(&world.head.join_addr, &list);
     let remedy = "name your authority's certificate as";
-    assert_has(&desk.fail("doctor alpha"), remedy);
+    desk.fails("doctor alpha", remedy);
 
     let entry = format!(
         "{{cluster: alpha, backend: b, preset: small, cmd: '{}'}}",
@@ -74,7 +74,7 @@ fn a_relay_that_does_not_know_the_heads_authority_is_explained_and_then_given_it
     }
 
     let section = format!("security: {{ca_file: {}}}\nworker:", authority.root());
-    desk.edit(CLUSTER_FILE, "worker:", &section);
+    desk.configure("worker:", &section);
     desk.run("apply fleet.yaml");
     wait_until("the job serves", || {
         let request = crate::support::Request::chat("m");
@@ -89,10 +89,7 @@ fn a_relay_that_does_not_know_the_heads_authority_is_explained_and_then_given_it
 fn noclobber_a_remote_command_and_a_logind_that_kills_do_not_stop_a_job() {
     let world = World::start();
     let desk = &world.desk;
-    write(
-        &world.path("home/.bash_profile"),
-        "set -o noclobber; export SHELLOPTS\n",
-    );
+    world.write("home/.bash_profile", "set -o noclobber; export SHELLOPTS\n");
     desk.write(
         "ssh_config",
         &format!(
@@ -100,7 +97,7 @@ fn noclobber_a_remote_command_and_a_logind_that_kills_do_not_stop_a_job() {
             desk.read("ssh_config")
         ),
     );
-    desk.edit(CLUSTER_FILE, "host: alpha", "host: own");
+    desk.configure("host: alpha", "host: own");
     // There is no systemd here, so scripts answer for it.
     world.shim("busctl", "printf 'b true\\nas 1 \"root\"\\n'");
     world.shim("loginctl", "echo Linger=no");
@@ -156,7 +153,7 @@ fn a_submission_that_is_refused_is_the_entrys_last_failure() {
 fn a_cluster_that_cannot_be_prepared_gives_way_and_one_that_cannot_be_read_has_its_rows() {
     let desk = Desk::with_local_cluster();
     desk.write("fleet.yaml", FLEET);
-    desk.edit(CLUSTER_FILE, "~/opentela/otela", "~/file/otela");
+    desk.configure("~/opentela/otela", "~/file/otela");
     desk.write("home/file", "where the binary's folder should be");
     let watch = desk.spawn("apply fleet.yaml --watch --interval 100ms");
     let cause = "held back: its cluster cannot be prepared for jobs";
@@ -164,5 +161,5 @@ fn a_cluster_that_cannot_be_prepared_gives_way_and_one_that_cannot_be_read_has_i
     drop(watch);
     desk.script("bin/squeue", "exit 1");
     let row = "b (small): 1 wanted; its cluster cannot be read";
-    assert_has(&desk.fail("status"), row);
+    desk.fails("status", row);
 }

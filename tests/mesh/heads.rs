@@ -32,8 +32,9 @@ fn a_new_head_serves_as_soon_as_it_is_ready_and_outlives_the_first() {
     second.wait_until_ready();
     let reach_all = || {
         for worker in &workers {
-            let request = Request::chat("m").header("X-Otela-Allowed-Peers", &worker.id);
-            second.send(&request).expect(200);
+            second
+                .send(&Request::chat("m").only(&worker.id))
+                .expect(200);
         }
     };
     reach_all();

@@ -2,7 +2,8 @@
 
 use crate::support::network::Switch;
 use crate::support::sites::{
-    HEAD, HTTP_PORT, NAME_SERVER, TCP_PORT, TlsProxy, WORKER, head_at, on_the_head_host, worker_on,
+    HEAD, HTTP_PORT, NAME_SERVER, TCP_PORT, TlsProxy, WORKER, head_at, on_the_head_host,
+    serving_on, worker_on,
 };
 use crate::support::{Engine, Setup, wait_until};
 
@@ -17,10 +18,7 @@ fn a_mesh_works_on_ipv6_alone() {
             head.join_addr,
             format!("/ip6/{HEAD_V6}/tcp/{TCP_PORT}/p2p/{}", head.id)
         );
-        let worker = worker_on(&public.host("2001:db8::20"), "m", |setup| {
-            setup.joining(&head)
-        });
-        head.wait_for_worker(&worker);
+        let _worker = serving_on(&public.host("2001:db8::20"), &head);
         head.chat("m").expect(200);
     });
 }
@@ -39,10 +37,8 @@ fn a_node_contacts_only_what_it_was_told_to() {
 
         let mut alone = worker_on(&host, "alone", |setup| setup);
         host.run(|| wait_until("it serves", || alone.models() == ["alone"]));
-        alone.node.process.terminate();
-        alone.node.process.wait();
-        let private = worker_on(&host, "m", |setup| setup.joining(&head));
-        head.wait_for_worker(&private);
+        alone.node.process.stop();
+        let private = serving_on(&host, &head);
         head.chat("m").expect(200);
         assert!(!stray_packets(), "{}", host.nft("list ruleset"));
 

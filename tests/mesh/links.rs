@@ -1,7 +1,7 @@
 //! The links that carry requests: who dials them, what they show, and what they survive.
 
 use crate::support::sites::{
-    Cluster, HEAD, HTTP_PORT, TCP_PORT, UDP_PORT, WORKER, connectedness, head_at, on_the_head_host,
+    Cluster, HEAD, HTTP_PORT, TCP_PORT, UDP_PORT, WORKER, head_at, on_the_head_host, serving_on,
     worker_on,
 };
 use crate::support::{Connection, Node, Request, Setup, Stream, wait_until};
@@ -38,8 +38,7 @@ fn a_worker_whose_direct_link_is_cut_is_reached_over_the_mesh() {
     on_the_head_host(|public, here| {
         let head = head_at(HEAD).set("dataplane.threads", 1).start();
         let host = public.host(WORKER);
-        let worker = worker_on(&host, "m", |setup| setup.joining(&head));
-        head.wait_for_worker(&worker);
+        let worker = serving_on(&host, &head);
         wait_until("a direct link is in use", || {
             head.chat("m").expect(200);
             host.has_tcp_socket("established", HTTP_PORT)
@@ -61,8 +60,7 @@ fn a_worker_whose_direct_link_is_cut_is_reached_over_the_mesh() {
 fn a_stream_survives_the_loss_of_another_connection_to_its_worker() {
     on_the_head_host(|public, here| {
         let head = head_at(HEAD).set("link.transport", "direct").start();
-        let worker = worker_on(&public.host(WORKER), "m", |setup| setup.joining(&head));
-        head.wait_for_worker(&worker);
+        let worker = serving_on(&public.host(WORKER), &head);
         worker.engine.hold_calls();
         let mut stream = Stream::open(head.connect(), &worker.engine);
 
@@ -76,7 +74,7 @@ fn a_stream_survives_the_loss_of_another_connection_to_its_worker() {
         here.heal();
         wait_until("the mesh connection is back", || {
             stream.pass_event();
-            connectedness(&head, &worker).as_deref() == Some("Connected") && head.lists(&worker)
+            head.status_of(&worker.id)["connectedness"] == "Connected" && head.lists(&worker)
         });
         stream.finish();
     });
@@ -91,8 +89,7 @@ fn a_stream_does_not_wait_for_a_slow_direct_dial_and_outlives_its_success() {
         for end in [here, &host] {
             end.disturb(&format!("tcp dport {HTTP_PORT} drop"));
         }
-        let worker = worker_on(&host, "m", |setup| setup.joining(&head));
-        head.wait_for_worker(&worker);
+        let worker = serving_on(&host, &head);
         worker.engine.hold_calls();
         let mut stream = Stream::open(head.connect(), &worker.engine);
         assert!(
@@ -115,8 +112,7 @@ fn the_network_sees_neither_prompt_nor_answer() {
     for transport in ["direct", "mesh"] {
         on_the_head_host(|public, _| {
             let head = head_at(HEAD).set("link.transport", transport).start();
-            let worker = worker_on(&public.host(WORKER), "m", |setup| setup.joining(&head));
-            head.wait_for_worker(&worker);
+            let worker = serving_on(&public.host(WORKER), &head);
             worker.engine.script(|call| call.reply(200, SECRET));
             let tap = public.tap();
             let request = Request::post("/v1/service/llm/run?model=m", SECRET);

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use crate::support::sites::{Cluster, HEAD, WORKER, head_at, on_the_head_host, worker_on};
-use crate::support::{Request, Setup, next_call, wait_until, wait_until_within, write_script};
+use crate::support::{
+    Home, Request, Setup, next_call, wait_until, wait_until_within, write_script,
+};
 
 /// How long a record outlives its last renewal.
 const LEASE: Duration = Duration::from_secs(60);
@@ -102,7 +104,7 @@ fn new_connections_do_not_make_a_worker_probe_its_hardware_again() {
     let dir = tempfile::tempdir().unwrap();
     let script = r#"echo run >>"$0.runs"; echo '0, GPU-a, 30, 0, 1024, 40960, Test GPU'"#;
     write_script(&dir.path().join("nvidia-smi"), script);
-    let runs = dir.path().join("nvidia-smi.runs");
+
     let path = format!(
         "{}:{}",
         dir.path().display(),
@@ -118,5 +120,5 @@ fn new_connections_do_not_make_a_worker_probe_its_hardware_again() {
         head.add_head(Setup::head(), [&worker]);
     }
     // One more is a periodic refresh that happened to fall due.
-    assert!(std::fs::read_to_string(runs).unwrap().lines().count() <= 2);
+    assert!(dir.read("nvidia-smi.runs").lines().count() <= 2);
 }

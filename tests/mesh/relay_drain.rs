@@ -10,14 +10,6 @@ fn head() -> Node {
     hidden::start(Setup::head().set("dataplane.threads", 2))
 }
 
-/// The relay that `head` sends new requests for `worker` through.
-fn relay_in_use(head: &Node, worker: &Node) -> String {
-    let status = head.get("/v1/dnt/peers_status").expect(200).json();
-    let mut peers = status["peers"].as_array().unwrap().iter();
-    let relay = &peers.find(|row| row["id"] == worker.id).unwrap()["relay_peer"];
-    relay.as_str().unwrap().to_owned()
-}
-
 /// Open streams, after which the engine answers at once.
 fn streams(head: &Node, worker: &Worker, model: &str) -> [Stream; 4] {
     head.wait_for_worker(worker);
@@ -52,8 +44,9 @@ fn worker_with_two_relays(head: &Node) -> ([Node; 2], Worker) {
         (worker.node.process).wait_for_log(&format!("Reachable through relay {}", relay.id));
     }
     head.wait_for_worker(&worker);
-    let in_use = relay_in_use(head, &worker);
-    relays.sort_by_key(|relay| relay.id != in_use);
+    let in_use = head.status_of(&worker.id)["relay_peer"].take();
+    assert!(in_use.is_string());
+    relays.sort_by_key(|relay| in_use != relay.id);
     (relays, worker)
 }
 
@@ -80,7 +73,9 @@ fn new_requests_move_to_the_second_relay_and_the_first_finishes_its_streams() {
 
     let [first, second] = &mut relays;
     first.process.terminate();
-    wait_until("it has moved", || relay_in_use(&head, &worker) == second.id);
+    wait_until("it has moved", || {
+        head.status_of(&worker.id)["relay_peer"] == second.id
+    });
     keep_streaming(&mut streams, || load.wait_for_answers(1));
     assert!(first.process.is_running());
 

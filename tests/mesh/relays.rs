@@ -1,8 +1,7 @@
 //! Workers that reach nothing but a relay, which itself accepts no connection from outside.
 
 use crate::support::sites::{
-    Cluster, HEAD, LOGIN_NODE, WORKER, connectedness, deployed, head_at, on_the_head_host,
-    worker_on,
+    Cluster, HEAD, LOGIN_NODE, WORKER, deployed, head_at, on_the_head_host, worker_on,
 };
 use crate::support::{Node, Request, Setup, Stream, Worker, checks, next_call, wait_until};
 
@@ -119,7 +118,7 @@ fn two_nodes_behind_nat_punch_a_hole_and_then_need_no_relay() {
         let worker = worker_on(far.login_node(), "m", |setup| setup.joining(&head));
         near.login_node().run(|| {
             let dispatcher = deployed(Setup::new("dispatcher")).joining(&head).start();
-            let is_direct = || connectedness(&dispatcher, &worker).as_deref() == Some("Connected");
+            let is_direct = || dispatcher.status_of(&worker.id)["connectedness"] == "Connected";
             wait_until("the path is direct", is_direct);
             drop(head);
             // Longer than either end takes to close a connection that it has no use for.

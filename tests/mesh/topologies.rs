@@ -4,8 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::support::network::{Host, Switch};
 use crate::support::sites::{
-    Cluster, HEAD, NAME_SERVER, TlsProxy, UDP_PORT, WORKER, connectedness, head_at,
-    on_the_head_host, worker_on,
+    Cluster, HEAD, NAME_SERVER, TlsProxy, UDP_PORT, WORKER, head_at, on_the_head_host, worker_on,
 };
 use crate::support::{Node, Stream, Worker, checks};
 
@@ -40,7 +39,7 @@ fn only_a_relay_behind_nat(public: &Switch, _: &Host) {
     let cluster = Cluster::new(public);
     let relay = cluster.relay(&head);
     let worker = cluster.relayed_worker(&relay, &head);
-    assert_eq!(connectedness(&head, &worker).as_deref(), Some("Limited"));
+    assert_eq!(head.status_of(&worker.id)["connectedness"], "Limited");
     assert_eq!(head.record(&worker)["relay_peer"], relay.id);
     let nodes = head.get("/v1/overview").json()["nodes"].take();
     let mut nodes = nodes.as_array().unwrap().iter();

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::support::sites::{Cluster, HEAD, connectedness, head_at, on_the_head_host};
+use crate::support::sites::{Cluster, HEAD, head_at, on_the_head_host};
 use crate::support::{Call, Engine, Node, Setup, Worker, wait_until};
 
 pub(crate) const RUNNING: &str = "otela_node_vllm:num_requests_running";
@@ -131,7 +131,7 @@ fn a_worker_behind_a_relay_is_scraped() {
         let worker = cluster.relayed_worker(&relay, &head);
         shows(&worker.engine, page_with(7));
         wait_for_running(&head, &worker, 7);
-        assert_eq!(connectedness(&head, &worker).unwrap(), "Limited");
+        assert_eq!(head.status_of(&worker.id)["connectedness"], "Limited");
         let labels = [("peer_id", &*worker.id), ("relay", &relay.id)];
         assert_eq!(head.metric("otela_peer_info", &labels), 1.0);
     });

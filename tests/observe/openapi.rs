@@ -285,7 +285,7 @@ fn schemathesis_finds_no_server_error_and_no_mismatch() {
                 .current_dir(&dir)
                 .args(["run", "openapi.json"])
                 .args(filter.split(' '));
-            command.arg("--url").arg(format!("http://{}", head.addr));
+            command.arg("--url").arg(head.url());
             command.env("TOKEN", ADMIN_TOKEN).env("WORKER", &worker.id);
             let output = command
                 .env("NO_PROXY", "*")

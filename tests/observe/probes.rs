@@ -3,9 +3,7 @@
 use otela_common::PeerId;
 use serde_json::{Value, json};
 
-use crate::support::sites::{
-    Cluster, HEAD, connectedness, deployed, head_at, on_the_head_host, worker_on,
-};
+use crate::support::sites::{Cluster, HEAD, deployed, head_at, on_the_head_host, worker_on};
 use crate::support::{Node, Request, Response, Setup, wait_until};
 
 /// Runs the command beside `node`. Returns what it printed, having checked its status against that.
@@ -30,7 +28,7 @@ fn run(node: &Node, body: Value) -> Response {
 fn each_kind_measures_a_peer_that_was_not_even_connected() {
     let head = Setup::head().start();
     let [near, far] = [(); 2].map(|()| head.add_worker("m"));
-    assert_ne!(connectedness(&near, &far).as_deref(), Some("Connected"));
+    assert_ne!(near.status_of(&far.id)["connectedness"], "Connected");
     for (flags, kind, count) in [
         ("", "latency", 20),
         ("--kind libp2p_ping --count 3", "libp2p_ping", 3),
@@ -154,7 +152,7 @@ fn a_relayed_peer_is_measured_and_a_hole_is_punched_once_the_firewall_allows_it(
         near_host.run(|| {
             let node = deployed(Setup::new("dispatcher")).joining(&head).start();
             wait_until("there is a circuit", || {
-                connectedness(&node, &worker).as_deref() == Some("Limited")
+                node.status_of(&worker.id)["connectedness"] == "Limited"
             });
             let reply = probe(
                 &node,

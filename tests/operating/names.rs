@@ -22,7 +22,7 @@ fn short(node: &Node) -> &str {
 }
 
 fn only(peers: &str) -> Request {
-    Request::chat("m").header("X-Otela-Allowed-Peers", peers)
+    Request::chat("m").only(peers)
 }
 
 fn directly(peer: &str) -> Request {
@@ -49,7 +49,7 @@ fn every_command_route_and_header_takes_a_name_or_either_end_of_an_id() {
         let own = head.read(&format!("/v1/p2p/{in_path}/v1/overview")).json();
         assert_eq!(own["node"]["id"], worker.id);
         let explain = Request::chat_at("/v1/admin/explain", "m");
-        let explained = head.send_as_admin(&explain.header("X-Otela-Allowed-Peers", text));
+        let explained = head.send_as_admin(&explain.only(text));
         let candidates = explained.json()["candidates"].take();
         assert_eq!(
             json!([candidates[0]["id"], candidates[1]]),
@@ -81,9 +81,7 @@ fn every_command_route_and_header_takes_a_name_or_either_end_of_an_id() {
         ("gpu-3", &[r#"unknown peer \"gpu-3\""#]),
     ] {
         let drain = &mut head.command(&["admin", "drain", text]);
-        let said = Process::spawn("drain", drain)
-            .failure()
-            .replace('"', "\\\"");
+        let said = Process::fail(drain).replace('"', "\\\"");
         for answer in [
             said,
             head.send(&directly(text)).text(),
@@ -108,8 +106,7 @@ fn a_worker_gets_no_prompt_by_taking_the_name_or_id_of_another_even_when_that_ha
         }
     };
     try_each([[200; 2], [200; 2], [400; 2], [400; 2]]);
-    victim.node.process.terminate();
-    assert!(victim.node.process.wait().success());
+    victim.node.process.stop();
     wait_until("it has gone", || head.send(&only(&texts[1])).status == 503);
     wait_until("its link has gone", || {
         head.send(&directly(&texts[0])).status == 502
@@ -137,8 +134,7 @@ fn a_drain_by_name_is_stored_by_id_and_stays_with_its_worker() {
     // The next run has never seen the worker.
     let (id, end) = (worker.id.clone(), short(&worker).to_owned());
     drop(worker);
-    head.process.terminate();
-    assert!(head.process.wait().success());
+    head.process.stop();
     let head = Setup::head().start_in(head.dir);
     assert_eq!(drained(&head), json!([id]));
     assert_eq!(run(&head, &["admin", "undrain", &end, "--all"])["id"], id);

@@ -1,11 +1,9 @@
 //! How commands find their node, and which token they show it.
 
-use std::fs;
-
 use tempfile::TempDir;
 
 use crate::support::outside::in_own_network;
-use crate::support::{ADMIN_TOKEN, Authority, Engine, Process, Setup, assert_has, otela_in};
+use crate::support::{ADMIN_TOKEN, Authority, Engine, Home, Process, Setup, assert_has};
 
 const LINES: [&str; 7] = [
     "status",
@@ -23,15 +21,12 @@ fn every_command_reaches_a_head_with_a_private_authority_by_its_url() {
     let head = Setup::head().without_env("OF_SECURITY_ALLOW_ANONYMOUS");
     let (head, [worker]) = authority.securing(head).with_workers();
     let as_saved = |text: &str| format!("\u{FEFF}{}\r\n", text.replace('\n', "\r\n"));
-    let root = fs::read_to_string(authority.root()).unwrap();
-    fs::write(desk.path().join("ca.pem"), as_saved(&root)).unwrap();
-    fs::write(desk.path().join("token"), as_saved(ADMIN_TOKEN)).unwrap();
+    let root = std::fs::read_to_string(authority.root()).unwrap();
+    desk.write("ca.pem", as_saved(&root));
+    desk.write("token", as_saved(ADMIN_TOKEN));
     let command = |line: &str| {
-        let mut command = otela_in(desk.path(), &format!("{line} --url https://{}", head.addr));
-        command
-            .current_dir(&desk)
-            .env("NO_PROXY", "*")
-            .env("no_proxy", "*");
+        let mut command = desk.otela(&format!("{line} --url https://{}", head.addr));
+        command.env("NO_PROXY", "*").env("no_proxy", "*");
         command
     };
     let probe = format!("probe --count 1 --target {}", &worker.id[44..]);
@@ -50,7 +45,7 @@ fn every_command_reaches_a_head_with_a_private_authority_by_its_url() {
         ("status --admin-token-file absent", "absent does not exist"),
         ("status --ca-file ca.pem", "give --admin-token-file"),
     ] {
-        assert_has(&Process::spawn(line, &mut command(line)).failure(), cause);
+        assert_has(&Process::fail(&mut command(line)), cause);
     }
 }
 
@@ -58,16 +53,13 @@ fn every_command_reaches_a_head_with_a_private_authority_by_its_url() {
 fn the_local_nodes_token_goes_to_no_url() {
     let (other, desk) = (Engine::new("m"), TempDir::new().unwrap());
     other.script(|call| call.reply(401, "{}"));
-    fs::write(desk.path().join("admin-token"), "from-the-folder").unwrap();
+    desk.write("admin-token", "from-the-folder");
     for settings in ["", "security.admin_token: from-the-settings"] {
-        fs::write(desk.path().join("cfg.yaml"), settings).unwrap();
+        desk.write("cfg.yaml", settings);
         for line in LINES {
             let line = format!("{line} --url http://127.0.0.1:{}", other.port);
-            let (before, command) = (other.call_count(), &mut otela_in(desk.path(), &line));
-            assert_has(
-                &Process::spawn(&line, command).failure(),
-                "is not sent to a --url",
-            );
+            let before = other.call_count();
+            desk.fails(&line, "is not sent to a --url");
             assert!(other.call_count() > before);
             assert_eq!(other.last_call().header("authorization"), None);
         }
@@ -89,13 +81,12 @@ fn they_work_unaided_on_a_head_with_a_certificate_and_one_outward_address() {
             .without_flag("port");
         let head = setup.config(&settings).start();
         head.get("/v1/overview").expect(403);
-        let run = |line| Process::run(&mut otela_in(head.dir.path(), line));
+        let run = |line| head.dir.run(line);
         assert_has(&run("status"), "No worker has joined yet");
         LINES.into_iter().for_each(|line| drop(run(line)));
         run("keys list --port 8092");
 
-        let elsewhere = &mut otela_in(head.dir.path(), "status");
-        let said = Process::spawn("status", elsewhere.env("OF_BIND", "192.0.2.1")).failure();
+        let said = Process::fail(head.dir.otela("status").env("OF_BIND", "192.0.2.1"));
         assert_has(&said, "which is not this machine");
     });
 }

@@ -56,9 +56,7 @@ fn a_head_with_an_open_stream_has_a_link_to_the_worker_that_could_continue_it() 
     let _stream = pool.open(&plain());
     pool.add(Template::Continues, |setup| setup);
     wait_until("the link is open", || {
-        let status = pool.head.read("/v1/dnt/peers_status").json();
-        let mut peers = status["peers"].as_array().unwrap().iter();
-        peers.any(|it| it["id"] == pool.workers[1].id && it["links"]["direct"] == 1)
+        pool.head.status_of(&pool.workers[1].id)["links"]["direct"] == 1
     });
 }
 

@@ -83,9 +83,7 @@ struct Sdks {
 impl Sdks {
     fn of(head: &Node) -> Self {
         let (mut python, orders) = (python("resume/streams.py"), TempDir::new().unwrap());
-        python
-            .arg(format!("http://{}", head.addr))
-            .arg(orders.path());
+        python.arg(head.url()).arg(orders.path());
         let python = Process::spawn("the SDKs", &mut python);
         Self {
             python,

@@ -252,6 +252,10 @@ impl Node {
         command
     }
 
+    pub(crate) fn url(&self) -> String {
+        format!("http://{}", self.addr)
+    }
+
     /// From a loopback address with this last byte, which makes it a client of its own.
     #[track_caller]
     pub(crate) fn connect_as(&self, client: u8) -> Connection {
@@ -326,6 +330,14 @@ impl Node {
     #[track_caller]
     pub(crate) fn record(&self, peer: &Node) -> Value {
         self.read("/v1/dnt/table").json()[format!("/{}", peer.id)].take()
+    }
+
+    /// How this node is connected to `peer`, or null if it does not know of it.
+    #[track_caller]
+    pub(crate) fn status_of(&self, peer: &str) -> Value {
+        let status = self.read("/v1/dnt/peers_status").json();
+        let mut rows = status["peers"].as_array().unwrap().iter();
+        rows.find(|row| row["id"] == peer).cloned().into()
     }
 
     /// Whether this node lists `worker` as connected and offering a service.

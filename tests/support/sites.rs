@@ -46,6 +46,13 @@ pub(crate) fn worker_on(
     })
 }
 
+/// Starts a worker for the model `m` on `host` that joins `head`, and waits until that lists it.
+pub(crate) fn serving_on(host: &Host, head: &Node) -> Worker {
+    let worker = worker_on(host, "m", |setup| setup.joining(head));
+    head.wait_for_worker(&worker);
+    worker
+}
+
 /// A private network whose gateway translates outbound connections and admits no inbound one.
 pub(crate) struct Cluster {
     inside: Switch,
@@ -170,14 +177,4 @@ impl TlsProxy {
     pub(crate) fn trusted_by(&self, setup: Setup) -> Setup {
         setup.env("SSL_CERT_FILE", &self.authority.root())
     }
-}
-
-/// How `node` is connected to `peer`: `Connected`, `Limited` (relayed) or `NotConnected`.
-pub(crate) fn connectedness(node: &Node, peer: &Node) -> Option<String> {
-    let status = node.get("/v1/dnt/peers_status").expect(200).json();
-    let row = status["peers"]
-        .as_array()?
-        .iter()
-        .find(|row| row["id"] == peer.id)?;
-    Some(row["connectedness"].as_str()?.to_owned())
 }

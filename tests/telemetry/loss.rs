@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::cgroup::{Cgroup, Rights};
 use super::figures::{count, figures, once, send_to, source};
-use crate::support::sites::{HEAD, head_at, on_the_head_host, worker_on};
+use crate::support::sites::{HEAD, head_at, on_the_head_host, serving_on};
 use crate::support::{Node, Process, wait_until};
 
 const ADDRESSES: [&str; 2] = ["203.0.113.21", "203.0.113.22"];
@@ -45,8 +45,7 @@ fn single_out(rights: Rights, expected_source: &str) {
         assert_eq!(source(&head), expected_source);
         let hosts = ADDRESSES.map(|address| public.host(address));
         let [sound, lossy] = hosts.each_ref().map(|host| {
-            let worker = worker_on(host, "m", |setup| setup.joining(&head));
-            head.wait_for_worker(&worker);
+            let worker = serving_on(host, &head);
             send_to(&head, &worker, 0);
             worker
         });

@@ -5,7 +5,8 @@ use super::figures::{count, figures, once, send_to, source};
 use crate::support::Node;
 use crate::support::network::Switch;
 use crate::support::sites::{
-    Cluster, HEAD, HTTP_PORT, TCP_PORT, UDP_PORT, WORKER, head_at, on_the_head_host, worker_on,
+    Cluster, HEAD, HTTP_PORT, TCP_PORT, UDP_PORT, WORKER, head_at, on_the_head_host, serving_on,
+    worker_on,
 };
 
 const WS_PORT: u16 = 43906;
@@ -120,8 +121,7 @@ fn firewalls_before_the_http_ports_show_as_failed_connects_at_both_ends() {
         host.nft(&format!(
             "add rule inet fault outbound oif != lo tcp dport {HTTP_PORT} reject with tcp reset"
         ));
-        let worker = worker_on(&host, "m", |setup| setup.joining(head));
-        head.wait_for_worker(&worker);
+        let worker = serving_on(&host, head);
         assert_eq!(once(head, &worker.id, "/connects", 1)["failed_connects"], 0);
         send_to(head, &worker, 0);
         once(head, &worker.id, "/failed_connects", 1);
