@@ -53,7 +53,7 @@ spec:
       containers:
         - name: otela
           # Change this to where you pushed the image.
-          image: registry.example.org/otela:0.1.0
+          image: registry.example.org/otela:0.2.0
           args: [start, --config, /etc/otela/settings/cfg.yaml, --config-dir, /etc/otela/secrets]
           env:
             # With identity-secret, the pod's name gives the same peer ID every time.
