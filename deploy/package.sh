@@ -44,6 +44,11 @@ need() {
     command -v "$1" >/dev/null || fail "$1 is missing; $2"
 }
 
+# Rust's own, which reads every architecture. It does not find the toolchain's LLVM by itself.
+objcopy() {
+    LD_LIBRARY_PATH=$(rustc --print sysroot)/lib "$(rustc --print target-libdir)/../bin/rust-objcopy" "$@"
+}
+
 # A build takes minutes, so whatever would stop the script later is found first.
 check_tools() {
     local machine=${machines[$1]}
@@ -67,7 +72,7 @@ package() {
         --target "$target.$glibc" --target-dir "$target_dir"
     mkdir "$built"
     for program in otela otela-fleet; do
-        "$objcopy" --strip-all "$target_dir/$target/release/$program" "$built/$program"
+        objcopy --strip-all "$target_dir/$target/release/$program" "$built/$program"
         deploy/packaging/check-binary.sh "$glibc" "$built/$program"
     done
     # Last, since any later change to the file undoes it.
@@ -88,9 +93,7 @@ need cargo "install Rust"
 need cargo-zigbuild "run: pip install cargo-zigbuild ziglang"
 need readelf "run: apt-get install binutils"
 need dpkg-deb "install dpkg"
-# It reads every architecture, unlike the system's strip.
-objcopy=$(rustc --print target-libdir)/../bin/rust-objcopy
-need "$objcopy" "it comes with Rust from rustup or conda-forge"
+objcopy --version >/dev/null || fail "rust-objcopy does not run; it comes with Rust from rustup or conda-forge"
 for arch in "${architectures[@]}"; do
     check_tools "$arch"
 done
