@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Database, answer, assert_answers};
-use crate::support::{Node, Request, assert_has, column, status};
+use crate::support::{Node, Postgres, Request, Setup, assert_has, column, status};
 
 on_both!(
     usage_is_summed_by_each_of_its_fields_and_starts_a_new_budget,
@@ -148,4 +148,29 @@ fn a_range_counts_exactly_its_hours(database: &mut Database) {
         head.usage("hour&to=2024-01-20T01:00:00Z")[0]["hour"],
         "2024-01-20T00:00:00Z"
     );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_batch_of_usage_leaves_no_statement_prepared_since_each_length_would_have_its_own() {
+    let server = Postgres::start();
+    let (head, [worker]) = server.serving(Setup::head()).with_workers();
+    worker.engine.script(answer);
+    let key = head.new_key(json!({"name": "app"}));
+    // Only the head's own connection can see what it has prepared.
+    server.sql(
+        "CREATE TABLE seen (statement TEXT);
+         CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             INSERT INTO seen SELECT statement FROM pg_prepared_statements; RETURN NULL;
+         END $$;
+         CREATE TRIGGER look AFTER INSERT ON usage EXECUTE FUNCTION look()",
+    );
+    head.send(&Request::chat("m").bearer(&key.secret))
+        .expect(200);
+    head.wait_for_usage("app", 1);
+    let is_prepared = |table: &str| {
+        let count = "SELECT COUNT(*) FROM seen WHERE statement LIKE";
+        server.sql(&format!("{count} 'INSERT INTO {table} %'")) != [0]
+    };
+    assert_eq!(["batches", "usage"].map(is_prepared), [true, false]);
 }

@@ -331,24 +331,3 @@ async fn within<T>(patience: Duration, work: impl Future<Output = sqlx::Result<T
         .await
         .map_err(silent)??)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn lists_of_every_length_leave_few_statements_prepared() {
-        let db = Db::new(&"sqlite::memory:".parse().unwrap(), 1).unwrap();
-        let mut conn = db.connect().await.unwrap();
-        let table = "CREATE TABLE t (a BIGINT, b BIGINT, c BIGINT, d BIGINT)";
-        conn.execute(table, args![]).await.unwrap();
-        for length in (1..100).chain([2 * ROWS_AT_ONCE + 50]) {
-            let rows = vec![args![1, 2, 3, 4]; length];
-            conn.insert("t", rows, "").await.unwrap();
-        }
-        let count = conn.row("SELECT count(*) FROM t", args![]).await.unwrap();
-        assert_eq!(count, Some((5400_i64,)));
-        let prepared = conn.take().unwrap().cached_statements_size();
-        assert!((9..15).contains(&prepared), "{prepared}");
-    }
-}
