@@ -72,14 +72,10 @@ fn json(input: &[u8]) -> Option<()> {
         object.get("stream") == Some(&Json::Bool(true))
     );
 
-    let is_one_of = |written: &[u8], keys: &[&str]| match parse(written) {
-        Some(value) => keys.iter().any(|key| object.get(*key) == Some(&value)),
-        None => written.is_empty() && keys.iter().all(|key| !object.contains_key(*key)),
-    };
     // Under these keys only a text or a list is a prompt, so a later duplicate may be none.
     let others = ["prompt", "text", "input_ids", "inputs"];
     if !others.iter().any(|key| object.contains_key(*key)) {
-        assert!(is_one_of(traits.prompt, &["messages", "input"]));
+        assert!(is_one_of(&object, traits.prompt, &["messages", "input"]));
     }
     let is_prompt =
         |key: &&str| (object.get(*key)).is_some_and(|it| it.is_string() || it.is_array());
@@ -90,12 +86,16 @@ fn json(input: &[u8]) -> Option<()> {
             .chain(["messages", "input"]),
     );
     let without_duplicates = serde_json::to_vec(&object).unwrap();
+    // A long number may not read back as the same float.
+    let read_back = serde_json::from_slice(&without_duplicates).unwrap();
+    let prompt = scanned(b"", &without_duplicates, "").1.prompt;
+    assert!(is_one_of(&read_back, prompt, &prompts));
+    assert!(is_one_of(&object, traits.preamble[0], &["tools"]));
     assert!(is_one_of(
-        scanned(b"", &without_duplicates, "").1.prompt,
-        &prompts
+        &object,
+        traits.preamble[1],
+        &["system", "instructions"]
     ));
-    assert!(is_one_of(traits.preamble[0], &["tools"]));
-    assert!(is_one_of(traits.preamble[1], &["system", "instructions"]));
     if let Some(Json::Array(turns)) = parse(traits.prompt) {
         for end in &traits.turn_ends {
             let earlier = parse(&[&traits.prompt[..*end], b"]"].concat()).unwrap();
@@ -118,6 +118,14 @@ fn json(input: &[u8]) -> Option<()> {
     );
     edits(input, object);
     Some(())
+}
+
+/// Whether `written` is the value of one of these members, or is empty if there is none.
+fn is_one_of(object: &Map<String, Json>, written: &[u8], keys: &[&str]) -> bool {
+    match parse(written) {
+        Some(value) => keys.iter().any(|key| object.get(*key) == Some(&value)),
+        None => written.is_empty() && keys.iter().all(|key| !object.contains_key(*key)),
+    }
 }
 
 /// An edit changes its own member and no other.
