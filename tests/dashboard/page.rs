@@ -413,6 +413,8 @@ fn a_token_of_the_operators_own_service_gets_its_models_and_a_prompt_box() {
     }
     page.sign_in("good");
     page.wait_for("#models li", |models| models == "m");
+    let notices = head.read("/v1/overview").json()["notices"].to_string();
+    assert!(!notices.contains("missing api key"), "{notices}");
     page.activate("Send");
     let outcome = page.wait_for_text("#outcome", "Done");
     assert!(!outcome.contains(short(&worker.id)), "{outcome}");

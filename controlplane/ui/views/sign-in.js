@@ -26,8 +26,8 @@ async function roleOf(secret) {
   // A token has no usage to show, and neither has a key while there is no store.
   const models = await get("/v1/models");
   if (!models.ok && models.status !== 401) throw await failureOf(models);
-  // A node that serves strangers takes any text.
-  const isVouchedFor = models.ok && (await send("GET", "/v1/models", {})).status === 401;
+  // A node that serves strangers takes any text. A client's route would tell too, but its refusal is a notice.
+  const isVouchedFor = models.ok && (await send("GET", "/v1/overview?nodes=none", {})).status === 401;
   if (!isVouchedFor) throw new Failure("The node did not accept that.");
   return secret.startsWith(KEY_PREFIX) ? "key" : "token";
 }
