@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use otela_common::scalars;
 use otela_common::tenants::KEY_PREFIX;
-use otela_controlplane::store::{BY_DIGEST, Key, KeyTerms, Time};
+use otela_controlplane::store::{BY_DIGEST, KeyTerms, Time};
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -329,7 +329,7 @@ impl Places {
         let in_store = self.ask(Method::DELETE, which).await;
         // The file has it by its ID, even if it has been renamed or rotated since.
         let stored = in_store.as_ref().ok().and_then(Option::as_ref);
-        let (id, name) = stored.map(|key| (&key.id, key.terms.name.clone())).unzip();
+        let (id, name) = stored.map(|key| (&key.id, key.name.clone())).unzip();
         let in_file = match &self.file {
             Some(file) if self.client.is_none() && !file.exists() => bail!(key_file::missing(file)),
             Some(file) => KeyFile::revoke(file, |entry| {
@@ -361,6 +361,16 @@ fn path_of(which: &str) -> String {
         false => which.to_owned(),
     };
     path(&["admin", "keys", &name], &[])
+}
+
+/// What these commands need of a key. A later release may have terms that this one cannot read, and
+/// a key that has been made must be shown all the same.
+#[derive(Deserialize)]
+struct Key {
+    id: String,
+    name: String,
+    key: Option<String>,
+    revoked_at: Option<Time>,
 }
 
 fn show_once(Key { id, key, .. }: Key) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, Write};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::de::{Deserialize, DeserializeOwned};
 use serde_json::Value;
 
@@ -40,6 +40,7 @@ pub(super) fn list<T: DeserializeOwned, const N: usize>(
     if as_json {
         return json(&entries.into());
     }
-    let entries = Vec::<T>::deserialize(Value::from(entries))?;
+    let entries = Vec::<T>::deserialize(Value::from(entries))
+        .context("the head may be of a later release; upgrade this otela, or add --json")?;
     table(&titles, N, entries.into_iter().map(|it| row(it).into()))
 }

@@ -8,8 +8,8 @@ use tempfile::TempDir;
 
 use super::{Database, answer};
 use crate::support::{
-    ADMIN_TOKEN, Authority, Process, Request, Setup, assert_has, create_key_in, key_in, otela_in,
-    status, wait_until,
+    ADMIN_TOKEN, Authority, Engine, Process, Request, Setup, assert_has, create_key_in, key_in,
+    otela_in, status, wait_until,
 };
 
 on_both!(they_work_on_the_store_itself_before_a_head_starts_and_while_it_runs);
@@ -147,4 +147,23 @@ fn they_reach_a_remote_head_over_https_and_leave_no_file() {
     let mut here = otela_in(desk.path(), "usage");
     assert_has(&Process::fail(&mut here), "there is no store here");
     assert_eq!(fs::read_dir(&desk).unwrap().count(), 0);
+}
+
+#[test]
+fn a_key_with_terms_of_a_later_release_is_shown_and_a_list_says_what_to_do() {
+    let (head, desk) = (Engine::new("unused"), TempDir::new().unwrap());
+    let budget = json!({"tokens": 1, "per": "fortnight"});
+    let key = json!({"id": "a", "name": "app", "key": "sk-new", "created_at": "2027-01-01T00:00:00Z", "token_budget": budget});
+    head.script(move |call| match call.second_word() {
+        "/v1/admin/keys" => call.reply(200, &key.to_string()),
+        _ => call.reply(200, &json!({"keys": [key]}).to_string()),
+    });
+    let command = |line: &str| {
+        let mut command = otela_in(desk.path(), &format!("keys {line} --port {}", head.port));
+        command.env("OF_SECURITY_ADMIN_TOKEN", ADMIN_TOKEN);
+        command
+    };
+    assert_has(&Process::run(&mut command("create --name app")), "sk-new");
+    assert_has(&Process::fail(&mut command("list")), "add --json");
+    assert_has(&Process::run(&mut command("list --json")), "fortnight");
 }

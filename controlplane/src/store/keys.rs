@@ -54,23 +54,23 @@ pub(super) enum InFile {
     Lost { entry: String, file: String },
 }
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Key {
-    pub id: String,
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct Key {
+    pub(crate) id: String,
     /// The key itself, only in the reply that makes or rotates it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub key: Option<String>,
+    pub(crate) key: Option<String>,
     #[serde(flatten)]
     #[schema(inline)]
-    pub terms: KeyTerms,
+    pub(crate) terms: KeyTerms,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub team_id: Option<String>,
-    pub created_at: Time,
+    pub(crate) team_id: Option<String>,
+    pub(crate) created_at: Time,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub revoked_at: Option<Time>,
+    pub(crate) revoked_at: Option<Time>,
     /// Until then, a secret from before a rotation works too.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub overlap_ends_at: Option<Time>,
+    pub(crate) overlap_ends_at: Option<Time>,
 }
 
 impl Stored {
