@@ -190,4 +190,7 @@ fn two_engines_that_break_every_connection_are_ejected_although_they_stay_listed
     assert_eq!(head.ejections(), 2.0);
     let first = [("peer_id", &*workers[0].id)];
     assert_eq!(head.metric("otela_peer_ejected", &first), 1.0);
+    // Ejection never empties a pool.
+    script_all(&workers, Call::ok);
+    head.chat("m").expect(200);
 }

@@ -62,8 +62,16 @@ fn a_flood_of_404s_costs_one_listing_a_second_and_no_health_check() {
 }
 
 #[test]
-fn a_worker_tries_its_other_engine_after_a_404_and_when_one_is_down() {
+fn a_worker_tries_its_other_engine_when_one_is_down() {
     let (head, mut engines) = (Setup::head().start(), ["m"; 2].map(Engine::new));
+    let _worker = worker_of(&head, &engines, "");
+    engines[0].stop();
+    (0..20).for_each(|_| drop(head.chat("m").expect(200)));
+}
+
+#[test]
+fn a_worker_tries_its_other_engine_after_a_404() {
+    let (head, engines) = (Setup::head().start(), ["m"; 2].map(Engine::new));
     let _worker = worker_of(&head, &engines, "");
     replay(&engines[0], "unknown-model-chat");
     wait_until("both have been tried first", || {
@@ -74,10 +82,6 @@ fn a_worker_tries_its_other_engine_after_a_404_and_when_one_is_down() {
     replay(&engines[1], "unknown-model-chat");
     let error = Recording::of_vllm("unknown-model-chat").body();
     assert_eq!(head.chat("m").expect(404).text(), error);
-
-    engines[0].stop();
-    engines[1].script(|call| call.ok());
-    (0..20).for_each(|_| drop(head.chat("m").expect(200)));
 }
 
 #[test]
