@@ -266,7 +266,9 @@ impl<'a> Resumable<'a> {
     fn extend_input(&self, fields: &mut Fields<'_>, said: &Said) -> Result<(), Obstacle> {
         let mut items = match self.fields.get("input") {
             Some(text) if text.get().starts_with('"') => {
-                vec![raw(&json!({"role": "user", "content": text}))]
+                // Not through a `Value`, which cannot hold half a surrogate pair.
+                let item = [("content", text.clone()), ("role", raw(&"user"))];
+                vec![raw(&BTreeMap::from(item))]
             }
             _ => self.list("input")?,
         };

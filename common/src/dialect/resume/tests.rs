@@ -159,3 +159,23 @@ fn abilities_keep_their_numbers() {
     let names = Vec::from_iter(abilities.names());
     assert_eq!(names, ["chat", "reasoning", "tokenize"]);
 }
+
+#[test]
+fn half_a_surrogate_pair_in_a_prompt_is_passed_on_or_is_an_obstacle() {
+    for (api, body, is_passed) in [
+        (Api::Responses, r#"{"input":"\ud800"}"#, true),
+        (Api::Responses, r#"{"input":[{"content":"\ud800"}]}"#, true),
+        (Api::Chat, r#"{"messages":[{"content":"\ud800"}]}"#, true),
+        (Api::Completions, r#"{"prompt":"\ud800"}"#, false),
+        (
+            Api::Messages,
+            r#"{"messages":[{"role":"assistant","content":"\ud800"}]}"#,
+            false,
+        ),
+    ] {
+        let request = Resumable::parse(api, body.as_bytes()).unwrap();
+        let further = request.further(&said("", "Hi"), 1, false);
+        let has_it = further.map(|it| String::from_utf8(it).unwrap().contains(r#""\ud800""#));
+        assert_eq!(has_it, is_passed.then_some(true).ok_or(Obstacle::Request));
+    }
+}
